@@ -1,0 +1,1 @@
+"""The BERT family: fine-tuning and pretraining."""

@@ -1,0 +1,32 @@
+"""The losses of fine-tuning. Each takes a network's outputs and a batch, and gives a sum over what is `counted`."""
+
+from collections.abc import Mapping
+
+from mindspore import Tensor, nn, ops
+
+Arrays = Mapping[str, Tensor]
+
+
+def summed_cross_entropy(logits: Tensor, targets: Tensor, counted: Tensor) -> Tensor:
+    picked = ops.gather_elements(ops.log_softmax(logits, -1), 1, ops.expand_dims(targets, 1))
+    return -(picked.reshape(-1) * counted).sum()
+
+
+class CrossEntropy(nn.Cell):
+    def construct(self, logits: Tensor, batch: Arrays) -> Tensor:
+        return summed_cross_entropy(logits, batch["targets"], batch["counted"])
+
+
+class SquaredError(nn.Cell):
+    def construct(self, outputs: Tensor, batch: Arrays) -> Tensor:
+        error = outputs.reshape(-1) - batch["targets"]
+        return (error * error * batch["counted"]).sum()
+
+
+class LabelLoss(nn.Cell):
+    def __init__(self, network: nn.Cell, criterion: nn.Cell) -> None:
+        super().__init__()
+        self.network, self.criterion = network, criterion
+
+    def construct(self, batch: Arrays) -> dict[str, Tensor]:
+        return {"labels": self.criterion(self.network(batch), batch)}

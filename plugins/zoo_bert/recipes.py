@@ -1,0 +1,68 @@
+"""`bert-clue` and `bert-glue`."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, ClassVar
+
+from zoo_bert import samples
+from zoo_bert.base import DEFAULTS, DEMO, TINY
+from zoo_bert.fine_tuning import FineTuning
+from zoo_bert.step import modelzoo_step
+from zoo_core import Setup, Splits
+
+_FINE_TUNING = DEFAULTS | {"data.name": "labelled-text", "train.epochs": 3, "train.lr": 2e-5}
+_TINYMS = modelzoo_step(2.0**32) | {
+    "optimizer.name": "lamb",
+    "optimizer.weight_decay": 0.0,
+    "schedule.end_lr": 1e-7,
+    "train.batch_size": 16,
+    "train.epochs": 1,
+}
+# Where CLUE's own runs differ from the defaults.
+_CLUE_TASKS: Mapping[str, Mapping[str, Any]] = {
+    "iflytek": {"train.batch_size": 32},
+    "cmnli": {"train.batch_size": 64, "train.epochs": 2, "train.lr": 3e-5},
+}
+
+
+class BertClue(FineTuning):
+    """Fine-tune Chinese BERT on a CLUE task, or on your own texts."""
+
+    real_data: ClassVar[str] = "tnews"
+    defaults: ClassVar[Mapping[str, Any]] = _FINE_TUNING | {
+        "train.init_from": "google-bert/bert-base-chinese",
+        "train.batch_size": 16,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "demo": DEMO,
+        "tiny": TINY,
+        "cpu": {"train.batch_size": 32, "train.lr": 5e-5, "train.eval_every": 0},
+        "tinyms": _TINYMS,
+    }
+
+    def write_sample(self, folder: Path) -> None:
+        samples.write_headlines(folder)
+
+    def prepare(self, setup: Setup, data: Splits | None) -> None:
+        super().prepare(setup, data)
+        if not setup.config.preset:
+            setup.prefer(_CLUE_TASKS.get(setup.config.value("data.task"), {}))
+
+
+class BertGlue(FineTuning):
+    """Fine-tune English BERT on a GLUE task, or on your own texts."""
+
+    real_data: ClassVar[str] = "sst-2"
+    defaults: ClassVar[Mapping[str, Any]] = _FINE_TUNING | {
+        "train.init_from": "google-bert/bert-base-uncased",
+        "train.batch_size": 32,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "demo": DEMO,
+        "tiny": TINY,
+        "cpu": {"train.lr": 5e-5, "train.eval_every": 0},
+        "tinyms": _TINYMS,
+    }
+
+    def write_sample(self, folder: Path) -> None:
+        samples.write_reviews(folder)

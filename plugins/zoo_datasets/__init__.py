@@ -1,0 +1,1 @@
+"""Readers that model families share."""

@@ -1,0 +1,6 @@
+"""Labelled text: CLUE, GLUE, users' own tables, BIO columns and encoded records."""
+
+from zoo_datasets.text.dataset import LabelledText
+from zoo_datasets.text.examples import Span, TextExample, TokenIds
+
+__all__ = ["LabelledText", "Span", "TextExample", "TokenIds"]

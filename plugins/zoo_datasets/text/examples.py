@@ -1,0 +1,51 @@
+"""What the readers of text yield."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from zoo_core import UserError
+
+PAIR_SEPARATOR = " [SEP] "
+
+
+class Span(NamedTuple):
+    """An entity, by character offsets. The end is exclusive."""
+
+    start: int
+    end: int
+    label: str
+
+
+class TokenIds(NamedTuple):
+    """A text that came already encoded, with its markers and without padding."""
+
+    ids: np.ndarray
+    segments: np.ndarray
+
+    @classmethod
+    def of_record(cls, features: dict[str, Any], where: str) -> "TokenIds":
+        ids = np.ravel(features["input_ids"])
+        real = np.ravel(features.get("input_mask", features.get("attention_mask", ids != 0))) != 0
+        segments = np.ravel(features.get("segment_ids", features.get("token_type_ids", np.zeros_like(ids))))
+        whole_numbers = ids.dtype.kind in "iu" and segments.dtype.kind in "iu"
+        if not (whole_numbers and len(ids) == len(real) == len(segments) and real.any() and real[: real.sum()].all()):
+            raise UserError(
+                f"{where}: input_ids, input_mask and segment_ids must be whole numbers of one length, with the tokens "
+                "before the padding. Write the records again."
+            )
+        return cls(ids[real], segments[real])
+
+
+@dataclass(frozen=True, slots=True)
+class TextExample:
+    where: str
+    """The file and the line, for errors."""
+    text: str = ""
+    second: str | None = None
+    """The other text of a pair."""
+    label: Any = None
+    """A class as the data spells it, a float, or a tuple of spans. None when labels were not asked for."""
+    tokens: TokenIds | None = None
+    """In place of the texts."""

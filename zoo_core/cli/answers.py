@@ -1,0 +1,61 @@
+"""Writes predictions as JSON lines or as a table."""
+
+import csv
+import json
+import re
+import tempfile
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any, TextIO
+
+from zoo_core.cli.output import print_json
+from zoo_core.console import say
+from zoo_core.errors import UserError
+from zoo_core.folders import whole_file
+
+Answers = Iterable[Mapping[str, Any]]
+
+
+def check_destination(out: Path, data: str | None) -> None:
+    if out.is_dir() or not out.parent.is_dir():
+        raise UserError(f"Cannot write {out}: --out needs the name of a file in a folder that exists.")
+    if data and out.exists() and Path(data).exists() and out.samefile(data):
+        raise UserError(f"--out would overwrite the data, {data}. Choose another name.")
+
+
+def print_answers(answers: Answers, file: TextIO) -> None:
+    for answer in answers:
+        print_json(answer, file)
+
+
+def save_answers(answers: Answers, out: Path) -> None:
+    is_table = out.suffix.lower() == ".csv"
+    with whole_file(out) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+        if is_table:
+            _write_table(answers, file, out.parent)
+        else:
+            print_answers(answers, file)
+    say(f"The predictions are in {out}.")
+
+
+def _write_table(answers: Answers, file: TextIO, folder: Path) -> None:
+    # The header must cover keys that only some rows have, so the rows wait in a file until all are seen.
+    columns: dict[str, None] = {}
+    with tempfile.TemporaryFile("w+", encoding="utf-8", dir=folder) as waiting:
+        for answer in answers:
+            cells = {key: value for key, value in answer.items() if key != "probabilities"}
+            cells |= {f"probability_{label}": value for label, value in answer.get("probabilities", {}).items()}
+            columns |= dict.fromkeys(cells)
+            waiting.write(json.dumps(cells) + "\n")
+        waiting.seek(0)
+        writer = csv.writer(file)
+        writer.writerow(columns)
+        writer.writerows([_cell(row.get(column, "")) for column in columns] for row in map(json.loads, waiting))
+
+
+def _cell(value: Any) -> str:
+    """A text that a spreadsheet would run as a formula gets a leading apostrophe."""
+    if not isinstance(value, str):
+        return json.dumps(value, ensure_ascii=False)
+    is_formula = re.match(r"[\t\r]|\s*[=+\-@]", value) and not re.fullmatch(r"[+-]?\d+(\.\d+)?", value)
+    return f"'{value}" if is_formula else value

@@ -1,0 +1,72 @@
+"""One function for each command. Each imports what it needs, so that `zoo list` never waits for MindSpore."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import asdict
+from pathlib import Path
+from typing import TextIO
+
+import zoo_core
+from zoo_core.cli.output import print_json
+from zoo_core.errors import UserError
+
+
+def _list(args: Namespace, stdout: TextIO) -> None:
+    from zoo_core.cli.listing import list_entries
+
+    list_entries(args.kind and args.kind.removesuffix("s"), stdout, check=args.check, as_json=args.json)
+
+
+def _show(args: Namespace, stdout: TextIO) -> None:
+    from zoo_core.cli.showing import describe, print_description
+
+    description = describe(args.recipe, args.preset, dict(args.options))
+    (print_json if args.json else print_description)(description, stdout)
+
+
+def _train(args: Namespace, stdout: TextIO) -> None:
+    if args.workers != 1:
+        raise UserError("This version trains in one process. Leave --workers out; --accumulate gives a larger batch.")
+    flags = {name: value for name, value in vars(args).items() if name not in ("command", "json", "debug", "workers")}
+    result = zoo_core.train(**flags | {"options": dict(args.options)})
+    if args.json:
+        print_json(asdict(result), stdout)
+
+
+def _eval(args: Namespace, stdout: TextIO) -> None:
+    from zoo_core.training.display import format_metrics
+
+    result = zoo_core.load(args.run, device=args.device, options=dict(args.options)).evaluate(args.data, batch_size=args.batch_size)
+    if args.json:
+        print_json(asdict(result), stdout)
+    else:
+        demo = " (a demo run)" if result.demo else ""
+        print(f"Step {result.step} on {result.n:,} rows{demo}: {format_metrics(result.metrics)}", file=stdout)
+
+
+def _predict(args: Namespace, stdout: TextIO) -> None:
+    from zoo_core.cli.answers import check_destination, print_answers, save_answers
+
+    out = Path(args.out).expanduser() if args.out else None
+    if out:
+        check_destination(out, args.data)
+    model = zoo_core.load(args.run, device=args.device, options=dict(args.options))
+    answers = model.stream(args.inputs or None, data=args.data, batch_size=args.batch_size)
+    if args.json:
+        kept = list(answers)
+        if out:
+            save_answers(kept, out)
+        print_json(kept, stdout)
+    elif out:
+        save_answers(answers, out)
+    else:
+        print_answers(answers, stdout)
+
+
+COMMANDS: dict[str, Callable[[Namespace, TextIO], None]] = {
+    "list": _list,
+    "show": _show,
+    "train": _train,
+    "eval": _eval,
+    "predict": _predict,
+}

@@ -1,0 +1,79 @@
+"""The entry point: runs a command, and turns whatever ends it into an exit status."""
+
+import contextlib
+import errno
+import io
+import json
+import os
+import signal
+import sys
+import threading
+import traceback
+from collections.abc import Iterator, Sequence
+from types import FrameType
+
+from zoo_core.cli.parser import parse
+from zoo_core.errors import Interrupted, UserError
+from zoo_core.quiet import quiet_engine
+
+_DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EFBIG)
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    arguments = list(sys.argv[1:] if argv is None else argv)
+    debug, stdout = "--debug" in arguments, sys.stdout
+    if isinstance(stdout, io.TextIOWrapper):
+        stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
+    if not debug:
+        quiet_engine()
+    try:
+        args = parse(arguments)
+        from zoo_core.cli.commands import COMMANDS
+
+        # Only results may reach stdout, whatever a plugin prints.
+        with contextlib.redirect_stdout(sys.stderr), _sigterm_interrupts():
+            COMMANDS[args.command](args, stdout)
+        stdout.flush()
+        return 0
+    except BrokenPipeError:  # the reader, such as `head`, has seen enough
+        os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
+        return 0
+    except (Exception, KeyboardInterrupt) as error:
+        status, message = _explain(error)
+        if debug:
+            traceback.print_exc()
+        if not isinstance(error, KeyboardInterrupt):
+            from zoo_core.console import say
+
+            say(f"Error: {message}", style="red")
+        if "--json" in arguments:
+            print(json.dumps({"error": message}, ensure_ascii=False), file=stdout)
+        return status
+
+
+def _explain(error: BaseException) -> tuple[int, str]:
+    if isinstance(error, KeyboardInterrupt):
+        return 128 + getattr(error, "signal_number", signal.SIGINT), "interrupted"
+    if isinstance(error, UserError):
+        return 2, str(error)
+    if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+        return 2, f"{error}. Make room or mend the permissions; a run goes on from its last checkpoint with --resume."
+    first_lines = " ".join(str(error).strip().splitlines()[:3])
+    return 1, f"{type(error).__name__}: {first_lines}\nThis is a fault in zoo or in a plugin. --debug shows where."
+
+
+@contextlib.contextmanager
+def _sigterm_interrupts() -> Iterator[None]:
+    """So that temporary files are removed on SIGTERM as they are on Ctrl-C."""
+
+    def interrupt(number: int, frame: FrameType | None) -> None:
+        raise Interrupted(number)
+
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    previous = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)

@@ -1,0 +1,131 @@
+"""The commands and their flags."""
+
+import argparse
+from collections.abc import Sequence
+from typing import Any, NoReturn
+
+from zoo_core.errors import UserError
+
+LIST_KINDS = ("recipes", "models", "datasets", "optimizers", "wrap-cells")
+_RUN_HELP = "a run folder (its best checkpoint, else its last) or a checkpoint folder"
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UserError(f"{message}. See `{self.prog} --help`.")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+        from importlib_metadata import version
+
+        print(f"zoo {version('mindzoo')}, MindSpore {version('mindspore')}")
+        parser.exit()
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser = _Parser(prog="zoo", description="Train, evaluate and use models on MindSpore.", allow_abbrev=False)
+    parser.epilog = "Start with: zoo train bert-clue"
+    parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the versions of zoo and MindSpore")
+    _add_common(parser, default=False)
+    commands = parser.add_subparsers(dest="command", metavar="COMMAND")
+    for name, summary, add_flags in (
+        ("list", "show what is installed", _list),
+        ("show", "show a recipe's parts, presets and options", _show),
+        ("train", "train a recipe", _train),
+        ("eval", "score a run", _eval),
+        ("predict", "predict with a run", _predict),
+    ):
+        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+        add_flags(command)
+        _add_common(command, default=argparse.SUPPRESS)
+    args, rest = parser.parse_known_args(arguments or ["--help"])
+    if args.command == "predict" and not any(word.startswith("--") for word in rest if word != "--"):
+        args.inputs += [word for word in rest if word != "--"]  # argparse takes none that follow a flag
+    elif rest:
+        (commands.choices[args.command] if args.command else parser).error(f"Unknown arguments: {' '.join(rest)}")
+    if args.command is None:
+        parser.error("Name a command")
+    return args
+
+
+def _add_common(parser: argparse.ArgumentParser, default: object) -> None:
+    parser.add_argument("--json", action="store_true", default=default, help="print one JSON value on stdout")
+    parser.add_argument("--debug", action="store_true", default=default, help="show tracebacks")
+
+
+def _list(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("kind", nargs="?", choices=LIST_KINDS, help="only this kind of part")
+    parser.add_argument("--check", action="store_true", help="import each entry, and report those that fail")
+
+
+def _show(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", metavar="RECIPE")
+    parser.add_argument("--preset", metavar="P", help="show the options as this preset sets them")
+    _add_set(parser)
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("recipe", metavar="RECIPE", help="one of `zoo list recipes`")
+    add("--data", metavar="D", help="a folder, file, archive, URL or registered name; without it, a demo runs")
+    add("--preset", metavar="P", help="demo, tiny, cpu, or another that `zoo show RECIPE` lists")
+    add("--config", metavar="F", help="a TOML file of options, such as a run's config.toml")
+    _add_set(parser)
+    add("--init-from", metavar="W", help="a run, a Hugging Face name or folder, a weights file, or `scratch`")
+    add("--teacher", metavar="RUN", help="the model to distil from")
+    add("--out", metavar="RUN", help="the run's folder (default: a new one under runs/)")
+    length = parser.add_mutually_exclusive_group()
+    length.add_argument("--epochs", type=int, metavar="N", help="passes over the data")
+    length.add_argument("--steps", type=int, metavar="N", help="optimizer updates")
+    add("--batch-size", type=int, metavar="N", help="examples in a micro-batch")
+    add("--lr", type=float, metavar="X", help="peak learning rate")
+    add("--seed", type=int, metavar="N", help="fixes start weights, order and dropout")
+    add("--accumulate", type=int, metavar="N", help="micro-batches in an update")
+    add("--eval-every", type=int, metavar="N", help="updates between evaluations")
+    add("--save-every", type=int, metavar="N", help="updates between checkpoints")
+    add("--no-eval", dest="evaluate", action="store_const", const=False, help="do not evaluate")
+    add("--stop-after", type=int, metavar="N", help="save and leave at step N, without changing the schedule")
+    add("--resume", action="store_true", help="continue the run in --out, or start it if there is none")
+    add("--dry-run", action="store_true", help="read and check everything, say what would be trained, and stop")
+    _add_device(parser, default=None)
+    add("--workers", type=int, default=1, metavar="N", help="processes to train with; this version takes only 1")
+
+
+def _eval(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
+    parser.add_argument("--data", metavar="D", help="what to score on (default: what the run was scored on)")
+    _add_inference(parser)
+
+
+def _predict(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
+    parser.add_argument("inputs", metavar="INPUT", nargs="*", default=[], help="a text; join a pair with ' [SEP] '")
+    parser.add_argument("--data", metavar="D", help="a file to predict on, or a folder (its test split)")
+    parser.add_argument("--out", metavar="F", help="write JSON lines here, or a table if it ends in .csv")
+    _add_inference(parser)
+
+
+def _add_inference(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--batch-size", type=int, metavar="N", help="examples in a batch; it changes no result")
+    _add_set(parser)
+    _add_device(parser, default="cpu")
+
+
+def _add_device(parser: argparse.ArgumentParser, default: str | None) -> None:
+    parser.add_argument("--device", choices=("cpu", "gpu", "ascend"), default=default, help="default: cpu")
+
+
+def _add_set(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument(
+        "--set", dest="options", action="append", default=[], type=_assignment, metavar="KEY=VALUE",
+        help="set any option of `zoo show RECIPE`; may be repeated",
+    )  # fmt: skip
+
+
+def _assignment(text: str) -> tuple[str, str]:
+    key, equals, value = text.partition("=")
+    if not (equals and key.strip()):
+        raise argparse.ArgumentTypeError(f"'{text}' should look like model.dropout=0.1")
+    quoted = len(value) > 1 and value[0] == value[-1] and value[0] in "\"'"
+    return key.strip(), value[1:-1] if quoted else value

@@ -1,0 +1,50 @@
+"""`zoo show`."""
+
+import inspect
+import json
+from collections.abc import Mapping
+from typing import Any, TextIO
+
+from zoo_core.cli.output import print_table
+from zoo_core.options import field_docs, values_of
+from zoo_core.resolve import flatten, resolve
+
+
+def describe(name: str, preset: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
+    config = resolve(name, [{"preset": preset} if preset else {}, dict(options)], assume_data=True)
+    recipe = config.entries["recipe"]
+    return {
+        "name": recipe.name,
+        "package": recipe.package,
+        "summary": recipe.summary,
+        "model": config.names["model"],
+        "dataset": config.names["data"],
+        "data": " ".join((inspect.getdoc(type(config.data)) or "").split()),
+        "optimizer": config.names["optimizer"],
+        "schedule": config.names["schedule"],
+        "wrap_cells": [name for name, cell in config.wrap_cells.items() if cell is not None],
+        "loss": config.recipe.loss,
+        "presets": {name: flatten(preset) for name, preset in config.recipe.presets.items()},
+        "options": {
+            f"{section}.{field}": {"value": value, "doc": field_docs(type(part)).get(field, "")}
+            for section, part in config.sections().items()
+            for field, value in values_of(part).items()
+        },
+    }
+
+
+def print_description(description: Mapping[str, Any], stdout: TextIO) -> None:
+    parts = [(part, description[part]) for part in ("package", "model", "dataset", "data", "loss", "optimizer", "schedule")]
+    parts.append(("wrap-cells", ", ".join(description["wrap_cells"]) or "none"))
+    print_table(f"{description['name']}: {description['summary']}", ("", ""), parts, stdout)
+    presets = [
+        (name, "  ".join(f"{key}={_spelled(value)}" for key, value in preset.items()))
+        for name, preset in description["presets"].items()
+    ]
+    print_table("Presets", ("", ""), presets, stdout)
+    options = [(key, _spelled(option["value"]), option["doc"]) for key, option in description["options"].items()]
+    print_table("Options, for --set KEY=VALUE or a --config file", ("key", "value", "meaning"), options, stdout)
+
+
+def _spelled(value: Any) -> str:
+    return "" if value is None else value if isinstance(value, str) else json.dumps(value)

@@ -1,0 +1,47 @@
+"""Messages for the person who runs zoo. They go to stderr, so that stdout holds only results."""
+
+import re
+from functools import cache
+
+from rich.console import Console
+from rich.text import Text
+
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+_said: set[str] = set()
+
+
+def forget_what_was_said() -> None:
+    _said.clear()
+
+
+@cache
+def stderr() -> Console:
+    return Console(stderr=True, highlight=False, markup=False, emoji=False)
+
+
+def plain(text: object, style: str = "") -> Text:
+    """Text that a terminal shows as it is, whatever markup or escape codes it holds."""
+    return Text(_CONTROL.sub(lambda match: f"\\x{ord(match[0]):02x}", str(text)), style=style)
+
+
+def say(message: str, *, style: str = "", once: bool = False) -> None:
+    """Tell the user something, on stderr. `once` is for code that runs again and again, such as a reader."""
+    if once:
+        if message in _said:
+            return
+        _said.add(message)
+    stderr().print(plain(message, style), soft_wrap=True)
+
+
+def warn(message: str) -> None:
+    say(f"Warning: {message}", style="yellow")
+
+
+def duration(seconds: float) -> str:
+    if seconds < 90:
+        return f"{seconds:.0f} s"
+    if seconds < 90 * 60:
+        return f"{seconds / 60:.0f} min"
+    if seconds < 48 * 3600:
+        return f"{seconds / 3600:.1f} h"
+    return f"{seconds / 86400:.1f} days"

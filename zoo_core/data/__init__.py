@@ -1,0 +1,1 @@
+"""From files to batches: finding, reading, encoding, ordering and packing examples."""

@@ -1,0 +1,94 @@
+"""The classes of a run. They are stored with it, so that the order of rows in a file never changes their meaning."""
+
+import json
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from zoo_core.console import say
+from zoo_core.data.text_files import read_json
+from zoo_core.errors import UserError, a_few, suggest
+from zoo_core.folders import write_json
+
+Label = str | int | float | bool
+MAX_CLASSES = 100_000
+
+
+class Labels:
+    """Labels as the data spells them, in the order of the network's outputs."""
+
+    FILE = "labels.json"
+
+    def __init__(self, values: Sequence[Label]) -> None:
+        self.values = list(values)
+        self.names = [value if isinstance(value, str) else json.dumps(value) for value in values]
+        self._index = {_key(value): index for index, value in enumerate(values)}
+
+    @classmethod
+    def learn(cls, seen: Iterable[Label], source: str) -> "Labels":
+        """The classes among the labels of the training rows. Tells the user what they are."""
+        counts: Counter[str] = Counter()
+        spelling: dict[str, Label] = {}
+        for value, count in Counter(seen).items():
+            key = _key(value)
+            counts[key] += count
+            spelling[key] = min(spelling.get(key, value), value, key=lambda each: (len(str(each)), str(each)))
+        if not 2 <= len(counts) <= MAX_CLASSES:
+            raise UserError(
+                f"{source} has {len(counts):,} distinct labels ({a_few(counts)}), and a classifier needs 2 to "
+                f"{MAX_CLASSES:,}. Check the data, or name the label's column with --set data.label=NAME."
+            )
+        keys = sorted(counts, key=_natural)
+        say(f"{len(keys)} labels: {a_few((f'{key} ({counts[key]:,})' for key in keys), limit=20)}.")
+        return cls([spelling[key].strip() if isinstance(spelling[key], str) else spelling[key] for key in keys])  # type: ignore[union-attr]
+
+    @classmethod
+    def load(cls, folder: Path) -> "Labels":
+        return cls(read_json(folder / cls.FILE))
+
+    def save(self, folder: Path) -> None:
+        write_json(folder / self.FILE, self.values)
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    def __contains__(self, label: Label) -> bool:
+        return _key(label) in self._index
+
+    def __str__(self) -> str:
+        return a_few(self.names, limit=8)
+
+    def same_classes(self, other: "Labels") -> bool:
+        """True if both hold the same labels, in whatever order."""
+        return self._index.keys() == other._index.keys()
+
+    def same_order(self, other: "Labels") -> bool:
+        return self._index == other._index
+
+    def index(self, label: Label, where: str) -> int:
+        """The output that stands for a label. `where` names the file and line, for the error if there is none."""
+        try:
+            return self._index[_key(label)]
+        except KeyError:
+            raise UserError(
+                f"{where}: the model does not know the label '{label}'.{suggest(str(label), self.names)} "
+                f"It knows {self}. Mend the row, or train on data that has this label."
+            ) from None
+
+    def answer(self, probabilities: Sequence[float]) -> dict[str, object]:
+        """The JSON object that `predict` gives for one row."""
+        best = max(range(len(self)), key=probabilities.__getitem__)
+        by_label = dict(zip(self.names, map(float, probabilities), strict=True))
+        return {"prediction": self.values[best], "probabilities": by_label}
+
+
+def _key(label: Label) -> str:
+    """1, "1", "1.0" and " 1" are one label, and so are true and "TRUE"."""
+    text = str(label).strip()
+    return text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+
+
+def _natural(key: str) -> tuple[bool, int, str]:
+    whole_number = re.fullmatch(r"-?[0-9]{1,18}", key)
+    return not whole_number, int(key) if whole_number else 0, key

@@ -1,0 +1,67 @@
+"""A path, an archive or a URL -> a file or a folder on this machine."""
+
+import re
+import tarfile
+import zipfile
+import zlib
+from pathlib import Path
+from urllib.parse import unquote, urlsplit
+
+from zoo_core.console import say, stderr
+from zoo_core.data.dataset import role_of, visible
+from zoo_core.errors import UserError, suggest
+from zoo_core.folders import cached_folder, digest, sha256
+
+_ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
+
+
+def locate(source: str, checksum: str = "") -> Path:
+    path = _download(source, checksum) if re.match("https?://", source) else Path(source).expanduser()
+    if not path.exists():
+        beside = [str(other) for other in visible(path.parent)] if path.parent.is_dir() else []
+        raise UserError(f"There is no file or folder {source}.{suggest(str(path), beside) or ' Check the path.'}")
+    if path.is_file() and _ARCHIVE.search(path.name):
+        archive = path
+        path = cached_folder("unpacked", sha256(archive)[:32], lambda folder: _unpack(archive, folder))
+    while path.is_dir() and len(inside := visible(path)) == 1 and inside[0].is_dir():
+        if role_of(inside[0].name) and not any(role_of(entry.name) for entry in visible(inside[0])):
+            break
+        path = inside[0]  # an extra top folder
+    return path
+
+
+def _download(url: str, checksum: str) -> Path:
+    name = Path(unquote(urlsplit(url).path)).name or "data"
+
+    def fetch(folder: Path) -> None:
+        import pooch
+
+        say(f"Downloading {url}")
+        pooch.get_logger().setLevel("ERROR")
+        try:
+            pooch.retrieve(url, checksum or None, name, folder, progressbar=stderr().is_terminal)
+        except ValueError as error:
+            raise UserError(
+                f"The download of {url} has the wrong checksum: it was cut off, or the file has changed. "
+                "Try again, or get the file yourself and give its path to --data."
+            ) from error
+        except OSError as error:
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            raise UserError(
+                f"Cannot download {url} ({f'HTTP {status}' if status else type(error).__name__}). "
+                "Check the network, or get the file another way and give its path to --data."
+            ) from error
+
+    return cached_folder("downloads", digest(url, checksum), fetch) / name
+
+
+def _unpack(archive: Path, folder: Path) -> None:
+    try:
+        if archive.suffix.lower() == ".zip":
+            with zipfile.ZipFile(archive) as zipped:
+                zipped.extractall(folder)  # it strips `..` and makes no links
+        else:
+            with tarfile.open(archive) as tarred:
+                tarred.extractall(folder, filter="data")
+    except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, RuntimeError, OSError) as error:
+        raise UserError(f"Cannot unpack {archive}: {error}. Get it again, or unpack it yourself.") from error

@@ -1,0 +1,66 @@
+"""Packs examples of different lengths side by side into rows of one shape, so that little padding is computed."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+# Attention costs as much as the rest of a layer at about this row width, so very wide rows do not pay.
+_BREAK_EVEN_WIDTH = 2000
+_MAX_TRIED_BATCHES = 64
+
+
+@dataclass(frozen=True)
+class Packer:
+    """`rows` rows, each with room for `room[d]` of each resource d. Resource 0 is tokens; others are the task's own."""
+
+    rows: int
+    room: tuple[int, ...]
+
+    @classmethod
+    def fit(cls, sample: Sequence[np.ndarray], largest: Sequence[int]) -> "Packer":
+        """The cheapest shape for batches like those in `sample`, each [examples, resources].
+
+        `largest` is the most of each resource that any one example needs.
+        """
+        sample = sample[:: -(-len(sample) // _MAX_TRIED_BATCHES)]
+        tokens = max(int(sizes[:, 0].sum()) for sizes in sample)
+        most_rows = min(max(map(len, sample)), -(-tokens // max(largest[0], 1)))
+        tried = {max(round(most_rows * share), 1) for share in (1, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.33, 0.25)}
+        tried |= {max(map(len, sample))}
+        shapes = []
+        for rows in sorted(tried):
+            needs = np.array([_spread(sizes, rows, None)[1].max(axis=0) for sizes in sample])
+            room = np.maximum(needs.max(axis=0), np.maximum(largest, 1))
+            for width in np.unique(np.maximum(needs[:, 0], largest[0])):
+                spills = float(np.mean(needs[:, 0] > width))
+                cost = rows * width * (1 + width / _BREAK_EVEN_WIDTH) * (1 + spills)
+                shapes.append((cost, rows, (int(width), *map(int, room[1:]))))
+        return cls(*min(shapes)[1:])
+
+    def pack(self, sizes: np.ndarray) -> list[list[list[int]]]:
+        """Batches -> rows -> positions in `sizes`. What does not fit in the first batch goes into further ones."""
+        assert (sizes <= self.room).all(), "an example is larger than `largest` said"
+        waiting = np.arange(len(sizes))
+        batches = []
+        while len(waiting):
+            row_of = _spread(sizes[waiting], self.rows, np.array(self.room))[0]
+            batches.append([waiting[row_of == row].tolist() for row in range(self.rows)])
+            waiting = waiting[row_of < 0]
+        return batches
+
+
+def _spread(sizes: np.ndarray, rows: int, room: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+    """Longest first, each into the emptiest row with room. Returns each example's row (or -1) and the rows' loads."""
+    loads = np.zeros((rows, sizes.shape[1]), np.int64)
+    row_of = np.full(len(sizes), -1)
+    for example in np.argsort(-sizes[:, 0], kind="stable"):
+        row = int(loads[:, 0].argmin())
+        if room is not None and (loads[row] + sizes[example] > room).any():
+            fits = np.flatnonzero((loads + sizes[example] <= room).all(axis=1))
+            if not len(fits):
+                continue
+            row = int(fits[loads[fits, 0].argmin()])
+        row_of[example] = row
+        loads[row] += sizes[example]
+    return row_of, loads

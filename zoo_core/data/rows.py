@@ -1,0 +1,89 @@
+"""Encoded examples as columns on disk, read through memory maps, so that memory does not grow with the data."""
+
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo_core.folders import write_json
+
+Columns = Mapping[str, np.ndarray | Sequence[np.ndarray]]
+_INDEX = "columns.json"
+
+
+class Ragged:
+    """A column of 1-D arrays of different lengths."""
+
+    def __init__(self, values: np.ndarray, ends: np.ndarray) -> None:
+        self.values, self._ends = values, ends
+
+    def __len__(self) -> int:
+        return len(self._ends)
+
+    def __getitem__(self, row: int) -> np.ndarray:
+        return self.values[self._ends[row - 1] if row else 0 : self._ends[row]]
+
+
+class Rows:
+    """`rows[name]` is a column: an array with one entry for each row, or a list-like of 1-D arrays."""
+
+    def __init__(self, folder: Path) -> None:
+        index = json.loads((folder / _INDEX).read_text(encoding="utf-8"))
+        self._count = index["rows"]
+        self._columns: dict[str, Any] = {}
+        for number, (name, column) in enumerate(index["columns"].items()):
+            values = _mapped(folder / f"{number}.values", column["dtype"])
+            if column["shape"] is None:
+                self._columns[name] = Ragged(values, _mapped(folder / f"{number}.ends", "int64"))
+            else:
+                self._columns[name] = values.reshape(self._count, *column["shape"])
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, name: str) -> Any:
+        return self._columns[name]
+
+    @property
+    def lengths(self) -> np.ndarray | None:
+        return self._columns.get("length")
+
+
+def write_rows(folder: Path, chunks: Iterable[Columns]) -> None:
+    """Store chunks that all have the same columns."""
+    count = 0
+    columns: dict[str, dict[str, Any]] = {}
+    with ExitStack() as stack:
+        files: dict[str, Any] = {}
+
+        def append(file_name: str, values: np.ndarray) -> None:
+            if file_name not in files:
+                files[file_name] = stack.enter_context((folder / file_name).open("wb"))
+            files[file_name].write(values.tobytes())
+
+        for chunk in chunks:
+            (size,) = {len(column) for column in chunk.values()}
+            if size == 0:
+                continue
+            for name, column in chunk.items():
+                ragged = not isinstance(column, np.ndarray)
+                values = np.concatenate(column) if ragged else np.asarray(column)
+                shape = None if ragged else list(values.shape[1:])
+                stored = columns.setdefault(name, {"dtype": values.dtype.name, "shape": shape, "values": 0})
+                number = list(columns).index(name)
+                append(f"{number}.values", values.astype(stored["dtype"], casting="same_kind", copy=False))
+                if ragged:
+                    append(f"{number}.ends", stored["values"] + np.cumsum([len(row) for row in column], dtype=np.int64))
+                stored["values"] += len(values)
+            count += size
+    write_json(folder / _INDEX, {"rows": count, "columns": columns})
+
+
+def _mapped(path: Path, dtype: str) -> np.ndarray:
+    return np.asarray(np.memmap(path, dtype, "r")) if path.stat().st_size else np.empty(0, dtype)

@@ -1,0 +1,135 @@
+"""Decides which examples are trained on, scored on, or predicted for."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Literal
+
+from zoo_core.console import say
+from zoo_core.data.dataset import Dataset, visible
+from zoo_core.data.keys import key_of
+from zoo_core.data.locate import locate
+from zoo_core.errors import MissingLabels, UserError, a_few
+from zoo_core.folders import digest, sha256
+
+Files = dict[str, list[Path]]
+
+
+@dataclass(frozen=True)
+class Split:
+    """Examples that can be iterated over any number of times."""
+
+    name: str
+    dataset: Dataset
+    files: Sequence[Path]
+    labels: bool = True
+    part: Literal["all", "kept", "held out"] = "all"
+
+    def __iter__(self) -> Iterator[Any]:
+        examples = self.dataset.read(self.files, labels=self.labels)
+        if self.part == "all":
+            return examples
+        wanted = self.part == "held out"
+        return (example for row, example in enumerate(examples) if _is_held_out(row) == wanted)
+
+    @cached_property
+    def fingerprint(self) -> str:
+        return digest([sha256(file) for file in self.files], self.part)
+
+    @property
+    def origin(self) -> str:
+        files = a_few([file.name for file in self.files], limit=2) or "the data set"
+        return f"a tenth of {files}" if self.part == "held out" else files
+
+
+@dataclass(frozen=True)
+class Splits:
+    train: Split
+    scored: Sequence[Split] = field(default_factory=tuple)
+    """The first is the main one. The metrics of any others are reported under their names."""
+
+    @property
+    def whole_train(self) -> Split:
+        """The training files with any held-out rows, for what must cover both, such as the set of labels."""
+        return replace(self.train, part="all")
+
+    @property
+    def may_choose(self) -> bool:
+        """A test split is scored, but never picks a checkpoint or stops a run."""
+        return bool(self.scored) and self.scored[0].name != "test"
+
+
+def _is_held_out(row: int) -> bool:
+    """One row of every ten, the same for every seed, so that runs can be compared."""
+    block, place = divmod(row, 10)
+    return place == (key_of("held out", block) % 10 if block else 1)
+
+
+def find_files(dataset: Dataset, sample: Path | None = None) -> Files:
+    """The files of each split. `sample` is the folder that stands in when the options name no data."""
+    source = dataset.path or dataset.url
+    root = locate(source, "" if dataset.path else dataset.checksum) if source else sample
+    named = {split: _named_files(name, root) for split in ("train", "dev") if (name := getattr(dataset, split))}
+    if len(named) == 2 or (root is None and named):
+        return named
+    if root is not None and root.is_file():
+        if "train" in named:
+            raise UserError("Both --data and data.train name a training file. Leave one out.")
+        return {"train": [root], **named}
+    found = dataset.find(root or Path())
+    if "dev" in named:
+        found = {split: files for split, files in found.items() if not split.startswith("dev")}
+    if not found and not named:
+        assert root is not None
+        raise UserError(
+            f"No data was recognised in {root}, which holds {a_few(path.name for path in visible(root)) or 'nothing'}. "
+            "Call the files train and dev, or name them with --set data.train=FILE --set data.dev=FILE."
+        )
+    return found | named
+
+
+def _named_files(name: str, root: Path | None) -> list[Path]:
+    inside = root / name if root is not None and root.is_dir() else None
+    path = locate(str(inside) if inside is not None and inside.exists() else name)
+    return [file for file in visible(path) if file.is_file()] if path.is_dir() else [path]
+
+
+def training_splits(dataset: Dataset, files: Files, *, evaluate: bool) -> Splits:
+    train = Split("train", dataset, training_files(files))
+    if not evaluate:
+        return Splits(train)
+    if scored := _scored(dataset, files):
+        return Splits(train, scored)
+    say("There is no dev split, so a tenth of the training rows is held out to score on.")
+    return Splits(replace(train, part="kept"), [replace(train, name="dev", part="held out")])
+
+
+def training_files(files: Mapping[str, list[Path]]) -> list[Path]:
+    if "train" not in files:
+        found = a_few(file for split in files.values() for file in split)
+        raise UserError(f"There is no training file, only {found}. Name one with --set data.train=FILE.")
+    return files["train"]
+
+
+def evaluation_splits(dataset: Dataset, files: Files) -> Sequence[Split]:
+    """What to score of data that was given for scoring: its dev splits, a labelled test, or else all there is."""
+    name = "train" if "train" in files else next(iter(files))
+    return _scored(dataset, files) or [Split("data", dataset, files[name])]
+
+
+def prediction_split(dataset: Dataset, files: Files) -> Split:
+    name = next((name for name in ("test", "dev", "train") if name in files), next(iter(files)))
+    return Split(name, dataset, files[name], labels=False)
+
+
+def _scored(dataset: Dataset, files: Files) -> list[Split]:
+    dev = [Split(name, dataset, files[name]) for name in sorted(files) if name.startswith("dev")]
+    if dev or "test" not in files:
+        return dev
+    test = Split("test", dataset, files["test"])
+    try:
+        next(iter(test), None)
+    except MissingLabels:
+        return []
+    return [test]

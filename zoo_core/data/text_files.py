@@ -1,0 +1,89 @@
+"""The one way that zoo reads text: whatever the locale, strictly, and with the line number of any fault."""
+
+import codecs
+import gzip
+import io
+import json
+import re
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import IO, Any, cast
+
+from zoo_core.errors import UserError
+
+MAX_LINE = 16 * 2**20
+_MARKS = [
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+]
+_NOT_TEXT = re.compile("[\x00\udc80-\udcff]")
+
+
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """Open a file for reading, through gzip if its name ends in `.gz`. A failure to read becomes a UserError."""
+    try:
+        with gzip.open(path) if path.suffix.lower() == ".gz" else path.open("rb") as file:
+            yield cast(IO[bytes], file)
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise UserError(f"{path} is not a whole gzip file ({error}). Download or copy it again.") from error
+    except OSError as error:
+        raise UserError(f"Cannot read {path}: {error.strerror}. Check the path and its permissions.") from error
+
+
+def read_lines(path: Path) -> Iterator[str]:
+    """The lines of a UTF-8 file, or of one with a byte-order mark, without their ends. Only CR and LF end a line."""
+    with open_bytes(path) as file:
+        start = file.read(4)
+        file.seek(0)
+        encoding = next((name for mark, name in _MARKS if start.startswith(mark)), "utf-8-sig")
+        text = io.TextIOWrapper(file, encoding, errors="surrogateescape")
+        number = 0
+        try:
+            while line := text.readline(MAX_LINE):
+                number += 1
+                if _NOT_TEXT.search(line):
+                    raise _not_utf8(path, number, line)
+                if len(line) == MAX_LINE:
+                    raise UserError(f"{path}, line {number}: longer than {MAX_LINE:,} characters. Split it into lines.")
+                yield line.removesuffix("\n")
+        except UnicodeDecodeError as error:
+            raise UserError(f"{path}: the {encoding} text after line {number} is damaged. Save it again.") from error
+
+
+def read_text(path: Path) -> str:
+    return "\n".join(read_lines(path))
+
+
+def read_json(path: Path) -> Any:
+    return parse_json(read_text(path), path)
+
+
+def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
+    try:
+        return json.loads(text)
+    except json.JSONDecodeError as error:
+        where = f"{path}, line {first_line + error.lineno - 1}"
+        raise UserError(f"{where}: not valid JSON ({error.msg}, column {error.colno}). Mend that line.") from error
+    except (RecursionError, ValueError) as error:
+        raise UserError(f"{path}, line {first_line}: JSON that is too deep or too large. Mend that line.") from error
+
+
+def _not_utf8(path: Path, number: int, line: str) -> UserError:
+    import charset_normalizer
+
+    with open_bytes(path) as file:
+        sample = file.read(2**16)
+    raw = line.encode("utf-8", "surrogateescape")
+    likely = ["gb18030", "big5", "cp932", "cp949", "cp1252", "cp1251", "utf_16_le", "utf_16_be"]
+    guess = charset_normalizer.from_bytes(sample if raw[:16] in sample else raw, cp_isolation=likely).best()
+    encoding = guess.encoding.replace("utf_16_", "utf-16").upper() if guess else "ENCODING"
+    looks = f" It may be {'GBK (GB18030)' if encoding == 'GB18030' else encoding}." if guess else ""
+    return UserError(
+        f"{path}, line {number}: this is not UTF-8 text.{looks} Save the file as UTF-8, or convert it with: "
+        f"iconv -f {encoding} -t UTF-8 OLD > NEW"
+    )

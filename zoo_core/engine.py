@@ -1,0 +1,127 @@
+"""How zoo runs cells on MindSpore: compiled graphs, numpy in and out, and the choice of device."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
+
+import mindspore
+import numpy as np
+from mindspore import Parameter, Tensor, nn
+
+from zoo_core.errors import UserError
+
+_EAGER: ContextVar[bool] = ContextVar("eager", default=False)
+_DEVICES = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
+# The compiler nests one call for each pass of a loop, and its default of 1,000 is too few for a deep network.
+_CALL_DEPTH = 10_000
+
+
+def use_device(device: str) -> None:
+    if mindspore.get_context("device_target") != _DEVICES[device]:
+        try:
+            mindspore.set_device(_DEVICES[device])
+        except (RuntimeError, ValueError) as error:
+            raise UserError(
+                f"This MindSpore cannot use the device '{device}' here. "
+                "Install its build for that device, or use --device cpu."
+            ) from error
+    mindspore.set_recursion_limit(_CALL_DEPTH)
+
+
+def on_cpu() -> bool:
+    return mindspore.get_context("device_target") == "CPU"
+
+
+@contextmanager
+def eager(enabled: bool = True) -> Iterator[None]:
+    """Run cells operator by operator, which is quicker than compiling them for a batch or two."""
+    token = _EAGER.set(enabled)
+    try:
+        yield
+    finally:
+        _EAGER.reset(token)
+
+
+class Compiled:
+    """A cell as a compiled graph. It takes and returns numpy arrays, alone or in dicts and tuples."""
+
+    def __init__(self, cell: nn.Cell) -> None:
+        self._cell = cell
+        self._named = False
+
+    def __call__(self, *inputs: Any) -> Any:
+        return _to_numpy(self.tensors(*inputs))
+
+    def tensors(self, *inputs: Any) -> Any:
+        """The same call, with the outputs left on the device."""
+        arguments = [_to_tensors(value) for value in inputs]
+        if _EAGER.get():
+            return self._cell(*arguments)
+        if not self._named:
+            _name_uniquely(self._cell)
+            self._named = True
+        # A plain tuple or dict would count as a constant, and compile again on each call.
+        arguments = [value if isinstance(value, Tensor) else mindspore.mutable(value) for value in arguments]
+        # Not `mindspore.jit`: it waits for the graph by spinning, which takes a whole core from the computation.
+        return self._cell.compile_and_run(*arguments)
+
+
+class Unsaved(nn.Cell):
+    """A cell whose parameters belong in no checkpoint."""
+
+
+class Frozen(Unsaved):
+    """Holds a cell, such as a teacher, that is never trained, never saved and never in training mode."""
+
+    def __init__(self, cell: nn.Cell) -> None:
+        super().__init__()
+        self.cell = cell
+        for parameter in cell.get_parameters():
+            parameter.requires_grad = False
+
+    def construct(self, *inputs: Any) -> Any:
+        return mindspore.ops.stop_gradient(self.cell(*inputs))
+
+
+def set_training(cell: nn.Cell, training: bool) -> None:
+    cell.set_train(training)
+    for _, inner in cell.cells_and_names():
+        if isinstance(inner, Frozen):
+            inner.set_train(False)
+
+
+def parameters_of(cell: nn.Cell) -> dict[str, Parameter]:
+    """Parameters by their path in the cell, less the unsaved ones. `Parameter.name` is no use: wrapping changes it."""
+    unsaved = {id(p) for _, inner in cell.cells_and_names() if isinstance(inner, Unsaved) for p in inner.get_parameters()}
+    return {path: parameter for path, parameter in cell.parameters_and_names() if id(parameter) not in unsaved}
+
+
+def assign(parameter: Parameter, values: np.ndarray) -> None:
+    parameter.set_data(Tensor(np.asarray(values), parameter.dtype))
+
+
+def _name_uniquely(cell: nn.Cell) -> None:
+    taken: set[str] = set()
+    for _, parameter in cell.parameters_and_names():
+        if parameter.name in taken:
+            parameter.name = f"{parameter.name}#{len(taken)}"
+        taken.add(parameter.name)
+
+
+def _to_tensors(value: Any) -> Any:
+    if isinstance(value, Tensor):
+        return value
+    if isinstance(value, Mapping):
+        return {name: _to_tensors(item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        return tuple(_to_tensors(item) for item in value)
+    return Tensor(np.asarray(value))
+
+
+def _to_numpy(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {name: _to_numpy(item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        return tuple(_to_numpy(item) for item in value)
+    return value.asnumpy().copy() if isinstance(value, Tensor) else value

@@ -1,0 +1,39 @@
+"""The errors that zoo reports without a traceback."""
+
+import difflib
+from collections.abc import Iterable
+
+
+class UserError(Exception):
+    """Something that the user can mend. The message gives the cause and the remedy; `zoo` exits with 2."""
+
+
+class MissingLabels(UserError):
+    """Data that must be trained or scored on has no labels."""
+
+    def __init__(self, file: object) -> None:
+        super().__init__(
+            f"{file}: the labels are missing, so it cannot be trained or scored on. "
+            "Give a file with labels, or use `zoo predict` on this one."
+        )
+
+
+class Interrupted(KeyboardInterrupt):
+    """A signal ended the work. A training run has been saved by the time this is raised."""
+
+    def __init__(self, signal_number: int) -> None:
+        super().__init__()
+        self.signal_number = signal_number
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, with a leading space, or nothing if none is near."""
+    near = difflib.get_close_matches(name, list(known), n=1, cutoff=0.6)
+    return f" Did you mean '{near[0]}'?" if near else ""
+
+
+def a_few(names: Iterable[object], limit: int = 4) -> str:
+    """The first names of a list that may be long."""
+    spelled = [str(name) for name in names]
+    rest = f" and {len(spelled) - limit} more" if len(spelled) > limit else ""
+    return ", ".join(spelled[:limit]) + rest

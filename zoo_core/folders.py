@@ -1,0 +1,120 @@
+"""The cache folder, and writing files so that a crash leaves either the old or the new."""
+
+import hashlib
+import json
+import math
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from zoo_core.errors import UserError
+
+PARTIAL = ".partial"
+
+
+def cache_root() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("ZOO_CACHE") or platformdirs.user_cache_dir("zoo")).absolute()
+
+
+def cache_folder(name: str) -> Path:
+    folder = cache_root() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Cannot make the cache folder {folder}: {error.strerror}. Set ZOO_CACHE to a folder that you can write to."
+        ) from error
+    return folder
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=cache_folder("scratch"), ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def cached_folder(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
+    """A folder in the cache that `fill` writes once, however many processes ask for it."""
+    from filelock import FileLock
+
+    folder = cache_folder(kind) / key
+    with FileLock(f"{folder}.lock"):
+        if not folder.is_dir():
+            with whole_folder(folder) as partial:
+                fill(partial)
+    return folder
+
+
+@contextmanager
+def whole_folder(folder: Path) -> Iterator[Path]:
+    """Yield a folder to fill, which takes the name `folder` only once it is complete and on the disk."""
+    partial = folder.with_name(f".{folder.name}{PARTIAL}")
+    shutil.rmtree(partial, ignore_errors=True)
+    partial.mkdir(parents=True)
+    try:
+        yield partial
+        for path in [*partial.rglob("*"), partial]:
+            _sync(path)
+        partial.rename(folder)
+        _sync(folder.parent)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+@contextmanager
+def whole_file(path: Path) -> Iterator[Path]:
+    """Yield a file name to write to, which replaces `path` only once it is complete and on the disk."""
+    if path.exists() and not path.is_file():  # a pipe or a device must be written to, not replaced
+        yield path
+        return
+    partial = path.with_name(f".{path.name}{PARTIAL}")
+    try:
+        yield partial
+        _sync(partial)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def write_text(path: Path, text: str) -> None:
+    with whole_file(path) as partial:
+        partial.write_text(text, encoding="utf-8", errors="backslashreplace")
+
+
+def write_json(path: Path, value: object) -> None:
+    write_text(path, json.dumps(json_safe(value), indent=2, ensure_ascii=False) + "\n")
+
+
+def json_safe(value: Any) -> Any:
+    """JSON has no NaN, so an undefined number becomes null."""
+    if isinstance(value, Mapping):
+        return {key: json_safe(item) for key, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [json_safe(item) for item in value]
+    return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(*values: object) -> str:
+    """A short name for some JSON values."""
+    return hashlib.sha256(json.dumps(values, sort_keys=True, default=str).encode()).hexdigest()[:32]
+
+
+def _sync(path: Path) -> None:
+    if os.name == "nt" and path.is_dir():  # Windows cannot open a folder
+        return
+    descriptor = os.open(path, os.O_RDWR if os.name == "nt" else os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

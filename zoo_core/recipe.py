@@ -1,0 +1,97 @@
+"""What `zoo train` names, and what the runner gives it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar
+
+from zoo_core.data.dataset import Dataset
+from zoo_core.errors import UserError
+from zoo_core.options import Options
+from zoo_core.parts import Model, Preset
+from zoo_core.settings import SCRATCH
+
+if TYPE_CHECKING:
+    from zoo_core.config import Config
+    from zoo_core.data.splits import Splits
+    from zoo_core.task import Task
+    from zoo_core.weights.sources import Weights
+
+
+class Recipe(Options):
+    """Picks parts by their registered names and makes a task of them. Its own fields are the `recipe` options."""
+
+    defaults: ClassVar[Preset] = {}
+    """The published recipe. It names the parts: `model.name`, `data.name`, `optimizer.name`, `wrap_cells.NAME`."""
+    presets: ClassVar[Mapping[str, Preset]] = {}
+    """Named changes to the defaults. Every recipe has `demo`, `tiny` and `cpu`."""
+    model_kind: ClassVar[type[Model]] = Model
+    data_kind: ClassVar[type[Dataset]] = Dataset
+    takes_teacher: ClassVar[bool] = False
+    loss: ClassVar[str] = ""
+    """The loss in a few words, for `zoo show`."""
+    real_data: ClassVar[str] = "YOUR_DATA"
+    """What to pass as `--data` once the demo has run."""
+
+    def write_sample(self, folder: Path) -> None:
+        """Write the small data set that stands in when no data is given."""
+        raise UserError("This recipe has no sample data. Give it yours with --data.")
+
+    def prepare(self, setup: Setup, data: Splits | None) -> None:
+        """Learn what a new run needs, such as labels and a vocabulary, and write it into `setup.assets`.
+
+        `data` is None when weights are imported without any.
+        """
+
+    def task(self, setup: Setup) -> Task:
+        """Build the task from the options and the assets alone, so that a stored run rebuilds the same one."""
+        raise NotImplementedError
+
+
+class Setup:
+    """The options and the files of one run."""
+
+    def __init__(self, config: Config, assets: Path, *, importing: bool = False) -> None:
+        self.config = config
+        self.assets = assets
+        self.importing = importing
+        """True if the start weights are to become the model as they are, so that none may be left random."""
+        self._opened: dict[str, Weights] = {}
+
+    @property
+    def start(self) -> Weights | None:
+        """The weights that training starts from, or None to start from scratch."""
+        source = self.config.train.init_from
+        return None if source == SCRATCH else self._open(source)
+
+    @property
+    def teacher(self) -> Weights:
+        if not self.config.train.teacher:
+            raise UserError(f"{self.config.name} learns from a trained model. Name one with --teacher RUN.")
+        return self._open(self.config.train.teacher)
+
+    def given(self, key: str) -> bool:
+        """Whether the user set this option, rather than a default or a preset."""
+        return key in self.config.given
+
+    def settle(self, values: Mapping[str, Any], source: str) -> None:
+        """Fix options to what `source` dictates. That overrides a preset, but never the user."""
+        for key, value in values.items():
+            if self.given(key) and self.config.value(key) not in (value, None, ""):
+                raise UserError(
+                    f"{key} is set to {self.config.value(key)!r}, but {source} needs {value!r}. Leave that option out."
+                )
+        self.config = self.config.changed(values)
+
+    def prefer(self, values: Mapping[str, Any]) -> None:
+        """Set options that suit this data, unless the user has set them."""
+        chosen = self.config.given | ({"train.epochs"} if self.given("train.steps") else set())
+        self.config = self.config.changed({key: value for key, value in values.items() if key not in chosen})
+
+    def _open(self, source: str) -> Weights:
+        from zoo_core.weights.sources import Weights
+
+        if source not in self._opened:
+            self._opened[source] = Weights(source)
+        return self._opened[source]

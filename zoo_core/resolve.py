@@ -1,0 +1,230 @@
+"""Layers of options -> a checked Config. Later wins: defaults, preset, config file, flags and `--set`."""
+
+import re
+import tomllib
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from zoo_core import registry
+from zoo_core.config import SECTIONS, WRAP_CELLS, Config
+from zoo_core.data.text_files import read_text
+from zoo_core.errors import UserError, suggest
+from zoo_core.options import Options, check, fields_of
+from zoo_core.recipe import Recipe
+from zoo_core.registry import Entry
+from zoo_core.schedules import SCHEDULES
+from zoo_core.settings import TrainOptions
+
+Layer = dict[str, Any]
+"""Options by dotted key."""
+
+SAMPLE_PRESETS = ("demo", "tiny")
+_REGISTERED = {"data": "dataset", "model": "model", "optimizer": "optimizer"}
+_BASE = {"optimizer.name": "adamw", "schedule.name": "constant"}
+_PATH_KEYS = ("data.path", "data.train", "data.dev", "train.init_from", "train.teacher")
+_ALTERNATIVES = [("train.epochs", "train.steps"), ("schedule.warmup", "schedule.warmup_steps")]
+_SWITCH = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
+
+
+def flatten(options: Mapping[str, Any], prefix: str = "") -> Layer:
+    """Nested tables or dotted keys -> dotted keys."""
+    flat: Layer = {}
+    for name, value in options.items():
+        key = prefix + name
+        if isinstance(value, Mapping):
+            flat |= flatten(value, f"{key}.") or ({key: True} if prefix == f"{WRAP_CELLS}." else {})
+        else:
+            flat[key] = str(value) if isinstance(value, Path) else value
+    return flat
+
+
+def read_layer(path: Path) -> Layer:
+    try:
+        return flatten(tomllib.loads(read_text(path)))
+    except tomllib.TOMLDecodeError as error:
+        raise UserError(f"{path} is not valid TOML: {error}. A run's config.toml shows the form.") from error
+
+
+def resolve(recipe_name: str, user: Sequence[Layer], *, assume_data: bool = False) -> Config:
+    """The options of a new run. `assume_data` gives the published recipe even though no data is named."""
+    entry = registry.find("recipe", recipe_name)
+    recipe: type[Recipe] = entry.load()
+    user = [_located(layer) for layer in user]
+    finder = _Finder(entry, recipe)
+    given = _merge(user, recipe)
+    preset = given.get("preset", "")
+    if preset and preset not in recipe.presets:
+        raise UserError(
+            f"{recipe_name} has no preset '{preset}'.{suggest(preset, recipe.presets)} "
+            f"It has: {', '.join(recipe.presets)}."
+        )
+    if not (assume_data or _names_data(given, recipe, finder)):
+        preset = preset or "demo"
+        if preset not in SAMPLE_PRESETS:
+            raise UserError(f"The preset '{preset}' is for real data. Add --data, such as --data {recipe.real_data}.")
+    layers = [_BASE, flatten(recipe.defaults), flatten(recipe.presets.get(preset, {})), *user, {"preset": preset}]
+    merged = _with_included_cells(_merge(layers, recipe), finder)
+    return _build(recipe_name, merged, finder, frozenset(given))
+
+
+def resolve_stored(stored: Layer, packages: Mapping[str, str], user: Sequence[Layer] = ()) -> Config:
+    """The options of a stored run, which today's defaults and presets must not touch."""
+    name = stored["recipe.name"]
+    entry = registry.find("recipe", f"{packages['recipe']}:{name.rpartition(':')[2]}")
+    recipe = entry.load()
+    pinned = {(section, stored.get(f"{section}.name", "")): package for section, package in packages.items()}
+    merged = _merge([stored, *map(_located, user)], recipe)
+    return _build(name, merged, _Finder(entry, recipe, pinned), frozenset(merged))
+
+
+class _Finder:
+    """Looks parts up. A name that the recipe itself uses is safe from any package that is installed later."""
+
+    def __init__(self, entry: Entry, recipe: type[Recipe], pinned: Mapping[tuple[str, str], str] | None = None) -> None:
+        self.entry, self.recipe, self._pinned = entry, recipe, pinned or {}
+        self.own: set[tuple[str, str]] = set()
+        for layer in map(flatten, [_BASE, recipe.defaults, *recipe.presets.values()]):
+            self.own |= {("wrap-cell", name) for name in _cell_names(layer)}
+            self.own |= {(kind, layer.get(f"{section}.name", "")) for section, kind in _REGISTERED.items()}
+
+    def part(self, section: str, name: str) -> Entry:
+        return self._find(_REGISTERED[section], name, self._pinned.get((section, name)))
+
+    def cell(self, name: str) -> Entry:
+        return self._find("wrap-cell", name, self._pinned.get((f"{WRAP_CELLS}.{name}", "")))
+
+    def _find(self, kind: str, name: str, package: str | None) -> Entry:
+        if package:
+            return registry.find(kind, f"{package}:{name.rpartition(':')[2]}")
+        own = (kind, name) in self.own
+        return registry.find(kind, str(name), (self.entry.package, registry.OUR_PACKAGE) if own else ())
+
+
+def _located(layer: Layer) -> Layer:
+    """Makes paths absolute, so that a run can be used from any folder, and turns `--data NAME` into a data set."""
+    layer = dict(layer)
+    for key in _PATH_KEYS:
+        value = layer.get(key)
+        if not (value and isinstance(value, str)):
+            continue
+        path = Path(value).expanduser()
+        if path.exists():
+            layer[key] = str(path.resolve())
+        elif key == "data.path" and re.fullmatch(r"([\w.-]+:)?[\w-]+", value):
+            names = {entry.name for entry in registry.entries("dataset")}
+            if value.rpartition(":")[2] not in names:
+                raise UserError(
+                    f"There is no file, folder or registered data set '{value}'.{suggest(value, names)} "
+                    "`zoo list datasets` shows the registered ones."
+                )
+            if not registry.find("dataset", value).load().brings_data():
+                raise UserError(f"'{value}' is a reader and has no data of its own. Give --data a file or a folder.")
+            layer |= {"data.name": value, key: ""}
+    return layer
+
+
+def _names_data(given: Layer, recipe: type[Recipe], finder: _Finder) -> bool:
+    if given.get("data.path") or given.get("data.train"):
+        return True
+    if given.get("data.dev"):
+        raise UserError("data.dev is set, but there is nothing to train on. Add --data or --set data.train=FILE.")
+    return "data.name" in given and finder.part("data", given["data.name"]).load().brings_data()
+
+
+def _merge(layers: Sequence[Layer], recipe: type[Recipe]) -> Layer:
+    merged: Layer = {}
+    for layer in layers:
+        for section in (*_REGISTERED, "schedule"):
+            key = f"{section}.name"
+            if key in layer and key in merged and _bare(layer[key]) != _bare(merged[key]):
+                # Options of the old part go, except those that every data set of this recipe has.
+                kept = {f"data.{name}" for name in fields_of(recipe.data_kind)}
+                merged = {k: v for k, v in merged.items() if not k.startswith(f"{section}.") or k in kept}
+        for one, other in _ALTERNATIVES:
+            if one in layer or other in layer:
+                merged = {k: v for k, v in merged.items() if k not in (one, other)}
+        # Tuning a wrap-cell turns it on, unless the same layer says otherwise.
+        merged |= {f"{WRAP_CELLS}.{name}": True for name in _cell_names(layer)} | layer
+    return merged
+
+
+def _bare(name: object) -> str:
+    return str(name).rpartition(":")[2]
+
+
+def _cell_names(layer: Layer) -> list[str]:
+    return list(dict.fromkeys(key.split(".")[1] for key in layer if key.startswith(f"{WRAP_CELLS}.")))
+
+
+def _is_on(layer: Layer, name: str) -> bool:
+    value = layer[f"{WRAP_CELLS}.{name}"]
+    if str(value).lower() not in _SWITCH:
+        raise UserError(f"{WRAP_CELLS}.{name} cannot be {value!r}: it is true or false. Tune it as {name}.OPTION=VALUE.")
+    return _SWITCH[str(value).lower()]
+
+
+def _with_included_cells(layer: Layer, finder: _Finder) -> Layer:
+    pending = _cell_names(layer)
+    for name in pending:
+        if _is_on(layer, name):
+            for member, options in finder.cell(name).load().includes.items():
+                finder.own.add(("wrap-cell", member))
+                key = f"{WRAP_CELLS}.{member}"
+                layer = layer | {k: v for k, v in ({key: True} | flatten(options, f"{key}.")).items() if k not in layer}
+                if member not in pending:
+                    pending.append(member)
+    return layer
+
+
+def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str]) -> Config:
+    if _bare(layer.get("recipe.name", recipe_name)) != finder.entry.name:
+        raise UserError(f"These options are for the recipe {layer['recipe.name']}, not for {recipe_name}.")
+    names = {"recipe": recipe_name}
+    entries = {"recipe": finder.entry}
+    kinds: dict[str, type[Options]] = {"recipe": finder.recipe, "train": TrainOptions}
+    for section, needed in (("data", finder.recipe.data_kind), ("model", finder.recipe.model_kind), ("optimizer", Options)):
+        names[section] = layer.get(f"{section}.name", "")
+        entries[section] = finder.part(section, names[section])
+        kinds[section] = entries[section].load()
+        if not issubclass(kinds[section], needed):
+            raise UserError(
+                f"{recipe_name} cannot use the {_REGISTERED[section]} '{names[section]}': "
+                f"it needs one that derives from {needed.__module__}.{needed.__name__}."
+            )
+    schedule = names["schedule"] = str(layer["schedule.name"])
+    if schedule not in SCHEDULES:
+        raise UserError(f"There is no schedule '{schedule}'.{suggest(schedule, SCHEDULES)} Use: {', '.join(SCHEDULES)}.")
+    kinds["schedule"] = SCHEDULES[schedule]
+    for name in _cell_names(layer):
+        entry = finder.cell(name)  # also for one that is off, so that a misspelt name is caught
+        if _is_on(layer, name):
+            entries[f"{WRAP_CELLS}.{name}"], kinds[f"{WRAP_CELLS}.{name}"] = entry, entry.load()
+    _refuse_strays(layer, kinds)
+    built: dict[str, Any] = {
+        section: check(kind, _section(layer, section, named=section in names), section)
+        for section, kind in kinds.items()
+    }
+    cells = {name: built.pop(f"{WRAP_CELLS}.{name}", None) for name in _cell_names(layer)}
+    return Config(preset=layer["preset"], wrap_cells=cells, names=names, entries=entries, given=given, **built)
+
+
+def _section(layer: Layer, section: str, *, named: bool) -> Layer:
+    values = {key.removeprefix(f"{section}."): value for key, value in layer.items() if key.startswith(f"{section}.")}
+    return {name: value for name, value in values.items() if not (named and name == "name")}
+
+
+def _refuse_strays(layer: Layer, kinds: Mapping[str, type[Options]]) -> None:
+    """Catches a key outside every section, and an option that was put in the wrong one."""
+    known = [f"{section}.{name}" for section, kind in kinds.items() for name in fields_of(kind)]
+    known += [f"{section}.name" for section in SECTIONS if section != "train"]
+    for key in layer:
+        section, _, name = key.partition(".")
+        if key in known or key == "preset" or (section == WRAP_CELLS and name):
+            continue
+        elsewhere = [other for other in known if other.rpartition(".")[2] == key.rpartition(".")[2]]
+        if key in SECTIONS and f"{key}.name" in known:
+            elsewhere = [f"{key}.name"]
+        if elsewhere or not (section in SECTIONS and name):
+            near = f" Did you mean '{elsewhere[0]}'?" if elsewhere else suggest(key, known)
+            raise UserError(f"There is no option '{key}'.{near} `zoo show {layer.get('recipe.name', 'RECIPE')}` lists them.")

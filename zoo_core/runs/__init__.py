@@ -1,0 +1,1 @@
+"""A run on disk, and using the model that it holds."""

@@ -1,0 +1,121 @@
+"""Checkpoints: written under another name, synced and renamed, and verified by checksum when they are read."""
+
+import json
+import re
+import shutil
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.numpy
+
+from zoo_core.console import warn
+from zoo_core.errors import UserError
+from zoo_core.folders import PARTIAL, sha256, whole_folder, write_json
+from zoo_core.weights.formats import read_weights
+
+WEIGHTS, STATE, MANIFEST = "weights.safetensors", "state.safetensors", "manifest.json"
+_NAME = re.compile(r"step-(\d+)")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    folder: Path
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        try:
+            manifest = json.loads((self.folder / MANIFEST).read_text(encoding="utf-8"))
+        except (OSError, ValueError):
+            manifest = None
+        if not (isinstance(manifest, dict) and manifest.keys() >= {"step", "files", "progress"}):
+            raise Damaged(self.folder, f"{MANIFEST} is missing or unreadable")
+        return manifest
+
+    @property
+    def step(self) -> int:
+        named = _NAME.fullmatch(self.folder.name)
+        return int(named[1]) if named else self.manifest["step"]
+
+    def verify(self, name: str) -> None:
+        path, expected = self.folder / name, self.manifest["files"].get(name, {})
+        if not path.is_file():
+            raise Damaged(self.folder, f"{name} is missing")
+        if path.stat().st_size != expected.get("size"):
+            raise Damaged(self.folder, f"{name} has the wrong size")
+        if sha256(path) != expected.get("sha256"):
+            raise Damaged(self.folder, f"{name} has the wrong checksum")
+
+    def read(self, name: str) -> dict[str, np.ndarray]:
+        self.verify(name)
+        return read_weights(self.folder / name)
+
+
+class Damaged(UserError):
+    def __init__(self, folder: Path, cause: str) -> None:
+        super().__init__(
+            f"The checkpoint {folder} is damaged: {cause}. Name another folder in {folder.parent}, "
+            "or train again from the last whole one with --resume."
+        )
+        self.cause = cause
+
+
+class Checkpoints:
+    """The checkpoints of one run. Each records its own score, so there is no index that a crash could leave stale."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+
+    def all(self) -> list[Checkpoint]:
+        folders = [path for path in self._folder.glob("step-*") if _NAME.fullmatch(path.name)]
+        return sorted(map(Checkpoint, folders), key=lambda checkpoint: checkpoint.step)
+
+    def best(self) -> Checkpoint | None:
+        """The one with the best score, the earliest of equals; else the last."""
+        checkpoints = self.all()
+        scores = {each: score for each in checkpoints if (score := each.manifest["progress"].get("score")) is not None}
+        return max(scores, key=scores.__getitem__) if scores else next(reversed(checkpoints), None)
+
+    def last_whole(self) -> Checkpoint | None:
+        """The checkpoint to resume from. Damaged ones are set aside under another name."""
+        whole = None
+        for checkpoint in reversed(self.all()):
+            try:
+                names = checkpoint.manifest["files"]
+                if whole is None:
+                    for name in names:
+                        checkpoint.verify(name)
+                    whole = checkpoint
+            except Damaged as damage:
+                aside = self._folder / f"damaged-{checkpoint.folder.name}"
+                shutil.rmtree(aside, ignore_errors=True)
+                checkpoint.folder.rename(aside)
+                warn(f"The checkpoint of step {checkpoint.step} is damaged ({damage.cause}), and was moved to {aside}.")
+        return whole
+
+    def save(self, step: int, files: Mapping[str, Mapping[str, np.ndarray]], progress: Mapping[str, Any]) -> Checkpoint:
+        checkpoint = Checkpoint(self._folder / f"step-{step}")
+        if checkpoint.folder.is_dir():  # the same weights, scored since they were saved
+            write_json(checkpoint.folder / MANIFEST, checkpoint.manifest | {"progress": progress})
+            return checkpoint
+        with whole_folder(checkpoint.folder) as partial:
+            listed = {}
+            for name, tensors in files.items():
+                try:
+                    safetensors.numpy.save_file(dict(tensors), partial / name)
+                except safetensors.SafetensorError as error:
+                    raise OSError(str(error)) from error
+                listed[name] = {"size": (partial / name).stat().st_size, "sha256": sha256(partial / name)}
+                (partial / name).chmod(partial.stat().st_mode & 0o666)  # safetensors ignores the umask
+            write_json(partial / MANIFEST, {"step": step, "files": listed, "progress": progress})
+        return checkpoint
+
+    def prune(self, keep: int) -> None:
+        best = self.best()
+        for checkpoint in self.all()[:-keep]:
+            if checkpoint != best:  # renamed first, so that a crash cannot leave half of one under a real name
+                checkpoint.folder.rename(self._folder / f".old-{checkpoint.folder.name}{PARTIAL}")
+        for leftover in self._folder.glob(f".*{PARTIAL}"):
+            shutil.rmtree(leftover)

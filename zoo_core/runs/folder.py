@@ -1,0 +1,116 @@
+"""The folder of a run. docs/runs.md describes the format."""
+
+import json
+import shutil
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import importlib_metadata
+from filelock import FileLock, Timeout
+
+from zoo_core.config import Config
+from zoo_core.data.text_files import read_json
+from zoo_core.errors import UserError
+from zoo_core.folders import json_safe, whole_file, whole_folder, write_json, write_text
+from zoo_core.registry import OUR_PACKAGE
+from zoo_core.resolve import Layer, read_layer
+from zoo_core.runs.checkpoints import Checkpoints
+
+FORMAT = 1
+RECORD, CONFIG, METRICS, ASSETS = "run.json", "config.toml", "metrics.jsonl", "assets"
+_CHECKPOINTS, _LOCK, _UNFINISHED = "checkpoints", ".lock", ".creating"
+
+
+class RunFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.assets = path / ASSETS
+        self.checkpoints = Checkpoints(path / _CHECKPOINTS)
+
+    def exists(self) -> bool:
+        return (self.path / RECORD).is_file()
+
+    @property
+    def record(self) -> dict[str, Any]:
+        record = read_json(self.path / RECORD)
+        if not isinstance(record, dict) or not isinstance(record.get("format"), int):
+            raise UserError(f"{self.path / RECORD} was not written by zoo. Give the folder of a run.")
+        if record["format"] > FORMAT:
+            version = record.get("versions", {}).get(OUR_PACKAGE, "a later version")
+            raise UserError(
+                f"{self.path} is a run of format {record['format']}, and this zoo reads up to format {FORMAT}. "
+                f"Upgrade {OUR_PACKAGE} to {version}."
+            )
+        return record
+
+    @property
+    def options(self) -> Layer:
+        return read_layer(self.path / CONFIG)
+
+    def check_free(self) -> None:
+        """Refuse a place where a new run would overwrite something."""
+        if self.exists():
+            raise UserError(f"{self.path} already holds a run. Continue it with --resume, or choose another --out.")
+        if self.path.is_file():
+            raise UserError(f"{self.path} is a file, and --out needs a folder. Choose another --out.")
+        taken = [name for name in (CONFIG, METRICS, ASSETS, _CHECKPOINTS) if (self.path / name).exists()]
+        if taken and not (self.path / _UNFINISHED).exists():
+            raise UserError(f"{self.path} holds no run, but a new one would replace its {taken[0]}. Choose another --out.")
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """The operating system holds the lock, so it cannot outlive its process."""
+        lock = FileLock(self.path / _LOCK, blocking=False)
+        try:
+            self.path.mkdir(parents=True, exist_ok=True)
+            lock.acquire()
+        except Timeout:
+            raise UserError(f"Another process is training {self.path}. Wait for it, or choose another --out.") from None
+        except OSError as error:
+            raise UserError(f"Cannot write to {self.path}: {error.strerror}. Choose another --out.") from error
+        try:
+            yield
+        finally:
+            lock.release()
+
+    def create(self, config: Config, assets: Path, **details: Any) -> None:
+        """run.json comes last: until it is there, the folder counts as empty."""
+        self.check_free()
+        (self.path / _UNFINISHED).touch()
+        for leftover in (self.assets, self.path / _CHECKPOINTS):
+            shutil.rmtree(leftover, ignore_errors=True)
+        with whole_folder(self.assets) as partial:
+            shutil.copytree(assets, partial, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        self.write_config(config)
+        write_text(self.path / METRICS, "")
+        versions = {entry.package: entry.version for entry in config.entries.values()}
+        versions |= {name: importlib_metadata.version(name) for name in (OUR_PACKAGE, "mindspore", "numpy")}
+        packages = {section: entry.package for section, entry in config.entries.items()}
+        record = {"format": FORMAT, "recipe": config.name, "packages": packages, "versions": versions}
+        write_json(self.path / RECORD, record | {"demo": config.demo, "status": "training", "result": None} | details)
+        (self.path / _UNFINISHED).unlink()
+
+    def write_config(self, config: Config) -> None:
+        write_text(self.path / CONFIG, config.to_toml())
+
+    def update(self, **changes: Any) -> None:
+        write_json(self.path / RECORD, self.record | changes)
+
+    def log(self, line: Mapping[str, Any]) -> None:
+        with (self.path / METRICS).open("a", encoding="utf-8") as file:
+            file.write(json.dumps(json_safe(line)) + "\n")
+
+    def rewind_log(self, step: int, *, evaluated: bool) -> None:
+        """Drop what a resumed run will log again, and any line that a crash cut short."""
+        path = self.path / METRICS
+        path.touch()
+        with whole_file(path) as partial, path.open("rb") as old, partial.open("wb") as new:
+            for line in old:
+                try:
+                    logged = json.loads(line)
+                except ValueError:
+                    continue
+                if logged["step"] < step or (logged["step"] == step and (evaluated or "metrics" not in logged)):
+                    new.write(line.rstrip(b"\n") + b"\n")

@@ -1,0 +1,78 @@
+"""Runs a task's network over rows, for scoring and for prediction."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from zoo_core.data.order import WINDOW, deal
+from zoo_core.data.rows import Rows
+from zoo_core.engine import eager, set_training
+from zoo_core.task import Task
+
+_EAGER_BATCHES = 4
+_SAMPLED_WINDOWS = 4
+
+OnRows = Callable[[int], None]
+"""Told how many more rows are done."""
+
+
+class Inference:
+    """The outputs for some rows, in their order. It can be iterated again after the weights have changed."""
+
+    def __init__(self, task: Task, rows: Rows, batch_size: int) -> None:
+        self._task, self.rows, self._batch_size = task, rows, batch_size
+        self._starts = range(0, len(rows), batch_size * WINDOW)
+        sampled = self._starts[:: math.ceil(len(self._starts) / _SAMPLED_WINDOWS)]
+        self._batcher = task.batcher(rows, [group for start in sampled for group in self._groups(start)], training=False)
+        self._eager = len(rows) <= batch_size * _EAGER_BATCHES
+        self._warm = self._eager
+        self.timed_rows, self.timed_seconds = 0, 0.0
+
+    def outputs(self, on_rows: OnRows) -> Iterator[Any]:
+        set_training(self._task.network, False)
+        for start in self._starts:
+            by_row: dict[int, Any] = {}
+            for group in self._groups(start):
+                began = time.perf_counter()
+                with eager(self._eager):
+                    for batch in self._batcher(group, 0):
+                        by_row.update(zip(batch.rows.tolist(), self._task.infer(self.rows, batch), strict=True))
+                if self._warm:  # the first batch compiles
+                    self.timed_rows += len(group)
+                    self.timed_seconds += time.perf_counter() - began
+                self._warm = True
+                on_rows(len(group))
+            yield from (by_row[row] for row in range(start, min(start + self._starts.step, len(self.rows))))
+
+    def _groups(self, start: int) -> list[np.ndarray]:
+        rows = np.arange(start, min(start + self._starts.step, len(self.rows)))
+        return deal(rows, math.ceil(len(rows) / self._batch_size), self.rows.lengths)
+
+
+@dataclass(frozen=True)
+class Scores:
+    metrics: dict[str, float]
+    examples_per_second: float | None
+
+
+class Scorer:
+    """Scores one or more splits. The first gives the plain metric names; the others add theirs, as `accuracy_NAME`."""
+
+    def __init__(self, task: Task, splits: Mapping[str, Rows], batch_size: int) -> None:
+        self._task = task
+        self._splits = {name: Inference(task, rows, batch_size) for name, rows in splits.items()}
+        self.n = len(next(iter(splits.values())))
+        self.total_rows = sum(map(len, splits.values()))
+
+    def __call__(self, on_rows: OnRows) -> Scores:
+        metrics: dict[str, float] = {}
+        for number, (name, inference) in enumerate(self._splits.items()):
+            suffix = name.removeprefix("dev") if number else ""
+            scores = self._task.score(inference.rows, list(inference.outputs(on_rows)))
+            metrics |= {metric + suffix: float(value) for metric, value in scores.items()}
+        main = next(iter(self._splits.values()))
+        return Scores(metrics, main.timed_rows / main.timed_seconds if main.timed_rows else None)

@@ -1,0 +1,21 @@
+"""What training and evaluation report."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Result:
+    run: str
+    """The run's folder."""
+    step: int
+    """From training, the updates made so far. From evaluation, those behind the weights that were scored."""
+    checkpoint: str | None
+    """The checkpoint that was scored, or that would be."""
+    demo: bool
+    """True if the run trained on the recipe's sample, so that its scores mean nothing."""
+    n: int
+    """Rows scored."""
+    metrics: Mapping[str, float]
+    examples_per_second: float | None
+    """Without compilation, evaluation and saving. None if too little ran to tell."""

@@ -1,0 +1,131 @@
+"""A trained model, loaded from its run."""
+
+import os
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from zoo_core.config import Config
+from zoo_core.console import forget_what_was_said, say
+from zoo_core.data import splits
+from zoo_core.data.encoding import encode, encode_split
+from zoo_core.engine import use_device
+from zoo_core.errors import UserError
+from zoo_core.folders import scratch_folder
+from zoo_core.recipe import Setup
+from zoo_core.resolve import flatten, resolve_stored
+from zoo_core.runs.inference import Inference, Scorer
+from zoo_core.runs.result import Result
+from zoo_core.runs.stored import StoredModel
+from zoo_core.training.display import row_progress
+from zoo_core.weights.loading import load_weights
+
+PathLike = str | os.PathLike[str]
+
+
+def load(run: PathLike, *, device: str = "cpu", options: Mapping[str, Any] | None = None) -> "TrainedModel":
+    """The best checkpoint of a run folder, else its last; or the checkpoint folder that is named.
+
+    `options` changes stored ones by dotted key, such as `data.max_length`.
+    """
+    return TrainedModel(StoredModel(Path(run).expanduser()), device, options or {})
+
+
+def own_files(config: Config, scratch: Path) -> splits.Files:
+    """The files that the options name, or the recipe's sample."""
+    if not config.demo:
+        return splits.find_files(config.data)
+    sample = scratch / "sample"
+    sample.mkdir()
+    config.recipe.write_sample(sample)
+    return splits.find_files(config.data, sample)
+
+
+class TrainedModel:
+    """What `zoo_core.load` returns."""
+
+    def __init__(self, stored: StoredModel, device: str, options: Mapping[str, Any]) -> None:
+        forget_what_was_said()
+        self._stored, self._options = stored, flatten(options)
+        self._config = self._with({"train.device": device})
+        use_device(device)
+        self._task = self._config.recipe.task(Setup(self._config, stored.assets))
+        load_weights(self._task.network, stored.tensors(), str(stored.file))
+        self.network = self._task.network
+        """The MindSpore cell, with its weights loaded."""
+
+    def evaluate(self, data: PathLike | None = None, *, batch_size: int | None = None) -> Result:
+        """Score on `data`, or on what the run itself was scored on."""
+        size = self._batch_size(batch_size)
+        with scratch_folder() as scratch:
+            scored = self._own_splits(scratch) if data is None else splits.evaluation_splits(*self._open(data))
+            scorer = Scorer(self._task, {split.name: encode_split(self._task, split, scratch) for split in scored}, size)
+            with row_progress("Evaluating", scorer.total_rows) as advance:
+                scores = scorer(advance)
+        return Result(
+            run=str(self._stored.run.path),
+            step=self._stored.step,
+            checkpoint=str(self._stored.location),
+            demo=self._stored.record["demo"],
+            n=scorer.n,
+            metrics=scores.metrics,
+            examples_per_second=scores.examples_per_second,
+        )
+
+    def predict(
+        self, inputs: Sequence[Any] | None = None, *, data: PathLike | None = None, batch_size: int | None = None
+    ) -> list[dict[str, Any]]:
+        """One answer for each of `inputs`, or for each row of `data`, in order."""
+        return list(self.stream(inputs, data=data, batch_size=batch_size))
+
+    def stream(
+        self, inputs: Sequence[Any] | None = None, *, data: PathLike | None = None, batch_size: int | None = None
+    ) -> Iterator[dict[str, Any]]:
+        """`predict`, one answer at a time, for data whose answers would not fit in memory."""
+        if (inputs is None) == (data is None):
+            raise UserError("Give either some inputs or --data to predict on, and not both.")
+        size = self._batch_size(batch_size)
+        with scratch_folder() as scratch:
+            examples: Iterable[Any]
+            if data is None:
+                examples = list(self._config.data.parse_inputs([inputs] if isinstance(inputs, str) else inputs or []))
+                rows = encode(self._task, examples, scratch, labels=False)
+                if not len(rows):
+                    return
+                for note in self._task.describe(rows):
+                    say(note)
+            else:
+                examples = splits.prediction_split(*self._open(data))
+                rows = encode_split(self._task, examples, scratch)
+            with row_progress("Predicting", len(rows)) as advance:
+                for example, output in zip(examples, Inference(self._task, rows, size).outputs(advance), strict=True):
+                    yield self._task.predict(example, output)
+
+    def _with(self, options: dict[str, Any]) -> Config:
+        return resolve_stored(self._stored.options, self._stored.record["packages"], [self._options, options])
+
+    def _batch_size(self, size: int | None) -> int:
+        return (self._config if size is None else self._config.changed({"train.eval_batch_size": size})).train.eval_batch_size
+
+    def _open(self, data: PathLike) -> tuple[Any, splits.Files]:
+        if not os.fspath(data):
+            raise UserError("--data is empty. Give a file or a folder.")
+        dataset = self._with({"data.path": os.fspath(data), "data.train": "", "data.dev": ""}).data
+        return dataset, splits.find_files(dataset)
+
+    def _own_splits(self, scratch: Path) -> Sequence[splits.Split]:
+        config, trained_on = self._config, self._stored.record["data"]
+        if config.demo and not self._stored.record["demo"]:
+            raise UserError("This run has no data of its own to be scored on. Give some with --data.")
+        try:
+            files = own_files(config, scratch)
+        except UserError as error:
+            raise UserError(f"{error} (That is the data of this run; --data names other data to score on.)") from error
+        if not trained_on:
+            return splits.evaluation_splits(config.data, files)
+        scored = splits.training_splits(config.data, files, evaluate=True).scored
+        if scored[0].part == "held out" and trained_on.get("dev") != scored[0].fingerprint:
+            raise UserError("This run held out none of the rows that its data has now. Give others with --data.")
+        if any(trained_on.get(split.name, split.fingerprint) != split.fingerprint for split in scored):
+            say("The data has changed since this run was trained.")
+        return scored

@@ -1,0 +1,1 @@
+"""One optimizer update, and the parts that plug into it."""

@@ -1,0 +1,1 @@
+"""The runner: setting a run up, and the loop that trains it."""

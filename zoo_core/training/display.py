@@ -1,0 +1,94 @@
+"""Progress: a live display on a terminal, plain lines in a log file."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+
+from zoo_core.config import Config
+from zoo_core.console import duration, say, stderr
+from zoo_core.training.callbacks import Callback, TrainState
+
+_SECONDS_BETWEEN_LINES = 60
+_LINES_IN_A_RUN = 20
+_STEPS_TO_ESTIMATE = 5
+_TOO_LONG = 3 * 3600
+
+
+def format_metrics(metrics: Mapping[str, float]) -> str:
+    return ", ".join(f"{name} {value:.4f}" if math.isfinite(value) else f"{name} undefined" for name, value in metrics.items())
+
+
+def _bar(*columns: TextColumn | TimeRemainingColumn) -> Progress:
+    return Progress(
+        TextColumn("{task.description}", markup=False), BarColumn(bar_width=None), MofNCompleteColumn(), *columns,
+        console=stderr(), transient=True, refresh_per_second=2, redirect_stdout=False, disable=not stderr().is_interactive,
+    )  # fmt: skip
+
+
+@contextmanager
+def row_progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
+    """Yields a function to call with each number of rows done."""
+    done, last_line = 0, time.monotonic()
+    with _bar(TimeRemainingColumn()) as bar:
+        task = bar.add_task(doing, total=total)
+
+        def advance(rows: int) -> None:
+            nonlocal done, last_line
+            done += rows
+            bar.advance(task, rows)
+            if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
+                say(f"{doing}: {done:,} of {total:,} rows")
+                last_line = time.monotonic()
+
+        yield advance
+
+
+class Display(Callback):
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self._bar = _bar(TextColumn("{task.fields[status]}", markup=False))
+        self._losses: list[float] = []
+        self._last_line = time.monotonic()
+
+    def on_start(self, state: TrainState) -> None:
+        self._first_step = state.step
+        self._task = self._bar.add_task("Compiling", total=state.total_steps, completed=state.step, status="")
+        self._bar.start()
+
+    def on_step(self, state: TrainState) -> None:
+        self._losses.append(state.loss)
+        if state.step - self._first_step == _STEPS_TO_ESTIMATE and state.step < state.total_steps:
+            self._estimate(state)
+        self._bar.update(self._task, description=state.phase or "Training", completed=state.step, status=self._status(state))
+        every = self._config.train.log_every or math.ceil(state.total_steps / _LINES_IN_A_RUN)
+        overdue = not self._config.train.log_every and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
+        if overdue or state.step % every == 0 or state.step in (self._first_step + 1, state.total_steps):
+            if self._bar.disable:
+                phase = f" ({state.phase})" if state.phase else ""
+                say(f"step {state.step}/{state.total_steps}{phase}  epoch {state.epoch:.2f}  {self._status(state)}")
+            self._losses, self._last_line = [], time.monotonic()
+
+    def on_evaluation(self, state: TrainState, metrics: Mapping[str, float]) -> None:
+        say(f"step {state.step}/{state.total_steps}  evaluation: {format_metrics(metrics)}")
+
+    def on_end(self, state: TrainState) -> None:
+        if not self._bar.disable:
+            self._bar.stop()
+
+    def _seconds_left(self, state: TrainState) -> float:
+        return (state.total_steps - state.step) * self._config.train.global_batch / (state.examples_per_second or math.inf)
+
+    def _status(self, state: TrainState) -> str:
+        status = f"loss {sum(self._losses) / len(self._losses):.4f}  lr {state.lr:.2e}"
+        if state.examples_per_second:
+            status += f"  {state.examples_per_second:,.1f} ex/s  {duration(self._seconds_left(state))} left"
+        return status
+
+    def _estimate(self, state: TrainState) -> None:
+        left = self._seconds_left(state)
+        say(f"At this speed, training takes about {duration(left)} more, besides evaluation.")
+        if left > _TOO_LONG and self._config.preset != "cpu" and "cpu" in self._config.recipe.presets:
+            say("--preset cpu is the best that two cores do within about an hour.", style="yellow")

@@ -1,0 +1,103 @@
+"""Everything that is read, checked and built before a run's first update. It compiles nothing and writes no run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import mindspore
+
+from zoo_core.config import Config
+from zoo_core.console import say
+from zoo_core.data.encoding import encode_split, encode_training_split
+from zoo_core.data.splits import Splits, training_files, training_splits
+from zoo_core.engine import parameters_of, use_device
+from zoo_core.errors import UserError, suggest
+from zoo_core.recipe import Setup
+from zoo_core.runs.inference import Scorer
+from zoo_core.runs.trained import own_files
+from zoo_core.task import Task
+from zoo_core.training.feed import Feed
+from zoo_core.training.plan import Stretch, plan
+
+
+@dataclass(frozen=True)
+class Job:
+    config: Config
+    assets: Path
+    task: Task
+    splits: Splits
+    train_rows: int
+    feed: Feed
+    scorer: Scorer | None
+    plan: list[Stretch]
+    best_by: str
+    fingerprints: dict[str, str]
+
+    @property
+    def updates_per_epoch(self) -> float:
+        return self.train_rows / self.config.train.global_batch
+
+
+def prepare(config: Config, scratch: Path) -> tuple[Setup, Splits]:
+    """For a new run: let the data and the start weights settle the options, and write the assets."""
+    setup = Setup(config, scratch / "assets")
+    setup.assets.mkdir()
+    files = own_files(config, scratch)
+    recognised = config.data.recognise(training_files(files))
+    setup.config = config.changed({f"data.{name}": value for name, value in recognised.items()})
+    splits = training_splits(setup.config.data, files, evaluate=config.train.evaluate)
+    config.recipe.prepare(setup, splits)
+    return setup, splits
+
+
+def build_task(setup: Setup) -> Task:
+    use_device(setup.config.train.device)
+    mindspore.set_seed(setup.config.train.seed + 1)  # to MindSpore, a seed of 0 means none
+    return setup.config.recipe.task(setup)
+
+
+def fingerprints(setup: Setup, splits: Splits) -> dict[str, str]:
+    teacher = {"teacher": setup.teacher.fingerprint} if setup.config.train.teacher else {}
+    return {split.name: split.fingerprint for split in (splits.train, *splits.scored)} | teacher
+
+
+def build_job(setup: Setup, splits: Splits, scratch: Path, *, from_start: bool) -> Job:
+    task, options = build_task(setup), setup.config.train
+    best_by = options.best_by or task.metric_names[0]
+    if best_by not in task.metric_names:
+        raise UserError(
+            f"train.best_by is '{best_by}', which this task does not report.{suggest(best_by, task.metric_names)} "
+            f"It reports: {', '.join(task.metric_names)}."
+        )
+    if options.patience and not splits.may_choose:
+        raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
+    phases = task.phases(setup)
+    if from_start:
+        task.start(setup)
+    rows = encode_training_split(task, splits.train, setup)
+    scored = {split.name: encode_split(task, split, scratch) for split in splits.scored}
+    job = Job(
+        config=setup.config,
+        assets=setup.assets,
+        task=task,
+        splits=splits,
+        train_rows=len(rows),
+        feed=Feed(task, rows, options),
+        scorer=Scorer(task, scored, options.eval_batch_size) if scored else None,
+        plan=plan(phases, options, len(rows)),
+        best_by=best_by,
+        fingerprints=fingerprints(setup, splits),
+    )
+    _announce(job)
+    return job
+
+
+def _announce(job: Job) -> None:
+    config, total = job.config, job.plan[-1].end
+    size = sum(weight.size for weight in parameters_of(job.task.network).values() if weight.requires_grad)
+    cells = "".join(f", {name}" for name, cell in config.wrap_cells.items() if cell is not None)
+    say(
+        f"Training {config.names['model']} ({size:,} parameters) on {job.train_rows:,} rows: {total:,} steps of "
+        f"{config.train.global_batch} ({total / job.updates_per_epoch:.3g} epochs) with {config.names['optimizer']}{cells}."
+    )
+    if job.splits.scored and not job.splits.may_choose:
+        say("The test split is scored, but does not pick the best checkpoint.")

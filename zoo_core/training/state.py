@@ -1,0 +1,40 @@
+"""A train step's tensors as the two files of a checkpoint, and back."""
+
+from collections.abc import Mapping
+
+import numpy as np
+from mindspore import Parameter
+
+from zoo_core.errors import a_few
+from zoo_core.runs.checkpoints import STATE, WEIGHTS, Checkpoint
+from zoo_core.step.step import TrainStep
+from zoo_core.weights.loading import load_parameters, not_finite
+
+# The weights file holds the model as it is evaluated. Where training goes on from other values, those go into the state.
+_TRAINED = "trained/"
+
+
+def snapshot(step: TrainStep) -> dict[str, dict[str, np.ndarray]]:
+    """Raises FloatingPointError rather than return anything that is not finite."""
+    weights, state = arrays(step.network), arrays(step.state)
+    if step.evaluates_other_weights:
+        state |= {_TRAINED + path: values.copy() for path, values in weights.items()}
+        with step.evaluating():
+            weights = {path: values.copy() for path, values in arrays(step.network).items()}
+        state |= arrays(step.state)
+    if broken := not_finite(weights | state):
+        raise FloatingPointError(f"{a_few(broken, 2)} became NaN or infinite")
+    return {WEIGHTS: weights, STATE: state}
+
+
+def restore(step: TrainStep, checkpoint: Checkpoint) -> None:
+    state = checkpoint.read(STATE)
+    trained = {name.removeprefix(_TRAINED): state.pop(name) for name in list(state) if name.startswith(_TRAINED)}
+    load_parameters(step.state, state, str(checkpoint.folder / STATE))
+    del state
+    load_parameters(step.network, trained or checkpoint.read(WEIGHTS), str(checkpoint.folder / WEIGHTS))
+
+
+def arrays(parameters: Mapping[str, Parameter]) -> dict[str, np.ndarray]:
+    """On a CPU these are views, not copies."""
+    return {path: parameter.asnumpy() for path, parameter in parameters.items()}

@@ -1,0 +1,1 @@
+"""Finding, reading and loading weights, ours and foreign."""

@@ -1,0 +1,66 @@
+"""Weights files -> numpy arrays by name."""
+
+from collections import defaultdict
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.numpy
+
+from zoo_core.errors import UserError
+from zoo_core.weights.dtypes import from_bytes
+from zoo_core.weights.torch_file import read_torch_file
+
+_CKPT_TYPES = {
+    "Float64": "F64", "Float32": "F32", "Float16": "F16", "BFloat16": "BF16",
+    "Int64": "I64", "Int32": "I32", "Int16": "I16", "Int8": "I8", "UInt8": "U8", "Bool": "BOOL",
+}  # fmt: skip
+
+
+def read_weights(path: Path) -> dict[str, np.ndarray]:
+    reader = READERS.get(path.suffix.lower())
+    if reader is None:
+        raise UserError(f"{path} is not a weights file that zoo reads. It reads {', '.join(READERS)}.")
+    try:
+        return reader(path)
+    except (UserError, MemoryError):
+        raise
+    except Exception as error:  # each library has its own ways to fail on a damaged file
+        with path.open("rb") as file:
+            if file.read(23) == b"version https://git-lfs":
+                raise UserError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its folder.") from error
+        raise UserError(f"{path} is damaged or cut short ({error}). Download or copy it again.") from error
+
+
+def read_safetensors(path: Path) -> dict[str, np.ndarray]:
+    with safetensors.safe_open(path, "numpy") as file:
+        if all(file.get_slice(name).get_dtype() != "BF16" for name in file.keys()):  # noqa: SIM118
+            return {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+    tensors = safetensors.deserialize(path.read_bytes())
+    return {name: from_bytes(each["data"], each["dtype"]).reshape(each["shape"]) for name, each in tensors}
+
+
+def _read_ckpt(path: Path) -> dict[str, np.ndarray]:
+    """Read from the protobuf itself: `mindspore.load_checkpoint` can run a pickle that a file holds."""
+    from mindspore.train.checkpoint_pb2 import Checkpoint
+
+    raw = path.read_bytes()
+    checkpoint = Checkpoint.FromString(raw[:-17] if raw[-17:-10] == b"crc_num" else raw)
+    slices = defaultdict(list)  # a large tensor is stored as several entries of one name
+    for entry in checkpoint.value:
+        if entry.tensor.tensor_type in _CKPT_TYPES:
+            slices[entry.tag].append(entry.tensor)
+    tensors = {}
+    for name, parts in slices.items():
+        values = from_bytes(b"".join(part.tensor_content for part in parts), _CKPT_TYPES[parts[0].tensor_type])
+        tensors[name] = values.reshape(() if list(parts[0].dims) == [0] and len(values) == 1 else parts[0].dims)
+    return tensors
+
+
+READERS = {
+    ".safetensors": read_safetensors,
+    ".ckpt": _read_ckpt,
+    ".bin": read_torch_file,
+    ".pth": read_torch_file,
+    ".pt": read_torch_file,
+}

@@ -1,0 +1,59 @@
+"""Puts tensors into a network, strictly. MindSpore's own loader only warns when nothing matches."""
+
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+from mindspore import Parameter, nn
+
+from zoo_core.console import say
+from zoo_core.engine import assign, parameters_of
+from zoo_core.errors import UserError, a_few
+
+
+def load_weights(
+    network: nn.Cell,
+    tensors: Mapping[str, np.ndarray],
+    source: str,
+    *,
+    new: Sequence[str] = (),
+    spare: Sequence[str] = (),
+) -> None:
+    """Load every weight of the network by its path, or raise an error and load none.
+
+    Paths that start with one of `new` keep their random values, and the user is told. Tensors whose names start with
+    one of `spare` may be left over; any other tensor that the network has no place for is an error.
+    """
+    parameters = parameters_of(network)
+    wanted = {path: parameter for path, parameter in parameters.items() if not path.startswith(tuple(new))}
+    load_parameters(wanted, {name: t for name, t in tensors.items() if not name.startswith((*new, *spare))}, source)
+    if fresh := [path for path in parameters if path not in wanted]:
+        say(f"Loaded {len(wanted)} tensors from {source}. The head is new: {a_few(fresh)}.")
+
+
+def load_parameters(parameters: Mapping[str, Parameter], tensors: Mapping[str, np.ndarray], source: str) -> None:
+    remedy = "Give weights of this kind of network."
+    missing = [path for path in parameters if path not in tensors]
+    if missing and len(missing) == len(parameters):
+        raise UserError(
+            f"None of the {len(tensors)} tensors in {source} ({a_few(tensors, 3)}) matches any of the network's "
+            f"{len(parameters)} ({a_few(parameters, 3)}). {remedy}"
+        )
+    if missing:
+        raise UserError(f"{source} lacks {len(missing)} of the network's {len(parameters)} tensors: {a_few(missing)}. {remedy}")
+    if unused := [name for name in tensors if name not in parameters]:
+        raise UserError(f"{source} has {len(unused)} tensors that the network has no place for: {a_few(unused)}. {remedy}")
+    misfits = [
+        f"{path} is {list(tensors[path].shape)}, not {list(parameter.shape)}"
+        for path, parameter in parameters.items()
+        if tensors[path].shape != tuple(parameter.shape)
+    ]
+    if misfits:
+        raise UserError(f"{len(misfits)} tensors in {source} have the wrong shape: {a_few(misfits, 3)}. {remedy}")
+    if broken := not_finite(tensors):
+        raise UserError(f"{source} holds NaN or infinite values, in {a_few(broken)}. Use an earlier checkpoint.")
+    for path, parameter in parameters.items():
+        assign(parameter, np.require(tensors[path], parameter.asnumpy().dtype, ["C", "W"]))
+
+
+def not_finite(tensors: Mapping[str, np.ndarray]) -> list[str]:
+    return [name for name, tensor in tensors.items() if not np.isfinite(tensor).all()]

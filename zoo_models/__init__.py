@@ -1,0 +1,1 @@
+"""Networks only: cells, their sizes, and name maps for foreign weights."""

@@ -1,0 +1,81 @@
+"""BERT with each of its heads.
+
+Besides the encoder's inputs they take `starts`, (R, E): the place of each example's first token in the flattened rows.
+"""
+
+from mindspore import Tensor, nn, ops
+
+from zoo_core import Dropout
+from zoo_models.bert.encoder import Tokens
+from zoo_models.bert.sizes import Bert
+from zoo_models.layers import ACTIVATIONS, Dense, LayerNorm, filled, reshape
+
+
+class BertClassifier(nn.Cell):
+    """One row of outputs for each slot of `starts`: (R E, outputs)."""
+
+    def __init__(self, sizes: Bert, outputs: int) -> None:
+        super().__init__()
+        self.encoder = sizes.build()
+        self.pooler = Dense(sizes.hidden, sizes.hidden)
+        self.pooled_relu = sizes.pooled_relu
+        self.dropout = Dropout(sizes.dropout)
+        self.classifier = Dense(sizes.hidden, outputs)
+
+    def construct(self, tokens: Tokens) -> Tensor:
+        return self.head(self.encoder(tokens, tokens["starts"]))
+
+    def head(self, first_tokens: Tensor) -> Tensor:
+        pooled = ops.tanh(self.pooler(first_tokens))
+        if self.pooled_relu:
+            pooled = ops.relu(pooled)
+        return self.classifier(self.dropout(pooled))
+
+
+class BertTagger(nn.Cell):
+    """One row of logits for each token: (R W, tags)."""
+
+    def __init__(self, sizes: Bert, tags: int) -> None:
+        super().__init__()
+        self.encoder = sizes.build()
+        self.dropout = Dropout(sizes.dropout)
+        self.classifier = Dense(sizes.hidden, tags)
+
+    def construct(self, tokens: Tokens) -> Tensor:
+        return self.head(self.encoder(tokens))
+
+    def head(self, hidden: Tensor) -> Tensor:
+        return self.classifier(self.dropout(hidden))
+
+
+class MaskedWordHead(nn.Cell):
+    def __init__(self, sizes: Bert) -> None:
+        super().__init__()
+        self.dense = Dense(sizes.hidden, sizes.hidden)
+        self.activation = ACTIVATIONS[sizes.activation]()
+        self.norm = LayerNorm(sizes.hidden, sizes.norm_eps)
+        self.bias = filled(sizes.vocab_size, 0)
+        self.product = ops.MatMul(transpose_b=True)
+
+    def construct(self, hidden: Tensor, word_table: Tensor) -> Tensor:
+        return ops.bias_add(self.product(self.norm(self.activation(self.dense(hidden))), word_table), self.bias)
+
+
+class BertPretrainer(nn.Cell):
+    """Logits of words at the places in `masked`, (R M, vocabulary), and of the next sentence, (R E, 2)."""
+
+    def __init__(self, sizes: Bert) -> None:
+        super().__init__()
+        self.encoder = sizes.build()
+        self.pooler = Dense(sizes.hidden, sizes.hidden)
+        self.masked_lm = MaskedWordHead(sizes)
+        self.next_sentence = Dense(sizes.hidden, 2)
+        self.width = sizes.hidden
+
+    def construct(self, tokens: Tokens) -> tuple[Tensor, Tensor]:
+        rows, examples = tokens["starts"].shape
+        hidden = self.encoder(tokens, ops.cat((tokens["starts"], tokens["masked"]), 1))
+        hidden = reshape(hidden, (rows, -1, self.width))  # (R, E + M, hidden)
+        first, masked = reshape(hidden[:, :examples], (-1, self.width)), reshape(hidden[:, examples:], (-1, self.width))
+        words = self.masked_lm(masked, self.encoder.embeddings.words.weight)
+        return words, self.next_sentence(ops.tanh(self.pooler(first)))

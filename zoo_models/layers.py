@@ -1,0 +1,91 @@
+"""Building blocks that networks share. Each takes tokens as rows: (T, width).
+
+They call primitives directly: on a CPU that both compiles and runs faster than the layers of `mindspore.nn`.
+"""
+
+import math
+
+import numpy as np
+from mindspore import Parameter, Tensor, float32, nn, ops
+
+add, sub, mul = ops.Add(), ops.Sub(), ops.Mul()
+gather, reshape, transpose = ops.Gather(), ops.Reshape(), ops.Transpose()
+
+
+def truncated_normal(shape: tuple[int, ...], deviation: float = 0.02) -> Parameter:
+    """Normal values, drawn again if beyond two deviations. It follows `mindspore.set_seed`."""
+    generator = np.random.default_rng(np.random.randint(2**31))
+    values = generator.standard_normal(math.prod(shape), np.float32)
+    outside = np.flatnonzero(np.abs(values) > 2)
+    while len(outside):
+        values[outside] = generator.standard_normal(len(outside), np.float32)
+        outside = outside[np.abs(values[outside]) > 2]
+    values *= deviation
+    return Parameter(Tensor(values.reshape(shape)))
+
+
+def filled(size: int, value: float) -> Parameter:
+    return Parameter(Tensor(np.full(size, value, np.float32)))
+
+
+class Dense(nn.Cell):
+    def __init__(self, inputs: int, outputs: int) -> None:
+        super().__init__()
+        self.weight, self.bias = truncated_normal((outputs, inputs)), filled(outputs, 0)
+        self.product, self.add_bias = ops.MatMul(transpose_b=True), ops.BiasAdd()
+
+    def construct(self, values: Tensor) -> Tensor:
+        return self.add_bias(self.product(values, self.weight), self.bias)
+
+
+class Embedding(nn.Cell):
+    def __init__(self, entries: int, width: int) -> None:
+        super().__init__()
+        self.weight = truncated_normal((entries, width))
+
+    def construct(self, ids: Tensor) -> Tensor:
+        return gather(self.weight, reshape(ids, (-1,)), 0)
+
+
+class LayerNorm(nn.Cell):
+    """Composed from means, because the gradient of the stock kernel is several times slower on a CPU."""
+
+    def __init__(self, width: int, eps: float) -> None:
+        super().__init__()
+        self.weight, self.bias = filled(width, 1), filled(width, 0)
+        self.eps = Tensor(eps, float32)
+        self.mean, self.rsqrt, self.add_bias = ops.ReduceMean(keep_dims=True), ops.Rsqrt(), ops.BiasAdd()
+
+    def construct(self, values: Tensor) -> Tensor:
+        centred = sub(values, self.mean(values, -1))
+        inverse_deviation = self.rsqrt(add(self.mean(mul(centred, centred), -1), self.eps))
+        return self.add_bias(mul(mul(centred, inverse_deviation), self.weight), self.bias)
+
+
+class Gelu(nn.Cell):
+    """The exact GELU. MindSpore's default is the tanh approximation."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.erf = ops.Erf()
+        self.half, self.root_half = Tensor(0.5, float32), Tensor(math.sqrt(0.5), float32)
+
+    def construct(self, values: Tensor) -> Tensor:
+        half = mul(values, self.half)
+        return add(half, mul(half, self.erf(mul(values, self.root_half))))
+
+
+class TanhGelu(nn.Cell):
+    """The approximation that Google's BERT and ModelZoo use. The stock kernel for it is slower than this."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.sigmoid = ops.Sigmoid()
+        slope = 2 * math.sqrt(2 / math.pi)
+        self.linear, self.cubic = Tensor(slope, float32), Tensor(0.044715 * slope, float32)
+
+    def construct(self, values: Tensor) -> Tensor:
+        return mul(values, self.sigmoid(mul(values, add(self.linear, mul(mul(values, values), self.cubic)))))
+
+
+ACTIVATIONS = {"gelu": Gelu, "gelu-tanh": TanhGelu, "relu": nn.ReLU}
