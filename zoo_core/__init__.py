@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from zoo_core import metrics
     from zoo_core.console import say
+    from zoo_core.data import text_files
     from zoo_core.data.dataset import Dataset
     from zoo_core.data.keys import generator
     from zoo_core.data.labels import Labels
     from zoo_core.data.packing import Packer
     from zoo_core.data.rows import Rows
     from zoo_core.data.splits import Splits
-    from zoo_core.data import text_files
     from zoo_core.engine import Compiled, Frozen
     from zoo_core.errors import MissingLabels, UserError
     from zoo_core.parts import Model, Optimizer, WrapCell
@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from zoo_core.step.hooks import StepHooks
     from zoo_core.task import Batch, Phase, Task
     from zoo_core.training.callbacks import Callback, TrainState
+    from zoo_core.training.importing import import_model
     from zoo_core.training.train import train
     from zoo_core.weights.loading import load_weights
     from zoo_core.weights.sources import Weights
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 _HOMES = {
     # Using zoo
     "train": "training.train",
+    "import_model": "training.importing",
     "load": "runs.trained",
     "TrainedModel": "runs.trained",
     "Result": "runs.result",
@@ -67,7 +69,7 @@ _HOMES = {
 __all__ = [
     "Batch", "Callback", "Compiled", "Dataset", "Dropout", "Frozen", "Labels", "MissingLabels", "Model", "Optimizer",
     "Packer", "Phase", "Recipe", "Result", "Rows", "Setup", "Splits", "StepHooks", "Task", "TrainState", "TrainedModel",
-    "UserError", "Weights", "WrapCell", "generator", "load", "load_weights", "metrics", "say", "text_files", "train",
+    "UserError", "Weights", "WrapCell", "generator", "import_model", "load", "load_weights", "metrics", "say", "text_files", "train",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

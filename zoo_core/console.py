@@ -1,6 +1,8 @@
 """Messages for the person who runs zoo. They go to stderr, so that stdout holds only results."""
 
 import re
+from collections.abc import Iterator
+from contextlib import contextmanager
 from functools import cache
 
 from rich.console import Console
@@ -31,6 +33,15 @@ def say(message: str, *, style: str = "", once: bool = False) -> None:
             return
         _said.add(message)
     stderr().print(plain(message, style), soft_wrap=True)
+
+
+@contextmanager
+def muted() -> Iterator[None]:
+    before, stderr().quiet = stderr().quiet, True
+    try:
+        yield
+    finally:
+        stderr().quiet = before
 
 
 def warn(message: str) -> None:

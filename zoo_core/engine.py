@@ -93,7 +93,9 @@ def set_training(cell: nn.Cell, training: bool) -> None:
 
 def parameters_of(cell: nn.Cell) -> dict[str, Parameter]:
     """Parameters by their path in the cell, less the unsaved ones. `Parameter.name` is no use: wrapping changes it."""
-    unsaved = {id(p) for _, inner in cell.cells_and_names() if isinstance(inner, Unsaved) for p in inner.get_parameters()}
+    unsaved = {
+        id(p) for _, inner in cell.cells_and_names() if isinstance(inner, Unsaved) for p in inner.get_parameters()
+    }
     return {path: parameter for path, parameter in cell.parameters_and_names() if id(parameter) not in unsaved}
 
 

@@ -57,4 +57,3 @@ class WrapCell(Options):
 
 Preset = Mapping[str, Any]
 """Options by dotted key, such as `{"train.lr": 1e-3, "model.layers": 2}`."""
-

@@ -7,5 +7,5 @@ from zoo_core.folders import cache_root
 
 def quiet_engine() -> None:
     """Takes effect only before MindSpore is imported, and yields to the user's own settings."""
-    os.environ.setdefault("GLOG_v", "4")  # noqa: SIM112
+    os.environ.setdefault("GLOG_v", "4")
     os.environ.setdefault("MS_OM_PATH", str(cache_root() / "engine"))

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, ClassVar
+from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
 from zoo_core.data.dataset import Dataset
 from zoo_core.errors import UserError
@@ -13,10 +13,23 @@ from zoo_core.parts import Model, Preset
 from zoo_core.settings import SCRATCH
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from zoo_core.config import Config
     from zoo_core.data.splits import Splits
-    from zoo_core.task import Task
+    from zoo_core.task import Phase, Task
     from zoo_core.weights.sources import Weights
+
+OWN_TEACHER = "teacher"
+"""Among a run's assets, the run of a teacher that it made for itself."""
+
+
+class PackedFormat(Protocol):
+    """A lossless way to store weights in fewer bytes."""
+
+    def pack(self, weights: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]: ...
+
+    def unpack(self, packed: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]: ...
 
 
 class Recipe(Options):
@@ -28,7 +41,10 @@ class Recipe(Options):
     """Named changes to the defaults. Every recipe has `demo`, `tiny` and `cpu`."""
     model_kind: ClassVar[type[Model]] = Model
     data_kind: ClassVar[type[Dataset]] = Dataset
-    takes_teacher: ClassVar[bool] = False
+    sample_teachers: ClassVar[Mapping[str, tuple[str, Preset]]] = {}
+    """Marks a distillation recipe. For `demo` and `tiny`: the recipe, and options for it, that make a small teacher."""
+    packed_formats: ClassVar[Mapping[str, PackedFormat]] = {}
+    """Formats for `zoo export` that give one small file, which `zoo eval` and `zoo predict` read."""
     loss: ClassVar[str] = ""
     """The loss in a few words, for `zoo show`."""
     real_data: ClassVar[str] = "YOUR_DATA"
@@ -47,6 +63,17 @@ class Recipe(Options):
     def task(self, setup: Setup) -> Task:
         """Build the task from the options and the assets alone, so that a stored run rebuilds the same one."""
         raise NotImplementedError
+
+    def phases(self, setup: Setup, task: Any) -> Sequence[Phase]:
+        """The losses to train the task with, in order."""
+        raise NotImplementedError
+
+    def start(self, setup: Setup, task: Any) -> None:
+        """Give the network of a new run its start weights."""
+        from zoo_core.weights.loading import load_weights
+
+        if setup.start is not None:
+            load_weights(task.network, setup.start.tensors, setup.start.name)
 
 
 class Setup:
@@ -67,9 +94,9 @@ class Setup:
 
     @property
     def teacher(self) -> Weights:
-        if not self.config.train.teacher:
-            raise UserError(f"{self.config.name} learns from a trained model. Name one with --teacher RUN.")
-        return self._open(self.config.train.teacher)
+        if not (self.config.train.teacher or (self.assets / OWN_TEACHER).is_dir()):
+            raise UserError(f"{self.config.name} needs a trained model to learn from. Train it with --teacher RUN.")
+        return self._open(self.config.train.teacher or str(self.assets / OWN_TEACHER))
 
     def given(self, key: str) -> bool:
         """Whether the user set this option, rather than a default or a preset."""

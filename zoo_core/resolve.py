@@ -144,6 +144,8 @@ def _merge(layers: Sequence[Layer], recipe: type[Recipe]) -> Layer:
         for one, other in _ALTERNATIVES:
             if one in layer or other in layer:
                 merged = {k: v for k, v in merged.items() if k not in (one, other)}
+        if layer.keys() & {"train.epochs", "train.steps"}:
+            merged.pop("train.token_budget", None)
         # Tuning a wrap-cell turns it on, unless the same layer says otherwise.
         merged |= {f"{WRAP_CELLS}.{name}": True for name in _cell_names(layer)} | layer
     return merged
@@ -160,7 +162,9 @@ def _cell_names(layer: Layer) -> list[str]:
 def _is_on(layer: Layer, name: str) -> bool:
     value = layer[f"{WRAP_CELLS}.{name}"]
     if str(value).lower() not in _SWITCH:
-        raise UserError(f"{WRAP_CELLS}.{name} cannot be {value!r}: it is true or false. Tune it as {name}.OPTION=VALUE.")
+        raise UserError(
+            f"{WRAP_CELLS}.{name} cannot be {value!r}: it is true or false. Tune it as {name}.OPTION=VALUE."
+        )
     return _SWITCH[str(value).lower()]
 
 
@@ -183,7 +187,11 @@ def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str
     names = {"recipe": recipe_name}
     entries = {"recipe": finder.entry}
     kinds: dict[str, type[Options]] = {"recipe": finder.recipe, "train": TrainOptions}
-    for section, needed in (("data", finder.recipe.data_kind), ("model", finder.recipe.model_kind), ("optimizer", Options)):
+    for section, needed in (
+        ("data", finder.recipe.data_kind),
+        ("model", finder.recipe.model_kind),
+        ("optimizer", Options),
+    ):
         names[section] = layer.get(f"{section}.name", "")
         entries[section] = finder.part(section, names[section])
         kinds[section] = entries[section].load()
@@ -194,7 +202,9 @@ def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str
             )
     schedule = names["schedule"] = str(layer["schedule.name"])
     if schedule not in SCHEDULES:
-        raise UserError(f"There is no schedule '{schedule}'.{suggest(schedule, SCHEDULES)} Use: {', '.join(SCHEDULES)}.")
+        raise UserError(
+            f"There is no schedule '{schedule}'.{suggest(schedule, SCHEDULES)} Use: {', '.join(SCHEDULES)}."
+        )
     kinds["schedule"] = SCHEDULES[schedule]
     for name in _cell_names(layer):
         entry = finder.cell(name)  # also for one that is off, so that a misspelt name is caught
@@ -227,4 +237,6 @@ def _refuse_strays(layer: Layer, kinds: Mapping[str, type[Options]]) -> None:
             elsewhere = [f"{key}.name"]
         if elsewhere or not (section in SECTIONS and name):
             near = f" Did you mean '{elsewhere[0]}'?" if elsewhere else suggest(key, known)
-            raise UserError(f"There is no option '{key}'.{near} `zoo show {layer.get('recipe.name', 'RECIPE')}` lists them.")
+            raise UserError(
+                f"There is no option '{key}'.{near} `zoo show {layer.get('recipe.name', 'RECIPE')}` lists them."
+            )

@@ -1,9 +1,9 @@
-"""What the runner needs from a model family: encode, batch, compute a loss, infer, score."""
+"""What the runner needs from a model family: encode, batch, infer, score."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -12,7 +12,6 @@ if TYPE_CHECKING:
     from mindspore import nn
 
     from zoo_core.data.rows import Columns, Rows
-    from zoo_core.recipe import Setup
 
 
 @dataclass(frozen=True)
@@ -23,8 +22,6 @@ class Batch:
     """What the cells receive. Every batch of a batcher should have the same shapes: a new shape compiles again."""
     rows: np.ndarray
     """The numbers of the rows that it holds."""
-    weights: Mapping[str, float] = field(default_factory=dict)
-    """For each term of the loss, how many things its sum covers here: rows, tokens, or 1 for a regulariser."""
     places: Any = None
     """Whatever `infer` needs to find each row in the network's output. It stays on the host."""
 
@@ -38,7 +35,10 @@ class Phase:
     """A stretch of training with one loss, a schedule of its own and a fresh optimizer."""
 
     loss: nn.Cell
-    """Maps a batch's arrays to a dict of named sums. The runner divides each by its weight over the whole update."""
+    """Its `construct` maps a batch's arrays to a dict of named sums. Its `term_weights` maps the same arrays, in numpy,
+    to how many things each sum covers: rows, tokens, or 1 for a regulariser. Each term of an update is the total of its
+    sums over the total of its weights, however the update is split into micro-batches.
+    """
     name: str = ""
     epochs: int = 1
     """Used unless the options give epochs or steps."""
@@ -47,19 +47,14 @@ class Phase:
 
 
 class Task:
-    """A network with its data and loss. It is built from a run's options and assets."""
+    """A network with its data. It is built from a run's options and assets."""
 
     network: nn.Cell
     """The cell whose weights are the trained model."""
     metric_names: Sequence[str] = ("loss",)
     """What `score` reports. The first picks the best checkpoint."""
-
-    def start(self, setup: Setup) -> None:
-        """Give a new run's network its start weights."""
-        from zoo_core.weights.loading import load_weights
-
-        if setup.start is not None:
-            load_weights(self.network, setup.start.tensors, setup.start.name)
+    teacher: Task | None = None
+    """The same task with a teacher's network. If the recipe's `phases` sets it, training ends by comparing the two."""
 
     def encode(self, examples: Sequence[Any], *, labels: bool) -> Columns:
         """Turn examples into columns: an array with a row each, or a list of 1-D arrays of any lengths.
@@ -74,10 +69,6 @@ class Task:
 
     def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         """Choose the shape of the batches. `sample` holds typical groups of row numbers that will be asked for."""
-        raise NotImplementedError
-
-    def phases(self, setup: Setup) -> Sequence[Phase]:
-        """The losses to train with, in order."""
         raise NotImplementedError
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:

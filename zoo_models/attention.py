@@ -11,13 +11,14 @@ from zoo_models.layers import Dense, add, mul, reshape, transpose, truncated_nor
 _HIDDEN = -10000.0  # as published; its exponential is exactly 0 in float32
 
 
-def same_example(query_owners: Tensor, key_owners: Tensor) -> Tensor:
-    """(R, Q) and (R, K) numbers of examples -> (R, 1, Q, K), 1 where both tokens belong to the same one."""
-    return ops.cast(ops.equal(query_owners[:, None, :, None], key_owners[:, None, None, :]), float32)
+def same_example(query_owners: Tensor, key_owners: Tensor, heads: int) -> Tensor:
+    """(R, Q) and (R, K) numbers of examples -> (R, H, Q, K), 1 where both tokens belong to the same one."""
+    same = ops.cast(ops.equal(query_owners[:, None, :, None], key_owners[:, None, None, :]), float32)
+    return ops.tile(same, (1, heads, 1, 1))  # once, so that no layer has to broadcast
 
 
-def mask_bias(query_owners: Tensor, key_owners: Tensor) -> Tensor:
-    return (1 - same_example(query_owners, key_owners)) * _HIDDEN
+def mask_bias(query_owners: Tensor, key_owners: Tensor, heads: int) -> Tensor:
+    return (1 - same_example(query_owners, key_owners, heads)) * _HIDDEN
 
 
 def relative_offsets(query_positions: Tensor, key_positions: Tensor, reach: int) -> Tensor:

@@ -48,18 +48,23 @@ class Embedding(nn.Cell):
 
 
 class LayerNorm(nn.Cell):
-    """Composed from means, because the gradient of the stock kernel is several times slower on a CPU."""
+    """Composed by hand: on a CPU the stock kernel's gradient is four times slower.
+
+    A value for each row is spread over the row by an outer product. Broadcasting is twice as slow there, and each
+    operator that does it keeps 16 bytes of indices for every element.
+    """
 
     def __init__(self, width: int, eps: float) -> None:
         super().__init__()
         self.weight, self.bias = filled(width, 1), filled(width, 0)
-        self.eps = Tensor(eps, float32)
+        self.eps, self.ones = Tensor(eps, float32), Tensor(np.ones((1, width), np.float32))
+        self.outer = ops.MatMul()
         self.mean, self.rsqrt, self.add_bias = ops.ReduceMean(keep_dims=True), ops.Rsqrt(), ops.BiasAdd()
 
     def construct(self, values: Tensor) -> Tensor:
-        centred = sub(values, self.mean(values, -1))
+        centred = sub(values, self.outer(self.mean(values, -1), self.ones))
         inverse_deviation = self.rsqrt(add(self.mean(mul(centred, centred), -1), self.eps))
-        return self.add_bias(mul(mul(centred, inverse_deviation), self.weight), self.bias)
+        return self.add_bias(mul(centred, self.outer(inverse_deviation, reshape(self.weight, (1, -1)))), self.bias)
 
 
 class Gelu(nn.Cell):

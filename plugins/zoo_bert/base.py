@@ -1,12 +1,13 @@
 """What every recipe of the BERT families shares: settling the encoder's sizes and the vocabulary."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Mapping
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
 from zoo_bert.pretrained import Pretrained
-from zoo_bert.wordpiece import WordPiece, has_capitals
-from zoo_core import Model, Recipe, Setup, UserError, say
+from zoo_bert.wordpiece import VOCAB, WordPiece, has_capitals
+from zoo_core import Model, Recipe, Setup, Splits, UserError, say
 from zoo_models.bert import Bert
 
 DEFAULTS = {
@@ -17,6 +18,7 @@ DEFAULTS = {
     "schedule.warmup": 0.1,
     "wrap_cells.bert-step": True,
 }
+_MOST_TOKENS = 1_000_000
 _SMALL = {"train.init_from": "scratch", "model.vocab_size": 8000, "model.max_positions": 128}
 TINY = _SMALL | {
     "model.layers": 1, "model.hidden": 32, "model.heads": 2, "model.ffn": 64,
@@ -49,17 +51,14 @@ class BertRecipe(Recipe):
     lowercase: bool | None = None
     """Lower-case the text and strip its accents. Unset, it follows the weights or the vocabulary."""
 
-    def prepare_encoder(self, setup: Setup, start: Pretrained | None, texts: Callable[[], Iterable[str]]) -> None:
+    def prepare_encoder(self, setup: Setup, start: Pretrained | None, data: Splits | None) -> None:
         """Settle the sizes, and store the tokenizer."""
         if start is not None:
             self.follow_sizes(setup, start)
             tokenizer = self.tokenizer_of(start)
-        elif self.vocab:
-            tokenizer = self._given_tokenizer()
-            setup.settle({"model.vocab_size": len(tokenizer.tokens)}, self.vocab)
         else:
-            tokenizer = WordPiece.learn(texts(), sizes_of(setup).vocab_size, lowercase=self.lowercase is not False)
-            say(f"Starting from scratch, with a vocabulary of {len(tokenizer.tokens):,} tokens learned from the data.")
+            assert data is not None
+            tokenizer = self._given_tokenizer() if self.vocab else self._new_tokenizer(setup, data)
             setup.prefer({"model.vocab_size": max(len(tokenizer.tokens), 8)})
         self.store_tokenizer(setup, tokenizer)
 
@@ -75,7 +74,7 @@ class BertRecipe(Recipe):
             raise UserError(
                 f"{weights.name} comes with no vocabulary. Put its vocab.txt beside it, or add --set recipe.vocab=FILE."
             )
-        if weights.tokenizer is not None and weights.tokenizer.tokens != tokenizer.tokens:
+        if weights.tokenizer and weights.tokenizer.has_words and weights.tokenizer.tokens != tokenizer.tokens:
             raise UserError(f"{self.vocab} is not the vocabulary of {weights.name}. Leave recipe.vocab out.")
         # bert-base-chinese is published as cased, yet has no capitals, so that each would be an unknown word.
         untrained = not weights.is_run and weights.head is None
@@ -92,6 +91,22 @@ class BertRecipe(Recipe):
         if max_length_of(setup) > sizes.max_positions and not sizes.relative_reach:
             setup.settle({"data.max_length": sizes.max_positions}, f"a model of {sizes.max_positions} positions")
         tokenizer.save(setup.assets)
+
+    def _new_tokenizer(self, setup: Setup, data: Splits) -> WordPiece:
+        size = sizes_of(setup).vocab_size
+        if any(example.tokens for example in islice(data.train, 1)):
+            if (beside := data.train.files[0].with_name(VOCAB)).is_file():
+                say(f"Starting from scratch, with the vocabulary {beside}.")
+                return WordPiece.read(beside)
+            say(
+                "Starting from scratch with no vocabulary, so the model cannot read text. --set recipe.vocab=FILE names one."
+            )
+            ids = (int(example.largest_id) for split in (data.train, *data.scored) for example in split)
+            return WordPiece.nameless(max(size, min(max(ids) + 1, _MOST_TOKENS)))
+        texts = (text for example in data.train for text in example.texts)
+        tokenizer = WordPiece.learn(texts, size, lowercase=self.lowercase is not False)
+        say(f"Starting from scratch, with a vocabulary of {len(tokenizer.tokens):,} tokens learned from the data.")
+        return tokenizer
 
     def _given_tokenizer(self) -> WordPiece:
         tokenizer = WordPiece.read(Path(self.vocab).expanduser())

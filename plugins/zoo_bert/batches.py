@@ -43,7 +43,9 @@ def fit_packer(lengths: np.ndarray, sample: Sequence[np.ndarray]) -> Packer:
     return Packer.fit([needs(lengths[rows]) for rows in sample], (int(lengths.max()), 1))
 
 
-def pack(packer: Packer, ids: Sequence[np.ndarray], segments: Sequence[np.ndarray], *more: np.ndarray) -> Iterator[Packed]:
+def pack(
+    packer: Packer, ids: Sequence[np.ndarray], segments: Sequence[np.ndarray], *more: np.ndarray
+) -> Iterator[Packed]:
     width, slots_in_row = packer.room[:2]
     for rows in packer.pack(needs(np.array([len(each) for each in ids]), *more)):
         arrays = {name: np.zeros((packer.rows, width), np.int32) for name in ("ids", "segments", "positions", "owners")}

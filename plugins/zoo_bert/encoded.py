@@ -8,7 +8,9 @@ from zoo_datasets.text import TokenIds
 from zoo_models.bert import Bert
 
 
-def checked_ids(tokens: TokenIds, where: str, tokenizer: WordPiece, sizes: Bert, max_length: int) -> tuple[np.ndarray, np.ndarray]:
+def checked_ids(
+    tokens: TokenIds, where: str, tokenizer: WordPiece, sizes: Bert, max_length: int
+) -> tuple[np.ndarray, np.ndarray]:
     """The ids and segments of a record, cut to `max_length`. The engine would crash on a bad id, or wrap it around."""
     ids, segments = tokens
     check_in_vocabulary(ids, where, tokenizer)

@@ -1,14 +1,15 @@
 """Fine-tuning on labelled text: the part that `bert-clue`, `bert-glue` and the distillation recipes share."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 from zoo_bert.base import BertRecipe
 from zoo_bert.labelled_task import LabelledTask, data_of
-from zoo_bert.pretrained import Head, Pretrained
+from zoo_bert.losses import LabelLoss
+from zoo_bert.pretrained import Head, Pretrained, load_encoder_and_heads
 from zoo_bert.sentence_tasks import Classification, Regression
 from zoo_bert.tagging_task import Tagging, tags_for
-from zoo_core import Dataset, Labels, Setup, Splits, UserError, say
+from zoo_core import Dataset, Labels, Phase, Setup, Splits, UserError, say
 from zoo_datasets.text import LabelledText, tasks
 
 TASK_OF_KIND: Mapping[str, type[LabelledTask]] = {
@@ -28,7 +29,7 @@ class FineTuning(BertRecipe):
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         assert data is not None or setup.start is not None
         start = Pretrained(setup.start) if setup.start else None
-        self.prepare_encoder(setup, start, lambda: _texts(data))
+        self.prepare_encoder(setup, start, data)
         if setup.importing:
             assert start is not None
             self.adopt_head(setup, start, data, role="model")
@@ -62,18 +63,39 @@ class FineTuning(BertRecipe):
     def _names_of(self, head: Head, found: Labels | None, source: str) -> Labels:
         if self.labels:
             if not len(self.labels) == len(set(self.labels)) == head.outputs:
-                raise UserError(f"recipe.labels must give {head.outputs} different names, one for each output of {source}.")
+                raise UserError(
+                    f"recipe.labels must give {head.outputs} different names, one for each output of {source}."
+                )
             return Labels(self.labels)
         if head.labels:
             return head.labels
         if head.kind == tasks.TAGGING:
-            raise UserError(f"{source} does not name its tags. List them in order: --set recipe.labels=O,B-PER,I-PER,...")
+            raise UserError(
+                f"{source} does not name its tags. List them in order: --set recipe.labels=O,B-PER,I-PER,..."
+            )
         labels = found if found and len(found) == head.outputs else Labels(range(head.outputs))
-        say(f"{source} does not name its outputs, so they are taken as {labels}. --set recipe.labels=... gives another order.")
+        say(
+            f"{source} does not name its outputs, so they are taken as {labels}. --set recipe.labels=... gives another order."
+        )
         return labels
 
     def task(self, setup: Setup) -> LabelledTask:
         return TASK_OF_KIND[data_of(setup).known.kind](setup)
+
+    def phases(self, setup: Setup, task: LabelledTask) -> Sequence[Phase]:
+        return [Phase(LabelLoss(task.network, task.criterion()))]
+
+    def start(self, setup: Setup, task: LabelledTask) -> None:
+        if setup.start is not None:
+            start = Pretrained(setup.start)
+            keep_head = setup.importing or _head_fits(start.head, task)
+            load_encoder_and_heads(task.network, start.tensors, start.name, new=None if keep_head else ["classifier."])
+
+
+def _head_fits(head: Head | None, task: LabelledTask) -> bool:
+    if head is None or head.kind != task.kind:
+        return False
+    return not task.labels or (head.labels or Labels(range(head.outputs))).same_order(task.labels)
 
 
 def learn_labels(setup: Setup, data: Splits) -> Labels | None:
@@ -93,8 +115,3 @@ def _agree(kind: str, own: Labels, found: Labels, *, subset: bool) -> bool:
     if kind == tasks.TAGGING:
         own, found = (Labels(sorted({tag[2:] for tag in each.names})) for each in (own, found))
     return own.same_classes(found) or (subset and all(label in own for label in found.values))
-
-
-def _texts(data: Splits | None) -> Iterator[str]:
-    for example in data.train if data else ():
-        yield from filter(None, (example.text, example.second))

@@ -1,4 +1,4 @@
-"""What classification, regression and tagging share: encoding, packing, start weights."""
+"""What classification, regression and tagging share: encoding and packing."""
 
 from collections.abc import Callable, Sequence
 from typing import Any, ClassVar
@@ -10,10 +10,8 @@ from tokenizers import Encoding
 from zoo_bert.base import max_length_of, sizes_of
 from zoo_bert.batches import Packed, fit_packer, pack
 from zoo_bert.encoded import checked_ids, describe_cuts
-from zoo_bert.losses import LabelLoss
-from zoo_bert.pretrained import HEADS, Pretrained
 from zoo_bert.wordpiece import WordPiece
-from zoo_core import Batch, Compiled, Labels, Phase, Rows, Setup, Task, load_weights
+from zoo_core import Batch, Compiled, Labels, Rows, Setup, Task
 from zoo_datasets.text import LabelledText, TextExample
 from zoo_models.bert import Bert
 
@@ -45,22 +43,6 @@ class LabelledTask(Task):
     def answer(self, example: TextExample, output: Any) -> dict[str, Any]:
         raise NotImplementedError
 
-    def start(self, setup: Setup) -> None:
-        if setup.start is not None:
-            start = Pretrained(setup.start)
-            self.load(start.tensors, start.name, keep_head=setup.importing or self._head_fits(start))
-
-    def load(self, tensors: dict[str, np.ndarray], source: str, *, keep_head: bool) -> None:
-        own = [head for head in HEADS if hasattr(self.network, head.rstrip("."))]
-        new = [] if keep_head else [head for head in own if head == "classifier." or f"{head}weight" not in tensors]
-        load_weights(self.network, tensors, source, new=new, spare=[head for head in HEADS if head not in own])
-
-    def _head_fits(self, start: Pretrained) -> bool:
-        head = start.head
-        if head is None or head.kind != self.kind:
-            return False
-        return not self.labels or (head.labels or Labels(range(head.outputs))).same_order(self.labels)
-
     def encode_texts(self, examples: Sequence[TextExample]) -> tuple[dict[str, Any], list[Encoding]]:
         """The columns that every task has, and the pieces of the first texts."""
         firsts = self.tokenizer.split([example.text for example in examples])
@@ -83,7 +65,9 @@ class LabelledTask(Task):
     def describe(self, rows: Rows) -> Sequence[str]:
         return describe_cuts(rows, self.max_length)
 
-    def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Callable[[np.ndarray, int], list[Batch]]:
+    def batcher(
+        self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
+    ) -> Callable[[np.ndarray, int], list[Batch]]:
         packer = fit_packer(rows["length"], sample)
 
         def batches(chosen: np.ndarray, key: int) -> list[Batch]:
@@ -96,10 +80,7 @@ class LabelledTask(Task):
         if not training:
             return Batch(packed.arrays, chosen, places=packed)
         targets, counted = self.place_targets(packed, rows, chosen)
-        return Batch(packed.arrays | {"targets": targets, "counted": counted}, chosen, {"labels": float(counted.sum())})
-
-    def phases(self, setup: Setup) -> Sequence[Phase]:
-        return [Phase(LabelLoss(self.network, self.criterion()))]
+        return Batch(packed.arrays | {"targets": targets, "counted": counted}, chosen)
 
     def predict(self, example: TextExample, output: Any) -> dict[str, Any]:
         return self.answer(example, output) | ({"truncated": True} if output.cut else {})

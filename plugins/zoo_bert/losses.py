@@ -2,19 +2,21 @@
 
 from collections.abc import Mapping
 
+import numpy as np
 from mindspore import Tensor, nn, ops
 
 Arrays = Mapping[str, Tensor]
+HostArrays = Mapping[str, np.ndarray]
 
 
-def summed_cross_entropy(logits: Tensor, targets: Tensor, counted: Tensor) -> Tensor:
-    picked = ops.gather_elements(ops.log_softmax(logits, -1), 1, ops.expand_dims(targets, 1))
-    return -(picked.reshape(-1) * counted).sum()
+def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
+    """One for each row of logits."""
+    return -ops.gather_elements(ops.log_softmax(logits, -1), 1, ops.expand_dims(targets, 1)).reshape(-1)
 
 
 class CrossEntropy(nn.Cell):
     def construct(self, logits: Tensor, batch: Arrays) -> Tensor:
-        return summed_cross_entropy(logits, batch["targets"], batch["counted"])
+        return (cross_entropies(logits, batch["targets"]) * batch["counted"]).sum()
 
 
 class SquaredError(nn.Cell):
@@ -30,3 +32,6 @@ class LabelLoss(nn.Cell):
 
     def construct(self, batch: Arrays) -> dict[str, Tensor]:
         return {"labels": self.criterion(self.network(batch), batch)}
+
+    def term_weights(self, batch: HostArrays) -> dict[str, float]:
+        return {"labels": batch["counted"].sum()}

@@ -1,22 +1,43 @@
 """What some BERT weights say about themselves: sizes, tokenizer, and any trained head."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from mindspore import nn
 
 from zoo_bert.wordpiece import WordPiece
-from zoo_core import Labels, UserError, Weights, text_files
+from zoo_core import Labels, UserError, Weights, load_weights, text_files
 from zoo_datasets.text import tasks
 from zoo_models.bert import Bert
 from zoo_models.bert.names import is_modelzoo, to_our_names
 
 HEADS = ("pooler.", "classifier.", "masked_lm.", "next_sentence.", "lift.")
 """What stands on top of the encoder. Whatever of it a network does not need may be left over."""
-_ACTIVATIONS = {"gelu": "gelu", "gelu_new": "gelu-tanh", "gelu_pytorch_tanh": "gelu-tanh", "gelu_fast": "gelu-tanh", "relu": "relu"}
+_RANGES = ("range.low", "range.high")
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_new": "gelu-tanh",
+    "gelu_pytorch_tanh": "gelu-tanh",
+    "gelu_fast": "gelu-tanh",
+    "relu": "relu",
+}
+
+
+def load_encoder_and_heads(
+    network: nn.Cell, tensors: Mapping[str, np.ndarray], source: str, new: Sequence[str] | None
+) -> None:
+    """The heads in `new` stay random, as do those that the tensors lack. With None, every head must be there."""
+    own = [head for head in HEADS if getattr(network, head.rstrip("."), None) is not None]
+    lacking = [head for head in own if not any(name.startswith(head) for name in tensors)]
+    fresh = [] if new is None else [*new, *lacking]
+    # The ranges of quantised activations are measured in training, so either side may be without them.
+    ranges = {path: tensors.get(path, p.asnumpy()) for path, p in network.parameters_and_names() if path.endswith(_RANGES)}
+    tensors = {name: tensor for name, tensor in tensors.items() if not name.endswith(_RANGES)} | ranges
+    load_weights(network, tensors, source, new=fresh, spare=[head for head in HEADS if head not in own])
 
 
 @dataclass(frozen=True)
@@ -34,7 +55,9 @@ class Pretrained:
         self._config: Mapping[str, Any] = text_files.read_json(file) if file else {}
         kind = self._config.get("model_type", "bert"), self._config.get("position_embedding_type", "absolute")
         if kind != ("bert", "absolute"):
-            raise UserError(f"{self.name} is a '{kind[0]}' model with {kind[1]} positions, not a plain BERT. Give a BERT.")
+            raise UserError(
+                f"{self.name} is a '{kind[0]}' model with {kind[1]} positions, not a plain BERT. Give a BERT."
+            )
 
     @property
     def is_run(self) -> bool:
@@ -82,7 +105,9 @@ class Pretrained:
             return {"activation": "gelu-tanh", "norm_eps": 1e-7, "pooled_relu": False}
         activation = self._config.get("hidden_act", "gelu")
         if activation not in _ACTIVATIONS:
-            raise UserError(f"{self.name} uses the activation '{activation}'. zoo's BERT has {', '.join(_ACTIVATIONS)}.")
+            raise UserError(
+                f"{self.name} uses the activation '{activation}'. zoo's BERT has {', '.join(_ACTIVATIONS)}."
+            )
         eps = self._config.get("layer_norm_eps", 1e-12)
         return {"activation": _ACTIVATIONS[activation], "norm_eps": eps, "pooled_relu": False}
 
@@ -102,7 +127,13 @@ class Pretrained:
     def _shape(self, name: str) -> tuple[int, ...]:
         if name in self.tensors and self.tensors[name].ndim == 2:
             return self.tensors[name].shape
-        ours = sum(each.startswith("encoder.") for each in self.tensors if each not in self._weights.tensors or self.is_run)
+        ours = sum(
+            each.startswith("encoder.") for each in self.tensors if each not in self._weights.tensors or self.is_run
+        )
         examples = ", ".join(list(self._weights.tensors)[:3])
-        cause = f"{ours} are a BERT encoder's, but {name} is missing" if ours else f"none matches BERT's, such as {name}"
-        raise UserError(f"{self.name} has {len(self._weights.tensors)} tensors ({examples}, ...): {cause}. Give the weights of a whole BERT.")
+        cause = (
+            f"{ours} are a BERT encoder's, but {name} is missing" if ours else f"none matches BERT's, such as {name}"
+        )
+        raise UserError(
+            f"{self.name} has {len(self._weights.tensors)} tensors ({examples}, ...): {cause}. Give the weights of a whole BERT."
+        )

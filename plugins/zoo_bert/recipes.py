@@ -11,6 +11,7 @@ from zoo_bert.step import modelzoo_step
 from zoo_core import Setup, Splits
 
 _FINE_TUNING = DEFAULTS | {"data.name": "labelled-text", "train.epochs": 3, "train.lr": 2e-5}
+_CPU = {"train.batch_size": 32, "train.lr": 5e-5, "train.token_budget": 480_000, "train.eval_every": 0}
 _TINYMS = modelzoo_step(2.0**32) | {
     "optimizer.name": "lamb",
     "optimizer.weight_decay": 0.0,
@@ -36,7 +37,7 @@ class BertClue(FineTuning):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": DEMO,
         "tiny": TINY,
-        "cpu": {"train.batch_size": 32, "train.lr": 5e-5, "train.eval_every": 0},
+        "cpu": _CPU,
         "tinyms": _TINYMS,
     }
 
@@ -60,7 +61,7 @@ class BertGlue(FineTuning):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": DEMO,
         "tiny": TINY,
-        "cpu": {"train.lr": 5e-5, "train.eval_every": 0},
+        "cpu": _CPU,
         "tinyms": _TINYMS,
     }
 

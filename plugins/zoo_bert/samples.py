@@ -37,7 +37,9 @@ def write_headlines(folder: Path) -> None:
 
 def write_reviews(folder: Path) -> None:
     phrases = _phrases("reviews")
-    opinions = {name: [phrases["openings"], phrases["subjects"], *opinion] for name, opinion in phrases["opinions"].items()}
+    opinions = {
+        name: [phrases["openings"], phrases["subjects"], *opinion] for name, opinion in phrases["opinions"].items()
+    }
     _write_labelled(folder, opinions, gap=" ")
 
 

@@ -48,7 +48,9 @@ class Classification(_SentenceTask):
 
     def score(self, rows: Rows, outputs: Sequence[Output]) -> Mapping[str, float]:
         positive = next((number for number, name in enumerate(self.labels.names) if name.lower() in _POSITIVE), 1)
-        return metrics.classification(np.stack([o.values for o in outputs]), rows["target"], self.metric_names, positive)
+        return metrics.classification(
+            np.stack([o.values for o in outputs]), rows["target"], self.metric_names, positive
+        )
 
     def answer(self, example: TextExample, output: Output) -> dict[str, Any]:
         return self.labels.answer(np.exp(metrics.log_softmax(output.values)).tolist())

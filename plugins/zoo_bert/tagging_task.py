@@ -86,7 +86,11 @@ class Tagging(LabelledTask):
     def score(self, rows: Rows, outputs: Sequence[Output]) -> Mapping[str, float]:
         """An entity counts if its type and both ends are right. One that was cut off counts as missed."""
         types = self._types
-        true = {(row, s, e, types[t]) for row in range(len(rows)) for s, e, t in rows["entities"][row].reshape(-1, 3).tolist()}
+        true = {
+            (row, s, e, types[t])
+            for row in range(len(rows))
+            for s, e, t in rows["entities"][row].reshape(-1, 3).tolist()
+        }
         found = {(row, *span) for row, output in enumerate(outputs) for span in output.spans}
         right = len(true & found)
         return {
@@ -97,7 +101,10 @@ class Tagging(LabelledTask):
         }
 
     def answer(self, example: TextExample, output: Output) -> dict[str, Any]:
-        found = [{"text": example.text[start:end], "label": label, "start": start, "end": end} for start, end, label in output.spans]
+        found = [
+            {"text": example.text[start:end], "label": label, "start": start, "end": end}
+            for start, end, label in output.spans
+        ]
         return {"prediction": found}
 
 

@@ -19,9 +19,15 @@ _MAX_TEXTS_TO_LEARN_FROM = 2_000_000
 
 
 class WordPiece:
-    def __init__(self, tokens: Sequence[str], *, lowercase: bool, strip_accents: bool | None = None, split_cjk: bool = True) -> None:
+    def __init__(
+        self, tokens: Sequence[str], *, lowercase: bool, strip_accents: bool | None = None, split_cjk: bool = True
+    ) -> None:
         self.tokens, self.lowercase = list(tokens), lowercase
-        self._settings = {"do_lower_case": lowercase, "strip_accents": strip_accents, "tokenize_chinese_chars": split_cjk}
+        self._settings = {
+            "do_lower_case": lowercase,
+            "strip_accents": strip_accents,
+            "tokenize_chinese_chars": split_cjk,
+        }
         ids = {token: number for number, token in enumerate(tokens)}
         self.cls, self.sep, self.mask = ids["[CLS]"], ids["[SEP]"], ids["[MASK]"]
         self.marker_ids = np.array([ids[marker] for marker in MARKERS])
@@ -64,7 +70,9 @@ class WordPiece:
         splitter = cls(MARKERS, lowercase=lowercase)._tokenizer
         words: Counter[str] = Counter()
         for _, text in zip(range(_MAX_TEXTS_TO_LEARN_FROM), texts, strict=False):
-            words.update(word for word, _ in splitter.pre_tokenizer.pre_tokenize_str(splitter.normalizer.normalize_str(text)))
+            words.update(
+                word for word, _ in splitter.pre_tokenizer.pre_tokenize_str(splitter.normalizer.normalize_str(text))
+            )
         if not words:
             raise UserError("There is no text to learn a vocabulary from. Name one with --set recipe.vocab=FILE.")
         letters: Counter[str] = Counter()
@@ -72,7 +80,20 @@ class WordPiece:
             for place, letter in enumerate(word):
                 letters[_CONTINUES * (place > 0) + letter] += count
         commonest = sorted(letters, key=lambda letter: (-letters[letter], letter))
-        return cls(list(dict.fromkeys([*MARKERS, *commonest, *_merged_pieces(words, size)]))[:size], lowercase=lowercase)
+        return cls(
+            list(dict.fromkeys([*MARKERS, *commonest, *_merged_pieces(words, size)]))[:size], lowercase=lowercase
+        )
+
+    @classmethod
+    def nameless(cls, size: int) -> "WordPiece":
+        """For records whose vocabulary is not at hand: the markers where Google has them, and no words."""
+        tokens = [f"[id{number}]" for number in range(max(size, 104))]
+        tokens[0], tokens[100:104] = MARKERS[0], MARKERS[1:]
+        return cls(tokens, lowercase=True)
+
+    @property
+    def has_words(self) -> bool:
+        return self.tokens[1] != "[id1]"
 
     def save(self, folder: Path) -> None:
         (folder / VOCAB).write_text("".join(f"{token}\n" for token in self.tokens), encoding="utf-8", newline="\n")
@@ -85,9 +106,16 @@ class WordPiece:
 
     def split(self, texts: Sequence[str]) -> list[Encoding]:
         """Tokens without markers, with their offsets in the texts."""
+        if not self.has_words and any(texts):
+            raise UserError(
+                "This model was trained on records with no vocabulary, so it cannot read text. "
+                "Put the records' vocab.txt into the run's assets folder, in place of the one that is there."
+            )
         return self._tokenizer.encode_batch(list(texts), add_special_tokens=False)
 
-    def join(self, first: Sequence[int], second: Sequence[int] | None, max_length: int) -> tuple[np.ndarray, np.ndarray]:
+    def join(
+        self, first: Sequence[int], second: Sequence[int] | None, max_length: int
+    ) -> tuple[np.ndarray, np.ndarray]:
         """The ids and segments of `[CLS] first [SEP] second [SEP]`. The longer text is cut first; of equals, the second."""
         if second is None:
             ids = [self.cls, *first[: max_length - 2], self.sep]
@@ -108,7 +136,11 @@ def _from_tokenizer_json(path: Path) -> tuple[list[str], dict[str, Any]]:
     if model.get("type", "WordPiece") != "WordPiece" or "vocab" not in model:
         raise UserError(f"{path} is not a WordPiece tokenizer, which BERT needs. Give the weights of a BERT.")
     by_id = {number: token for token, number in model["vocab"].items()}
-    names = {"lowercase": "do_lower_case", "strip_accents": "strip_accents", "handle_chinese_chars": "tokenize_chinese_chars"}
+    names = {
+        "lowercase": "do_lower_case",
+        "strip_accents": "strip_accents",
+        "handle_chinese_chars": "tokenize_chinese_chars",
+    }
     settings = {ours: normalizer[theirs] for theirs, ours in names.items() if theirs in normalizer}
     return [by_id.get(number, f"[gap{number}]") for number in range(max(by_id) + 1)], settings
 
@@ -130,5 +162,7 @@ def _merged_pieces(words: Counter[str], size: int) -> list[str]:
         minloglevel=3,
     )
     learned = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
-    pieces = (learned.id_to_piece(n) for n in range(len(learned)) if not (learned.is_control(n) or learned.is_unknown(n)))
+    pieces = (
+        learned.id_to_piece(n) for n in range(len(learned)) if not (learned.is_control(n) or learned.is_unknown(n))
+    )
     return [piece[1:] if piece[0] == "▁" else _CONTINUES + piece for piece in pieces if len(piece.lstrip("▁")) > 1]

@@ -115,7 +115,9 @@ def _as_described(records: Iterator[Record], path: Path) -> Iterator[Record]:
         sizes = {name: int(np.prod(column.get("shape", [-1]))) for name, column in schema["columns"].items()}
         most = int(schema.get("numRows", 0))
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f'{path} is not a schema: it needs "columns", each with a "shape". Mend or remove it.') from error
+        raise UserError(
+            f'{path} is not a schema: it needs "columns", each with a "shape". Mend or remove it.'
+        ) from error
     for where, features in islice(records, most if most > 0 else None):
         for name, size in sizes.items():
             if name not in features or (size > 0 and np.size(features[name]) != size):

@@ -116,5 +116,7 @@ def _has_header(top: Sequence[Sequence[str]], names: Collection[str]) -> bool:
     numbered = len(first) > 1 and list(first) == [str(number) for number in range(len(first))]  # as pandas writes it
     if numbered or _has_known_name(first, names, below) or sum(column_name(cell) in names for cell in first) > 1:
         return True
-    looks_like_data = any(is_number(cell) or len(cell) > 40 or _recurs(cell, column, below) for column, cell in enumerate(first))
+    looks_like_data = any(
+        is_number(cell) or len(cell) > 40 or _recurs(cell, column, below) for column, cell in enumerate(first)
+    )
     return len(first) > 1 and not looks_like_data

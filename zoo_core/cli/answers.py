@@ -10,17 +10,9 @@ from typing import Any, TextIO
 
 from zoo_core.cli.output import print_json
 from zoo_core.console import say
-from zoo_core.errors import UserError
 from zoo_core.folders import whole_file
 
 Answers = Iterable[Mapping[str, Any]]
-
-
-def check_destination(out: Path, data: str | None) -> None:
-    if out.is_dir() or not out.parent.is_dir():
-        raise UserError(f"Cannot write {out}: --out needs the name of a file in a folder that exists.")
-    if data and out.exists() and Path(data).exists() and out.samefile(data):
-        raise UserError(f"--out would overwrite the data, {data}. Choose another name.")
 
 
 def print_answers(answers: Answers, file: TextIO) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 import zoo_core
-from zoo_core.cli.output import print_json
+from zoo_core.cli.output import check_destination, print_json
 from zoo_core.errors import UserError
 
 
@@ -36,7 +36,9 @@ def _train(args: Namespace, stdout: TextIO) -> None:
 def _eval(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.training.display import format_metrics
 
-    result = zoo_core.load(args.run, device=args.device, options=dict(args.options)).evaluate(args.data, batch_size=args.batch_size)
+    result = zoo_core.load(args.run, device=args.device, options=dict(args.options)).evaluate(
+        args.data, batch_size=args.batch_size
+    )
     if args.json:
         print_json(asdict(result), stdout)
     else:
@@ -45,7 +47,7 @@ def _eval(args: Namespace, stdout: TextIO) -> None:
 
 
 def _predict(args: Namespace, stdout: TextIO) -> None:
-    from zoo_core.cli.answers import check_destination, print_answers, save_answers
+    from zoo_core.cli.answers import print_answers, save_answers
 
     out = Path(args.out).expanduser() if args.out else None
     if out:
@@ -63,10 +65,26 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
         print_answers(answers, stdout)
 
 
+def _import(args: Namespace, stdout: TextIO) -> None:
+    result = zoo_core.import_model(args.recipe, args.weights, out=args.out, data=args.data, options=dict(args.options))
+    if args.json:
+        print_json(asdict(result), stdout)
+
+
+def _export(args: Namespace, stdout: TextIO) -> None:
+    out = Path(args.out).expanduser()
+    check_destination(out, args.run)
+    zoo_core.load(args.run).export(args.format, out)
+    if args.json:
+        print_json({"run": args.run, "format": args.format, "out": str(out), "bytes": out.stat().st_size}, stdout)
+
+
 COMMANDS: dict[str, Callable[[Namespace, TextIO], None]] = {
     "list": _list,
     "show": _show,
     "train": _train,
     "eval": _eval,
     "predict": _predict,
+    "import": _import,
+    "export": _export,
 }

@@ -22,7 +22,10 @@ def list_entries(kind: str | None, stdout: TextIO, *, check: bool, as_json: bool
         print_json(listed, stdout)
         return
     for each_kind, group in groupby(listed, key=lambda item: item["kind"]):
-        rows = [(item["name"], item["package"], f"BROKEN. {item['error']}" if "error" in item else item["summary"]) for item in group]
+        rows = [
+            (item["name"], item["package"], f"BROKEN. {item['error']}" if "error" in item else item["summary"])
+            for item in group
+        ]
         print_table(f"{each_kind.capitalize()}s", ("name", "package", "summary"), rows, stdout)
     if check:
         say(f"{sum('error' in item for item in listed)} of {len(listed)} entries are broken.")

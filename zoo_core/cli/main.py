@@ -7,19 +7,20 @@ import json
 import os
 import signal
 import sys
-import threading
 import traceback
-from collections.abc import Iterator, Sequence
-from types import FrameType
+from collections.abc import Sequence
 
 from zoo_core.cli.parser import parse
-from zoo_core.errors import Interrupted, UserError
+from zoo_core.cli.signals import hide_sigint_from_the_engine, sigterm_interrupts
+from zoo_core.errors import UserError
 from zoo_core.quiet import quiet_engine
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EFBIG)
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    if argv is None:  # the process is ours
+        hide_sigint_from_the_engine()
     arguments = list(sys.argv[1:] if argv is None else argv)
     debug, stdout = "--debug" in arguments, sys.stdout
     if isinstance(stdout, io.TextIOWrapper):
@@ -31,7 +32,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         from zoo_core.cli.commands import COMMANDS
 
         # Only results may reach stdout, whatever a plugin prints.
-        with contextlib.redirect_stdout(sys.stderr), _sigterm_interrupts():
+        with contextlib.redirect_stdout(sys.stderr), sigterm_interrupts():
             COMMANDS[args.command](args, stdout)
         stdout.flush()
         return 0
@@ -60,20 +61,3 @@ def _explain(error: BaseException) -> tuple[int, str]:
         return 2, f"{error}. Make room or mend the permissions; a run goes on from its last checkpoint with --resume."
     first_lines = " ".join(str(error).strip().splitlines()[:3])
     return 1, f"{type(error).__name__}: {first_lines}\nThis is a fault in zoo or in a plugin. --debug shows where."
-
-
-@contextlib.contextmanager
-def _sigterm_interrupts() -> Iterator[None]:
-    """So that temporary files are removed on SIGTERM as they are on Ctrl-C."""
-
-    def interrupt(number: int, frame: FrameType | None) -> None:
-        raise Interrupted(number)
-
-    if threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    previous = signal.signal(signal.SIGTERM, interrupt)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, previous or signal.SIG_DFL)

@@ -2,15 +2,24 @@
 
 import json
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, TextIO
 
 from rich.console import Console
 from rich.table import Table
 
 from zoo_core.console import plain
+from zoo_core.errors import UserError
 from zoo_core.folders import json_safe
 
 _WIDTH_IN_A_FILE = 200
+
+
+def check_destination(out: Path, source: str | None) -> None:
+    if out.is_dir() or not out.parent.is_dir():
+        raise UserError(f"Cannot write {out}: --out needs the name of a file in a folder that exists.")
+    if source and out.exists() and Path(source).exists() and out.samefile(source):
+        raise UserError(f"--out would overwrite its own input, {source}. Choose another name.")
 
 
 def print_json(value: Any, stdout: TextIO) -> None:
@@ -18,7 +27,9 @@ def print_json(value: Any, stdout: TextIO) -> None:
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], stdout: TextIO) -> None:
-    table = Table(title=plain(title, "bold"), title_justify="left", box=None, show_header=any(header), header_style="dim")
+    table = Table(
+        title=plain(title, "bold"), title_justify="left", box=None, show_header=any(header), header_style="dim"
+    )
     for number, name in enumerate(header):
         table.add_column(name, style="" if number else "cyan", no_wrap=number == 0, overflow="fold")
     for row in rows:

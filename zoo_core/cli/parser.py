@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 from zoo_core.errors import UserError
 
 LIST_KINDS = ("recipes", "models", "datasets", "optimizers", "wrap-cells")
-_RUN_HELP = "a run folder (its best checkpoint, else its last) or a checkpoint folder"
+_RUN_HELP = "a run folder (its best checkpoint, else its last), a checkpoint folder, or a packed file"
 
 
 class _Parser(argparse.ArgumentParser):
@@ -26,7 +26,9 @@ class _Version(argparse.Action):
 def parse(arguments: Sequence[str]) -> argparse.Namespace:
     parser = _Parser(prog="zoo", description="Train, evaluate and use models on MindSpore.", allow_abbrev=False)
     parser.epilog = "Start with: zoo train bert-clue"
-    parser.add_argument("--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the versions of zoo and MindSpore")
+    parser.add_argument(
+        "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the versions of zoo and MindSpore"
+    )
     _add_common(parser, default=False)
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, summary, add_flags in (
@@ -35,6 +37,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         ("train", "train a recipe", _train),
         ("eval", "score a run", _eval),
         ("predict", "predict with a run", _predict),
+        ("import", "make a run from weights that were trained elsewhere", _import),
+        ("export", "write a run's model as one file", _export),
     ):
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
         add_flags(command)
@@ -104,6 +108,20 @@ def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--data", metavar="D", help="a file to predict on, or a folder (its test split)")
     parser.add_argument("--out", metavar="F", help="write JSON lines here, or a table if it ends in .csv")
     _add_inference(parser)
+
+
+def _import(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", metavar="RECIPE")
+    parser.add_argument("weights", metavar="WEIGHTS", help="a Hugging Face name or folder, or a weights file")
+    parser.add_argument("--out", metavar="RUN", required=True, help="the new run's folder")
+    parser.add_argument("--data", metavar="D", help="data that tells the task and the labels, and is scored by default")
+    _add_set(parser)
+
+
+def _export(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
+    parser.add_argument("--format", required=True, help="one that the run's recipe offers: ternary")
+    parser.add_argument("--out", metavar="F", required=True, help="the file to write")
 
 
 def _add_inference(parser: argparse.ArgumentParser) -> None:

@@ -34,7 +34,9 @@ def describe(name: str, preset: str | None, options: Mapping[str, Any]) -> dict[
 
 
 def print_description(description: Mapping[str, Any], stdout: TextIO) -> None:
-    parts = [(part, description[part]) for part in ("package", "model", "dataset", "data", "loss", "optimizer", "schedule")]
+    parts = [
+        (part, description[part]) for part in ("package", "model", "dataset", "data", "loss", "optimizer", "schedule")
+    ]
     parts.append(("wrap-cells", ", ".join(description["wrap_cells"]) or "none"))
     print_table(f"{description['name']}: {description['summary']}", ("", ""), parts, stdout)
     presets = [

@@ -24,6 +24,8 @@ class Dataset(Options):
     """Of the download, as `sha256:HEX` or `md5:HEX`."""
     suffixes: ClassVar[Sequence[str]] = ()
     """Patterns for the suffixes of the files that it reads, less `.gz`. A folder's first match is used."""
+    reads_any_names: ClassVar[bool] = False
+    """Whether a folder of files whose names tell no split is one training set, rather than ambiguous."""
 
     path: str = ""
     """A folder, a file, an archive or a URL. `--data` sets it."""
@@ -48,7 +50,11 @@ class Dataset(Options):
         if self.train:
             groups = [[file for file in group if role_of(file.name) != "train"] for group in groups]
         found = [_by_split(group, folder) for group in groups if group]
-        return max(found, key=lambda splits: ("train" in splits, bool(splits)), default={}) or self._unnamed(groups)
+        main = max(found, key=lambda splits: ("train" in splits, bool(splits)), default={})
+        for other in found:  # a split that the main format lacks may be there in another
+            roles = {name.partition("_")[0] for name in main}
+            main = main | {name: paths for name, paths in other.items() if name.partition("_")[0] not in roles}
+        return main or self._unnamed(groups)
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         """Options that the training files settle, such as which column is the label. They are stored with the run."""
@@ -64,7 +70,7 @@ class Dataset(Options):
 
     def _unnamed(self, groups: Sequence[Sequence[Path]]) -> dict[str, list[Path]]:
         files = sorted({file for group in groups for file in group})
-        return {"train": files} if _are_shards(files) else {}
+        return {"train": files} if _are_shards(files) or (files and self.reads_any_names) else {}
 
 
 def visible(folder: Path) -> list[Path]:

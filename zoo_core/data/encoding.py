@@ -31,8 +31,10 @@ def encode_split(task: Task, split: Split, scratch: Path) -> Rows:
 
 def encode_training_split(task: Task, split: Split, setup: Setup) -> Rows:
     config = setup.config
-    data_options = {name: value for name, value in values_of(config.data).items() if name not in ("path", "train", "dev")}
-    assets = {path.name: sha256(path) for path in setup.assets.rglob("*") if path.is_file()}
+    data_options = {
+        name: value for name, value in values_of(config.data).items() if name not in ("path", "train", "dev")
+    }
+    assets = {path.name: sha256(path) for path in setup.assets.iterdir() if path.is_file()}
     code = _code_stamp(config.recipe, config.data, task)
     key = digest(split.fingerprint, data_options, values_of(config.recipe), values_of(config.model), assets, code)
     folder = cached_folder("encoded", key, lambda folder: write_rows(folder, _chunks(task, split, True)))

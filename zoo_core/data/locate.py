@@ -21,13 +21,16 @@ def locate(source: str, checksum: str = "") -> Path:
         beside = [str(other) for other in visible(path.parent)] if path.parent.is_dir() else []
         raise UserError(f"There is no file or folder {source}.{suggest(str(path), beside) or ' Check the path.'}")
     if path.is_file() and _ARCHIVE.search(path.name):
-        archive = path
-        path = cached_folder("unpacked", sha256(archive)[:32], lambda folder: _unpack(archive, folder))
+        path = unpacked(path)
     while path.is_dir() and len(inside := visible(path)) == 1 and inside[0].is_dir():
         if role_of(inside[0].name) and not any(role_of(entry.name) for entry in visible(inside[0])):
             break
         path = inside[0]  # an extra top folder
     return path
+
+
+def unpacked(archive: Path) -> Path:
+    return cached_folder("unpacked", sha256(archive)[:32], lambda folder: _unpack(archive, folder))
 
 
 def _download(url: str, checksum: str) -> Path:
@@ -57,7 +60,7 @@ def _download(url: str, checksum: str) -> Path:
 
 def _unpack(archive: Path, folder: Path) -> None:
     try:
-        if archive.suffix.lower() == ".zip":
+        if archive.suffix.lower() == ".zip" or not _ARCHIVE.search(archive.name):
             with zipfile.ZipFile(archive) as zipped:
                 zipped.extractall(folder)  # it strips `..` and makes no links
         else:

@@ -57,7 +57,9 @@ class RunFolder:
             raise UserError(f"{self.path} is a file, and --out needs a folder. Choose another --out.")
         taken = [name for name in (CONFIG, METRICS, ASSETS, _CHECKPOINTS) if (self.path / name).exists()]
         if taken and not (self.path / _UNFINISHED).exists():
-            raise UserError(f"{self.path} holds no run, but a new one would replace its {taken[0]}. Choose another --out.")
+            raise UserError(
+                f"{self.path} holds no run, but a new one would replace its {taken[0]}. Choose another --out."
+            )
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -27,7 +27,9 @@ class Inference:
         self._task, self.rows, self._batch_size = task, rows, batch_size
         self._starts = range(0, len(rows), batch_size * WINDOW)
         sampled = self._starts[:: math.ceil(len(self._starts) / _SAMPLED_WINDOWS)]
-        self._batcher = task.batcher(rows, [group for start in sampled for group in self._groups(start)], training=False)
+        self._batcher = task.batcher(
+            rows, [group for start in sampled for group in self._groups(start)], training=False
+        )
         self._eager = len(rows) <= batch_size * _EAGER_BATCHES
         self._warm = self._eager
         self.timed_rows, self.timed_seconds = 0, 0.0
@@ -63,10 +65,14 @@ class Scorer:
     """Scores one or more splits. The first gives the plain metric names; the others add theirs, as `accuracy_NAME`."""
 
     def __init__(self, task: Task, splits: Mapping[str, Rows], batch_size: int) -> None:
-        self._task = task
+        self._task, self._batch_size = task, batch_size
         self._splits = {name: Inference(task, rows, batch_size) for name, rows in splits.items()}
         self.n = len(next(iter(splits.values())))
         self.total_rows = sum(map(len, splits.values()))
+
+    def for_task(self, task: Task) -> "Scorer":
+        """For another network that reads the same rows."""
+        return Scorer(task, {name: inference.rows for name, inference in self._splits.items()}, self._batch_size)
 
     def __call__(self, on_rows: OnRows) -> Scores:
         metrics: dict[str, float] = {}

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -19,3 +20,5 @@ class Result:
     metrics: Mapping[str, float]
     examples_per_second: float | None
     """Without compilation, evaluation and saving. None if too little ran to tell."""
+    comparison: Mapping[str, Any] | None = None
+    """After distilling: for `teacher` and `student`, their `metrics`, `bytes` on disk and `examples_per_second`."""

@@ -15,6 +15,7 @@ from zoo_core.folders import scratch_folder
 from zoo_core.recipe import Setup
 from zoo_core.resolve import flatten, resolve_stored
 from zoo_core.runs.inference import Inference, Scorer
+from zoo_core.runs.packed import write_packed
 from zoo_core.runs.result import Result
 from zoo_core.runs.stored import StoredModel
 from zoo_core.training.display import row_progress
@@ -24,7 +25,7 @@ PathLike = str | os.PathLike[str]
 
 
 def load(run: PathLike, *, device: str = "cpu", options: Mapping[str, Any] | None = None) -> "TrainedModel":
-    """The best checkpoint of a run folder, else its last; or the checkpoint folder that is named.
+    """The best checkpoint of a run folder, else its last; or the checkpoint folder or packed file that is named.
 
     `options` changes stored ones by dotted key, such as `data.max_length`.
     """
@@ -59,11 +60,13 @@ class TrainedModel:
         size = self._batch_size(batch_size)
         with scratch_folder() as scratch:
             scored = self._own_splits(scratch) if data is None else splits.evaluation_splits(*self._open(data))
-            scorer = Scorer(self._task, {split.name: encode_split(self._task, split, scratch) for split in scored}, size)
+            scorer = Scorer(
+                self._task, {split.name: encode_split(self._task, split, scratch) for split in scored}, size
+            )
             with row_progress("Evaluating", scorer.total_rows) as advance:
                 scores = scorer(advance)
         return Result(
-            run=str(self._stored.run.path),
+            run=str(self._stored.path),
             step=self._stored.step,
             checkpoint=str(self._stored.location),
             demo=self._stored.record["demo"],
@@ -101,11 +104,25 @@ class TrainedModel:
                 for example, output in zip(examples, Inference(self._task, rows, size).outputs(advance), strict=True):
                     yield self._task.predict(example, output)
 
+    def export(self, format: str, out: PathLike) -> None:
+        """Write the model as one file, in a format that its recipe offers. The file is read back and compared first."""
+        formats = self._config.recipe.packed_formats
+        if format not in formats:
+            offer = (
+                f"It exports to: {', '.join(formats)}." if formats else "Its weights are in " + str(self._stored.file)
+            )
+            raise UserError(f"{self._config.name} cannot export to '{format}'. {offer}")
+        write_packed(
+            self._stored.run, self._stored.step, self._stored.tensors(), format, formats[format], Path(out).expanduser()
+        )
+
     def _with(self, options: dict[str, Any]) -> Config:
         return resolve_stored(self._stored.options, self._stored.record["packages"], [self._options, options])
 
     def _batch_size(self, size: int | None) -> int:
-        return (self._config if size is None else self._config.changed({"train.eval_batch_size": size})).train.eval_batch_size
+        return (
+            self._config if size is None else self._config.changed({"train.eval_batch_size": size})
+        ).train.eval_batch_size
 
     def _open(self, data: PathLike) -> tuple[Any, splits.Files]:
         if not os.fspath(data):

@@ -14,7 +14,7 @@ from zoo_core.engine import Unsaved, assign
 
 _PIECE = 64
 _TABLE_PIECES = 8192
-_PRIME = 2**31 - 1
+_PRIME = 2**26 - 5  # on a CPU the remainder is taken in float64, so every product must stay below 2^53
 _add, _mul, _mod, _gather = ops.Add(), ops.Mul(), ops.FloorMod(), ops.Gather()
 
 
@@ -36,7 +36,7 @@ class Dropout(nn.Cell):
         if not self.keyed:
             return ops.dropout(values, self.p)
         size = values.size
-        first = (self.site * 1_009_003_027 + salt * 736_878_707) % _PRIME
+        first = (self.site * 41_475_557 + salt * 27_797_391) % _PRIME
         mask = _gather(self.table, self.key(ops.arange(first, first + (size + _PIECE - 1) // _PIECE)), 0)
         if size % _PIECE != 0:
             mask = mask.reshape(-1)[:size]

@@ -15,7 +15,7 @@ import numpy as np
 from mindspore import Parameter, ParameterTuple, Tensor, int64, nn, ops
 
 from zoo_core.data.keys import key_of
-from zoo_core.engine import Compiled, assign, parameters_of, set_training
+from zoo_core.engine import Compiled, assign, on_cpu, parameters_of, set_training
 from zoo_core.parts import Optimizer, WrapCell
 from zoo_core.step import tensor_math
 from zoo_core.step.dropout import DropoutKey
@@ -89,7 +89,7 @@ class TrainStep:
             self._in_training_mode = True
         totals: Counter[str] = Counter()
         for batch in batches:
-            totals.update(batch.weights)
+            totals.update(self._loss.term_weights(batch.arrays))
         shares = {name: np.float32(1 / total if total else 0) for name, total in totals.items()}
         terms = dict.fromkeys(shares, 0.0)
         summed: Tensors = ()
@@ -97,10 +97,18 @@ class TrainStep:
             for number, batch in enumerate(batches):
                 self._dropout.set(key_of(key, number))
                 values, gradients = self._gradients.tensors(batch.arrays, shares)
-                summed = self._add.tensors(summed, gradients) if summed else gradients
+                summed = self._accumulate(summed, gradients) if summed else gradients
+                del gradients  # or they would stay in memory through the next micro-batch
                 for name, value in zip(shares, values, strict=True):
                     terms[name] += float(value.asnumpy())
         return terms, summed
+
+    def _accumulate(self, summed: Tensors, gradients: Tensors) -> Tensors:
+        if not on_cpu():
+            return self._add.tensors(summed, gradients)
+        for total, more in zip(summed, gradients, strict=True):  # in place: a graph would hold two more copies
+            total.asnumpy()[...] += more.asnumpy()
+        return summed
 
     @contextmanager
     def evaluating(self) -> Iterator[None]:
@@ -168,6 +176,8 @@ class _Apply(nn.Cell):
             gradients = hooks.transform(gradients)
         return after(each(ops.partial(self.update, scalars), self.numbers, self.decays, self.weights, gradients))
 
-    def update(self, scalars: Mapping[str, Tensor], number: int, decays: bool, weight: Parameter, gradient: Tensor) -> Tensor:
+    def update(
+        self, scalars: Mapping[str, Tensor], number: int, decays: bool, weight: Parameter, gradient: Tensor
+    ) -> Tensor:
         slots = self.slots[number * self.slots_each : (number + 1) * self.slots_each]
         return self.rule(scalars, decays, weight, gradient, slots)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from mindspore import Parameter, ParameterTuple, Tensor, nn, ops
+from mindspore import Parameter, ParameterTuple, Tensor, float32, nn, ops
 
 from zoo_core.engine import Compiled
 from zoo_core.step.hooks import StepHooks, Tensors, overrides
-from zoo_core.step.tensor_math import after, assign, each
+from zoo_core.step.tensor_math import after, assign, each, scaled
 
 
 class WeightSwap:
@@ -39,10 +39,10 @@ class _Read(nn.Cell):
         self.weights = ParameterTuple(weights.values())
         self.hooks = nn.CellList(list(hooks), auto_prefix=False)
         self.evaluation = evaluation
-        self.copy = ops.TensorMove()
+        self.one = Tensor(1, float32)
 
     def construct(self) -> tuple[Tensors, Tensors]:
-        true = supplied = each(self.copy, self.weights)
+        true = supplied = each(ops.partial(scaled, self.one), self.weights)  # copies
         for hooks in self.hooks:
             supplied = hooks.evaluation_weights(supplied) if self.evaluation else hooks.forward_weights(supplied)
         return true, supplied

@@ -18,7 +18,9 @@ _TOO_LONG = 3 * 3600
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:
-    return ", ".join(f"{name} {value:.4f}" if math.isfinite(value) else f"{name} undefined" for name, value in metrics.items())
+    return ", ".join(
+        f"{name} {value:.4f}" if math.isfinite(value) else f"{name} undefined" for name, value in metrics.items()
+    )
 
 
 def _bar(*columns: TextColumn | TimeRemainingColumn) -> Progress:
@@ -62,7 +64,9 @@ class Display(Callback):
         self._losses.append(state.loss)
         if state.step - self._first_step == _STEPS_TO_ESTIMATE and state.step < state.total_steps:
             self._estimate(state)
-        self._bar.update(self._task, description=state.phase or "Training", completed=state.step, status=self._status(state))
+        self._bar.update(
+            self._task, description=state.phase or "Training", completed=state.step, status=self._status(state)
+        )
         every = self._config.train.log_every or math.ceil(state.total_steps / _LINES_IN_A_RUN)
         overdue = not self._config.train.log_every and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
         if overdue or state.step % every == 0 or state.step in (self._first_step + 1, state.total_steps):
@@ -79,7 +83,9 @@ class Display(Callback):
             self._bar.stop()
 
     def _seconds_left(self, state: TrainState) -> float:
-        return (state.total_steps - state.step) * self._config.train.global_batch / (state.examples_per_second or math.inf)
+        return (
+            (state.total_steps - state.step) * self._config.train.global_batch / (state.examples_per_second or math.inf)
+        )
 
     def _status(self, state: TrainState) -> str:
         status = f"loss {sum(self._losses) / len(self._losses):.4f}  lr {state.lr:.2e}"

@@ -11,14 +11,20 @@ from zoo_core.data.rows import Rows
 from zoo_core.settings import TrainOptions
 from zoo_core.task import Batch, Task
 
+_SAMPLED_WINDOWS = 16
+
 
 class Feed:
     def __init__(self, task: Task, rows: Rows, options: TrainOptions) -> None:
         self._rows, self._options = rows, options
-        self._order = Order(len(rows), options.global_batch, seed=options.seed, shuffle=options.shuffle, lengths=rows.lengths)
+        self._order = Order(
+            len(rows), options.global_batch, seed=options.seed, shuffle=options.shuffle, lengths=rows.lengths
+        )
         # The sample is the same however long the run is, so that training on keeps the shape of the batches.
-        updates = range(max(WINDOW // options.accumulate, 1))
-        self._batcher = task.batcher(rows, [group for update in updates for group in self._groups(update)], training=True)
+        updates = range(0, _SAMPLED_WINDOWS * WINDOW, WINDOW // 4)
+        self._batcher = task.batcher(
+            rows, [group for update in updates for group in self._groups(update)], training=True
+        )
 
     def batches(self, update: int) -> Sequence[Batch]:
         key = key_of(self._options.seed, "data", update)

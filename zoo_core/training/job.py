@@ -1,19 +1,20 @@
 """Everything that is read, checked and built before a run's first update. It compiles nothing and writes no run."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import mindspore
 
 from zoo_core.config import Config
-from zoo_core.console import say
+from zoo_core.console import say, warn
 from zoo_core.data.encoding import encode_split, encode_training_split
-from zoo_core.data.splits import Splits, training_files, training_splits
+from zoo_core.data.rows import Rows
+from zoo_core.data.splits import Splits
 from zoo_core.engine import parameters_of, use_device
 from zoo_core.errors import UserError, suggest
 from zoo_core.recipe import Setup
 from zoo_core.runs.inference import Scorer
-from zoo_core.runs.trained import own_files
 from zoo_core.task import Task
 from zoo_core.training.feed import Feed
 from zoo_core.training.plan import Stretch, plan
@@ -25,7 +26,7 @@ class Job:
     assets: Path
     task: Task
     splits: Splits
-    train_rows: int
+    rows: Rows
     feed: Feed
     scorer: Scorer | None
     plan: list[Stretch]
@@ -34,19 +35,15 @@ class Job:
 
     @property
     def updates_per_epoch(self) -> float:
-        return self.train_rows / self.config.train.global_batch
+        return len(self.rows) / self.config.train.global_batch
 
 
-def prepare(config: Config, scratch: Path) -> tuple[Setup, Splits]:
-    """For a new run: let the data and the start weights settle the options, and write the assets."""
-    setup = Setup(config, scratch / "assets")
-    setup.assets.mkdir()
-    files = own_files(config, scratch)
-    recognised = config.data.recognise(training_files(files))
-    setup.config = config.changed({f"data.{name}": value for name, value in recognised.items()})
-    splits = training_splits(setup.config.data, files, evaluate=config.train.evaluate)
-    config.recipe.prepare(setup, splits)
-    return setup, splits
+def new_setup(config: Config, scratch: Path, files: Sequence[Path], *, importing: bool = False) -> Setup:
+    """For a new run: an empty folder of assets, and options that the data in `files` has settled."""
+    recognised = config.data.recognise(files) if files or not importing else {}
+    (scratch / "assets").mkdir()
+    config = config.changed({f"data.{name}": value for name, value in recognised.items()})
+    return Setup(config, scratch / "assets", importing=importing)
 
 
 def build_task(setup: Setup) -> Task:
@@ -70,9 +67,9 @@ def build_job(setup: Setup, splits: Splits, scratch: Path, *, from_start: bool) 
         )
     if options.patience and not splits.may_choose:
         raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
-    phases = task.phases(setup)
+    phases = setup.config.recipe.phases(setup, task)
     if from_start:
-        task.start(setup)
+        setup.config.recipe.start(setup, task)
     rows = encode_training_split(task, splits.train, setup)
     scored = {split.name: encode_split(task, split, scratch) for split in splits.scored}
     job = Job(
@@ -80,10 +77,10 @@ def build_job(setup: Setup, splits: Splits, scratch: Path, *, from_start: bool) 
         assets=setup.assets,
         task=task,
         splits=splits,
-        train_rows=len(rows),
+        rows=rows,
         feed=Feed(task, rows, options),
         scorer=Scorer(task, scored, options.eval_batch_size) if scored else None,
-        plan=plan(phases, options, len(rows)),
+        plan=plan(phases, options, rows),
         best_by=best_by,
         fingerprints=fingerprints(setup, splits),
     )
@@ -96,8 +93,12 @@ def _announce(job: Job) -> None:
     size = sum(weight.size for weight in parameters_of(job.task.network).values() if weight.requires_grad)
     cells = "".join(f", {name}" for name, cell in config.wrap_cells.items() if cell is not None)
     say(
-        f"Training {config.names['model']} ({size:,} parameters) on {job.train_rows:,} rows: {total:,} steps of "
+        f"Training {config.names['model']} ({size:,} parameters) on {len(job.rows):,} rows: {total:,} steps of "
         f"{config.train.global_batch} ({total / job.updates_per_epoch:.3g} epochs) with {config.names['optimizer']}{cells}."
     )
+    if config.schedule.warmup_steps > total:
+        warn(
+            f"The run ends within its warm-up of {config.schedule.warmup_steps:,} steps. Try --set schedule.warmup=0.1."
+        )
     if job.splits.scored and not job.splits.may_choose:
         say("The test split is scored, but does not pick the best checkpoint.")

@@ -8,8 +8,8 @@ from dataclasses import asdict
 from zoo_core.console import say
 from zoo_core.data.keys import key_of
 from zoo_core.errors import Interrupted, UserError
-from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.folders import json_safe
+from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.folder import RunFolder
 from zoo_core.step.step import TrainStep
 from zoo_core.task import Batch
@@ -81,7 +81,9 @@ class Loop:
     def _update(self, step: TrainStep, stretch: Stretch, batches: Sequence[Batch]) -> None:
         state, per_epoch = self.state, self._job.updates_per_epoch
         self._attempted = state.step + 1
-        lr = self._job.config.schedule.rate(stretch.lr, state.step - stretch.start, stretch.end - stretch.start, per_epoch)
+        lr = self._job.config.schedule.rate(
+            stretch.lr, state.step - stretch.start, stretch.end - stretch.start, per_epoch
+        )
         update = step(batches, lr, key_of(self._options.seed, "dropout", state.step))
         state.step += 1
         state.loss, state.lr, state.phase = update.loss, lr, stretch.phase.name
@@ -112,7 +114,7 @@ class Loop:
         if every is not None:
             return every > 0 and at % every == 0
         seen = (at - stretch.start) * self._options.global_batch
-        return seen // self._job.train_rows > (seen - self._options.global_batch) // self._job.train_rows
+        return seen // len(self._job.rows) > (seen - self._options.global_batch) // len(self._job.rows)
 
     def _evaluate(self, step: TrainStep, stretch: Stretch) -> bool:
         """Returns whether these are the best weights so far."""

@@ -1,8 +1,10 @@
 """How the updates of a run are shared among its phases."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from zoo_core.data.rows import Rows
 from zoo_core.errors import UserError
 from zoo_core.settings import TrainOptions
 from zoo_core.task import Phase
@@ -18,13 +20,16 @@ class Stretch:
     lr: float
 
 
-def plan(phases: Sequence[Phase], options: TrainOptions, rows: int) -> list[Stretch]:
+def plan(phases: Sequence[Phase], options: TrainOptions, rows: Rows) -> list[Stretch]:
     if options.steps and options.steps < len(phases):
         raise UserError(f"This recipe has {len(phases)} phases, so --steps must be at least {len(phases)}.")
     stretches: list[Stretch] = []
     for number, phase in enumerate(phases, 1):
         start = stretches[-1].end if stretches else 0
-        by_epochs = start - (-(options.epochs or phase.epochs) * rows // options.global_batch)
+        examples = (options.epochs or phase.epochs) * len(rows)
+        if options.token_budget and rows.lengths is not None:
+            examples = min(examples, math.ceil(options.token_budget / rows.lengths.mean()))
+        by_epochs = start + math.ceil(examples / options.global_batch)
         end = options.steps * number // len(phases) if options.steps else by_epochs
         stretches.append(Stretch(phase, start, end, options.lr or phase.lr))
     return stretches

@@ -13,8 +13,15 @@ from zoo_core.training.plan import plan
 
 # None of these changes an update. The data and the teacher may move, and are compared by their content.
 _FREE = {
-    *("train.epochs", "train.steps", "train.patience", "train.device", "train.teacher"),
-    *("train.evaluate", "train.eval_every", "train.eval_batch_size", "train.save_every", "train.keep", "train.log_every"),
+    *("train.epochs", "train.steps", "train.token_budget", "train.patience", "train.device", "train.teacher"),
+    *(
+        "train.evaluate",
+        "train.eval_every",
+        "train.eval_batch_size",
+        "train.save_every",
+        "train.keep",
+        "train.log_every",
+    ),
     *("data.path", "data.train", "data.dev"),
 }
 _REMEDY = "Resume it as it was, or start a new run with another --out (--init-from takes this one's weights)."
@@ -45,7 +52,7 @@ def check_same_inputs(run: RunFolder, fingerprints: Mapping[str, str]) -> None:
 
 
 def check_length(job: Job, stored: Config, step: int) -> None:
-    old, new = plan([stretch.phase for stretch in job.plan], stored.train, job.train_rows), job.plan
+    old, new = plan([stretch.phase for stretch in job.plan], stored.train, job.rows), job.plan
     if step > new[-1].end:
         raise UserError(f"The run is at step {step:,}, past the {new[-1].end:,} asked for. Raise --steps or --epochs.")
     if any(a.start != b.start and step > min(a.start, b.start) for a, b in zip(old, new, strict=True)):

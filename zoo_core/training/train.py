@@ -6,17 +6,17 @@ import shlex
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
 from zoo_core.config import Config
-from zoo_core.console import forget_what_was_said, say
-from zoo_core.data.splits import training_splits
+from zoo_core.console import forget_what_was_said, muted, say
+from zoo_core.data.splits import training_files, training_splits
 from zoo_core.engine import use_device
 from zoo_core.errors import Interrupted, UserError
 from zoo_core.folders import scratch_folder
-from zoo_core.recipe import Setup
+from zoo_core.recipe import OWN_TEACHER, Setup
 from zoo_core.resolve import Layer, flatten, read_layer, resolve
 from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
 from zoo_core.runs.folder import RunFolder
@@ -24,8 +24,9 @@ from zoo_core.runs.result import Result
 from zoo_core.runs.trained import PathLike, own_files
 from zoo_core.training import resuming
 from zoo_core.training.callbacks import Callback
+from zoo_core.training.comparison import compare, print_comparison
 from zoo_core.training.display import Display, format_metrics, row_progress
-from zoo_core.training.job import Job, build_job, fingerprints, prepare
+from zoo_core.training.job import Job, build_job, fingerprints, new_setup
 from zoo_core.training.loop import Loop
 from zoo_core.weights.loading import load_weights
 
@@ -110,11 +111,29 @@ def _new_folder(recipe: str) -> Path:
 def _new(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> Job:
     run.check_free()
     config = resolve(recipe, user)
-    if config.train.teacher and not config.recipe.takes_teacher:
-        raise UserError(f"{recipe} does not learn from a teacher. Leave --teacher out, or start from it with --init-from.")
+    if config.train.teacher and not config.recipe.sample_teachers:
+        raise UserError(
+            f"{recipe} does not learn from a teacher. Leave --teacher out, or start from it with --init-from."
+        )
     use_device(config.train.device)
     _say_if_demo(config)
-    return build_job(*prepare(config, scratch), scratch, from_start=True)
+    files = own_files(config, scratch)
+    setup = new_setup(config, scratch, training_files(files))
+    splits = training_splits(setup.config.data, files, evaluate=config.train.evaluate)
+    if not config.train.teacher and config.preset in config.recipe.sample_teachers:
+        _train_sample_teacher(setup)
+    setup.config.recipe.prepare(setup, splits)
+    return build_job(setup, splits, scratch, from_start=True)
+
+
+def _train_sample_teacher(setup: Setup) -> None:
+    config = setup.config
+    recipe, own_options = config.recipe.sample_teachers[config.preset]
+    data = {key: value for key, value in config.flat().items() if key.startswith("data.") and key in config.given}
+    say(f"No --teacher was given, so a small one is trained first, with {recipe}.")
+    with muted():
+        options = {**data, **own_options, "train.device": config.train.device}
+        train(recipe, preset=config.preset, options=options, evaluate=False, out=setup.assets / OWN_TEACHER)
 
 
 def _continued(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> tuple[Job, Checkpoint | None]:
@@ -130,14 +149,18 @@ def _continued(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path
     return job, start
 
 
-def _run(job: Job, run: RunFolder, start: Checkpoint | None, stop_after: int | None, callbacks: Sequence[Callback]) -> Result:
+def _run(
+    job: Job, run: RunFolder, start: Checkpoint | None, stop_after: int | None, callbacks: Sequence[Callback]
+) -> Result:
     loop = Loop(job, run, start, callbacks)
     again = f"Continue with: zoo train {job.config.name} --out {shlex.quote(str(run.path))} --resume"
     try:
         loop.run(stop_after)
     except KeyboardInterrupt as interrupt:
         run.update(status="interrupted")
-        say(f"Interrupted{f', and saved at step {loop.state.step}' if isinstance(interrupt, Interrupted) else ''}. {again}")
+        say(
+            f"Interrupted{f', and saved at step {loop.state.step}' if isinstance(interrupt, Interrupted) else ''}. {again}"
+        )
         raise
     except Exception:
         run.update(status="failed")
@@ -147,9 +170,14 @@ def _run(job: Job, run: RunFolder, start: Checkpoint | None, stop_after: int | N
     best = run.checkpoints.best()
     assert best is not None
     result = _result(job, run, loop.state.step, best, _metrics_of(job, best), loop.progress.examples_per_second)
+    if finished and job.scorer and job.task.teacher:
+        load_weights(job.task.network, best.read(WEIGHTS), str(best.folder))
+        result = replace(result, comparison=compare(job.task, job.task.teacher, job.scorer, config=job.config))
     run.update(result=asdict(result))
     if result.metrics:
         say(f"Result of step {best.step} on {result.n:,} rows: {format_metrics(result.metrics)}", style="bold")
+    if result.comparison:
+        print_comparison(result.comparison)
     say(f"The run is in {run.path}." if finished else f"Stopped and saved at step {result.step}. {again}")
     return result
 

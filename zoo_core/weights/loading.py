@@ -39,9 +39,13 @@ def load_parameters(parameters: Mapping[str, Parameter], tensors: Mapping[str, n
             f"{len(parameters)} ({a_few(parameters, 3)}). {remedy}"
         )
     if missing:
-        raise UserError(f"{source} lacks {len(missing)} of the network's {len(parameters)} tensors: {a_few(missing)}. {remedy}")
+        raise UserError(
+            f"{source} lacks {len(missing)} of the network's {len(parameters)} tensors: {a_few(missing)}. {remedy}"
+        )
     if unused := [name for name in tensors if name not in parameters]:
-        raise UserError(f"{source} has {len(unused)} tensors that the network has no place for: {a_few(unused)}. {remedy}")
+        raise UserError(
+            f"{source} has {len(unused)} tensors that the network has no place for: {a_few(unused)}. {remedy}"
+        )
     misfits = [
         f"{path} is {list(tensors[path].shape)}, not {list(parameter.shape)}"
         for path, parameter in parameters.items()

@@ -45,7 +45,9 @@ class Weights:
             self._file = HubModel(source).file
             self.files = self._usual_files()
             if not self.files:
-                raise UserError(f"No weights of {source} were found in a format that zoo reads, or none are downloaded.")
+                raise UserError(
+                    f"No weights of {source} were found in a format that zoo reads, or none are downloaded."
+                )
         else:
             raise UserError(f"There is no run, folder or weights file {source}. Check the path.")
 

@@ -55,7 +55,7 @@ class Block(nn.Cell):
 class BertEncoder(nn.Cell):
     def __init__(self, sizes: Bert) -> None:
         super().__init__()
-        self.depth, self.reach = sizes.layers, sizes.relative_reach
+        self.depth, self.heads, self.reach = sizes.layers, sizes.heads, sizes.relative_reach
         self.embeddings = Embeddings(sizes)
         self.layers = nn.CellList([Block(sizes) for _ in range(sizes.layers)])
 
@@ -92,4 +92,4 @@ class BertEncoder(nn.Cell):
         offsets = None
         if self.reach:
             offsets = relative_offsets(query_positions, positions, self.reach)
-        return mask_bias(query_owners, owners), offsets
+        return mask_bias(query_owners, owners, self.heads), offsets

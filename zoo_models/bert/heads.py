@@ -8,7 +8,7 @@ from mindspore import Tensor, nn, ops
 from zoo_core import Dropout
 from zoo_models.bert.encoder import Tokens
 from zoo_models.bert.sizes import Bert
-from zoo_models.layers import ACTIVATIONS, Dense, LayerNorm, filled, reshape
+from zoo_models.layers import ACTIVATIONS, Dense, LayerNorm, filled, gather, reshape
 
 
 class BertClassifier(nn.Cell):
@@ -24,6 +24,10 @@ class BertClassifier(nn.Cell):
 
     def construct(self, tokens: Tokens) -> Tensor:
         return self.head(self.encoder(tokens, tokens["starts"]))
+
+    def read_out(self, hidden: Tensor, tokens: Tokens) -> Tensor:
+        """The same outputs from a last layer that was computed at every token."""
+        return self.head(gather(hidden, reshape(tokens["starts"], (-1,)), 0))
 
     def head(self, first_tokens: Tensor) -> Tensor:
         pooled = ops.tanh(self.pooler(first_tokens))
@@ -42,9 +46,9 @@ class BertTagger(nn.Cell):
         self.classifier = Dense(sizes.hidden, tags)
 
     def construct(self, tokens: Tokens) -> Tensor:
-        return self.head(self.encoder(tokens))
+        return self.read_out(self.encoder(tokens), tokens)
 
-    def head(self, hidden: Tensor) -> Tensor:
+    def read_out(self, hidden: Tensor, tokens: Tokens) -> Tensor:
         return self.classifier(self.dropout(hidden))
 
 

@@ -68,13 +68,17 @@ class Sample:
         words = [name for name in self._content() if name != label and not self._is_numeric(name)]
         prose = [name for name in words if self._is_prose(name)] or words
         if not 1 <= len(prose) <= 2:
-            raise self._ambiguous("text", f"the text could be {' or '.join(prose)}" if prose else "no column holds text")
+            raise self._ambiguous(
+                "text", f"the text could be {' or '.join(prose)}" if prose else "no column holds text"
+            )
         return tuple(prose)
 
     def kind(self, label: str) -> str:
         values = self._values[label]
         if any(isinstance(value, np.ndarray) for value in values):
-            raise UserError(f"{self.file}: each record has many labels. For tagging, give spans or BIO columns as text.")
+            raise UserError(
+                f"{self.file}: each record has many labels. For tagging, give spans or BIO columns as text."
+            )
         if any(isinstance(value, dict | list) for value in values):
             return TAGGING
         numbers = [float(str(value).replace(",", ".")) for value in values if is_number(value)]
@@ -91,7 +95,9 @@ class Sample:
 
     def _content(self) -> list[str]:
         """The columns that are not empty, and do not just number or name the rows."""
-        return [name for name in self.names if self._values[name] and not (_ID_NAME.fullmatch(name) or self._counts(name))]
+        return [
+            name for name in self.names if self._values[name] and not (_ID_NAME.fullmatch(name) or self._counts(name))
+        ]
 
     def _counts(self, name: str) -> bool:
         spelled = [str(value).strip() for value in self._values[name]]

@@ -14,7 +14,7 @@ from zoo_datasets import records
 from zoo_datasets.tables import Dialect, Row, column_name, is_json, is_number, read_rows
 from zoo_datasets.text import spans, tasks
 from zoo_datasets.text.columns import ENCODED, KNOWN_NAMES, Sample, scalar
-from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, TokenIds
+from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, TokenIds, checked_text
 
 _SAMPLE = 5000
 
@@ -25,7 +25,13 @@ class LabelledText(Dataset):
     CLUE and GLUE as they ship; your own CSV, TSV or JSON lines; CoNLL's BIO columns; TFRecord and MindRecord.
     """
 
-    suffixes: ClassVar[Sequence[str]] = (r"\.jsonl?|\.ndjson", r"\.tsv", r"\.csv", r"\.(conll|bio|iob2?|bmes|txt)", *records.SUFFIXES)
+    suffixes: ClassVar[Sequence[str]] = (
+        r"\.jsonl?|\.ndjson",
+        r"\.tsv",
+        r"\.csv",
+        r"\.(conll|bio|iob2?|bmes|txt)",
+        *records.SUFFIXES,
+    )
 
     task: str = ""
     """classification, regression, tagging, or a CLUE or GLUE task by name. Unset, the data decides."""
@@ -77,7 +83,10 @@ class LabelledText(Dataset):
             raise MissingLabels(columns)
         texts = texts or sample.texts(label)
         if self.second and not self.text:
-            texts = (next((name for name in texts if name != column_name(self.second)), texts[0]), column_name(self.second))
+            texts = (
+                next((name for name in texts if name != column_name(self.second)), texts[0]),
+                column_name(self.second),
+            )
         task = named or sample.kind(label)
         kind = "" if task == tasks.TASKS[task].kind else f" ({tasks.TASKS[task].kind})"
         say(f"Task: {task}{kind}. Text: {' and '.join(map(repr, texts))}. Label: {label!r}.")
@@ -115,8 +124,8 @@ class LabelledText(Dataset):
 
     def _typed(self, line: str, where: str) -> TextExample:
         if self.known.kind == tasks.TAGGING:
-            return TextExample(where, _text(line, where))
-        text, separator, second = _text(line, where).partition(PAIR_SEPARATOR)
+            return TextExample(where, checked_text(line, where))
+        text, separator, second = checked_text(line, where).partition(PAIR_SEPARATOR)
         if self.second and not separator:
             raise UserError(f"{where}: this model reads pairs of texts. Join the two with '{PAIR_SEPARATOR}'.")
         return TextExample(where, text, second if separator else None)
@@ -162,12 +171,17 @@ class LabelledText(Dataset):
             else:
                 yield self._example(row, texts, value, labels)
         if skipped:
-            say(f"{files[0].name}: left out {skipped:,} rows labelled '-', on which the annotators disagreed.", once=True)
+            say(
+                f"{files[0].name}: left out {skipped:,} rows labelled '-', on which the annotators disagreed.",
+                once=True,
+            )
 
     def _text_columns(self, sample: Sample, label: str | None) -> tuple[str, ...]:
         if self._texts and set(self._texts) <= set(sample.names):
             return self._texts
-        known = [task.texts for task in tasks.TASKS.values() if len(task.texts) == 2 and set(task.texts) <= set(sample.names)]
+        known = [
+            task.texts for task in tasks.TASKS.values() if len(task.texts) == 2 and set(task.texts) <= set(sample.names)
+        ]
         texts = known[0] if known else sample.texts(label)
         if self._takes_any_texts or texts == (ENCODED,):
             return texts
@@ -176,7 +190,10 @@ class LabelledText(Dataset):
                 f"{sample.file} has the columns {', '.join(sample.names)}, but this model reads "
                 f"{' and '.join(self._texts)}. Rename them, or name them with --set data.text=NAME."
             )
-        say(f"{sample.file}: reading {' and '.join(map(repr, texts))} as {' and '.join(map(repr, self._texts))}.", once=True)
+        say(
+            f"{sample.file}: reading {' and '.join(map(repr, texts))} as {' and '.join(map(repr, self._texts))}.",
+            once=True,
+        )
         return texts
 
     def _example(self, row: Row, columns: Sequence[str], value: Any, labels: bool) -> TextExample:
@@ -185,7 +202,7 @@ class LabelledText(Dataset):
         if columns[0] == ENCODED:
             label = self._label(value, row, "", numbered=True) if labels else None
             return TextExample(row.where, label=label, tokens=TokenIds.of_record(row.cells, row.where))
-        text, *second = (_text(scalar(row.cells[name]), row.where) for name in columns)
+        text, *second = (checked_text(scalar(row.cells[name]), row.where) for name in columns)
         label = self._label(value, row, text, numbered=False) if labels else None
         if self.known is tasks.TASKS["wsc"]:
             text = tasks.mark_wsc_spans(text, row.cells.get("target"), row.where)
@@ -211,13 +228,3 @@ class LabelledText(Dataset):
 
 def _is_text(path: Path) -> bool:
     return not (records.is_record_file(path) or is_json(path))
-
-
-def _text(value: Any, where: str) -> str:
-    if isinstance(value, list) and all(isinstance(word, str) for word in value):  # CSL's keywords
-        value = " ".join(value)
-    if not isinstance(value, str | int | float):
-        raise UserError(f"{where}: expected a text, but found {str(value)[:40]}. Mend that row.")
-    if re.search("[\ud800-\udfff]", text := str(value)):
-        raise UserError(f"{where}: the text holds half of a character (a lone surrogate). Mend that row.")
-    return text

@@ -1,5 +1,6 @@
 """What the readers of text yield."""
 
+import re
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -49,3 +50,21 @@ class TextExample:
     """A class as the data spells it, a float, or a tuple of spans. None when labels were not asked for."""
     tokens: TokenIds | None = None
     """In place of the texts."""
+
+    @property
+    def texts(self) -> tuple[str, ...]:
+        return (self.text,) if self.second is None else (self.text, self.second)
+
+    @property
+    def largest_id(self) -> int:
+        return int(self.tokens.ids.max()) if self.tokens else 0
+
+
+def checked_text(value: Any, where: str) -> str:
+    if isinstance(value, list) and all(isinstance(word, str) for word in value):  # CSL's keywords
+        value = " ".join(value)
+    if not isinstance(value, str | int | float):
+        raise UserError(f"{where}: expected a text, but found {str(value)[:40]}. Mend that row.")
+    if re.search("[\ud800-\udfff]", text := str(value)):
+        raise UserError(f"{where}: the text holds half of a character (a lone surrogate). Mend that row.")
+    return text

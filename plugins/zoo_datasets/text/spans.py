@@ -43,7 +43,9 @@ def spans_of_json(value: Any, text: str, where: str) -> tuple[Span, ...]:
             if not 0 <= span.start < span.end <= len(text) or mention not in (None, text[span.start : span.end]):
                 raise UserError(f"{where}: the entity {mention or span.label!r} is not at its offsets. Mend that row.")
     except (AttributeError, KeyError, TypeError, ValueError) as error:
-        raise UserError(f'{where}: entities must look like [{{"start": 0, "end": 3, "label": "PER"}}]. Mend that row.') from error
+        raise UserError(
+            f'{where}: entities must look like [{{"start": 0, "end": 3, "label": "PER"}}]. Mend that row.'
+        ) from error
     return tuple(sorted({span for span, _ in found}))
 
 
@@ -59,7 +61,9 @@ def read_conll(path: Path, *, labels: bool) -> Iterator[TextExample]:
     for is_sentence, group in groupby(lines, key=lambda item: bool(item[1].strip()) and "-DOCSTART-" not in item[1]):
         if is_sentence:
             sentence = list(group)
-            words, tags = zip(*(_word_and_tag(line, f"{path}, line {number}") for number, line in sentence), strict=True)
+            words, tags = zip(
+                *(_word_and_tag(line, f"{path}, line {number}") for number, line in sentence), strict=True
+            )
             by_character = all(len(word) == 1 for word in words) and any(map(_CJK.match, words))
             gap = "" if by_character else " "
             offsets, start = [], 0

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import cache
 from typing import Any
 
 from zoo_core import UserError
@@ -59,6 +60,7 @@ TASKS: Mapping[str, TextTask] = {
 }
 
 
+@cache
 def task_named(name: str) -> str:
     """The known name for a spelling such as `STSB` or `sst_2`."""
     spellings = {known.replace("-", ""): known for known in TASKS} | {"cluewsc2020": "wsc", "ner": TAGGING}
@@ -77,7 +79,11 @@ def mark_wsc_spans(text: str, target: Any, where: str) -> str:
         in_place = False
     if not in_place:
         raise UserError(f"{where}: the spans in 'target' are not at their indices in the text. Mend that row.")
-    inserts = [(start + offset, mark) for start, words, marks in spans for offset, mark in zip((0, len(words)), marks, strict=True)]
+    inserts = [
+        (start + offset, mark)
+        for start, words, marks in spans
+        for offset, mark in zip((0, len(words)), marks, strict=True)
+    ]
     for _, (place, mark) in sorted(enumerate(inserts), key=lambda item: (item[1][0], item[0] % 2 == 0), reverse=True):
         text = text[:place] + mark + text[place:]
     return text

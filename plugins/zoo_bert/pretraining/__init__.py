@@ -1,0 +1,1 @@
+"""Pretraining: masked words and the next sentence."""

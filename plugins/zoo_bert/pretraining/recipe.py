@@ -1,0 +1,76 @@
+"""`bert-pretrain`."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Ge, Gt, Le
+
+from zoo_bert import samples
+from zoo_bert.base import DEFAULTS, DEMO, TINY, BertRecipe
+from zoo_bert.pretrained import Pretrained, load_encoder_and_heads
+from zoo_bert.pretraining.task import Pretraining, PretrainingLoss
+from zoo_bert.step import modelzoo_step
+from zoo_core import Dataset, Phase, Setup, Splits
+from zoo_datasets.plain_text import PlainText
+
+_LAMB = modelzoo_step(2.0**16) | {
+    "optimizer.name": "lamb", "optimizer.weight_decay": 0.01, "optimizer.eps": 1e-8,
+    "schedule.power": 2.0, "schedule.warmup_steps": 10_000,
+}  # fmt: skip
+# A short run needs the plain step of fine-tuning, not ten thousand updates of warm-up.
+_SHORT = DEFAULTS | {
+    "schedule.power": 1.0, "schedule.decay_from_zero": False,
+    "wrap_cells.clip-global-norm": True, "wrap_cells.clip-per-tensor": False, "wrap_cells.dynamic-loss-scale": False,
+}  # fmt: skip
+_LARGE = {"model.layers": 24, "model.hidden": 1024, "model.heads": 16, "model.ffn": 4096}
+_CPU = {
+    "model.layers": 4, "model.hidden": 256, "model.heads": 4, "model.ffn": 1024, "model.vocab_size": 8000,
+    "train.batch_size": 32, "train.lr": 7e-4, "train.epochs": 40, "train.token_budget": 8_000_000, "train.eval_every": 500,
+}  # fmt: skip
+
+
+class BertPretrain(BertRecipe):
+    """Pretrain BERT on plain text or on Google's records, from scratch or from other weights."""
+
+    data_kind: ClassVar[type[Dataset]] = PlainText
+    loss: ClassVar[str] = "cross-entropy of the masked words, plus that of the next sentence"
+    real_data: ClassVar[str] = "YOUR_TEXT.txt"
+    defaults: ClassVar[Mapping[str, Any]] = (
+        {key: value for key, value in DEFAULTS.items() if key != "schedule.warmup"}
+        | _LAMB
+        | {"data.name": "plain-text", "train.batch_size": 128, "train.epochs": 1, "train.lr": 3e-4}
+    )
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "demo": _SHORT | DEMO | {"train.epochs": 20, "train.lr": 4e-3, "train.eval_every": 100},
+        "tiny": _SHORT | TINY,
+        "cpu": _SHORT | _CPU,
+        "base-chinese": {"model.vocab_size": 21128},
+        "base-english": {"model.vocab_size": 30522},
+        "large": _LARGE | {"model.vocab_size": 30522, "data.max_length": 512, "train.batch_size": 24},
+        "nezha": _LARGE | {"model.vocab_size": 21128, "model.relative_reach": 16, "train.batch_size": 96},
+    }
+
+    mask_share: Annotated[float, Gt(0), Le(1)] = 0.15
+    """Share of the tokens of plain text that are predicted."""
+    max_masks: Annotated[int, Ge(1)] = 20
+    """The most tokens that are predicted in one example."""
+    whole_words: bool = False
+    """Mask all the pieces of a word together."""
+
+    def write_sample(self, folder: Path) -> None:
+        samples.write_documents(folder)
+
+    def prepare(self, setup: Setup, data: Splits | None) -> None:
+        self.prepare_encoder(setup, Pretrained(setup.start) if setup.start else None, data)
+
+    def task(self, setup: Setup) -> Pretraining:
+        return Pretraining(setup, share=self.mask_share, most=self.max_masks, whole_words=self.whole_words)
+
+    def phases(self, setup: Setup, task: Pretraining) -> Sequence[Phase]:
+        return [Phase(PretrainingLoss(task.network))]
+
+    def start(self, setup: Setup, task: Pretraining) -> None:
+        if setup.start is not None:
+            start = Pretrained(setup.start)
+            load_encoder_and_heads(task.network, start.tensors, start.name, new=None if setup.importing else ())

@@ -1,0 +1,1 @@
+"""TernaryBERT: a BERT whose weights take three values, trained against its own full-precision self."""

@@ -1,0 +1,68 @@
+"""Quantises what goes into each matrix product of a BERT, on ranges that move while training and are then frozen."""
+
+from collections.abc import Callable
+
+from mindspore import Parameter, Tensor, float32, nn, ops
+
+from zoo_models.layers import Dense, add, mul, sub
+
+_START, _MOMENTUM = 2.5, 0.9
+
+
+class Range(nn.Cell):
+    def __init__(self, bits: int, *, round_in_evaluation: bool) -> None:
+        super().__init__()
+        self.low = Parameter(Tensor(-_START, float32), requires_grad=False)
+        self.high = Parameter(Tensor(_START, float32), requires_grad=False)
+        self.round_in_evaluation = round_in_evaluation
+        self.intervals, self.rate = Tensor(2**bits - 1, float32), Tensor(1 - _MOMENTUM, float32)
+        self.narrowest = Tensor(1e-6, float32)
+        self.least, self.greatest = ops.ReduceMin(), ops.ReduceMax()
+        self.at_least, self.at_most, self.round, self.div = ops.Maximum(), ops.Minimum(), ops.Round(), ops.RealDiv()
+
+    def construct(self, values: Tensor) -> Tensor:
+        if not self.training:
+            clamped = self.at_least(self.at_most(values, self.high), self.low)
+            return self.rounded(clamped, self.low, self.high) if self.round_in_evaluation else clamped
+        seen = ops.stop_gradient(values)
+        low = add(self.low, mul(sub(self.least(self.least(seen, -1)), self.low), self.rate))
+        high = add(self.high, mul(sub(self.greatest(self.greatest(seen, -1)), self.high), self.rate))
+        ops.assign(self.low, low)
+        ops.assign(self.high, high)
+        quantised = self.rounded(self.at_least(self.at_most(seen, high), low), low, high)
+        return add(values, ops.stop_gradient(sub(quantised, seen)))  # straight through
+
+    def rounded(self, values: Tensor, low: Tensor, high: Tensor) -> Tensor:
+        """To multiples of the step, so that 0 stays 0 and masked attention stays masked."""
+        step = self.div(self.at_least(sub(high, low), self.narrowest), self.intervals)
+        return mul(self.round(self.div(values, step)), step)
+
+
+class _QuantisedDense(nn.Cell):
+    def __init__(self, dense: Dense, new_range: Callable[[], Range]) -> None:
+        super().__init__()
+        self.weight, self.bias, self.product, self.add_bias = dense.weight, dense.bias, dense.product, dense.add_bias
+        self.range = new_range()
+
+    def construct(self, values: Tensor) -> Tensor:
+        return self.add_bias(self.product(self.range(values), self.weight), self.bias)
+
+
+class _QuantisedProduct(nn.Cell):
+    def __init__(self, product: Callable[[Tensor, Tensor], Tensor], new_range: Callable[[], Range]) -> None:
+        super().__init__()
+        self.product, self.left_range, self.right_range = product, new_range(), new_range()
+
+    def construct(self, left: Tensor, right: Tensor) -> Tensor:
+        return self.product(self.left_range(left), self.right_range(right))
+
+
+def quantise_activations(network: nn.Cell, new_range: Callable[[], Range]) -> None:
+    """Changes the encoder's blocks in place. Every weight keeps its path."""
+    for block in network.encoder.layers:
+        attention = block.attention
+        for owner, names in ((attention, ("query", "key", "value", "output")), (block, ("expand", "contract"))):
+            for name in names:
+                setattr(owner, name, _QuantisedDense(getattr(owner, name), new_range))
+        attention.match = _QuantisedProduct(attention.match, new_range)
+        attention.mix = _QuantisedProduct(attention.mix, new_range)

@@ -1,0 +1,105 @@
+"""`ternarybert`."""
+
+from collections.abc import Mapping, Sequence
+from functools import partial
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Ge, Le
+from mindspore import Tensor, nn
+
+from zoo_bert.labelled_task import LabelledTask
+from zoo_bert.losses import Arrays, HostArrays
+from zoo_core import Frozen, Phase, Setup, Splits
+from zoo_ternarybert.activations import Range, quantise_activations
+from zoo_ternarybert.packing import TernaryFormat
+from zoo_tinybert import student
+from zoo_tinybert.labelled import LabelledDistillation
+from zoo_tinybert.losses import LayerGap, OutputGap, Trace, lengths_in, lift_for
+
+
+class _TracedOutputs(nn.Cell):
+    def __init__(self, network: nn.Cell) -> None:
+        super().__init__()
+        self.network = network
+
+    def construct(self, batch: Arrays) -> tuple[Trace, Tensor]:
+        trace = self.network.encoder.trace(batch)
+        return trace, self.network.read_out(trace[0][-1], batch)
+
+
+class TernaryLoss(nn.Cell):
+    """TinyBERT's two phases at once, and optionally the loss against the true label."""
+
+    def __init__(self, own: LabelledTask, teacher: LabelledTask, output_gap: OutputGap, *, with_labels: bool) -> None:
+        super().__init__()
+        self.student, self.teacher = _TracedOutputs(own.network), Frozen(_TracedOutputs(teacher.network))
+        self.layer_gap = LayerGap(own.sizes, teacher.sizes, lift_for(own.sizes, teacher.sizes))
+        self.output_gap, self.criterion, self.with_labels = output_gap, own.criterion(), with_labels
+
+    def construct(self, batch: Arrays) -> Mapping[str, Tensor]:
+        trace, outputs = self.student(batch)
+        teacher_trace, teacher_outputs = self.teacher(batch)
+        hidden, attention = self.layer_gap(trace, teacher_trace, batch)
+        terms = {
+            "hidden": hidden.sum(),
+            "attention": attention.sum(),
+            "outputs": self.output_gap(outputs, teacher_outputs, batch),
+        }
+        if self.with_labels:
+            terms["labels"] = self.criterion(outputs, batch)
+        return terms
+
+    def term_weights(self, batch: HostArrays) -> dict[str, float]:
+        by_output = dict.fromkeys(("outputs", "labels") if self.with_labels else ("outputs",), batch["counted"].sum())
+        return self.layer_gap.term_weights(lengths_in(batch)) | by_output
+
+
+class TernaryBert(LabelledDistillation):
+    """Turn a fine-tuned BERT into one with 2-bit weights and 8-bit activations, by distilling from it."""
+
+    loss: ClassVar[str] = "squared error of hidden states and attention scores, plus soft cross-entropy"
+    real_data: ClassVar[str] = "sts-b --teacher YOUR_BERT_GLUE_RUN"
+    defaults: ClassVar[Mapping[str, Any]] = student.DEFAULTS | {
+        "data.name": "labelled-text",
+        "wrap_cells.ternarybert-step": True,
+        "model.dropout": 0.0,
+        "schedule.end_lr": 1e-14,
+        "train.batch_size": 16,
+        "train.epochs": 5,
+        "train.lr": 5e-5,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "demo": student.DEMO,
+        "tiny": student.TINY,
+        "cpu": {"train.token_budget": 220_000, "train.eval_every": 0},
+    }
+    sample_teachers: ClassVar[Mapping[str, tuple[str, Mapping[str, Any]]]] = {
+        "demo": ("bert-glue", {}),
+        "tiny": ("bert-glue", {}),
+    }
+    packed_formats: ClassVar[Mapping[str, Any]] = {"ternary": TernaryFormat()}
+
+    activation_bits: Annotated[int, Ge(0), Le(16)] = 8
+    """Bits of the inputs of the encoder's matrix products. 0 leaves them as they are."""
+    round_in_evaluation: bool = False
+    """Round activations when scoring and predicting too, not only clamp them. Results then vary a little by batch."""
+    with_labels: bool = False
+    """Add the loss against the true label."""
+
+    def student_layers(self, teacher_layers: int) -> int:
+        return teacher_layers
+
+    def prepare(self, setup: Setup, data: Splits | None) -> None:
+        super().prepare(setup, data)
+        if setup.importing:
+            setup.settle({"recipe.activation_bits": 0}, "an imported model, which has no ranges for its activations,")
+
+    def task(self, setup: Setup) -> LabelledTask:
+        task = super().task(setup)
+        if self.activation_bits:
+            new_range = partial(Range, self.activation_bits, round_in_evaluation=self.round_in_evaluation)
+            quantise_activations(task.network, new_range)
+        return task
+
+    def losses(self, own: LabelledTask, teacher: LabelledTask) -> Sequence[Phase]:
+        return [Phase(TernaryLoss(own, teacher, self.output_gap(own), with_labels=self.with_labels))]

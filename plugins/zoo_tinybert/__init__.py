@@ -1,0 +1,1 @@
+"""TinyBERT: a small BERT that learns the hidden states, attention and outputs of a large one."""

@@ -1,0 +1,52 @@
+"""`tinybert-task`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Ge, Gt
+
+from zoo_bert.labelled_task import LabelledTask
+from zoo_core import Phase
+from zoo_tinybert import student
+from zoo_tinybert.labelled import LabelledDistillation
+from zoo_tinybert.losses import LayerGap, LayerLoss, OutputLoss, lift_for
+
+
+class TinyBertTask(LabelledDistillation):
+    """Distil a fine-tuned BERT into a small one: first its layers, then its outputs."""
+
+    loss: ClassVar[str] = "first the squared error of hidden states and attention scores, then soft cross-entropy"
+    real_data: ClassVar[str] = "sst-2 --teacher YOUR_BERT_GLUE_RUN"
+    defaults: ClassVar[Mapping[str, Any]] = student.DEFAULTS | {
+        "data.name": "labelled-text",
+        "wrap_cells.tinybert-step": True,
+        "wrap_cells.dynamic-loss-scale.window": 50,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "demo": student.DEMO,
+        "tiny": student.TINY,
+        "cpu": {"train.lr": 1e-4, "train.token_budget": 300_000, "train.eval_every": 0},
+        **student.STUDENTS,
+    }
+    sample_teachers: ClassVar[Mapping[str, tuple[str, Mapping[str, Any]]]] = {
+        "demo": ("bert-glue", {"model.layers": 3}),
+        "tiny": ("bert-glue", {"model.layers": 2}),
+    }
+
+    layer_epochs: Annotated[int, Ge(1)] = 10
+    """Epochs of the first phase, unless train.epochs or train.steps is set."""
+    layer_lr: Annotated[float, Gt(0)] = 5e-5
+    """Peak rate of the first phase, unless train.lr is set."""
+    output_epochs: Annotated[int, Ge(1)] = 3
+    """Epochs of the second phase, unless train.epochs or train.steps is set."""
+    output_lr: Annotated[float, Gt(0)] = 2e-5
+    """Peak rate of the second phase, unless train.lr is set."""
+
+    def losses(self, own: LabelledTask, teacher: LabelledTask) -> Sequence[Phase]:
+        gap = LayerGap(own.sizes, teacher.sizes, lift_for(own.sizes, teacher.sizes))
+        layers = LayerLoss(own.network.encoder, teacher.network.encoder, gap)
+        outputs = OutputLoss(own.network, teacher.network, self.output_gap(own))
+        return [
+            Phase(layers, "layers", self.layer_epochs, self.layer_lr),
+            Phase(outputs, "outputs", self.output_epochs, self.output_lr),
+        ]

@@ -1,0 +1,114 @@
+"""From what `--data` names to the files of each split."""
+
+import gzip
+import hashlib
+import http.server
+import io
+import shutil
+import tarfile
+import threading
+from functools import partial
+from pathlib import Path
+
+import pytest
+
+from zoo_core import UserError, text_files
+from zoo_core.data.locate import locate
+from zoo_core.data.splits import find_files
+from zoo_datasets.text import LabelledText
+
+
+def folder_of(*names):
+    for name in names:
+        Path("data", name).parent.mkdir(parents=True, exist_ok=True)
+        Path("data", name).write_text("text,label\n")
+    return "data"
+
+
+def found(path, **options):
+    return {
+        split: [file.name for file in files]
+        for split, files in find_files(LabelledText(path=str(path), **options)).items()
+    }
+
+
+@pytest.mark.parametrize(
+    ("names", "expected"),
+    [
+        (["train.json", "dev.json", "test.json", "test1.0.json", "labels.json"], {"train": ["train.json"], "dev": ["dev.json"], "test": ["test.json"]}),
+        (["Reviews_Train.csv", "reviews-valid.csv", "._Reviews_Train.csv"], {"train": ["Reviews_Train.csv"], "dev": ["reviews-valid.csv"]}),
+        (["train.tsv", "train.tsv.gz", "dev.tsv", "train.tf_record", "eval.tf_record"], {"train": ["train.tsv"], "dev": ["dev.tsv"]}),
+        (["train-1.csv", "train-2.csv"], {"train": ["train-1.csv", "train-2.csv"]}),
+        (["train/a.csv", "train/b.csv", "val/c.csv"], {"train": ["a.csv", "b.csv"], "dev": ["c.csv"]}),
+        (["top/mine.csv", "top/README.txt", "__MACOSX/x"], {"train": ["mine.csv"]}),
+        (["train.tsv", "dev_matched.tsv", "dev_mismatched.tsv"], {"train": ["train.tsv"], "dev": ["dev_matched.tsv"], "dev_mismatched": ["dev_mismatched.tsv"]}),
+        (["train.csv", "dev.tsv"], {"train": ["train.csv"], "dev": ["dev.tsv"]}),
+    ],
+)  # fmt: skip
+def test_splits_go_by_name(names, expected):
+    assert found(folder_of(*names)) == expected
+
+
+def test_several_training_files_need_one_named():
+    folder = folder_of("train.3k.json", "train.full.json", "dev.json")
+    with pytest.raises(UserError, match=r"data\.train=FILE"):
+        found(folder)
+    assert found(folder, train="train.full.json") == {"train": ["train.full.json"], "dev": ["dev.json"]}
+
+
+@pytest.mark.parametrize("kind", ["zip", "gztar"])
+def test_an_archive_is_unpacked(kind):
+    archive = shutil.make_archive("archive", kind, ".", folder_of("train.csv", "dev.csv"))
+    assert found(archive) == {"train": ["train.csv"], "dev": ["dev.csv"]}
+    Path(archive).write_bytes(Path(archive).read_bytes()[:60])
+    with pytest.raises(UserError, match="Cannot unpack"):
+        locate(archive)
+
+
+def test_an_archive_cannot_write_outside_its_folder():
+    with tarfile.open("archive.tar", "w") as archive:
+        archive.addfile(tarfile.TarInfo("../outside.csv"), io.BytesIO())
+    with pytest.raises(UserError, match="outside"):
+        locate("archive.tar")
+
+
+@pytest.fixture
+def server(tmp_path, monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
+        threading.Thread(target=running.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{running.server_port}"
+        running.shutdown()
+
+
+def test_a_download_is_verified_and_made_once(server):
+    archive = Path(shutil.make_archive("set", "zip", folder_of("train.csv")))
+    checksum = f"sha256:{hashlib.sha256(archive.read_bytes()).hexdigest()}"
+    with pytest.raises(UserError, match="wrong checksum"):
+        locate(f"{server}/set.zip", "sha256:" + "0" * 64)
+    first = locate(f"{server}/set.zip", checksum)
+    archive.unlink()
+    assert locate(f"{server}/set.zip", checksum) == first and (first / "train.csv").is_file()
+    with pytest.raises(UserError, match=r"HTTP 404.*give its path to --data"):
+        locate(f"{server}/other.zip")
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_text_is_the_same_however_it_was_saved(encoding, end):
+    lines = ["第一\u2028行", "", "x\x85y "]
+    Path("text.gz").write_bytes(gzip.compress(end.join(lines).encode(encoding)))
+    assert list(text_files.read_lines(Path("text.gz"))) == lines
+
+
+def test_gbk_is_an_error_that_gives_the_line_and_the_conversion():
+    Path("train.csv").write_bytes("text,label\nok,1\n今天的天气很好，我们一起去公园散步吧,0\n".encode("gbk"))
+    with pytest.raises(UserError, match=r"train\.csv, line 3: .*GBK.*iconv -f GB18030 -t UTF-8"):
+        list(text_files.read_lines(Path("train.csv")))
+
+
+def test_a_gzip_file_that_is_cut_short_is_an_error():
+    Path("text.gz").write_bytes(gzip.compress(b"line\n" * 100)[:-10])
+    with pytest.raises(UserError, match="not a whole gzip"):
+        list(text_files.read_lines(Path("text.gz")))

@@ -1,0 +1,55 @@
+"""`zoo import` as one call."""
+
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from zoo_core.console import forget_what_was_said, say
+from zoo_core.data.splits import Split, Splits, find_files
+from zoo_core.engine import parameters_of
+from zoo_core.folders import scratch_folder
+from zoo_core.resolve import resolve
+from zoo_core.runs.checkpoints import WEIGHTS
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.result import Result
+from zoo_core.runs.trained import PathLike
+from zoo_core.training.job import build_task, new_setup
+from zoo_core.training.state import arrays
+from zoo_core.training.train import user_layers
+
+
+def import_model(
+    recipe: str,
+    weights: PathLike,
+    *,
+    out: PathLike,
+    data: PathLike | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Result:
+    """Make a run from weights that were trained elsewhere. `data` tells the task and labels where the weights do not."""
+    forget_what_was_said()
+    run = RunFolder(Path(out).expanduser())
+    run.check_free()
+    config = resolve(
+        recipe, user_layers(None, {"train.init_from": weights, "data.path": data}, options), assume_data=True
+    )
+    files = {} if config.demo else find_files(config.data)
+    first = files.get("train") or next(iter(files.values()), [])
+    with scratch_folder() as scratch:
+        setup = new_setup(config, scratch, first, importing=True)
+        setup.config.recipe.prepare(setup, Splits(Split("data", setup.config.data, first)) if first else None)
+        task = build_task(setup)
+        setup.config.recipe.start(setup, task)
+        with run.locked():
+            run.create(setup.config, setup.assets, data={}, demo=False, status="imported")
+            checkpoint = run.checkpoints.save(0, {WEIGHTS: arrays(parameters_of(task.network))}, {})
+    say(f"Imported {config.train.init_from} as the run {run.path}.")
+    return Result(
+        run=str(run.path),
+        step=0,
+        checkpoint=str(checkpoint.folder),
+        demo=False,
+        n=0,
+        metrics={},
+        examples_per_second=None,
+    )
