@@ -69,7 +69,8 @@ _HOMES = {
 __all__ = [
     "Batch", "Callback", "Compiled", "Dataset", "Dropout", "Frozen", "Labels", "MissingLabels", "Model", "Optimizer",
     "Packer", "Phase", "Recipe", "Result", "Rows", "Setup", "Splits", "StepHooks", "Task", "TrainState", "TrainedModel",
-    "UserError", "Weights", "WrapCell", "generator", "import_model", "load", "load_weights", "metrics", "say", "text_files", "train",
+    "UserError", "Weights", "WrapCell", "generator", "import_model", "load", "load_weights", "metrics", "say",
+    "text_files", "train",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -7,7 +7,6 @@ import textwrap
 import tomllib
 import typing
 from collections.abc import Mapping
-from functools import cache
 from itertools import pairwise
 from typing import Annotated, Any, TypeVar, dataclass_transform
 
@@ -48,13 +47,13 @@ def values_of(options: Options) -> dict[str, Any]:
 def check(kind: type[OptionsT], values: Mapping[str, Any], section: str) -> OptionsT:
     """Make options from what a user typed, or raise an error that names the key under `section`."""
     fields = fields_of(kind)
-    checked = {}
+    hints, checked = typing.get_type_hints(kind, include_extras=True), {}
     for name, value in values.items():
         if name not in fields:
             listed = f"The options are: {', '.join(fields)}." if fields else "This part has no options."
             near = suggest(name, fields).replace("'", f"'{section}.", 1)
             raise UserError(f"There is no option '{section}.{name}'.{near} {listed}")
-        checked[name] = _check_value(_hints(kind)[name], value, f"{section}.{name}")
+        checked[name] = _check_value(hints[name], value, f"{section}.{name}")
     for name, field in fields.items():
         if name not in checked and field.default is field.default_factory is dataclasses.MISSING:
             raise UserError(f"The option {section}.{name} has no default. Give it with --set {section}.{name}=VALUE.")
@@ -88,12 +87,6 @@ def _parse_list(text: str) -> list[Any]:
     return parsed if isinstance(parsed, list) else [item.strip() for item in text.strip("[]").split(",") if item]
 
 
-@cache
-def _hints(kind: type[Options]) -> dict[str, Any]:
-    return typing.get_type_hints(kind, include_extras=True)
-
-
-@cache
 def field_docs(kind: type[Options]) -> dict[str, str]:
     """The string under each field, read from the source of the class and of its bases."""
     docs = {}

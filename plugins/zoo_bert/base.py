@@ -85,7 +85,8 @@ class BertRecipe(Recipe):
         sizes = sizes_of(setup)
         if len(tokenizer.tokens) > sizes.vocab_size:
             raise UserError(
-                f"The vocabulary has {len(tokenizer.tokens):,} tokens, but the word table has {sizes.vocab_size:,} rows. "
+                f"The vocabulary has {len(tokenizer.tokens):,} tokens, but the word table has "
+                f"{sizes.vocab_size:,} rows. "
                 "Name the one that belongs to these weights with --set recipe.vocab=FILE."
             )
         if max_length_of(setup) > sizes.max_positions and not sizes.relative_reach:
@@ -99,7 +100,8 @@ class BertRecipe(Recipe):
                 say(f"Starting from scratch, with the vocabulary {beside}.")
                 return WordPiece.read(beside)
             say(
-                "Starting from scratch with no vocabulary, so the model cannot read text. --set recipe.vocab=FILE names one."
+                "Starting from scratch with no vocabulary, so the model cannot read text. "
+                "--set recipe.vocab=FILE names one."
             )
             ids = (int(example.largest_id) for split in (data.train, *data.scored) for example in split)
             return WordPiece.nameless(max(size, min(max(ids) + 1, _MOST_TOKENS)))

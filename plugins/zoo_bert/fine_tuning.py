@@ -75,7 +75,8 @@ class FineTuning(BertRecipe):
             )
         labels = found if found and len(found) == head.outputs else Labels(range(head.outputs))
         say(
-            f"{source} does not name its outputs, so they are taken as {labels}. --set recipe.labels=... gives another order."
+            f"{source} does not name its outputs, so they are taken as {labels}. --set recipe.labels=... "
+            "gives another order."
         )
         return labels
 

@@ -35,7 +35,9 @@ def load_encoder_and_heads(
     lacking = [head for head in own if not any(name.startswith(head) for name in tensors)]
     fresh = [] if new is None else [*new, *lacking]
     # The ranges of quantised activations are measured in training, so either side may be without them.
-    ranges = {path: tensors.get(path, p.asnumpy()) for path, p in network.parameters_and_names() if path.endswith(_RANGES)}
+    ranges = {
+        path: tensors.get(path, p.asnumpy()) for path, p in network.parameters_and_names() if path.endswith(_RANGES)
+    }
     tensors = {name: tensor for name, tensor in tensors.items() if not name.endswith(_RANGES)} | ranges
     load_weights(network, tensors, source, new=fresh, spare=[head for head in HEADS if head not in own])
 
@@ -77,7 +79,7 @@ class Pretrained:
         """The options of `Bert` that the weights decide. `heads` stands in where no file gives their number."""
         vocab_size, hidden = self._shape("encoder.embeddings.words.weight")
         if options := self._weights.options:
-            names = [field.name for field in fields(Bert) if field.name != "dropout"]  # type: ignore[arg-type]
+            names = [field.name for field in fields(Bert) if field.name != "dropout"]
             return {name: options[f"model.{name}"] for name in names if f"model.{name}" in options}
         depths = [int(found[1]) + 1 for name in self.tensors if (found := re.match(r"encoder\.layers\.(\d+)", name))]
         sizes = {
@@ -135,5 +137,6 @@ class Pretrained:
             f"{ours} are a BERT encoder's, but {name} is missing" if ours else f"none matches BERT's, such as {name}"
         )
         raise UserError(
-            f"{self.name} has {len(self._weights.tensors)} tensors ({examples}, ...): {cause}. Give the weights of a whole BERT."
+            f"{self.name} has {len(self._weights.tensors)} tensors ({examples}, ...): {cause}. "
+            "Give the weights of a whole BERT."
         )

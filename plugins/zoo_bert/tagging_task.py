@@ -109,7 +109,7 @@ class Tagging(LabelledTask):
 
 
 def _words(pieces: Encoding, room: int) -> np.ndarray:
-    words: dict[int, list[int]] = {}
+    words: dict[int | None, list[int]] = {}
     for token, (word, (start, end)) in enumerate(zip(pieces.word_ids, pieces.offsets, strict=True)):
         if token < room or word in words:
             words.setdefault(word, [token + 1, start, end])[2] = end

@@ -116,7 +116,7 @@ class WordPiece:
     def join(
         self, first: Sequence[int], second: Sequence[int] | None, max_length: int
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The ids and segments of `[CLS] first [SEP] second [SEP]`. The longer text is cut first; of equals, the second."""
+        """The ids and segments of `[CLS] first [SEP] second [SEP]`. The longer text is cut first."""
         if second is None:
             ids = [self.cls, *first[: max_length - 2], self.sep]
             return np.array(ids, np.int32), np.zeros(len(ids), np.int8)

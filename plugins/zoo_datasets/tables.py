@@ -89,7 +89,8 @@ def _delimited_rows(path: Path, dialect: Dialect) -> Iterator[Row]:
         if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
             raise UserError(
                 f"{path}, line {line}: {len(cells)} fields, but line {first_line} has {len(names)}. Mend the row (put "
-                f"a field that holds {delimiter!r} in double quotes), or name the separator with --set data.delimiter=X."
+                f"a field that holds {delimiter!r} in double quotes), or name the separator with --set "
+                "data.delimiter=X."
             )
         yield Row(f"{path}, line {line}", dict(zip(names, cells, strict=False)), decimal_comma=delimiter == ";")
 

@@ -35,7 +35,8 @@ class _OnMatrices(WrapCell):
         found = [weight.ndim == 2 and _matches(path, self.matrices) for path, weight in weights.items()]
         if not any(found):
             raise UserError(
-                f"No weight matrix of this network matches {', '.join(self.matrices)}. Set `matrices` of this wrap-cell."
+                f"No weight matrix of this network matches {', '.join(self.matrices)}. "
+                "Set `matrices` of this wrap-cell."
             )
         return found
 

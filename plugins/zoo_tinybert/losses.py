@@ -45,7 +45,7 @@ class LayerGap(nn.Cell):
             attention = error * error if attention is None else attention + error * error
         owners = batch["owners"]
         real = ops.cast(owners > 0, float32).reshape(-1)
-        by_query = (attention * same_example(owners, owners, self.heads)).sum(3).sum(1)  # type: ignore[operator]
+        by_query = (attention * same_example(owners, owners, self.heads)).sum(3).sum(1)
         return hidden * real, by_query.reshape(-1) * real
 
     def squared(self, state: Tensor, wanted: Tensor) -> Tensor:

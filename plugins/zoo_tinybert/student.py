@@ -48,7 +48,8 @@ class Distillation(BertRecipe):
 
     def prepare_student(self, setup: Setup, teacher: Pretrained) -> None:
         values = teacher.sizes(self.teacher_heads, "recipe.teacher_heads") | teacher.habits()
-        big = Bert(**values | {"dropout": 0.0} | ({"pooled_relu": True} if self.teacher_pooled_relu else {}))
+        values["pooled_relu"] |= self.teacher_pooled_relu
+        big = Bert(**values, dropout=0.0)
         tokenizer = self.tokenizer_of(teacher)
         if setup.start is not None:
             start = Pretrained(setup.start)
@@ -56,7 +57,8 @@ class Distillation(BertRecipe):
             other_words = start.tokenizer and start.tokenizer.tokens != tokenizer.tokens
             if other_words or sizes_of(setup).vocab_size < len(tokenizer.tokens):
                 raise UserError(
-                    f"The teacher {teacher.name} has another vocabulary than {start.name}, so they would read different "
+                    f"The teacher {teacher.name} has another vocabulary than {start.name}, so they would read "
+                    "different "
                     "tokens. Choose two models with one vocabulary, or leave --init-from out to start from the teacher."
                 )
         else:
@@ -65,12 +67,12 @@ class Distillation(BertRecipe):
         if max_length_of(setup) > big.max_positions and not big.relative_reach:
             setup.settle({"data.max_length": big.max_positions}, f"a teacher of {big.max_positions} positions")
         self.store_tokenizer(setup, tokenizer)
-        (setup.assets / _TEACHER_SIZES).write_text(json.dumps(asdict(big)), encoding="utf-8")  # type: ignore[call-overload]
+        (setup.assets / _TEACHER_SIZES).write_text(json.dumps(asdict(big)), encoding="utf-8")
 
     def _size_student(self, setup: Setup, teacher: Bert) -> None:
         """Whatever neither the user nor the preset has set follows the teacher."""
         preset = self.presets.get(setup.config.preset, {})
-        wanted = asdict(replace(teacher, layers=self.student_layers(teacher.layers)))  # type: ignore[type-var,call-overload]
+        wanted = asdict(replace(teacher, layers=self.student_layers(teacher.layers)))
         if setup.given("model.hidden") and "model.ffn" not in preset:
             wanted["ffn"] = teacher.ffn * sizes_of(setup).hidden // teacher.hidden
         options = model_options({name: value for name, value in wanted.items() if name != "dropout"})

@@ -35,16 +35,28 @@ def found(path, **options):
 @pytest.mark.parametrize(
     ("names", "expected"),
     [
-        (["train.json", "dev.json", "test.json", "test1.0.json", "labels.json"], {"train": ["train.json"], "dev": ["dev.json"], "test": ["test.json"]}),
-        (["Reviews_Train.csv", "reviews-valid.csv", "._Reviews_Train.csv"], {"train": ["Reviews_Train.csv"], "dev": ["reviews-valid.csv"]}),
-        (["train.tsv", "train.tsv.gz", "dev.tsv", "train.tf_record", "eval.tf_record"], {"train": ["train.tsv"], "dev": ["dev.tsv"]}),
+        (
+            ["train.json", "dev.json", "test.json", "test1.0.json", "labels.json"],
+            {"train": ["train.json"], "dev": ["dev.json"], "test": ["test.json"]},
+        ),
+        (
+            ["Reviews_Train.csv", "reviews-valid.csv", "._Reviews_Train.csv"],
+            {"train": ["Reviews_Train.csv"], "dev": ["reviews-valid.csv"]},
+        ),
+        (
+            ["train.tsv", "train.tsv.gz", "dev.tsv", "train.tf_record", "eval.tf_record"],
+            {"train": ["train.tsv"], "dev": ["dev.tsv"]},
+        ),
         (["train-1.csv", "train-2.csv"], {"train": ["train-1.csv", "train-2.csv"]}),
         (["train/a.csv", "train/b.csv", "val/c.csv"], {"train": ["a.csv", "b.csv"], "dev": ["c.csv"]}),
         (["top/mine.csv", "top/README.txt", "__MACOSX/x"], {"train": ["mine.csv"]}),
-        (["train.tsv", "dev_matched.tsv", "dev_mismatched.tsv"], {"train": ["train.tsv"], "dev": ["dev_matched.tsv"], "dev_mismatched": ["dev_mismatched.tsv"]}),
+        (
+            ["train.tsv", "dev_matched.tsv", "dev_mismatched.tsv"],
+            {"train": ["train.tsv"], "dev": ["dev_matched.tsv"], "dev_mismatched": ["dev_mismatched.tsv"]},
+        ),
         (["train.csv", "dev.tsv"], {"train": ["train.csv"], "dev": ["dev.tsv"]}),
     ],
-)  # fmt: skip
+)
 def test_splits_go_by_name(names, expected):
     assert found(folder_of(*names)) == expected
 

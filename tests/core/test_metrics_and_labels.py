@@ -35,7 +35,7 @@ def test_labels_do_not_depend_on_the_order_of_rows_or_on_spelling():
 
 
 def test_an_unknown_label_is_named():
-    with pytest.raises(UserError, match="line 4: the model does not know the label 'spot'. Did you mean 'sport'"):
+    with pytest.raises(UserError, match=r"line 4: the model does not know the label 'spot'. Did you mean 'sport'"):
         Labels(["sport", "money"]).index("spot", "line 4")
 
 

@@ -10,6 +10,8 @@ import zoo_core
 from zoo_core.cli.output import check_destination, print_json
 from zoo_core.errors import UserError
 
+_NOT_FOR_TRAIN = ("command", "json", "debug", "workers", "options")
+
 
 def _list(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.cli.listing import list_entries
@@ -27,8 +29,8 @@ def _show(args: Namespace, stdout: TextIO) -> None:
 def _train(args: Namespace, stdout: TextIO) -> None:
     if args.workers != 1:
         raise UserError("This version trains in one process. Leave --workers out; --accumulate gives a larger batch.")
-    flags = {name: value for name, value in vars(args).items() if name not in ("command", "json", "debug", "workers")}
-    result = zoo_core.train(**flags | {"options": dict(args.options)})
+    flags = {name: value for name, value in vars(args).items() if name not in _NOT_FOR_TRAIN}
+    result = zoo_core.train(**flags, options=dict(args.options))
     if args.json:
         print_json(asdict(result), stdout)
 

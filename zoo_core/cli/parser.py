@@ -16,7 +16,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:  # type: ignore[override]
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any) -> None:
         from importlib_metadata import version
 
         print(f"zoo {version('mindzoo')}, MindSpore {version('mindspore')}")

@@ -13,6 +13,7 @@ from zoo_core.resolve import flatten, resolve
 def describe(name: str, preset: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
     config = resolve(name, [{"preset": preset} if preset else {}, dict(options)], assume_data=True)
     recipe = config.entries["recipe"]
+    docs = {section: field_docs(type(part)) for section, part in config.sections().items()}
     return {
         "name": recipe.name,
         "package": recipe.package,
@@ -26,7 +27,7 @@ def describe(name: str, preset: str | None, options: Mapping[str, Any]) -> dict[
         "loss": config.recipe.loss,
         "presets": {name: flatten(preset) for name, preset in config.recipe.presets.items()},
         "options": {
-            f"{section}.{field}": {"value": value, "doc": field_docs(type(part)).get(field, "")}
+            f"{section}.{field}": {"value": value, "doc": docs[section].get(field, "")}
             for section, part in config.sections().items()
             for field, value in values_of(part).items()
         },

@@ -26,7 +26,8 @@ def format_metrics(metrics: Mapping[str, float]) -> str:
 def _bar(*columns: TextColumn | TimeRemainingColumn) -> Progress:
     return Progress(
         TextColumn("{task.description}", markup=False), BarColumn(bar_width=None), MofNCompleteColumn(), *columns,
-        console=stderr(), transient=True, refresh_per_second=2, redirect_stdout=False, disable=not stderr().is_interactive,
+        console=stderr(), transient=True, refresh_per_second=2, redirect_stdout=False,
+        disable=not stderr().is_interactive,
     )  # fmt: skip
 
 

@@ -1,6 +1,6 @@
 """The micro-batches of each update, made ready while the update before it runs."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -30,7 +30,7 @@ class Feed:
         key = key_of(self._options.seed, "data", update)
         return [batch for group in self._groups(update) for batch in self._batcher(group, key)]
 
-    def ahead(self, updates: range) -> Iterator[Sequence[Batch]]:
+    def ahead(self, updates: range) -> Generator[Sequence[Batch], None, None]:
         with ThreadPoolExecutor(1, "zoo-feed") as pool:
             coming = None
             for update in updates:

@@ -26,7 +26,7 @@ def import_model(
     data: PathLike | None = None,
     options: Mapping[str, Any] | None = None,
 ) -> Result:
-    """Make a run from weights that were trained elsewhere. `data` tells the task and labels where the weights do not."""
+    """Make a run from weights that were trained elsewhere. `data` tells the task and labels if they do not."""
     forget_what_was_said()
     run = RunFolder(Path(out).expanduser())
     run.check_free()

@@ -94,7 +94,8 @@ def _announce(job: Job) -> None:
     cells = "".join(f", {name}" for name, cell in config.wrap_cells.items() if cell is not None)
     say(
         f"Training {config.names['model']} ({size:,} parameters) on {len(job.rows):,} rows: {total:,} steps of "
-        f"{config.train.global_batch} ({total / job.updates_per_epoch:.3g} epochs) with {config.names['optimizer']}{cells}."
+        f"{config.train.global_batch} ({total / job.updates_per_epoch:.3g} epochs) with "
+        f"{config.names['optimizer']}{cells}."
     )
     if config.schedule.warmup_steps > total:
         warn(

@@ -59,6 +59,7 @@ def check_length(job: Job, stored: Config, step: int) -> None:
         raise UserError(f"Another length would move a change of phase that this run has passed. {_REMEDY}")
     if new[-1].end != old[-1].end:
         say(
-            f"The run now ends at step {new[-1].end:,}, not {old[-1].end:,}. From here on the rate follows the schedule "
+            f"The run now ends at step {new[-1].end:,}, not {old[-1].end:,}. "
+            "From here on the rate follows the schedule "
             "of the new length, so the result differs from that of a run planned so from the start."
         )

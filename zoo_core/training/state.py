@@ -10,7 +10,7 @@ from zoo_core.runs.checkpoints import STATE, WEIGHTS, Checkpoint
 from zoo_core.step.step import TrainStep
 from zoo_core.weights.loading import load_parameters, not_finite
 
-# The weights file holds the model as it is evaluated. Where training goes on from other values, those go into the state.
+# The weights file holds the model as it is evaluated. If training goes on from other values, the state holds those.
 _TRAINED = "trained/"
 
 

@@ -158,9 +158,8 @@ def _run(
         loop.run(stop_after)
     except KeyboardInterrupt as interrupt:
         run.update(status="interrupted")
-        say(
-            f"Interrupted{f', and saved at step {loop.state.step}' if isinstance(interrupt, Interrupted) else ''}. {again}"
-        )
+        saved = f", and saved at step {loop.state.step}" if isinstance(interrupt, Interrupted) else ""
+        say(f"Interrupted{saved}. {again}")
         raise
     except Exception:
         run.update(status="failed")

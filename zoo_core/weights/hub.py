@@ -23,7 +23,8 @@ class HubModel:
             self._listing = {"revision": None, "files": None}
 
     def file(self, name: str) -> Path | None:
-        from huggingface_hub import hf_hub_download, utils
+        from huggingface_hub import hf_hub_download
+        from huggingface_hub.utils.tqdm import disable_progress_bars
 
         revision, files = self._listing["revision"], self._listing["files"]
         cached = self._cached(name, revision)
@@ -31,7 +32,7 @@ class HubModel:
             return cached
         say(f"Downloading {name} of {self._name} from the Hugging Face hub.")
         if not stderr().is_terminal:
-            utils.disable_progress_bars()
+            disable_progress_bars()
         try:
             return Path(hf_hub_download(self._name, name, revision=revision, cache_dir=_download_folder()))
         except Exception as error:

@@ -137,7 +137,8 @@ class Pretraining(PassageTask):
         return [
             Output(
                 masking, losses[at], candidates[at], probabilities[at], float(next_losses[slot]),
-                bool(next_losses[slot] < math.log(2)), None if "passage" in rows else rows["ids"][row], bool(rows["cut"][row]),
+                bool(next_losses[slot] < math.log(2)), None if "passage" in rows else rows["ids"][row],
+                bool(rows["cut"][row]),
             )
             for row, (slot, at, masking) in zip(batch.rows, batch.places, strict=True)
         ]  # fmt: skip

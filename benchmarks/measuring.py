@@ -1,0 +1,38 @@
+"""What the benchmarks share. It needs Linux."""
+
+import os
+import re
+import subprocess
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+
+@dataclass(frozen=True)
+class Measured:
+    stdout: str
+    seconds: float
+    peak_gb: float
+
+
+def run_measured(command: Sequence[str]) -> Measured:
+    with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
+        began = time.perf_counter()
+        process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
+        _, status, usage = os.wait4(process.pid, 0)
+        seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
+        stdout.seek(0)
+        stderr.seek(0)
+        if process.returncode:
+            raise SystemExit(f"{' '.join(command)} failed:\n{stderr.read()}")
+        return Measured(stdout.read(), seconds, usage.ru_maxrss * 1024 / 1e9)
+
+
+def cpu_model() -> str:
+    fields = dict(
+        re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
+    )
+    name = f"{fields.get('model name')} (family {fields.get('cpu family')}, model {fields.get('model')})"
+    return f"{name}, {len(os.sched_getaffinity(0))} cores"
