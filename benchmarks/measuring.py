@@ -15,19 +15,26 @@ class Measured:
     stdout: str
     seconds: float
     peak_gb: float
+    own_gb: float
+    """The peak without mapped files, whose pages the system takes back when it needs them."""
 
 
 def run_measured(command: Sequence[str]) -> Measured:
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         began = time.perf_counter()
         process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
-        _, status, usage = os.wait4(process.pid, 0)
+        own_kb = 0
+        while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
+            found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
+            own_kb = max(own_kb, int(found[1]) if found else 0)
+            time.sleep(0.1)
+        _, status, usage = ended
         seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
         stdout.seek(0)
         stderr.seek(0)
         if process.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{stderr.read()}")
-        return Measured(stdout.read(), seconds, usage.ru_maxrss * 1024 / 1e9)
+        return Measured(stdout.read(), seconds, usage.ru_maxrss * 1024 / 1e9, own_kb * 1024 / 1e9)
 
 
 def cpu_model() -> str:

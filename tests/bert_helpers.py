@@ -36,7 +36,7 @@ def opened(run):
 
 
 def encoded(task, examples):
-    return encode(task, examples, Path(), labels=True)
+    return encode(task, [list(examples)], Path(), labels=True)
 
 
 def write_modelzoo_ckpt(folder, prefix="bert.bert.", old=False):

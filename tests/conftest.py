@@ -7,6 +7,7 @@ import pytest
 from hypothesis import settings
 
 from helpers import Outcome, write_distribution
+from zoo_core.console import forget_what_was_said
 from zoo_core.quiet import quiet_engine
 
 quiet_engine()  # before a test module imports MindSpore
@@ -27,6 +28,7 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    forget_what_was_said()
 
 
 @pytest.fixture

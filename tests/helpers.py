@@ -58,6 +58,14 @@ def write_json_lines(path, rows):
     return path
 
 
+def criteo_line(label, number, category="0000abcd"):
+    return "\t".join([*([] if label is None else [str(label)]), *[number] * 13, *[category] * 26])
+
+
+def parameter_count(network):
+    return sum(weight.size for weight in network.trainable_params())
+
+
 def steps_saved(run):
     return sorted(int(path.name[5:]) for path in Path(run, "checkpoints").glob("step-*"))
 

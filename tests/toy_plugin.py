@@ -64,12 +64,6 @@ class ToyTask(zoo_core.Task):
         table = np.array(examples, np.float32)
         return {"x": table[:, :3], "y": table[:, -1:]}
 
-    def batcher(self, rows, sample, *, training):
-        size = max(map(len, sample))
-        return lambda chosen, key: [
-            zoo_core.Batch({name: rows[name][np.resize(chosen, size)] for name in "xy"}, chosen)
-        ]
-
     def infer(self, rows, batch):
         return self.forward(batch.arrays["x"])[: len(batch.rows), 0]
 

@@ -9,11 +9,15 @@ from rich.console import Console
 from rich.text import Text
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
-_said: set[str] = set()
+_said: list[str] = []
 
 
 def forget_what_was_said() -> None:
     _said.clear()
+
+
+def said_once() -> list[str]:
+    return list(_said)
 
 
 @cache
@@ -31,7 +35,7 @@ def say(message: str, *, style: str = "", once: bool = False) -> None:
     if once:
         if message in _said:
             return
-        _said.add(message)
+        _said.append(message)
     stderr().print(plain(message, style), soft_wrap=True)
 
 

@@ -42,3 +42,16 @@ def regression(guesses: np.ndarray, truth: np.ndarray) -> dict[str, float]:
             "spearman": float(spearmanr(guesses, truth).statistic) if defined else np.nan,
             "loss": float(np.mean((guesses - truth) ** 2)),
         }
+
+
+def binary(logits: np.ndarray, truth: np.ndarray) -> dict[str, float]:
+    """AUC, log loss, average precision and accuracy, from one logit a row. The first is NaN with one class present."""
+    from sklearn.metrics import average_precision_score, roc_auc_score
+
+    logits, positive = np.asarray(logits, np.float64), np.asarray(truth) > 0
+    return {
+        "auc": float(roc_auc_score(positive, logits)) if 0 < positive.sum() < len(positive) else np.nan,
+        "loss": float(np.logaddexp(0, np.where(positive, -logits, logits)).mean()),
+        "average_precision": float(average_precision_score(positive, logits)) if positive.any() else np.nan,
+        "accuracy": float(((logits > 0) == positive).mean()),
+    }

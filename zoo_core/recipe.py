@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from zoo_core.config import Config
-    from zoo_core.data.splits import Splits
+    from zoo_core.data.splits import Split, Splits
     from zoo_core.task import Phase, Task
     from zoo_core.weights.sources import Weights
 
@@ -104,17 +104,24 @@ class Setup:
 
     def settle(self, values: Mapping[str, Any], source: str) -> None:
         """Fix options to what `source` dictates. That overrides a preset, but never the user."""
+        settled = self.config.changed(values)
         for key, value in values.items():
-            if self.given(key) and self.config.value(key) not in (value, None, ""):
+            if self.given(key) and self.config.value(key) not in (settled.value(key), None, ""):
                 raise UserError(
                     f"{key} is set to {self.config.value(key)!r}, but {source} needs {value!r}. Leave that option out."
                 )
-        self.config = self.config.changed(values)
+        self.config = settled
 
     def prefer(self, values: Mapping[str, Any]) -> None:
         """Set options that suit this data, unless the user has set them."""
         chosen = self.config.given | ({"train.epochs"} if self.given("train.steps") else set())
         self.config = self.config.changed({key: value for key, value in values.items() if key not in chosen})
+
+    def cached(self, split: Split, fill: Callable[[Path], object], *key: object) -> Path:
+        """A folder that `fill` writes once for this split, these `data` and `recipe` options, this code and `key`."""
+        from zoo_core.data.caching import cached_for
+
+        return cached_for(self.config, split, fill, key)
 
     def _open(self, source: str) -> Weights:
         from zoo_core.weights.sources import Weights

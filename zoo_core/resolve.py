@@ -145,7 +145,7 @@ def _merge(layers: Sequence[Layer], recipe: type[Recipe]) -> Layer:
             if one in layer or other in layer:
                 merged = {k: v for k, v in merged.items() if k not in (one, other)}
         if layer.keys() & {"train.epochs", "train.steps"}:
-            merged.pop("train.token_budget", None)
+            merged.pop("train.budget", None)
         # Tuning a wrap-cell turns it on, unless the same layer says otherwise.
         merged |= {f"{WRAP_CELLS}.{name}": True for name in _cell_names(layer)} | layer
     return merged

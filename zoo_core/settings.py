@@ -20,8 +20,8 @@ class TrainOptions(Options):
     """Passes over the training data, in each phase."""
     steps: Count | None = None
     """Optimizer updates in all, in place of `epochs`."""
-    token_budget: CountOrZero = 0
-    """Above 0, each phase is shortened to about this many tokens. Giving epochs or steps lifts a preset's budget."""
+    budget: CountOrZero = 0
+    """Above 0, a phase is cut to this many examples, or tokens of text. Giving epochs or steps lifts a preset's."""
     batch_size: Count = 32
     """Examples in one micro-batch."""
     accumulate: Count = 1

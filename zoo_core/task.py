@@ -56,8 +56,8 @@ class Task:
     teacher: Task | None = None
     """The same task with a teacher's network. If the recipe's `phases` sets it, training ends by comparing the two."""
 
-    def encode(self, examples: Sequence[Any], *, labels: bool) -> Columns:
-        """Turn examples into columns: an array with a row each, or a list of 1-D arrays of any lengths.
+    def encode(self, examples: Any, *, labels: bool) -> Columns:
+        """Turn a chunk of examples into columns: an array with a row each, or a list of 1-D arrays of any lengths.
 
         Batches are balanced by the column `length`, if there is one.
         """
@@ -68,8 +68,20 @@ class Task:
         return ()
 
     def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
-        """Choose the shape of the batches. `sample` holds typical groups of row numbers that will be asked for."""
-        raise NotImplementedError
+        """Choose the shape of the batches. `sample` holds typical groups of row numbers that will be asked for.
+
+        Rows that all have one shape need only `collate`: a group that is short is filled by repeating its rows.
+        """
+        size = max(map(len, sample))
+
+        def batch(chosen: np.ndarray, key: int) -> Sequence[Batch]:
+            return [Batch(self.collate(rows, np.resize(chosen, size), key if training else None), chosen)]
+
+        return batch
+
+    def collate(self, rows: Rows, chosen: np.ndarray, key: int | None) -> Mapping[str, np.ndarray]:
+        """The arrays of some rows. In training, `key` is what any augmentation must be drawn from; else it is None."""
+        return {name: rows[name][chosen] for name in rows}
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
         """One output for each of `batch.rows`, which must not depend on the other rows."""

@@ -4,6 +4,7 @@ They call primitives directly: on a CPU that both compiles and runs faster than 
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 from mindspore import Parameter, Tensor, float32, nn, ops
@@ -12,9 +13,30 @@ add, sub, mul = ops.Add(), ops.Sub(), ops.Mul()
 gather, reshape, transpose = ops.Gather(), ops.Reshape(), ops.Transpose()
 
 
+Start = Callable[[tuple[int, ...]], Tensor]
+"""A shape -> random start values."""
+
+
+def _generator() -> np.random.Generator:
+    """It follows `mindspore.set_seed`, and is several times as fast as MindSpore's initializers."""
+    return np.random.default_rng(np.random.randint(2**31))
+
+
+def normal(shape: tuple[int, ...], deviation: float) -> Tensor:
+    return Tensor(_generator().standard_normal(shape, np.float32) * np.float32(deviation))
+
+
+def uniform(shape: tuple[int, ...], bound: float) -> Tensor:
+    return Tensor((_generator().random(shape, np.float32) - np.float32(0.5)) * np.float32(2 * bound))
+
+
+def xavier(shape: tuple[int, ...]) -> Tensor:
+    return uniform(shape, math.sqrt(6 / (math.prod(shape[2:]) * (shape[0] + shape[1]))))
+
+
 def truncated_normal(shape: tuple[int, ...], deviation: float = 0.02) -> Parameter:
-    """Normal values, drawn again if beyond two deviations. It follows `mindspore.set_seed`."""
-    generator = np.random.default_rng(np.random.randint(2**31))
+    """Normal values, drawn again if beyond two deviations."""
+    generator = _generator()
     values = generator.standard_normal(math.prod(shape), np.float32)
     outside = np.flatnonzero(np.abs(values) > 2)
     while len(outside):
@@ -29,13 +51,17 @@ def filled(size: int, value: float) -> Parameter:
 
 
 class Dense(nn.Cell):
-    def __init__(self, inputs: int, outputs: int) -> None:
+    def __init__(self, inputs: int, outputs: int, start: Start | None = None) -> None:
         super().__init__()
-        self.weight, self.bias = truncated_normal((outputs, inputs)), filled(outputs, 0)
+        self.weight = Parameter(start((outputs, inputs))) if start else truncated_normal((outputs, inputs))
+        self.bias = filled(outputs, 0)
         self.product, self.add_bias = ops.MatMul(transpose_b=True), ops.BiasAdd()
 
     def construct(self, values: Tensor) -> Tensor:
-        return self.add_bias(self.product(values, self.weight), self.bias)
+        if values.dtype == float32:
+            return self.add_bias(self.product(values, self.weight), self.bias)
+        weight, bias = ops.cast(self.weight, values.dtype), ops.cast(self.bias, values.dtype)
+        return self.add_bias(self.product(values, weight), bias)
 
 
 class Embedding(nn.Cell):

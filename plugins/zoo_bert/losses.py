@@ -3,15 +3,12 @@
 from collections.abc import Mapping
 
 import numpy as np
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, nn
+
+from zoo_models.losses import cross_entropies
 
 Arrays = Mapping[str, Tensor]
 HostArrays = Mapping[str, np.ndarray]
-
-
-def cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
-    """One for each row of logits."""
-    return -ops.gather_elements(ops.log_softmax(logits, -1), 1, ops.expand_dims(targets, 1)).reshape(-1)
 
 
 class CrossEntropy(nn.Cell):

@@ -11,7 +11,7 @@ from zoo_bert.step import modelzoo_step
 from zoo_core import Setup, Splits
 
 _FINE_TUNING = DEFAULTS | {"data.name": "labelled-text", "train.epochs": 3, "train.lr": 2e-5}
-_CPU = {"train.batch_size": 32, "train.lr": 5e-5, "train.token_budget": 480_000, "train.eval_every": 0}
+_CPU = {"train.batch_size": 32, "train.lr": 5e-5, "train.budget": 480_000, "train.eval_every": 0}
 _TINYMS = modelzoo_step(2.0**32) | {
     "optimizer.name": "lamb",
     "optimizer.weight_decay": 0.0,

@@ -68,10 +68,10 @@ def _quoted_rows(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 def _tsv_is_quoted(path: Path) -> bool:
     """In GLUE a quote is ordinary text, but spreadsheets quote as in CSV. Only clear signs of the second count."""
     widths, well_formed, clear_sign = set(), True, False
-    for number, cells in _plain_rows(path, "\t"):
-        if any(map(str.strip, cells)):
-            widths.add(len(cells))
-        for cell in cells:
+    for number, line in enumerate(text_files.read_lines(path), 1):
+        if line.strip():
+            widths.add(line.count("\t"))
+        for cell in line.split("\t") if '"' in line else ():
             if '"' in cell:
                 well_formed &= bool(_QUOTED.fullmatch(cell))
                 clear_sign |= number == 1 or '""' in cell[1:-1]

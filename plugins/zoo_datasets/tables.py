@@ -7,12 +7,18 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
-from zoo_core import UserError, text_files
+import numpy as np
+
+from zoo_core import Dataset, UserError, text_files
 from zoo_datasets import records
 from zoo_datasets.delimited import guess_delimiter, read_cells
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
 _SAMPLE = 200
+_TAB_SPELLINGS = ("tab", "\\t")
+LABEL_NAMES = ("label", "labels", "target", "class", "click", "y")
+Cells = tuple[int, list[str]]
+"""The line on which a row begins, and its fields."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -37,8 +43,39 @@ class Dialect:
     """The schema file of TFRecords."""
 
 
+@dataclass(frozen=True)
+class Delimited:
+    names: Sequence[str]
+    rows: Iterator[Cells]
+    decimal_comma: bool
+
+
+class TableData(Dataset):
+    """A data set that reads tables."""
+
+    delimiter: str = ""
+    """Between the fields of a table; `tab` for a tab. Unset, it is recognised."""
+    header: bool | None = None
+    """Whether a table's first row names its columns. Unset, it is recognised."""
+    quotes: bool | None = None
+    """Whether a double quote encloses a field. Unset, it does in CSV, and in TSV only on clear signs."""
+
+    def __post_init__(self) -> None:
+        if len(self.delimiter) > 1 and self.delimiter not in _TAB_SPELLINGS:
+            raise ValueError(f"the delimiter is one character or `tab`, not '{self.delimiter}'.")
+
+    def dialect(self, names: Collection[str], schema: str = "") -> Dialect:
+        delimiter = "\t" if self.delimiter in _TAB_SPELLINGS else self.delimiter
+        return Dialect(delimiter, self.header, self.quotes, names, schema)
+
+
 def column_name(name: object) -> str:
     return " ".join(str(name).lower().split())
+
+
+def scalar(value: Any) -> Any:
+    """A record stores one number as an array of one."""
+    return value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
 
 
 def is_number(value: object) -> bool:
@@ -74,25 +111,36 @@ def _json_rows(path: Path) -> Iterator[Row]:
 
 
 def _delimited_rows(path: Path, dialect: Dialect) -> Iterator[Row]:
+    table = open_delimited(path, dialect)
+    for line, cells in table.rows:
+        yield Row(f"{path}, line {line}", dict(zip(table.names, cells, strict=True)), table.decimal_comma)
+
+
+def open_delimited(path: Path, dialect: Dialect) -> Delimited:
     delimiter = dialect.delimiter or guess_delimiter(path)
     rows = read_cells(path, delimiter, dialect.quotes)
     top = list(islice(rows, _SAMPLE))
     top = top[_title_rows([cells for _, cells in top], dialect.names) :]
     if not top:
-        return
+        return Delimited((), iter(()), False)
     has_header = _has_header([cells for _, cells in top], dialect.names) if dialect.header is None else dialect.header
     first_line, first = top.pop(0) if has_header else top[0]
     names = [column_name(cell if has_header else "") or str(number) for number, cell in enumerate(first, 1)]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise UserError(f"{path}, line {first_line}: two columns are called '{repeated[0]}'. Rename one.")
-    for line, cells in chain(top, rows):
-        if len(cells) < len(names) or any(map(str.strip, cells[len(names) :])):
-            raise UserError(
-                f"{path}, line {line}: {len(cells)} fields, but line {first_line} has {len(names)}. Mend the row (put "
-                f"a field that holds {delimiter!r} in double quotes), or name the separator with --set "
-                "data.delimiter=X."
-            )
-        yield Row(f"{path}, line {line}", dict(zip(names, cells, strict=False)), decimal_comma=delimiter == ";")
+
+    def of_one_width() -> Iterator[Cells]:
+        width = len(names)
+        for line, cells in chain(top, rows):
+            if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
+                raise UserError(
+                    f"{path}, line {line}: {len(cells)} fields, but line {first_line} has {width}. Mend the row (put "
+                    f"a field that holds {delimiter!r} in double quotes), or name the separator with --set "
+                    "data.delimiter=X."
+                )
+            yield line, cells if len(cells) == width else cells[:width]
+
+    return Delimited(names, of_one_width(), decimal_comma=delimiter == ";")
 
 
 def _title_rows(top: Sequence[Sequence[str]], names: Collection[str]) -> int:

@@ -71,7 +71,7 @@ class TernaryBert(LabelledDistillation):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": student.DEMO,
         "tiny": student.TINY,
-        "cpu": {"train.token_budget": 220_000, "train.eval_every": 0},
+        "cpu": {"train.budget": 220_000, "train.eval_every": 0},
     }
     sample_teachers: ClassVar[Mapping[str, tuple[str, Mapping[str, Any]]]] = {
         "demo": ("bert-glue", {}),

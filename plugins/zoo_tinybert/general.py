@@ -126,7 +126,7 @@ class TinyBertGeneral(student.Distillation):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": student.DEMO | {"train.epochs": 6},
         "tiny": student.TINY,
-        "cpu": {"train.batch_size": 8, "train.lr": 1e-4, "train.token_budget": 600_000, "train.eval_every": 0},
+        "cpu": {"train.batch_size": 8, "train.lr": 1e-4, "train.budget": 600_000, "train.eval_every": 0},
         **student.STUDENTS,
     }
     sample_teachers: ClassVar[Mapping[str, tuple[str, Mapping[str, Any]]]] = {

@@ -58,8 +58,8 @@ class Distillation(BertRecipe):
             if other_words or sizes_of(setup).vocab_size < len(tokenizer.tokens):
                 raise UserError(
                     f"The teacher {teacher.name} has another vocabulary than {start.name}, so they would read "
-                    "different "
-                    "tokens. Choose two models with one vocabulary, or leave --init-from out to start from the teacher."
+                    "different tokens. Choose two models with one vocabulary, or leave --init-from out to start from "
+                    "the teacher."
                 )
         else:
             self._size_student(setup, big)

@@ -25,7 +25,7 @@ class TinyBertTask(LabelledDistillation):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": student.DEMO,
         "tiny": student.TINY,
-        "cpu": {"train.lr": 1e-4, "train.token_budget": 300_000, "train.eval_every": 0},
+        "cpu": {"train.lr": 1e-4, "train.budget": 300_000, "train.eval_every": 0},
         **student.STUDENTS,
     }
     sample_teachers: ClassVar[Mapping[str, tuple[str, Mapping[str, Any]]]] = {

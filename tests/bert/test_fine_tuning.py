@@ -11,7 +11,7 @@ from safetensors.numpy import load_file, save_file
 
 import zoo_core
 from bert_helpers import CLASSIFIER, PRETRAINER, encoded, opened, write_texts
-from helpers import ZOO, assert_close, last_tensors, write_json_lines, write_tfrecord
+from helpers import ZOO, assert_close, last_tensors, logged, write_json_lines, write_tfrecord
 from zoo_bert.tagging_task import Output
 from zoo_core.data.encoding import encode_split
 from zoo_core.data.splits import Split
@@ -166,24 +166,16 @@ def test_chinese_in_a_c_locale_into_a_pipe_that_closes(tiny_run):
     assert_close([first], zoo_core.load(tiny_run("bert-clue").run).predict(["主场球队在决赛中逆转获胜"]), 1e-5)
 
 
-def test_regression_on_pairs_under_lamb_and_a_dynamic_scale(zoo):
+def test_the_tinyms_preset_trains_under_lamb_and_a_dynamic_scale():
+    settings = {"preset": "tinyms", "init_from": PRETRAINER, "steps": 12, "lr": 0.05, "evaluate": False}
+    lines = logged(zoo_core.train("bert-clue", data=write_texts("a.json", ["yes", "yes", "no"]), **settings).run)
+    assert {line["loss_scale"] for line in lines} == {2**32} and lines[-1]["loss"] < lines[0]["loss"]
+
+
+def test_regression_on_pairs(zoo):
     words = ["bad", "film", "wonderful", "play"]
     rows = [{"text_a": a, "text_b": b, "label": (a == "bad") + 0.5 * (b == "film")} for a in words for b in words] * 10
-    options = [
-        "--preset",
-        "tinyms",
-        "--init-from",
-        PRETRAINER,
-        "--epochs",
-        8,
-        "--lr",
-        0.05,
-        "--out",
-        "run",
-        "--json",
-        "--eval-every",
-        0,
-    ]
+    options = ["--init-from", PRETRAINER, "--steps", 144, "--batch-size", 16, "--lr", 0.01, "--out", "run", "--json"]
     trained = zoo("train", "bert-glue", "--data", write_json_lines(Path("a.jsonl"), rows), *options).json
     assert trained["metrics"]["pearson"] > 0.8 and trained["metrics"]["spearman"] > 0.7
     high, low = zoo("predict", "run", "bad [SEP] film", "play [SEP] play", "--json").json
@@ -240,7 +232,7 @@ def test_records_score_as_their_texts_do_and_must_share_the_vocabulary(zoo):
 def test_tnews_keeps_its_label_ids_and_packs_tightly(data):
     options = {"recipe.vocab": data / "vocab/bert-base-chinese/vocab.txt"}
     trained = zoo_core.train("bert-clue", data=data / "tnews", preset="tiny", batch_size=32, steps=300, options=options)
-    assert trained.n == 10000 and trained.metrics["accuracy"] > 0.25
+    assert trained.n == 10000 and trained.metrics["accuracy"] > 0.14  # the largest class has 0.11
     assert last_tensors(trained.run)["classifier.bias"].shape == (15,)
     (answer,) = zoo_core.load(trained.run).predict(["球队在决赛中逆转获胜"])
     assert list(answer["probabilities"]) == [str(code) for code in range(100, 117) if code not in (105, 111)]

@@ -38,7 +38,7 @@ def test_swapping_a_part_drops_the_old_options():
 
 def test_steps_replace_the_epochs_and_the_budget_of_a_preset():
     found = options({"preset": "cpu"}, {"train.steps": "7"})
-    assert (found["train.steps"], found["train.epochs"], found["train.token_budget"]) == (7, None, 0)
+    assert (found["train.steps"], found["train.epochs"], found["train.budget"]) == (7, None, 0)
 
 
 def test_wrap_cells_are_added_tuned_and_turned_off_by_name():
@@ -70,7 +70,7 @@ def test_a_config_file_may_have_a_byte_order_mark():
         ("train bert-clue --set modle.layerz=1", ["modle.layerz", "'model.layers'"]),
         ("train bert-clue --set model.dropout=1.5", ["model.dropout", "1.5", "less than 1"]),
         ("train bert-clue --set model.layers=two", ["model.layers", "two"]),
-        ("train bert-clue --set model.heads=7", ["multiple of heads"]),
+        ("train bert-clue --set model.heads=7", ["multiple of model.heads"]),
         ("train bert-clue --set dropout", ["model.dropout=0.1"]),
         ("train bert-clue --set optimizer.name=adamm", ["Did you mean", "lamb"]),
         ("train bert-clue --set optimizer.name=momentum --set optimizer.beta1=0.5", ["optimizer.beta1", "momentum"]),

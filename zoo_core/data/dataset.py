@@ -1,7 +1,8 @@
 """The part that finds and reads a kind of data."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -26,6 +27,8 @@ class Dataset(Options):
     """Patterns for the suffixes of the files that it reads, less `.gz`. A folder's first match is used."""
     reads_any_names: ClassVar[bool] = False
     """Whether a folder of files whose names tell no split is one training set, rather than ambiguous."""
+    chunk_size: ClassVar[int] = 2048
+    """Examples that are in memory at once."""
 
     path: str = ""
     """A folder, a file, an archive or a URL. `--data` sets it."""
@@ -56,6 +59,14 @@ class Dataset(Options):
             main = main | {name: paths for name, paths in other.items() if name.partition("_")[0] not in roles}
         return main or self._unnamed(groups)
 
+    def files_of_split(self, folder: Path) -> list[Path]:
+        """What `read` gets of a folder that is one split."""
+        return [path for path in visible(folder) if path.is_file()]
+
+    def is_wrapper(self, folder: Path) -> bool:
+        """Whether a folder that stands alone in its parent is just an extra level, rather than a split or a class."""
+        return not role_of(folder.name) or any(role_of(path.name) for path in visible(folder))
+
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         """Options that the training files settle, such as which column is the label. They are stored with the run."""
         return {}
@@ -67,6 +78,26 @@ class Dataset(Options):
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Any]:
         """Examples from the INPUTs of `zoo predict`."""
         raise UserError("This recipe predicts from a file. Give one with --data.")
+
+    def in_chunks(self, examples: Iterable[Any]) -> Iterator[Any]:
+        """Groups what `read` or `parse_inputs` gave into the chunks that a task encodes at once.
+
+        For speed, `read` may yield whole blocks that have a length, iterate by example and take a mask as an index.
+        Then return them as they are.
+        """
+        remaining = iter(examples)
+        while chunk := list(islice(remaining, self.chunk_size)):
+            yield chunk
+
+    @staticmethod
+    def contents(folder: Path) -> list[Path]:
+        """What a folder holds, sorted, less what operating systems and editors leave there."""
+        return visible(folder)
+
+    @staticmethod
+    def role_of(name: str) -> str | None:
+        """`train`, `dev` or `test`, if a file's or a folder's name says so."""
+        return role_of(name)
 
     def _unnamed(self, groups: Sequence[Sequence[Path]]) -> dict[str, list[Path]]:
         files = sorted({file for group in groups for file in group})

@@ -27,13 +27,13 @@ def permuted(positions: np.ndarray, size: int, key: int) -> np.ndarray:
     while outside.any():  # the network permutes a power of four; walk on until the value is in range
         left, right = values[outside] >> half, values[outside] & low_bits
         for round_key in round_keys:
-            left, right = right, left ^ (_mix(right + round_key) & low_bits)
+            left, right = right, left ^ (mix(right + round_key) & low_bits)
         values[outside] = (left << half) | right
         outside = values >= size
     return values.astype(np.int64)
 
 
-def _mix(values: np.ndarray) -> np.ndarray:
+def mix(values: np.ndarray) -> np.ndarray:
     """The finaliser of SplitMix64."""
     values = (values ^ (values >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     values = (values ^ (values >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)

@@ -8,7 +8,7 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from zoo_core.console import say, stderr
-from zoo_core.data.dataset import role_of, visible
+from zoo_core.data.dataset import visible
 from zoo_core.errors import UserError, suggest
 from zoo_core.folders import cached_folder, digest, sha256
 
@@ -22,10 +22,6 @@ def locate(source: str, checksum: str = "") -> Path:
         raise UserError(f"There is no file or folder {source}.{suggest(str(path), beside) or ' Check the path.'}")
     if path.is_file() and _ARCHIVE.search(path.name):
         path = unpacked(path)
-    while path.is_dir() and len(inside := visible(path)) == 1 and inside[0].is_dir():
-        if role_of(inside[0].name) and not any(role_of(entry.name) for entry in visible(inside[0])):
-            break
-        path = inside[0]  # an extra top folder
     return path
 
 

@@ -1,7 +1,7 @@
 """Encoded examples as columns on disk, read through memory maps, so that memory does not grow with the data."""
 
 import json
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -43,6 +43,9 @@ class Rows:
 
     def __len__(self) -> int:
         return self._count
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._columns)
 
     def __contains__(self, name: str) -> bool:
         return name in self._columns

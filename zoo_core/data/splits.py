@@ -1,14 +1,19 @@
 """Decides which examples are trained on, scored on, or predicted for."""
 
+import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
+from itertools import chain, compress
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
+
+from zoo_core.bars import row_progress
 from zoo_core.console import say
 from zoo_core.data.dataset import Dataset, visible
-from zoo_core.data.keys import key_of
+from zoo_core.data.keys import mix
 from zoo_core.data.locate import locate
 from zoo_core.errors import MissingLabels, UserError, a_few
 from zoo_core.folders import digest, sha256
@@ -27,15 +32,33 @@ class Split:
     part: Literal["all", "kept", "held out"] = "all"
 
     def __iter__(self) -> Iterator[Any]:
-        examples = self.dataset.read(self.files, labels=self.labels)
-        if self.part == "all":
-            return examples
-        wanted = self.part == "held out"
-        return (example for row, example in enumerate(examples) if _is_held_out(row) == wanted)
+        return chain.from_iterable(self.chunks())
+
+    def chunks(self, doing: str = "") -> Iterator[Any]:
+        """The examples in lists, or in the data set's own blocks. `doing` names a progress bar to show meanwhile."""
+        if not doing:
+            yield from self._chunks()
+            return
+        with row_progress(f"{doing} {self.name}", None) as advance:
+            for chunk in self._chunks():
+                yield chunk
+                advance(len(chunk))
+
+    def _chunks(self) -> Iterator[Any]:
+        read = self.dataset.read(self.files, labels=self.labels)
+        first = 0
+        for chunk in self.dataset.in_chunks(read):
+            if self.part == "all":
+                yield chunk
+                continue
+            wanted = _is_held_out(np.arange(first, first + len(chunk))) == (self.part == "held out")
+            first += len(chunk)
+            if wanted.any():
+                yield list(compress(chunk, wanted)) if isinstance(chunk, list) else chunk[wanted]
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([sha256(file) for file in self.files], self.part)
+        return digest([_content(file) for file in self.files], self.part)
 
     @property
     def origin(self) -> str:
@@ -60,17 +83,28 @@ class Splits:
         return bool(self.scored) and self.scored[0].name != "test"
 
 
-def _is_held_out(row: int) -> bool:
-    """One row of every ten, the same for every seed, so that runs can be compared."""
-    block, place = divmod(row, 10)
-    return place == (key_of("held out", block) % 10 if block else 1)
+def _is_held_out(rows: np.ndarray) -> np.ndarray:
+    """One row of every ten, the same for every seed, so that runs can be compared. Of two rows, the second is."""
+    block, place = np.divmod(rows.astype(np.uint64), np.uint64(10))
+    return place == (mix(block) + np.uint64(1)) % np.uint64(10)
+
+
+def _content(path: Path) -> str:
+    if path.is_file():
+        return sha256(path)
+    running = hashlib.sha256()
+    for inner in visible(path):
+        running.update(f"{inner.name}/{_content(inner)}".encode(errors="surrogateescape"))
+    return running.hexdigest()
 
 
 def find_files(dataset: Dataset, sample: Path | None = None) -> Files:
     """The files of each split. `sample` is the folder that stands in when the options name no data."""
     source = dataset.path or dataset.url
-    root = locate(source, "" if dataset.path else dataset.checksum) if source else sample
-    named = {split: _named_files(name, root) for split in ("train", "dev") if (name := getattr(dataset, split))}
+    root = _unwrapped(dataset, locate(source, "" if dataset.path else dataset.checksum)) if source else sample
+    named = {
+        split: _named_files(dataset, name, root) for split in ("train", "dev") if (name := getattr(dataset, split))
+    }
     if len(named) == 2 or (root is None and named):
         return named
     if root is not None and root.is_file():
@@ -89,10 +123,17 @@ def find_files(dataset: Dataset, sample: Path | None = None) -> Files:
     return found | named
 
 
-def _named_files(name: str, root: Path | None) -> list[Path]:
+def _unwrapped(dataset: Dataset, path: Path) -> Path:
+    """Steps through extra top folders, as archives have."""
+    while path.is_dir() and len(inside := visible(path)) == 1 and inside[0].is_dir() and dataset.is_wrapper(inside[0]):
+        path = inside[0]
+    return path
+
+
+def _named_files(dataset: Dataset, name: str, root: Path | None) -> list[Path]:
     inside = root / name if root is not None and root.is_dir() else None
-    path = locate(str(inside) if inside is not None and inside.exists() else name)
-    return [file for file in visible(path) if file.is_file()] if path.is_dir() else [path]
+    path = _unwrapped(dataset, locate(str(inside) if inside is not None and inside.exists() else name))
+    return dataset.files_of_split(path) if path.is_dir() else [path]
 
 
 def training_splits(dataset: Dataset, files: Files, *, evaluate: bool) -> Splits:

@@ -2,9 +2,11 @@
 
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from zoo_core.bars import row_progress
 from zoo_core.config import Config
 from zoo_core.console import forget_what_was_said, say
 from zoo_core.data import splits
@@ -18,7 +20,6 @@ from zoo_core.runs.inference import Inference, Scorer
 from zoo_core.runs.packed import write_packed
 from zoo_core.runs.result import Result
 from zoo_core.runs.stored import StoredModel
-from zoo_core.training.display import row_progress
 from zoo_core.weights.loading import load_weights
 
 PathLike = str | os.PathLike[str]
@@ -91,8 +92,9 @@ class TrainedModel:
         with scratch_folder() as scratch:
             examples: Iterable[Any]
             if data is None:
-                examples = list(self._config.data.parse_inputs([inputs] if isinstance(inputs, str) else inputs or []))
-                rows = encode(self._task, examples, scratch, labels=False)
+                dataset, given = self._config.data, [inputs] if isinstance(inputs, str | os.PathLike) else inputs or []
+                chunks = list(dataset.in_chunks(dataset.parse_inputs(given)))
+                examples, rows = chain.from_iterable(chunks), encode(self._task, chunks, scratch, labels=False)
                 if not len(rows):
                     return
                 for note in self._task.describe(rows):

@@ -5,12 +5,12 @@ from typing import Any
 
 from rich.table import Table
 
+from zoo_core.bars import row_progress
 from zoo_core.config import Config
 from zoo_core.console import stderr
 from zoo_core.engine import parameters_of
 from zoo_core.runs.inference import Scorer
 from zoo_core.task import Task
-from zoo_core.training.display import row_progress
 from zoo_core.training.state import arrays
 
 

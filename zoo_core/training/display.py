@@ -2,16 +2,15 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.progress import TextColumn
 
+from zoo_core.bars import SECONDS_BETWEEN_LINES, new_bar
 from zoo_core.config import Config
-from zoo_core.console import duration, say, stderr
+from zoo_core.console import duration, say
 from zoo_core.training.callbacks import Callback, TrainState
 
-_SECONDS_BETWEEN_LINES = 60
 _LINES_IN_A_RUN = 20
 _STEPS_TO_ESTIMATE = 5
 _TOO_LONG = 3 * 3600
@@ -23,36 +22,10 @@ def format_metrics(metrics: Mapping[str, float]) -> str:
     )
 
 
-def _bar(*columns: TextColumn | TimeRemainingColumn) -> Progress:
-    return Progress(
-        TextColumn("{task.description}", markup=False), BarColumn(bar_width=None), MofNCompleteColumn(), *columns,
-        console=stderr(), transient=True, refresh_per_second=2, redirect_stdout=False,
-        disable=not stderr().is_interactive,
-    )  # fmt: skip
-
-
-@contextmanager
-def row_progress(doing: str, total: int) -> Iterator[Callable[[int], None]]:
-    """Yields a function to call with each number of rows done."""
-    done, last_line = 0, time.monotonic()
-    with _bar(TimeRemainingColumn()) as bar:
-        task = bar.add_task(doing, total=total)
-
-        def advance(rows: int) -> None:
-            nonlocal done, last_line
-            done += rows
-            bar.advance(task, rows)
-            if bar.disable and time.monotonic() - last_line > _SECONDS_BETWEEN_LINES:
-                say(f"{doing}: {done:,} of {total:,} rows")
-                last_line = time.monotonic()
-
-        yield advance
-
-
 class Display(Callback):
     def __init__(self, config: Config) -> None:
         self._config = config
-        self._bar = _bar(TextColumn("{task.fields[status]}", markup=False))
+        self._bar = new_bar(TextColumn("{task.fields[status]}", markup=False))
         self._losses: list[float] = []
         self._last_line = time.monotonic()
 
@@ -69,7 +42,7 @@ class Display(Callback):
             self._task, description=state.phase or "Training", completed=state.step, status=self._status(state)
         )
         every = self._config.train.log_every or math.ceil(state.total_steps / _LINES_IN_A_RUN)
-        overdue = not self._config.train.log_every and time.monotonic() - self._last_line > _SECONDS_BETWEEN_LINES
+        overdue = not self._config.train.log_every and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES
         if overdue or state.step % every == 0 or state.step in (self._first_step + 1, state.total_steps):
             if self._bar.disable:
                 phase = f" ({state.phase})" if state.phase else ""

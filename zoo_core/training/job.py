@@ -8,7 +8,7 @@ import mindspore
 
 from zoo_core.config import Config
 from zoo_core.console import say, warn
-from zoo_core.data.encoding import encode_split, encode_training_split
+from zoo_core.data.encoding import encode_once
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Splits
 from zoo_core.engine import parameters_of, use_device
@@ -57,7 +57,7 @@ def fingerprints(setup: Setup, splits: Splits) -> dict[str, str]:
     return {split.name: split.fingerprint for split in (splits.train, *splits.scored)} | teacher
 
 
-def build_job(setup: Setup, splits: Splits, scratch: Path, *, from_start: bool) -> Job:
+def build_job(setup: Setup, splits: Splits, *, from_start: bool) -> Job:
     task, options = build_task(setup), setup.config.train
     best_by = options.best_by or task.metric_names[0]
     if best_by not in task.metric_names:
@@ -70,8 +70,8 @@ def build_job(setup: Setup, splits: Splits, scratch: Path, *, from_start: bool) 
     phases = setup.config.recipe.phases(setup, task)
     if from_start:
         setup.config.recipe.start(setup, task)
-    rows = encode_training_split(task, splits.train, setup)
-    scored = {split.name: encode_split(task, split, scratch) for split in splits.scored}
+    rows = encode_once(task, splits.train, setup)
+    scored = {split.name: encode_once(task, split, setup) for split in splits.scored}
     job = Job(
         config=setup.config,
         assets=setup.assets,

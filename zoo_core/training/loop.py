@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
 
+from zoo_core.bars import row_progress
 from zoo_core.console import say
 from zoo_core.data.keys import key_of
 from zoo_core.errors import Interrupted, UserError
@@ -14,7 +15,6 @@ from zoo_core.runs.folder import RunFolder
 from zoo_core.step.step import TrainStep
 from zoo_core.task import Batch
 from zoo_core.training.callbacks import Callback, TrainState
-from zoo_core.training.display import row_progress
 from zoo_core.training.job import Job
 from zoo_core.training.plan import Stretch
 from zoo_core.training.progress import Progress

@@ -27,8 +27,8 @@ def plan(phases: Sequence[Phase], options: TrainOptions, rows: Rows) -> list[Str
     for number, phase in enumerate(phases, 1):
         start = stretches[-1].end if stretches else 0
         examples = (options.epochs or phase.epochs) * len(rows)
-        if options.token_budget and rows.lengths is not None:
-            examples = min(examples, math.ceil(options.token_budget / rows.lengths.mean()))
+        if options.budget:
+            examples = min(examples, math.ceil(options.budget / (1 if rows.lengths is None else rows.lengths.mean())))
         by_epochs = start + math.ceil(examples / options.global_batch)
         end = options.steps * number // len(phases) if options.steps else by_epochs
         stretches.append(Stretch(phase, start, end, options.lr or phase.lr))

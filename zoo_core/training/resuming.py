@@ -13,7 +13,7 @@ from zoo_core.training.plan import plan
 
 # None of these changes an update. The data and the teacher may move, and are compared by their content.
 _FREE = {
-    *("train.epochs", "train.steps", "train.token_budget", "train.patience", "train.device", "train.teacher"),
+    *("train.epochs", "train.steps", "train.budget", "train.patience", "train.device", "train.teacher"),
     *(
         "train.evaluate",
         "train.eval_every",

@@ -10,6 +10,7 @@ from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
+from zoo_core.bars import row_progress
 from zoo_core.config import Config
 from zoo_core.console import forget_what_was_said, muted, say
 from zoo_core.data.splits import training_files, training_splits
@@ -25,7 +26,7 @@ from zoo_core.runs.trained import PathLike, own_files
 from zoo_core.training import resuming
 from zoo_core.training.callbacks import Callback
 from zoo_core.training.comparison import compare, print_comparison
-from zoo_core.training.display import Display, format_metrics, row_progress
+from zoo_core.training.display import Display, format_metrics
 from zoo_core.training.job import Job, build_job, fingerprints, new_setup
 from zoo_core.training.loop import Loop
 from zoo_core.weights.loading import load_weights
@@ -123,7 +124,7 @@ def _new(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> J
     if not config.train.teacher and config.preset in config.recipe.sample_teachers:
         _train_sample_teacher(setup)
     setup.config.recipe.prepare(setup, splits)
-    return build_job(setup, splits, scratch, from_start=True)
+    return build_job(setup, splits, from_start=True)
 
 
 def _train_sample_teacher(setup: Setup) -> None:
@@ -144,7 +145,7 @@ def _continued(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path
     resuming.check_same_inputs(run, fingerprints(setup, splits))
     start = run.checkpoints.last_whole()
     say(f"Resuming from step {start.step}, {start.folder}." if start else "No checkpoint yet: resuming from step 0.")
-    job = build_job(setup, splits, scratch, from_start=start is None)
+    job = build_job(setup, splits, from_start=start is None)
     resuming.check_length(job, stored, start.step if start else 0)
     return job, start
 

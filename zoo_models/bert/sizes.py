@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 from annotated_types import Ge, Gt, Lt
 from mindspore import nn
 
-from zoo_core import Model
+from zoo_core import Model, UserError
 
 
 class Bert(Model):
@@ -36,11 +36,9 @@ class Bert(Model):
     dropout: Annotated[float, Ge(0), Lt(1)] = 0.1
     """Everywhere: embeddings, attention, blocks and head."""
 
-    def __post_init__(self) -> None:
-        if self.hidden % self.heads:
-            raise ValueError(f"hidden ({self.hidden}) must be a multiple of heads ({self.heads}).")
-
     def build(self, **shapes: Any) -> nn.Cell:
         from zoo_models.bert.encoder import BertEncoder
 
+        if self.hidden % self.heads:  # checked only now, since start weights or a teacher may settle either
+            raise UserError(f"model.hidden ({self.hidden}) must be a multiple of model.heads ({self.heads}). Set both.")
         return BertEncoder(self)

@@ -26,7 +26,7 @@ _SHORT = DEFAULTS | {
 _LARGE = {"model.layers": 24, "model.hidden": 1024, "model.heads": 16, "model.ffn": 4096}
 _CPU = {
     "model.layers": 4, "model.hidden": 256, "model.heads": 4, "model.ffn": 1024, "model.vocab_size": 8000,
-    "train.batch_size": 32, "train.lr": 7e-4, "train.epochs": 40, "train.token_budget": 8_000_000,
+    "train.batch_size": 32, "train.lr": 7e-4, "train.epochs": 40, "train.budget": 8_000_000,
     "train.eval_every": 500,
 }  # fmt: skip
 

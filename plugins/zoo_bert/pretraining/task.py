@@ -9,12 +9,13 @@ from mindspore import Tensor, nn, ops
 
 from zoo_bert.batches import Packed, needs, pack
 from zoo_bert.encoded import check_in_vocabulary
-from zoo_bert.losses import Arrays, HostArrays, cross_entropies
+from zoo_bert.losses import Arrays, HostArrays
 from zoo_bert.pretraining.masking import Masker
 from zoo_bert.pretraining.pairs import PassageTask, is_text, with_random_second
 from zoo_core import Batch, Compiled, MissingLabels, Packer, Rows, Setup, UserError, generator
 from zoo_datasets.plain_text import Masking, Passage
 from zoo_models.bert import BertPretrainer
+from zoo_models.losses import cross_entropies
 
 _CANDIDATES = 5
 

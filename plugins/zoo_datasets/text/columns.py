@@ -2,29 +2,23 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 
 from zoo_core import UserError
-from zoo_datasets.tables import Row, is_number
+from zoo_datasets.tables import LABEL_NAMES, Row, is_number, scalar
 from zoo_datasets.text.tasks import CLASSIFICATION, REGRESSION, TAGGING, TASKS
 
-LABEL_NAMES = ("label", "labels", "label_ids", "target", "class", "click", "y", "entities")
+_LABEL_NAMES = (*LABEL_NAMES, "label_ids", "entities")
 _PAIR_NAMES = (
     ("sentence1", "sentence2"), ("text1", "text2"), ("text_a", "text_b"), ("premise", "hypothesis"),
     ("question1", "question2"), ("question", "sentence"), ("question", "answer"), ("text", "text_pair"),
 )  # fmt: skip
 _TEXT_NAMES = ("text", "sentence")
 _ID_NAME = re.compile(r"(.*[ _])?(id|idx|index|guid|uuid)|unnamed: \d+")
-KNOWN_NAMES = {*LABEL_NAMES, *_TEXT_NAMES, "id", "index"} | {name for pair in _PAIR_NAMES for name in pair}
+KNOWN_NAMES = {*_LABEL_NAMES, *_TEXT_NAMES, "id", "index"} | {name for pair in _PAIR_NAMES for name in pair}
 KNOWN_NAMES |= {name for task in TASKS.values() for name in (*task.texts, task.label) if not name.isdigit()}
 ENCODED = "input_ids"
-
-
-def scalar(value: Any) -> Any:
-    """A record stores one number as an array of one."""
-    return value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
 
 
 class Sample:
@@ -43,7 +37,7 @@ class Sample:
         return next((name for name, task in TASKS.items() if task.fits(self.names, self.distinct(task.label))), None)
 
     def usual_label(self) -> str | None:
-        named = [name for name in LABEL_NAMES if name in self.names]
+        named = [name for name in _LABEL_NAMES if name in self.names]
         if len(named) > 1 and "label" not in named:
             raise self._ambiguous("label", f"the label could be {' or '.join(named)}")
         return named[0] if named else None

@@ -9,17 +9,17 @@ from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge
 
-from zoo_core import Dataset, MissingLabels, UserError, say, text_files
+from zoo_core import MissingLabels, UserError, say, text_files
 from zoo_datasets import records
-from zoo_datasets.tables import Dialect, Row, column_name, is_json, is_number, read_rows
+from zoo_datasets.tables import Row, TableData, column_name, is_json, is_number, read_rows, scalar
 from zoo_datasets.text import spans, tasks
-from zoo_datasets.text.columns import ENCODED, KNOWN_NAMES, Sample, scalar
+from zoo_datasets.text.columns import ENCODED, KNOWN_NAMES, Sample
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, TokenIds, checked_text
 
 _SAMPLE = 5000
 
 
-class LabelledText(Dataset):
+class LabelledText(TableData):
     """Texts or pairs of texts, each with a class, a number or entities.
 
     CLUE and GLUE as they ship; your own CSV, TSV or JSON lines; CoNLL's BIO columns; TFRecord and MindRecord.
@@ -43,20 +43,13 @@ class LabelledText(Dataset):
     """The column of the label."""
     max_length: Annotated[int, Ge(5)] = 128
     """Tokens in an example, with its markers. Longer ones are cut, and counted."""
-    delimiter: str = ""
-    """Between the fields of a table; `tab` for a tab. Unset, it is recognised."""
-    header: bool | None = None
-    """Whether a table's first row names its columns. Unset, it is recognised."""
-    quotes: bool | None = None
-    """Whether a double quote encloses a field. Unset, it does in CSV, and in TSV only on clear signs."""
     schema: str = ""
     """MindSpore's JSON schema for TFRecords. Unset, one beside them is used."""
 
     def __post_init__(self) -> None:
         if self.task:
             tasks.task_named(self.task)
-        if len(self.delimiter) > 1 and self.delimiter not in ("tab", "\\t"):
-            raise ValueError(f"the delimiter is one character or `tab`, not '{self.delimiter}'.")
+        super().__post_init__()
 
     @property
     def known(self) -> tasks.TextTask:
@@ -131,8 +124,7 @@ class LabelledText(Dataset):
         return TextExample(where, text, second if separator else None)
 
     def _rows(self, files: Sequence[Path]) -> Iterator[Row]:
-        delimiter = "\t" if self.delimiter in ("tab", "\\t") else self.delimiter
-        return read_rows(files, Dialect(delimiter, self.header, self.quotes, self._header_names, self.schema))
+        return read_rows(files, self.dialect(self._header_names, self.schema))
 
     @property
     def _header_names(self) -> set[str]:

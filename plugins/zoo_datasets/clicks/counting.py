@@ -1,0 +1,54 @@
+"""Counts categories exactly in bounded memory. Criteo has over 30 million, most of them seen once."""
+
+import sqlite3
+from collections import Counter, defaultdict
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+_MOST_IN_MEMORY = 1_000_000
+
+
+class CategoryCounter:
+    """Partial counts go into SQLite, which sums them with a sort on disk."""
+
+    def __init__(self, scratch: Path, spelling: Callable[[str], str]) -> None:
+        self._path, self._spelling = scratch / "counts.sqlite", spelling
+        self._counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
+
+    def __enter__(self) -> "CategoryCounter":
+        self._database = sqlite3.connect(self._path)
+        folder = str(self._path.parent).replace("'", "''")
+        self._database.executescript(
+            f"PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA temp_store_directory = '{folder}';"
+            "CREATE TABLE counts (field INTEGER, name BLOB, count INTEGER)"
+        )
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self._database.executescript("PRAGMA temp_store_directory = ''")  # it holds for the whole process
+        self._database.close()
+        self._path.unlink()
+
+    def add(self, categories: np.ndarray) -> None:
+        for field, column in enumerate(categories.T):
+            self._counts[field].update(column.tolist())
+        if sum(map(len, self._counts.values())) > _MOST_IN_MEMORY:
+            self._spill()
+
+    def frequent(self, fields: int, min_count: int) -> list[list[str]]:
+        """For each field, the categories that were seen at least so often, sorted."""
+        self._spill()
+        found: list[list[str]] = [[] for _ in range(fields)]
+        query = "SELECT field, name FROM counts GROUP BY field, name HAVING SUM(count) >= ? ORDER BY field, name"
+        for field, name in self._database.execute(query, (min_count,)):
+            found[field].append(name.decode(errors="surrogatepass"))
+        return found
+
+    def _spill(self) -> None:
+        for field, counts in self._counts.items():
+            rows = ((field, self._spelling(name).encode(errors="surrogatepass"), n) for name, n in counts.items())
+            self._database.executemany("INSERT INTO counts VALUES (?, ?, ?)", rows)
+        self._database.commit()
+        self._counts.clear()

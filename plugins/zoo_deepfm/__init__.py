@@ -1,0 +1,1 @@
+"""The DeepFM family: predicting clicks."""

@@ -1,0 +1,122 @@
+"""`deepfm-criteo`, and DeepFM's train-step cell."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Ge
+
+from zoo_core import Dataset, Model, Phase, Recipe, Setup, Splits, UserError, Weights, WrapCell, say
+from zoo_datasets.clicks import Clicks, Features
+from zoo_deepfm.samples import write_visits
+from zoo_deepfm.task import ClickLoss, ClickTask
+from zoo_models.deepfm import DeepFm
+
+_SMALL = {
+    "recipe.buckets": 12, "recipe.min_count": 2, "model.embedding": 8, "model.tower": (32, 16),
+    "schedule.name": "polynomial", "train.batch_size": 128, "train.lr": 0.01, "train.eval_batch_size": 1024,
+}  # fmt: skip
+
+
+class DeepFmStep(WrapCell):
+    """DeepFM's step: a fixed loss scale of 1024 for its float16 tower, and no clipping."""
+
+    includes: ClassVar[Mapping[str, Mapping[str, Any]]] = {"fixed-loss-scale": {"scale": 1024.0}}
+
+
+class DeepFmCriteo(Recipe):
+    """Train DeepFM to predict clicks, on Criteo or on your own table with a label of 0 or 1."""
+
+    model_kind: ClassVar[type[Model]] = DeepFm
+    data_kind: ClassVar[type[Dataset]] = Clicks
+    loss: ClassVar[str] = "log loss, plus an L2 penalty on the two tables"
+    real_data: ClassVar[str] = "criteo"
+    # These are ModelZoo's.
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "model.name": "deepfm",
+        "data.name": "clicks",
+        "optimizer.name": "adam",
+        "optimizer.eps": 5e-8,
+        "wrap_cells.deepfm-step": True,
+        "train.batch_size": 16_000,
+        "train.eval_batch_size": 4000,
+        "train.epochs": 5,
+        "train.lr": 5e-4,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "demo": _SMALL | {"train.epochs": 8},
+        "tiny": _SMALL | {"model.dropout": 0.1, "train.steps": 60, "train.eval_every": 0},
+        "cpu": _SMALL | {"recipe.min_count": 0, "train.eval_every": 0, "train.budget": 40_000_000},
+        "tinyms": {"recipe.l2": 1e-6, "model.dropout": 0.1},
+    }
+
+    l2: Annotated[float, Ge(0)] = 8e-5
+    """Strength of the penalty on the two tables."""
+    min_count: Annotated[int, Ge(0)] = 101
+    """A category gets an id of its own if the training rows have it this often. 0 chooses by the number of rows."""
+    buckets: Annotated[int, Ge(0)] = 0
+    """Above 0, a number becomes one of so many categories, by quantile. At 0 it is divided by its column's largest."""
+
+    def write_sample(self, folder: Path) -> None:
+        write_visits(folder)
+
+    def prepare(self, setup: Setup, data: Splits | None) -> None:
+        if setup.start is not None:
+            self._follow(setup, setup.start).save(setup.assets)
+            return
+        assert data is not None
+
+        def learn(folder: Path) -> None:
+            Features.learn(
+                data.train.chunks("Counting"), min_count=self.min_count, buckets=self.buckets, scratch=folder
+            ).save(folder)
+
+        features = Features.load(setup.cached(data.train, learn, "features"))
+        if not 0 < features.clicks < features.rows:
+            raise UserError(
+                f"Every row of {data.train.origin} has the same label, so there is nothing to learn. Check the data."
+            )
+        features.save(setup.assets)
+        if features.largest_id is None:
+            setup.settle({"model.vocab_size": features.vocab_size}, "this data")
+        else:  # the records do not say how many ids there are, and the dev split may use more
+            setup.prefer({"model.vocab_size": max(features.vocab_size, setup.config.value("model.vocab_size"))})
+        say(
+            f"{features.fields} fields and {setup.config.value('model.vocab_size'):,} ids. "
+            f"{features.clicks / features.rows:.1%} of the rows are clicks."
+        )
+        if setup.config.preset == "cpu":
+            setup.prefer(_suited_to(features.rows))
+
+    def _follow(self, setup: Setup, start: Weights) -> Features:
+        """The ids mean nothing without the vocabulary that they were trained with."""
+        file = start.file(Features.FILE)
+        if not (start.options and file):
+            raise UserError(
+                f"{start.name} is not a run of DeepFM, so its ids cannot be matched to the data. Give such a run."
+            )
+        sizes = ("model.vocab_size", "model.embedding", "model.tower")
+        setup.settle({key: start.options[key] for key in sizes}, start.name)
+        setup.prefer({"data.label": setup.config.value("data.label") or start.options["data.label"]})
+        setup.settle({key: start.options[key] for key in ("data.numeric", "data.categorical")}, start.name)
+        return Features.load(file.parent)
+
+    def task(self, setup: Setup) -> ClickTask:
+        assert isinstance(setup.config.model, DeepFm)
+        return ClickTask(setup.config.model, Features.load(setup.assets))
+
+    def phases(self, setup: Setup, task: ClickTask) -> Sequence[Phase]:
+        return [Phase(ClickLoss(task.network, self.l2))]
+
+
+def _suited_to(rows: int) -> dict[str, Any]:
+    """A fixed prior on the tables weighs less against each further row, and more rows can fill a larger model."""
+    large = rows >= 500_000
+    return {
+        "recipe.l2": 30 / rows,
+        "model.embedding": 16 if large else 4,
+        "model.tower": (256, 128) if large else (32,),
+        "train.batch_size": min(max(rows // 32, 16), 4096),
+        "train.epochs": 2 if large else 10,
+        "train.lr": 2e-3 if large else 5e-3,
+    }

@@ -1,0 +1,5 @@
+"""Image classification: what the recipes of VGG, MobileNet and any other image network share."""
+
+from zoo_vision.recipe import ImageRecipe
+
+__all__ = ["ImageRecipe"]

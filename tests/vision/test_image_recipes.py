@@ -1,0 +1,68 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import zoo_core
+from helpers import last_tensors
+from zoo_vision.samples import write_shapes
+
+RECIPE = "mobilenetv2-cifar10"
+
+
+@pytest.fixture
+def run(tiny_run):
+    write_shapes(Path("shapes"))
+    return tiny_run(RECIPE).run
+
+
+@pytest.mark.parametrize("emptied", [False, True])
+def test_classes_keep_their_meaning_when_the_first_is_absent_from_the_scored_data(run, emptied):
+    model = zoo_core.load(run)
+    shutil.rmtree("shapes/val/blue-cross")
+    if emptied:
+        Path("shapes/val/blue-cross").mkdir()
+    right = [answer["prediction"] == Path(answer["input"]).parent.name for answer in model.predict(["shapes/val"])]
+    scored = model.evaluate("shapes/val")
+    assert (scored.n, scored.metrics["accuracy"]) == (40, np.mean(right))
+    assert np.mean(right) > 0.6
+
+
+def test_a_class_that_the_model_does_not_know_is_named(run, zoo):
+    Path("shapes/val/red-disc").rename("shapes/val/yellow-star")
+    assert zoo("eval", run, "--data", "shapes/val").refused("yellow-star", "does not know")
+
+
+def test_predict_takes_files_and_folders_and_names_each_input(run, zoo):
+    answers = zoo("predict", run, "shapes/val/red-disc/3.png", "shapes/val/green-square", "--json").json
+    assert len(answers) == 21 and answers[0]["input"] == "shapes/val/red-disc/3.png"
+    assert list(answers[0]["probabilities"]) == ["blue-cross", "green-square", "red-disc"]
+    assert sum(answers[0]["probabilities"].values()) == pytest.approx(1)
+    assert zoo("predict", run, "absent.jpg").refused("absent.jpg")
+
+
+def test_fine_tuning_on_other_classes_renews_the_head_and_can_freeze_the_rest(run, zoo):
+    for split in ("train", "val"):
+        shutil.rmtree(f"shapes/{split}/red-disc")
+    flags = ["--data", "shapes", "--init-from", run, "--steps", 2, "--batch-size", 4, "--no-eval", "--out", "tuned"]
+    done = zoo("train", RECIPE, *flags, "--set", "recipe.freeze_backbone=true")
+    assert done.status == 0 and "The head is new" in done.err
+    before, after = last_tensors(run), load_file("tuned/checkpoints/step-2/weights.safetensors")
+    assert {name for name in after if not np.array_equal(before[name], after[name])} == {
+        "classifier.weight",
+        "classifier.bias",
+    }
+    assert after["classifier.bias"].shape == (2,) and after["classifier.bias"].any()
+
+
+def test_weights_of_another_network_and_a_frozen_random_backbone_are_refused(run, zoo):
+    assert zoo("train", "vgg16-cifar10", "--data", "shapes", "--init-from", run).refused("mobilenetv2", "vgg16")
+    assert zoo("train", RECIPE, "--data", "shapes", "--set", "recipe.freeze_backbone=true").refused("--init-from")
+
+
+@pytest.mark.real_data
+def test_a_lenet_checkpoint_matches_nothing(data, zoo):
+    lenet = next((data / "lenet-ckpt").glob("*.ckpt"))
+    assert zoo("import", RECIPE, lenet, "--out", "run").refused("None of the")
