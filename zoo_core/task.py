@@ -53,6 +53,8 @@ class Task:
     """The cell whose weights are the trained model."""
     metric_names: Sequence[str] = ("loss",)
     """What `score` reports. The first picks the best checkpoint."""
+    signatures: Mapping[str, str] = {}
+    """For a metric that has settings, those that `score` uses. They are reported beside it."""
     teacher: Task | None = None
     """The same task with a teacher's network. If the recipe's `phases` sets it, training ends by comparing the two."""
 
@@ -66,6 +68,14 @@ class Task:
     def describe(self, rows: Rows) -> Sequence[str]:
         """What the user should know about encoded rows, such as how many were cut."""
         return ()
+
+    def stretches(self, rows: Rows) -> int:
+        """For a network that carries state from one update to the next: the number of stretches in the training text.
+
+        Training then takes numbers of stretches in place of rows. Each place in the batch is a lane that reads on where
+        it left off, and each batch gains the array `lanes`, with the numbers of its lanes.
+        """
+        return 0
 
     def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         """Choose the shape of the batches. `sample` holds typical groups of row numbers that will be asked for.

@@ -51,13 +51,15 @@ def filled(size: int, value: float) -> Parameter:
 
 
 class Dense(nn.Cell):
-    def __init__(self, inputs: int, outputs: int, start: Start | None = None) -> None:
+    def __init__(self, inputs: int, outputs: int, start: Start | None = None, *, bias: bool = True) -> None:
         super().__init__()
         self.weight = Parameter(start((outputs, inputs))) if start else truncated_normal((outputs, inputs))
-        self.bias = filled(outputs, 0)
+        self.bias = filled(outputs, 0) if bias else None
         self.product, self.add_bias = ops.MatMul(transpose_b=True), ops.BiasAdd()
 
     def construct(self, values: Tensor) -> Tensor:
+        if self.bias is None:
+            return self.product(values, self.weight)
         if values.dtype == float32:
             return self.add_bias(self.product(values, self.weight), self.bias)
         weight, bias = ops.cast(self.weight, values.dtype), ops.cast(self.bias, values.dtype)
@@ -65,9 +67,9 @@ class Dense(nn.Cell):
 
 
 class Embedding(nn.Cell):
-    def __init__(self, entries: int, width: int) -> None:
+    def __init__(self, entries: int, width: int, start: Start | None = None) -> None:
         super().__init__()
-        self.weight = truncated_normal((entries, width))
+        self.weight = Parameter(start((entries, width))) if start else truncated_normal((entries, width))
 
     def construct(self, ids: Tensor) -> Tensor:
         return gather(self.weight, reshape(ids, (-1,)), 0)

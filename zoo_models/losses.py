@@ -2,6 +2,8 @@
 
 from mindspore import Tensor, ops
 
+_product, _by_rows = ops.MatMul(), ops.MatMul(transpose_b=True)
+
 
 def cross_entropies(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
     """Smoothing puts that share on the other classes, as ModelZoo does. PyTorch spreads it over the target too."""
@@ -15,3 +17,37 @@ def cross_entropies(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> 
 
 def binary_cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
     return ops.binary_cross_entropy_with_logits(logits, targets, reduction="none")
+
+
+def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
+    """For each row, log Σ exp of its logits `hidden · tableᵀ + bias`, with a gradient that costs only matrix products.
+
+    That gradient is the softmax's mean of the logits' gradients. So the mean logit is added and taken away again, and
+    no element-wise operator has to pass over (rows, words) on the way back.
+    """
+    logits = _by_rows(ops.stop_gradient(hidden), ops.stop_gradient(table))
+    if bias is not None:
+        logits = ops.bias_add(logits, ops.stop_gradient(bias))
+    shares = ops.stop_gradient(ops.softmax(logits, -1))
+    value = ops.stop_gradient(ops.amax(logits, 1) - ops.log(ops.amax(shares, 1)))
+    mean_logit = (_product(shares, table) * hidden).sum(1)
+    if bias is not None:
+        mean_logit = mean_logit + _product(shares, bias.reshape(-1, 1)).reshape(-1)
+    return value + (mean_logit - ops.stop_gradient(mean_logit))
+
+
+def own_logits(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+    logits = (ops.gather(table, targets, 0) * hidden).sum(1)
+    return logits if bias is None else logits + ops.gather(bias, targets, 0)
+
+
+def word_losses(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+    """`cross_entropies` over a large vocabulary, from the hidden states and the output table."""
+    total, own = log_partition(hidden, table, bias), own_logits(hidden, table, bias, targets)
+    if smoothing == 0:
+        return total - own
+    every = _by_rows(hidden, table.sum(0, keepdims=True)).reshape(-1)
+    if bias is not None:
+        every = every + bias.sum()
+    each_other = smoothing / (table.shape[0] - 1)
+    return total - own * (1 - smoothing - each_other) - every * each_other

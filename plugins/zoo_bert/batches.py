@@ -39,8 +39,8 @@ def needs(lengths: np.ndarray, *more: np.ndarray) -> np.ndarray:
     return np.stack([lengths, np.ones_like(lengths), *more], axis=1)
 
 
-def fit_packer(lengths: np.ndarray, sample: Sequence[np.ndarray]) -> Packer:
-    return Packer.fit([needs(lengths[rows]) for rows in sample], (int(lengths.max()), 1))
+def fit_packer(lengths: np.ndarray, sample: Sequence[np.ndarray], hidden: int) -> Packer:
+    return Packer.fit([needs(lengths[rows]) for rows in sample], (int(lengths.max()), 1), hidden)
 
 
 def pack(

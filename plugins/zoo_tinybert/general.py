@@ -52,7 +52,7 @@ class _Embedding(PassageTask):
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
     ) -> Callable[[np.ndarray, int], list[Batch]]:
-        packer = fit_packer(rows["length"], sample)
+        packer = fit_packer(rows["length"], sample, self.sizes.hidden)
 
         def batches(chosen: np.ndarray, key: int) -> list[Batch]:
             packs = pack(packer, [rows["ids"][row] for row in chosen], [rows["segments"][row] for row in chosen])

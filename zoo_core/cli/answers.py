@@ -1,4 +1,4 @@
-"""Writes predictions as JSON lines or as a table."""
+"""Writes predictions as JSON lines, as a table or as arrays."""
 
 import csv
 import json
@@ -10,6 +10,7 @@ from typing import Any, TextIO
 
 from zoo_core.cli.output import print_json
 from zoo_core.console import say
+from zoo_core.errors import UserError
 from zoo_core.folders import whole_file
 
 Answers = Iterable[Mapping[str, Any]]
@@ -21,13 +22,30 @@ def print_answers(answers: Answers, file: TextIO) -> None:
 
 
 def save_answers(answers: Answers, out: Path) -> None:
-    is_table = out.suffix.lower() == ".csv"
-    with whole_file(out) as partial, partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-        if is_table:
-            _write_table(answers, file, out.parent)
+    suffix = out.suffix.lower()
+    with whole_file(out) as partial:
+        if suffix in (".hdf5", ".h5"):
+            _write_arrays(answers, partial)
         else:
-            print_answers(answers, file)
+            with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+                if suffix == ".csv":
+                    _write_table(answers, file, out.parent)
+                else:
+                    print_answers(answers, file)
     say(f"The predictions are in {out}.")
+
+
+def _write_arrays(answers: Answers, path: Path) -> None:
+    """One dataset for each answer, named by its number from 0."""
+    import h5py
+    import numpy as np
+
+    with h5py.File(path, "w") as file:
+        for number, answer in enumerate(answers):
+            values = np.asarray(answer["prediction"])
+            if values.dtype.kind not in "fiu":
+                raise UserError("An .hdf5 file holds numbers, and these predictions are not. Write .jsonl or .csv.")
+            file[str(number)] = values.astype(np.float32) if values.dtype.kind == "f" else values
 
 
 def _write_table(answers: Answers, file: TextIO, folder: Path) -> None:

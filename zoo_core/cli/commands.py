@@ -35,17 +35,21 @@ def _train(args: Namespace, stdout: TextIO) -> None:
         print_json(asdict(result), stdout)
 
 
+def _load(args: Namespace) -> "zoo_core.TrainedModel":
+    return zoo_core.load(args.run, device=args.device, average=args.average, options=dict(args.options))
+
+
 def _eval(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.training.display import format_metrics
 
-    result = zoo_core.load(args.run, device=args.device, options=dict(args.options)).evaluate(
-        args.data, batch_size=args.batch_size
-    )
+    result = _load(args).evaluate(args.data, batch_size=args.batch_size)
     if args.json:
         print_json(asdict(result), stdout)
     else:
         demo = " (a demo run)" if result.demo else ""
         print(f"Step {result.step} on {result.n:,} rows{demo}: {format_metrics(result.metrics)}", file=stdout)
+        for metric, signature in result.signatures.items():
+            print(f"{metric}: {signature}", file=stdout)
 
 
 def _predict(args: Namespace, stdout: TextIO) -> None:
@@ -54,8 +58,7 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
     out = Path(args.out).expanduser() if args.out else None
     if out:
         check_destination(out, args.data)
-    model = zoo_core.load(args.run, device=args.device, options=dict(args.options))
-    answers = model.stream(args.inputs or None, data=args.data, batch_size=args.batch_size)
+    answers = _load(args).stream(args.inputs or None, data=args.data, batch_size=args.batch_size)
     if args.json:
         kept = list(answers)
         if out:

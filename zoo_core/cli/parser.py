@@ -104,9 +104,11 @@ def _eval(parser: argparse.ArgumentParser) -> None:
 
 def _predict(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
-    parser.add_argument("inputs", metavar="INPUT", nargs="*", default=[], help="a text; join a pair with ' [SEP] '")
+    parser.add_argument(
+        "inputs", metavar="INPUT", nargs="*", default=[], help="a text (join a pair with ' [SEP] '), or an image's path"
+    )
     parser.add_argument("--data", metavar="D", help="a file to predict on, or a folder (its test split)")
-    parser.add_argument("--out", metavar="F", help="write JSON lines here, or a table if it ends in .csv")
+    parser.add_argument("--out", metavar="F", help="write JSON lines here, or a .csv table, or .hdf5 arrays")
     _add_inference(parser)
 
 
@@ -126,8 +128,13 @@ def _export(parser: argparse.ArgumentParser) -> None:
 
 def _add_inference(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch-size", type=int, metavar="N", help="examples in a batch; it changes no result")
+    _add_average(parser)
     _add_set(parser)
     _add_device(parser, default="cpu")
+
+
+def _add_average(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--average", type=int, default=1, metavar="K", help="use the mean of the last K checkpoints")
 
 
 def _add_device(parser: argparse.ArgumentParser, default: str | None) -> None:

@@ -63,6 +63,10 @@ class Dataset(Options):
         """What `read` gets of a folder that is one split."""
         return [path for path in visible(folder) if path.is_file()]
 
+    def companions(self, file: Path) -> list[Path]:
+        """What `read` gets when one file is named, if its examples go on in others beside it."""
+        return [file]
+
     def is_wrapper(self, folder: Path) -> bool:
         """Whether a folder that stands alone in its parent is just an extra level, rather than a split or a class."""
         return not role_of(folder.name) or any(role_of(path.name) for path in visible(folder))

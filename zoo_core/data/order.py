@@ -39,6 +39,16 @@ class Order:
         return rows
 
 
+class Lanes:
+    """Each place in the batch starts at its own point of one running text, and reads on around it."""
+
+    def __init__(self, size: int, batch: int) -> None:
+        self._size, self._starts = size, np.arange(batch) * size // batch
+
+    def rows(self, update: int) -> np.ndarray:
+        return (self._starts + update) % self._size
+
+
 def deal(rows: np.ndarray, hands: int, lengths: np.ndarray | None) -> list[np.ndarray]:
     """Split rows into groups whose sizes differ by at most one and whose total lengths are nearly equal."""
     if lengths is None or hands == 1:

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-# Attention costs as much as the rest of a layer at about this row width, so very wide rows do not pay.
-_BREAK_EVEN_WIDTH = 2000
+# Attention costs as much as the rest of a layer in rows of this many tokens for each unit of the network's width.
+_BREAK_EVEN = 2.6
 _MAX_TRIED_BATCHES = 64
 
 
@@ -18,10 +18,10 @@ class Packer:
     room: tuple[int, ...]
 
     @classmethod
-    def fit(cls, sample: Sequence[np.ndarray], largest: Sequence[int]) -> "Packer":
+    def fit(cls, sample: Sequence[np.ndarray], largest: Sequence[int], hidden: int = 768) -> "Packer":
         """The cheapest shape for batches like those in `sample`, each [examples, resources].
 
-        `largest` is the most of each resource that any one example needs.
+        `largest` is the most of each resource that any one example needs, and `hidden` the network's width.
         """
         sample = sample[:: -(-len(sample) // _MAX_TRIED_BATCHES)]
         tokens = max(int(sizes[:, 0].sum()) for sizes in sample)
@@ -34,7 +34,7 @@ class Packer:
             room = np.maximum(needs.max(axis=0), np.maximum(largest, 1))
             for width in np.unique(np.maximum(needs[:, 0], largest[0])):
                 spills = float(np.mean(needs[:, 0] > width))
-                cost = rows * width * (1 + width / _BREAK_EVEN_WIDTH) * (1 + spills)
+                cost = rows * width * (1 + width / (_BREAK_EVEN * hidden)) * (1 + spills)
                 shapes.append((cost, rows, (int(width), *map(int, room[1:]))))
         return cls(*min(shapes)[1:])
 

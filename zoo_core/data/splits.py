@@ -110,7 +110,7 @@ def find_files(dataset: Dataset, sample: Path | None = None) -> Files:
     if root is not None and root.is_file():
         if "train" in named:
             raise UserError("Both --data and data.train name a training file. Leave one out.")
-        return {"train": [root], **named}
+        return {"train": dataset.companions(root), **named}
     found = dataset.find(root or Path())
     if "dev" in named:
         found = {split: files for split, files in found.items() if not split.startswith("dev")}
@@ -133,7 +133,7 @@ def _unwrapped(dataset: Dataset, path: Path) -> Path:
 def _named_files(dataset: Dataset, name: str, root: Path | None) -> list[Path]:
     inside = root / name if root is not None and root.is_dir() else None
     path = _unwrapped(dataset, locate(str(inside) if inside is not None and inside.exists() else name))
-    return dataset.files_of_split(path) if path.is_dir() else [path]
+    return dataset.files_of_split(path) if path.is_dir() else dataset.companions(path)
 
 
 def training_splits(dataset: Dataset, files: Files, *, evaluate: bool) -> Splits:

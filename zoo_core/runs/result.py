@@ -1,7 +1,7 @@
 """What training and evaluation report."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 
@@ -20,5 +20,7 @@ class Result:
     metrics: Mapping[str, float]
     examples_per_second: float | None
     """Without compilation, evaluation and saving. None if too little ran to tell."""
+    signatures: Mapping[str, str] = field(default_factory=dict)
+    """For a metric that has settings, such as BLEU, those that it was computed with."""
     comparison: Mapping[str, Any] | None = None
     """After distilling: for `teacher` and `student`, their `metrics`, `bytes` on disk and `examples_per_second`."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 
+from zoo_core.console import say
 from zoo_core.data.locate import unpacked
 from zoo_core.errors import UserError
 from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
@@ -25,7 +26,7 @@ def _is_checkpoint(path: Path) -> bool:
 class StoredModel:
     """One set of weights with the options and assets of its run."""
 
-    def __init__(self, path: Path) -> None:
+    def __init__(self, path: Path, average: int = 1) -> None:
         if not is_stored_model(path):
             cause = (
                 "is not a run, or is damaged"
@@ -39,6 +40,8 @@ class StoredModel:
         self.run = RunFolder(unpacked(path) if path.is_file() else self.path)
         self.record, self.options, self.assets = self.run.record, self.run.options, self.run.assets
         self._checkpoint = Checkpoint(path) if _is_checkpoint(path) else self.run.checkpoints.best()
+        self._averaged = self._last(average, _is_checkpoint(path)) if average != 1 else []
+        self._checkpoint = self._averaged[-1] if self._averaged else self._checkpoint
         if self._checkpoint is not None:
             self.step, self.location = self._checkpoint.step, self._checkpoint.folder
             self.file = self.location / WEIGHTS
@@ -48,4 +51,22 @@ class StoredModel:
             raise UserError(f"{path} has no checkpoint yet. Wait for one, or continue the run with --resume.")
 
     def tensors(self) -> Mapping[str, np.ndarray]:
-        return self._checkpoint.read(WEIGHTS) if self._checkpoint else read_packed(self.run)
+        if not self._averaged:
+            return self._checkpoint.read(WEIGHTS) if self._checkpoint else read_packed(self.run)
+        say(f"Averaging the checkpoints of steps {', '.join(str(each.step) for each in self._averaged)}.")
+        totals: dict[str, np.ndarray] = {}
+        for checkpoint in self._averaged:
+            last = checkpoint.read(WEIGHTS)
+            totals |= {name: totals.get(name, 0) + values.astype(np.float64) for name, values in last.items()}
+        return {name: np.asarray(totals[name] / len(self._averaged), values.dtype) for name, values in last.items()}
+
+    def _last(self, count: int, up_to_own: bool) -> list[Checkpoint]:
+        kept = self.run.checkpoints.all()
+        if up_to_own and self._checkpoint:
+            kept = [each for each in kept if each.step <= self._checkpoint.step]
+        if not 1 <= count <= len(kept):
+            raise UserError(
+                f"Cannot average {count} checkpoints: {self.path} has {len(kept)}. "
+                "Training keeps more with --save-every N and --set train.keep=K."
+            )
+        return kept[-count:]

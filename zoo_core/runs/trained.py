@@ -25,12 +25,15 @@ from zoo_core.weights.loading import load_weights
 PathLike = str | os.PathLike[str]
 
 
-def load(run: PathLike, *, device: str = "cpu", options: Mapping[str, Any] | None = None) -> "TrainedModel":
+def load(
+    run: PathLike, *, device: str = "cpu", average: int = 1, options: Mapping[str, Any] | None = None
+) -> "TrainedModel":
     """The best checkpoint of a run folder, else its last; or the checkpoint folder or packed file that is named.
 
-    `options` changes stored ones by dotted key, such as `data.max_length`.
+    `options` changes stored ones by dotted key, such as `data.max_length`. An `average` above 1 takes the mean of the
+    weights of that many last checkpoints.
     """
-    return TrainedModel(StoredModel(Path(run).expanduser()), device, options or {})
+    return TrainedModel(StoredModel(Path(run).expanduser(), average), device, options or {})
 
 
 def own_files(config: Config, scratch: Path) -> splits.Files:
@@ -73,6 +76,7 @@ class TrainedModel:
             demo=self._stored.record["demo"],
             n=scorer.n,
             metrics=scores.metrics,
+            signatures=self._task.signatures,
             examples_per_second=scores.examples_per_second,
         )
 

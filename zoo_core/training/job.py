@@ -35,7 +35,7 @@ class Job:
 
     @property
     def updates_per_epoch(self) -> float:
-        return len(self.rows) / self.config.train.global_batch
+        return self.feed.size / self.config.train.global_batch
 
 
 def new_setup(config: Config, scratch: Path, files: Sequence[Path], *, importing: bool = False) -> Setup:
@@ -72,15 +72,16 @@ def build_job(setup: Setup, splits: Splits, *, from_start: bool) -> Job:
         setup.config.recipe.start(setup, task)
     rows = encode_once(task, splits.train, setup)
     scored = {split.name: encode_once(task, split, setup) for split in splits.scored}
+    feed = Feed(task, rows, options)
     job = Job(
         config=setup.config,
         assets=setup.assets,
         task=task,
         splits=splits,
         rows=rows,
-        feed=Feed(task, rows, options),
+        feed=feed,
         scorer=Scorer(task, scored, options.eval_batch_size) if scored else None,
-        plan=plan(phases, options, rows),
+        plan=plan(phases, options, feed),
         best_by=best_by,
         fingerprints=fingerprints(setup, splits),
     )

@@ -114,7 +114,7 @@ class Loop:
         if every is not None:
             return every > 0 and at % every == 0
         seen = (at - stretch.start) * self._options.global_batch
-        return seen // len(self._job.rows) > (seen - self._options.global_batch) // len(self._job.rows)
+        return seen // self._job.feed.size > (seen - self._options.global_batch) // self._job.feed.size
 
     def _evaluate(self, step: TrainStep, stretch: Stretch) -> bool:
         """Returns whether these are the best weights so far."""

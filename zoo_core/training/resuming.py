@@ -52,7 +52,7 @@ def check_same_inputs(run: RunFolder, fingerprints: Mapping[str, str]) -> None:
 
 
 def check_length(job: Job, stored: Config, step: int) -> None:
-    old, new = plan([stretch.phase for stretch in job.plan], stored.train, job.rows), job.plan
+    old, new = plan([stretch.phase for stretch in job.plan], stored.train, job.feed), job.plan
     if step > new[-1].end:
         raise UserError(f"The run is at step {step:,}, past the {new[-1].end:,} asked for. Raise --steps or --epochs.")
     if any(a.start != b.start and step > min(a.start, b.start) for a, b in zip(old, new, strict=True)):

@@ -176,6 +176,8 @@ def _run(
     run.update(result=asdict(result))
     if result.metrics:
         say(f"Result of step {best.step} on {result.n:,} rows: {format_metrics(result.metrics)}", style="bold")
+    for metric, signature in result.signatures.items():
+        say(f"{metric}: {signature}")
     if result.comparison:
         print_comparison(result.comparison)
     say(f"The run is in {run.path}." if finished else f"Stopped and saved at step {result.step}. {again}")
@@ -203,6 +205,7 @@ def _result(
         demo=job.config.demo,
         n=job.scorer.n if job.scorer and metrics else 0,
         metrics=metrics,
+        signatures=job.task.signatures if metrics else {},
         examples_per_second=speed,
     )
 

@@ -57,9 +57,20 @@ def _read_ckpt(path: Path) -> dict[str, np.ndarray]:
     return tensors
 
 
+def _read_hdf5(path: Path) -> dict[str, np.ndarray]:
+    import h5py
+
+    tensors: dict[str, np.ndarray] = {}
+    with h5py.File(path, "r") as file:
+        file.visititems(lambda name, item: tensors.update({name: item[()]}) if isinstance(item, h5py.Dataset) else None)
+    return tensors
+
+
 READERS = {
     ".safetensors": read_safetensors,
     ".ckpt": _read_ckpt,
+    ".hdf5": _read_hdf5,
+    ".h5": _read_hdf5,
     ".bin": read_torch_file,
     ".pth": read_torch_file,
     ".pt": read_torch_file,

@@ -85,6 +85,7 @@ def _meant_as_path(path: Path) -> bool:
 
 def _only_weights_file(folder: Path) -> list[Path]:
     files = sorted(path for path in folder.iterdir() if path.suffix in READERS)
+    files = [path for path in files if "weights" in path.stem] or files
     if len(files) != 1:
         found = f"several weights files ({a_few(file.name for file in files)})" if files else "no run and no weights"
         raise UserError(f"{folder} holds {found}. Give the path of a run, of a model's folder or of one weights file.")

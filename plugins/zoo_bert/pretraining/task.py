@@ -121,7 +121,8 @@ class Pretraining(PassageTask):
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
     ) -> Callable[[np.ndarray, int], list[Batch]]:
         lengths, masks = rows["length"], rows["masks"]
-        packer = Packer.fit([needs(lengths[each], masks[each]) for each in sample], (lengths.max(), 1, masks.max()))
+        sizes = [needs(lengths[each], masks[each]) for each in sample]
+        packer = Packer.fit(sizes, (lengths.max(), 1, masks.max()), self.sizes.hidden)
 
         def batches(chosen: np.ndarray, key: int) -> list[Batch]:
             ids, maskings = zip(*(self.draw(rows, row, key) for row in chosen), strict=True)

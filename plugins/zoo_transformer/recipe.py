@@ -1,0 +1,127 @@
+"""`transformer-nmt`, and the Transformer's train-step cell."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Ge, Lt
+
+from zoo_core import Dataset, Model, Phase, Recipe, Setup, Splits, UserError, Weights, WrapCell, say
+from zoo_datasets.parallel_text import ParallelText
+from zoo_models.decoding import Decoding
+from zoo_models.transformer import Transformer
+from zoo_transformer import vocabulary
+from zoo_transformer.samples import write_captions
+from zoo_transformer.task import Translation, TranslationLoss
+
+_WARMUP = 8000
+_PAIRS_FOR_PIECES = 1_000_000
+
+
+def _sized(layers: int, hidden: int, heads: int, ffn: int) -> dict[str, Any]:
+    """With the published peak rate for that width."""
+    sizes = {"model.layers": layers, "model.hidden": hidden, "model.heads": heads, "model.ffn": ffn}
+    return sizes | {"train.lr": 2 / math.sqrt(hidden * _WARMUP)}
+
+
+_SHORT = {
+    "model.dropout": 0.1, "optimizer.beta2": 0.98, "schedule.decay_start": 0, "train.eval_every": 0,
+    "wrap_cells.clip-per-tensor": False, "wrap_cells.dynamic-loss-scale": False, "wrap_cells.clip-global-norm": True,
+}  # fmt: skip
+_SAMPLE = _SHORT | {"model.vocab_size": 200, "schedule.warmup": 0.1, "train.lr": 0.01, "train.batch_size": 32}
+
+
+class TransformerStep(WrapCell):
+    """The Transformer's step: each gradient clipped to a norm of 5, under a dynamic loss scale."""
+
+    includes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "clip-per-tensor": {"limit": 5.0},
+        "dynamic-loss-scale": {"start": 1024.0, "window": 2000},
+    }
+
+
+class TransformerNmt(Recipe, Decoding):
+    """Train a Transformer to translate, on line-aligned files or a table of pairs."""
+
+    model_kind: ClassVar[type[Model]] = Transformer
+    data_kind: ClassVar[type[Dataset]] = ParallelText
+    loss: ClassVar[str] = "cross-entropy of each target token, with label smoothing"
+    real_data: ClassVar[str] = "YOUR_FOLDER_WITH_train.en_AND_train.de"
+    # These are ModelZoo's.
+    defaults: ClassVar[Mapping[str, Any]] = _sized(6, 1024, 16, 4096) | {
+        "model.name": "transformer",
+        "data.name": "parallel-text",
+        "optimizer.name": "adam",
+        "schedule.name": "inverse-sqrt",
+        "schedule.warmup_steps": _WARMUP,
+        "schedule.decay_start": 16_000,
+        "wrap_cells.transformer-step": True,
+        "train.batch_size": 96,
+        "train.eval_batch_size": 128,
+        "train.epochs": 52,
+        "train.save_every": 2500,
+        "train.keep": 5,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "demo": _sized(2, 64, 2, 128) | _SAMPLE | {"train.steps": 300},
+        "tiny": _sized(1, 16, 2, 32) | _SAMPLE | {"train.steps": 40, "recipe.max_tokens": 12},
+        "cpu": _sized(3, 256, 4, 1024) | _SHORT | {
+            "model.vocab_size": 8000, "schedule.warmup_steps": 200,
+            "train.batch_size": 128, "train.lr": 2e-3, "train.budget": 4_500_000, "train.save_every": 100,
+        },
+        "base": _sized(6, 512, 8, 2048),
+        "large": _sized(6, 1024, 16, 4096),
+    }  # fmt: skip
+
+    label_smoothing: Annotated[float, Ge(0), Lt(1)] = 0.1
+    """Share of each target that is spread over the other tokens, in training."""
+    vocab: str = ""
+    """A sentencepiece .model, or ModelZoo's list of subwords. Unset, one is learned from the training pairs."""
+    buckets: tuple[Annotated[int, Ge(2)], ...] = ()
+    """Widths, such as 16,32,48,64,128: a pair goes into the narrowest rows that hold it. Unset, all have one shape."""
+
+    def write_sample(self, folder: Path) -> None:
+        write_captions(folder)
+
+    def prepare(self, setup: Setup, data: Splits | None) -> None:
+        if setup.start is not None:
+            self._follow(setup, setup.start)
+        elif self.vocab:
+            vocabulary.store(Path(self.vocab).expanduser(), setup.assets)
+        else:
+            assert data is not None
+            self._learn_vocabulary(setup, data)
+        say(f"The vocabulary has {vocabulary.load(setup.assets).size:,} pieces.")
+
+    def _learn_vocabulary(self, setup: Setup, data: Splits) -> None:
+        most, first = setup.config.value("model.vocab_size"), next(iter(data.train), None)
+        if first is not None and not isinstance(first.source, str):
+            say("These records come with no vocabulary, so tokens are written as numbers. recipe.vocab names one.")
+            vocabulary.store_numerals(most, setup.assets)
+            return
+
+        def learn(folder: Path) -> None:
+            every = max(-(-sum(map(len, data.train.chunks("Counting"))) // _PAIRS_FOR_PIECES), 1)
+            pairs = islice(data.train, 0, None, every)
+            vocabulary.learn((text for pair in pairs for text in (pair.source, pair.target)), most, folder)
+
+        vocabulary.store(setup.cached(data.train, learn, "pieces", most) / vocabulary.PIECES, setup.assets)
+
+    def _follow(self, setup: Setup, start: Weights) -> None:
+        file = start.file(vocabulary.PIECES) or start.file(vocabulary.WORDS)
+        if not (file and start.options and start.options["model.name"] == setup.config.names["model"]):
+            raise UserError(
+                f"{start.name} is not a run of this recipe, so its vocabulary is not known. Give such a run."
+            )
+        setup.settle({key: start.options[key] for key in _sized(1, 1, 1, 1) if key.startswith("model.")}, start.name)
+        if self.vocab:
+            raise UserError(f"{start.name} brings its own vocabulary. Leave recipe.vocab out.")
+        vocabulary.store(file, setup.assets)
+
+    def task(self, setup: Setup) -> Translation:
+        return Translation(setup, self, self.buckets)
+
+    def phases(self, setup: Setup, task: Translation) -> Sequence[Phase]:
+        return [Phase(TranslationLoss(task.network, self.label_smoothing))]

@@ -1,0 +1,154 @@
+"""Translating: the loss, the batches, decoding and BLEU."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from zoo_core import Batch, Packer, Rows, Setup, Task, UserError, generator
+from zoo_datasets.parallel_text import Pair
+from zoo_models.decoding import Decoding, Generated
+from zoo_models.losses import word_losses
+from zoo_models.transformer import CachedSteps, Tokens
+from zoo_transformer import batches, vocabulary
+from zoo_transformer.bleu import corpus_bleu
+
+Arrays = Mapping[str, Tensor]
+
+
+class Translated(NamedTuple):
+    output: Generated
+    loss: float
+    """Summed over the tokens of the reference, if there is one."""
+    source_cut: bool
+
+
+def side_of(batch: Arrays, side: str) -> Tokens:
+    return {"ids": batch[side + "_ids"], "positions": batch[side + "_positions"], "owners": batch[side + "_owners"]}
+
+
+def token_losses(network: nn.Cell, batch: Arrays, smoothing: float) -> Tensor:
+    hidden = ops.gather(network(side_of(batch, "source"), side_of(batch, "target")), batch["reads"], 0)
+    return word_losses(hidden, network.words.weight, None, batch["labels"], smoothing)
+
+
+class TranslationLoss(nn.Cell):
+    def __init__(self, network: nn.Cell, smoothing: float) -> None:
+        super().__init__()
+        self.network, self.smoothing = network, smoothing
+
+    def construct(self, batch: Arrays) -> dict[str, Tensor]:
+        return {"tokens": (token_losses(self.network, batch, self.smoothing) * batch["counted"]).sum()}
+
+    def term_weights(self, batch: Mapping[str, np.ndarray]) -> dict[str, float]:
+        return {"tokens": batch["counted"].sum()}
+
+
+class Translation(Task):
+    metric_names = ("bleu", "loss", "perplexity")
+
+    def __init__(self, setup: Setup, decoding: Decoding, buckets: Sequence[int]) -> None:
+        value = setup.config.value
+        self._decoding, self._seed, self._hidden = decoding, value("train.seed"), value("model.hidden")
+        self._max_length, self._language = value("data.max_length"), value("data.target")
+        self._buckets = (
+            sorted({*(min(width, self._max_length) for width in buckets), self._max_length}) if buckets else []
+        )
+        self.vocabulary = vocabulary.load(setup.assets)
+        positions = max(self._max_length, decoding.max_tokens)
+        self.network = setup.config.model.build(words=self.vocabulary.size, positions=positions)
+
+    def encode(self, examples: Sequence[Pair], *, labels: bool) -> dict[str, Any]:
+        sides = {
+            side: [self._ids(getattr(e, side), e.where) for e in examples]
+            for side in ("source", "target")[: 1 + labels]
+        }
+        lengths = np.max([[len(ids) + 1 for ids in side] for side in sides.values()], axis=0)
+        end = self.vocabulary.markers.end
+        columns: dict[str, Any] = {
+            name: [np.array([*ids[: self._max_length - 1], end], np.int32) for ids in side]
+            for name, side in sides.items()
+        }
+        if labels:  # BLEU is measured against the text as it stands, not as the vocabulary spells it
+            texts = [e.target if isinstance(e.target, str) else self.vocabulary.decode(e.target) for e in examples]
+            columns["reference"] = [np.frombuffer(text.encode(), np.uint8) for text in texts]
+        return columns | {"length": np.minimum(lengths, self._max_length), "cut": lengths > self._max_length}
+
+    def _ids(self, sentence: str | np.ndarray, where: str) -> Sequence[int]:
+        if isinstance(sentence, str):
+            return self.vocabulary.encode(sentence)
+        if len(sentence) and not 0 <= sentence.min() <= sentence.max() < self.vocabulary.size:
+            raise UserError(
+                f"{where} has ids from {sentence.min()} to {sentence.max()}, but the vocabulary has "
+                f"{self.vocabulary.size:,}. Give the one that the records were made with: --set recipe.vocab=FILE."
+            )
+        return sentence.tolist()
+
+    def describe(self, rows: Rows) -> Sequence[str]:
+        cut = int(rows["cut"].sum())
+        return (
+            [f"{cut:,} of {len(rows):,} rows were cut to {self._max_length} tokens (data.max_length)."] if cut else []
+        )
+
+    def batcher(
+        self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
+    ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
+        markers = self.vocabulary.markers
+        if not training:
+            return lambda chosen, key: self._fitted(rows, chosen)
+        if not self._buckets:
+            shape = batches.packed_shape(rows, sample, self._hidden)
+            return lambda chosen, key: list(shape.batches(rows, chosen, markers))
+        shapes = batches.bucket_shapes(rows, sample, self._buckets)
+
+        def bucketed(chosen: np.ndarray, key: int) -> list[Batch]:
+            buckets = np.searchsorted(self._buckets, rows["length"][chosen])
+            return [
+                batch for n, shape in enumerate(shapes) for batch in shape.batches(rows, chosen[buckets == n], markers)
+            ]
+
+        return bucketed
+
+    def _fitted(self, rows: Rows, chosen: np.ndarray) -> list[Batch]:
+        """Inference is not compiled, so each batch has the shape that suits it."""
+        sizes = batches.needs(rows, chosen)
+        packer = Packer.fit([sizes], sizes.max(axis=0), self._hidden)
+        return [
+            batches.lay_out(rows, [chosen[pairs] for pairs in members], packer.room[0], self.vocabulary.markers)
+            for members in packer.pack(sizes)
+        ]
+
+    def infer(self, rows: Rows, batch: Batch) -> Sequence[Translated]:
+        arrays = {name: Tensor(values) for name, values in batch.arrays.items()}
+        losses = np.zeros(len(batch.rows))
+        if "target" in rows:
+            starts = np.cumsum([0, *(len(rows["target"][row]) for row in batch.rows[:-1])])
+            losses = np.add.reduceat(token_losses(self.network, arrays, 0).asnumpy().astype(np.float64), starts)
+        sources = [rows["source"][row] for row in batch.rows]
+        lengths = np.array([len(source) for source in sources])
+        real = np.arange(lengths.max()) < lengths[:, None]
+        places = batch.places[:, None] + real * np.arange(lengths.max())
+        encoded = ops.gather(self.network.encode(side_of(arrays, "source")), Tensor(places.ravel()), 0)
+        dice = [generator(self._seed, "sample", source.tobytes().hex()) for source in sources]
+        # No translation is three times as long as its source, but a network that has learned little may never stop.
+        outputs = self._decoding.generate(
+            CachedSteps(self.network, encoded, real), self.vocabulary.markers, dice, 3 * lengths + 10
+        )
+        return [
+            Translated(output if length > 1 else Generated([], 0.0, True), loss, bool(rows["cut"][row]))
+            for output, length, loss, row in zip(outputs, lengths, losses, batch.rows, strict=True)
+        ]
+
+    def score(self, rows: Rows, outputs: Sequence[Translated]) -> Mapping[str, float]:
+        references = [rows["reference"][row].tobytes().decode() for row in range(len(rows))]
+        translations = [self.vocabulary.decode(each.output.tokens) for each in outputs]
+        bleu, signature = corpus_bleu(translations, references, self._language)
+        self.signatures = {"bleu": signature}
+        loss = math.fsum(each.loss for each in outputs) / sum(len(rows["target"][row]) for row in range(len(rows)))
+        return {"bleu": bleu, "loss": loss, "perplexity": float(np.exp(loss))}
+
+    def predict(self, example: Pair, output: Translated) -> dict[str, Any]:
+        marks = {"truncated": output.source_cut, "unfinished": not output.output.ended}
+        return {"prediction": self.vocabulary.decode(output.output.tokens)} | {k: v for k, v in marks.items() if v}

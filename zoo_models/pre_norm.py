@@ -1,0 +1,95 @@
+"""Transformer layers that normalise before each part, as the translation and dialogue networks have them."""
+
+from dataclasses import dataclass
+
+from mindspore import Tensor, nn, ops
+
+from zoo_core import Dropout
+from zoo_models.attention import Attention, KeysValues
+from zoo_models.layers import ACTIVATIONS, Dense, LayerNorm, Start, add
+
+Cache = tuple[KeysValues, ...]
+"""One entry for each layer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerSizes:
+    hidden: int
+    heads: int
+    ffn: int
+    dropout: float
+    activation: str
+    norm_eps: float
+    start: Start | None = None
+    attention_bias: bool = True
+
+    def attention(self) -> Attention:
+        def dense(inputs: int, outputs: int) -> Dense:
+            return Dense(inputs, outputs, self.start, bias=self.attention_bias)
+
+        return Attention(self.hidden, self.heads, self.dropout, dense=dense)
+
+
+class PreNormLayer(nn.Cell):
+    def __init__(self, sizes: LayerSizes, *, reads_memory: bool) -> None:
+        super().__init__()
+        self.attention_norm, self.attention = LayerNorm(sizes.hidden, sizes.norm_eps), sizes.attention()
+        if reads_memory:
+            self.memory_norm, self.memory_attention = LayerNorm(sizes.hidden, sizes.norm_eps), sizes.attention()
+        self.ffn_norm = LayerNorm(sizes.hidden, sizes.norm_eps)
+        self.expand, self.activation = Dense(sizes.hidden, sizes.ffn, sizes.start), ACTIVATIONS[sizes.activation]()
+        self.contract = Dense(sizes.ffn, sizes.hidden, sizes.start)
+        self.dropout = Dropout(sizes.dropout)
+
+    def construct(
+        self,
+        hidden: Tensor,
+        bias: Tensor,
+        past: KeysValues | None,
+        memory: KeysValues | None,
+        memory_bias: Tensor | None,
+    ) -> tuple[Tensor, KeysValues]:
+        normed = self.attention_norm(hidden)
+        own = self.attention.keys_values(normed, bias.shape[0])
+        if past is not None:
+            own = ops.concat((past[0], own[0]), 2), ops.concat((past[1], own[1]), 2)
+        hidden = add(hidden, self.dropout(self.attention.attend(normed, own, bias, None)[0], 0))
+        if memory is not None:
+            read = self.memory_attention.attend(self.memory_norm(hidden), memory, memory_bias, None)[0]
+            hidden = add(hidden, self.dropout(read, 1))
+        wide = self.dropout(self.activation(self.expand(self.ffn_norm(hidden))), 2)
+        return add(hidden, self.dropout(self.contract(wide), 3)), own
+
+
+class PreNormStack(nn.Cell):
+    """Layers and a last LayerNorm. It also returns its keys and values, to be passed as `past` with the next tokens."""
+
+    def __init__(self, sizes: LayerSizes, layers: int, *, reads_memory: bool = False) -> None:
+        super().__init__()
+        self.layers = nn.CellList([PreNormLayer(sizes, reads_memory=reads_memory) for _ in range(layers)])
+        self.norm = LayerNorm(sizes.hidden, sizes.norm_eps)
+
+    def construct(
+        self,
+        hidden: Tensor,
+        bias: Tensor,
+        past: Cache | None = None,
+        memory: Cache | None = None,
+        memory_bias: Tensor | None = None,
+    ) -> tuple[Tensor, Cache]:
+        cache: Cache = ()
+        for number, layer in enumerate(self.layers):
+            own_past, own_memory = None if past is None else past[number], None if memory is None else memory[number]
+            hidden, own = layer(hidden, bias, own_past, own_memory, memory_bias)
+            cache += (own,)
+        return self.norm(hidden), cache
+
+    def memory_of(self, encoded: Tensor, rows: int) -> Cache:
+        memory: Cache = ()
+        for layer in self.layers:
+            memory += (layer.memory_attention.keys_values(encoded, rows),)
+        return memory
+
+
+def select(cache: Cache, rows: Tensor) -> Cache:
+    return tuple((ops.gather(keys, rows, 0), ops.gather(values, rows, 0)) for keys, values in cache)

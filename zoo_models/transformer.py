@@ -1,0 +1,118 @@
+"""The Transformer for translation, over packed rows.
+
+Each side is a dict of (R, W) integer tensors: `ids`, `positions` (counted within each sentence) and `owners` (which
+pair; 0 is padding).
+"""
+
+import math
+from collections.abc import Mapping
+from functools import partial
+from typing import Annotated, Any
+
+import numpy as np
+from annotated_types import Ge, Lt
+from mindspore import Tensor, float32, int32, nn, ops
+
+from zoo_core import Dropout, Model
+from zoo_models.attention import causal_bias, mask_bias
+from zoo_models.layers import Embedding, add, gather, mul, normal, reshape, xavier
+from zoo_models.pre_norm import Cache, LayerSizes, PreNormStack, select
+
+Tokens = Mapping[str, Tensor]
+
+
+class Transformer(Model):
+    """An encoder and a decoder with pre-norm layers and one table for source, target and output. Large by default."""
+
+    layers: Annotated[int, Ge(1)] = 6
+    """In the encoder, and as many in the decoder."""
+    hidden: Annotated[int, Ge(4)] = 1024
+    """Width of each token's vector."""
+    heads: Annotated[int, Ge(1)] = 16
+    """Attention heads."""
+    ffn: Annotated[int, Ge(1)] = 4096
+    """Width of the feed-forward layer."""
+    vocab_size: Annotated[int, Ge(4)] = 36_560
+    """The most pieces of a vocabulary that is learned. A given vocabulary has its own size."""
+    dropout: Annotated[float, Ge(0), Lt(1)] = 0.2
+    """Everywhere: embeddings, attention, the feed-forward layer and each residual."""
+
+    def __post_init__(self) -> None:
+        if self.hidden % self.heads or self.hidden % 2:
+            raise ValueError(f"hidden ({self.hidden}) must be even, and a multiple of heads ({self.heads}).")
+
+    def build(self, **shapes: Any) -> nn.Cell:
+        return TransformerNetwork(self, shapes.get("words", self.vocab_size), shapes.get("positions", 128))
+
+
+def sinusoids(positions: int, width: int) -> np.ndarray:
+    """All the sines, then all the cosines."""
+    angles = np.outer(np.arange(positions), 10_000.0 ** -np.linspace(0, 1, width // 2))
+    return np.concatenate([np.sin(angles), np.cos(angles)], axis=1).astype(np.float32)
+
+
+class TransformerNetwork(nn.Cell):
+    def __init__(self, sizes: Transformer, words: int, positions: int) -> None:
+        super().__init__()
+        layer = LayerSizes(
+            hidden=sizes.hidden, heads=sizes.heads, ffn=sizes.ffn, dropout=sizes.dropout,
+            activation="relu", norm_eps=1e-7, start=xavier, attention_bias=False,
+        )  # fmt: skip
+        self.heads = sizes.heads
+        self.words = Embedding(words, sizes.hidden, partial(normal, deviation=sizes.hidden**-0.5))
+        self.scale, self.positions = (
+            Tensor(math.sqrt(sizes.hidden), float32),
+            Tensor(sinusoids(positions, sizes.hidden)),
+        )
+        self.dropout = Dropout(sizes.dropout)
+        self.encoder = PreNormStack(layer, sizes.layers)
+        self.decoder = PreNormStack(layer, sizes.layers, reads_memory=True)
+        self.output = ops.MatMul(transpose_b=True)
+
+    def construct(self, source: Tokens, target: Tokens) -> Tensor:
+        """The decoder's last layer at each place of the target, (R W, hidden)."""
+        owners = target["owners"]
+        memory = self.decoder.memory_of(self.encode(source), owners.shape[0])
+        own_bias = causal_bias(owners, target["positions"], self.heads)
+        hidden = self.embed(target["ids"], target["positions"], 1)
+        return self.decoder(hidden, own_bias, None, memory, mask_bias(owners, source["owners"], self.heads))[0]
+
+    def encode(self, source: Tokens) -> Tensor:
+        hidden = self.embed(source["ids"], source["positions"], 0)
+        return self.encoder(hidden, mask_bias(source["owners"], source["owners"], self.heads))[0]
+
+    def embed(self, ids: Tensor, positions: Tensor, side: int) -> Tensor:
+        places = gather(self.positions, reshape(positions, (-1,)), 0)
+        return self.dropout(add(mul(self.words(ids), self.scale), places), side)
+
+    def step(
+        self, tokens: Tensor, position: Tensor, past: Cache | None, memory: Cache, real: Tensor
+    ) -> tuple[Tensor, Cache]:
+        """One more token for each of N hypotheses of B sources, (B, N). `real`, (B, S), is 1 at the sources' tokens."""
+        hypotheses, seen = tokens.size, 1 if past is None else past[0][0].shape[2] + 1
+        hidden = self.embed(tokens, ops.broadcast_to(position, tokens.shape), 1)
+        sees_all = ops.zeros((hypotheses, self.heads, 1, seen), float32)
+        # The hypotheses of a source are the queries of one row, so that they share its keys and values.
+        hidden, cache = self.decoder(hidden, sees_all, past, memory, mask_bias(ops.ones_like(tokens), real, self.heads))
+        return ops.log_softmax(self.output(hidden, self.words.weight), -1), cache
+
+
+class CachedSteps:
+    """A `Step` for decoding. It runs operator by operator, so that each step computes only what is still open."""
+
+    def __init__(self, network: TransformerNetwork, encoded: Tensor, real: np.ndarray) -> None:
+        """`encoded` is (B S, hidden), with each source in S places."""
+        self._network, self._real = network, Tensor(real, int32)
+        self._memory = network.decoder.memory_of(encoded, len(real))
+        self._past: Cache | None = None
+        self._width, self._position = 1, 0
+
+    def __call__(self, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        if len(parents) != self._real.shape[0]:
+            sources = Tensor(parents[:, 0] // self._width, int32)
+            self._memory, self._real = select(self._memory, sources), gather(self._real, sources, 0)
+        past = self._past and select(self._past, Tensor(parents.ravel(), int32))
+        position = Tensor([[self._position]], int32)
+        logs, self._past = self._network.step(Tensor(tokens, int32), position, past, self._memory, self._real)
+        self._width, self._position = parents.shape[1], self._position + 1
+        return logs.asnumpy().copy()
