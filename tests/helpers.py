@@ -66,6 +66,38 @@ def parameter_count(network):
     return sum(weight.size for weight in network.trainable_params())
 
 
+def shapes_only(monkeypatch):
+    """Lets a network of the published size be built quickly, for its parameters to be counted."""
+
+    class Zeros:
+        def standard_normal(self, shape, dtype):
+            return np.zeros(shape, dtype)
+
+        random = standard_normal
+
+    monkeypatch.setattr("zoo_models.layers._generator", Zeros)
+
+
+def job_of(recipe, options, scratch):
+    """All that a new run builds before its first step."""
+    from zoo_core.runs.folder import RunFolder
+    from zoo_core.training.train import new_job
+
+    scratch.mkdir()
+    return new_job(RunFolder(scratch / "run"), recipe, [options], scratch)
+
+
+def gradients_of(job, *batch_lists):
+    """For each list of micro-batches, the loss and the gradients of one update, as arrays."""
+    from zoo_core.engine import eager
+    from zoo_core.step.step import TrainStep
+
+    step = TrainStep(job.task.network, job.plan[0].phase.loss, job.config.optimizer, {})
+    with eager():
+        results = [step.gradients(batches, 0) for batches in batch_lists]
+    return [[sum(terms.values()), *(each.asnumpy() for each in gradients)] for terms, gradients in results]
+
+
 def steps_saved(run):
     return sorted(int(path.name[5:]) for path in Path(run, "checkpoints").glob("step-*"))
 

@@ -33,6 +33,10 @@ def on_cpu() -> bool:
     return mindspore.get_context("device_target") == "CPU"
 
 
+def is_eager() -> bool:
+    return _EAGER.get()
+
+
 @contextmanager
 def eager(enabled: bool = True) -> Iterator[None]:
     """Run cells operator by operator, which is quicker than compiling them for a batch or two."""

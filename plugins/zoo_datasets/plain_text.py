@@ -58,10 +58,7 @@ class PlainText(Dataset):
             yield from (_passage_of(features, where) for where, features in records.read_records(files, self.schema))
             return
         for path in files:
-            if re.search(r"\.(jsonl?|[ct]sv)(\.gz)?$", path.name.lower()):
-                raise UserError(
-                    f"{path} is a table, and this recipe reads plain text. Write its texts into a .txt file."
-                )
+            refuse_table(path)
             lines = enumerate(text_files.read_lines(path), 1)
             if labels:
                 yield from _passages(lines, path)
@@ -70,6 +67,11 @@ class PlainText(Dataset):
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Passage]:
         return (Passage(f"input {n}", (checked_text(text, f"input {n}"),)) for n, text in enumerate(inputs, 1))
+
+
+def refuse_table(path: Path) -> None:
+    if re.search(r"\.(jsonl?|[ct]sv)(\.gz)?$", path.name.lower()):
+        raise UserError(f"{path} is a table, and this recipe reads plain text. Write its texts into a .txt file.")
 
 
 def _passages(lines: Iterator[tuple[int, str]], path: Path) -> Iterator[Passage]:

@@ -112,6 +112,7 @@ def find_files(dataset: Dataset, sample: Path | None = None) -> Files:
             raise UserError("Both --data and data.train name a training file. Leave one out.")
         return {"train": dataset.companions(root), **named}
     found = dataset.find(root or Path())
+    found = {split: files for split, files in found.items() if files not in named.values()}
     if "dev" in named:
         found = {split: files for split, files in found.items() if not split.startswith("dev")}
     if not found and not named:

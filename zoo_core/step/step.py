@@ -15,7 +15,7 @@ import numpy as np
 from mindspore import Parameter, ParameterTuple, Tensor, int64, nn, ops
 
 from zoo_core.data.keys import key_of
-from zoo_core.engine import Compiled, assign, on_cpu, parameters_of, set_training
+from zoo_core.engine import Compiled, assign, is_eager, on_cpu, parameters_of, set_training
 from zoo_core.parts import Optimizer, WrapCell
 from zoo_core.step import tensor_math
 from zoo_core.step.dropout import DropoutKey
@@ -104,7 +104,7 @@ class TrainStep:
         return terms, summed
 
     def _accumulate(self, summed: Tensors, gradients: Tensors) -> Tensors:
-        if not on_cpu():
+        if is_eager() or not on_cpu():  # there `asnumpy` may give a copy
             return self._add.tensors(summed, gradients)
         for total, more in zip(summed, gradients, strict=True):  # in place: a graph would hold two more copies
             total.asnumpy()[...] += more.asnumpy()

@@ -82,7 +82,7 @@ def train(
                 run.write_config(job.config)
                 run.update(status="training", data=run.record["data"] | job.fingerprints)
         else:
-            job, start = _new(run, recipe, user, scratch), None
+            job, start = new_job(run, recipe, user, scratch), None
             if not dry_run:
                 held.enter_context(run.locked())
                 run.create(job.config, job.assets, data=job.fingerprints)
@@ -109,7 +109,7 @@ def _new_folder(recipe: str) -> Path:
     return folder.with_name(f"{name}-{os.getpid()}") if folder.exists() else folder
 
 
-def _new(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> Job:
+def new_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> Job:
     run.check_free()
     config = resolve(recipe, user)
     if config.train.teacher and not config.recipe.sample_teachers:

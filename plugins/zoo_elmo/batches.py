@@ -1,0 +1,57 @@
+"""Rows as one running text, and words as the arrays that the network reads.
+
+A row holds the input words of both directions as bytes with spaces between them, and the targets of both.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from zoo_core import Rows
+from zoo_models.elmo.characters import SENTENCE_START, spell
+
+Both = list[list[bytes]]
+"""The words that the forward and the backward LSTMs read."""
+
+
+def words_of(rows: Rows, row: int) -> Both:
+    words = rows["words"][row].tobytes().split(b" ")
+    return [words[: len(words) // 2], words[len(words) // 2 :]]
+
+
+class RunningText:
+    """The rows one after another, in stretches of `steps` words. The last stretch runs on into the first row."""
+
+    def __init__(self, rows: Rows, steps: int, lanes: int) -> None:
+        """Records that were written for several `lanes` are put back in the order of their text."""
+        self._rows, self._steps = rows, steps
+        self._order = np.concatenate([np.arange(lane, len(rows), lanes) for lane in range(lanes)])
+        self._ends = np.cumsum(rows["length"][self._order], dtype=np.int64)
+
+    def stretch(self, number: int) -> tuple[Both, np.ndarray]:
+        """Its words, and its targets, (2, steps)."""
+        words: Both = [[], []]
+        targets = []
+        while (left := self._steps - len(words[0])) > 0:
+            position = (number * self._steps + len(words[0])) % self._ends[-1]
+            place = np.searchsorted(self._ends, position, side="right")
+            row = self._order[place]
+            start = position - self._ends[place] + self._rows["length"][row]
+            for so_far, own in zip(words, words_of(self._rows, row), strict=True):
+                so_far += own[start : start + left]
+            targets.append(self._rows["targets"][row].reshape(2, -1)[:, start : start + left])
+        return words, np.concatenate(targets, axis=1)
+
+
+def distinct_words(lanes: Sequence[Both]) -> tuple[list[bytes], np.ndarray]:
+    """Each word is encoded once. `places`, (2, steps, lanes), says where it is read."""
+    numbers: dict[bytes, int] = {}
+    places = np.zeros((2, max(len(lane[0]) for lane in lanes), len(lanes)), np.int32)
+    for lane, both in enumerate(lanes):
+        for direction, words in enumerate(both):
+            places[direction, : len(words), lane] = [numbers.setdefault(word, len(numbers)) for word in words]
+    return list(numbers), places
+
+
+def spelled(words: Sequence[bytes], room: int, slots: int) -> np.ndarray:
+    return spell([*words, *[SENTENCE_START] * (room - len(words))], slots)

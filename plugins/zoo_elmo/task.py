@@ -1,0 +1,144 @@
+"""Language modelling in both directions, and the layers as predictions."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from mindspore import Tensor, ops
+
+from zoo_core import Batch, Rows, Setup, Task, UserError, generator
+from zoo_datasets.sentences import Sentence
+from zoo_elmo import vocabulary
+from zoo_elmo.batches import RunningText, distinct_words, spelled, words_of
+from zoo_elmo.loss import draw_negatives
+from zoo_models.elmo import Elmo
+from zoo_models.elmo.characters import SENTENCE_END, SENTENCE_START, word_of
+from zoo_models.elmo.network import spell_sentences
+from zoo_models.losses import word_losses
+
+_MOST_CELL_VALUES, _MOST_LOGITS = 2**20, 2**24  # in one batch of inference
+_SAMPLED_BATCHES = 16
+
+
+class LanguageModel(Task):
+    metric_names = ("perplexity", "loss")
+
+    def __init__(self, setup: Setup, unroll: int, negatives: int) -> None:
+        assert isinstance(setup.config.model, Elmo)
+        self._sizes, self._unroll, self._lanes = setup.config.model, unroll, setup.config.value("data.lanes")
+        file = setup.assets / vocabulary.FILE
+        self._vocabulary = vocabulary.Vocabulary(file) if file.exists() else None
+        self._words = len(self._vocabulary.words) if self._vocabulary else self._sizes.vocab_size
+        self.negatives = negatives if negatives < self._words else 0
+        self.network = self._sizes.build(words=self._words)
+
+    def encode(self, examples: Sequence[Sentence], *, labels: bool) -> dict[str, Any]:
+        if labels and not self._words:
+            raise UserError(
+                "This model was imported without a softmax, so it cannot be scored. `zoo predict` gives its vectors, "
+                "and `zoo train elmo-lm --init-from RUN --data TEXT` trains a softmax."
+            )
+        inputs = [self._inputs(example) for example in examples]
+        columns = {
+            "words": [np.frombuffer(b" ".join(words), np.uint8) for words in inputs],
+            "length": np.array([len(words) // 2 for words in inputs], np.int32),
+            "longest": np.array([max(map(len, words)) for words in inputs], np.int32),
+            "is_record": np.array([example.characters is not None for example in examples]),
+        }
+        return columns | {"targets": [self._targets(example).ravel() for example in examples]} if labels else columns
+
+    def _inputs(self, example: Sentence) -> list[bytes]:
+        if example.characters is None:
+            words = [word.encode()[: self._sizes.max_characters - 2] for word in example.words]
+            return [SENTENCE_START, *words, SENTENCE_END, *words[::-1]]
+        try:
+            words = [word_of(ids) for direction in example.characters for ids in direction]
+        except ValueError:
+            words = [b" "]
+        if any(b" " in word for word in words):
+            raise UserError(f"{example.where}: a word is not 258, its bytes and 259. Write it with the training ids.")
+        return words
+
+    def _targets(self, example: Sentence) -> np.ndarray:
+        if example.targets is None:
+            if self._vocabulary is None:
+                raise UserError("This model was trained on records and has no vocabulary. Score it on records.")
+            return self._vocabulary.targets(example.words)
+        if not 0 <= example.targets.min() <= example.targets.max() < self._words:
+            raise UserError(
+                f"{example.where} has targets up to {example.targets.max()}, but the vocabulary has {self._words:,}. "
+                "Give the one that the records were made with: --set recipe.vocab=FILE."
+            )
+        return example.targets.astype(np.int32)
+
+    def describe(self, rows: Rows) -> Sequence[str]:
+        if rows["is_record"][0]:
+            return [f"Each record goes on in the one {self._lanes} places later (data.lanes)."]
+        if "targets" not in rows or self._vocabulary is None:
+            return []
+        targets = rows["targets"].values
+        return [f"{len(targets) // 2:,} tokens, {np.mean(targets == self._vocabulary.unknown):.1%} of them unknown."]
+
+    def stretches(self, rows: Rows) -> int:
+        return math.ceil(rows["length"].sum(dtype=np.int64) / self._unroll)
+
+    def batcher(
+        self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
+    ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
+        if not training:
+            return lambda chosen, key: self._by_length(rows, chosen)
+        text = RunningText(rows, self._unroll, self._lanes if rows["is_record"][0] else 1)
+        slots, every = self._sizes.slots_for(int(rows["longest"].max())), 2 * len(sample[0]) * self._unroll
+        sample = sample[:: math.ceil(len(sample) / _SAMPLED_BATCHES)]
+        usual = 1.1 * max(len(distinct_words([text.stretch(n)[0] for n in group])[0]) for group in sample)
+
+        def batch(chosen: np.ndarray, key: int) -> Sequence[Batch]:
+            lanes, by_lane = zip(*map(text.stretch, chosen), strict=True)
+            words, places = distinct_words(lanes)
+            room = min(math.ceil(usual), every) if len(words) <= usual else every
+            targets = np.stack(by_lane, axis=2).ravel()
+            arrays = {"words": spelled(words, room, slots), "places": places, "targets": targets}
+            if self.negatives:
+                arrays |= draw_negatives(targets, self._words, self.negatives, generator(key, "negatives"))
+            return [Batch(arrays, chosen)]
+
+        return batch
+
+    def _by_length(self, rows: Rows, chosen: np.ndarray) -> list[Batch]:
+        """Inference is not compiled, so sentences of like length go together, each batch in its own shape."""
+        waiting, batches = chosen[np.argsort(-rows["length"][chosen], kind="stable")], []
+        while len(waiting):
+            lengths = rows["length"][waiting]
+            count = min(max(_MOST_CELL_VALUES // self._sizes.cell // lengths[0], 1), (2 * lengths >= lengths[0]).sum())
+            batches.append(Batch({}, waiting[:count]))
+            waiting = waiting[count:]
+        return batches
+
+    def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
+        """With targets, each sentence's summed loss; without, its layers. Each starts from a fresh state."""
+        lanes, lengths = [words_of(rows, row) for row in batch.rows], rows["length"][batch.rows]
+        slots = self._sizes.slots_for(int(rows["longest"][batch.rows].max()))
+        if "targets" not in rows:
+            characters = spell_sentences([lane[0][1:] for lane in lanes], max(lengths.max() - 1, 1), slots)
+            layers = self.network(Tensor(characters)).asnumpy()
+            return [layers[:, lane, : length - 1].copy() for lane, length in enumerate(lengths)]
+        words, places = distinct_words(lanes)
+        top = self.network.top(self.network.read(Tensor(spelled(words, 0, slots)), Tensor(places), None)[0])
+        numbers = np.arange(places.size).reshape(places.shape)
+        reads = np.concatenate([numbers[:, :length, lane].ravel() for lane, length in enumerate(lengths)])
+        targets = np.concatenate([rows["targets"][row] for row in batch.rows])
+        softmax, size = self.network.softmax, max(_MOST_LOGITS // self._words, 1)
+        losses = [
+            word_losses(ops.gather(top, Tensor(reads[part]), 0), softmax.weight, softmax.bias, Tensor(targets[part]))
+            for part in (slice(start, start + size) for start in range(0, len(reads), size))
+        ]
+        each = np.concatenate([part.asnumpy() for part in losses], dtype=np.float64)
+        return np.add.reduceat(each, np.cumsum([0, *(2 * lengths[:-1])])).tolist()
+
+    def score(self, rows: Rows, outputs: Sequence[float]) -> Mapping[str, float]:
+        loss = math.fsum(outputs) / len(rows["targets"].values)
+        return {"perplexity": float(np.exp(loss)), "loss": loss}
+
+    def predict(self, example: Sentence, output: np.ndarray) -> dict[str, Any]:
+        return {"prediction": output.tolist() if output.size else []}

@@ -1,0 +1,86 @@
+"""Words as bilm-tf spells them, and the cell that makes a vector of each. Shapes: U words of C characters."""
+
+import math
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from zoo_models.layers import Dense, Embedding, add, filled, gather, mul, normal, reshape, sub, uniform
+
+SENTENCE_START, SENTENCE_END = b"\xfe", b"\xff"
+"""The markers as words. No UTF-8 text holds these bytes."""
+CHARACTERS = 261
+_MARKER_IDS = {SENTENCE_START: [256], SENTENCE_END: [257]}
+_WORD_START, _WORD_END, _PADDING = 258, 259, 260
+
+
+def spell(words: Sequence[bytes], slots: int) -> np.ndarray:
+    """(U, slots) ids. A word keeps as many bytes as fit between its two markers."""
+    ids = np.full((len(words), slots), _PADDING, np.int32)
+    for row, word in zip(ids, words, strict=True):
+        own = [_WORD_START, *_MARKER_IDS.get(word, word[: slots - 2]), _WORD_END]
+        row[: len(own)] = own
+    return ids
+
+
+def word_of(ids: np.ndarray) -> bytes:
+    """The reverse of `spell`. Raises ValueError for ids that it cannot have made."""
+    listed = ids.tolist()
+    if listed[0] != _WORD_START:
+        raise ValueError
+    inner = listed[1 : listed.index(_WORD_END)]
+    return next((word for word, own in _MARKER_IDS.items() if own == inner), None) or bytes(inner)
+
+
+def fan_in_normal(shape: tuple[int, ...]) -> Tensor:
+    return normal(shape, 1 / math.sqrt(shape[1]))
+
+
+class Highway(nn.Cell):
+    def __init__(self, width: int) -> None:
+        super().__init__()
+        self.gate, self.transform = Dense(width, width, fan_in_normal), Dense(width, width, fan_in_normal)
+        self.gate.bias = filled(width, -2)
+
+    def construct(self, values: Tensor) -> Tensor:
+        return add(values, mul(ops.sigmoid(self.gate(values)), sub(ops.relu(self.transform(values)), values)))
+
+
+class Convolution(nn.Cell):
+    """An unpadded convolution as one matrix product, and the maximum over the positions."""
+
+    def __init__(self, width: int, embedding: int, filters: int) -> None:
+        super().__init__()
+        self.width, self.dense = width, Dense(width * embedding, filters, partial(uniform, bound=0.05))
+        self.product, self.largest = ops.MatMul(transpose_b=True), ops.ArgMaxWithValue(1)
+
+    def construct(self, characters: Tensor, table: Tensor) -> Tensor:
+        words, positions = characters.shape[0], characters.shape[1] - self.width + 1
+        windows = ops.stack([characters[:, start : start + positions] for start in range(self.width)], -1)
+        inputs = reshape(gather(table, reshape(windows, (-1,)), 0), (words * positions, -1))
+        responses = reshape(self.product(self.dense.weight, inputs), (-1, positions))  # (filters U, positions)
+        return ops.bias_add(reshape(self.largest(responses)[1], (-1, words)).T, self.dense.bias)
+
+
+class CharacterEncoder(nn.Cell):
+    """(U, C) -> (U, projection)."""
+
+    def __init__(
+        self, embedding: int, filters: Sequence[tuple[int, int]], activation: str, highways: int, projection: int
+    ) -> None:
+        super().__init__()
+        width = sum(count for _, count in filters)
+        self.characters = Embedding(CHARACTERS, embedding, partial(uniform, bound=1.0))
+        self.convolutions = nn.CellList([Convolution(size, embedding, count) for size, count in filters])
+        self.activation = nn.ReLU() if activation == "relu" else nn.Tanh()
+        self.highways = nn.CellList([Highway(width) for _ in range(highways)])
+        self.project = Dense(width, projection, fan_in_normal) if width != projection else None
+
+    def construct(self, characters: Tensor) -> Tensor:
+        found = [convolution(characters, self.characters.weight) for convolution in self.convolutions]
+        vectors = self.activation(ops.concat(found, 1))
+        for highway in self.highways:
+            vectors = highway(vectors)
+        return vectors if self.project is None else self.project(vectors)

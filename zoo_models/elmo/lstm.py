@@ -1,0 +1,62 @@
+"""A projected and clipped LSTM, which MindSpore lacks. Shapes: 2 directions, T steps, B lanes, H cell, P projection."""
+
+import math
+
+import numpy as np
+from mindspore import Parameter, Tensor, float32, nn, ops
+
+from zoo_models.layers import add, mul, reshape, sub, uniform
+
+State = tuple[Tensor, Tensor]
+"""The cell, (2, B, H), and the last output, (2, B, P)."""
+
+
+class Clip(nn.Cell):
+    """Clamps to ±limit, through ReLU6: on a CPU the gradients of maximum and minimum are far slower."""
+
+    def __init__(self, limit: float) -> None:
+        super().__init__()
+        self.limit = limit
+        self.shrink, self.grow = Tensor(3 / (limit or 1), float32), Tensor(limit / 3, float32)
+        self.three = Tensor(3, float32)
+
+    def construct(self, values: Tensor) -> Tensor:
+        if self.limit == 0:
+            return values
+        if self.limit == 3:
+            return sub(ops.relu6(add(values, self.three)), self.three)
+        return mul(sub(ops.relu6(add(mul(values, self.shrink), self.three)), self.three), self.grow)
+
+
+class TwoLstms(nn.Cell):
+    """One layer of each direction, side by side. Both read their input from its first step to its last.
+
+    The gates stand in the order input, candidate, forget, output, and the forget gate gets 1 besides its bias.
+    """
+
+    def __init__(self, cell: int, projection: int, cell_clip: float, projection_clip: float) -> None:
+        super().__init__()
+        bound = math.sqrt(6 / (2 * projection + 4 * cell))
+        self.input_weight = Parameter(uniform((2, projection, 4 * cell), bound))
+        self.state_weight = Parameter(uniform((2, projection, 4 * cell), bound))
+        self.bias = Parameter(Tensor(np.zeros(2 * 4 * cell, np.float32)))
+        self.projection = Parameter(uniform((2, cell, projection), math.sqrt(6 / (cell + projection))))
+        self.forget_bias = Tensor(np.tile(np.repeat(np.array([0, 0, 1, 0], np.float32), cell), 2))
+        self.clip_cell, self.clip_output = Clip(cell_clip), Clip(projection_clip)
+        self.product, self.sigmoid, self.tanh = ops.BatchMatMul(), ops.Sigmoid(), ops.Tanh()
+        self.gates, self.by_step, self.stack = ops.Split(2, 4), ops.Unstack(1), ops.Stack(1)
+
+    def construct(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
+        """(2, T, B, P) -> the same."""
+        _, steps, lanes, width = inputs.shape
+        # The bias is one more row of the weights, read by a column of ones: broadcasting it is slow on a CPU.
+        flat = ops.concat((reshape(inputs, (2, -1, width)), ops.ones((2, steps * lanes, 1), float32)), 2)
+        weight = ops.concat((self.input_weight, reshape(add(self.bias, self.forget_bias), (2, 1, -1))), 1)
+        cell, output = state
+        outputs: tuple[Tensor, ...] = ()
+        for from_input in self.by_step(reshape(self.product(flat, weight), (2, steps, lanes, -1))):
+            let_in, candidate, keep, let_out = self.gates(add(from_input, self.product(output, self.state_weight)))
+            cell = self.clip_cell(add(mul(self.sigmoid(keep), cell), mul(self.sigmoid(let_in), self.tanh(candidate))))
+            output = self.clip_output(self.product(mul(self.sigmoid(let_out), self.tanh(cell)), self.projection))
+            outputs += (output,)
+        return self.stack(outputs), (cell, output)
