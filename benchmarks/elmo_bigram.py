@@ -2,7 +2,7 @@
 
 python benchmarks/elmo_bigram.py RUN TRAIN.txt TEST.txt
 
-Like ELMo, it predicts each word and the closing marker in both directions, and each sentence stands alone.
+Like ELMo, it predicts each word and the closing marker in both directions.
 """
 
 import argparse

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from zoo_core import metrics
+    from zoo_core.checks.suite import CheckReport, check
     from zoo_core.console import say
     from zoo_core.data import text_files
     from zoo_core.data.dataset import Dataset
@@ -33,6 +34,8 @@ _HOMES = {
     "train": "training.train",
     "import_model": "training.importing",
     "load": "runs.trained",
+    "check": "checks.suite",
+    "CheckReport": "checks.suite",
     "TrainedModel": "runs.trained",
     "Result": "runs.result",
     "Callback": "training.callbacks",
@@ -67,10 +70,10 @@ _HOMES = {
     "text_files": "data.text_files",
 }
 __all__ = [
-    "Batch", "Callback", "Compiled", "Dataset", "Dropout", "Frozen", "Labels", "MissingLabels", "Model", "Optimizer",
-    "Packer", "Phase", "Recipe", "Result", "Rows", "Setup", "Splits", "StepHooks", "Task", "TrainState", "TrainedModel",
-    "UserError", "Weights", "WrapCell", "generator", "import_model", "load", "load_weights", "metrics", "say",
-    "text_files", "train",
+    "Batch", "Callback", "CheckReport", "Compiled", "Dataset", "Dropout", "Frozen", "Labels", "MissingLabels", "Model",
+    "Optimizer", "Packer", "Phase", "Recipe", "Result", "Rows", "Setup", "Splits", "StepHooks", "Task", "TrainState",
+    "TrainedModel", "UserError", "Weights", "WrapCell", "check", "generator", "import_model", "load", "load_weights",
+    "metrics", "say", "text_files", "train",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -3,19 +3,21 @@
 import contextlib
 import re
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import importlib_metadata
 
 import zoo_core
+from zoo_core.console import say
 from zoo_core.errors import UserError, suggest
 from zoo_core.quiet import quiet_engine
 from zoo_core.summaries import summary_of
 
 OUR_PACKAGE = "mindzoo"
-GROUP_PREFIX = "zoo_core.v1."
+API = 1
+_GROUP = re.compile(r"zoo_core\.v(\d+)\.(\w+)")
 # kind -> (entry-point group, the class in zoo_core that an entry must derive from)
 KINDS = {
     "recipe": ("recipes", "Recipe"),
@@ -35,6 +37,7 @@ class Entry:
     package: str
     version: str
     target: str
+    api: int = API
 
     @property
     def summary(self) -> str:
@@ -42,6 +45,11 @@ class Entry:
         return summary_of(module.strip(), attribute.strip())
 
     def load(self) -> Any:
+        if self.api != API:
+            raise UserError(
+                f"The {self.kind} '{self.name}' of the package {self.package} was built for version {self.api} of the "
+                f"plugin API, and this zoo has version {API}. Upgrade {OUR_PACKAGE}, or downgrade {self.package}."
+            )
         quiet_engine()
         base = getattr(zoo_core, KINDS[self.kind][1])
         try:
@@ -62,15 +70,32 @@ class Entry:
 
 def entries(kind: str | None = None) -> list[Entry]:
     """What is installed now, in an order that does not depend on the order of installation."""
-    installed = importlib_metadata.entry_points()
-    found = []
-    for each in [kind] if kind else KINDS:
-        of_kind = set()
-        for point in installed.select(group=GROUP_PREFIX + KINDS[each][0]):
-            assert point.dist is not None
-            of_kind.add(Entry(each, point.name, _canonical(point.dist.name), point.dist.version, point.value))
-        found += sorted(of_kind)
-    return found
+    kinds = {KINDS[each][0]: each for each in ([kind] if kind else KINDS)}
+    found: dict[tuple[str, str, str], Entry] = {}
+    for package, version, points in _distributions():
+        for point in points:
+            group = _GROUP.fullmatch(point.group)
+            if group and group[2] in kinds:
+                entry = Entry(kinds[group[2]], point.name, package, version, point.value, int(group[1]))
+                if entry.api == API or (entry.kind, entry.name, package) not in found:  # it may serve several
+                    found[entry.kind, entry.name, package] = entry
+    return sorted(found.values(), key=lambda entry: (list(KINDS).index(entry.kind), entry))
+
+
+def _distributions() -> Iterator[tuple[str, str, importlib_metadata.EntryPoints]]:
+    """Those that register something. One by one, so that a package with damaged metadata hides no other."""
+    seen = set()
+    for distribution in importlib_metadata.distributions():
+        if "zoo_core.v" not in (distribution.read_text("entry_points.txt") or ""):
+            continue
+        try:
+            package, points = _canonical(distribution.name), distribution.entry_points
+        except (TypeError, ValueError, KeyError):
+            say(f"The metadata of a plugin in {distribution.locate_file('')} is damaged. Reinstall it.", once=True)
+            continue
+        if package not in seen:  # the first on the path is the one that Python imports
+            seen.add(package)
+            yield package, distribution.version, points
 
 
 def find(kind: str, name: str, prefer: Sequence[str] = ()) -> Entry:
@@ -78,6 +103,7 @@ def find(kind: str, name: str, prefer: Sequence[str] = ()) -> Entry:
     package, _, bare = name.rpartition(":")
     installed = entries(kind)
     matches = [entry for entry in installed if entry.name == bare and _canonical(package) in ("", entry.package)]
+    matches = [entry for entry in matches if entry.api == API] or matches
     for preferred in prefer:
         matches = [entry for entry in matches if entry.package == preferred] or matches
     if len(matches) == 1:

@@ -144,6 +144,8 @@ def _merge(layers: Sequence[Layer], recipe: type[Recipe]) -> Layer:
         for one, other in _ALTERNATIVES:
             if one in layer or other in layer:
                 merged = {k: v for k, v in merged.items() if k not in (one, other)}
+        if "train.batch_size" in layer:
+            merged.pop("train.batch_tokens", None)
         if layer.keys() & {"train.epochs", "train.steps"}:
             merged.pop("train.budget", None)
         # Tuning a wrap-cell turns it on, unless the same layer says otherwise.

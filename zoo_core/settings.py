@@ -24,6 +24,8 @@ class TrainOptions(Options):
     """Above 0, a phase is cut to this many examples, or tokens of text. Giving epochs or steps lifts a preset's."""
     batch_size: Count = 32
     """Examples in one micro-batch."""
+    batch_tokens: CountOrZero = 0
+    """Above 0, a micro-batch gets as many examples as hold about this many tokens, in place of `batch_size`."""
     accumulate: Count = 1
     """Micro-batches in one update."""
     lr: Positive | None = None

@@ -44,6 +44,10 @@ class Phase:
     """Used unless the options give epochs or steps."""
     lr: float = 1e-3
     """Used unless the options give a rate."""
+    running: Callable[[Mapping[str, np.ndarray]], Mapping[str, float]] | None = None
+    """Scores the epoch so far, from the further outputs that `loss` names in its `observed`, joined along their first
+    axis. One called `counted` says which entries are real. Scores are logged at each evaluation and each epoch's end.
+    """
 
 
 class Task:

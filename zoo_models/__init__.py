@@ -1,1 +1,13 @@
-"""Networks only: cells, their sizes, and name maps for foreign weights."""
+"""Networks, and the blocks that they share. Plugins may use these names; the modules are private."""
+
+from zoo_models.attention import causal_bias, mask_bias
+from zoo_models.decoding import Decoding, Generated, Markers
+from zoo_models.layers import Dense, Embedding, LayerNorm, WordHead
+from zoo_models.losses import cross_entropies, word_losses
+from zoo_models.pre_norm import LayerSizes, PreNormStack
+from zoo_models.vision import ImageClassifier
+
+__all__ = [
+    "Decoding", "Dense", "Embedding", "Generated", "ImageClassifier", "LayerNorm", "LayerSizes", "Markers",
+    "PreNormStack", "WordHead", "causal_bias", "cross_entropies", "mask_bias", "word_losses",
+]  # fmt: skip

@@ -122,3 +122,19 @@ class TanhGelu(nn.Cell):
 
 
 ACTIVATIONS = {"gelu": Gelu, "gelu-tanh": TanhGelu, "relu": nn.ReLU}
+
+
+class WordHead(nn.Cell):
+    """From a token's vector to the logits of words: a dense layer, its activation and norm, then a tied table."""
+
+    def __init__(self, width: int, words: int, activation: str, eps: float) -> None:
+        super().__init__()
+        self.dense, self.activation, self.norm = Dense(width, width), ACTIVATIONS[activation](), LayerNorm(width, eps)
+        self.bias, self.product = filled(words, 0), ops.MatMul(transpose_b=True)
+
+    def construct(self, hidden: Tensor, word_table: Tensor) -> Tensor:
+        return ops.bias_add(self.product(self.transform(hidden), word_table), self.bias)
+
+    def transform(self, hidden: Tensor) -> Tensor:
+        """What `word_losses` takes, with the table and `bias`."""
+        return self.norm(self.activation(self.dense(hidden)))

@@ -6,7 +6,7 @@ from mindspore import Tensor, nn, ops
 
 from zoo_core import Dropout
 from zoo_models.attention import Attention, KeysValues
-from zoo_models.layers import ACTIVATIONS, Dense, LayerNorm, Start, add
+from zoo_models.layers import ACTIVATIONS, Dense, LayerNorm, Start, add, xavier
 
 Cache = tuple[KeysValues, ...]
 """One entry for each layer."""
@@ -84,12 +84,20 @@ class PreNormStack(nn.Cell):
             cache += (own,)
         return self.norm(hidden), cache
 
+    def start_matching(self) -> None:
+        """Give the first layer's queries and keys one random matrix, so that each token attends to its equals."""
+        attention = self.layers[0].attention
+        shared = xavier(attention.query.weight.shape)
+        attention.query.weight.set_data(shared)
+        attention.key.weight.set_data(shared.copy())
+
     def memory_of(self, encoded: Tensor, rows: int) -> Cache:
         memory: Cache = ()
         for layer in self.layers:
             memory += (layer.memory_attention.keys_values(encoded, rows),)
         return memory
 
-
-def select(cache: Cache, rows: Tensor) -> Cache:
-    return tuple((ops.gather(keys, rows, 0), ops.gather(values, rows, 0)) for keys, values in cache)
+    @staticmethod
+    def select(cache: Cache, rows: Tensor) -> Cache:
+        """Some rows of a cache, in any order and any number of times."""
+        return tuple((ops.gather(keys, rows, 0), ops.gather(values, rows, 0)) for keys, values in cache)

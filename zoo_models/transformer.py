@@ -16,7 +16,7 @@ from mindspore import Tensor, float32, int32, nn, ops
 from zoo_core import Dropout, Model
 from zoo_models.attention import causal_bias, mask_bias
 from zoo_models.layers import Embedding, add, gather, mul, normal, reshape, xavier
-from zoo_models.pre_norm import Cache, LayerSizes, PreNormStack, select
+from zoo_models.pre_norm import Cache, LayerSizes, PreNormStack
 
 Tokens = Mapping[str, Tensor]
 
@@ -110,8 +110,8 @@ class CachedSteps:
     def __call__(self, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
         if len(parents) != self._real.shape[0]:
             sources = Tensor(parents[:, 0] // self._width, int32)
-            self._memory, self._real = select(self._memory, sources), gather(self._real, sources, 0)
-        past = self._past and select(self._past, Tensor(parents.ravel(), int32))
+            self._memory, self._real = PreNormStack.select(self._memory, sources), gather(self._real, sources, 0)
+        past = self._past and PreNormStack.select(self._past, Tensor(parents.ravel(), int32))
         position = Tensor([[self._position]], int32)
         logs, self._past = self._network.step(Tensor(tokens, int32), position, past, self._memory, self._real)
         self._width, self._position = parents.shape[1], self._position + 1

@@ -1,11 +1,12 @@
 """Any file of rows with named columns: JSON lines, a JSON array, CSV, TSV, TFRecord or MindRecord."""
 
+import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from zoo_datasets import records
 from zoo_datasets.delimited import guess_delimiter, read_cells
 
 _NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
+_MISSING = ("", "nan", "na", "n/a", "null", "none", "?")
+_LARGEST = float(np.finfo(np.float32).max)
 _SAMPLE = 200
 _TAB_SPELLINGS = ("tab", "\\t")
 LABEL_NAMES = ("label", "labels", "target", "class", "click", "y")
@@ -28,6 +31,29 @@ class Row:
     cells: dict[str, Any]
     """By lower-case name. The columns of a file with no header are called 1, 2 and so on."""
     decimal_comma: bool = False
+
+    def text(self, column: str) -> str:
+        if column not in self.cells:
+            raise UserError(f"{self.where} has no column '{column}'. It has: {', '.join(self.cells)}.")
+        value = scalar(self.cells[column])
+        return "" if value is None else str(value).strip()
+
+    def is_number(self, column: str) -> bool:
+        """An empty cell counts as a missing number."""
+        return self.text(column).lower() in _MISSING or is_number(self.text(column))
+
+    def number(self, column: str) -> float:
+        """NaN if it is missing."""
+        text = self.text(column)
+        if text.lower() in _MISSING:
+            return math.nan
+        if "," in text and is_number(text) and not self.decimal_comma and re.search(r",\d{3}$", text):
+            raise UserError(
+                f"{self.where}: the comma in '{text}' may mark thousands or decimals. Write it with a point."
+            )
+        if not is_number(text) or abs(number := float(text.replace(",", "."))) > _LARGEST:
+            raise UserError(f"{self.where}: the column {column} has '{text}', which is not a number. Mend that row.")
+        return number
 
 
 @dataclass(frozen=True)
@@ -53,6 +79,8 @@ class Delimited:
 class TableData(Dataset):
     """A data set that reads tables."""
 
+    suffixes: ClassVar[Sequence[str]] = (r"\.csv", r"\.(tsv|txt)", r"\.jsonl?")
+
     delimiter: str = ""
     """Between the fields of a table; `tab` for a tab. Unset, it is recognised."""
     header: bool | None = None
@@ -63,6 +91,10 @@ class TableData(Dataset):
     def __post_init__(self) -> None:
         if len(self.delimiter) > 1 and self.delimiter not in _TAB_SPELLINGS:
             raise ValueError(f"the delimiter is one character or `tab`, not '{self.delimiter}'.")
+
+    def rows_of(self, files: Sequence[Path], names: Collection[str] = LABEL_NAMES) -> Iterator[Row]:
+        """The rows of some tables. `names` holds column names, in lower case, that mark a row as the header."""
+        return read_rows(files, self.dialect(names))
 
     def dialect(self, names: Collection[str], schema: str = "") -> Dialect:
         delimiter = "\t" if self.delimiter in _TAB_SPELLINGS else self.delimiter

@@ -96,8 +96,8 @@ class ElmoLm(Recipe):
         },
         "cpu": _SHORT | {
             "model.filters": ((1, 16), (2, 32), (3, 48), (4, 64), (5, 96)), "model.cell": 256, "model.projection": 128,
-            "model.vocab_size": 50_000, "model.dropout": 0.3, "optimizer.weight_decay": 0.1, "recipe.negatives": 1024,
-            "train.batch_size": 32, "train.lr": 6e-3, "train.epochs": 10, "train.budget": 8_000_000,
+            "model.vocab_size": 50_000, "model.dropout": 0.35, "optimizer.weight_decay": 0.2, "recipe.negatives": 1024,
+            "train.batch_size": 32, "train.lr": 6e-3, "train.epochs": 15, "train.budget": 8_000_000,
         },
     }  # fmt: skip
 

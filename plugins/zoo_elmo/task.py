@@ -19,6 +19,7 @@ from zoo_models.losses import word_losses
 
 _MOST_CELL_VALUES, _MOST_LOGITS = 2**20, 2**24  # in one batch of inference
 _SAMPLED_BATCHES = 16
+_LEAD_IN = 20
 
 
 class LanguageModel(Task):
@@ -116,18 +117,27 @@ class LanguageModel(Task):
         return batches
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
-        """With targets, each sentence's summed loss; without, its layers. Each starts from a fresh state."""
-        lanes, lengths = [words_of(rows, row) for row in batch.rows], rows["length"][batch.rows]
-        slots = self._sizes.slots_for(int(rows["longest"][batch.rows].max()))
-        if "targets" not in rows:
-            characters = spell_sentences([lane[0][1:] for lane in lanes], max(lengths.max() - 1, 1), slots)
-            layers = self.network(Tensor(characters)).asnumpy()
-            return [layers[:, lane, : length - 1].copy() for lane, length in enumerate(lengths)]
+        """With targets, each sentence's summed loss; without, its layers."""
+        return self._losses(rows, batch.rows) if "targets" in rows else self._layers(rows, batch.rows)
+
+    def _layers(self, rows: Rows, chosen: np.ndarray) -> list[np.ndarray]:
+        sentences = [words_of(rows, row)[0][1:] for row in chosen]
+        slots = self._sizes.slots_for(int(rows["longest"][chosen].max()))
+        layers = self.network(Tensor(spell_sentences(sentences, max(1, *map(len, sentences)), slots))).asnumpy()
+        return [layers[:, lane, : len(words)].copy() for lane, words in enumerate(sentences)]
+
+    def _losses(self, rows: Rows, chosen: np.ndarray) -> list[float]:
+        """Training never shows the LSTMs a fresh state, so they first read the end of the row before, unscored."""
+        back, lanes, lengths = self._lanes if rows["is_record"][0] else 1, [], rows["length"][chosen]
+        for row in chosen:
+            before = words_of(rows, row - back) if row >= back else [[], []]
+            lanes.append([lead[-_LEAD_IN:] + own for lead, own in zip(before, words_of(rows, row), strict=True)])
         words, places = distinct_words(lanes)
-        top = self.network.top(self.network.read(Tensor(spelled(words, 0, slots)), Tensor(places), None)[0])
-        numbers = np.arange(places.size).reshape(places.shape)
-        reads = np.concatenate([numbers[:, :length, lane].ravel() for lane, length in enumerate(lengths)])
-        targets = np.concatenate([rows["targets"][row] for row in batch.rows])
+        characters = Tensor(spelled(words, 0, self._sizes.slots_for(max(map(len, words)))))
+        top = self.network.top(self.network.read(characters, Tensor(places), None)[0])
+        numbers, ends = np.arange(places.size).reshape(places.shape), [len(lane[0]) for lane in lanes]
+        reads = np.concatenate([numbers[:, end - lengths[n] : end, n].ravel() for n, end in enumerate(ends)])
+        targets = np.concatenate([rows["targets"][row] for row in chosen])
         softmax, size = self.network.softmax, max(_MOST_LOGITS // self._words, 1)
         losses = [
             word_losses(ops.gather(top, Tensor(reads[part]), 0), softmax.weight, softmax.bias, Tensor(targets[part]))

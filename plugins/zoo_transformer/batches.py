@@ -32,39 +32,28 @@ def lay_out(rows: Rows, members: Sequence[Sequence[int]], width: int, markers: M
     return Batch(arrays, np.array([pair for pairs in members for pair in pairs]), np.array(starts))
 
 
-class Shape:
-    """One compiled shape: a packer, and room for so many real target tokens."""
-
-    def __init__(self, packer: Packer, most_reads: int) -> None:
-        self._packer, self._most_reads = packer, min(most_reads, packer.rows * packer.room[0])
-
-    def batches(self, rows: Rows, chosen: np.ndarray, markers: Markers) -> Iterator[Batch]:
-        for members in self._packer.pack(needs(rows, chosen)):
-            batch = lay_out(rows, [chosen[pairs] for pairs in members], self._packer.room[0], markers)
-            spare = self._most_reads - len(batch.arrays["reads"])
-            if spare < 0:
-                for half in np.array_split(batch.rows, 2):
-                    yield from self.batches(rows, half, markers)
-                continue
-            lists = {name: batch.arrays[name] for name in ("reads", "labels")}
-            lists["counted"] = np.ones(len(lists["reads"]), np.float32)
-            yield Batch(
-                {**batch.arrays, **{name: np.pad(each, (0, spare)) for name, each in lists.items()}}, batch.rows
-            )
+def packed(packer: Packer, rows: Rows, chosen: np.ndarray, markers: Markers) -> Iterator[Batch]:
+    """Batches of the packer's shape. `counted` marks the real ones among `reads`."""
+    for members in packer.pack(needs(rows, chosen)):
+        batch = lay_out(rows, [chosen[pairs] for pairs in members], packer.room[0], markers)
+        lists = {name: batch.arrays[name] for name in ("reads", "labels")}
+        lists["counted"] = np.ones(len(lists["reads"]), np.float32)
+        padded = {name: np.pad(each, (0, packer.room[1] - len(each))) for name, each in lists.items()}
+        yield Batch({**batch.arrays, **padded}, batch.rows, batch.places)
 
 
 def needs(rows: Rows, chosen: np.ndarray) -> np.ndarray:
-    return rows["length"][chosen, None]
+    """What each pair takes of its row, and of the batch's list of target tokens."""
+    reads = [len(rows["target"][row]) if "target" in rows else 1 for row in chosen]
+    return np.stack([rows["length"][chosen], np.array(reads, int)], axis=1)
 
 
-def packed_shape(rows: Rows, sample: Sequence[np.ndarray], hidden: int) -> Shape:
-    longest = int(rows["length"].max())
-    reads = max(sum(len(rows["target"][row]) for row in group) for group in sample)
-    return Shape(Packer.fit([needs(rows, group) for group in sample], (longest,), hidden), max(reads, longest))
+def fit_packer(rows: Rows, sample: Sequence[np.ndarray], longest: int, hidden: int) -> Packer:
+    return Packer.fit([needs(rows, group) for group in sample], (longest, longest), hidden, shared=1)
 
 
-def bucket_shapes(rows: Rows, sample: Sequence[np.ndarray], widths: Sequence[int]) -> list[Shape]:
+def bucket_packers(rows: Rows, sample: Sequence[np.ndarray], widths: Sequence[int]) -> list[Packer]:
     """Rows of each width, as many as nine in ten batches have pairs for that bucket."""
     counts = [np.bincount(np.searchsorted(widths, rows["length"][group]), minlength=len(widths)) for group in sample]
     heights = np.maximum(np.quantile(counts, 0.9, axis=0, method="higher"), 1).tolist()
-    return [Shape(Packer(height, (width,)), height * width) for height, width in zip(heights, widths, strict=True)]
+    return [Packer(height, (width, height * width), shared=1) for height, width in zip(heights, widths, strict=True)]

@@ -10,6 +10,7 @@ from annotated_types import Ge, Lt
 
 from zoo_core import Dataset, Model, Phase, Recipe, Setup, Splits, UserError, Weights, WrapCell, say
 from zoo_datasets.parallel_text import ParallelText
+from zoo_datasets.pieces import Pieces
 from zoo_models.decoding import Decoding
 from zoo_models.transformer import Transformer
 from zoo_transformer import vocabulary
@@ -105,7 +106,7 @@ class TransformerNmt(Recipe, Decoding):
         def learn(folder: Path) -> None:
             every = max(-(-sum(map(len, data.train.chunks("Counting"))) // _PAIRS_FOR_PIECES), 1)
             pairs = islice(data.train, 0, None, every)
-            vocabulary.learn((text for pair in pairs for text in (pair.source, pair.target)), most, folder)
+            Pieces.learn((text for pair in pairs for text in (pair.source, pair.target)), most, folder)
 
         vocabulary.store(setup.cached(data.train, learn, "pieces", most) / vocabulary.PIECES, setup.assets)
 

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Packer, Rows, Setup, Task, UserError, generator
+from zoo_core import Batch, Rows, Setup, Task, UserError, generator
 from zoo_datasets.parallel_text import Pair
-from zoo_models.decoding import Decoding, Generated
+from zoo_models.decoding import Decoding, Generated, Markers
 from zoo_models.losses import word_losses
 from zoo_models.transformer import CachedSteps, Tokens
 from zoo_transformer import batches, vocabulary
@@ -57,6 +57,7 @@ class Translation(Task):
             sorted({*(min(width, self._max_length) for width in buckets), self._max_length}) if buckets else []
         )
         self.vocabulary = vocabulary.load(setup.assets)
+        self._markers = Markers(start=self.vocabulary.start, end=self.vocabulary.end, banned=self.vocabulary.special)
         positions = max(self._max_length, decoding.max_tokens)
         self.network = setup.config.model.build(words=self.vocabulary.size, positions=positions)
 
@@ -66,7 +67,7 @@ class Translation(Task):
             for side in ("source", "target")[: 1 + labels]
         }
         lengths = np.max([[len(ids) + 1 for ids in side] for side in sides.values()], axis=0)
-        end = self.vocabulary.markers.end
+        end = self.vocabulary.end
         columns: dict[str, Any] = {
             name: [np.array([*ids[: self._max_length - 1], end], np.int32) for ids in side]
             for name, side in sides.items()
@@ -95,37 +96,32 @@ class Translation(Task):
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
     ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
-        markers = self.vocabulary.markers
         if not training:
             return lambda chosen, key: self._fitted(rows, chosen)
-        if not self._buckets:
-            shape = batches.packed_shape(rows, sample, self._hidden)
-            return lambda chosen, key: list(shape.batches(rows, chosen, markers))
-        shapes = batches.bucket_shapes(rows, sample, self._buckets)
+        if self._buckets:
+            packers = batches.bucket_packers(rows, sample, self._buckets)
+        else:
+            packers = [batches.fit_packer(rows, sample, int(rows["length"].max()), self._hidden)]
 
-        def bucketed(chosen: np.ndarray, key: int) -> list[Batch]:
+        def batch(chosen: np.ndarray, key: int) -> list[Batch]:
             buckets = np.searchsorted(self._buckets, rows["length"][chosen])
-            return [
-                batch for n, shape in enumerate(shapes) for batch in shape.batches(rows, chosen[buckets == n], markers)
-            ]
+            groups = [(packer, chosen[buckets == number]) for number, packer in enumerate(packers)]
+            return [each for packer, group in groups for each in batches.packed(packer, rows, group, self._markers)]
 
-        return bucketed
+        return batch
 
     def _fitted(self, rows: Rows, chosen: np.ndarray) -> list[Batch]:
         """Inference is not compiled, so each batch has the shape that suits it."""
-        sizes = batches.needs(rows, chosen)
-        packer = Packer.fit([sizes], sizes.max(axis=0), self._hidden)
-        return [
-            batches.lay_out(rows, [chosen[pairs] for pairs in members], packer.room[0], self.vocabulary.markers)
-            for members in packer.pack(sizes)
-        ]
+        packer = batches.fit_packer(rows, [chosen], int(rows["length"][chosen].max()), self._hidden)
+        return list(batches.packed(packer, rows, chosen, self._markers))
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Translated]:
         arrays = {name: Tensor(values) for name, values in batch.arrays.items()}
         losses = np.zeros(len(batch.rows))
         if "target" in rows:
             starts = np.cumsum([0, *(len(rows["target"][row]) for row in batch.rows[:-1])])
-            losses = np.add.reduceat(token_losses(self.network, arrays, 0).asnumpy().astype(np.float64), starts)
+            each = token_losses(self.network, arrays, 0).asnumpy() * batch.arrays["counted"]
+            losses = np.add.reduceat(each.astype(np.float64), starts)
         sources = [rows["source"][row] for row in batch.rows]
         lengths = np.array([len(source) for source in sources])
         real = np.arange(lengths.max()) < lengths[:, None]
@@ -134,7 +130,7 @@ class Translation(Task):
         dice = [generator(self._seed, "sample", source.tobytes().hex()) for source in sources]
         # No translation is three times as long as its source, but a network that has learned little may never stop.
         outputs = self._decoding.generate(
-            CachedSteps(self.network, encoded, real), self.vocabulary.markers, dice, 3 * lengths + 10
+            CachedSteps(self.network, encoded, real), self._markers, dice, 3 * lengths + 10
         )
         return [
             Translated(output if length > 1 else Generated([], 0.0, True), loss, bool(rows["cut"][row]))

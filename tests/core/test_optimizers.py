@@ -189,6 +189,7 @@ def test_an_overflow_in_one_micro_batch_drops_the_whole_update():
 
 
 def test_a_wrap_cell_can_supply_the_weights_that_are_evaluated_and_saved():
+    from zoo_core.training.running import Running
     from zoo_core.training.state import snapshot
 
     class Doubling(StepHooks):
@@ -209,6 +210,6 @@ def test_a_wrap_cell_can_supply_the_weights_that_are_evaluated_and_saved():
     with step.evaluating():
         np.testing.assert_array_equal(read(), 2 * draw(0)["matrix"])
     np.testing.assert_array_equal(read(), draw(0)["matrix"])
-    files = snapshot(step)
+    files = snapshot(step, Running(None))
     np.testing.assert_array_equal(files["weights.safetensors"]["matrix"], 2 * draw(0)["matrix"])
     np.testing.assert_array_equal(files["state.safetensors"]["trained/matrix"], draw(0)["matrix"])

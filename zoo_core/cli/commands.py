@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TextIO
 
 import zoo_core
-from zoo_core.cli.output import check_destination, print_json
+from zoo_core.cli.output import check_destination, print_json, print_table
 from zoo_core.errors import UserError
 
 _NOT_FOR_TRAIN = ("command", "json", "debug", "workers", "options")
@@ -84,7 +84,27 @@ def _export(args: Namespace, stdout: TextIO) -> None:
         print_json({"run": args.run, "format": args.format, "out": str(out), "bytes": out.stat().st_size}, stdout)
 
 
-COMMANDS: dict[str, Callable[[Namespace, TextIO], None]] = {
+def _new(args: Namespace, stdout: TextIO) -> None:
+    from zoo_core.cli.scaffold import write_plugin
+
+    folder = write_plugin(args.name)
+    if args.json:
+        print_json({"folder": str(folder), "recipe": args.name}, stdout)
+
+
+def _check(args: Namespace, stdout: TextIO) -> int:
+    report = zoo_core.check(args.recipe)
+    if args.json:
+        print_json({"passed": report.passed, **asdict(report)}, stdout)
+    else:
+        rows = [
+            (name, f"FAILED. {report.failures[name]}" if name in report.failures else "ok") for name in report.checks
+        ]
+        print_table(f"zoo check {args.recipe}", ("", ""), rows, stdout)
+    return 0 if report.passed else 2
+
+
+COMMANDS: dict[str, Callable[[Namespace, TextIO], int | None]] = {
     "list": _list,
     "show": _show,
     "train": _train,
@@ -92,4 +112,6 @@ COMMANDS: dict[str, Callable[[Namespace, TextIO], None]] = {
     "predict": _predict,
     "import": _import,
     "export": _export,
+    "new": _new,
+    "check": _check,
 }

@@ -9,6 +9,7 @@ import signal
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import TextIO
 
 from zoo_core.cli.parser import parse
 from zoo_core.cli.signals import hide_sigint_from_the_engine, sigterm_interrupts
@@ -32,10 +33,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         from zoo_core.cli.commands import COMMANDS
 
         # Only results may reach stdout, whatever a plugin prints.
+        stdout = _own_stdout() if argv is None else stdout
         with contextlib.redirect_stdout(sys.stderr), sigterm_interrupts():
-            COMMANDS[args.command](args, stdout)
+            try:
+                status = COMMANDS[args.command](args, stdout)
+            except SystemExit as error:
+                raise RuntimeError(f"a plugin called sys.exit({error.code!r})") from error
         stdout.flush()
-        return 0
+        return status or 0
     except BrokenPipeError:  # the reader, such as `head`, has seen enough
         os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
         return 0
@@ -48,8 +53,16 @@ def main(argv: Sequence[str] | None = None) -> int:
 
             say(f"Error: {message}", style="red")
         if "--json" in arguments:
-            print(json.dumps({"error": message}, ensure_ascii=False), file=stdout)
+            print(json.dumps({"error": message}, ensure_ascii=False), file=stdout, flush=True)
         return status
+
+
+def _own_stdout() -> TextIO:
+    """Standard output under a new descriptor. The old one, which C code and child processes use, goes to stderr."""
+    sys.stdout.flush()
+    own = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
+    os.dup2(2, 1)
+    return own
 
 
 def _explain(error: BaseException) -> tuple[int, str]:

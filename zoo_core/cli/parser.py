@@ -39,6 +39,8 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         ("predict", "predict with a run", _predict),
         ("import", "make a run from weights that were trained elsewhere", _import),
         ("export", "write a run's model as one file", _export),
+        ("new", "write a working plugin package into ./NAME", _new),
+        ("check", "hold a recipe to the plugin contract", _check),
     ):
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
         add_flags(command)
@@ -124,6 +126,14 @@ def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
     parser.add_argument("--format", required=True, help="one that the run's recipe offers: ternary")
     parser.add_argument("--out", metavar="F", required=True, help="the file to write")
+
+
+def _new(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("name", metavar="NAME", help="of the package and of its recipe, such as my-model")
+
+
+def _check(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("recipe", metavar="RECIPE")
 
 
 def _add_inference(parser: argparse.ArgumentParser) -> None:

@@ -99,6 +99,13 @@ class Dataset(Options):
         return visible(folder)
 
     @staticmethod
+    def unpacked(archive: Path) -> Path:
+        """A folder in the cache with the content of an archive, for one that lies inside the data."""
+        from zoo_core.data.locate import unpacked
+
+        return unpacked(archive)
+
+    @staticmethod
     def role_of(name: str) -> str | None:
         """`train`, `dev` or `test`, if a file's or a folder's name says so."""
         return role_of(name)

@@ -16,9 +16,11 @@ class Packer:
 
     rows: int
     room: tuple[int, ...]
+    shared: int = 0
+    """The room for this many last resources is that of the whole batch, not of each row."""
 
     @classmethod
-    def fit(cls, sample: Sequence[np.ndarray], largest: Sequence[int], hidden: int = 768) -> "Packer":
+    def fit(cls, sample: Sequence[np.ndarray], largest: Sequence[int], hidden: int = 768, shared: int = 0) -> "Packer":
         """The cheapest shape for batches like those in `sample`, each [examples, resources].
 
         `largest` is the most of each resource that any one example needs, and `hidden` the network's width.
@@ -28,15 +30,16 @@ class Packer:
         most_rows = min(max(map(len, sample)), -(-tokens // max(largest[0], 1)))
         tried = {max(round(most_rows * share), 1) for share in (1, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.33, 0.25)}
         tried |= {max(map(len, sample))}
-        shapes = []
+        shapes, own = [], len(largest) - shared
         for rows in sorted(tried):
             needs = np.array([_spread(sizes, rows, None)[1].max(axis=0) for sizes in sample])
+            needs[:, own:] = [sizes[:, own:].sum(axis=0) for sizes in sample]
             room = np.maximum(needs.max(axis=0), np.maximum(largest, 1))
             for width in np.unique(np.maximum(needs[:, 0], largest[0])):
                 spills = float(np.mean(needs[:, 0] > width))
                 cost = rows * width * (1 + width / (_BREAK_EVEN * hidden)) * (1 + spills)
                 shapes.append((cost, rows, (int(width), *map(int, room[1:]))))
-        return cls(*min(shapes)[1:])
+        return cls(*min(shapes)[1:], shared)
 
     def pack(self, sizes: np.ndarray) -> list[list[list[int]]]:
         """Batches -> rows -> positions in `sizes`. What does not fit in the first batch goes into further ones."""
@@ -44,17 +47,19 @@ class Packer:
         waiting = np.arange(len(sizes))
         batches = []
         while len(waiting):
-            row_of = _spread(sizes[waiting], self.rows, np.array(self.room))[0]
+            row_of = _spread(sizes[waiting], self.rows, np.array(self.room), self.shared)[0]
             batches.append([waiting[row_of == row].tolist() for row in range(self.rows)])
             waiting = waiting[row_of < 0]
         return batches
 
 
-def _spread(sizes: np.ndarray, rows: int, room: np.ndarray | None) -> tuple[np.ndarray, np.ndarray]:
+def _spread(sizes: np.ndarray, rows: int, room: np.ndarray | None, shared: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Longest first, each into the emptiest row with room. Returns each example's row (or -1) and the rows' loads."""
     loads = np.zeros((rows, sizes.shape[1]), np.int64)
     row_of = np.full(len(sizes), -1)
     for example in np.argsort(-sizes[:, 0], kind="stable"):
+        if room is not None and shared and (loads.sum(axis=0) + sizes[example] > room)[-shared:].any():
+            continue
         row = int(loads[:, 0].argmin())
         if room is not None and (loads[row] + sizes[example] > room).any():
             fits = np.flatnonzero((loads + sizes[example] <= room).all(axis=1))

@@ -2,15 +2,20 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from zoo_core.bars import row_progress
+from zoo_core.console import say
+from zoo_core.data.encoding import encode
 from zoo_core.data.order import WINDOW, deal
 from zoo_core.data.rows import Rows
 from zoo_core.engine import eager, set_training
+from zoo_core.folders import scratch_folder
 from zoo_core.task import Task
 
 _EAGER_BATCHES = 4
@@ -53,6 +58,21 @@ class Inference:
     def _groups(self, start: int) -> list[np.ndarray]:
         rows = np.arange(start, min(start + self._starts.step, len(self.rows)))
         return deal(rows, math.ceil(len(rows) / self._batch_size), self.rows.lengths)
+
+
+def answers(task: Task, chunks: Sequence[Any], batch_size: int) -> Iterator[dict[str, Any]]:
+    """The predictions for chunks of examples that are in memory."""
+    with scratch_folder() as scratch:
+        if len(rows := encode(task, chunks, scratch, labels=False)):
+            for note in task.describe(rows):
+                say(note)
+            yield from answers_for(task, chain.from_iterable(chunks), rows, batch_size)
+
+
+def answers_for(task: Task, examples: Iterable[Any], rows: Rows, batch_size: int) -> Iterator[dict[str, Any]]:
+    with row_progress("Predicting", len(rows)) as advance:
+        for example, output in zip(examples, Inference(task, rows, batch_size).outputs(advance), strict=True):
+            yield task.predict(example, output)
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
 """A trained model, loaded from its run."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +9,17 @@ from zoo_core.bars import row_progress
 from zoo_core.config import Config
 from zoo_core.console import forget_what_was_said, say
 from zoo_core.data import splits
-from zoo_core.data.encoding import encode, encode_split
+from zoo_core.data.encoding import encode_split
 from zoo_core.engine import use_device
 from zoo_core.errors import UserError
 from zoo_core.folders import scratch_folder
 from zoo_core.recipe import Setup
 from zoo_core.resolve import flatten, resolve_stored
-from zoo_core.runs.inference import Inference, Scorer
+from zoo_core.runs.inference import Scorer, answers, answers_for
 from zoo_core.runs.packed import write_packed
 from zoo_core.runs.result import Result
 from zoo_core.runs.stored import StoredModel
+from zoo_core.task import Task
 from zoo_core.weights.loading import load_weights
 
 PathLike = str | os.PathLike[str]
@@ -46,6 +46,13 @@ def own_files(config: Config, scratch: Path) -> splits.Files:
     return splits.find_files(config.data, sample)
 
 
+def stored_task(stored: StoredModel, config: Config) -> Task:
+    use_device(config.train.device)
+    task = config.recipe.task(Setup(config, stored.assets))
+    load_weights(task.network, stored.tensors(), str(stored.file))
+    return task
+
+
 class TrainedModel:
     """What `zoo_core.load` returns."""
 
@@ -53,9 +60,7 @@ class TrainedModel:
         forget_what_was_said()
         self._stored, self._options = stored, flatten(options)
         self._config = self._with({"train.device": device})
-        use_device(device)
-        self._task = self._config.recipe.task(Setup(self._config, stored.assets))
-        load_weights(self._task.network, stored.tensors(), str(stored.file))
+        self._task = stored_task(stored, self._config)
         self.network = self._task.network
         """The MindSpore cell, with its weights loaded."""
 
@@ -93,22 +98,13 @@ class TrainedModel:
         if (inputs is None) == (data is None):
             raise UserError("Give either some inputs or --data to predict on, and not both.")
         size = self._batch_size(batch_size)
+        if data is None:
+            dataset, given = self._config.data, [inputs] if isinstance(inputs, str | os.PathLike) else inputs or []
+            yield from answers(self._task, list(dataset.in_chunks(dataset.parse_inputs(given))), size)
+            return
         with scratch_folder() as scratch:
-            examples: Iterable[Any]
-            if data is None:
-                dataset, given = self._config.data, [inputs] if isinstance(inputs, str | os.PathLike) else inputs or []
-                chunks = list(dataset.in_chunks(dataset.parse_inputs(given)))
-                examples, rows = chain.from_iterable(chunks), encode(self._task, chunks, scratch, labels=False)
-                if not len(rows):
-                    return
-                for note in self._task.describe(rows):
-                    say(note)
-            else:
-                examples = splits.prediction_split(*self._open(data))
-                rows = encode_split(self._task, examples, scratch)
-            with row_progress("Predicting", len(rows)) as advance:
-                for example, output in zip(examples, Inference(self._task, rows, size).outputs(advance), strict=True):
-                    yield self._task.predict(example, output)
+            examples = splits.prediction_split(*self._open(data))
+            yield from answers_for(self._task, examples, encode_split(self._task, examples, scratch), size)
 
     def export(self, format: str, out: PathLike) -> None:
         """Write the model as one file, in a format that its recipe offers. The file is read back and compared first."""

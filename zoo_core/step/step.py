@@ -31,6 +31,8 @@ class Update:
     terms: Mapping[str, float]
     applied: bool
     reports: Mapping[str, float]
+    outputs: Sequence[Mapping[str, np.ndarray]]
+    """For each micro-batch, what the loss cell gave besides its terms."""
 
 
 class TrainStep:
@@ -80,7 +82,7 @@ class TrainStep:
             assign(self._applied, np.asarray(count))
         for hooks in self._hooks:
             hooks.after_update(applied)
-        return Update(loss, terms, applied, reports)
+        return Update(loss, terms, applied, reports, self._outputs)
 
     def gradients(self, batches: Sequence[Batch], key: int) -> tuple[dict[str, float], Tensors]:
         """The terms of the loss over all the micro-batches, and the gradients of their sum."""
@@ -93,14 +95,17 @@ class TrainStep:
         shares = {name: np.float32(1 / total if total else 0) for name, total in totals.items()}
         terms = dict.fromkeys(shares, 0.0)
         summed: Tensors = ()
+        self._outputs: list[dict[str, np.ndarray]] = []
         with self._for_forward():
             for number, batch in enumerate(batches):
                 self._dropout.set(key_of(key, number))
                 values, gradients = self._gradients.tensors(batch.arrays, shares)
                 summed = self._accumulate(summed, gradients) if summed else gradients
                 del gradients  # or they would stay in memory through the next micro-batch
-                for name, value in zip(shares, values, strict=True):
+                for name, value in zip(shares, values, strict=False):
                     terms[name] += float(value.asnumpy())
+                observed = zip(observed_by(self._loss), values[len(shares) :], strict=True)
+                self._outputs.append({name: value.asnumpy().copy() for name, value in observed})
         return terms, summed
 
     def _accumulate(self, summed: Tensors, gradients: Tensors) -> Tensors:
@@ -116,6 +121,10 @@ class TrainStep:
         self._in_training_mode = False
         with self._for_evaluation():
             yield
+
+
+def observed_by(loss: nn.Cell) -> tuple[str, ...]:
+    return tuple(getattr(loss, "observed", ()))
 
 
 class _Gradients(nn.Cell):
@@ -135,7 +144,7 @@ class _Gradients(nn.Cell):
 class _Objective(nn.Cell):
     def __init__(self, loss: nn.Cell, hooks: Sequence[StepHooks]) -> None:
         super().__init__(auto_prefix=False)
-        self.loss = loss
+        self.loss, self.observed = loss, observed_by(loss)
         self.hooks = nn.CellList(list(hooks), auto_prefix=False)
 
     def construct(self, arrays: Mapping[str, Tensor], shares: Mapping[str, Tensor]) -> Tensors:
@@ -146,6 +155,8 @@ class _Objective(nn.Cell):
         objective = tensor_math.sum_of(terms)
         for hooks in self.hooks:
             objective = hooks.scale_loss(objective)
+        for name in self.observed:
+            terms += (sums[name],)
         return (objective,) + terms  # noqa: RUF005
 
 

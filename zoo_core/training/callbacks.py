@@ -23,6 +23,8 @@ class TrainState:
     """Of the last update."""
     lr: float = 0.0
     examples_per_second: float | None = None
+    running: Mapping[str, float] = field(default_factory=dict)
+    """Metrics of the epoch's training batches so far, after the updates at which a recipe reports them."""
     stopping: bool = field(default=False, init=False)
 
     def stop(self) -> None:

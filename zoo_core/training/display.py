@@ -27,6 +27,7 @@ class Display(Callback):
         self._config = config
         self._bar = new_bar(TextColumn("{task.fields[status]}", markup=False))
         self._losses: list[float] = []
+        self._running: tuple[int, Mapping[str, float]] | None = None
         self._last_line = time.monotonic()
 
     def on_start(self, state: TrainState) -> None:
@@ -36,6 +37,7 @@ class Display(Callback):
 
     def on_step(self, state: TrainState) -> None:
         self._losses.append(state.loss)
+        self._running = (state.step, state.running) if state.running else self._running
         if state.step - self._first_step == _STEPS_TO_ESTIMATE and state.step < state.total_steps:
             self._estimate(state)
         self._bar.update(
@@ -48,6 +50,9 @@ class Display(Callback):
                 phase = f" ({state.phase})" if state.phase else ""
                 say(f"step {state.step}/{state.total_steps}{phase}  epoch {state.epoch:.2f}  {self._status(state)}")
             self._losses, self._last_line = [], time.monotonic()
+            if self._running:
+                say(f"step {self._running[0]}/{state.total_steps}  running: {format_metrics(self._running[1])}")
+            self._running = None
 
     def on_evaluation(self, state: TrainState, metrics: Mapping[str, float]) -> None:
         say(f"step {state.step}/{state.total_steps}  evaluation: {format_metrics(metrics)}")

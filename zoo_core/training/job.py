@@ -7,7 +7,7 @@ from pathlib import Path
 import mindspore
 
 from zoo_core.config import Config
-from zoo_core.console import say, warn
+from zoo_core.console import muted, say, warn
 from zoo_core.data.encoding import encode_once
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Splits
@@ -15,7 +15,8 @@ from zoo_core.engine import parameters_of, use_device
 from zoo_core.errors import UserError, suggest
 from zoo_core.recipe import Setup
 from zoo_core.runs.inference import Scorer
-from zoo_core.task import Task
+from zoo_core.step.step import TrainStep
+from zoo_core.task import Phase, Task
 from zoo_core.training.feed import Feed
 from zoo_core.training.plan import Stretch, plan
 
@@ -36,6 +37,10 @@ class Job:
     @property
     def updates_per_epoch(self) -> float:
         return self.feed.size / self.config.train.global_batch
+
+    def step_for(self, phase: Phase) -> TrainStep:
+        cells = {name: cell for name, cell in self.config.wrap_cells.items() if cell is not None}
+        return TrainStep(self.task.network, phase.loss, self.config.optimizer, cells)
 
 
 def new_setup(config: Config, scratch: Path, files: Sequence[Path], *, importing: bool = False) -> Setup:
@@ -66,7 +71,13 @@ def build_job(setup: Setup, splits: Splits, *, from_start: bool) -> Job:
             f"It reports: {', '.join(task.metric_names)}."
         )
     if options.patience and not splits.may_choose:
-        raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
+        if setup.given("train.patience"):
+            raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
+        say("There is no dev split to watch, so training does not stop early.")
+        setup.prefer({"train.patience": 0})
+    if options.batch_tokens:
+        _size_batch_by_tokens(setup, task, splits)
+    options = setup.config.train
     phases = setup.config.recipe.phases(setup, task)
     if from_start:
         setup.config.recipe.start(setup, task)
@@ -87,6 +98,16 @@ def build_job(setup: Setup, splits: Splits, *, from_start: bool) -> Job:
     )
     _announce(job)
     return job
+
+
+def _size_batch_by_tokens(setup: Setup, task: Task, splits: Splits) -> None:
+    """Batches are dealt to have nearly equal totals, so a number of examples is as good as a number of tokens."""
+    with muted():
+        rows = encode_once(task, splits.train, setup)
+    if rows.lengths is None or task.stretches(rows):
+        raise UserError(f"{setup.config.name} has examples of one size. Use --batch-size, not train.batch_tokens.")
+    size = max(round(setup.config.train.batch_tokens / rows.lengths.mean()), 1)
+    setup.settle({"train.batch_size": size}, "train.batch_tokens")
 
 
 def _announce(job: Job) -> None:

@@ -18,6 +18,7 @@ from zoo_core.training.callbacks import Callback, TrainState
 from zoo_core.training.job import Job
 from zoo_core.training.plan import Stretch
 from zoo_core.training.progress import Progress
+from zoo_core.training.running import Running
 from zoo_core.training.signals import Signals
 from zoo_core.training.state import restore, snapshot
 
@@ -55,13 +56,11 @@ class Loop:
                 self._tell("on_end")
 
     def _train(self, stretch: Stretch) -> None:
-        config = self._job.config
-        cells = {name: cell for name, cell in config.wrap_cells.items() if cell is not None}
-        step = TrainStep(self._job.task.network, stretch.phase.loss, config.optimizer, cells)
+        step, self._running = self._job.step_for(stretch.phase), Running(stretch.phase.running)
         self._attempted, first = self.state.step, self.state.step
         try:
             if self._start is not None:
-                restore(step, self._start)
+                restore(step, self._running, self._start)
                 self._start = None
                 self._after_update(step, stretch)  # an evaluation may have been interrupted
             with closing(self._job.feed.ahead(range(first, stretch.end))) as feed:
@@ -89,8 +88,15 @@ class Loop:
         state.loss, state.lr, state.phase = update.loss, lr, stretch.phase.name
         state.epoch = (state.step - stretch.start) / per_epoch
         self.progress.metrics = self.progress.score = None
+        self._running.add(update.outputs if update.applied else [])
+        every, epoch_ends = self._options.eval_every or self._options.log_every, self._epoch_ends(stretch)
+        due = epoch_ends or state.step == stretch.end or (every and state.step % every == 0)
+        state.running = self._running.metrics() if due else {}
+        if epoch_ends:
+            self._running.clear()
         line = {"step": state.step, "epoch": round(state.epoch, 4), "loss": update.loss, "lr": lr, **update.reports}
         extras = {"phase": state.phase, "skipped": not update.applied, "terms": len(update.terms) > 1 and update.terms}
+        extras["running"] = state.running
         self._run.log(line | {name: value for name, value in extras.items() if value})
 
     def _after_update(self, step: TrainStep, stretch: Stretch) -> None:
@@ -111,9 +117,10 @@ class Loop:
         at, every = self.state.step, self._options.eval_every
         if at == self.state.total_steps:
             return True
-        if every is not None:
-            return every > 0 and at % every == 0
-        seen = (at - stretch.start) * self._options.global_batch
+        return self._epoch_ends(stretch) if every is None else every > 0 and at % every == 0
+
+    def _epoch_ends(self, stretch: Stretch) -> bool:
+        seen = (self.state.step - stretch.start) * self._options.global_batch
         return seen // self._job.feed.size > (seen - self._options.global_batch) // self._job.feed.size
 
     def _evaluate(self, step: TrainStep, stretch: Stretch) -> bool:
@@ -136,7 +143,7 @@ class Loop:
         return best
 
     def _save(self, step: TrainStep) -> None:
-        checkpoint = self._run.checkpoints.save(self.state.step, snapshot(step), asdict(self.progress))
+        checkpoint = self._run.checkpoints.save(self.state.step, snapshot(step, self._running), asdict(self.progress))
         self._run.checkpoints.prune(self._options.keep)
         self._tell("on_checkpoint", checkpoint.folder)
 

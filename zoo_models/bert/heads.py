@@ -8,7 +8,7 @@ from mindspore import Tensor, nn, ops
 from zoo_core import Dropout
 from zoo_models.bert.encoder import Tokens
 from zoo_models.bert.sizes import Bert
-from zoo_models.layers import ACTIVATIONS, Dense, LayerNorm, filled, gather, reshape
+from zoo_models.layers import Dense, WordHead, gather, reshape
 
 
 class BertClassifier(nn.Cell):
@@ -52,19 +52,6 @@ class BertTagger(nn.Cell):
         return self.classifier(self.dropout(hidden))
 
 
-class MaskedWordHead(nn.Cell):
-    def __init__(self, sizes: Bert) -> None:
-        super().__init__()
-        self.dense = Dense(sizes.hidden, sizes.hidden)
-        self.activation = ACTIVATIONS[sizes.activation]()
-        self.norm = LayerNorm(sizes.hidden, sizes.norm_eps)
-        self.bias = filled(sizes.vocab_size, 0)
-        self.product = ops.MatMul(transpose_b=True)
-
-    def construct(self, hidden: Tensor, word_table: Tensor) -> Tensor:
-        return ops.bias_add(self.product(self.norm(self.activation(self.dense(hidden))), word_table), self.bias)
-
-
 class BertPretrainer(nn.Cell):
     """Logits of words at the places in `masked`, (R M, vocabulary), and of the next sentence, (R E, 2)."""
 
@@ -72,7 +59,7 @@ class BertPretrainer(nn.Cell):
         super().__init__()
         self.encoder = sizes.build()
         self.pooler = Dense(sizes.hidden, sizes.hidden)
-        self.masked_lm = MaskedWordHead(sizes)
+        self.masked_lm = WordHead(sizes.hidden, sizes.vocab_size, sizes.activation, sizes.norm_eps)
         self.next_sentence = Dense(sizes.hidden, 2)
         self.width = sizes.hidden
 

@@ -1,0 +1,1 @@
+"""Dialogue for zoo: PLATO, a plain generator, and a next-sentence ranker."""

@@ -1,0 +1,155 @@
+"""Dialogues: Knover's tables in their three forms, lists of such files, and DailyDialog."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Ge
+
+from zoo_core import MissingLabels, UserError, text_files
+from zoo_datasets import Pair, ParallelText, TableData
+
+SEPARATOR = "[SEP]"
+_END_OF_TURN, _START, _END = "__eou__", 1, 2
+_NUMERICAL = re.compile(r"[\d ]+(;[\d ]+){2,}")
+
+Turn = str | tuple[str, ...] | tuple[int, ...]
+"""Raw text, its pieces, or its ids."""
+
+
+@dataclass(frozen=True, slots=True)
+class Exchange:
+    where: str
+    """The file and the line, for errors."""
+    turns: tuple[Turn, ...]
+    response: Turn | None = None
+
+
+class Dialogues(TableData):
+    """Knover's TSV (src and tgt; raw, tokenised or numerical), a list of such files, or DailyDialog as it ships."""
+
+    suffixes: ClassVar[Sequence[str]] = (r"\.tsv", r"\.(txt|csv|jsonl?)", "")
+
+    max_context: Annotated[int, Ge(3)] = 128
+    """Tokens of the context, with its markers. The oldest turns are dropped first."""
+    max_response: Annotated[int, Ge(3)] = 128
+    """Tokens of the response, with its markers. A longer one is cut."""
+
+    def find(self, folder: Path) -> dict[str, list[Path]]:
+        daily = {role: files for entry in self.contents(folder) if (role := self.role_of(entry.name))
+                 and (files := self._daily_files(entry))}  # fmt: skip
+        found = daily or super().find(folder)
+        return {split: [each for file in files for each in self.companions(file)] for split, files in found.items()}
+
+    def files_of_split(self, folder: Path) -> list[Path]:
+        return self._daily_files(folder) or super().files_of_split(folder)
+
+    def companions(self, file: Path) -> list[Path]:
+        """A file list stands for its files."""
+        first = _first_line(file)
+        if "\t" in first or not ("list" in file.name.lower() or _listed(first, file)):
+            return [file]
+        listed = {line.strip(): _listed(line, file) for line in text_files.read_lines(file) if line.strip()}
+        if absent := [name for name, path in listed.items() if path is None]:
+            raise UserError(f"{file} lists {absent[0]}, which is not there. Give paths from the list's own folder.")
+        return [path for path in listed.values() if path] or [file]
+
+    def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Exchange]:
+        for path in files:
+            first = _first_line(path)
+            read = _daily if _END_OF_TURN in first else _numerical if _NUMERICAL.fullmatch(first) else self._table
+            for exchange in read(path):
+                if labels and exchange.response is None:
+                    raise MissingLabels(f"{exchange.where} (it has no response, tgt)")
+                yield exchange
+
+    def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Exchange]:
+        for number, text in enumerate(inputs, 1):
+            if not isinstance(text, str):
+                raise UserError(f"input {number} is not a text. Join the turns of a dialogue with ' {SEPARATOR} '.")
+            yield Exchange(f"input {number}", _turns(text))
+
+    def _daily_files(self, entry: Path) -> list[Path]:
+        inside = self.unpacked(entry) if entry.suffix == ".zip" else entry
+        files = sorted(inside.rglob("dialogues_*.txt")) if inside.is_dir() else [inside]
+        return [file for file in files if re.fullmatch(r"dialogues_(train|validation|test)\.txt", file.name)]
+
+    def _table(self, path: Path) -> Iterator[Exchange]:
+        first = _first_line(path)
+        if not re.search(r"\t|\bsrc\b", first.lower()):  # a dialogue on each line
+            lines = enumerate(text_files.read_lines(path), 1)
+            yield from (Exchange(f"{path}, line {number}", _turns(line)) for number, line in lines)
+            return
+        for row in self.rows_of([path], ("src", "tgt")):
+            turns, response = _turns(row.text("src")), row.text("tgt") if "tgt" in row.cells else None
+            yield Exchange(row.where, turns, None if response is None else _turn(response))
+
+
+class DailyDialog(Dialogues):
+    """DailyDialog (Li et al., 2017): 13,118 everyday conversations in English, under CC BY-NC-SA 4.0."""
+
+    url: ClassVar[str] = "http://yanran.li/files/ijcnlp_dailydialog.zip"
+    checksum: ClassVar[str] = "sha256:c641e88cbf21fd7c1b57289387f9107d33fe8685a2b37fe8066b82776535ea89"
+
+
+class DialoguePairs(ParallelText):
+    """Dialogues in raw text as pairs for transformer-nmt: each turn is the source of the turn that follows it."""
+
+    def find(self, folder: Path) -> dict[str, list[Path]]:
+        return Dialogues().find(folder)
+
+    def companions(self, file: Path) -> list[Path]:
+        return Dialogues().companions(file)
+
+    def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
+        return {}
+
+    def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Pair]:
+        for exchange in Dialogues().read(files, labels=labels):
+            if not (isinstance(source := exchange.turns[-1], str) and isinstance(exchange.response, str | None)):
+                raise UserError(f"{exchange.where} is tokenised, and pairs are raw text. Give the raw file.")
+            yield Pair(exchange.where, source, exchange.response)
+
+
+def _first_line(path: Path) -> str:
+    return next(filter(None, map(str.strip, text_files.read_lines(path))), "")
+
+
+def _listed(line: str, file: Path) -> Path | None:
+    """Knover's lists name their files from the folder above them."""
+    name = line.strip()
+    places = (file.parent / name, file.parent.parent / name) if 0 < len(name.encode()) < 255 else ()
+    return next((place for place in places if place.is_file()), None)
+
+
+def _turn(text: str) -> Turn:
+    text = text.strip()
+    return tuple(text.split(" ")) if text.startswith("▁") else text
+
+
+def _turns(text: str) -> tuple[Turn, ...]:
+    return tuple(map(_turn, text.split(SEPARATOR)))
+
+
+def _daily(path: Path) -> Iterator[Exchange]:
+    """Each turn but the first is the response to those before it."""
+    for number, line in enumerate(text_files.read_lines(path), 1):
+        turns = tuple(filter(None, map(str.strip, line.split(_END_OF_TURN))))
+        yield from (Exchange(f"{path}, line {number}", turns[:end], turns[end]) for end in range(1, len(turns)))
+
+
+def _numerical(path: Path) -> Iterator[Exchange]:
+    for number, line in enumerate(text_files.read_lines(path), 1):
+        if not line.strip():
+            continue
+        where = f"{path}, line {number}"
+        lists = [list(map(int, part.split())) for part in line.split(";")] if _NUMERICAL.fullmatch(line.strip()) else []
+        if len({len(each) for each in lists}) != 1 or not lists[0] or lists[1] != sorted(lists[1]):
+            raise UserError(f"{where}: expected ids, types and positions of one length, with ';' between. Mend it.")
+        context, response = ([id_ for id_, own in zip(*lists[:2], strict=True) if bool(own) == kind] for kind in (0, 1))
+        turns = [tuple(ids) for is_marker, ids in groupby(context, lambda id_: id_ in (_START, _END)) if not is_marker]
+        words = tuple(id_ for id_ in response if id_ not in (_START, _END))
+        yield Exchange(where, tuple(turns) or ((),), words if response else None)

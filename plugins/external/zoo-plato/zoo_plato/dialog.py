@@ -1,0 +1,127 @@
+"""The task of answering a dialogue."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from zoo_core import Batch, Compiled, Packer, Rows, Setup, TrainedModel, UserError, generator, load
+from zoo_models import Decoding, Generated, Markers, word_losses
+from zoo_plato.batches import Dialogue, Layout
+from zoo_plato.data import SEPARATOR, Exchange
+from zoo_plato.encoding import DialogueTask
+from zoo_plato.generating import CachedSteps, choose
+from zoo_plato.network import Generator, Ranker
+
+_MOST_HYPOTHESES = 320
+
+
+class TokenLosses(nn.Cell):
+    """For each of `reads`: the loss of the next token and, with a latent, of that token as a word of the bag."""
+
+    def __init__(self, network: Generator) -> None:
+        super().__init__()
+        self.network = network
+
+    def construct(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        network, table = self.network, self.network.words.weight
+        hidden, latent_logits = network(batch)
+        read = network.head.transform(ops.gather(hidden, batch["reads"], 0))
+        losses = {"tokens": word_losses(read, table, network.head.bias, batch["labels"]) * batch["counted"]}
+        if network.latents:
+            bags = ops.log_softmax(network.bag(ops.gather(hidden, batch["starts"], 0), table), -1)
+            own = ops.gather(bags.reshape(-1), batch["readers"] * table.shape[0] + batch["labels"], 0)
+            losses["bag"] = -own * batch["counted"]
+            losses["entropy"] = (ops.softmax(latent_logits) * ops.log_softmax(latent_logits)).sum(1) * batch["present"]
+        return losses
+
+
+class DialogLoss(nn.Cell):
+    def __init__(self, network: Generator, entropy: float) -> None:
+        super().__init__()
+        self.losses, self.has_latent, self.entropy = TokenLosses(network), bool(network.latents), entropy
+
+    def construct(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        losses = self.losses(batch)
+        sums = {"tokens": losses["tokens"].sum()}
+        if self.has_latent:
+            sums["bag"], sums["entropy"] = losses["bag"].sum(), losses["entropy"].sum() * self.entropy
+        return sums
+
+    def term_weights(self, batch: Mapping[str, np.ndarray]) -> dict[str, float]:
+        tokens = batch["counted"].sum()
+        return {"tokens": tokens} | ({"bag": tokens, "entropy": batch["present"].sum()} if self.has_latent else {})
+
+
+class Dialog(DialogueTask):
+    metric_names = ("loss", "perplexity")
+
+    def __init__(self, setup: Setup, decoding: Decoding, ranker: str) -> None:
+        super().__init__(setup, ranker=False)
+        self._decoding, self._ranker_run, self._seed = decoding, ranker, setup.config.train.seed
+        self._layout = Layout(self.pieces.end, slot=bool(self.sizes.latents))
+        self._losses = Compiled(TokenLosses(self.network))
+
+    def encode(self, examples: Sequence[Exchange], *, labels: bool) -> dict[str, Any]:
+        return self.columns(examples, responses=labels)
+
+    def batcher(
+        self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
+    ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
+        if "response" not in rows:
+            beam = self._decoding.beam if self._decoding.decoding == "beam" else 1
+            size = max(_MOST_HYPOTHESES // (max(self.sizes.latents, 1) * beam), 1)
+            return lambda chosen, key: [Batch({}, chosen[at : at + size]) for at in range(0, len(chosen), size)]
+        needs = [self._layout.needs([_dialogue(rows, row) for row in group]) for group in sample]
+        largest = int(rows["length"].max()) + self._layout.slot
+        packer = Packer.fit(needs, (largest, 1, min(largest, self.data.max_response)), self.sizes.hidden, shared=2)
+
+        def batches(chosen: np.ndarray, key: int) -> Sequence[Batch]:
+            packs = self._layout.pack(packer, [_dialogue(rows, row) for row in chosen])
+            for members, arrays in packs if training and self.sizes.latents else ():
+                noise = [generator(key, "gumbel", row).gumbel(size=self.sizes.latents) for row in chosen[members]]
+                arrays["gumbel"] = np.pad(np.array(noise, np.float32), ((0, packer.room[1] - len(noise)), (0, 0)))
+            return [Batch(arrays, chosen[members]) for members, arrays in packs]
+
+        return batches
+
+    def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
+        """With responses, the summed losses of the tokens and of the bag; without, the candidates."""
+        if "response" in rows:
+            losses, readers = self._losses(batch.arrays), batch.arrays["readers"]
+            sums = [np.bincount(readers, losses.get(name, np.zeros(len(readers)))) for name in ("tokens", "bag")]
+            return list(np.stack(sums, axis=1))
+        contexts, each = [rows["context"][row] for row in batch.rows], max(self.sizes.latents, 1)
+        dice = [generator(self._seed, context.tobytes().hex(), n) for context in contexts for n in range(each)]
+        markers = Markers(start=self.pieces.start, end=self.pieces.end, banned=[*self.pieces.special, self.pieces.size])
+        steps = CachedSteps(self.network, self._layout, contexts)
+        found = self._decoding.generate(steps, markers, dice, np.full(len(dice), self.data.max_response - 1))
+        return [(found[n * each : (n + 1) * each], bool(rows["cut"][row])) for n, row in enumerate(batch.rows)]
+
+    def score(self, rows: Rows, outputs: Sequence[np.ndarray]) -> Mapping[str, float]:
+        tokens, bag = np.sum(outputs, axis=0) / (len(rows["response"].values) - len(rows))
+        return {"loss": tokens + bag, "perplexity": math.exp(min(tokens, 700))}
+
+    def predict(self, example: Exchange, output: tuple[Sequence[Generated], bool]) -> dict[str, Any]:
+        candidates, cut = output
+        texts, coherence = [self.pieces.decode(candidate.tokens) for candidate in candidates], None
+        if self._ranker_run:
+            turns = [t if isinstance(t, str) else self.pieces.decode(self.ids_of(t, "")) for t in example.turns]
+            judged = self._ranker.predict([f" {SEPARATOR} ".join([*turns, text]) for text in texts])
+            coherence = [answer["probabilities"]["1"] for answer in judged]
+        return choose(candidates, texts, coherence) | ({"truncated": True} if cut else {})
+
+    @cached_property
+    def _ranker(self) -> TrainedModel:
+        ranker = load(self._ranker_run)
+        if not isinstance(ranker.network, Ranker):
+            raise UserError(f"recipe.ranker must be a run of plato-nsp, and {self._ranker_run} is not. Train one.")
+        return ranker
+
+
+def _dialogue(rows: Rows, row: int) -> Dialogue:
+    context, response = rows["context"][row], rows["response"][row]
+    return Dialogue(context, response, len(context) + np.arange(len(response) - 1), response[1:])

@@ -1,0 +1,1 @@
+"""Binary classification of sequences for zoo, with a temporal convolutional network."""

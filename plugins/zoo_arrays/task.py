@@ -1,0 +1,67 @@
+"""Classifying or regressing on inputs of one shape."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from zoo_core import Batch, Compiled, Labels, Rows, Task, UserError, metrics
+from zoo_datasets.arrays import Point
+
+
+class RowLoss(nn.Cell):
+    def __init__(self, network: nn.Cell, criterion: nn.Cell) -> None:
+        super().__init__()
+        self.network, self.criterion = network, criterion
+
+    def construct(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        # The mean is the same whether the criterion gives a value for each row or their mean.
+        mean = ops.mean(self.criterion(self.network(batch["inputs"]), batch["targets"]))
+        return {"rows": mean * batch["inputs"].shape[0]}
+
+    def term_weights(self, batch: Mapping[str, np.ndarray]) -> dict[str, float]:
+        return {"rows": len(batch["inputs"])}
+
+
+def checked_inputs(points: Sequence[Point], shape: Sequence[int]) -> np.ndarray:
+    for point in points:
+        if point.inputs.size != np.prod(shape) or (point.inputs.ndim > 1 and list(point.inputs.shape) != list(shape)):
+            raise UserError(
+                f"{point.where} has the shape {list(point.inputs.shape)}, and the model takes {list(shape)}."
+            )
+        if not np.isfinite(point.inputs).all():
+            raise UserError(f"{point.where} has a missing or infinite value. Fill it in, or remove that row.")
+    return np.stack([point.inputs.reshape(shape) for point in points])
+
+
+class ArrayTask(Task):
+    def __init__(self, network: nn.Cell, scaling: Mapping[str, Any], labels: Labels | None) -> None:
+        """`scaling` has the `shape` of an input, and the `mean` and `deviation` that standardise it."""
+        self.network, self._forward, self._labels = network, Compiled(network), labels
+        self._shape = scaling["shape"]
+        self._mean, self._deviation = (np.array(scaling[name], np.float32) for name in ("mean", "deviation"))
+        self.metric_names = ("accuracy", "loss", "f1") if labels else ("pearson", "spearman", "loss")
+
+    def encode(self, examples: Sequence[Point], *, labels: bool) -> dict[str, Any]:
+        columns = {"inputs": (checked_inputs(examples, self._shape) - self._mean) / self._deviation}
+        if labels and self._labels:
+            columns["targets"] = np.array([self._labels.index(e.target, e.where) for e in examples], np.int32)
+        elif labels:
+            if broken := [e for e in examples if isinstance(e.target, str) or not np.isfinite(e.target)]:
+                raise UserError(f"{broken[0].where}: the target '{broken[0].target}' is no number. Mend that row.")
+            columns["targets"] = np.array([[example.target] for example in examples], np.float32)
+        return columns
+
+    def infer(self, rows: Rows, batch: Batch) -> Sequence[np.ndarray]:
+        return self._forward(batch.arrays["inputs"])[: len(batch.rows)]
+
+    def score(self, rows: Rows, outputs: Sequence[np.ndarray]) -> Mapping[str, float]:
+        if self._labels:
+            return metrics.classification(np.stack(outputs), rows["targets"], self.metric_names)
+        return metrics.regression(np.ravel(outputs), rows["targets"].ravel())
+
+    def predict(self, example: Point, output: np.ndarray) -> dict[str, Any]:
+        if self._labels:
+            return self._labels.answer(np.exp(metrics.log_softmax(output)).tolist())
+        return {"prediction": output.item()}

@@ -1,0 +1,1 @@
+"""The contract that every recipe must keep: `zoo check`."""

@@ -1,0 +1,167 @@
+"""One function for each promise of a recipe. Each raises Broken, with what to change."""
+
+import json
+import math
+import shutil
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo_core import registry
+from zoo_core.checks.subject import Broken, Subject
+from zoo_core.errors import a_few
+from zoo_core.folders import json_safe
+from zoo_core.options import field_docs, values_of
+from zoo_core.resolve import read_layer, resolve
+from zoo_core.runs.checkpoints import STATE, WEIGHTS
+from zoo_core.runs.folder import METRICS, RunFolder
+from zoo_core.runs.inference import answers
+from zoo_core.runs.trained import load
+from zoo_core.training.train import train
+
+_GRADIENT_BATCHES = 4
+_OVERFIT_UPDATES, _OVERFIT_WARMUP, _OVERFIT_SHARE = 400, 10, 0.5
+_TOLERANCE = 1e-4
+
+
+def documented(subject: Subject) -> None:
+    config = resolve(subject.recipe, [], assume_data=True)
+    if not config.entries["recipe"].summary:
+        raise Broken("The recipe's class has no docstring. Give it one: its first line is what `zoo list` shows.")
+    if not config.recipe.loss:
+        raise Broken('The recipe does not name its loss for `zoo show`. Add: loss = "a few words"')
+    sections = {section: (part, field_docs(type(part))) for section, part in config.sections().items()}
+    if bare := [
+        f"{at}.{name}" for at, (part, docs) in sections.items() for name in values_of(part) if name not in docs
+    ]:
+        raise Broken(f"These options are not documented: {a_few(bare)}. Put a string under each of their fields.")
+
+
+def presets(subject: Subject) -> None:
+    names = registry.find("recipe", subject.recipe).load().presets
+    if absent := [name for name in ("demo", "tiny", "cpu") if name not in names]:
+        raise Broken(f"The recipe has no preset {' or '.join(absent)}. Add each to its `presets`.")
+    for name in ["", *names]:
+        config = resolve(subject.recipe, [{"preset": name}], assume_data=True)
+        (saved := subject.scratch / "config.toml").write_text(config.to_toml(), encoding="utf-8")
+        again = resolve(subject.recipe, [read_layer(saved)], assume_data=True).flat()
+        if changed := [key for key, value in config.flat().items() if again.get(key) != value]:
+            raise Broken(f"With the preset '{name}', {a_few(changed)} changed on being saved. Use types that TOML has.")
+
+
+def gradients(subject: Subject) -> None:
+    job = subject.job
+    idle = {path for path, weight in subject.first_step.network.items() if weight.requires_grad}
+    for number, stretch in enumerate(job.plan):
+        step = job.step_for(stretch.phase) if number and idle else subject.first_step
+        for update in range(_GRADIENT_BATCHES):
+            if idle:
+                found = step.gradients(job.feed.batches(update), update)[1]
+                idle -= {path for path, gradient in zip(step.weights, found, strict=True) if gradient.asnumpy().any()}
+    if idle:
+        raise Broken(
+            f"These parameters get no gradient: {a_few(sorted(idle))}. "
+            "Use them in `construct`, remove them, or set their requires_grad to False."
+        )
+
+
+def overfit(subject: Subject) -> None:
+    batches, rate, losses = subject.job.feed.batches(0), subject.job.plan[0].lr, []
+    for update in range(_OVERFIT_UPDATES):
+        decay = min((update + 1) / _OVERFIT_WARMUP, 1 - update / _OVERFIT_UPDATES)
+        losses.append(subject.first_step(batches, rate * decay, 0).loss)
+        if losses[-1] < _OVERFIT_SHARE * losses[0]:
+            return
+    raise Broken(
+        f"In {len(losses)} updates on one batch the loss went from {losses[0]:.4g} to {losses[-1]:.4g}, not to half. "
+        "Check that the inputs reach the loss with their own targets, and try another train.lr in the preset `tiny`."
+    )
+
+
+def learns(subject: Subject) -> None:
+    result = subject.trained
+    lines = [line for line in _logged(result.run) if "loss" in line]
+    losses = [line["loss"] for line in lines if line.get("phase") == lines[0].get("phase")]
+    fifth = math.ceil(len(losses) / 5)
+    first, last = np.mean(losses[:fifth]), np.mean(losses[-fifth:])
+    if not last < first:
+        raise Broken(f"In the preset `tiny` the loss went from {first:.4g} to {last:.4g}. Tune its rate and its steps.")
+    if undefined := [name for name, value in result.metrics.items() if not math.isfinite(value)]:
+        raise Broken(f"The preset `tiny` gives no value for {a_few(undefined)}. Give its sample more rows to score on.")
+
+
+def resume(subject: Subject) -> None:
+    unbroken = RunFolder(Path(subject.trained.run))
+    if changed := _differing(*subject.start_weights[-2:]):
+        raise Broken(
+            f"With one seed, two runs start from different {a_few(changed)}. Draw start values with MindSpore's "
+            "initializers or from np.random, inside `task`, and make sample data from a fixed seed."
+        )
+    resumed = RunFolder(shutil.copytree(unbroken.path, subject.scratch / "resumed"))
+    for checkpoint in resumed.checkpoints.all():
+        if checkpoint.step > subject.pause:
+            shutil.rmtree(checkpoint.folder)
+    train(subject.recipe, out=resumed.path, resume=True)
+    ends = [run.checkpoints.all()[-1] for run in (unbroken, resumed)]
+    changed = _differing(*(end.read(WEIGHTS) | end.read(STATE) for end in ends))
+    if changed or _logged(unbroken.path) != _logged(resumed.path):
+        raise Broken(
+            f"A run resumed at step {subject.pause} ends with other {a_few(changed) or 'metrics'} than otherwise. "
+            "Use zoo_core.Dropout in place of nn.Dropout, draw from zoo_core.generator with the batch's key, "
+            "and keep any other state in a Parameter."
+        )
+
+
+def reload(subject: Subject) -> None:
+    trained = subject.trained
+    moved = Path(trained.run).rename(subject.scratch / "moved to 新 place")
+    hidden = subject.job.assets.rename(subject.job.assets.with_name("hidden"))
+    remedy = (
+        "Build the task from the options and from files in setup.assets alone, and keep what it learns in Parameters."
+    )
+    try:
+        scored = load(moved).evaluate()
+    except OSError as error:
+        raise Broken(f"A moved run cannot be loaded: {error}. {remedy}") from error
+    finally:
+        moved.rename(trained.run)
+        hidden.rename(subject.job.assets)
+    if not _close([scored.n, scored.metrics], [trained.n, trained.metrics], 1e-6):
+        raise Broken(f"Training reported {dict(trained.metrics)}, but the run reloads to {scored.metrics}. {remedy}")
+
+
+def batch_size(subject: Subject) -> None:
+    alone, together = (list(answers(subject.task, [subject.examples], size)) for size in (1, 256))
+    if not all(isinstance(answer, Mapping) and "prediction" in answer for answer in alone):
+        raise Broken('An answer has no "prediction". Return a dict with that key from the task\'s `predict`.')
+    try:
+        json.dumps(json_safe(alone))
+    except TypeError as error:
+        raise Broken(f"An answer is not JSON: {error}. Convert it with float() or tolist().") from error
+    for number, (one, other) in enumerate(zip(alone, together, strict=True), 1):
+        if not _close(one, other, _TOLERANCE):
+            raise Broken(
+                f"Row {number} gets {str(one)[:100]} alone, but {str(other)[:100]} in a batch. "
+                "Out of training, use no statistics of the batch, mask all padding, and carry no state between calls."
+            )
+
+
+def _logged(run: Path | str) -> list[dict[str, Any]]:
+    return [json.loads(line) for line in Path(run, METRICS).read_text(encoding="utf-8").splitlines()]
+
+
+def _differing(one: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) -> list[str]:
+    return [name for name in {**one, **other} if not np.array_equal(one.get(name, []), other.get(name, []))]
+
+
+def _close(one: Any, other: Any, tolerance: float) -> bool:
+    """Two JSON values that may differ a little in their floats."""
+    if isinstance(one, Mapping) and isinstance(other, Mapping):
+        return one.keys() == other.keys() and all(_close(one[key], other[key], tolerance) for key in one)
+    if isinstance(one, list) and isinstance(other, list):
+        return len(one) == len(other) and all(_close(a, b, tolerance) for a, b in zip(one, other, strict=True))
+    if isinstance(one, float) and isinstance(other, float):
+        return math.isclose(one, other, rel_tol=tolerance, abs_tol=tolerance) or bool(np.isnan([one, other]).all())
+    return bool(one == other)

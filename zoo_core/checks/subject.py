@@ -1,0 +1,78 @@
+"""The recipe under test. What several checks need is made once."""
+
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo_core.engine import parameters_of
+from zoo_core.recipe import OWN_TEACHER
+from zoo_core.resolve import resolve_stored
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.result import Result
+from zoo_core.runs.stored import StoredModel
+from zoo_core.runs.trained import stored_task
+from zoo_core.step.step import TrainStep
+from zoo_core.task import Task
+from zoo_core.training.callbacks import Callback, TrainState
+from zoo_core.training.job import Job
+from zoo_core.training.train import new_job, train
+
+_EXAMPLES = 37
+
+
+class Broken(Exception):
+    """A recipe breaks the contract. The message says what to change."""
+
+
+class Subject(Callback):
+    def __init__(self, recipe: str, scratch: Path) -> None:
+        self.recipe, self.scratch = recipe, scratch
+        self.start_weights: list[dict[str, np.ndarray]] = []
+        """Of each time that a new run was set up."""
+
+    @cached_property
+    def job(self) -> Job:
+        """To make updates with, outside any run."""
+        (folder := self.scratch / f"job-{len(list(self.scratch.iterdir()))}").mkdir()
+        job = new_job(RunFolder(folder / "run"), self.recipe, [{"preset": "tiny"}], folder)
+        self._note_start(job.task.network)
+        return job
+
+    @cached_property
+    def first_step(self) -> TrainStep:
+        return self.job.step_for(self.job.plan[0].phase)
+
+    @cached_property
+    def pause(self) -> int:
+        """A step that `trained` has a checkpoint of."""
+        return self.job.plan[-1].end * 3 // 5 + 1
+
+    @cached_property
+    def trained(self) -> Result:
+        options = {"train.save_every": self.pause, "train.keep": 1000}
+        teacher = self.job.assets / OWN_TEACHER
+        return train(
+            self.recipe, preset="tiny", options=options, teacher=teacher if teacher.is_dir() else None,
+            out=self.scratch / f"run-{len(list(self.scratch.iterdir()))}", callbacks=[self],
+        )  # fmt: skip
+
+    @cached_property
+    def task(self) -> Task:
+        """With the trained weights."""
+        stored = StoredModel(Path(self.trained.run))
+        return stored_task(stored, resolve_stored(stored.options, stored.record["packages"]))
+
+    @cached_property
+    def examples(self) -> Any:
+        """One chunk, read as for prediction."""
+        chunk = next(replace((self.job.splits.scored or [self.job.splits.train])[0], labels=False).chunks())
+        return chunk[:_EXAMPLES] if isinstance(chunk, list) else chunk[np.arange(len(chunk)) < _EXAMPLES]
+
+    def on_start(self, state: TrainState) -> None:
+        self._note_start(state.network)
+
+    def _note_start(self, network: Any) -> None:
+        self.start_weights.append({path: p.asnumpy().copy() for path, p in parameters_of(network).items()})

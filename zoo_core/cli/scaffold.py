@@ -1,0 +1,39 @@
+"""`zoo new`."""
+
+import importlib.util
+import keyword
+import re
+from importlib.resources import files
+from pathlib import Path
+from string import Template
+
+from zoo_core import registry
+from zoo_core.console import say
+from zoo_core.errors import UserError
+from zoo_core.folders import whole_folder
+
+_FILES = {
+    "pyproject.toml": "pyproject.txt",
+    "README.md": "readme.txt",
+    "$module.py": "module.txt",
+    "test_$module.py": "test.txt",
+}
+
+
+def write_plugin(name: str) -> Path:
+    if not re.fullmatch(r"[a-zA-Z][a-zA-Z0-9]*([-_][a-zA-Z0-9]+)*", name):
+        raise UserError(f"'{name}' cannot name a package. Use letters, digits and hyphens, as in my-model.")
+    module, folder = name.replace("-", "_").lower(), Path(name)
+    if name in {entry.name for entry in registry.entries()}:
+        raise UserError(f"'{name}' is registered already, as `zoo list` shows. Choose another name.")
+    if folder.exists():
+        raise UserError(f"{folder} exists already. Choose another name, or another place.")
+    if keyword.iskeyword(module) or importlib.util.find_spec(module):
+        raise UserError(f"Python has a word or a module called '{module}' already. Choose another name.")
+    values = {"name": name, "module": module, "title": module.title().replace("_", "")}
+    with whole_folder(folder.absolute()) as partial:
+        for path, template in _FILES.items():
+            text = files("zoo_core.cli").joinpath("templates", template).read_text(encoding="utf-8")
+            (partial / Template(path).substitute(values)).write_text(Template(text).substitute(values), "utf-8")
+    say(f"Wrote the package {folder}. Next:\n  pip install -e ./{folder}\n  zoo train {name}\n  zoo check {name}")
+    return folder
