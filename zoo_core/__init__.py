@@ -17,12 +17,12 @@ if TYPE_CHECKING:
     from zoo_core.engine import Compiled, Frozen
     from zoo_core.errors import MissingLabels, UserError
     from zoo_core.parts import Model, Optimizer, WrapCell
-    from zoo_core.recipe import Recipe, Setup
+    from zoo_core.recipe import Recipe, Setup, WeightFormat
     from zoo_core.runs.result import Result
     from zoo_core.runs.trained import TrainedModel, load
     from zoo_core.step.dropout import Dropout
     from zoo_core.step.hooks import StepHooks
-    from zoo_core.task import Batch, Phase, Task
+    from zoo_core.task import Batch, Graph, Phase, Task
     from zoo_core.training.callbacks import Callback, TrainState
     from zoo_core.training.importing import import_model
     from zoo_core.training.train import train
@@ -55,6 +55,8 @@ _HOMES = {
     "Phase": "task",
     "Rows": "data.rows",
     "Batch": "task",
+    "Graph": "task",
+    "WeightFormat": "recipe",
     "StepHooks": "step.hooks",
     "MissingLabels": "errors",
     # Helpers
@@ -70,10 +72,10 @@ _HOMES = {
     "text_files": "data.text_files",
 }
 __all__ = [
-    "Batch", "Callback", "CheckReport", "Compiled", "Dataset", "Dropout", "Frozen", "Labels", "MissingLabels", "Model",
-    "Optimizer", "Packer", "Phase", "Recipe", "Result", "Rows", "Setup", "Splits", "StepHooks", "Task", "TrainState",
-    "TrainedModel", "UserError", "Weights", "WrapCell", "check", "generator", "import_model", "load", "load_weights",
-    "metrics", "say", "text_files", "train",
+    "Batch", "Callback", "CheckReport", "Compiled", "Dataset", "Dropout", "Frozen", "Graph", "Labels", "MissingLabels",
+    "Model", "Optimizer", "Packer", "Phase", "Recipe", "Result", "Rows", "Setup", "Splits", "StepHooks", "Task",
+    "TrainState", "TrainedModel", "UserError", "WeightFormat", "Weights", "WrapCell", "check", "generator",
+    "import_model", "load", "load_weights", "metrics", "say", "text_files", "train",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

@@ -12,9 +12,9 @@ from zoo_core.parts import Model, Optimizer, WrapCell
 from zoo_core.recipe import Recipe
 from zoo_core.registry import Entry
 from zoo_core.schedules import Schedule
-from zoo_core.settings import TrainOptions
+from zoo_core.settings import ExportOptions, TrainOptions
 
-SECTIONS = ("recipe", "train", "data", "model", "optimizer", "schedule")
+SECTIONS = ("recipe", "train", "data", "model", "optimizer", "schedule", "export")
 WRAP_CELLS = "wrap_cells"
 
 
@@ -27,6 +27,7 @@ class Config:
     model: Model
     optimizer: Optimizer
     schedule: Schedule
+    export: ExportOptions
     wrap_cells: Mapping[str, WrapCell | None]
     """By name. None marks one that is turned off."""
     names: Mapping[str, str]
@@ -43,6 +44,10 @@ class Config:
     @property
     def demo(self) -> bool:
         return not self.data.has_source
+
+    @property
+    def packages(self) -> dict[str, str]:
+        return {section: entry.package for section, entry in self.entries.items()}
 
     def sections(self) -> dict[str, Options]:
         cells = {f"{WRAP_CELLS}.{name}": cell for name, cell in self.wrap_cells.items() if cell is not None}

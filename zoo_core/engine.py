@@ -12,21 +12,29 @@ from mindspore import Parameter, Tensor, nn
 from zoo_core.errors import UserError
 
 _EAGER: ContextVar[bool] = ContextVar("eager", default=False)
+_CALLS: ContextVar[list[Any] | None] = ContextVar("calls", default=None)
 _DEVICES = {"cpu": "CPU", "gpu": "GPU", "ascend": "Ascend"}
 # The compiler nests one call for each pass of a loop, and its default of 1,000 is too few for a deep network.
 _CALL_DEPTH = 10_000
 
 
 def use_device(device: str) -> None:
-    if mindspore.get_context("device_target") != _DEVICES[device]:
+    """`device` may end in an id, as `gpu:1` does. Without one, MindSpore takes DEVICE_ID."""
+    kind, _, number = device.partition(":")
+    if mindspore.get_context("device_target") != _DEVICES[kind] or number:
         try:
-            mindspore.set_device(_DEVICES[device])
+            mindspore.set_device(_DEVICES[kind], int(number) if number else None)
         except (RuntimeError, ValueError) as error:
             raise UserError(
                 f"This MindSpore cannot use the device '{device}' here. "
                 "Install its build for that device, or use --device cpu."
             ) from error
     mindspore.set_recursion_limit(_CALL_DEPTH)
+
+
+def use_fusion(enabled: bool) -> None:
+    if not on_cpu():
+        mindspore.set_context(jit_config={"jit_level": "O1" if enabled else "O0"})
 
 
 def on_cpu() -> bool:
@@ -38,9 +46,20 @@ def is_eager() -> bool:
 
 
 @contextmanager
+def recorded_calls() -> Iterator[list[tuple[nn.Cell, tuple[Any, ...], Any]]]:
+    """Yields a list that gets the cell, the inputs and the outputs of each call of a Compiled."""
+    calls: list[tuple[nn.Cell, tuple[Any, ...], Any]] = []
+    token = _CALLS.set(calls)
+    try:
+        yield calls
+    finally:
+        _CALLS.reset(token)
+
+
+@contextmanager
 def eager(enabled: bool = True) -> Iterator[None]:
     """Run cells operator by operator, which is quicker than compiling them for a batch or two."""
-    token = _EAGER.set(enabled)
+    token = _EAGER.set(enabled or _EAGER.get())
     try:
         yield
     finally:
@@ -55,7 +74,10 @@ class Compiled:
         self._named = False
 
     def __call__(self, *inputs: Any) -> Any:
-        return _to_numpy(self.tensors(*inputs))
+        outputs = _to_numpy(self.tensors(*inputs))
+        if (calls := _CALLS.get()) is not None:
+            calls.append((self._cell, inputs, outputs))
+        return outputs
 
     def tensors(self, *inputs: Any) -> Any:
         """The same call, with the outputs left on the device."""
@@ -63,12 +85,21 @@ class Compiled:
         if _EAGER.get():
             return self._cell(*arguments)
         if not self._named:
-            _name_uniquely(self._cell)
+            name_uniquely(self._cell)
             self._named = True
         # A plain tuple or dict would count as a constant, and compile again on each call.
         arguments = [value if isinstance(value, Tensor) else mindspore.mutable(value) for value in arguments]
         # Not `mindspore.jit`: it waits for the graph by spinning, which takes a whole core from the computation.
         return self._cell.compile_and_run(*arguments)
+
+
+class Staged(dict[str, np.ndarray]):
+    """Arrays whose copies are on the device already."""
+
+    def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
+        super().__init__(arrays)
+        device, tensors = mindspore.get_context("device_target"), _to_tensors(dict(arrays))
+        self.tensors = tensors if on_cpu() else {name: own.move_to(device) for name, own in tensors.items()}
 
 
 class Unsaved(nn.Cell):
@@ -107,7 +138,7 @@ def assign(parameter: Parameter, values: np.ndarray) -> None:
     parameter.set_data(Tensor(np.asarray(values), parameter.dtype))
 
 
-def _name_uniquely(cell: nn.Cell) -> None:
+def name_uniquely(cell: nn.Cell) -> None:
     taken: set[str] = set()
     for _, parameter in cell.parameters_and_names():
         if parameter.name in taken:
@@ -118,6 +149,8 @@ def _name_uniquely(cell: nn.Cell) -> None:
 def _to_tensors(value: Any) -> Any:
     if isinstance(value, Tensor):
         return value
+    if isinstance(value, Staged):
+        return value.tensors
     if isinstance(value, Mapping):
         return {name: _to_tensors(item) for name, item in value.items()}
     if isinstance(value, tuple | list):

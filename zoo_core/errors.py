@@ -18,12 +18,20 @@ class MissingLabels(UserError):
         )
 
 
+class WorkerError(RuntimeError):
+    """A worker of `--workers` failed. The message is its own."""
+
+
 class Interrupted(KeyboardInterrupt):
     """A signal ended the work. A training run has been saved by the time this is raised."""
 
     def __init__(self, signal_number: int) -> None:
         super().__init__()
         self.signal_number = signal_number
+
+
+def missing_extra(purpose: str, extra: str, packages: str) -> UserError:
+    return UserError(f"{purpose} needs zoo's extra '{extra}'. Install it with: pip install {packages}")
 
 
 def suggest(name: str, known: Iterable[str]) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -32,6 +32,31 @@ class PackedFormat(Protocol):
     def unpack(self, packed: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]: ...
 
 
+class WeightFormat:
+    """A way to write a run's weights for other programs. `zoo export` reads them back and compares them."""
+
+    def write(self, setup: Setup, task: Any, weights: Mapping[str, np.ndarray], out: Path) -> Collection[str]:
+        """Make the file or the folder `out`, and return the paths of the weights that it holds."""
+        raise NotImplementedError
+
+    def read(self, out: Path) -> Mapping[str, np.ndarray]:
+        """The weights in what `write` made, by their paths in the network."""
+        raise NotImplementedError
+
+    @staticmethod
+    def write_ckpt(tensors: Mapping[str, np.ndarray], out: Path) -> None:
+        from zoo_core.weights.formats import write_ckpt
+
+        write_ckpt(tensors, out)
+
+    @staticmethod
+    def read_file(file: Path, suffix: str) -> Mapping[str, np.ndarray]:
+        """The tensors of a file in the format that `suffix`, such as `.ckpt`, stands for."""
+        from zoo_core.weights.formats import read_weights
+
+        return read_weights(file, suffix)
+
+
 class Recipe(Options):
     """Picks parts by their registered names and makes a task of them. Its own fields are the `recipe` options."""
 
@@ -45,6 +70,8 @@ class Recipe(Options):
     """Marks a distillation recipe. For `demo` and `tiny`: the recipe, and options for it, that make a small teacher."""
     packed_formats: ClassVar[Mapping[str, PackedFormat]] = {}
     """Formats for `zoo export` that give one small file, which `zoo eval` and `zoo predict` read."""
+    weight_formats: ClassVar[Mapping[str, WeightFormat]] = {}
+    """Further formats for `zoo export`. One called `ckpt` replaces the usual one."""
     loss: ClassVar[str] = ""
     """The loss in a few words, for `zoo show`."""
     real_data: ClassVar[str] = "YOUR_DATA"

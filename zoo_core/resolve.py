@@ -14,7 +14,7 @@ from zoo_core.options import Options, check, fields_of
 from zoo_core.recipe import Recipe
 from zoo_core.registry import Entry
 from zoo_core.schedules import SCHEDULES
-from zoo_core.settings import TrainOptions
+from zoo_core.settings import ExportOptions, TrainOptions
 
 Layer = dict[str, Any]
 """Options by dotted key."""
@@ -46,6 +46,11 @@ def read_layer(path: Path) -> Layer:
         raise UserError(f"{path} is not valid TOML: {error}. A run's config.toml shows the form.") from error
 
 
+def merged(layers: Sequence[Layer]) -> Layer:
+    """The user's own layers as one."""
+    return _merge(layers, Recipe)
+
+
 def resolve(recipe_name: str, user: Sequence[Layer], *, assume_data: bool = False) -> Config:
     """The options of a new run. `assume_data` gives the published recipe even though no data is named."""
     entry = registry.find("recipe", recipe_name)
@@ -64,8 +69,8 @@ def resolve(recipe_name: str, user: Sequence[Layer], *, assume_data: bool = Fals
         if preset not in SAMPLE_PRESETS:
             raise UserError(f"The preset '{preset}' is for real data. Add --data, such as --data {recipe.real_data}.")
     layers = [_BASE, flatten(recipe.defaults), flatten(recipe.presets.get(preset, {})), *user, {"preset": preset}]
-    merged = _with_included_cells(_merge(layers, recipe), finder)
-    return _build(recipe_name, merged, finder, frozenset(given))
+    combined = _with_loss_scale(_with_included_cells(_merge(layers, recipe), finder), given, finder)
+    return _build(recipe_name, combined, finder, frozenset(given))
 
 
 def resolve_stored(stored: Layer, packages: Mapping[str, str], user: Sequence[Layer] = ()) -> Config:
@@ -74,8 +79,8 @@ def resolve_stored(stored: Layer, packages: Mapping[str, str], user: Sequence[La
     entry = registry.find("recipe", f"{packages['recipe']}:{name.rpartition(':')[2]}")
     recipe = entry.load()
     pinned = {(section, stored.get(f"{section}.name", "")): package for section, package in packages.items()}
-    merged = _merge([stored, *map(_located, user)], recipe)
-    return _build(name, merged, _Finder(entry, recipe, pinned), frozenset(merged))
+    combined = _merge([stored, *map(_located, user)], recipe)
+    return _build(name, combined, _Finder(entry, recipe, pinned), frozenset(combined))
 
 
 class _Finder:
@@ -133,24 +138,24 @@ def _names_data(given: Layer, recipe: type[Recipe], finder: _Finder) -> bool:
 
 
 def _merge(layers: Sequence[Layer], recipe: type[Recipe]) -> Layer:
-    merged: Layer = {}
+    combined: Layer = {}
     for layer in layers:
         for section in (*_REGISTERED, "schedule"):
             key = f"{section}.name"
-            if key in layer and key in merged and _bare(layer[key]) != _bare(merged[key]):
+            if key in layer and key in combined and _bare(layer[key]) != _bare(combined[key]):
                 # Options of the old part go, except those that every data set of this recipe has.
                 kept = {f"data.{name}" for name in fields_of(recipe.data_kind)}
-                merged = {k: v for k, v in merged.items() if not k.startswith(f"{section}.") or k in kept}
+                combined = {k: v for k, v in combined.items() if not k.startswith(f"{section}.") or k in kept}
         for one, other in _ALTERNATIVES:
             if one in layer or other in layer:
-                merged = {k: v for k, v in merged.items() if k not in (one, other)}
+                combined = {k: v for k, v in combined.items() if k not in (one, other)}
         if "train.batch_size" in layer:
-            merged.pop("train.batch_tokens", None)
+            combined.pop("train.batch_tokens", None)
         if layer.keys() & {"train.epochs", "train.steps"}:
-            merged.pop("train.budget", None)
+            combined.pop("train.budget", None)
         # Tuning a wrap-cell turns it on, unless the same layer says otherwise.
-        merged |= {f"{WRAP_CELLS}.{name}": True for name in _cell_names(layer)} | layer
-    return merged
+        combined |= {f"{WRAP_CELLS}.{name}": True for name in _cell_names(layer)} | layer
+    return combined
 
 
 def _bare(name: object) -> str:
@@ -183,12 +188,22 @@ def _with_included_cells(layer: Layer, finder: _Finder) -> Layer:
     return layer
 
 
+def _with_loss_scale(layer: Layer, given: Layer, finder: _Finder) -> Layer:
+    """Small gradients vanish in float16, so it gets a loss scale unless the user has decided about one."""
+    scales = [name for name in _cell_names(layer) if name.endswith("loss-scale")]
+    decided = any(_is_on(layer, name) or name in _cell_names(given) for name in scales)
+    if layer.get("train.precision") != "float16" or decided:
+        return layer
+    finder.own.add(("wrap-cell", "dynamic-loss-scale"))
+    return layer | {f"{WRAP_CELLS}.dynamic-loss-scale": True}
+
+
 def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str]) -> Config:
     if _bare(layer.get("recipe.name", recipe_name)) != finder.entry.name:
         raise UserError(f"These options are for the recipe {layer['recipe.name']}, not for {recipe_name}.")
     names = {"recipe": recipe_name}
     entries = {"recipe": finder.entry}
-    kinds: dict[str, type[Options]] = {"recipe": finder.recipe, "train": TrainOptions}
+    kinds: dict[str, type[Options]] = {"recipe": finder.recipe, "train": TrainOptions, "export": ExportOptions}
     for section, needed in (
         ("data", finder.recipe.data_kind),
         ("model", finder.recipe.model_kind),
@@ -229,7 +244,7 @@ def _section(layer: Layer, section: str, *, named: bool) -> Layer:
 def _refuse_strays(layer: Layer, kinds: Mapping[str, type[Options]]) -> None:
     """Catches a key outside every section, and an option that was put in the wrong one."""
     known = [f"{section}.{name}" for section, kind in kinds.items() for name in fields_of(kind)]
-    known += [f"{section}.name" for section in SECTIONS if section != "train"]
+    known += [f"{section}.name" for section in SECTIONS if section not in ("train", "export")]
     for key in layer:
         section, _, name = key.partition(".")
         if key in known or key == "preset" or (section == WRAP_CELLS and name):

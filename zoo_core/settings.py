@@ -1,10 +1,11 @@
 """The options of the runner itself: the `train` section."""
 
+import re
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Lt
 
-from zoo_core.options import Count, CountOrZero, Options, Positive
+from zoo_core.options import Count, CountOrZero, NotNegative, Options, Positive
 
 SCRATCH = "scratch"
 
@@ -50,14 +51,43 @@ class TrainOptions(Options):
     """How many of the latest checkpoints to keep, besides the best."""
     log_every: CountOrZero = 0
     """Updates between lines of progress in a log file. 0 writes about twenty, and at least one a minute."""
-    device: Literal["cpu", "gpu", "ascend"] = "cpu"
-    """Where to compute."""
+    device: str = "cpu"
+    """Where to compute: cpu, gpu or ascend. An id may follow, as in gpu:1; else DEVICE_ID gives it."""
+    workers: Count = 1
+    """Processes that share each update. Under msrun, its number of workers."""
+    reduce: Literal["update", "micro-batch"] = "update"
+    """Whether workers add their gradients up once for each update, or after each micro-batch."""
+    mode: Literal["graph", "pynative"] = "graph"
+    """Compile the step, or run it operator by operator: slower, but it can be debugged."""
+    precision: Literal["float32", "float16"] = "float32"
+    """Of matrix products and convolutions in training. Weights stay float32, and float16 brings a loss scale."""
+    fusion: Literal["auto", "on", "off"] = "auto"
+    """Graph-kernel fusion. `auto` is on for a graph on a GPU."""
+    sink: CountOrZero = 0
+    """Above 0, the batches of this many updates wait on the device, so that no update waits for a copy."""
+    upload_patience: NotNegative = 120.0
+    """Seconds to keep trying after the last update, if object storage cannot be reached."""
 
     def __post_init__(self) -> None:
         if self.epochs and self.steps:
             raise ValueError("give epochs or steps, not both.")
+        if not re.fullmatch(r"cpu|(gpu|ascend)(:\d+)?", self.device):
+            raise ValueError(f"there is no device '{self.device}'. Use cpu, gpu, ascend, or one with an id: gpu:1.")
+        if self.fusion == "on" and (self.device == "cpu" or self.mode != "graph"):
+            raise ValueError("fusion needs graph mode on a GPU or Ascend. Leave train.fusion out.")
 
     @property
     def global_batch(self) -> int:
         """Examples in one update."""
-        return self.batch_size * self.accumulate
+        return self.batch_size * self.accumulate * self.workers
+
+
+class ExportOptions(Options):
+    """What to write into the run's folder `export` when training ends."""
+
+    format: str = ""
+    """One that `zoo export` takes. Unset, nothing is exported."""
+    batch_size: Count | None = None
+    """Fixes a graph's batch size. Unset, it is free in MindIR and 1 elsewhere."""
+    length: Count | None = None
+    """Fixes the tokens or steps that a graph takes. Unset, the recipe chooses."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,6 +48,21 @@ class Phase:
     """Scores the epoch so far, from the further outputs that `loss` names in its `observed`, joined along their first
     axis. One called `counted` says which entries are real. Scores are logged at each evaluation and each epoch's end.
     """
+
+
+@dataclass(frozen=True, kw_only=True)
+class Graph:
+    """A cell to export. It maps tensors to a tensor or a tuple of them, and the first axis of each is the batch."""
+
+    cell: nn.Cell
+    example: Callable[[int, np.random.Generator], Mapping[str, np.ndarray]]
+    """A batch size and dice -> valid inputs by name, in the order in which the cell takes them."""
+    outputs: Sequence[str]
+    """Their names."""
+    about: str = ""
+    """What the inputs and outputs mean, and how raw data becomes the inputs."""
+    free_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By input, the axes besides the batch that may have any size, where the format allows that."""
 
 
 class Task:
@@ -108,3 +123,11 @@ class Task:
     def predict(self, example: Any, output: Any) -> dict[str, Any]:
         """The JSON object that answers one example. It has the key `prediction`."""
         raise NotImplementedError
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        """What `zoo export` writes, by name: the first goes into the file itself, and the others beside it.
+
+        `length` is the number of tokens or steps that the user asked for. By default, the cell that `infer` runs through
+        `Compiled` is exported, with the inputs that it gets there.
+        """
+        return {}

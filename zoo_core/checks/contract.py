@@ -148,6 +148,10 @@ def batch_size(subject: Subject) -> None:
             )
 
 
+def export(subject: Subject) -> None:
+    load(subject.trained.run).export("mindir", subject.scratch / "model.mindir")
+
+
 def _logged(run: Path | str) -> list[dict[str, Any]]:
     return [json.loads(line) for line in Path(run, METRICS).read_text(encoding="utf-8").splitlines()]
 

@@ -19,6 +19,7 @@ CHECKS: Mapping[str, Callable[[Subject], None]] = {
     "resume": contract.resume,
     "reload": contract.reload,
     "batch-size": contract.batch_size,
+    "export": contract.export,
 }
 
 

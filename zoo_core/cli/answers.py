@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any, TextIO
 
 from zoo_core.cli.output import print_json
-from zoo_core.console import say
 from zoo_core.errors import UserError
 from zoo_core.folders import whole_file
 
@@ -32,7 +31,6 @@ def save_answers(answers: Answers, out: Path) -> None:
                     _write_table(answers, file, out.parent)
                 else:
                     print_answers(answers, file)
-    say(f"The predictions are in {out}.")
 
 
 def _write_arrays(answers: Answers, path: Path) -> None:

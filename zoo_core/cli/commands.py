@@ -2,15 +2,17 @@
 
 from argparse import Namespace
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import asdict
 from pathlib import Path
-from typing import TextIO
+from typing import Any, TextIO
 
 import zoo_core
 from zoo_core.cli.output import check_destination, print_json, print_table
+from zoo_core.console import say
 from zoo_core.errors import UserError
 
-_NOT_FOR_TRAIN = ("command", "json", "debug", "workers", "options")
+_NOT_FOR_TRAIN = ("command", "json", "debug", "options")
 
 
 def _list(args: Namespace, stdout: TextIO) -> None:
@@ -27,8 +29,6 @@ def _show(args: Namespace, stdout: TextIO) -> None:
 
 
 def _train(args: Namespace, stdout: TextIO) -> None:
-    if args.workers != 1:
-        raise UserError("This version trains in one process. Leave --workers out; --accumulate gives a larger batch.")
     flags = {name: value for name, value in vars(args).items() if name not in _NOT_FOR_TRAIN}
     result = zoo_core.train(**flags, options=dict(args.options))
     if args.json:
@@ -54,19 +54,20 @@ def _eval(args: Namespace, stdout: TextIO) -> None:
 
 def _predict(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.cli.answers import print_answers, save_answers
+    from zoo_core.storage.buckets import destination
 
-    out = Path(args.out).expanduser() if args.out else None
-    if out:
-        check_destination(out, args.data)
-    answers = _load(args).stream(args.inputs or None, data=args.data, batch_size=args.batch_size)
-    if args.json:
-        kept = list(answers)
+    with destination(args.out) if args.out else nullcontext() as out:
         if out:
-            save_answers(kept, out)
-        print_json(kept, stdout)
-    elif out:
-        save_answers(answers, out)
-    else:
+            check_destination(out, args.data)
+        answers: Any = _load(args).stream(args.inputs or None, data=args.data, batch_size=args.batch_size)
+        answers = list(answers) if args.json else answers
+        if out:
+            save_answers(answers, out)
+    if out:
+        say(f"The predictions are in {args.out}.")
+    if args.json:
+        print_json(answers, stdout)
+    elif not out:
         print_answers(answers, stdout)
 
 
@@ -77,11 +78,11 @@ def _import(args: Namespace, stdout: TextIO) -> None:
 
 
 def _export(args: Namespace, stdout: TextIO) -> None:
-    out = Path(args.out).expanduser()
-    check_destination(out, args.run)
-    zoo_core.load(args.run).export(args.format, out)
+    if Path(args.out).expanduser().resolve() == Path(args.run).expanduser().resolve():
+        raise UserError(f"--out would overwrite its own input, {args.run}. Choose another name.")
+    description = _load(args).export(args.format, args.out, batch_size=args.batch_size, length=args.length)
     if args.json:
-        print_json({"run": args.run, "format": args.format, "out": str(out), "bytes": out.stat().st_size}, stdout)
+        print_json({"run": args.run, "out": args.out, **description}, stdout)
 
 
 def _new(args: Namespace, stdout: TextIO) -> None:

@@ -13,7 +13,7 @@ from typing import TextIO
 
 from zoo_core.cli.parser import parse
 from zoo_core.cli.signals import hide_sigint_from_the_engine, sigterm_interrupts
-from zoo_core.errors import UserError
+from zoo_core.errors import UserError, WorkerError
 from zoo_core.quiet import quiet_engine
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EFBIG)
@@ -45,7 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), stdout.fileno())
         return 0
     except (Exception, KeyboardInterrupt) as error:
-        status, message = _explain(error)
+        status, message = explain(error)
         if debug:
             traceback.print_exc()
         if not isinstance(error, KeyboardInterrupt):
@@ -65,11 +65,13 @@ def _own_stdout() -> TextIO:
     return own
 
 
-def _explain(error: BaseException) -> tuple[int, str]:
+def explain(error: BaseException) -> tuple[int, str]:
     if isinstance(error, KeyboardInterrupt):
         return 128 + getattr(error, "signal_number", signal.SIGINT), "interrupted"
     if isinstance(error, UserError):
         return 2, str(error)
+    if isinstance(error, WorkerError):
+        return 1, str(error)
     if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
         return 2, f"{error}. Make room or mend the permissions; a run goes on from its last checkpoint with --resume."
     first_lines = " ".join(str(error).strip().splitlines()[:3])

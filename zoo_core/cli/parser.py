@@ -38,7 +38,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         ("eval", "score a run", _eval),
         ("predict", "predict with a run", _predict),
         ("import", "make a run from weights that were trained elsewhere", _import),
-        ("export", "write a run's model as one file", _export),
+        ("export", "write a run's model for other programs", _export),
         ("new", "write a working plugin package into ./NAME", _new),
         ("check", "hold a recipe to the plugin contract", _check),
     ):
@@ -95,7 +95,7 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--resume", action="store_true", help="continue the run in --out, or start it if there is none")
     add("--dry-run", action="store_true", help="read and check everything, say what would be trained, and stop")
     _add_device(parser, default=None)
-    add("--workers", type=int, default=1, metavar="N", help="processes to train with; this version takes only 1")
+    add("--workers", type=int, metavar="N", help="processes on this machine that share each update")
 
 
 def _eval(parser: argparse.ArgumentParser) -> None:
@@ -124,8 +124,15 @@ def _import(parser: argparse.ArgumentParser) -> None:
 
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
-    parser.add_argument("--format", required=True, help="one that the run's recipe offers: ternary")
-    parser.add_argument("--out", metavar="F", required=True, help="the file to write")
+    parser.add_argument(
+        "--format", required=True, help="mindir, onnx, air, ckpt; for BERT, huggingface; or a plugin's, such as ternary"
+    )
+    parser.add_argument("--out", metavar="F", required=True, help="the file to write; F.json describes it")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="a graph's batch size (default: free, or else 1)")
+    parser.add_argument("--length", type=int, metavar="N", help="the tokens or steps that a graph takes")
+    _add_average(parser)
+    _add_set(parser)
+    _add_device(parser, default="cpu")
 
 
 def _new(parser: argparse.ArgumentParser) -> None:
@@ -148,7 +155,7 @@ def _add_average(parser: argparse.ArgumentParser) -> None:
 
 
 def _add_device(parser: argparse.ArgumentParser, default: str | None) -> None:
-    parser.add_argument("--device", choices=("cpu", "gpu", "ascend"), default=default, help="default: cpu")
+    parser.add_argument("--device", default=default, metavar="cpu|gpu|ascend", help="perhaps with an id, as in gpu:1")
 
 
 def _add_set(parser: argparse.ArgumentParser) -> None:

@@ -11,12 +11,13 @@ from zoo_core.console import say, stderr
 from zoo_core.data.dataset import visible
 from zoo_core.errors import UserError, suggest
 from zoo_core.folders import cached_folder, digest, sha256
+from zoo_core.storage.fetching import local_data
 
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)
 
 
 def locate(source: str, checksum: str = "") -> Path:
-    path = _download(source, checksum) if re.match("https?://", source) else Path(source).expanduser()
+    path = _download(source, checksum) if re.match("https?://", source) else local_data(source)
     if not path.exists():
         beside = [str(other) for other in visible(path.parent)] if path.parent.is_dir() else []
         raise UserError(f"There is no file or folder {source}.{suggest(str(path), beside) or ' Check the path.'}")

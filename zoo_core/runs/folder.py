@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -20,14 +21,14 @@ from zoo_core.runs.checkpoints import Checkpoints
 
 FORMAT = 1
 RECORD, CONFIG, METRICS, ASSETS = "run.json", "config.toml", "metrics.jsonl", "assets"
-_CHECKPOINTS, _LOCK, _UNFINISHED = "checkpoints", ".lock", ".creating"
+CHECKPOINTS, EXPORT, UNFINISHED, _LOCK = "checkpoints", "export", ".creating", ".lock"
 
 
 class RunFolder:
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, name: str = "") -> None:
+        self.path, self.name = path, name or str(path)
         self.assets = path / ASSETS
-        self.checkpoints = Checkpoints(path / _CHECKPOINTS)
+        self.checkpoints = Checkpoints(path / CHECKPOINTS)
 
     def exists(self) -> bool:
         return (self.path / RECORD).is_file()
@@ -52,13 +53,13 @@ class RunFolder:
     def check_free(self) -> None:
         """Refuse a place where a new run would overwrite something."""
         if self.exists():
-            raise UserError(f"{self.path} already holds a run. Continue it with --resume, or choose another --out.")
+            raise UserError(f"{self.name} already holds a run. Continue it with --resume, or choose another --out.")
         if self.path.is_file():
             raise UserError(f"{self.path} is a file, and --out needs a folder. Choose another --out.")
-        taken = [name for name in (CONFIG, METRICS, ASSETS, _CHECKPOINTS) if (self.path / name).exists()]
-        if taken and not (self.path / _UNFINISHED).exists():
+        taken = [name for name in (CONFIG, METRICS, ASSETS, CHECKPOINTS) if (self.path / name).exists()]
+        if taken and not (self.path / UNFINISHED).exists():
             raise UserError(
-                f"{self.path} holds no run, but a new one would replace its {taken[0]}. Choose another --out."
+                f"{self.name} holds no run, but a new one would replace its {taken[0]}. Choose another --out."
             )
 
     @contextmanager
@@ -80,8 +81,8 @@ class RunFolder:
     def create(self, config: Config, assets: Path, **details: Any) -> None:
         """run.json comes last: until it is there, the folder counts as empty."""
         self.check_free()
-        (self.path / _UNFINISHED).touch()
-        for leftover in (self.assets, self.path / _CHECKPOINTS):
+        (self.path / UNFINISHED).touch()
+        for leftover in (self.assets, self.path / CHECKPOINTS):
             shutil.rmtree(leftover, ignore_errors=True)
         with whole_folder(self.assets) as partial:
             shutil.copytree(assets, partial, dirs_exist_ok=True, copy_function=shutil.copyfile)
@@ -89,10 +90,15 @@ class RunFolder:
         write_text(self.path / METRICS, "")
         versions = {entry.package: entry.version for entry in config.entries.values()}
         versions |= {name: importlib_metadata.version(name) for name in (OUR_PACKAGE, "mindspore", "numpy")}
-        packages = {section: entry.package for section, entry in config.entries.items()}
-        record = {"format": FORMAT, "recipe": config.name, "packages": packages, "versions": versions}
+        record = {
+            "format": FORMAT,
+            "id": uuid.uuid4().hex,
+            "recipe": config.name,
+            "packages": config.packages,
+            "versions": versions,
+        }
         write_json(self.path / RECORD, record | {"demo": config.demo, "status": "training", "result": None} | details)
-        (self.path / _UNFINISHED).unlink()
+        (self.path / UNFINISHED).unlink()
 
     def write_config(self, config: Config) -> None:
         write_text(self.path / CONFIG, config.to_toml())

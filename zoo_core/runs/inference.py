@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.bars import row_progress
+from zoo_core.cluster.group import ALONE, Group
 from zoo_core.console import say
 from zoo_core.data.encoding import encode
 from zoo_core.data.order import WINDOW, deal
@@ -39,11 +40,12 @@ class Inference:
         self._warm = self._eager
         self.timed_rows, self.timed_seconds = 0, 0.0
 
-    def outputs(self, on_rows: OnRows) -> Iterator[Any]:
+    def outputs(self, on_rows: OnRows, workers: Group = ALONE) -> Iterator[Any]:
+        """Workers take the batches in turn, and each gets all the outputs."""
         set_training(self._task.network, False)
         for start in self._starts:
             by_row: dict[int, Any] = {}
-            for group in self._groups(start):
+            for group in self._groups(start)[workers.rank :: workers.size]:
                 began = time.perf_counter()
                 with eager(self._eager):
                     for batch in self._batcher(group, 0):
@@ -52,7 +54,8 @@ class Inference:
                     self.timed_rows += len(group)
                     self.timed_seconds += time.perf_counter() - began
                 self._warm = True
-                on_rows(len(group))
+                on_rows(len(group) * workers.size)
+            by_row = {row: output for share in workers.gather(by_row) for row, output in share.items()}
             yield from (by_row[row] for row in range(start, min(start + self._starts.step, len(self.rows))))
 
     def _groups(self, start: int) -> list[np.ndarray]:
@@ -94,11 +97,11 @@ class Scorer:
         """For another network that reads the same rows."""
         return Scorer(task, {name: inference.rows for name, inference in self._splits.items()}, self._batch_size)
 
-    def __call__(self, on_rows: OnRows) -> Scores:
+    def __call__(self, on_rows: OnRows, workers: Group = ALONE) -> Scores:
         metrics: dict[str, float] = {}
         for number, (name, inference) in enumerate(self._splits.items()):
             suffix = name.removeprefix("dev") if number else ""
-            scores = self._task.score(inference.rows, list(inference.outputs(on_rows)))
+            scores = self._task.score(inference.rows, list(inference.outputs(on_rows, workers)))
             metrics |= {metric + suffix: float(value) for metric, value in scores.items()}
         main = next(iter(self._splits.values()))
-        return Scores(metrics, main.timed_rows / main.timed_seconds if main.timed_rows else None)
+        return Scores(workers.from_first(metrics), main.timed_rows / main.timed_seconds if main.timed_rows else None)

@@ -43,7 +43,7 @@ def write_packed(
         if changed := [path for path, values in weights.items() if not np.array_equal(values, reloaded.get(path, []))]:
             raise RuntimeError(f"The {name} format changed {a_few(changed)}, so nothing was written.")
     size, before = out.stat().st_size, sum(values.nbytes for values in weights.values())
-    say(f"Wrote {out}: {size / 1e6:.2f} MB, {before / size:.1f} times smaller than the float32 weights.")
+    say(f"The file has {size / 1e6:.2f} MB, {before / size:.1f} times smaller than the float32 weights.")
 
 
 def read_packed(run: RunFolder) -> Mapping[str, np.ndarray]:

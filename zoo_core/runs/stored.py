@@ -1,5 +1,7 @@
 """What RUN means on the command line: a run folder, one of its checkpoints, or a packed file."""
 
+import os
+import posixpath
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -11,6 +13,8 @@ from zoo_core.errors import UserError
 from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.packed import is_packed, read_packed
+from zoo_core.storage.buckets import is_remote
+from zoo_core.storage.fetching import local_model
 
 
 def is_stored_model(path: Path) -> bool:
@@ -26,7 +30,9 @@ def _is_checkpoint(path: Path) -> bool:
 class StoredModel:
     """One set of weights with the options and assets of its run."""
 
-    def __init__(self, path: Path, average: int = 1) -> None:
+    def __init__(self, source: str | os.PathLike[str], average: int = 1) -> None:
+        self._source, self._local = os.fspath(source), local_model(os.fspath(source))
+        path = self._local
         if not is_stored_model(path):
             cause = (
                 "is not a run, or is damaged"
@@ -35,7 +41,9 @@ class StoredModel:
                 if path.exists()
                 else "does not exist"
             )
-            raise UserError(f"{path} {cause}. Give a folder that `zoo train` wrote, or make one with `zoo import`.")
+            raise UserError(
+                f"{self._source} {cause}. Give a folder that `zoo train` wrote, or make one with `zoo import`."
+            )
         self.path = path.resolve().parents[1] if _is_checkpoint(path) else path
         self.run = RunFolder(unpacked(path) if path.is_file() else self.path)
         self.record, self.options, self.assets = self.run.record, self.run.options, self.run.assets
@@ -49,6 +57,13 @@ class StoredModel:
             self.step, self.location, self.file = self.record["packed"]["step"], path, path
         else:
             raise UserError(f"{path} has no checkpoint yet. Wait for one, or continue the run with --resume.")
+
+    def shown(self, path: Path) -> str:
+        """A path of this run as the user would write it."""
+        if not is_remote(self._source):
+            return str(path)
+        relative = os.path.relpath(path.resolve(), self._local.resolve())
+        return posixpath.normpath(f"{self._source}/{relative}").replace(":/", "://", 1)
 
     def tensors(self) -> Mapping[str, np.ndarray]:
         if not self._averaged:

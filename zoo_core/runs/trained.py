@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
@@ -9,16 +11,19 @@ from zoo_core.bars import row_progress
 from zoo_core.config import Config
 from zoo_core.console import forget_what_was_said, say
 from zoo_core.data import splits
-from zoo_core.data.encoding import encode_split
+from zoo_core.data.encoding import encode, encode_split
+from zoo_core.data.rows import Rows
 from zoo_core.engine import use_device
 from zoo_core.errors import UserError
+from zoo_core.export.exporting import export
+from zoo_core.export.formats import check_format
 from zoo_core.folders import scratch_folder
 from zoo_core.recipe import Setup
 from zoo_core.resolve import flatten, resolve_stored
 from zoo_core.runs.inference import Scorer, answers, answers_for
-from zoo_core.runs.packed import write_packed
 from zoo_core.runs.result import Result
 from zoo_core.runs.stored import StoredModel
+from zoo_core.storage.buckets import destination
 from zoo_core.task import Task
 from zoo_core.weights.loading import load_weights
 
@@ -33,7 +38,7 @@ def load(
     `options` changes stored ones by dotted key, such as `data.max_length`. An `average` above 1 takes the mean of the
     weights of that many last checkpoints.
     """
-    return TrainedModel(StoredModel(Path(run).expanduser(), average), device, options or {})
+    return TrainedModel(StoredModel(run, average), device, options or {})
 
 
 def own_files(config: Config, scratch: Path) -> splits.Files:
@@ -59,7 +64,7 @@ class TrainedModel:
     def __init__(self, stored: StoredModel, device: str, options: Mapping[str, Any]) -> None:
         forget_what_was_said()
         self._stored, self._options = stored, flatten(options)
-        self._config = self._with({"train.device": device})
+        self._config = self._with({"train.device": device, "train.fusion": "auto"})
         self._task = stored_task(stored, self._config)
         self.network = self._task.network
         """The MindSpore cell, with its weights loaded."""
@@ -75,9 +80,9 @@ class TrainedModel:
             with row_progress("Evaluating", scorer.total_rows) as advance:
                 scores = scorer(advance)
         return Result(
-            run=str(self._stored.path),
+            run=self._stored.shown(self._stored.path),
             step=self._stored.step,
-            checkpoint=str(self._stored.location),
+            checkpoint=self._stored.shown(self._stored.location),
             demo=self._stored.record["demo"],
             n=scorer.n,
             metrics=scores.metrics,
@@ -106,17 +111,24 @@ class TrainedModel:
             examples = splits.prediction_split(*self._open(data))
             yield from answers_for(self._task, examples, encode_split(self._task, examples, scratch), size)
 
-    def export(self, format: str, out: PathLike) -> None:
-        """Write the model as one file, in a format that its recipe offers. The file is read back and compared first."""
-        formats = self._config.recipe.packed_formats
-        if format not in formats:
-            offer = (
-                f"It exports to: {', '.join(formats)}." if formats else "Its weights are in " + str(self._stored.file)
-            )
-            raise UserError(f"{self._config.name} cannot export to '{format}'. {offer}")
-        write_packed(
-            self._stored.run, self._stored.step, self._stored.tensors(), format, formats[format], Path(out).expanduser()
+    def export(
+        self, format: str, out: PathLike, *, batch_size: int | None = None, length: int | None = None
+    ) -> dict[str, Any]:
+        """Write the model for other programs, with a description beside it, which is also returned.
+
+        What was written is read back and compared first. A graph's batch size is free in MindIR and else 1, unless given.
+        """
+        config = self._config.changed(
+            {"export.format": format, "export.batch_size": batch_size, "export.length": length}
         )
+        check_format(config, format)
+        with scratch_folder() as scratch, destination(out) as local:
+
+            def own_rows() -> Rows:
+                split = replace(self._own_splits(scratch)[0], labels=False)
+                return encode(self._task, islice(split.chunks(), 1), scratch, labels=False)
+
+            return export(self._stored, config, self._task, local, own_rows)
 
     def _with(self, options: dict[str, Any]) -> Config:
         return resolve_stored(self._stored.options, self._stored.record["packages"], [self._options, options])

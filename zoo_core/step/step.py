@@ -14,9 +14,12 @@ import mindspore
 import numpy as np
 from mindspore import Parameter, ParameterTuple, Tensor, int64, nn, ops
 
+from zoo_core.cluster.group import ALONE, Group
+from zoo_core.cluster.state import Statistics
 from zoo_core.data.keys import key_of
 from zoo_core.engine import Compiled, assign, is_eager, on_cpu, parameters_of, set_training
 from zoo_core.parts import Optimizer, WrapCell
+from zoo_core.settings import TrainOptions
 from zoo_core.step import tensor_math
 from zoo_core.step.dropout import DropoutKey
 from zoo_core.step.hooks import StepHooks, Tensors, overrides
@@ -36,8 +39,17 @@ class Update:
 
 
 class TrainStep:
-    def __init__(self, network: nn.Cell, loss: nn.Cell, optimizer: Optimizer, cells: Mapping[str, WrapCell]) -> None:
-        self._loss, self._optimizer = loss, optimizer
+    def __init__(
+        self,
+        network: nn.Cell,
+        loss: nn.Cell,
+        optimizer: Optimizer,
+        cells: Mapping[str, WrapCell],
+        options: TrainOptions = TrainOptions(),  # noqa: B008 (it is frozen)
+        group: Group = ALONE,
+    ) -> None:
+        self._loss, self._optimizer, self._group = loss, optimizer, group
+        self._early_rounds = options.accumulate - 1 if options.reduce == "micro-batch" and group.size > 1 else 0
         self.network = parameters_of(network)
         in_network = {id(parameter): path for path, parameter in self.network.items()}
         used = {in_network.get(id(p), f"loss/{path}"): p for path, p in parameters_of(loss).items()}
@@ -47,18 +59,22 @@ class TrainStep:
         named_hooks = {name: hooks for name, cell in ordered if (hooks := cell.build(self.weights)) is not None}
         self._hooks = list(named_hooks.values())
         self._dropout = DropoutKey(loss)
-        self._gradients = Compiled(_Gradients(loss, self.weights, self._hooks))
+        self._gradients = Compiled(_Gradients(loss, self.weights, self._hooks, half=options.precision == "float16"))
         self._add = Compiled(_Add())
         apply = _Apply(self.weights, optimizer, self._hooks)
         self._apply = Compiled(apply)
+        self._outputs: list[dict[str, np.ndarray]] = []
         self._applied = Parameter(Tensor(0, int64), name="updates", requires_grad=False)
         self._for_forward = WeightSwap(self.weights, self._hooks, evaluation=False)
         self._for_evaluation = WeightSwap(self.weights, self._hooks, evaluation=True)
         self._in_training_mode = False
+        self._statistics = Statistics(self.network.values(), group)
 
         self.state = {"optimizer/updates": self._applied, **apply.slots_by_name}
         """Everything besides the network that a checkpoint must hold."""
         self.state |= {path: parameter for path, parameter in used.items() if path not in self.network}
+        self.carried = [p for path, p in used.items() if path not in self.network and not p.requires_grad]
+        """What the loss cell keeps from one update to the next."""
         for name, hooks in named_hooks.items():
             own = {path: p for path, p in parameters_of(hooks).items() if id(p) not in map(id, used.values())}
             self.state |= {f"wrap_cells/{name.rpartition(':')[2]}/{path}": p for path, p in own.items()}
@@ -89,26 +105,32 @@ class TrainStep:
         if not self._in_training_mode:
             set_training(self._loss, True)
             self._in_training_mode = True
-        totals: Counter[str] = Counter()
+        own: Counter[str] = Counter()
         for batch in batches:
-            totals.update(self._loss.term_weights(batch.arrays))
+            own.update(self._loss.term_weights(batch.arrays))
+        totals = dict(zip(own, self._group.total(list(own.values())), strict=True))
         shares = {name: np.float32(1 / total if total else 0) for name, total in totals.items()}
-        terms = dict.fromkeys(shares, 0.0)
+        terms, self._outputs = np.zeros(len(shares)), []
         summed: Tensors = ()
-        self._outputs: list[dict[str, np.ndarray]] = []
-        with self._for_forward():
+        reduced: Tensors = ()
+        with self._for_forward(), self._statistics.averaged():
             for number, batch in enumerate(batches):
-                self._dropout.set(key_of(key, number))
+                self._dropout.set(key_of(key, number + self._group.rank * 2**20))
                 values, gradients = self._gradients.tensors(batch.arrays, shares)
-                summed = self._accumulate(summed, gradients) if summed else gradients
+                if number < self._early_rounds:  # workers differ in how many more they have, so those wait
+                    reduced = self._accumulate(reduced, self._group.total_of_tensors(gradients))
+                else:
+                    summed = self._accumulate(summed, gradients)
                 del gradients  # or they would stay in memory through the next micro-batch
-                for name, value in zip(shares, values, strict=False):
-                    terms[name] += float(value.asnumpy())
+                terms += [float(value.asnumpy()) for value in values[: len(shares)]]
                 observed = zip(observed_by(self._loss), values[len(shares) :], strict=True)
                 self._outputs.append({name: value.asnumpy().copy() for name, value in observed})
-        return terms, summed
+        summed = self._accumulate(reduced, self._group.total_of_tensors(summed))
+        return dict(zip(shares, self._group.total(terms.tolist()), strict=True)), summed
 
     def _accumulate(self, summed: Tensors, gradients: Tensors) -> Tensors:
+        if not summed:
+            return gradients
         if is_eager() or not on_cpu():  # there `asnumpy` may give a copy
             return self._add.tensors(summed, gradients)
         for total, more in zip(summed, gradients, strict=True):  # in place: a graph would hold two more copies
@@ -128,9 +150,11 @@ def observed_by(loss: nn.Cell) -> tuple[str, ...]:
 
 
 class _Gradients(nn.Cell):
-    def __init__(self, loss: nn.Cell, weights: Mapping[str, Parameter], hooks: Sequence[StepHooks]) -> None:
+    def __init__(
+        self, loss: nn.Cell, weights: Mapping[str, Parameter], hooks: Sequence[StepHooks], *, half: bool
+    ) -> None:
         super().__init__(auto_prefix=False)
-        self.objective = _Objective(loss, hooks)
+        self.objective = _Objective(mindspore.amp.auto_mixed_precision(loss, "auto") if half else loss, hooks)
         for path, parameter in weights.items():
             parameter.name = path
         self.weights = ParameterTuple(weights.values())
@@ -151,7 +175,7 @@ class _Objective(nn.Cell):
         sums = self.loss(arrays)
         terms: Tensors = ()
         for name in shares.keys():  # noqa: SIM118 (the compiler needs it)
-            terms += (mul(sums[name], shares[name]),)
+            terms += (mul(ops.cast(sums[name], mindspore.float32), shares[name]),)
         objective = tensor_math.sum_of(terms)
         for hooks in self.hooks:
             objective = hooks.scale_loss(objective)

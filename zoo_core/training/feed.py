@@ -1,14 +1,17 @@
 """The micro-batches of each update, made ready while the update before it runs."""
 
+from collections import deque
 from collections.abc import Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from zoo_core.data.keys import key_of
 from zoo_core.data.order import WINDOW, Lanes, Order, deal
 from zoo_core.data.rows import Rows
+from zoo_core.engine import Staged
 from zoo_core.settings import TrainOptions
 from zoo_core.task import Batch, Task
 
@@ -16,8 +19,11 @@ _SAMPLED_WINDOWS = 16
 
 
 class Feed:
-    def __init__(self, task: Task, rows: Rows, options: TrainOptions) -> None:
+    def __init__(self, task: Task, rows: Rows, options: TrainOptions, rank: int = 0) -> None:
         self._options, stretches = options, task.stretches(rows)
+        self._own = slice(rank * options.accumulate, (rank + 1) * options.accumulate)
+        self.lanes = np.arange(options.global_batch, dtype=np.int32).reshape(-1, options.batch_size)[self._own]
+        """Of each of this worker's micro-batches, the places in the global batch."""
         self.size = stretches or len(rows)
         """Examples in an epoch."""
         self.cost = 1.0 if rows.lengths is None else int(rows.lengths.sum(dtype=np.int64)) / self.size
@@ -34,19 +40,26 @@ class Feed:
 
     def batches(self, update: int) -> Sequence[Batch]:
         key = key_of(self._options.seed, "data", update)
-        batches = [batch for group in self._groups(update) for batch in self._batcher(group, key)]
+        batches = [batch for group in self._groups(update)[self._own] for batch in self._batcher(group, key)]
         if not isinstance(self._order, Lanes):
             return batches
-        lanes = np.arange(self._options.global_batch, dtype=np.int32).reshape(len(batches), -1)
-        return [replace(b, arrays={**b.arrays, "lanes": own}) for b, own in zip(batches, lanes, strict=True)]
+        return [replace(b, arrays={**b.arrays, "lanes": own}) for b, own in zip(batches, self.lanes, strict=True)]
 
     def ahead(self, updates: range) -> Generator[Sequence[Batch], None, None]:
         with ThreadPoolExecutor(1, "zoo-feed") as pool:
-            coming = None
-            for update in updates:
-                ready = coming.result() if coming else self.batches(update)
-                coming = pool.submit(self.batches, update + 1) if update + 1 in updates else None
-                yield ready
+            submitted = (pool.submit(self._staged, update) for update in updates)
+            coming = deque(islice(submitted, max(self._options.sink, 1)))
+            try:
+                while coming:
+                    ready = coming.popleft().result()
+                    coming.extend(islice(submitted, 1))
+                    yield ready
+            finally:
+                pool.shutdown(cancel_futures=True)
+
+    def _staged(self, update: int) -> Sequence[Batch]:
+        batches = self.batches(update)
+        return [replace(batch, arrays=Staged(batch.arrays)) for batch in batches] if self._options.sink else batches
 
     def _groups(self, update: int) -> list[np.ndarray]:
-        return deal(self._order.rows(update), self._options.accumulate, self._lengths)
+        return deal(self._order.rows(update), self._options.accumulate * self._options.workers, self._lengths)

@@ -1,7 +1,7 @@
 """`zoo import` as one call."""
 
+import os
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 from zoo_core.console import forget_what_was_said, say
@@ -10,9 +10,11 @@ from zoo_core.engine import parameters_of
 from zoo_core.folders import scratch_folder
 from zoo_core.resolve import resolve
 from zoo_core.runs.checkpoints import WEIGHTS
-from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.folder import CHECKPOINTS, RunFolder
 from zoo_core.runs.result import Result
 from zoo_core.runs.trained import PathLike
+from zoo_core.settings import TrainOptions
+from zoo_core.storage.mirror import opened_run
 from zoo_core.training.job import build_task, new_setup
 from zoo_core.training.state import arrays
 from zoo_core.training.train import user_layers
@@ -28,8 +30,18 @@ def import_model(
 ) -> Result:
     """Make a run from weights that were trained elsewhere. `data` tells the task and labels if they do not."""
     forget_what_was_said()
-    run = RunFolder(Path(out).expanduser())
-    run.check_free()
+    with opened_run(os.fspath(out), resume=False) as (run, upload):
+        run.check_free()
+        with upload(TrainOptions().upload_patience):
+            _import(recipe, weights, run, data, options)
+    say(f"Imported {os.fspath(weights)} as the run {run.name}.")
+    checkpoint = f"{run.name}/{CHECKPOINTS}/step-0"
+    return Result(run=run.name, step=0, checkpoint=checkpoint, demo=False, n=0, metrics={}, examples_per_second=None)
+
+
+def _import(
+    recipe: str, weights: PathLike, run: RunFolder, data: PathLike | None, options: Mapping[str, Any] | None
+) -> None:
     config = resolve(
         recipe, user_layers(None, {"train.init_from": weights, "data.path": data}, options), assume_data=True
     )
@@ -42,14 +54,4 @@ def import_model(
         setup.config.recipe.start(setup, task)
         with run.locked():
             run.create(setup.config, setup.assets, data={}, demo=False, status="imported")
-            checkpoint = run.checkpoints.save(0, {WEIGHTS: arrays(parameters_of(task.network))}, {})
-    say(f"Imported {config.train.init_from} as the run {run.path}.")
-    return Result(
-        run=str(run.path),
-        step=0,
-        checkpoint=str(checkpoint.folder),
-        demo=False,
-        n=0,
-        metrics={},
-        examples_per_second=None,
-    )
+            run.checkpoints.save(0, {WEIGHTS: arrays(parameters_of(task.network))}, {})

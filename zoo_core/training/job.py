@@ -6,12 +6,13 @@ from pathlib import Path
 
 import mindspore
 
+from zoo_core.cluster.group import ALONE, Group
 from zoo_core.config import Config
 from zoo_core.console import muted, say, warn
 from zoo_core.data.encoding import encode_once
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Splits
-from zoo_core.engine import parameters_of, use_device
+from zoo_core.engine import parameters_of, use_device, use_fusion
 from zoo_core.errors import UserError, suggest
 from zoo_core.recipe import Setup
 from zoo_core.runs.inference import Scorer
@@ -38,9 +39,9 @@ class Job:
     def updates_per_epoch(self) -> float:
         return self.feed.size / self.config.train.global_batch
 
-    def step_for(self, phase: Phase) -> TrainStep:
+    def step_for(self, phase: Phase, group: Group = ALONE) -> TrainStep:
         cells = {name: cell for name, cell in self.config.wrap_cells.items() if cell is not None}
-        return TrainStep(self.task.network, phase.loss, self.config.optimizer, cells)
+        return TrainStep(self.task.network, phase.loss, self.config.optimizer, cells, self.config.train, group)
 
 
 def new_setup(config: Config, scratch: Path, files: Sequence[Path], *, importing: bool = False) -> Setup:
@@ -52,7 +53,9 @@ def new_setup(config: Config, scratch: Path, files: Sequence[Path], *, importing
 
 
 def build_task(setup: Setup) -> Task:
-    use_device(setup.config.train.device)
+    options = setup.config.train
+    use_device(options.device)
+    use_fusion(options.fusion == "on" or (options.fusion == "auto" and options.device.startswith("gpu")))
     mindspore.set_seed(setup.config.train.seed + 1)  # to MindSpore, a seed of 0 means none
     return setup.config.recipe.task(setup)
 
@@ -62,7 +65,7 @@ def fingerprints(setup: Setup, splits: Splits) -> dict[str, str]:
     return {split.name: split.fingerprint for split in (splits.train, *splits.scored)} | teacher
 
 
-def build_job(setup: Setup, splits: Splits, *, from_start: bool) -> Job:
+def build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0) -> Job:
     task, options = build_task(setup), setup.config.train
     best_by = options.best_by or task.metric_names[0]
     if best_by not in task.metric_names:
@@ -83,7 +86,7 @@ def build_job(setup: Setup, splits: Splits, *, from_start: bool) -> Job:
         setup.config.recipe.start(setup, task)
     rows = encode_once(task, splits.train, setup)
     scored = {split.name: encode_once(task, split, setup) for split in splits.scored}
-    feed = Feed(task, rows, options)
+    feed = Feed(task, rows, options, rank)
     job = Job(
         config=setup.config,
         assets=setup.assets,
@@ -111,13 +114,13 @@ def _size_batch_by_tokens(setup: Setup, task: Task, splits: Splits) -> None:
 
 
 def _announce(job: Job) -> None:
-    config, total = job.config, job.plan[-1].end
+    config, total, workers = job.config, job.plan[-1].end, job.config.train.workers
     size = sum(weight.size for weight in parameters_of(job.task.network).values() if weight.requires_grad)
     cells = "".join(f", {name}" for name, cell in config.wrap_cells.items() if cell is not None)
     say(
         f"Training {config.names['model']} ({size:,} parameters) on {len(job.rows):,} rows: {total:,} steps of "
         f"{config.train.global_batch} ({total / job.updates_per_epoch:.3g} epochs) with "
-        f"{config.names['optimizer']}{cells}."
+        f"{config.names['optimizer']}{cells}{f', on {workers} workers' if workers > 1 else ''}."
     )
     if config.schedule.warmup_steps > total:
         warn(

@@ -1,18 +1,22 @@
-"""The training loop."""
+"""The training loop. Every worker runs it in step; only rank 0 has a run to write and callbacks to tell."""
 
 import time
 from collections.abc import Sequence
 from contextlib import closing
 from dataclasses import asdict
+from pathlib import Path
 
 from zoo_core.bars import row_progress
+from zoo_core.cluster.group import Group
+from zoo_core.cluster.state import merge_lanes
 from zoo_core.console import say
 from zoo_core.data.keys import key_of
+from zoo_core.engine import eager
 from zoo_core.errors import Interrupted, UserError
 from zoo_core.folders import json_safe
 from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.folder import RunFolder
-from zoo_core.step.step import TrainStep
+from zoo_core.step.step import TrainStep, Update
 from zoo_core.task import Batch
 from zoo_core.training.callbacks import Callback, TrainState
 from zoo_core.training.job import Job
@@ -24,27 +28,32 @@ from zoo_core.training.state import restore, snapshot
 
 
 class Loop:
-    def __init__(self, job: Job, run: RunFolder, start: Checkpoint | None, callbacks: Sequence[Callback]) -> None:
-        self._job, self._run, self._start, self._callbacks = job, run, start, callbacks
-        self._options = job.config.train
-        self._signals = Signals()
-        self.progress = Progress(**start.manifest["progress"]) if start else Progress()
-        step = start.step if start else 0
-        self.state = TrainState(run=run.path, network=job.task.network, step=step, total_steps=job.plan[-1].end)
+    def __init__(
+        self, job: Job, group: Group, run: RunFolder | None, start: Checkpoint | None, callbacks: Sequence[Callback]
+    ) -> None:
+        self._job, self._group, self._run, self._start, self._callbacks = job, group, run, start, callbacks
+        self._options, self._signals = job.config.train, Signals()
+        step, progress = group.from_first((start.step, start.manifest["progress"]) if start else (0, {}))
+        self.progress = Progress(**progress)
+        folder = run.path if run else Path()
+        self.state = TrainState(run=folder, network=job.task.network, step=step, total_steps=job.plan[-1].end)
 
     @property
     def out_of_patience(self) -> bool:
         return 0 < self._options.patience <= self.progress.evaluations_since_best
 
     def run(self, stop_after: int | None) -> None:
-        self._stop_after = stop_after
-        self._run.rewind_log(self.state.step, evaluated=self.progress.metrics is not None)
-        with self._signals.deferred():
+        self._stop_after, self._asked_to_stop = stop_after, False
+        if self._run:
+            self._run.rewind_log(self.state.step, evaluated=self.progress.metrics is not None)
+        with self._signals.deferred(), eager(self._options.mode == "pynative"):
             try:
                 self._tell("on_start")
+                resumed = self.state.step > 0
                 for stretch in self._job.plan:
                     if self.state.step <= stretch.end:
-                        self._train(stretch)
+                        self._train(stretch, resumed=resumed)
+                        resumed = False
                     if self._done():
                         break
             except FloatingPointError as error:
@@ -55,13 +64,14 @@ class Loop:
             finally:
                 self._tell("on_end")
 
-    def _train(self, stretch: Stretch) -> None:
-        step, self._running = self._job.step_for(stretch.phase), Running(stretch.phase.running)
-        self._attempted, first = self.state.step, self.state.step
+    def _train(self, stretch: Stretch, *, resumed: bool) -> None:
+        step, self._running = self._job.step_for(stretch.phase, self._group), Running(stretch.phase.running)
+        self._attempted = first = self.state.step
+        if resumed and self._start:
+            restore(step, self._running, self._start)
+        self._group.broadcast([*step.network.values(), *step.state.values()])
         try:
-            if self._start is not None:
-                restore(step, self._running, self._start)
-                self._start = None
+            if resumed:
                 self._after_update(step, stretch)  # an evaluation may have been interrupted
             with closing(self._job.feed.ahead(range(first, stretch.end))) as feed:
                 while self.state.step < stretch.end and not self._done():
@@ -87,28 +97,41 @@ class Loop:
         state.step += 1
         state.loss, state.lr, state.phase = update.loss, lr, stretch.phase.name
         state.epoch = (state.step - stretch.start) / per_epoch
+        state.running = self._running_metrics(update, stretch) if stretch.phase.running else {}
         self.progress.metrics = self.progress.score = None
-        self._running.add(update.outputs if update.applied else [])
-        every, epoch_ends = self._options.eval_every or self._options.log_every, self._epoch_ends(stretch)
-        due = epoch_ends or state.step == stretch.end or (every and state.step % every == 0)
-        state.running = self._running.metrics() if due else {}
-        if epoch_ends:
-            self._running.clear()
         line = {"step": state.step, "epoch": round(state.epoch, 4), "loss": update.loss, "lr": lr, **update.reports}
         extras = {"phase": state.phase, "skipped": not update.applied, "terms": len(update.terms) > 1 and update.terms}
-        extras["running"] = state.running
-        self._run.log(line | {name: value for name, value in extras.items() if value})
+        self._log(line | {name: value for name, value in (extras | {"running": state.running}).items() if value})
+
+    def _running_metrics(self, update: Update, stretch: Stretch) -> dict[str, float]:
+        for outputs in self._group.gather(update.outputs) if update.applied else ():
+            self._running.add(outputs)
+        every, epoch_ends = self._options.eval_every or self._options.log_every, self._epoch_ends(stretch)
+        due = epoch_ends or self.state.step == stretch.end or (every and self.state.step % every == 0)
+        metrics = self._running.metrics() if due else {}
+        if epoch_ends:
+            self._running.clear()
+        return metrics
 
     def _after_update(self, step: TrainStep, stretch: Stretch) -> None:
-        self._signals.check()
-        at, every = self.state.step, self._options.save_every
-        best = self._evaluation_is_due(stretch) and self._evaluate(step, stretch)
+        self._heed_requests()
+        at, every, best = self.state.step, self._options.save_every, False
+        if self._evaluation_is_due(stretch):
+            best = self._evaluate(step, stretch)
+            self._heed_requests()
         if best or self._done() or at == stretch.end or (every and at % every == 0):
             self._save(step)
-        self._signals.check()
+            self._heed_requests()
+
+    def _heed_requests(self) -> None:
+        """A signal or a callback on any worker stops them all, at the same step."""
+        requests = self._group.total([self.state.stopping, bool(self._signals.received), self._signals.received or 0])
+        self._asked_to_stop = bool(requests[0])
+        if requests[1]:
+            raise Interrupted(self._signals.received or round(requests[2] / requests[1]))
 
     def _done(self) -> bool:
-        asked = self.state.stopping or (self._stop_after is not None and self.state.step >= self._stop_after)
+        asked = self._asked_to_stop or (self._stop_after is not None and self.state.step >= self._stop_after)
         return asked or self.out_of_patience
 
     def _evaluation_is_due(self, stretch: Stretch) -> bool:
@@ -130,11 +153,12 @@ class Loop:
 
             def on_rows(rows: int) -> None:
                 advance(rows)
-                self._signals.check()
+                if self._group.size == 1:  # several workers could not agree on where to leave off
+                    self._signals.check()
 
-            metrics = self._job.scorer(on_rows).metrics
+            metrics = self._job.scorer(on_rows, self._group).metrics
         self.progress.metrics = json_safe(metrics)
-        self._run.log({"step": self.state.step, "split": self._job.splits.scored[0].name, "metrics": metrics})
+        self._log({"step": self.state.step, "split": self._job.splits.scored[0].name, "metrics": metrics})
         competes = self._job.splits.may_choose and stretch is self._job.plan[-1]
         best = competes and self.progress.compete(metrics, self._job.best_by)
         self._tell("on_evaluation", metrics)
@@ -143,9 +167,17 @@ class Loop:
         return best
 
     def _save(self, step: TrainStep) -> None:
-        checkpoint = self._run.checkpoints.save(self.state.step, snapshot(step, self._running), asdict(self.progress))
-        self._run.checkpoints.prune(self._options.keep)
-        self._tell("on_checkpoint", checkpoint.folder)
+        merge_lanes(step.carried, self._job.feed.lanes, self._group)
+        if self._run:
+            checkpoint = self._run.checkpoints.save(
+                self.state.step, snapshot(step, self._running), asdict(self.progress)
+            )
+            self._run.checkpoints.prune(self._options.keep)
+            self._tell("on_checkpoint", checkpoint.folder)
+
+    def _log(self, line: dict[str, object]) -> None:
+        if self._run:
+            self._run.log(line)
 
     def _tell(self, event: str, *details: object) -> None:
         for callback in self._callbacks:

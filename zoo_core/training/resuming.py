@@ -13,17 +13,12 @@ from zoo_core.training.plan import plan
 
 # None of these changes an update. The data and the teacher may move, and are compared by their content.
 _FREE = {
-    *("train.epochs", "train.steps", "train.budget", "train.patience", "train.device", "train.teacher"),
-    *(
-        "train.evaluate",
-        "train.eval_every",
-        "train.eval_batch_size",
-        "train.save_every",
-        "train.keep",
-        "train.log_every",
-    ),
-    *("data.path", "data.train", "data.dev"),
-}
+    "train.epochs", "train.steps", "train.budget", "train.patience", "train.teacher", "train.evaluate",
+    "train.eval_every", "train.eval_batch_size", "train.save_every", "train.keep", "train.log_every",
+    "train.device", "train.mode", "train.fusion", "train.sink", "train.reduce", "train.upload_patience",
+    "data.path", "data.train", "data.dev", "export.format", "export.batch_size", "export.length",
+}  # fmt: skip
+_SPLIT_OF_THE_BATCH = {"train.batch_size", "train.accumulate", "train.workers"}
 _REMEDY = "Resume it as it was, or start a new run with another --out (--init-from takes this one's weights)."
 
 
@@ -31,16 +26,21 @@ def resumed_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> tuple[
     """The stored options, and those with the user's on top. Options that are not given again stay as they were."""
     record = run.record
     if record["status"] == "imported":
-        raise UserError(f"{run.path} was imported, so there is no training to continue. Use it with --init-from.")
+        raise UserError(f"{run.name} was imported, so there is no training to continue. Use it with --init-from.")
     if recipe != record["recipe"] and registry.find("recipe", recipe).name != record["recipe"].rpartition(":")[2]:
-        raise UserError(f"{run.path} is a run of {record['recipe']}, not of {recipe}. {_REMEDY}")
+        raise UserError(f"{run.name} is a run of {record['recipe']}, not of {recipe}. {_REMEDY}")
     stored = resolve_stored(run.options, record["packages"])
     config = resolve_stored(run.options, record["packages"], user)
     before, now = stored.flat(), config.flat()
-    changed = [key for key in before | now if key not in _FREE and before.get(key) != now.get(key)]
+    free = _FREE | _SPLIT_OF_THE_BATCH | (set() if config.train.batch_tokens else {"train.batch_tokens"})
+    if config.train.global_batch != stored.train.global_batch:
+        free -= _SPLIT_OF_THE_BATCH
+    changed = [key for key in before | now if key not in free and before.get(key) != now.get(key)]
     if changed:
         differences = a_few(f"{key} was {before.get(key)!r} and is now {now.get(key)!r}" for key in changed)
-        raise UserError(f"Cannot resume {run.path} with other options: {differences}. {_REMEDY}")
+        batch = f" Batch size, accumulation and workers may change if their product stays {stored.train.global_batch}."
+        hint = batch if _SPLIT_OF_THE_BATCH & set(changed) else ""
+        raise UserError(f"Cannot resume {run.name} with other options: {differences}.{hint} {_REMEDY}")
     return stored, config
 
 
@@ -48,7 +48,7 @@ def check_same_inputs(run: RunFolder, fingerprints: Mapping[str, str]) -> None:
     before = run.record["data"]
     if changed := [name for name, now in fingerprints.items() if before.get(name, now) != now]:
         what = " and ".join(name if name == "teacher" else f"{name} data" for name in changed)
-        raise UserError(f"Cannot resume {run.path}: the {what} has changed since it began. {_REMEDY}")
+        raise UserError(f"Cannot resume {run.name}: the {what} has changed since it began. {_REMEDY}")
 
 
 def check_length(job: Job, stored: Config, step: int) -> None:

@@ -11,12 +11,12 @@ from zoo_core.errors import Interrupted
 
 class Signals:
     def __init__(self) -> None:
-        self._received: int | None = None
+        self.received: int | None = None
 
     def check(self) -> None:
         """Raise Interrupted if a signal has come. Call it only where the run can be saved."""
-        if self._received is not None:
-            raise Interrupted(self._received)
+        if self.received is not None:
+            raise Interrupted(self.received)
 
     @contextmanager
     def deferred(self) -> Iterator[None]:
@@ -31,6 +31,6 @@ class Signals:
                 signal.signal(number, handler or signal.SIG_DFL)
 
     def _note(self, number: int, frame: FrameType | None) -> None:
-        if self._received == number == signal.SIGINT:
+        if self.received == number == signal.SIGINT:
             raise KeyboardInterrupt  # a second Ctrl-C leaves at once, unsaved
-        self._received = number
+        self.received = number

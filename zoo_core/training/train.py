@@ -1,35 +1,35 @@
 """`zoo train` as one call."""
 
-import math
 import os
-import shlex
 import time
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Any
 
-from zoo_core.bars import row_progress
+from zoo_core.cluster.group import ALONE, Group, is_launched, join
+from zoo_core.cluster.launch import launch
+from zoo_core.cluster.sharing import brief, briefed_job
 from zoo_core.config import Config
 from zoo_core.console import forget_what_was_said, muted, say
 from zoo_core.data.splits import training_files, training_splits
 from zoo_core.engine import use_device
-from zoo_core.errors import Interrupted, UserError
+from zoo_core.errors import UserError
+from zoo_core.export.formats import check_format
 from zoo_core.folders import scratch_folder
 from zoo_core.recipe import OWN_TEACHER, Setup
-from zoo_core.resolve import Layer, flatten, read_layer, resolve
-from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
+from zoo_core.resolve import Layer, flatten, merged, read_layer, resolve
+from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.result import Result
 from zoo_core.runs.trained import PathLike, own_files
+from zoo_core.storage.mirror import opened_run
 from zoo_core.training import resuming
 from zoo_core.training.callbacks import Callback
-from zoo_core.training.comparison import compare, print_comparison
-from zoo_core.training.display import Display, format_metrics
+from zoo_core.training.display import Display
+from zoo_core.training.finishing import result_of, run_to_result
 from zoo_core.training.job import Job, build_job, fingerprints, new_setup
 from zoo_core.training.loop import Loop
-from zoo_core.weights.loading import load_weights
 
 
 def train(
@@ -52,6 +52,7 @@ def train(
     save_every: int | None = None,
     evaluate: bool | None = None,
     device: str | None = None,
+    workers: int | None = None,
     stop_after: int | None = None,
     resume: bool = False,
     dry_run: bool = False,
@@ -66,6 +67,7 @@ def train(
         "train.epochs": epochs, "train.steps": steps, "train.batch_size": batch_size, "train.lr": lr,
         "train.seed": seed, "train.accumulate": accumulate, "train.eval_every": eval_every,
         "train.save_every": save_every, "train.evaluate": evaluate, "train.device": device,
+        "train.workers": workers,
     }  # fmt: skip
     forget_what_was_said()
     user = user_layers(config, flags, options)
@@ -73,27 +75,90 @@ def train(
         raise UserError("--resume continues the run in --out. Name that folder with --out RUN.")
     if stop_after is not None and stop_after < 1:
         raise UserError(f"--stop-after must be at least 1, not {stop_after}.")
-    run = RunFolder(Path(out).expanduser() if out else _new_folder(recipe))
-    with scratch_folder() as scratch, ExitStack() as held:
+    out = os.fspath(out) if out else _new_folder(recipe)
+    if is_launched():
+        group = join(merged(user).get("train.device", "cpu"))
+        user = [*user, {"train.workers": _number_of_workers(user, group.size)}]
+        return _work(group, recipe, user, out, stop_after, resume, dry_run, callbacks)
+    if "train.workers" not in merged(user) and os.environ.get("DEVICE_NUM"):
+        user = [*user, {"train.workers": os.environ["DEVICE_NUM"]}]
+    if not dry_run and (count := _workers_to_launch(recipe, user, out, resume)) > 1:
+        if callbacks:
+            raise UserError(
+                "Callbacks cannot follow a run into other processes. Start your program with msrun instead."
+            )
+        say(f"Starting {count} workers.")
+        call = {"recipe": recipe, "options": merged(user), "out": out, "stop_after": stop_after, "resume": resume}
+        return launch(count, call)
+    return _work(ALONE, recipe, user, out, stop_after, resume, dry_run, callbacks)
+
+
+def _number_of_workers(user: Sequence[Layer], started: int) -> int:
+    if str(asked := merged(user).get("train.workers", started)) != str(started):
+        raise UserError(f"msrun started {started} workers, but --workers is {asked}. Leave --workers out.")
+    return started
+
+
+def _workers_to_launch(recipe: str, user: Sequence[Layer], out: str, resume: bool) -> int:
+    """What can be refused without them is refused here, since starting workers takes a while."""
+    if "train.workers" not in merged(user) and not resume:
+        return 1
+    with opened_run(out, resume=resume, only_options=True) as (run, _):
         if resume and run.exists():
-            held.enter_context(run.locked())
-            job, start = _continued(run, recipe, user, scratch)
-            if not dry_run:
-                run.write_config(job.config)
-                run.update(status="training", data=run.record["data"] | job.fingerprints)
+            config = resuming.resumed_config(run, recipe, user)[1]
         else:
-            job, start = new_job(run, recipe, user, scratch), None
-            if not dry_run:
-                held.enter_context(run.locked())
-                run.create(job.config, job.assets, data=job.fingerprints)
-        if dry_run:
-            say("This was a dry run: nothing was trained or written.")
-            step = start.step if start else 0
-            result = _result(job, run, step, None, {}, None)
-        else:
-            result = _run(job, run, start, stop_after, [Display(job.config), *callbacks])
+            run.check_free()
+            config = resolve(recipe, user)
+    use_device(config.train.device.partition(":")[0])
+    return config.train.workers
+
+
+def _work(
+    group: Group,
+    recipe: str,
+    user: Sequence[Layer],
+    out: str,
+    stop_after: int | None,
+    resume: bool,
+    dry_run: bool,
+    callbacks: Sequence[Callback],
+) -> Result:
+    with scratch_folder() as scratch:
+        if group.rank:
+            with muted():
+                job = briefed_job(group, scratch)
+                if not dry_run:
+                    Loop(job, group, None, None, ()).run(stop_after)
+            return group.from_first(None)  # type: ignore[arg-type]
+        with opened_run(out, resume=resume) as (run, upload), ExitStack() as held:
+            job, start = _prepared(run, recipe, user, scratch, held, resume=resume, dry_run=dry_run)
+            brief(group, job)
+            if dry_run:
+                say("This was a dry run: nothing was trained or written.")
+                result = result_of(job, run, start.step if start else 0, None, {}, None)
+            else:
+                with upload(job.config.train.upload_patience) as uploader:
+                    loop = Loop(job, group, run, start, [Display(job.config), *uploader, *callbacks])
+                    result = run_to_result(loop, job, run, stop_after)
     _say_if_demo(job.config)
-    return result
+    return group.from_first(result)
+
+
+def _prepared(
+    run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path, held: ExitStack, *, resume: bool, dry_run: bool
+) -> tuple[Job, Checkpoint | None]:
+    if resume and run.exists():
+        held.enter_context(run.locked())
+        job, start = _continued(run, recipe, user, scratch)
+        if not dry_run:
+            run.write_config(job.config)
+            run.update(status="training", data=run.record["data"] | job.fingerprints)
+        return job, start
+    job = new_job(run, recipe, user, scratch)
+    if not dry_run:
+        held.enter_context(run.locked())
+        run.create(job.config, job.assets, data=job.fingerprints)
+    return job, None
 
 
 def user_layers(config: PathLike | None, flags: Mapping[str, Any], options: Mapping[str, Any] | None) -> list[Layer]:
@@ -103,10 +168,10 @@ def user_layers(config: PathLike | None, flags: Mapping[str, Any], options: Mapp
     return [read_layer(Path(config).expanduser()) if config else {}, given, flatten(options or {})]
 
 
-def _new_folder(recipe: str) -> Path:
+def _new_folder(recipe: str) -> str:
     name = f"{recipe.rpartition(':')[2]}-{time.strftime('%Y%m%d-%H%M%S')}"
     folder = Path("runs", name)
-    return folder.with_name(f"{name}-{os.getpid()}") if folder.exists() else folder
+    return f"{folder}-{os.getpid()}" if folder.exists() else str(folder)
 
 
 def new_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> Job:
@@ -116,8 +181,7 @@ def new_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -
         raise UserError(
             f"{recipe} does not learn from a teacher. Leave --teacher out, or start from it with --init-from."
         )
-    use_device(config.train.device)
-    _say_if_demo(config)
+    _check_before_work(config)
     files = own_files(config, scratch)
     setup = new_setup(config, scratch, training_files(files))
     splits = training_splits(setup.config.data, files, evaluate=config.train.evaluate)
@@ -127,19 +191,37 @@ def new_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -
     return build_job(setup, splits, from_start=True)
 
 
+def _check_before_work(config: Config) -> None:
+    if config.train.workers > 1 and ":" in config.train.device:
+        raise UserError("Each worker takes a device of its own. Leave the id out of --device.")
+    use_device(config.train.device)
+    if config.export.format:
+        check_format(config, config.export.format)
+    _say_if_demo(config)
+
+
 def _train_sample_teacher(setup: Setup) -> None:
     config = setup.config
     recipe, own_options = config.recipe.sample_teachers[config.preset]
     data = {key: value for key, value in config.flat().items() if key.startswith("data.") and key in config.given}
     say(f"No --teacher was given, so a small one is trained first, with {recipe}.")
     with muted():
-        options = {**data, **own_options, "train.device": config.train.device}
-        train(recipe, preset=config.preset, options=options, evaluate=False, out=setup.assets / OWN_TEACHER)
+        options = {**data, **own_options, "train.device": config.train.device, "train.evaluate": False}
+        _work(
+            ALONE,
+            recipe,
+            [{"preset": config.preset, **options}],
+            str(setup.assets / OWN_TEACHER),
+            None,
+            False,
+            False,
+            (),
+        )
 
 
 def _continued(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> tuple[Job, Checkpoint | None]:
     stored, config = resuming.resumed_config(run, recipe, user)
-    _say_if_demo(config)
+    _check_before_work(config)
     setup = Setup(config, run.assets)
     splits = training_splits(config.data, own_files(config, scratch), evaluate=config.train.evaluate)
     resuming.check_same_inputs(run, fingerprints(setup, splits))
@@ -148,66 +230,6 @@ def _continued(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path
     job = build_job(setup, splits, from_start=start is None)
     resuming.check_length(job, stored, start.step if start else 0)
     return job, start
-
-
-def _run(
-    job: Job, run: RunFolder, start: Checkpoint | None, stop_after: int | None, callbacks: Sequence[Callback]
-) -> Result:
-    loop = Loop(job, run, start, callbacks)
-    again = f"Continue with: zoo train {job.config.name} --out {shlex.quote(str(run.path))} --resume"
-    try:
-        loop.run(stop_after)
-    except KeyboardInterrupt as interrupt:
-        run.update(status="interrupted")
-        saved = f", and saved at step {loop.state.step}" if isinstance(interrupt, Interrupted) else ""
-        say(f"Interrupted{saved}. {again}")
-        raise
-    except Exception:
-        run.update(status="failed")
-        raise
-    finished = loop.state.step == loop.state.total_steps or loop.out_of_patience
-    run.update(status="finished" if finished else "stopped")
-    best = run.checkpoints.best()
-    assert best is not None
-    result = _result(job, run, loop.state.step, best, _metrics_of(job, best), loop.progress.examples_per_second)
-    if finished and job.scorer and job.task.teacher:
-        load_weights(job.task.network, best.read(WEIGHTS), str(best.folder))
-        result = replace(result, comparison=compare(job.task, job.task.teacher, job.scorer, config=job.config))
-    run.update(result=asdict(result))
-    if result.metrics:
-        say(f"Result of step {best.step} on {result.n:,} rows: {format_metrics(result.metrics)}", style="bold")
-    for metric, signature in result.signatures.items():
-        say(f"{metric}: {signature}")
-    if result.comparison:
-        print_comparison(result.comparison)
-    say(f"The run is in {run.path}." if finished else f"Stopped and saved at step {result.step}. {again}")
-    return result
-
-
-def _metrics_of(job: Job, checkpoint: Checkpoint) -> dict[str, float]:
-    if job.scorer is None:
-        return {}
-    if known := checkpoint.manifest["progress"]["metrics"]:
-        return {name: math.nan if value is None else value for name, value in known.items()}
-    # Outside the loop, so that stopping at some step cannot make that step the best of the run.
-    load_weights(job.task.network, checkpoint.read(WEIGHTS), str(checkpoint.folder))
-    with row_progress("Evaluating", job.scorer.total_rows) as advance:
-        return job.scorer(advance).metrics
-
-
-def _result(
-    job: Job, run: RunFolder, step: int, best: Checkpoint | None, metrics: Mapping[str, float], speed: float | None
-) -> Result:
-    return Result(
-        run=str(run.path),
-        step=step,
-        checkpoint=str(best.folder) if best else None,
-        demo=job.config.demo,
-        n=job.scorer.n if job.scorer and metrics else 0,
-        metrics=metrics,
-        signatures=job.task.signatures if metrics else {},
-        examples_per_second=speed,
-    )
 
 
 def _say_if_demo(config: Config) -> None:

@@ -1,6 +1,8 @@
 """Weights files -> numpy arrays by name."""
 
+import shutil
 from collections import defaultdict
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -8,6 +10,7 @@ import safetensors
 import safetensors.numpy
 
 from zoo_core.errors import UserError
+from zoo_core.folders import scratch_folder
 from zoo_core.weights.dtypes import from_bytes
 from zoo_core.weights.torch_file import read_torch_file
 
@@ -17,8 +20,17 @@ _CKPT_TYPES = {
 }  # fmt: skip
 
 
-def read_weights(path: Path) -> dict[str, np.ndarray]:
-    reader = READERS.get(path.suffix.lower())
+def write_ckpt(tensors: Mapping[str, np.ndarray], out: Path) -> None:
+    import mindspore
+
+    with scratch_folder() as scratch:  # MindSpore insists on its own suffix, and makes the file read-only
+        entries = [{"name": name, "data": mindspore.Tensor(values)} for name, values in tensors.items()]
+        mindspore.save_checkpoint(entries, str(scratch / "weights.ckpt"))
+        shutil.copyfile(scratch / "weights.ckpt", out)
+
+
+def read_weights(path: Path, suffix: str = "") -> dict[str, np.ndarray]:
+    reader = READERS.get(suffix or path.suffix.lower())
     if reader is None:
         raise UserError(f"{path} is not a weights file that zoo reads. It reads {', '.join(READERS)}.")
     try:

@@ -12,6 +12,7 @@ from zoo_core.data.text_files import read_json
 from zoo_core.errors import UserError, a_few
 from zoo_core.folders import digest, sha256
 from zoo_core.runs.stored import StoredModel, is_stored_model
+from zoo_core.storage.fetching import local_model
 from zoo_core.weights.formats import READERS, read_weights
 from zoo_core.weights.hub import HubModel
 
@@ -32,7 +33,7 @@ class Weights:
         """If zoo made these weights, the options of their run by dotted key."""
         self._file: Callable[[str], Path | None] = self._beside
         self._stored: StoredModel | None = None
-        path = Path(source).expanduser()
+        path = local_model(source)
         if is_stored_model(path):
             self._stored = StoredModel(path)
             self.options, self._folder, self.files = self._stored.options, self._stored.assets, [self._stored.file]

@@ -1,0 +1,1 @@
+"""Data parallelism on MindSpore's own launcher and collectives."""

@@ -1,0 +1,1 @@
+"""Object storage: `s3://` and `obs://` wherever a path may stand."""

@@ -1,0 +1,88 @@
+"""Data and models in a bucket, as files in the cache. Only what has changed is fetched again."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from zoo_core.bars import row_progress
+from zoo_core.console import say
+from zoo_core.errors import UserError
+from zoo_core.folders import cache_folder, digest, write_json
+from zoo_core.storage.buckets import Place, is_remote
+
+_CHECKPOINT_FILE = re.compile(r"(checkpoints/step-\d+)/.+")
+_BESIDE_WEIGHTS = re.compile(r"[^/]*(config|options|tokenizer)\.json|vocab\.txt")
+
+
+def local_data(source: str) -> Path:
+    """With a file come those of the same stem, such as its translation or its index."""
+    if not is_remote(source):
+        return Path(source).expanduser()
+    place = Place(source)
+    if place.is_object():
+        beside = place.parent.listing(place.name.partition(".")[0] + "." * ("." in place.name))
+        return (
+            _mirrored(place.parent, {name: tag for name, tag in beside.items() if "/" not in name}, source) / place.name
+        )
+    return _mirrored(place, place.listing(), source)
+
+
+def local_model(source: str) -> Path:
+    """A run without its optimizer's state, a model's folder, or a weights file with what describes it."""
+    if not is_remote(source):
+        return Path(source).expanduser()
+    if inside := re.fullmatch(r"(.+)/(checkpoints/step-\d+)/?", source):
+        return local_model(inside[1]) / inside[2]
+    place = Place(source)
+    if place.is_object():
+        beside = {
+            n: tag for n, tag in place.parent.listing().items() if n == place.name or _BESIDE_WEIGHTS.fullmatch(n)
+        }
+        return _mirrored(place.parent, beside, source) / place.name
+    objects = whole_checkpoints(place.listing())
+    unneeded = re.compile(r"checkpoints/.*/state\.safetensors|export/.*")
+    folder = _mirrored(
+        place, {name: tag for name, tag in objects.items() if not unneeded.fullmatch(name)}, source, "model"
+    )
+    if "run.json" in objects:
+        (folder / "assets").mkdir(exist_ok=True)  # a bucket has no empty folders
+    return folder
+
+
+def whole_checkpoints(objects: Mapping[str, str]) -> dict[str, str]:
+    """Less the files of any checkpoint whose manifest, which is uploaded last, is not there."""
+    return {
+        name: tag
+        for name, tag in objects.items()
+        if not (part := _CHECKPOINT_FILE.fullmatch(name)) or f"{part[1]}/manifest.json" in objects
+    }
+
+
+def _mirrored(place: Place, objects: Mapping[str, str], source: str, use: str = "") -> Path:
+    from filelock import FileLock
+
+    if not objects:
+        raise UserError(f"There is nothing at {source}. Check the name.")
+    home = cache_folder("fetched") / digest(place.id, source.rstrip("/").partition("://")[2], use)
+    home.mkdir(exist_ok=True)
+    folder, index = home / "files" / place.name, home / "tags.json"
+    with FileLock(home / "lock"):
+        tags = json.loads(index.read_text(encoding="utf-8")) if index.exists() else {}
+        stale = [name for name, tag in objects.items() if tags.get(name) != tag or not (folder / name).is_file()]
+        if stale:
+            say(f"Fetching {len(stale):,} {'file' if len(stale) == 1 else 'files'} from {source}.")
+        try:
+            with row_progress("Fetching", len(stale)) as advance:
+                for name in stale:
+                    place.get(name, folder / name)
+                    tags[name] = objects[name]
+                    advance(1)
+        finally:
+            write_json(index, {name: tag for name, tag in tags.items() if name in objects})
+        for path in sorted(folder.rglob("*"), reverse=True):
+            if path.is_file() and path.relative_to(folder).as_posix() not in objects:
+                path.unlink()
+            elif path.is_dir() and not any(path.iterdir()):
+                path.rmdir()
+    return folder
