@@ -127,7 +127,7 @@ class Task:
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
         """What `zoo export` writes, by name: the first goes into the file itself, and the others beside it.
 
-        `length` is the number of tokens or steps that the user asked for. By default, the cell that `infer` runs through
-        `Compiled` is exported, with the inputs that it gets there.
+        `length` is the number of tokens or steps that the user asked for. By default, the cell that `infer` runs
+        through `Compiled` is exported, with the inputs that it gets there.
         """
         return {}

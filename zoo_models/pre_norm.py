@@ -101,3 +101,18 @@ class PreNormStack(nn.Cell):
     def select(cache: Cache, rows: Tensor) -> Cache:
         """Some rows of a cache, in any order and any number of times."""
         return tuple((ops.gather(keys, rows, 0), ops.gather(values, rows, 0)) for keys, values in cache)
+
+    @staticmethod
+    def joined(cache: Cache) -> Tensor:
+        """As one tensor, (R, 2 layers, H, K, D), with each layer's keys before its values: for an exported graph."""
+        parts: tuple[Tensor, ...] = ()
+        for keys_values in cache:
+            parts += keys_values
+        return ops.stack(parts, 1)
+
+    @staticmethod
+    def parted(joined: Tensor) -> Cache:
+        cache: Cache = ()
+        for layer in range(joined.shape[1] // 2):
+            cache += ((joined[:, 2 * layer], joined[:, 2 * layer + 1]),)
+        return cache

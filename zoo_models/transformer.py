@@ -94,7 +94,10 @@ class TransformerNetwork(nn.Cell):
         sees_all = ops.zeros((hypotheses, self.heads, 1, seen), float32)
         # The hypotheses of a source are the queries of one row, so that they share its keys and values.
         hidden, cache = self.decoder(hidden, sees_all, past, memory, mask_bias(ops.ones_like(tokens), real, self.heads))
-        return ops.log_softmax(self.output(hidden, self.words.weight), -1), cache
+        return self.log_probabilities(hidden), cache
+
+    def log_probabilities(self, hidden: Tensor) -> Tensor:
+        return ops.log_softmax(self.output(hidden, self.words.weight), -1)
 
 
 class CachedSteps:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Compiled, Labels, Rows, Task, UserError, metrics
+from zoo_core import Batch, Compiled, Graph, Labels, Rows, Task, UserError, metrics
 from zoo_datasets.arrays import Point
 
 
@@ -65,3 +65,12 @@ class ArrayTask(Task):
         if self._labels:
             return self._labels.answer(np.exp(metrics.log_softmax(output)).tolist())
         return {"prediction": output.item()}
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
+            return {"inputs": dice.standard_normal((size, *self._shape), np.float32)}
+
+        about = (
+            "Subtract scaling.json's mean and divide by its deviation. There is a logit for each label, or one number."
+        )
+        return {"network": Graph(cell=self.network, example=example, outputs=("outputs",), about=about)}

@@ -5,9 +5,10 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
+from zoo_bert.exporting import HuggingFaceFolder, ModelZooCheckpoint
 from zoo_bert.pretrained import Pretrained
 from zoo_bert.wordpiece import VOCAB, WordPiece, has_capitals
-from zoo_core import Model, Recipe, Setup, Splits, UserError, say
+from zoo_core import Model, Recipe, Setup, Splits, UserError, WeightFormat, say
 from zoo_models.bert import Bert
 
 DEFAULTS = {
@@ -45,6 +46,10 @@ def model_options(values: Mapping[str, Any]) -> dict[str, Any]:
 
 class BertRecipe(Recipe):
     model_kind: ClassVar[type[Model]] = Bert
+    weight_formats: ClassVar[Mapping[str, WeightFormat]] = {
+        "ckpt": ModelZooCheckpoint(),
+        "huggingface": HuggingFaceFolder(),
+    }
 
     vocab: str = ""
     """A vocab.txt, where the weights bring none. From scratch and without one, a vocabulary is learned."""

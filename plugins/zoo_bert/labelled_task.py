@@ -1,6 +1,6 @@
 """What classification, regression and tagging share: encoding and packing."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,8 +10,9 @@ from tokenizers import Encoding
 from zoo_bert.base import max_length_of, sizes_of
 from zoo_bert.batches import Packed, fit_packer, pack
 from zoo_bert.encoded import checked_ids, describe_cuts
+from zoo_bert.exporting import padded_graph
 from zoo_bert.wordpiece import WordPiece
-from zoo_core import Batch, Compiled, Labels, Rows, Setup, Task
+from zoo_core import Batch, Compiled, Graph, Labels, Rows, Setup, Task
 from zoo_datasets.text import LabelledText, TextExample
 from zoo_models.bert import Bert
 
@@ -84,3 +85,6 @@ class LabelledTask(Task):
 
     def predict(self, example: TextExample, output: Any) -> dict[str, Any]:
         return self.answer(example, output) | ({"truncated": True} if output.cut else {})
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        return padded_graph(self.network, self.sizes, length or self.max_length)

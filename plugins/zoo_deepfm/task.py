@@ -7,7 +7,7 @@ import numpy as np
 from mindspore import Tensor, nn
 from scipy.special import expit
 
-from zoo_core import Batch, Compiled, Labels, Rows, Task, metrics
+from zoo_core import Batch, Compiled, Graph, Labels, Rows, Task, metrics
 from zoo_datasets.clicks import Block, Features
 from zoo_models.deepfm import DeepFm
 from zoo_models.losses import binary_cross_entropies
@@ -58,3 +58,19 @@ class ClickTask(Task):
 
     def predict(self, example: object, output: float) -> dict[str, Any]:
         return _LABELS.answer([expit(-output), expit(output)])
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
+            shape = size, self._features.fields
+            return {
+                "ids": dice.integers(self._vocab_size, size=shape, dtype=np.int32),
+                "values": dice.random(shape, np.float32),
+            }
+
+        about = (
+            "The fields are the numeric columns, then the categorical ones. Field f has the id f for its number (the "
+            "value is the number over its scale in features.json, or 0), its missing number or its unknown category. "
+            "The ids that follow go to each field's buckets and then to its categories, in the file's order, with the "
+            "value 1. The sigmoid of the logit is the probability of a click."
+        )
+        return {"deepfm": Graph(cell=self.network, example=example, outputs=("logit",), about=about)}

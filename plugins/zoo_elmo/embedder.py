@@ -37,5 +37,4 @@ class ElmoEmbedder(nn.Cell):
 
     def construct(self, characters: Tensor) -> Tensor:
         layers = self.elmo(characters)
-        shares = reshape(ops.softmax(self.scores) * self.gamma, (1, -1))
-        return reshape(ops.matmul(shares, reshape(layers, (layers.shape[0], -1))), layers.shape[1:])
+        return (layers * reshape(ops.softmax(self.scores) * self.gamma, (1, -1, 1, 1))).sum(1)

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, ops
 
-from zoo_core import Batch, Rows, Setup, Task, UserError, generator
+from zoo_core import Batch, Graph, Rows, Setup, Task, UserError, generator
 from zoo_datasets.sentences import Sentence
 from zoo_elmo import vocabulary
 from zoo_elmo.batches import RunningText, distinct_words, spelled, words_of
@@ -19,7 +19,7 @@ from zoo_models.losses import word_losses
 
 _MOST_CELL_VALUES, _MOST_LOGITS = 2**20, 2**24  # in one batch of inference
 _SAMPLED_BATCHES = 16
-_LEAD_IN = 20
+_LEAD_IN, _EXPORTED_STEPS = 20, 32
 
 
 class LanguageModel(Task):
@@ -124,7 +124,7 @@ class LanguageModel(Task):
         sentences = [words_of(rows, row)[0][1:] for row in chosen]
         slots = self._sizes.slots_for(int(rows["longest"][chosen].max()))
         layers = self.network(Tensor(spell_sentences(sentences, max(1, *map(len, sentences)), slots))).asnumpy()
-        return [layers[:, lane, : len(words)].copy() for lane, words in enumerate(sentences)]
+        return [layers[lane, :, : len(words)].copy() for lane, words in enumerate(sentences)]
 
     def _losses(self, rows: Rows, chosen: np.ndarray) -> list[float]:
         """Training never shows the LSTMs a fresh state, so they first read the end of the row before, unscored."""
@@ -152,3 +152,17 @@ class LanguageModel(Task):
 
     def predict(self, example: Sentence, output: np.ndarray) -> dict[str, Any]:
         return {"prediction": output.tolist() if output.size else []}
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        steps, slots = length or _EXPORTED_STEPS, self._sizes.max_characters
+
+        def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
+            counts = dice.integers(1, steps + 1, size)
+            sentences = [[dice.bytes(dice.integers(2, 9)) for _ in range(count)] for count in counts]
+            return {"characters": spell_sentences(sentences, steps, slots)}
+
+        about = (
+            "A word is 259, each of its UTF-8 bytes plus 1, 260, and then 261 in the slots that are left. Absent words "
+            "are all 0. The output is [sentence][layer][token][width]."
+        )
+        return {"elmo": Graph(cell=self.network, example=example, outputs=("layers",), about=about)}

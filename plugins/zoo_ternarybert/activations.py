@@ -22,8 +22,9 @@ class Range(nn.Cell):
 
     def construct(self, values: Tensor) -> Tensor:
         if not self.training:
-            clamped = self.at_least(self.at_most(values, self.high), self.low)
-            return self.rounded(clamped, self.low, self.high) if self.round_in_evaluation else clamped
+            if not self.round_in_evaluation:
+                return values
+            return self.rounded(self.at_least(self.at_most(values, self.high), self.low), self.low, self.high)
         seen = ops.stop_gradient(values)
         low = add(self.low, mul(sub(self.least(self.least(seen, -1)), self.low), self.rate))
         high = add(self.high, mul(sub(self.greatest(self.greatest(seen, -1)), self.high), self.rate))

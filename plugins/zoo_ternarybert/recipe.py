@@ -82,7 +82,7 @@ class TernaryBert(LabelledDistillation):
     activation_bits: Annotated[int, Ge(0), Le(16)] = 8
     """Bits of the inputs of the encoder's matrix products. 0 leaves them as they are."""
     round_in_evaluation: bool = False
-    """Round activations when scoring and predicting too, not only clamp them. Results then vary a little by batch."""
+    """Quantise activations when scoring and predicting too, on frozen ranges. Results then vary a little by batch."""
     with_labels: bool = False
     """Add the loss against the true label."""
 

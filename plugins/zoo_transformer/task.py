@@ -7,13 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Rows, Setup, Task, UserError, generator
+from zoo_core import Batch, Graph, Rows, Setup, Task, UserError, generator
 from zoo_datasets.parallel_text import Pair
 from zoo_models.decoding import Decoding, Generated, Markers
 from zoo_models.losses import word_losses
 from zoo_models.transformer import CachedSteps, Tokens
 from zoo_transformer import batches, vocabulary
 from zoo_transformer.bleu import corpus_bleu
+from zoo_transformer.exporting import translation_graphs
 
 Arrays = Mapping[str, Tensor]
 
@@ -148,3 +149,9 @@ class Translation(Task):
     def predict(self, example: Pair, output: Translated) -> dict[str, Any]:
         marks = {"truncated": output.source_cut, "unfinished": not output.output.ended}
         return {"prediction": self.vocabulary.decode(output.output.tokens)} | {k: v for k, v in marks.items() if v}
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        if (length or 0) > len(self.network.positions):
+            raise UserError(f"A --length of {length} needs more positions. Add --set data.max_length={length}.")
+        lengths = (length, length) if length else (self._max_length, self._decoding.max_tokens)
+        return translation_graphs(self.network, self._markers, *lengths)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, nn
 
-from zoo_core import Batch, Compiled, Labels, Rows, Task, generator, metrics
+from zoo_core import Batch, Compiled, Graph, Labels, Rows, Task, generator, metrics
 from zoo_datasets.images import ImageExample, Images
 from zoo_models.losses import cross_entropies
 
@@ -52,3 +52,14 @@ class ImageTask(Task):
 
     def predict(self, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
         return {"input": example.where} | self.labels.answer(np.exp(metrics.log_softmax(output)).tolist())
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
+            return {"images": dice.standard_normal((size, 3, self.data.size, self.data.size), np.float32)}
+
+        about = (
+            "Cut the central square of `crop` times the shorter side from an upright RGB image, resize it bilinearly "
+            "to `size`, divide by 255, subtract `mean`, divide by `std`, and put the channels first. There is a logit "
+            "for each label."
+        )
+        return {"classifier": Graph(cell=self.network, example=example, outputs=("logits",), about=about)}

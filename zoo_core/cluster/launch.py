@@ -43,13 +43,16 @@ def _start_msrun(workers: int, folder: Path) -> subprocess.Popen[bytes]:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         port = probe.getsockname()[1]
+    programs = Path(sys.executable).parent  # msrun takes the interpreter only by one of these names, from the PATH
+    python = "python3" if (programs / "python3").exists() else "python"
     command = [
         sys.executable, "-P", "-c", "from mindspore.parallel.cluster.run import main; main()",
         f"--worker_num={workers}", f"--local_worker_num={workers}", "--master_addr=127.0.0.1", f"--master_port={port}",
         f"--log_dir={folder}", "--join=True", f"--tail_worker_log={workers}",
-        sys.executable, "-P", "-m", "zoo_core.cluster.worker", str(folder),
+        python, "-P", "-m", "zoo_core.cluster.worker", str(folder),
     ]  # fmt: skip
     environment = os.environ | {"MS_WORKER_IP": "127.0.0.1", "DEVICE_NUM": str(workers)}
+    environment["PATH"] = f"{programs}{os.pathsep}{os.environ.get('PATH', '')}"
     with (folder / "msrun.log").open("wb") as log:
         # In a session of its own, since it would answer Ctrl-C by killing the workers unsaved.
         return subprocess.Popen(
@@ -75,7 +78,9 @@ class _Watch:
                 elif result := self._hear(*key.data):
                     return result
             if not events and msrun.poll() is not None:
-                raise WorkerError(f"msrun ended with status {msrun.returncode}. {self._log_of('msrun')}")
+                raise WorkerError(
+                    f"msrun ended with status {msrun.returncode}. {self._log_of('worker_0') or self._log_of('msrun')}"
+                )
             if signals.received and not passed_on:
                 if 0 not in self.pids:
                     raise Interrupted(signals.received)

@@ -116,7 +116,7 @@ class TrainedModel:
     ) -> dict[str, Any]:
         """Write the model for other programs, with a description beside it, which is also returned.
 
-        What was written is read back and compared first. A graph's batch size is free in MindIR and else 1, unless given.
+        What was written is read back and compared first. Unset, a graph's batch size is free in MindIR, else 1.
         """
         config = self._config.changed(
             {"export.format": format, "export.batch_size": batch_size, "export.length": length}

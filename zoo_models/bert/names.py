@@ -81,3 +81,45 @@ def _our_name(bare: str) -> str | None:
         if tensor in _TENSORS and (match := re.fullmatch(theirs, module)):
             return f"{match.expand(ours)}.{_TENSORS[tensor]}"
     return None
+
+
+def to_hugging_face(tensors: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
+    """`prefix` stands before the encoder and the pooler."""
+    renamed = {}
+    for name, tensor in tensors.items():
+        module, _, own = name.rpartition(".")
+        renamed[f"{prefix * name.startswith(('encoder.', 'pooler.'))}{_their_module(module, _HUGGING_FACE)}.{own}"] = (
+            tensor
+        )
+    return renamed
+
+
+def to_modelzoo(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    renamed = {}
+    for name, tensor in tensors.items():
+        module, _, own = name.rpartition(".")
+        theirs = _their_module(module, _MODELZOO)
+        if "layernorm" in theirs:
+            own = "gamma" if own == "weight" else "beta"
+        own = (
+            "embedding_table"
+            if "embedding" in theirs.rpartition(".")[2]
+            else "output_bias"
+            if theirs == "cls1"
+            else own
+        )
+        renamed[f"{'bert.' * (1 + name.startswith(('encoder.', 'pooler.')))}{theirs}.{own}"] = tensor
+    return renamed
+
+
+def _their_module(module: str, table: Mapping[str, str]) -> str:
+    """Reads a table backwards. Relative positions, which neither has a name for, keep ours."""
+    found = re.fullmatch(r"encoder\.layers\.(\d+)\.(.*?)(query|key|value)?", module)
+    template = _LAYER + found[2] + (r"\2" if found[3] else "") if found else module
+    for theirs, ours in table.items():
+        if ours == template:
+            spelled = (
+                theirs.replace(r"(\d+)", found[1]).replace("(query|key|value)", found[3] or "") if found else theirs
+            )
+            return re.sub(r"\\|\(\?:|\)\?", "", spelled)
+    return module

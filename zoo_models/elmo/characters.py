@@ -51,14 +51,15 @@ class Highway(nn.Cell):
 class Convolution(nn.Cell):
     """An unpadded convolution as one matrix product, and the maximum over the positions."""
 
-    def __init__(self, width: int, embedding: int, filters: int) -> None:
+    def __init__(self, width: int, embedding: int, filters: int, slots: int) -> None:
         super().__init__()
         self.width, self.dense = width, Dense(width * embedding, filters, partial(uniform, bound=0.05))
+        self.windows = Tensor(np.arange(slots)[:, None] + np.arange(width))
         self.product, self.largest = ops.MatMul(transpose_b=True), ops.ArgMaxWithValue(1)
 
     def construct(self, characters: Tensor, table: Tensor) -> Tensor:
         words, positions = characters.shape[0], characters.shape[1] - self.width + 1
-        windows = ops.stack([characters[:, start : start + positions] for start in range(self.width)], -1)
+        windows = gather(characters, self.windows[:positions], 1)
         inputs = reshape(gather(table, reshape(windows, (-1,)), 0), (words * positions, -1))
         responses = reshape(self.product(self.dense.weight, inputs), (-1, positions))  # (filters U, positions)
         return ops.bias_add(reshape(self.largest(responses)[1], (-1, words)).T, self.dense.bias)
@@ -68,18 +69,26 @@ class CharacterEncoder(nn.Cell):
     """(U, C) -> (U, projection)."""
 
     def __init__(
-        self, embedding: int, filters: Sequence[tuple[int, int]], activation: str, highways: int, projection: int
+        self,
+        embedding: int,
+        filters: Sequence[tuple[int, int]],
+        activation: str,
+        highways: int,
+        projection: int,
+        slots: int,
     ) -> None:
         super().__init__()
         width = sum(count for _, count in filters)
         self.characters = Embedding(CHARACTERS, embedding, partial(uniform, bound=1.0))
-        self.convolutions = nn.CellList([Convolution(size, embedding, count) for size, count in filters])
+        self.convolutions = nn.CellList([Convolution(size, embedding, count, slots) for size, count in filters])
         self.activation = nn.ReLU() if activation == "relu" else nn.Tanh()
         self.highways = nn.CellList([Highway(width) for _ in range(highways)])
         self.project = Dense(width, projection, fan_in_normal) if width != projection else None
 
     def construct(self, characters: Tensor) -> Tensor:
-        found = [convolution(characters, self.characters.weight) for convolution in self.convolutions]
+        found: tuple[Tensor, ...] = ()
+        for convolution in self.convolutions:
+            found += (convolution(characters, self.characters.weight),)
         vectors = self.activation(ops.concat(found, 1))
         for highway in self.highways:
             vectors = highway(vectors)

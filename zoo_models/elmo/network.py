@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 import numpy as np
 from annotated_types import Ge, Lt, MinLen
-from mindspore import Tensor, float32, nn, ops
+from mindspore import Tensor, float32, int32, nn, ops
 
 from zoo_core import Dropout, Model
 from zoo_models.elmo.characters import SENTENCE_END, SENTENCE_START, CharacterEncoder, fan_in_normal, spell
@@ -63,7 +63,7 @@ class ElmoNetwork(nn.Cell):
         super().__init__()
         self.cell_width, self.width, self.residual = sizes.cell, sizes.projection, sizes.residual
         self.encoder = CharacterEncoder(
-            sizes.embedding, sizes.filters, sizes.activation, sizes.highways, sizes.projection
+            sizes.embedding, sizes.filters, sizes.activation, sizes.highways, sizes.projection, sizes.max_characters
         )
         self.lstms = nn.CellList(
             [
@@ -76,19 +76,22 @@ class ElmoNetwork(nn.Cell):
         self.markers = Tensor(spell([SENTENCE_START, SENTENCE_END], sizes.max_characters))
 
     def construct(self, characters: Tensor) -> Tensor:
-        """Sentences as `spell_sentences` gives them, each from a fresh state -> (layers + 1, B, T, 2 P)."""
+        """Sentences as `spell_sentences` gives them, each from a fresh state -> (B, layers + 1, T, 2 P)."""
         lanes, steps, slots = characters.shape
-        real, ahead = characters[:, :, 0] > 0, ops.arange(steps)[None]
-        back = ops.where(real, ops.cast(real, ahead.dtype).sum(1, keepdims=True) - 1 - ahead, ahead)
-        first = ops.arange(lanes)[:, None] * steps
+        real, ahead = ops.cast(characters[:, :, 0] > 0, float32), ops.arange(steps, dtype=int32)[None]
+        last = ops.cast(real.sum(1, keepdims=True), int32) - 1
+        first = reshape(ops.arange(lanes, dtype=int32) * steps, (-1, 1))
+        forward, backward = first + ahead, first + ahead + (last - 2 * ahead) * ops.cast(real, int32)
         # The two markers follow the words, and each direction reads its own before the sentence.
         words = ops.concat((reshape(ops.maximum(characters - 1, 0), (-1, slots)), self.markers[:, :slots]))
-        markers = ops.tile(ops.arange(2)[:, None, None] + lanes * steps, (1, 1, lanes))
-        places = ops.concat((markers, ops.stack(((first + ahead).T, (first + back).T))), 1)
-        layers = ops.stack(self.read(words, places, None)[0])[:, :, 1:]  # (layers + 1, 2, T, B, P)
-        layers = reshape(layers.swapaxes(2, 3), (layers.shape[0], 2, lanes * steps, -1))
-        both = ops.concat((layers[:, 0], gather(layers[:, 1], reshape(first + back, (-1,)), 1)), 2)
-        return reshape(both, (both.shape[0], lanes, steps, -1)) * ops.cast(real, float32)[None, :, :, None]
+        marker = ops.zeros_like(first) + lanes * steps
+        places = ops.stack((ops.concat((marker, forward), 1).T, ops.concat((marker + 1, backward), 1).T))
+        layers: tuple[Tensor, ...] = ()
+        for layer in self.read(words, places, None)[0]:
+            by_lane = reshape(layer[:, 1:].swapaxes(1, 2), (2, -1, self.width))
+            both = ops.concat((gather(by_lane[0], forward, 0), gather(by_lane[1], backward, 0)), 2)
+            layers += (both * real[:, :, None],)
+        return ops.stack(layers, 1)
 
     def read(
         self, words: Tensor, places: Tensor, states: Sequence[State] | None

@@ -1,6 +1,6 @@
 """Unlabelled text as pairs of segments, for pretraining and for general distillation."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import accumulate, chain
 from typing import Any
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from zoo_bert.base import max_length_of, sizes_of
 from zoo_bert.encoded import checked_ids, describe_cuts
+from zoo_bert.exporting import padded_graph
 from zoo_bert.wordpiece import WordPiece
-from zoo_core import Rows, Setup, Task, UserError, generator
+from zoo_core import Graph, Rows, Setup, Task, UserError, generator
 from zoo_datasets.plain_text import Passage
 
 _SHORT_SHARE = 0.1
@@ -51,6 +52,9 @@ class PassageTask(Task):
             "length": np.array([len(ids) for ids, _ in sequences], np.int32),
             "cut": np.array(cut, bool),
         } | ({"passage": np.array(passages)} if passages else {})
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        return padded_graph(self.network, self.sizes, length or self.max_length)
 
     def describe(self, rows: Rows) -> Sequence[str]:
         return describe_cuts(rows, self.max_length)

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Compiled, Packer, Rows, Setup, TrainedModel, UserError, generator, load
+from zoo_core import Batch, Compiled, Graph, Packer, Rows, Setup, TrainedModel, UserError, generator, load
 from zoo_models import Decoding, Generated, Markers, word_losses
 from zoo_plato.batches import Dialogue, Layout
 from zoo_plato.data import SEPARATOR, Exchange
 from zoo_plato.encoding import DialogueTask
+from zoo_plato.exporting import generator_graphs
 from zoo_plato.generating import CachedSteps, choose
 from zoo_plato.network import Generator, Ranker
 
@@ -113,6 +114,9 @@ class Dialog(DialogueTask):
             judged = self._ranker.predict([f" {SEPARATOR} ".join([*turns, text]) for text in texts])
             coherence = [answer["probabilities"]["1"] for answer in judged]
         return choose(candidates, texts, coherence) | ({"truncated": True} if cut else {})
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        return generator_graphs(self.network, self.sizes, length or self.data.max_context, self.data.max_response)
 
     @cached_property
     def _ranker(self) -> TrainedModel:

@@ -8,11 +8,12 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Compiled, Labels, Packer, Rows, Setup, UserError, generator, metrics
+from zoo_core import Batch, Compiled, Graph, Labels, Packer, Rows, Setup, UserError, generator, metrics
 from zoo_models import cross_entropies, word_losses
 from zoo_plato.batches import Dialogue, Layout
 from zoo_plato.data import SEPARATOR, Exchange
 from zoo_plato.encoding import DialogueTask
+from zoo_plato.exporting import ranker_graph
 from zoo_plato.network import Ranker
 
 _LABELS = Labels([0, 1])
@@ -109,6 +110,9 @@ class Nsp(DialogueTask):
     def predict(self, example: Exchange, output: tuple[np.ndarray, bool]) -> dict[str, Any]:
         probabilities = np.exp(metrics.log_softmax(np.array([0, output[0][0]])))
         return _LABELS.answer(probabilities.tolist()) | ({"truncated": True} if output[1] else {})
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        return ranker_graph(self.network, self.sizes, length or self.data.max_context + self.data.max_response)
 
 
 def _with_response(example: Exchange) -> Exchange:

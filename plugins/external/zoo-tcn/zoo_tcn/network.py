@@ -59,7 +59,9 @@ class CausalConvolution(nn.Cell):
         if self.kernel > 1:
             before = ops.tile(ops.zeros_like(values[:, :1]), (1, (self.kernel - 1) * self.dilation, 1))
             padded = ops.concat((before, values), 1)
-            windows = ops.concat([padded[:, n * self.dilation :][:, :steps] for n in range(self.kernel)], 2)
+            for back in range(1, self.kernel):
+                start = (self.kernel - 1 - back) * self.dilation
+                windows = ops.concat((padded[:, start : start + steps], windows), 2)
         if self.length is not None:
             weight = weight * (self.length / ops.sqrt((weight * weight).sum(1)))[:, None]
         outputs = ops.bias_add(ops.matmul(windows.reshape(-1, self.kernel * channels), weight.T), self.dense.bias)
@@ -122,10 +124,10 @@ class TcnNetwork(nn.Cell):
     def construct(self, features: Tensor, real: Tensor | None = None) -> Tensor:
         """(B, T, features), with each category as its id -> logits, (B, T). Training needs `real`, (B, T)."""
         steps = features.shape[1]
-        parts = [features[:, :, : self.numeric]] if self.numeric else []
+        parts: tuple[Tensor, ...] = (features[:, :, : self.numeric],) if self.numeric else ()
         for number in range(len(self.embeddings)):
             vectors = self.embeddings[number](features[:, :, self.numeric + number].int())
-            parts.append(vectors.reshape(-1, steps, vectors.shape[1]))
+            parts += (vectors.reshape(-1, steps, vectors.shape[1]),)
         inputs = ops.concat(parts, 2)
         if self.fixed is None:
             hidden = self.blocks(inputs)

@@ -6,11 +6,11 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Compiled, Labels, Rows, Setup, Task, UserError, metrics
+from zoo_core import Batch, Compiled, Graph, Labels, Rows, Setup, Task, UserError, metrics
 from zoo_tcn.data import Sequences, Series
 from zoo_tcn.features import Features
 
-_SHORTEST_SHAPE = 64
+_SHORTEST_SHAPE, _EXPORTED_STEPS = 64, 128
 
 
 class StepLoss(nn.Cell):
@@ -115,3 +115,16 @@ class SequenceTask(Task):
         names = example.names or [{}] * len(output)
         steps = [{**own, **self._labels.answer(each)} for own, each in zip(names, probabilities, strict=True)]
         return steps[-1] | ({"steps": steps} if self._all_steps else {})
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
+            shape = size, length or _EXPORTED_STEPS
+            numbers = dice.normal(size=(*shape, len(self._features.means)))
+            ids = [dice.integers(len(values) + 1, size=(*shape, 1)) for values in self._features.categories]
+            return {"features": np.concatenate([numbers, *ids], axis=2).astype(np.float32)}
+
+        about = (
+            "Each step has its numeric columns, standardised by features.json, then each category's place in that "
+            "file, counted from 1, or 0. Pad at the end. Each step gets the logit of the second label."
+        )
+        return {"tcn": Graph(cell=self.network, example=example, outputs=("logits",), about=about)}
