@@ -1,21 +1,46 @@
+import json
 import os
+import shutil
 import sys
+import tempfile
+import tomllib
 from functools import cache
 from pathlib import Path
 
 import pytest
+from filelock import FileLock
 from hypothesis import settings
 
-from helpers import Outcome, write_distribution
+from helpers import EXTERNAL, Outcome, write_distribution
 from zoo_core.console import forget_what_was_said
 from zoo_core.quiet import quiet_engine
 
+# MindSpore's threads wait by spinning, so test processes that shared cores would slow each other badly.
+if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
+    cores, number = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER"][2:])
+    os.sched_setaffinity(0, cores[number % len(cores) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])])
 quiet_engine()  # before a test module imports MindSpore
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
 
 TESTS = Path(__file__).parent
 DATA = Path(os.environ.get("ZOO_TEST_DATA") or TESTS.parent.parent / "shared" / "data")
+
+
+def pytest_xdist_auto_num_workers(config):
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
+
+
+def pytest_configure(config):
+    """The two outside packages are found as if they were installed. tests/plugins/test_pip.py really installs one."""
+    site = Path(tempfile.mkdtemp())
+    config.add_cleanup(lambda: shutil.rmtree(site))
+    for folder in EXTERNAL:
+        groups = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["entry-points"]
+        write_distribution(site, folder.name, {group.rpartition(".")[2]: points for group, points in groups.items()})
+    paths = list(map(str, [site, *EXTERNAL]))
+    sys.path[:0] = paths
+    os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -79,11 +104,18 @@ def toy(install):
 
 @pytest.fixture(scope="session")
 def tiny_run(tmp_path_factory):
-    """The result of a recipe's `tiny` preset, trained once for all tests. Do not change its folder."""
+    """The result of a recipe's `tiny` preset, trained once for all tests and processes. Do not change its folder."""
     import zoo_core
+
+    shared = tmp_path_factory.getbasetemp()
+    shared = shared.parent if "PYTEST_XDIST_WORKER" in os.environ else shared
 
     @cache
     def train(recipe):
-        return zoo_core.train(recipe, preset="tiny", out=tmp_path_factory.mktemp(recipe) / "run")
+        run = shared / f"tiny-{recipe}"
+        with FileLock(f"{run}.lock"):
+            if not run.exists():
+                zoo_core.train(recipe, preset="tiny", out=run)
+        return zoo_core.Result(**json.loads((run / "run.json").read_text())["result"])
 
     return train

@@ -1,6 +1,7 @@
 """What tests share besides fixtures."""
 
 import json
+import re
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -10,7 +11,9 @@ import numpy as np
 from safetensors.numpy import load_file
 
 FIXTURES = Path(__file__).parent / "fixtures"
-ZOO = [sys.executable, "-c", "import sys; from zoo_core.cli.main import main; sys.exit(main())"]
+ROOT = Path(__file__).parents[1]
+EXTERNAL = sorted((ROOT / "plugins" / "external").iterdir())
+ZOO = [sys.executable, "-m", "zoo_core"]
 
 
 @dataclass
@@ -56,6 +59,14 @@ def write_distribution(site, name, entry_points, modules=None):
 def write_json_lines(path, rows):
     path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
     return path
+
+
+def code_blocks(document, language):
+    """By the file that the line before names in backticks, or else by number."""
+    found = re.findall(
+        rf"(?:`([^`\n]+)`:\n\n)?```{language}\n(.*?)```", (ROOT / document).read_text("utf-8"), re.DOTALL
+    )
+    return {name or number: code for number, (name, code) in enumerate(found)}
 
 
 def criteo_line(label, number, category="0000abcd"):

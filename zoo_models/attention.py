@@ -23,6 +23,7 @@ def same_example(query_owners: Tensor, key_owners: Tensor, heads: int) -> Tensor
 
 
 def mask_bias(query_owners: Tensor, key_owners: Tensor, heads: int) -> Tensor:
+    """What is added to attention scores, (R, H, Q, K), so that a token sees only those of its own example."""
     return (1 - same_example(query_owners, key_owners, heads)) * _HIDDEN
 
 

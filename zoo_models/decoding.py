@@ -19,6 +19,8 @@ A hypothesis is its parent with one more token. Parents are rows of the step bef
 
 
 class Generated(NamedTuple):
+    """One output sequence."""
+
     tokens: list[int]
     """Without the markers."""
     log_probability: float
@@ -29,6 +31,8 @@ class Generated(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Markers:
+    """The tokens that begin and end a sequence."""
+
     start: int
     end: int
     banned: Sequence[int] = ()

@@ -51,6 +51,8 @@ def filled(size: int, value: float) -> Parameter:
 
 
 class Dense(nn.Cell):
+    """(T, inputs) -> (T, outputs). `start` maps a shape to start values; without it they are BERT's."""
+
     def __init__(self, inputs: int, outputs: int, start: Start | None = None, *, bias: bool = True) -> None:
         super().__init__()
         self.weight = Parameter(start((outputs, inputs))) if start else truncated_normal((outputs, inputs))
@@ -67,6 +69,8 @@ class Dense(nn.Cell):
 
 
 class Embedding(nn.Cell):
+    """Ids of any shape -> (ids, width)."""
+
     def __init__(self, entries: int, width: int, start: Start | None = None) -> None:
         super().__init__()
         self.weight = Parameter(start((entries, width))) if start else truncated_normal((entries, width))

@@ -14,6 +14,8 @@ Cache = tuple[KeysValues, ...]
 
 @dataclass(frozen=True, kw_only=True)
 class LayerSizes:
+    """What each layer of a PreNormStack is like."""
+
     hidden: int
     heads: int
     ffn: int

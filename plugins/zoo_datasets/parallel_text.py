@@ -23,6 +23,8 @@ _HEADER_NAMES = (*_SOURCES, "target", "tgt", "trg")
 
 @dataclass(frozen=True, slots=True)
 class Pair:
+    """What ParallelText reads: a sentence, perhaps with its translation."""
+
     where: str
     """The file and the line, for errors."""
     source: str | np.ndarray

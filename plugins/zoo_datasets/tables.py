@@ -26,6 +26,8 @@ Cells = tuple[int, list[str]]
 
 @dataclass(frozen=True, slots=True)
 class Row:
+    """One row of a table. Its methods raise errors that name the line."""
+
     where: str
     """The file and the line, for errors."""
     cells: dict[str, Any]

@@ -50,8 +50,8 @@ class LanguageModelLoss(nn.Cell):
         network, split = self.network, self.network.cell_width
         before = gather(self.carried, batch["lanes"], 0).transpose(1, 2, 0, 3)
         states = [(before[layer, :, :, :split], before[layer, :, :, split:]) for layer in range(self.depth)]
-        layers, states = network.read(batch["words"], batch["places"], states)
-        after = ops.stack([ops.concat(state, 2) for state in states]).transpose(2, 0, 1, 3)
+        layers, later = network.read(batch["words"], batch["places"], states)
+        after = ops.stack([ops.concat(state, 2) for state in later]).transpose(2, 0, 1, 3)
         self.store(self.carried, batch["lanes"], ops.stop_gradient(after))
 
         hidden, table, bias = network.top(layers), network.softmax.weight, network.softmax.bias  # type: ignore[union-attr]

@@ -8,7 +8,7 @@ from zoo_core import Batch, Packer, Rows
 from zoo_models.decoding import Markers
 
 
-def lay_out(rows: Rows, members: Sequence[Sequence[int]], width: int, markers: Markers) -> Batch:
+def lay_out(rows: Rows, members: Sequence[np.ndarray], width: int, markers: Markers) -> Batch:
     """`members` holds the numbers of the pairs in each row. `places` gets where each one starts on both sides.
 
     `reads` are the places of the real target tokens, pair after pair, and `labels` the tokens that follow them.

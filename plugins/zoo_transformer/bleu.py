@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 
-from sacrebleu.metrics import BLEU
+from sacrebleu.metrics.bleu import BLEU
 
 
 def corpus_bleu(translations: Sequence[str], references: Sequence[str], language: str) -> tuple[float, str]:

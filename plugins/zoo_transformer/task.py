@@ -74,7 +74,8 @@ class Translation(Task):
             for name, side in sides.items()
         }
         if labels:  # BLEU is measured against the text as it stands, not as the vocabulary spells it
-            texts = [e.target if isinstance(e.target, str) else self.vocabulary.decode(e.target) for e in examples]
+            targets = zip(examples, sides["target"], strict=True)
+            texts = [e.target if isinstance(e.target, str) else self.vocabulary.decode(ids) for e, ids in targets]
             columns["reference"] = [np.frombuffer(text.encode(), np.uint8) for text in texts]
         return columns | {"length": np.minimum(lengths, self._max_length), "cut": lengths > self._max_length}
 

@@ -2,7 +2,7 @@
 
 import re
 import shutil
-from collections.abc import Sequence
+from collections.abc import Iterable
 from pathlib import Path
 
 from zoo_core import UserError, text_files
@@ -34,7 +34,7 @@ class Subwords:
             ids += [self._ids[word]] if word else []
         return ids
 
-    def decode(self, ids: Sequence[int]) -> str:
+    def decode(self, ids: Iterable[int]) -> str:
         return re.sub("@@( |$)", "", " ".join(self._words[number] for number in ids))
 
 

@@ -25,6 +25,8 @@ CHECKS: Mapping[str, Callable[[Subject], None]] = {
 
 @dataclass(frozen=True)
 class CheckReport:
+    """What `check` found."""
+
     recipe: str
     checks: Sequence[str]
     """The names of those that were run."""

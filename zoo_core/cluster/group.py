@@ -34,8 +34,8 @@ class Group:
         """Each worker's value, by rank."""
         return [value]
 
-    def from_first(self, value: T) -> T:
-        """The value of rank 0."""
+    def from_first(self, value: T | None = None) -> T:
+        """The value of rank 0. The others need give none."""
         return self.gather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
 
     def broadcast(self, parameters: Iterable[Parameter]) -> None:

@@ -31,7 +31,7 @@ def brief(group: Group, job: Job) -> None:
 
 def briefed_job(group: Group, scratch: Path) -> Job:
     """Each worker reads the data, and any teacher, at the place where rank 0 found them."""
-    briefing: _Briefing = group.from_first(None)  # type: ignore[arg-type]
+    briefing: _Briefing = group.from_first()
     config, assets = resolve_stored(flatten(tomllib.loads(briefing.options)), briefing.packages), scratch / "assets"
     assets.mkdir()
     for name, content in briefing.assets.items():

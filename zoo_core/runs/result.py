@@ -7,6 +7,8 @@ from typing import Any
 
 @dataclass(frozen=True, kw_only=True)
 class Result:
+    """What `train`, `import_model` and `evaluate` return, and `--json` prints."""
+
     run: str
     """The run's folder."""
     step: int

@@ -33,8 +33,8 @@ class Loop:
     ) -> None:
         self._job, self._group, self._run, self._start, self._callbacks = job, group, run, start, callbacks
         self._options, self._signals = job.config.train, Signals()
-        step, progress = group.from_first((start.step, start.manifest["progress"]) if start else (0, {}))
-        self.progress = Progress(**progress)
+        own = (start.step, Progress(**start.manifest["progress"])) if start else (0, Progress())
+        step, self.progress = group.from_first(own)
         folder = run.path if run else Path()
         self.state = TrainState(run=folder, network=job.task.network, step=step, total_steps=job.plan[-1].end)
 

@@ -129,7 +129,7 @@ def _work(
                 job = briefed_job(group, scratch)
                 if not dry_run:
                     Loop(job, group, None, None, ()).run(stop_after)
-            return group.from_first(None)  # type: ignore[arg-type]
+            return group.from_first()
         with opened_run(out, resume=resume) as (run, upload), ExitStack() as held:
             job, start = _prepared(run, recipe, user, scratch, held, resume=resume, dry_run=dry_run)
             brief(group, job)

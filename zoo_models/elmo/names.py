@@ -32,7 +32,8 @@ def sizes_in(options: Any) -> dict[str, Any]:
 
 def to_our_names(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """A name that is not known stays as it is, so that the loader can report it."""
-    left, ours = dict(tensors), {}
+    left = dict(tensors)
+    ours: dict[str, np.ndarray] = {}
     for layer in range(len(tensors)):
         names = [[_LSTM.format(direction=d, layer=layer, tensor=t) for d in (0, 1)] for t in ("W_0", "B", "W_P_0")]
         if not all(name in left for pair in names for name in pair):

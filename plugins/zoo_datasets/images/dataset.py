@@ -22,6 +22,8 @@ _Deviation = Annotated[float, Gt(0)]
 
 @dataclass(frozen=True, slots=True)
 class ImageExample:
+    """What Images reads: an image that is not decoded yet, perhaps with its class."""
+
     where: str
     """The file, and the record if it holds many."""
     label: str | None

@@ -41,6 +41,8 @@ class TokenIds(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class TextExample:
+    """What LabelledText reads: a text or a pair, perhaps with its label."""
+
     where: str
     """The file and the line, for errors."""
     text: str = ""

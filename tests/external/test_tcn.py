@@ -1,0 +1,61 @@
+import random
+from pathlib import Path
+
+import numpy as np
+import pytest
+from mindspore import Tensor
+
+import zoo_core
+from helpers import assert_close, logged, parameter_count
+from zoo_tcn.network import Tcn
+from zoo_tcn.samples import write_readings
+
+RECIPE = "tcn-binary"
+
+
+@pytest.mark.parametrize(("weight_norm", "count"), [(False, 11_041), (True, 11_169)])
+def test_the_worked_parameter_count(weight_norm, count):
+    assert parameter_count(Tcn(blocks=(32, 32), weight_norm=weight_norm).build(numeric=8)) == count
+
+
+def test_a_step_changes_no_earlier_output_and_none_beyond_the_reach():
+    network = Tcn(blocks=(32, 32)).build(numeric=2, categories=[3], static=[1])
+    features = np.ones((1, 30, 3), np.float32)
+    changed = features.copy()
+    changed[0, 10] = 9, -4, 2
+    moved = np.flatnonzero(network(Tensor(features)).asnumpy() != network(Tensor(changed)).asnumpy())
+    assert (moved.min(), moved.max()) == (10, 10 + 2 * 2 * 3)
+
+
+def test_padding_does_not_reach_the_statistics_of_the_head():
+    network = Tcn(blocks=(8,), dropout=0, head_dropout=0).build(numeric=2).set_train()
+    features = np.random.default_rng(0).normal(size=(2, 9, 2)).astype(np.float32)
+    alone = network(Tensor(features[:, :5]), Tensor(np.ones((2, 5), np.float32))).asnumpy()
+    padded = network(Tensor(features), Tensor(np.float32(np.tile(np.arange(9) < 5, (2, 1))))).asnumpy()
+    np.testing.assert_allclose(padded[:, :5], alone, atol=1e-5)
+
+
+def test_running_metrics_come_in_mid_epoch_and_at_its_end(tiny_run):
+    lines = [line for line in logged(tiny_run(RECIPE).run) if "running" in line]
+    assert [line["step"] for line in lines] == [10, 15, 19, 29, 30, 38, 40]
+    assert lines[-1]["running"]["auc"] > 0.85 > lines[0]["running"]["auc"] and lines[0]["running"]["average_precision"]
+
+
+def test_rows_are_grouped_and_sorted_and_every_step_can_be_predicted(tiny_run, zoo):
+    write_readings(Path())
+    header, *rows = Path("valid.csv").read_text().splitlines()
+    random.Random(0).shuffle(rows)
+    Path("shuffled.csv").write_text("\n".join([header, *rows]))
+    model = zoo_core.load(tiny_run(RECIPE).run, options={"recipe.all_steps": True})
+    ordered, shuffled = ({a["entity"]: a for a in model.predict(data=name)} for name in ("valid.csv", "shuffled.csv"))
+    assert_close(shuffled, ordered, 1e-5)
+    assert [step["time"] for step in ordered["valid-0"]["steps"]][:8] == list("01234567")
+    Path("bad.csv").write_text(f"{header}\nm,0,1,1,fan,0\nm,1,hot,1,fan,0\n")
+    assert zoo("eval", tiny_run(RECIPE).run, "--data", "bad.csv").refused("bad.csv, line 3", "heat", "hot")
+
+
+@pytest.mark.real_data
+def test_ecg200(data):
+    result = zoo_core.train(RECIPE, data=data / "ucr/ECG200", preset="cpu", out="run")
+    assert result.n == 100 and result.metrics["auc"] >= 0.88
+    assert zoo_core.load("run").predict(["0.5, 1, 2"])[0]["probabilities"].keys() == {"-1", "1"}

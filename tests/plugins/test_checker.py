@@ -1,0 +1,108 @@
+"""`zoo check` on plugins with one deliberate fault each."""
+
+import pytest
+
+import zoo_core
+
+FAULTY = """
+import numpy as np
+from mindspore import Parameter, Tensor, nn, ops
+import zoo_core
+from toy_plugin import Toy, ToyTask
+
+class Sound(Toy):
+    "Fits a line."
+    loss = "squared error"
+    presets = {"demo": {}, "tiny": {}, "cpu": {}}
+
+class Layer(nn.Cell):
+    def __init__(self, change):
+        super().__init__()
+        self.dense, self.change = nn.Dense(3, 1), change
+    def construct(self, x):
+        return self.change(self.dense(x))
+
+class Undocumented(Sound):
+    "Has an option without a word."
+    knob: int = 1
+
+class NoCpu(Sound):
+    presets = {"demo": {}, "tiny": {}}
+
+class Idle(Sound):
+    def task(self, setup):
+        network = Layer(nn.Identity())
+        network.spare = nn.Dense(2, 2)
+        return ToyTask(network)
+
+class Blind(Sound):
+    def task(self, setup):
+        return ToyTask(Layer(nn.Softmax()))
+
+class StockDropout(Sound):
+    def task(self, setup):
+        return ToyTask(Layer(nn.Dropout(p=0.3)))
+
+class Unseeded(Sound):
+    def task(self, setup):
+        network = Layer(nn.Identity())
+        network.dense.bias.set_data(Tensor(np.random.default_rng().random(1, np.float32)))
+        return ToyTask(network)
+
+class Homesick(Sound):
+    def prepare(self, setup, data):
+        (setup.assets / "width").write_text("3")
+        (setup.assets / "where").write_text(str(setup.assets / "width"))
+    def task(self, setup):
+        open((setup.assets / "where").read_text()).close()
+        return ToyTask(Layer(nn.Identity()))
+
+class Centre(nn.Cell):
+    def construct(self, x):
+        return x - x.mean()
+
+class Neighbourly(Sound):
+    def task(self, setup):
+        return ToyTask(Layer(Centre()))
+
+class Uncompiled(Sound):
+    def task(self, setup):
+        task = ToyTask(Layer(nn.Identity()))
+        task.forward = lambda x: task.network(Tensor(x)).asnumpy()
+        return task
+"""
+FAULTS = [
+    ("Undocumented", "documented", "recipe.knob"),
+    ("NoCpu", "presets", "cpu"),
+    ("Idle", "gradients", "spare.weight"),
+    ("Blind", "overfit", "train.lr"),
+    ("StockDropout", "resume", "zoo_core.Dropout"),
+    ("Unseeded", "resume", "dense.bias"),
+    ("Homesick", "reload", "setup.assets"),
+    ("Neighbourly", "batch-size", "statistics of the batch"),
+    ("Uncompiled", "export", "graphs"),
+]
+
+
+@pytest.fixture(autouse=True)
+def faulty(toy, install):
+    names = ["Sound", *(name for name, _, _ in FAULTS)]
+    install("zoo-faulty", {"recipes": {name: f"faulty:{name}" for name in names}}, {"faulty.py": FAULTY})
+
+
+def test_a_sound_plugin_passes(zoo):
+    assert zoo("check", "Sound", "--json").json["failures"] == {}
+    assert zoo("check", "absent").refused("absent")
+
+
+@pytest.mark.parametrize(("recipe", "check", "remedy"), FAULTS)
+def test_each_fault_is_found_and_its_remedy_named(recipe, check, remedy):
+    assert remedy in zoo_core.check(recipe, only=[check]).failures[check]
+
+
+def test_a_failure_gives_a_status_and_valid_json(zoo, monkeypatch):
+    from zoo_core.checks import suite
+
+    monkeypatch.setattr(suite, "CHECKS", {"documented": suite.CHECKS["documented"]})
+    outcome = zoo("check", "Undocumented", "--json")
+    assert outcome.status == 2 and '"passed": false' in outcome.out
