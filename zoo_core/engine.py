@@ -30,6 +30,8 @@ def use_device(device: str) -> None:
                 "Install its build for that device, or use --device cpu."
             ) from error
     mindspore.set_recursion_limit(_CALL_DEPTH)
+    if kind == "cpu":  # else eager operators pass through queues whose threads spin, and crawl on few cores
+        mindspore.runtime.launch_blocking()
 
 
 def use_fusion(enabled: bool) -> None:
