@@ -115,7 +115,9 @@ def tiny_run(tmp_path_factory):
         run = shared / f"tiny-{recipe}"
         with FileLock(f"{run}.lock"):
             if not run.exists():
-                zoo_core.train(recipe, preset="tiny", out=run)
+                zoo_core.train(
+                    recipe, preset="tiny", out=run, options={"train.mode": "pynative"}
+                )  # sooner than compiled
         return zoo_core.Result(**json.loads((run / "run.json").read_text())["result"])
 
     return train

@@ -117,6 +117,6 @@ def _suited_to(rows: int) -> dict[str, Any]:
         "model.embedding": 16 if large else 4,
         "model.tower": (256, 128) if large else (32,),
         "train.batch_size": min(max(rows // 32, 16), 4096),
-        "train.epochs": 2 if large else 10,
+        "train.epochs": 2 if large else 3,
         "train.lr": 2e-3 if large else 5e-3,
     }

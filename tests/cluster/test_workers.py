@@ -31,16 +31,10 @@ def on_two_nodes(cases):
     programs = Path(sys.executable).parent
     environment = os.environ | {"MS_WORKER_IP": "127.0.0.1", "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
     flags = ["--worker_num=2", "--local_worker_num=1", f"--master_port={port}", "--join=True", "--tail_worker_log=9"]
-    # msrun starts a scheduler wherever the master's address is local, and here both are.
-    second = "from mindspore.parallel.cluster.process_entity import _api; _api._is_local_ip = lambda ip: False; "
+    program = ["--log_dir=logs", Path(__file__).with_name("compare.py"), "cases.json"]
     nodes = [
-        subprocess.Popen(
-            [sys.executable, "-c", second * rank + "from mindspore.parallel.cluster.run import main; main()", *flags,
-             f"--node_rank={rank}", "--log_dir=logs", Path(__file__).with_name("compare.py"), "cases.json"],
-            env=environment,
-        )
-        for rank in (0, 1)
-    ]  # fmt: skip
+        subprocess.Popen([programs / "msrun", *flags, f"--node_rank={n}", *program], env=environment) for n in (0, 1)
+    ]
     try:
         while None in (statuses := [node.poll() for node in nodes]) and not any(statuses):
             time.sleep(0.2)

@@ -10,9 +10,12 @@ def plain(toy):
     return zoo_core.train("toy", out="plain").run
 
 
-def test_pynative_mode_trains_as_the_graph_does(plain):
-    zoo_core.train("toy", out="run", options={"train.mode": "pynative"})
-    np.testing.assert_allclose(losses("run"), losses(plain), rtol=1e-4)
+@pytest.mark.parametrize("optimizer", ["adamw", "lamb", "momentum", "adagrad"])
+def test_pynative_mode_trains_as_the_graph_does(optimizer, toy):
+    for mode in ("graph", "pynative"):
+        options = {"train.mode": mode, "optimizer.name": optimizer, "wrap_cells.clip-global-norm": True}
+        zoo_core.train("toy", out=mode, options=options | {"wrap_cells.dynamic-loss-scale": True}, evaluate=False)
+    np.testing.assert_allclose(losses("pynative"), losses("graph"), rtol=1e-4)
 
 
 def test_sinking_loses_no_tail(plain):

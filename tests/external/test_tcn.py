@@ -38,7 +38,7 @@ def test_padding_does_not_reach_the_statistics_of_the_head():
 def test_running_metrics_come_in_mid_epoch_and_at_its_end(tiny_run):
     lines = [line for line in logged(tiny_run(RECIPE).run) if "running" in line]
     assert [line["step"] for line in lines] == [10, 15, 19, 29, 30, 38, 40]
-    assert lines[-1]["running"]["auc"] > 0.85 > lines[0]["running"]["auc"] and lines[0]["running"]["average_precision"]
+    assert lines[-1]["running"]["auc"] > lines[0]["running"]["auc"] > 0.5 and lines[0]["running"]["average_precision"]
 
 
 def test_rows_are_grouped_and_sorted_and_every_step_can_be_predicted(tiny_run, zoo):

@@ -7,6 +7,7 @@ from zoo_core import registry
 from zoo_core.checks import contract
 from zoo_core.checks.subject import Broken, Subject
 from zoo_core.console import muted, say
+from zoo_core.engine import eager
 from zoo_core.errors import UserError, suggest
 from zoo_core.folders import scratch_folder
 
@@ -21,6 +22,8 @@ CHECKS: Mapping[str, Callable[[Subject], None]] = {
     "batch-size": contract.batch_size,
     "export": contract.export,
 }
+
+_UNCOMPILED = ("gradients", "overfit")  # their few updates take less time than compiling would
 
 
 @dataclass(frozen=True)
@@ -49,7 +52,7 @@ def check(recipe: str, only: Collection[str] = ()) -> CheckReport:
         for name in names:
             say(f"Checking {recipe}: {name}")
             try:
-                with muted():
+                with muted(), eager(name in _UNCOMPILED):
                     CHECKS[name](subject)
             except (Broken, UserError) as error:
                 failures[name] = str(error)

@@ -3,6 +3,7 @@
 import os
 import pickle
 import signal
+import socket
 from collections.abc import Iterable, Sequence
 from functools import cache
 from typing import Any, TypeVar
@@ -120,11 +121,25 @@ def is_launched() -> bool:
     return "MS_ROLE" in os.environ or ("RANK_TABLE_FILE" in os.environ and "RANK_ID" in os.environ)
 
 
+def _is_only_scheduler() -> bool:
+    """Each msrun that finds the master's address local starts one, so two nodes on one machine would have two."""
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0zoo-scheduler-{os.environ.get('MS_SCHED_HOST')}-{os.environ.get('MS_SCHED_PORT')}")
+    except OSError:
+        claim.close()
+        return False
+    claim.detach()  # it is held until this process ends
+    return True
+
+
 @cache
 def join(device: str) -> Group:
     """msrun runs the same command as its scheduler, too. That process stays in here until the workers have ended."""
     os.environ.setdefault("MS_RECEIVE_MSG_TIMEOUT", str(_A_WEEK))  # rank 0 may be encoding or uploading
     os.environ.setdefault("MS_NODE_TIMEOUT", "30")  # until a silent worker counts as dead
+    if os.environ.get("MS_ROLE") == "MS_SCHED" and not _is_only_scheduler():
+        os._exit(0)
     use_device(device.partition(":")[0])
     handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
     communication.init(_BACKENDS[device.partition(":")[0]])

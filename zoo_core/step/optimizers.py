@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from mindspore import Parameter, Tensor, nn, ops
 from mindspore.ops.auto_generate import InplaceMul
 
-from zoo_core.engine import on_cpu
+from zoo_core.engine import is_eager, on_cpu
 from zoo_core.options import BelowOne, NotNegative, Positive
 from zoo_core.parts import Optimizer
 from zoo_core.step.tensor_math import add, assign, div, mul, sqrt, squared_norm, sub
@@ -75,7 +75,7 @@ class _AdamRule(nn.Cell):
         super().__init__()
         self.decoupled = decoupled
         self.adam = ops.Adam()
-        self.in_place = on_cpu()  # there it saves a pass over the weights; a GPU has no such kernel
+        self.in_place = on_cpu() and not is_eager()  # it saves a pass over the weights, but only there has a kernel
         self.multiply_in_place = InplaceMul()
 
     def construct(self, scalars: Scalars, decays: bool, weight: Parameter, gradient: Tensor, slots: Slots) -> Tensor:

@@ -58,7 +58,7 @@ def opened_run(out: str, *, resume: bool, only_options: bool = False) -> Iterato
                 for name in sorted(whole_checkpoints(objects), key=lambda name: name == RECORD):
                     place.get(name, run.path / name)
                 run.assets.mkdir(exist_ok=True)
-        yield run, lambda patience: _Uploader(place, run, unsent, set(objects)).running(patience)
+        yield run, _Uploader(place, run, unsent, set(objects)).running
 
 
 def _is_ahead(run: RunFolder, theirs: RunFolder, objects: Sequence[str]) -> bool:
@@ -72,7 +72,7 @@ def _is_ahead(run: RunFolder, theirs: RunFolder, objects: Sequence[str]) -> bool
 class _Uploader(Callback):
     def __init__(self, place: Place, run: RunFolder, unsent: Path, there: set[str]) -> None:
         self._place, self._run, self._unsent, self._there = place, run, unsent, there
-        self._sent = {} if unsent.exists() else self._stamps()
+        self._sent = {} if unsent.exists() else self._stamps()  # what was just fetched
         self._wanted, self._closing = threading.Event(), threading.Event()
 
     def on_start(self, state: TrainState) -> None:
