@@ -1,14 +1,16 @@
 """How zoo runs cells on MindSpore: compiled graphs, numpy in and out, and the choice of device."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
+from functools import cache
 from typing import Any
 
 import mindspore
 import numpy as np
 from mindspore import Parameter, Tensor, nn
 
+from zoo_core import machine
 from zoo_core.errors import UserError
 
 _EAGER: ContextVar[bool] = ContextVar("eager", default=False)
@@ -32,6 +34,15 @@ def use_device(device: str) -> None:
     mindspore.set_recursion_limit(_CALL_DEPTH)
     if kind == "cpu":  # else eager operators pass through queues whose threads spin, and crawl on few cores
         mindspore.runtime.launch_blocking()
+        _keep_to_quota()
+
+
+@cache
+def _keep_to_quota() -> None:
+    """More threads than a container's limit allows would spend it on spinning."""
+    if machine.core_quota() < machine.cores():
+        with suppress(RuntimeError):  # the program has chosen a number, or used MindSpore, already
+            mindspore.device_context.cpu.op_tuning.threads_num(machine.core_quota())
 
 
 def use_fusion(enabled: bool) -> None:

@@ -6,7 +6,7 @@ from mindspore import Tensor, nn, ops
 
 from zoo_core import Dropout
 from zoo_models.attention import Attention, KeysValues
-from zoo_models.layers import ACTIVATIONS, Dense, LayerNorm, Start, add, xavier
+from zoo_models.layers import ACTIVATIONS, Dense, LayerNorm, Start, add
 
 Cache = tuple[KeysValues, ...]
 """One entry for each layer."""
@@ -85,13 +85,6 @@ class PreNormStack(nn.Cell):
             hidden, own = layer(hidden, bias, own_past, own_memory, memory_bias)
             cache += (own,)
         return self.norm(hidden), cache
-
-    def start_matching(self) -> None:
-        """Give the first layer's queries and keys one random matrix, so that each token attends to its equals."""
-        attention = self.layers[0].attention
-        shared = xavier(attention.query.weight.shape)
-        attention.query.weight.set_data(shared)
-        attention.key.weight.set_data(shared.copy())
 
     def memory_of(self, encoded: Tensor, rows: int) -> Cache:
         memory: Cache = ()

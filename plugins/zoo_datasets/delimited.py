@@ -13,8 +13,14 @@ _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')
 
 
+def is_workbook(path: Path) -> bool:
+    return path.suffix.lower() == ".xlsx"
+
+
 def guess_delimiter(path: Path) -> str:
     """The one that splits the first lines most evenly. A file called .tsv is split at tabs if it has any."""
+    if is_workbook(path):
+        return "\t"
     _allow_long_fields()
     lines = list(islice(filter(str.strip, text_files.read_lines(path)), 50))
     if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
@@ -38,7 +44,7 @@ def _evenness(lines: list[str], delimiter: str) -> float:
 def read_cells(path: Path, delimiter: str, quotes: bool | None) -> Iterator[tuple[int, list[str]]]:
     """The line on which each row begins, and its cells. `quotes` says whether a double quote is special, if known."""
     if quotes is None:
-        quotes = delimiter != "\t" or _tsv_is_quoted(path)
+        quotes = delimiter != "\t" or is_workbook(path) or _tsv_is_quoted(path)
     rows = _quoted_rows(path, delimiter) if quotes else _plain_rows(path, delimiter)
     for line, cells in rows:
         if any(map(str.strip, cells)) and not (line == 1 and _SEPARATOR_LINE.fullmatch(delimiter.join(cells))):

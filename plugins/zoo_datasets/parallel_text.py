@@ -12,7 +12,7 @@ from annotated_types import Ge
 
 from zoo_core import MissingLabels, UserError, say, text_files
 from zoo_datasets import records
-from zoo_datasets.tables import Row, TableData, column_name, is_json, read_rows
+from zoo_datasets.tables import BINARY_TABLES, Row, TableData, column_name, is_json, read_rows
 from zoo_datasets.text.examples import checked_text
 
 _LANGUAGE = re.compile(r"[a-z]{2,3}([_-][a-z]{2,4})?|source|target")
@@ -35,7 +35,7 @@ class Pair:
 class ParallelText(TableData):
     """Line-aligned files such as train.en with train.de; pairs in a TSV, CSV or JSON lines; ModelZoo's MindRecord."""
 
-    suffixes: ClassVar[Sequence[str]] = (r"\.(tsv|txt)", r"\.csv", r"\.jsonl?", *records.SUFFIXES)
+    suffixes: ClassVar[Sequence[str]] = (r"\.(tsv|txt)", r"\.csv", r"\.jsonl?", BINARY_TABLES, *records.SUFFIXES)
 
     source: str = ""
     """The language to translate from: the files' suffix, or a table's column. Unset, English if it is there."""

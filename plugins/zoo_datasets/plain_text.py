@@ -70,7 +70,7 @@ class PlainText(Dataset):
 
 
 def refuse_table(path: Path) -> None:
-    if re.search(r"\.(jsonl?|[ct]sv)(\.gz)?$", path.name.lower()):
+    if re.search(r"\.(jsonl?|[ct]sv|xlsx|parquet)(\.gz)?$", path.name.lower()):
         raise UserError(f"{path} is a table, and this recipe reads plain text. Write its texts into a .txt file.")
 
 

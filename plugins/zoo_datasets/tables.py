@@ -19,6 +19,7 @@ _MISSING = ("", "nan", "na", "n/a", "null", "none", "?")
 _LARGEST = float(np.finfo(np.float32).max)
 _SAMPLE = 200
 _TAB_SPELLINGS = ("tab", "\\t")
+BINARY_TABLES = r"\.xlsx|\.parquet"
 LABEL_NAMES = ("label", "labels", "target", "class", "click", "y")
 Cells = tuple[int, list[str]]
 """The line on which a row begins, and its fields."""
@@ -81,7 +82,7 @@ class Delimited:
 class TableData(Dataset):
     """A data set that reads tables."""
 
-    suffixes: ClassVar[Sequence[str]] = (r"\.csv", r"\.(tsv|txt)", r"\.jsonl?")
+    suffixes: ClassVar[Sequence[str]] = (r"\.csv", r"\.(tsv|txt)", r"\.jsonl?", BINARY_TABLES)
 
     delimiter: str = ""
     """Between the fields of a table; `tab` for a tab. Unset, it is recognised."""

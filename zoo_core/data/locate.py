@@ -1,13 +1,11 @@
 """A path, an archive or a URL -> a file or a folder on this machine."""
 
 import re
-import tarfile
-import zipfile
-import zlib
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from zoo_core.console import say, stderr
+from zoo_core.data.archives import unpack
 from zoo_core.data.dataset import visible
 from zoo_core.errors import UserError, suggest
 from zoo_core.folders import cached_folder, digest, sha256
@@ -27,7 +25,8 @@ def locate(source: str, checksum: str = "") -> Path:
 
 
 def unpacked(archive: Path) -> Path:
-    return cached_folder("unpacked", sha256(archive)[:32], lambda folder: _unpack(archive, folder))
+    is_zip = archive.suffix.lower() == ".zip" or not _ARCHIVE.search(archive.name)
+    return cached_folder("unpacked", sha256(archive)[:32], lambda folder: unpack(archive, folder, is_zip=is_zip))
 
 
 def _download(url: str, checksum: str) -> Path:
@@ -53,15 +52,3 @@ def _download(url: str, checksum: str) -> Path:
             ) from error
 
     return cached_folder("downloads", digest(url, checksum), fetch) / name
-
-
-def _unpack(archive: Path, folder: Path) -> None:
-    try:
-        if archive.suffix.lower() == ".zip" or not _ARCHIVE.search(archive.name):
-            with zipfile.ZipFile(archive) as zipped:
-                zipped.extractall(folder)  # it strips `..` and makes no links
-        else:
-            with tarfile.open(archive) as tarred:
-                tarred.extractall(folder, filter="data")
-    except (zipfile.BadZipFile, tarfile.TarError, EOFError, zlib.error, RuntimeError, OSError) as error:
-        raise UserError(f"Cannot unpack {archive}: {error}. Get it again, or unpack it yourself.") from error

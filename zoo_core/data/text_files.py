@@ -11,6 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any, cast
 
+from zoo_core.data import binary_tables
 from zoo_core.errors import UserError
 
 MAX_LINE = 16 * 2**20
@@ -36,7 +37,13 @@ def open_bytes(path: Path) -> Iterator[IO[bytes]]:
 
 
 def read_lines(path: Path) -> Iterator[str]:
-    """The lines of a UTF-8 file, or of one with a byte-order mark, without their ends. Only CR and LF end a line."""
+    """The lines of a UTF-8 file, or of one with a byte-order mark, without their ends. Only CR and LF end a line.
+
+    An .xlsx file gives tab-separated lines, and a .parquet file JSON lines.
+    """
+    if path.suffix.lower() in binary_tables.READERS:
+        yield from binary_tables.lines_of(path)
+        return
     with open_bytes(path) as file:
         start = file.read(4)
         file.seek(0)

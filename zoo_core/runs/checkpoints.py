@@ -59,7 +59,7 @@ class Damaged(UserError):
             f"The checkpoint {folder} is damaged: {cause}. Name another folder in {folder.parent}, "
             "or train again from the last whole one with --resume."
         )
-        self.cause = cause
+        self.folder, self.cause = folder, cause
 
 
 class Checkpoints:
@@ -106,7 +106,10 @@ class Checkpoints:
                 try:
                     safetensors.numpy.save_file(dict(tensors), partial / name)
                 except safetensors.SafetensorError as error:
-                    raise OSError(str(error)) from error
+                    raise UserError(
+                        f"Cannot write {checkpoint.folder}: {error}. Make room or mend the permissions; "
+                        "the run goes on from its last checkpoint with --resume."
+                    ) from error
                 listed[name] = {"size": (partial / name).stat().st_size, "sha256": sha256(partial / name)}
                 (partial / name).chmod(partial.stat().st_mode & 0o666)  # safetensors ignores the umask
             write_json(partial / MANIFEST, {"step": step, "files": listed, "progress": progress})

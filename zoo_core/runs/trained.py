@@ -20,6 +20,8 @@ from zoo_core.export.formats import check_format
 from zoo_core.folders import scratch_folder
 from zoo_core.recipe import Setup
 from zoo_core.resolve import flatten, resolve_stored
+from zoo_core.runs.checkpoints import Damaged
+from zoo_core.runs.folder import CHECKPOINTS
 from zoo_core.runs.inference import Scorer, answers, answers_for
 from zoo_core.runs.result import Result
 from zoo_core.runs.stored import StoredModel
@@ -38,7 +40,14 @@ def load(
     `options` changes stored ones by dotted key, such as `data.max_length`. An `average` above 1 takes the mean of the
     weights of that many last checkpoints.
     """
-    return TrainedModel(StoredModel(run, average), device, options or {})
+    while True:
+        try:
+            return TrainedModel(StoredModel(run, average), device, options or {})
+        except (Damaged, FileNotFoundError) as error:
+            # A run that is still training may have removed the checkpoint meanwhile, for a later one.
+            folder = error.folder if isinstance(error, Damaged) else Path(error.filename or "").parent
+            if folder.exists() or folder.parent.name != CHECKPOINTS:
+                raise
 
 
 def own_files(config: Config, scratch: Path) -> splits.Files:
@@ -53,8 +62,9 @@ def own_files(config: Config, scratch: Path) -> splits.Files:
 
 def stored_task(stored: StoredModel, config: Config) -> Task:
     use_device(config.train.device)
+    tensors = stored.tensors()  # first, since a run that is still training does not keep a checkpoint for long
     task = config.recipe.task(Setup(config, stored.assets))
-    load_weights(task.network, stored.tensors(), str(stored.file))
+    load_weights(task.network, tensors, str(stored.file))
     return task
 
 

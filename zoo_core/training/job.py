@@ -6,9 +6,11 @@ from pathlib import Path
 
 import mindspore
 
+from zoo_core import machine
 from zoo_core.cluster.group import ALONE, Group
 from zoo_core.config import Config
 from zoo_core.console import muted, say, warn
+from zoo_core.data.audit import audit
 from zoo_core.data.encoding import encode_once
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Splits
@@ -86,6 +88,8 @@ def build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0) 
         setup.config.recipe.start(setup, task)
     rows = encode_once(task, splits.train, setup)
     scored = {split.name: encode_once(task, split, setup) for split in splits.scored}
+    if from_start and not setup.config.demo:
+        audit(rows, scored, setup.assets)
     feed = Feed(task, rows, options, rank)
     job = Job(
         config=setup.config,
@@ -122,6 +126,12 @@ def _announce(job: Job) -> None:
         f"{config.train.global_batch} ({total / job.updates_per_epoch:.3g} epochs) with "
         f"{config.names['optimizer']}{cells}{f', on {workers} workers' if workers > 1 else ''}."
     )
+    needed = 4 * size * (2 + len(config.optimizer.slots()))
+    if config.train.device == "cpu" and needed > machine.memory():
+        warn(
+            f"The weights, their gradients and the optimizer alone take {needed / 1e9:.1f} GB, and this machine gives "
+            f"{machine.memory() / 1e9:.1f} GB. Take a smaller model, such as that of --preset cpu."
+        )
     if config.schedule.warmup_steps > total:
         warn(
             f"The run ends within its warm-up of {config.schedule.warmup_steps:,} steps. Try --set schedule.warmup=0.1."

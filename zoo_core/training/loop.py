@@ -14,6 +14,7 @@ from zoo_core.data.keys import key_of
 from zoo_core.engine import eager
 from zoo_core.errors import Interrupted, UserError
 from zoo_core.folders import json_safe
+from zoo_core.machine import explaining_lack_of_memory
 from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.folder import RunFolder
 from zoo_core.step.step import TrainStep, Update
@@ -46,7 +47,11 @@ class Loop:
         self._stop_after, self._asked_to_stop = stop_after, False
         if self._run:
             self._run.rewind_log(self.state.step, evaluated=self.progress.metrics is not None)
-        with self._signals.deferred(), eager(self._options.mode == "pynative"):
+        with (
+            self._signals.deferred(),
+            eager(self._options.mode == "pynative"),
+            explaining_lack_of_memory(self._job.config),
+        ):
             try:
                 self._tell("on_start")
                 resumed = self.state.step > 0

@@ -17,6 +17,7 @@ from zoo_core.engine import use_device
 from zoo_core.errors import UserError
 from zoo_core.export.formats import check_format
 from zoo_core.folders import scratch_folder
+from zoo_core.machine import explaining_lack_of_memory
 from zoo_core.recipe import OWN_TEACHER, Setup
 from zoo_core.resolve import Layer, flatten, merged, read_layer, resolve
 from zoo_core.runs.checkpoints import Checkpoint
@@ -188,7 +189,8 @@ def new_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -
     if not config.train.teacher and config.preset in config.recipe.sample_teachers:
         _train_sample_teacher(setup)
     setup.config.recipe.prepare(setup, splits)
-    return build_job(setup, splits, from_start=True)
+    with explaining_lack_of_memory(setup.config):
+        return build_job(setup, splits, from_start=True)
 
 
 def _check_before_work(config: Config) -> None:

@@ -13,7 +13,16 @@ import numpy as np
 from zoo_core import MissingLabels, UserError, say
 from zoo_datasets import records
 from zoo_datasets.clicks.blocks import LABELS, Block, parse_labels, parse_number, parse_numbers
-from zoo_datasets.tables import LABEL_NAMES, TableData, column_name, is_json, open_delimited, read_rows, scalar
+from zoo_datasets.tables import (
+    BINARY_TABLES,
+    LABEL_NAMES,
+    TableData,
+    column_name,
+    is_json,
+    open_delimited,
+    read_rows,
+    scalar,
+)
 
 CRITEO = (*(f"i{n}" for n in range(1, 14)), *(f"c{n}" for n in range(1, 27)))
 ENCODED = ("feat_ids", "feat_vals")
@@ -41,7 +50,7 @@ class Clicks(TableData):
     Criteo's raw file or a CSV of it; your own CSV, TSV or JSON lines; ModelZoo's encoded MindRecord or TFRecord.
     """
 
-    suffixes: ClassVar[Sequence[str]] = (r"\.(txt|tsv|csv)", r"\.jsonl?", *records.SUFFIXES)
+    suffixes: ClassVar[Sequence[str]] = (r"\.(txt|tsv|csv)", r"\.jsonl?", BINARY_TABLES, *records.SUFFIXES)
     chunk_size: ClassVar[int] = 20_000
 
     label: str = ""

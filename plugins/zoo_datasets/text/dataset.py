@@ -11,7 +11,7 @@ from annotated_types import Ge
 
 from zoo_core import MissingLabels, UserError, say, text_files
 from zoo_datasets import records
-from zoo_datasets.tables import Row, TableData, column_name, is_json, is_number, read_rows, scalar
+from zoo_datasets.tables import BINARY_TABLES, Row, TableData, column_name, is_json, is_number, read_rows, scalar
 from zoo_datasets.text import spans, tasks
 from zoo_datasets.text.columns import ENCODED, KNOWN_NAMES, Sample
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, TokenIds, checked_text
@@ -30,6 +30,7 @@ class LabelledText(TableData):
         r"\.tsv",
         r"\.csv",
         r"\.(conll|bio|iob2?|bmes|txt)",
+        BINARY_TABLES,
         *records.SUFFIXES,
     )
 
@@ -132,7 +133,7 @@ class LabelledText(TableData):
 
     def _is_plain(self, path: Path) -> bool:
         """One input on each line, rather than a table."""
-        if re.search(r"\.[ct]sv", path.name.lower()) or is_json(path):
+        if re.search(r"\.([ct]sv|xlsx)", path.name.lower()) or is_json(path):
             return False
         lines = list(islice(filter(str.strip, text_files.read_lines(path)), 50))
         header = re.split("[,;\t]", lines[0]) if lines else []

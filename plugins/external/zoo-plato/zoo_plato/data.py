@@ -31,7 +31,7 @@ class Exchange:
 class Dialogues(TableData):
     """Knover's TSV (src and tgt; raw, tokenised or numerical), a list of such files, or DailyDialog as it ships."""
 
-    suffixes: ClassVar[Sequence[str]] = (r"\.tsv", r"\.(txt|csv|jsonl?)", "")
+    suffixes: ClassVar[Sequence[str]] = (r"\.tsv", r"\.(txt|csv|jsonl?|xlsx|parquet)", "")
 
     max_context: Annotated[int, Ge(3)] = 128
     """Tokens of the context, with its markers. The oldest turns are dropped first."""

@@ -26,7 +26,9 @@ class _Padded(nn.Cell):
 class _Judge(_Padded):
     def construct(self, ids: Tensor, types: Tensor, roles: Tensor, mask: Tensor) -> Tensor:
         hidden = self.network.read(self.embed(ids, types, roles), {"owners": mask}, False)[0]
-        return self.network.judge(hidden, {"starts": ops.arange(ids.shape[0], dtype=int32) * ids.shape[1]})
+        rows = ops.arange(ids.shape[0], dtype=int32)
+        owners = mask * (rows.reshape(-1, 1) + 1)
+        return self.network.judge(hidden, {"starts": rows * ids.shape[1], "owners": owners, "types": types})
 
 
 class _Context(_Padded):

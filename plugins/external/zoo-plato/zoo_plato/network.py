@@ -9,7 +9,7 @@ from collections.abc import Mapping
 from typing import Annotated, Any
 
 from annotated_types import Ge, Gt, Lt
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, float32, int32, nn, ops
 
 from zoo_core import Dropout, Model
 from zoo_models import Dense, Embedding, LayerSizes, PreNormStack, WordHead, causal_bias, mask_bias
@@ -37,8 +37,9 @@ class Plato(Model):
     """Of the Gumbel softmax that draws the latent in training."""
     roles: bool = False
     """Add an embedding that tells the two speakers apart."""
-    matching_start: bool = False
-    """Start the first layer attending to equal words. A small ranker takes long to find that by itself."""
+    similarity: bool = False
+    """Add the product of the context's and the response's mean vectors to the ranker's logit. Knover has no such term,
+    but without it a small ranker stays at chance for long."""
     dropout: Annotated[float, Ge(0), Lt(1)] = 0.1
     """Everywhere."""
 
@@ -63,10 +64,6 @@ class Backbone(nn.Cell):
         )  # fmt: skip
         self.dropout, self.stack = Dropout(sizes.dropout), PreNormStack(layer, sizes.layers)
         self.head = WordHead(sizes.hidden, words, "gelu", _EPS)
-        if sizes.matching_start:
-            self.stack.start_matching()
-            for table in (self.types, self.positions):
-                table.weight.set_data(table.weight * 0.25)
 
     def embed(self, tokens: Tokens) -> Tensor:
         hidden = self.words(tokens["ids"]) + self.types(tokens["types"]) + self.positions(tokens["positions"])
@@ -124,9 +121,21 @@ class Ranker(Backbone):
     def __init__(self, sizes: Plato, words: int) -> None:
         super().__init__(sizes, words)
         self.pooler, self.classifier = Dense(sizes.hidden, sizes.hidden), Dense(sizes.hidden, 2)
+        self.to_second = Tensor([[0, sizes.hidden**-0.25]], float32) if sizes.similarity else None
 
     def construct(self, tokens: Tokens) -> Tensor:
         return self.judge(self.read(self.embed(tokens), tokens, False)[0], tokens)
 
     def judge(self, hidden: Tensor, tokens: Tokens) -> Tensor:
-        return self.classifier(ops.tanh(self.pooler(ops.gather(hidden, tokens["starts"], 0))))
+        logits = self.classifier(ops.tanh(self.pooler(ops.gather(hidden, tokens["starts"], 0))))
+        if self.to_second is None:
+            return logits
+        numbers = ops.arange(logits.shape[0], dtype=int32).reshape(-1, 1) + 1
+        own = ops.cast(ops.equal(tokens["owners"].reshape(1, -1), numbers), float32)  # (E, R W)
+        in_response = own * ops.cast(tokens["types"].reshape(1, -1), float32)
+        product = _mean(own - in_response, hidden) * _mean(in_response, hidden)
+        return logits + product.sum(1, keepdims=True) * self.to_second
+
+
+def _mean(members: Tensor, hidden: Tensor) -> Tensor:
+    return ops.RealDiv()(ops.matmul(members, hidden), members.sum(1, keepdims=True) + _EPS)

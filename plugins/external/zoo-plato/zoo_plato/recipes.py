@@ -139,11 +139,11 @@ class PlatoNsp(_DialogueRecipe):
     loss: ClassVar[str] = "cross-entropy of true against false responses, plus that of masked words"
     defaults: ClassVar[Mapping[str, Any]] = _PUBLISHED | {"train.lr": 1e-4, "train.batch_tokens": 4096}
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": _small(2, 48, 2, 200, 32, 16) | {"model.matching_start": True, "train.lr": 5e-3, "train.steps": 500},
-        "tiny": _small(1, 16, 2, 100, 24, 12) | {"train.lr": 0.02, "train.steps": 40},
+        "demo": _small(2, 48, 2, 200, 32, 16) | {"model.similarity": True, "train.lr": 5e-3, "train.steps": 500},
+        "tiny": _small(1, 16, 2, 100, 24, 12) | {"model.similarity": True, "train.lr": 0.02, "train.steps": 40},
         "cpu": _small(2, 96, 3, 4001, 40, 24) | {
-            "model.matching_start": True, "model.dropout": 0.0, "recipe.masked": 0.1,
-            "train.lr": 2e-3, "train.budget": 6_000_000,
+            "model.similarity": True, "model.dropout": 0.0, "recipe.masked": 0.05,
+            "train.lr": 2e-3, "train.epochs": 1, "train.budget": 12_000_000,
         },
         "fine-tune": _FINE_TUNE | {"train.batch_tokens": 2048},
         "large": _LARGE,

@@ -1,0 +1,59 @@
+"""Warnings about splits that would make a score mislead."""
+
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+
+import numpy as np
+
+from zoo_core.console import warn
+from zoo_core.data.keys import key_of, mix
+from zoo_core.data.labels import Labels
+from zoo_core.data.rows import Ragged, Rows
+from zoo_core.errors import a_few
+
+_TARGETS = ("target", "targets")
+_VALUES_AT_ONCE = 2**21
+
+
+def audit(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
+    for name, rows in scored.items():
+        if list(rows) == list(train) and (shared := count_shared(rows, train)):
+            warn(f"{shared:,} of the {len(rows):,} {name} rows also stand in train, which flatters the score.")
+    if (assets / Labels.FILE).exists():
+        labels = Labels.load(assets)
+        for name, rows in {"train": train, **scored}.items():
+            for column in (rows[own] for own in _TARGETS if own in rows):
+                if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i":
+                    absent = np.flatnonzero(np.bincount(column, minlength=len(labels)) == 0)
+                    if len(absent):
+                        warn(f"{name} has no row with the label {a_few(labels.names[number] for number in absent)}.")
+
+
+def count_shared(rows: Rows, others: Rows) -> int:
+    """How many rows have the encoded inputs of one of the others."""
+    distinct, counts = np.unique(np.concatenate(list(_hashes(rows))), return_counts=True)
+    found = np.zeros(len(distinct), bool)
+    for hashes in _hashes(others):
+        places = np.minimum(np.searchsorted(distinct, hashes), len(distinct) - 1)
+        found[places[distinct[places] == hashes]] = True
+    return int(counts[found].sum())
+
+
+def _hashes(rows: Rows) -> Iterator[np.ndarray]:
+    columns = {name: rows[name] for name in rows if name not in _TARGETS}
+    values = sum((column.values if isinstance(column, Ragged) else column).size for column in columns.values())
+    size = max(_VALUES_AT_ONCE * len(rows) // max(values, 1), 1)
+    for start in range(0, len(rows), size):
+        end = min(start + size, len(rows))
+        hashes = np.zeros(end - start, np.uint64)
+        for name, column in columns.items():
+            if isinstance(column, Ragged):
+                flat, lengths = column.between(start, end)
+            else:
+                flat, lengths = column[start:end].ravel(), np.full(end - start, column[0].size)
+            ends = np.cumsum(lengths)
+            places = (np.arange(len(flat)) - np.repeat(ends - lengths, lengths)).astype(np.uint64)
+            mixed = mix(mix(places + np.uint64(key_of(name))) + flat.view(f"u{flat.itemsize}"))
+            running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
+            hashes += running[ends] - running[ends - lengths]
+        yield hashes
