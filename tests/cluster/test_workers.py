@@ -12,14 +12,14 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
+from safetensors.numpy import load_file
 
 import zoo_core
 from helpers import ZOO, assert_same_run, last_tensors, logged, losses, steps_saved, zoo_process
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="MindSpore's collectives need Linux")
 EXACT = {"model.dropout": 0}
-# Plain descent at first, so that the first update is the first gradient.
-DESCENT = EXACT | {"optimizer.name": "momentum", "schedule.name": "constant", "train.save_every": 1, "train.keep": 9}
+EVERY_STEP = EXACT | {"train.save_every": 1, "train.keep": 9}
 
 
 def on_two_nodes(cases):
@@ -46,17 +46,24 @@ def on_two_nodes(cases):
 
 
 def first_gradients(run):
-    from safetensors.numpy import load_file
-
+    """After one update, Adam's running mean is a tenth of the gradient."""
     state = load_file(f"{run}/checkpoints/step-1/state.safetensors")
-    return {name: values for name, values in state.items() if name.startswith("optimizer/velocity/")}
+    return {name: 10 * values for name, values in state.items() if name.startswith("optimizer/mean/")}
 
 
 def test_two_nodes_with_half_the_batch_match_one_worker():
     recipes = {"bert-glue": {}, "deepfm-criteo": {"train.reduce": "micro-batch", "train.accumulate": 2}}
     recipes |= {"transformer-nmt": {}, "elmo-lm": {}}
+    recipes = {recipe: options | {"train.mode": "pynative"} for recipe, options in recipes.items()}  # it starts sooner
     cases = [
-        {"recipe": recipe, "preset": "tiny", "steps": 8, "options": DESCENT | options, "batch_size": 8, "out": recipe}
+        {
+            "recipe": recipe,
+            "preset": "tiny",
+            "steps": 8,
+            "options": EVERY_STEP | options,
+            "batch_size": 8,
+            "out": recipe,
+        }
         for recipe, options in recipes.items()
     ]
     on_two_nodes(cases)
@@ -88,7 +95,9 @@ def running(processes):
 def test_ctrl_c_saves_and_the_run_goes_on_with_another_number_of_workers(toy, zoo):
     flags = ["--steps", "400", "--set", "model.dropout=0", "--out", "run"]
     command, processes = started("train", "toy", "--workers", "2", "--batch-size", "4", *flags)
+    listening = {each.laddr.ip for p in processes for each in p.net_connections() if each.status == psutil.CONN_LISTEN}
     command.send_signal(signal.SIGINT)
+    assert listening == {"127.0.0.1"}
     assert command.wait(60) == 130 and "saved at step" in command.stderr.read()
     assert len(processes) >= 4 and running(processes) == []
     assert 3 < steps_saved("run")[-1] == logged("run")[-1]["step"] < 400

@@ -106,3 +106,12 @@ def test_a_run_whose_plugin_is_gone_names_the_package(zoo, toy, monkeypatch):
 def test_every_public_name_resolves():
     assert sorted(zoo_core.__all__) == sorted(zoo_core._HOMES)
     assert all(getattr(zoo_core, name).__doc__ for name in zoo_core.__all__)
+
+
+def test_the_doctor_names_the_device_the_cache_and_a_broken_plugin(zoo, install, monkeypatch, tmp_path):
+    install("zoo-broken", {"models": {"broken": "absent:Thing"}})
+    monkeypatch.setenv("ZOO_CACHE", str(tmp_path))
+    found = zoo("doctor", "--json").json
+    assert "cpu" in found["devices"] and found["cache"]["folder"] == str(tmp_path)
+    assert [each["package"] for each in found["broken"]] == ["zoo-broken"]
+    assert re.search("plugins +BROKEN.*zoo-broken", zoo("doctor").out)

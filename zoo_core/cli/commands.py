@@ -105,6 +105,12 @@ def _check(args: Namespace, stdout: TextIO) -> int:
     return 0 if report.passed else 2
 
 
+def _doctor(args: Namespace, stdout: TextIO) -> None:
+    from zoo_core.cli.doctor import examine
+
+    examine(stdout, as_json=args.json)
+
+
 COMMANDS: dict[str, Callable[[Namespace, TextIO], int | None]] = {
     "list": _list,
     "show": _show,
@@ -115,4 +121,5 @@ COMMANDS: dict[str, Callable[[Namespace, TextIO], int | None]] = {
     "export": _export,
     "new": _new,
     "check": _check,
+    "doctor": _doctor,
 }

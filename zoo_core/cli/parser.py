@@ -41,6 +41,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         ("export", "write a run's model for other programs", _export),
         ("new", "write a working plugin package into ./NAME", _new),
         ("check", "hold a recipe to the plugin contract", _check),
+        ("doctor", "show the devices, the cache folder and any broken plugin", lambda parser: None),
     ):
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
         add_flags(command)
