@@ -10,6 +10,8 @@ from helpers import assert_close
 from zoo_core import registry
 
 pytestmark = pytest.mark.parametrize("recipe", [entry.name for entry in registry.entries("recipe")])
+# Each further one costs half a minute. For the others, two of the checks still compile the step.
+COMPILED = ("bert-clue", "deepfm-criteo", "tcn-binary")
 
 
 def test_it_shows_its_parts(recipe, zoo):
@@ -20,7 +22,7 @@ def test_it_shows_its_parts(recipe, zoo):
 
 
 def test_it_keeps_the_contract(recipe):
-    assert zoo_core.check(recipe).failures == {}
+    assert zoo_core.check(recipe, compiled=recipe in COMPILED).failures == {}
 
 
 def test_it_exports_to_onnx_with_a_description(recipe, tiny_run, zoo):

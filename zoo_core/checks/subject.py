@@ -1,5 +1,6 @@
 """The recipe under test. What several checks need is made once."""
 
+import shutil
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -28,8 +29,8 @@ class Broken(Exception):
 
 
 class Subject(Callback):
-    def __init__(self, recipe: str, scratch: Path) -> None:
-        self.recipe, self.scratch = recipe, scratch
+    def __init__(self, recipe: str, scratch: Path, mode: str) -> None:
+        self.recipe, self.scratch, self._mode = recipe, scratch, mode
         self.start_weights: list[dict[str, np.ndarray]] = []
         """Of each time that a new run was set up."""
 
@@ -37,7 +38,7 @@ class Subject(Callback):
     def job(self) -> Job:
         """To make updates with, outside any run."""
         (folder := self.scratch / f"job-{len(list(self.scratch.iterdir()))}").mkdir()
-        job = new_job(RunFolder(folder / "run"), self.recipe, [{"preset": "tiny"}], folder)
+        job = new_job(RunFolder(folder / "run"), self.recipe, [{"preset": "tiny", "train.mode": self._mode}], folder)
         self._note_start(job.task.network)
         return job
 
@@ -52,8 +53,10 @@ class Subject(Callback):
 
     @cached_property
     def trained(self) -> Result:
-        options = {"train.save_every": self.pause, "train.keep": 1000}
-        teacher = self.job.assets / OWN_TEACHER
+        options = {"train.save_every": self.pause, "train.keep": 1000, "train.mode": self._mode}
+        teacher = self.scratch / OWN_TEACHER
+        if (self.job.assets / OWN_TEACHER).is_dir():  # so that it is trained once
+            shutil.copytree(self.job.assets / OWN_TEACHER, teacher, dirs_exist_ok=True)
         return train(
             self.recipe, preset="tiny", options=options, teacher=teacher if teacher.is_dir() else None,
             out=self.scratch / f"run-{len(list(self.scratch.iterdir()))}", callbacks=[self],

@@ -23,7 +23,7 @@ CHECKS: Mapping[str, Callable[[Subject], None]] = {
     "export": contract.export,
 }
 
-_UNCOMPILED = ("gradients", "overfit")  # their few updates take less time than compiling would
+_IN_THE_OTHER_MODE = ("gradients", "overfit")  # so that both modes are tried
 
 
 @dataclass(frozen=True)
@@ -41,18 +41,21 @@ class CheckReport:
         return not self.failures
 
 
-def check(recipe: str, only: Collection[str] = ()) -> CheckReport:
-    """Hold a recipe to the plugin contract, on its `tiny` preset. In a test: `assert check(NAME).failures == {}`."""
+def check(recipe: str, only: Collection[str] = (), *, compiled: bool = True) -> CheckReport:
+    """Hold a recipe to the plugin contract, on its `tiny` preset. In a test: `assert check(NAME).failures == {}`.
+
+    The checks that train whole runs do so in graph mode, or, which is quicker, without `compiled` in PyNative mode.
+    """
     if unknown := [name for name in only if name not in CHECKS]:
         raise UserError(f"There is no check '{unknown[0]}'.{suggest(unknown[0], CHECKS)} Use: {', '.join(CHECKS)}.")
     registry.find("recipe", recipe).load()
     names, failures = [name for name in CHECKS if not only or name in only], {}
     with scratch_folder() as scratch:
-        subject = Subject(recipe, scratch)
+        subject = Subject(recipe, scratch, "graph" if compiled else "pynative")
         for name in names:
             say(f"Checking {recipe}: {name}")
             try:
-                with muted(), eager(name in _UNCOMPILED):
+                with muted(), eager(compiled and name in _IN_THE_OTHER_MODE):
                     CHECKS[name](subject)
             except (Broken, UserError) as error:
                 failures[name] = str(error)

@@ -19,7 +19,7 @@ from zoo_core.engine import eager, set_training
 from zoo_core.folders import scratch_folder
 from zoo_core.task import Task
 
-_EAGER_BATCHES = 4
+_EAGER_BATCHES, _EAGER_ROWS = 4, 128  # up to either, compiling costs more than it saves
 _SAMPLED_WINDOWS = 4
 
 OnRows = Callable[[int], None]
@@ -36,7 +36,7 @@ class Inference:
         self._batcher = task.batcher(
             rows, [group for start in sampled for group in self._groups(start)], training=False
         )
-        self._eager = len(rows) <= batch_size * _EAGER_BATCHES
+        self._eager = len(rows) <= max(batch_size * _EAGER_BATCHES, _EAGER_ROWS)
         self._warm = self._eager
         self.timed_rows, self.timed_seconds = 0, 0.0
 

@@ -208,7 +208,8 @@ def _train_sample_teacher(setup: Setup) -> None:
     data = {key: value for key, value in config.flat().items() if key.startswith("data.") and key in config.given}
     say(f"No --teacher was given, so a small one is trained first, with {recipe}.")
     with muted():
-        options = {**data, **own_options, "train.device": config.train.device, "train.evaluate": False}
+        options = {**data, **own_options, "train.evaluate": False}
+        options |= {"train.device": config.train.device, "train.mode": config.train.mode}
         _work(
             ALONE,
             recipe,

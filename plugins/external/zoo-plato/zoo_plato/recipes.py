@@ -112,7 +112,7 @@ class PlatoDialog(_DialogueRecipe, Decoding):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": _small(2, 48, 2, 200, 32, 16) | {"model.latents": 4, "train.lr": 0.01, "train.steps": 300},
         "tiny": _small(1, 16, 2, 100, 24, 12) | {"model.latents": 2, "train.lr": 0.02, "train.steps": 40},
-        "cpu": _small(2, 128, 4, 4001, 40, 32) | {"train.lr": 3e-3, "train.budget": 6_000_000},
+        "cpu": _small(2, 128, 4, 4001, 40, 32) | {"train.lr": 3e-3, "train.budget": 12_000_000},
         "generator": {"model.latents": 0, "train.lr": 1e-3, "train.batch_tokens": 8192},
         "fine-tune": _FINE_TUNE,
         "large": _LARGE,
@@ -143,7 +143,7 @@ class PlatoNsp(_DialogueRecipe):
         "tiny": _small(1, 16, 2, 100, 24, 12) | {"model.similarity": True, "train.lr": 0.02, "train.steps": 40},
         "cpu": _small(2, 96, 3, 4001, 40, 24) | {
             "model.similarity": True, "model.dropout": 0.0, "recipe.masked": 0.05,
-            "train.lr": 2e-3, "train.epochs": 1, "train.budget": 12_000_000,
+            "train.lr": 2e-3, "train.epochs": 2, "train.budget": 20_000_000,
         },
         "fine-tune": _FINE_TUNE | {"train.batch_tokens": 2048},
         "large": _LARGE,
