@@ -53,7 +53,7 @@ def padded_graph(network: nn.Cell, sizes: Bert, length: int) -> dict[str, Graph]
 
     def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
         mask = np.arange(length) < dice.integers(1, length + 1, (size, 1))
-        values = dice.integers(sizes.vocab_size, size=mask.shape), dice.integers(2, size=mask.shape), mask
+        values = dice.integers(sizes.vocab_size, size=mask.shape), dice.integers(2, size=mask.shape), mask * 1
         return {name: (own * mask).astype(np.int32) for name, own in zip(_INPUTS, values, strict=True)}
 
     _, outputs, about = _KINDS.get(type(network), _ENCODER_ALONE)
