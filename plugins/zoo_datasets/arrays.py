@@ -10,7 +10,8 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from zoo_core import MissingLabels, UserError, say
-from zoo_datasets.tables import LABEL_NAMES, Row, TableData, column_name, is_number
+from zoo_datasets.numerals import numbers_among
+from zoo_datasets.tables import LABEL_NAMES, Row, TableData, column_name
 
 _SAMPLE, _MOST_CLASSES = 2000, 20
 
@@ -48,7 +49,7 @@ class Arrays(TableData):
             found = {"label": label, "columns": tuple(map(column_name, self.columns or others))}
             targets = [row.text(label) for row in rows]
             say(f"Predicting the column {label} from {', '.join(found['columns'])}.")
-        numbers = {float(str(each).replace(",", ".")) for each in targets if is_number(each)}
+        numbers = set(numbers_among(targets))
         continuous = len(numbers) > _MOST_CLASSES or not all(number.is_integer() for number in numbers)
         return found | {"task": self.task or ("regress" if continuous else "classify")}
 

@@ -1,6 +1,5 @@
 """Any file of rows with named columns: JSON lines, a JSON array, CSV, TSV, TFRecord or MindRecord."""
 
-import math
 import re
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
@@ -13,10 +12,8 @@ import numpy as np
 from zoo_core import Dataset, UserError, text_files
 from zoo_datasets import records
 from zoo_datasets.delimited import guess_delimiter, read_cells
+from zoo_datasets.numerals import is_missing, is_number, parse_number
 
-_NUMBER = re.compile(r"[+-]?(\d+([.,]\d*)?|\.\d+)([eE][+-]?\d+)?")
-_MISSING = ("", "nan", "na", "n/a", "null", "none", "?")
-_LARGEST = float(np.finfo(np.float32).max)
 _SAMPLE = 200
 _TAB_SPELLINGS = ("tab", "\\t")
 BINARY_TABLES = r"\.xlsx|\.parquet"
@@ -42,20 +39,17 @@ class Row:
         return "" if value is None else str(value).strip()
 
     def is_number(self, column: str) -> bool:
-        """An empty cell counts as a missing number."""
-        return self.text(column).lower() in _MISSING or is_number(self.text(column))
+        """Whether the cell is meant as a number, or is missing."""
+        return is_missing(self.text(column)) or is_number(self.text(column))
 
     def number(self, column: str) -> float:
         """NaN if it is missing."""
-        text = self.text(column)
-        if text.lower() in _MISSING:
-            return math.nan
-        if "," in text and is_number(text) and not self.decimal_comma and re.search(r",\d{3}$", text):
+        number = parse_number(self.text(column), decimal_comma=self.decimal_comma)
+        if number is None:
             raise UserError(
-                f"{self.where}: the comma in '{text}' may mark thousands or decimals. Write it with a point."
+                f"{self.where}: the column {column} has '{self.text(column)}', which is not a plain number. "
+                "Write it like -1234.5."
             )
-        if not is_number(text) or abs(number := float(text.replace(",", "."))) > _LARGEST:
-            raise UserError(f"{self.where}: the column {column} has '{text}', which is not a number. Mend that row.")
         return number
 
 
@@ -113,10 +107,6 @@ def scalar(value: Any) -> Any:
     return value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
 
 
-def is_number(value: object) -> bool:
-    return bool(_NUMBER.fullmatch(str(value).strip()))
-
-
 def is_json(path: Path) -> bool:
     first = next(filter(None, map(str.strip, text_files.read_lines(path))), "")
     return ".json" in path.name.lower() or bool(re.match(r'\[?\s*\{\s*"', first))
@@ -164,6 +154,15 @@ def open_delimited(path: Path, dialect: Dialect) -> Delimited:
     if repeated := [name for name in names if names.count(name) > 1]:
         raise UserError(f"{path}, line {first_line}: two columns are called '{repeated[0]}'. Rename one.")
 
+    has_commas = any("," in cell and is_number(cell) for _, cells in top for cell in cells)
+    # A separator at the end of each line makes no column.
+    while (
+        has_header
+        and len(names) > 1
+        and not any("".join(cells[len(names) - 1 :]).strip() for cells in [first, *(own for _, own in top)])
+    ):
+        names.pop()
+
     def of_one_width() -> Iterator[Cells]:
         width = len(names)
         for line, cells in chain(top, rows):
@@ -175,7 +174,7 @@ def open_delimited(path: Path, dialect: Dialect) -> Delimited:
                 )
             yield line, cells if len(cells) == width else cells[:width]
 
-    return Delimited(names, of_one_width(), decimal_comma=delimiter == ";")
+    return Delimited(names, of_one_width(), decimal_comma=delimiter == ";" and has_commas)
 
 
 def _title_rows(top: Sequence[Sequence[str]], names: Collection[str]) -> int:

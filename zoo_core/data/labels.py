@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from zoo_core.console import say
+from zoo_core.console import say, warn
 from zoo_core.data.text_files import read_json
 from zoo_core.errors import UserError, a_few, suggest
 from zoo_core.folders import write_json
@@ -41,6 +41,10 @@ class Labels:
             )
         keys = sorted(counts, key=_natural)
         say(f"{len(keys)} labels: {a_few((f'{key} ({counts[key]:,})' for key in keys), limit=20)}.")
+        if 0 < len(lone := [key for key in keys if counts[key] == 1]) < 3 and counts.total() > 5 * len(keys):
+            warn(
+                f"Only one row has the label {' or '.join(map(repr, lone))}. Is it a second header, a total or a slip?"
+            )
         return cls([spelling[key].strip() if isinstance(spelling[key], str) else spelling[key] for key in keys])  # type: ignore[union-attr]
 
     @classmethod

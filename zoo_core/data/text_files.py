@@ -83,6 +83,9 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
 def _not_utf8(path: Path, number: int, line: str) -> UserError:
     import charset_normalizer
 
+    if line.count("\x00") * 10 < len(line) and not re.search("[\udc80-\udcff]", line) and "\x00" in line[2:]:
+        return UserError(f"{path}, line {number}: this has a NUL character, which no text has. Remove it.")
+
     with open_bytes(path) as file:
         sample = file.read(2**16)
     raw = line.encode("utf-8", "surrogateescape")

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from zoo_core import UserError
+from zoo_datasets.numerals import parse_number
 
-MISSING = ("", "na", "n/a", "nan", "null", "none", "?", "#n/a")
 LABELS = {"0": 0, "0.0": 0, "0,0": 0, "false": 0, "1": 1, "1.0": 1, "1,0": 1, "true": 1}
 Where = Callable[[int], str]
 """The file and the line of a row of a block."""
@@ -56,12 +56,3 @@ def parse_numbers(cells: np.ndarray, name: str, where: Where, *, decimal_comma: 
             f"Mend that row, or train with --set data.categorical={name}."
         )
     return np.fromiter(map(known.__getitem__, cells), np.float64, len(cells))
-
-
-def parse_number(cell: str, *, decimal_comma: bool) -> float | None:
-    """NaN for a value that is missing, and None for one that is no number."""
-    try:
-        number = float(cell.replace(",", ".") if decimal_comma else cell)
-    except ValueError:
-        return np.nan if cell.strip().lower() in MISSING else None
-    return None if np.isinf(number) or "_" in cell else number

@@ -12,7 +12,8 @@ import numpy as np
 
 from zoo_core import MissingLabels, UserError, say
 from zoo_datasets import records
-from zoo_datasets.clicks.blocks import LABELS, Block, parse_labels, parse_number, parse_numbers
+from zoo_datasets.clicks.blocks import LABELS, Block, parse_labels, parse_numbers
+from zoo_datasets.numerals import is_missing, is_number, parse_number
 from zoo_datasets.tables import (
     BINARY_TABLES,
     LABEL_NAMES,
@@ -78,7 +79,7 @@ class Clicks(TableData):
         if unknown := [name for name in (*roles, column_name(self.label)) if name and name not in values]:
             raise UserError(f"{files[0]} has no column '{unknown[0]}'. It has {', '.join(values)}.")
         label = column_name(self.label) or _label_of({n: v for n, v in values.items() if n not in roles}, files[0])
-        roles = {name: roles.get(name) or _role_of(name, values[name], table) for name in values if name != label}
+        roles = {name: roles.get(name) or _role_of(name, values[name], table.names) for name in values if name != label}
         found = {
             role: tuple(name for name in roles if roles[name] == role) for role in ("numeric", "categorical", "ignore")
         }
@@ -179,14 +180,14 @@ def _label_of(values: Mapping[str, Sequence[str]], file: Path) -> str:
     return candidates[0]
 
 
-def _role_of(name: str, cells: Sequence[str], table: _Table) -> str:
+def _role_of(name: str, cells: Sequence[str], names: Sequence[str]) -> str:
     counts_rows = len(cells) > 2 and any(cells == [str(n + first) for n in range(len(cells))] for first in (0, 1))
     if _ROW_NUMBER.fullmatch(name) or (counts_rows and name == "1"):
         return "ignore"
-    if name in CRITEO and set(CRITEO) <= set(table.names):
+    if name in CRITEO and set(CRITEO) <= set(names):
         return "numeric" if name.startswith("i") else "categorical"
-    numbers = [parse_number(cell, decimal_comma=table.decimal_comma) for cell in cells if cell.strip()]
-    is_numeric = numbers.count(None) < 0.05 * len(numbers)  # a few words among numbers are faults, and are reported
+    numbers = [is_number(cell) or is_missing(cell) for cell in cells if cell.strip()]
+    is_numeric = numbers.count(False) < 0.05 * len(numbers)  # a few words among numbers are faults, and are reported
     return "numeric" if is_numeric and not _CODE.fullmatch(name) else "categorical"
 
 

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from zoo_core import UserError
-from zoo_datasets.tables import LABEL_NAMES, Row, is_number, scalar
+from zoo_datasets.numerals import is_number, numbers_among
+from zoo_datasets.tables import LABEL_NAMES, Row, scalar
 from zoo_datasets.text.tasks import CLASSIFICATION, REGRESSION, TAGGING, TASKS
 
 _LABEL_NAMES = (*LABEL_NAMES, "label_ids", "entities")
@@ -75,7 +76,7 @@ class Sample:
             )
         if any(isinstance(value, dict | list) for value in values):
             return TAGGING
-        numbers = [float(str(value).replace(",", ".")) for value in values if is_number(value)]
+        numbers = numbers_among(values)
         if not numbers or len(numbers) < 0.9 * len(values):  # a few words among numbers are faults, and are reported
             return CLASSIFICATION
         if not all(number.is_integer() for number in numbers):

@@ -11,7 +11,8 @@ from annotated_types import Ge
 
 from zoo_core import MissingLabels, UserError, say, text_files
 from zoo_datasets import records
-from zoo_datasets.tables import BINARY_TABLES, Row, TableData, column_name, is_json, is_number, read_rows, scalar
+from zoo_datasets.numerals import parse_number
+from zoo_datasets.tables import BINARY_TABLES, Row, TableData, column_name, is_json, read_rows, scalar
 from zoo_datasets.text import spans, tasks
 from zoo_datasets.text.columns import ENCODED, KNOWN_NAMES, Sample
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, TokenIds, checked_text
@@ -207,9 +208,8 @@ class LabelledText(TableData):
         if self.known.kind == tasks.TAGGING:
             return spans.spans_of_json(value, text, row.where)
         if self.known.kind == tasks.REGRESSION:
-            spelled = str(value).strip()
-            thousands = re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", spelled) and not row.decimal_comma
-            if thousands or not is_number(spelled) or abs(number := float(spelled.replace(",", "."))) > 1e30:
+            number = parse_number(value, decimal_comma=row.decimal_comma)
+            if number is None or math.isnan(number):
                 raise UserError(f"{row.where}: the label '{value}' is not a plain number. Write it like 1234.5.")
             return number
         if not isinstance(value, str | int | float):
