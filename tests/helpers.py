@@ -92,7 +92,7 @@ def shapes_only(monkeypatch):
 def job_of(recipe, options, scratch):
     """All that a new run builds before its first step."""
     from zoo_core.runs.folder import RunFolder
-    from zoo_core.training.train import new_job
+    from zoo_core.training.starting import new_job
 
     scratch.mkdir()
     return new_job(RunFolder(scratch / "run"), recipe, [options], scratch)

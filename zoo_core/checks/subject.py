@@ -19,7 +19,8 @@ from zoo_core.step.step import TrainStep
 from zoo_core.task import Task
 from zoo_core.training.callbacks import Callback, TrainState
 from zoo_core.training.job import Job
-from zoo_core.training.train import new_job, train
+from zoo_core.training.starting import new_job
+from zoo_core.training.train import train
 
 _EXAMPLES = 37
 
