@@ -124,6 +124,12 @@ class Task:
         """The JSON object that answers one example. It has the key `prediction`."""
         raise NotImplementedError
 
+    def review(self, rows: Rows, row: int, example: Any, output: Any) -> dict[str, Any] | None:
+        """A scored row for `zoo report`: what `predict` gives, with `input` as a text, the `truth`, and perhaps a
+        `picture`, (height, width, 3). With probabilities, the truth is one of their keys.
+        """
+        return None
+
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
         """What `zoo export` writes, by name: the first goes into the file itself, and the others beside it.
 

@@ -66,6 +66,11 @@ class ArrayTask(Task):
             return self._labels.answer(np.exp(metrics.log_softmax(output)).tolist())
         return {"prediction": output.item()}
 
+    def review(self, rows: Rows, row: int, example: Point, output: np.ndarray) -> dict[str, Any]:
+        target = rows["targets"][row].item()
+        truth = self._labels.names[target] if self._labels else target
+        return self.predict(example, output) | {"input": example.where, "truth": truth}
+
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
         def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
             return {"inputs": dice.standard_normal((size, *self._shape), np.float32)}

@@ -39,6 +39,11 @@ class _SentenceTask(LabelledTask):
         values = self.forward(batch.arrays)[batch.places.slots]
         return [Output(each, bool(rows["cut"][row])) for each, row in zip(values, batch.rows, strict=True)]
 
+    def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
+        target, texts = rows["target"][row].item(), " [SEP] ".join(filter(None, example.texts))
+        truth = self.labels.names[target] if self.labels else target
+        return self.answer(example, output) | {"input": texts or example.where, "truth": truth}
+
 
 class Classification(_SentenceTask):
     criterion = CrossEntropy

@@ -59,6 +59,9 @@ class ClickTask(Task):
     def predict(self, example: object, output: float) -> dict[str, Any]:
         return _LABELS.answer([expit(-output), expit(output)])
 
+    def review(self, rows: Rows, row: int, example: object, output: float) -> dict[str, Any]:
+        return self.predict(example, output) | {"input": f"row {row + 1}", "truth": _LABELS.names[rows["target"][row]]}
+
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
         def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
             shape = size, self._features.fields

@@ -151,6 +151,10 @@ class Translation(Task):
         marks = {"truncated": output.source_cut, "unfinished": not output.output.ended}
         return {"prediction": self.vocabulary.decode(output.output.tokens)} | {k: v for k, v in marks.items() if v}
 
+    def review(self, rows: Rows, row: int, example: Pair, output: Translated) -> dict[str, Any]:
+        source = example.source if isinstance(example.source, str) else self.vocabulary.decode(example.source)
+        return self.predict(example, output) | {"input": source, "truth": rows["reference"][row].tobytes().decode()}
+
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
         if (length or 0) > len(self.network.positions):
             raise UserError(f"A --length of {length} needs more positions. Add --set data.max_length={length}.")

@@ -1,6 +1,7 @@
 """Classifying images."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,11 @@ class ImageTask(Task):
 
     def predict(self, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
         return {"input": example.where} | self.labels.answer(np.exp(metrics.log_softmax(output)).tolist())
+
+    def review(self, rows: Rows, row: int, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
+        picture, name = rows["pixels"][row].reshape(rows["height"][row], -1, 3), PurePath(example.where).name
+        truth = self.labels.names[rows["target"][row]]
+        return self.predict(example, output) | {"input": name, "truth": truth, "picture": picture}
 
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
         def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:

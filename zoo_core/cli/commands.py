@@ -85,6 +85,19 @@ def _export(args: Namespace, stdout: TextIO) -> None:
         print_json({"run": args.run, "out": args.out, **description}, stdout)
 
 
+def _report(args: Namespace, stdout: TextIO) -> None:
+    from zoo_core.folders import write_text
+    from zoo_core.report.page import page
+    from zoo_core.storage.buckets import destination
+
+    with destination(args.out) as out:
+        check_destination(out, None)
+        write_text(out, page(args.runs))
+    say(f"The report is {args.out}.")
+    if args.json:
+        print_json({"runs": args.runs, "out": args.out}, stdout)
+
+
 def _new(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.cli.scaffold import write_plugin
 
@@ -119,6 +132,7 @@ COMMANDS: dict[str, Callable[[Namespace, TextIO], int | None]] = {
     "predict": _predict,
     "import": _import,
     "export": _export,
+    "report": _report,
     "new": _new,
     "check": _check,
     "doctor": _doctor,

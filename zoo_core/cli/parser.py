@@ -39,6 +39,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         ("predict", "predict with a run", _predict),
         ("import", "make a run from weights that were trained elsewhere", _import),
         ("export", "write a run's model for other programs", _export),
+        ("report", "write a page that shows one run, or several side by side", _report),
         ("new", "write a working plugin package into ./NAME", _new),
         ("check", "hold a recipe to the plugin contract", _check),
         ("doctor", "show the devices, the cache folder and any broken plugin", lambda parser: None),
@@ -134,6 +135,11 @@ def _export(parser: argparse.ArgumentParser) -> None:
     _add_average(parser)
     _add_set(parser)
     _add_device(parser, default="cpu")
+
+
+def _report(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("runs", metavar="RUN", nargs="+", help=_RUN_HELP)
+    parser.add_argument("--out", metavar="F", default="report.html", help="default: report.html")
 
 
 def _new(parser: argparse.ArgumentParser) -> None:

@@ -22,7 +22,7 @@ from zoo_core.recipe import Setup
 from zoo_core.resolve import flatten, resolve_stored
 from zoo_core.runs.checkpoints import Damaged
 from zoo_core.runs.folder import CHECKPOINTS
-from zoo_core.runs.inference import Scorer, answers, answers_for
+from zoo_core.runs.inference import Inference, Scorer, answers, answers_for
 from zoo_core.runs.result import Result
 from zoo_core.runs.stored import StoredModel
 from zoo_core.storage.buckets import destination
@@ -170,3 +170,18 @@ class TrainedModel:
         if any(trained_on.get(split.name, split.fingerprint) != split.fingerprint for split in scored):
             say("The data has changed since this run was trained.")
         return scored
+
+
+def reviewed(model: TrainedModel) -> list[dict[str, Any]]:
+    """The task's review of each row that the run is scored on, or nothing if it has none."""
+    task, cases = model._task, []
+    if type(task).review is Task.review:
+        return []
+    with scratch_folder() as scratch:
+        split = model._own_splits(scratch)[0]
+        rows = encode_split(task, split, scratch)
+        with row_progress("Predicting", len(rows)) as advance:
+            outputs = Inference(task, rows, model._batch_size(None)).outputs(advance)
+            for row, (example, output) in enumerate(zip(split, outputs, strict=True)):
+                cases.append(task.review(rows, row, example, output))
+    return [case for case in cases if case]

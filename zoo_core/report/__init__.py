@@ -1,0 +1,1 @@
+"""`zoo report`: one HTML page, with no script and nothing to fetch."""

@@ -1,0 +1,96 @@
+"""Puts the page together."""
+
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from importlib.resources import files
+from typing import Any
+
+import numpy as np
+
+from zoo_core.console import warn
+from zoo_core.errors import UserError
+from zoo_core.report.charts import COLOURS, chart
+from zoo_core.report.findings import findings
+from zoo_core.report.markup import Html, joined, table, tag
+from zoo_core.runs.folder import METRICS
+from zoo_core.runs.stored import StoredModel
+from zoo_core.runs.trained import load, reviewed
+
+_POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+
+
+def page(names: Sequence[str]) -> str:
+    runs = [StoredModel(name) for name in names]
+    titles = [
+        joined([tag("span", "● ", style=f"color: {COLOURS[number % len(COLOURS)]}"), name])
+        for number, name in enumerate(names)
+    ]
+    body = [tag("h1", "zoo report"), _summary(titles, runs), tag("h2", "Training"), _curves(runs)]
+    for number, name in enumerate(names):
+        if found := _findings(name, number):
+            body += [tag("h2", titles[number], f", step {runs[number].step:,}"), found]
+    head = [
+        tag("meta", charset="utf-8"),
+        tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
+        Html('<meta name="viewport" content="width=device-width">'),
+        tag("title", f"zoo report: {', '.join(names)}"),
+        tag("style", Html(files("zoo_core.report").joinpath("style.txt").read_text(encoding="utf-8"))),
+    ]
+    return "<!doctype html>\n" + tag("html", tag("head", *head), tag("body", *body, _options(titles, runs)), lang="en")
+
+
+def _summary(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:
+    results = [run.record["result"] or {} for run in runs]
+    metrics = list(dict.fromkeys(name for result in results for name in result.get("metrics", {})))
+    rows = [
+        (
+            title, run.record["recipe"] + " (demo)" * run.record["demo"], run.record["status"], result.get("step"),
+            result.get("examples_per_second"), result.get("n"), *map(result.get("metrics", {}).get, metrics),
+        )
+        for title, run, result in zip(titles, runs, results, strict=True)
+    ]  # fmt: skip
+    return table(("run", "recipe", "status", "steps", "examples/s", "rows scored", *metrics), rows)
+
+
+def _curves(runs: Sequence[StoredModel]) -> Html:
+    curves: dict[str, dict[int, list[tuple[float, float]]]] = {}
+    for number, run in enumerate(runs):
+        for line in _logged(run):
+            values = {"Training loss": line["loss"], "Learning rate": line["lr"]} if "loss" in line else {}
+            values |= {f"Scored {name}": value for name, value in line.get("metrics", {}).items()}
+            for title, value in values.items():
+                curves.setdefault(title, {}).setdefault(number, []).append((line["step"], value))
+    charts = [chart(title, "step", {n: np.array(p, float) for n, p in own.items()}) for title, own in curves.items()]
+    return tag("div", *charts, class_="beside") if charts else tag("p", "There is no log of training.")
+
+
+def _logged(run: StoredModel) -> list[dict[str, Any]]:
+    lines, log = [], run.run.path / METRICS
+    for line in log.read_bytes().splitlines() if log.exists() else ():
+        with suppress(ValueError):  # it is being written, or a crash cut it short
+            lines.append(json.loads(line))
+    return lines
+
+
+def _findings(name: str, number: int) -> Html:
+    try:
+        cases = reviewed(load(name))
+    except UserError as error:
+        warn(f"The report shows no predictions of {name}. {error}")
+        return tag("p", f"Its predictions cannot be shown. {error}")
+    return findings(cases, number) if cases else Html()
+
+
+def _options(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:
+    def spelled(options: Mapping[str, Any], key: str) -> str:
+        value = options.get(key, "")
+        return value if isinstance(value, str) else json.dumps(value)
+
+    keys = dict.fromkeys(key for run in runs for key in run.options)
+    rows = [(key, *(spelled(run.options, key) for run in runs)) for key in keys]
+    differing = [row for row in rows if len(set(row[1:])) > 1]
+    shown = [tag("h3", "Those that differ"), table(("option", *titles), differing)] if differing else []
+    return joined(
+        [tag("h2", "Options"), *shown, tag("details", tag("summary", "All"), table(("option", *titles), rows))]
+    )
