@@ -85,7 +85,7 @@ def test_a_config_file_may_have_a_byte_order_mark():
         ("train bert-clue --steps 1 --epochs 1", ["--steps", "--epochs"]),
         ("train bert-clue --step 1", ["--step"]),
         ("train bert-clue --resume", ["--out"]),
-        ("train bert-clue --workers 2", ["one process"]),
+        ("train bert-clue --workers 0", ["train.workers"]),
         ("train bert-clue --device ascend", ["ascend", "--device cpu"]),
         ("train bert-clue --teacher somewhere", ["--teacher"]),
         ("train bert-clue --config absent.toml", ["absent.toml"]),

@@ -61,6 +61,7 @@ def _curves(runs: Sequence[StoredModel]) -> Html:
             values |= {f"Scored {name}": value for name, value in line.get("metrics", {}).items()}
             for title, value in values.items():
                 curves.setdefault(title, {}).setdefault(number, []).append((line["step"], value))
+    curves = {title: own for title, own in curves.items() if sum(map(len, own.values())) > 1}
     charts = [chart(title, "step", {n: np.array(p, float) for n, p in own.items()}) for title, own in curves.items()]
     return tag("div", *charts, class_="beside") if charts else tag("p", "There is no log of training.")
 
