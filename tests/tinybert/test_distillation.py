@@ -66,6 +66,7 @@ def test_the_losses_against_their_formulas():
 
 def test_it_resumes_exactly_at_the_change_of_phase_and_ends_with_a_table(tiny_run, zoo):
     command = ["train", "tinybert-task", "--preset", "tiny", "--out", "run", "--resume"]
+    command += ["--set", "train.mode=pynative"]  # as the unbroken run has it
     zoo(*command, "--stop-after", 20)
     assert zoo(*command, "--steps", 30).refused("change of phase")
     done = zoo(*command, "--json")
