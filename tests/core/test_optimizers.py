@@ -1,10 +1,13 @@
 """Each optimizer and wrap-cell, compiled, against its formula in numpy."""
 
+import platform
+
 import numpy as np
 import pytest
 from mindspore import Parameter, Tensor, nn
 
 from zoo_core import Batch, Compiled, StepHooks, WrapCell, registry
+from zoo_core.step.optimizers import Adam
 from zoo_core.step.step import TrainStep
 
 SHAPES = {"matrix": (5, 7), "other": (3, 4), "bias": (7,)}
@@ -213,3 +216,24 @@ def test_a_wrap_cell_can_supply_the_weights_that_are_evaluated_and_saved():
     files = snapshot(step, Running(None))
     np.testing.assert_array_equal(files["weights.safetensors"]["matrix"], 2 * draw(0)["matrix"])
     np.testing.assert_array_equal(files["state.safetensors"]["trained/matrix"], draw(0)["matrix"])
+
+
+@pytest.mark.skipif((platform.machine(), platform.libc_ver()[0]) != ("x86_64", "glibc"), reason="only there is it set")
+def test_a_subnormal_moment_is_flushed_whichever_thread_runs_the_kernel():
+    class Flat(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.w = Parameter(Tensor(np.ones(4, np.float32)))
+
+        def construct(self, batch):
+            return {"flat": (self.w * batch["zero"]).sum()}
+
+        def term_weights(self, batch):
+            return {"flat": 1}
+
+    network = Flat()
+    step = TrainStep(network, network, Adam(), {})
+    step.state["optimizer/mean/w"].set_data(Tensor(np.full(4, 1e-40, np.float32)))
+    step([Batch({"zero": np.float32(0)}, np.arange(1))], 0.1, 0)
+    assert not step.state["optimizer/mean/w"].asnumpy().view(np.uint32).any()
+    assert np.float32(1e-38) / 10 > 0  # and the program's own arithmetic is left as it was

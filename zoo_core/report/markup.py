@@ -22,7 +22,11 @@ def joined(parts: Iterable[object]) -> Html:
 def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
     def cell(value: object) -> Html:
         if isinstance(value, int | float) and not isinstance(value, bool):
-            return tag("td", f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.4g}", class_="number")
+            return tag(
+                "td",
+                f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.4g}",
+                class_="number",
+            )
         return (
             value if isinstance(value, Html) and value.startswith("<td") else tag("td", "" if value is None else value)
         )

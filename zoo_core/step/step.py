@@ -23,6 +23,7 @@ from zoo_core.settings import TrainOptions
 from zoo_core.step import tensor_math
 from zoo_core.step.dropout import DropoutKey
 from zoo_core.step.hooks import StepHooks, Tensors, overrides
+from zoo_core.step.subnormals import flushing_subnormals
 from zoo_core.step.swap import WeightSwap
 from zoo_core.step.tensor_math import add, after, each, mul
 from zoo_core.task import Batch
@@ -83,6 +84,7 @@ class TrainStep:
     def evaluates_other_weights(self) -> bool:
         return any(overrides(hooks, "forward_weights", "evaluation_weights") for hooks in self._hooks)
 
+    @flushing_subnormals()
     def __call__(self, batches: Sequence[Batch], lr: float, key: int) -> Update:
         """Make one update. Raises FloatingPointError, before any weight changes, if the loss is not finite."""
         terms, gradients = self.gradients(batches, key)

@@ -1,0 +1,28 @@
+"""Makes the calling thread flush subnormal floats to zero, as MindSpore's own threads do.
+
+A kernel runs on either, so a moment that decays below 1e-38 would otherwise depend on which, and break an exact resume.
+"""
+
+import ctypes
+import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+_MXCSR, _FLUSH = 7, 0x8040  # its place in the C library's fenv_t, and its two bits
+_MATH = ctypes.CDLL("libm.so.6") if (platform.machine(), platform.libc_ver()[0]) == ("x86_64", "glibc") else None
+
+
+@contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    if _MATH is None:
+        yield
+        return
+    before = (ctypes.c_uint32 * 8)()
+    _MATH.fegetenv(before)
+    flushing = (ctypes.c_uint32 * 8)(*before)
+    flushing[_MXCSR] |= _FLUSH
+    _MATH.fesetenv(flushing)
+    try:
+        yield
+    finally:
+        _MATH.fesetenv(before)
