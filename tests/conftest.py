@@ -50,6 +50,14 @@ def own_cache(tmp_path_factory):
         yield
 
 
+@pytest.fixture(scope="session", autouse=True)
+def engine_as_zoo_sets_it():
+    """Before any test runs an operator of its own: eager queues that have started go on spinning."""
+    from zoo_core.engine import use_device
+
+    use_device("cpu")
+
+
 @pytest.fixture(autouse=True)
 def in_empty_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
