@@ -17,16 +17,20 @@ class Measured:
     peak_gb: float
     own_gb: float
     """The peak without mapped files, whose pages the system takes back when it needs them."""
+    seconds_to_mark: float | None
 
 
-def run_measured(command: Sequence[str]) -> Measured:
+def run_measured(command: Sequence[str], mark: Path | None = None) -> Measured:
+    """Also notes when the file `mark` first has something in it."""
     with tempfile.TemporaryFile("w+") as stdout, tempfile.TemporaryFile("w+") as stderr:
         began = time.perf_counter()
         process = subprocess.Popen(command, stdout=stdout, stderr=stderr)
-        own_kb = 0
+        own_kb, marked = 0, None
         while not (ended := os.wait4(process.pid, os.WNOHANG))[0]:
             found = re.search(r"RssAnon:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())
             own_kb = max(own_kb, int(found[1]) if found else 0)
+            if marked is None and mark and mark.exists() and mark.stat().st_size:
+                marked = time.perf_counter() - began
             time.sleep(0.1)
         _, status, usage = ended
         seconds, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(status)
@@ -34,7 +38,7 @@ def run_measured(command: Sequence[str]) -> Measured:
         stderr.seek(0)
         if process.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{stderr.read()}")
-        return Measured(stdout.read(), seconds, usage.ru_maxrss * 1024 / 1e9, own_kb * 1024 / 1e9)
+        return Measured(stdout.read(), seconds, usage.ru_maxrss * 1024 / 1e9, own_kb * 1024 / 1e9, marked)
 
 
 def cpu_model() -> str:

@@ -16,6 +16,8 @@ if TYPE_CHECKING:
     from zoo_core.data.splits import Splits
     from zoo_core.engine import Compiled, Frozen
     from zoo_core.errors import MissingLabels, UserError
+    from zoo_core.kernels import cells as _kernels  # noqa: F401
+    from zoo_core.kernels.library import stock_operators
     from zoo_core.parts import Model, Optimizer, WrapCell
     from zoo_core.recipe import Recipe, Setup, WeightFormat
     from zoo_core.runs.result import Result
@@ -67,15 +69,18 @@ _HOMES = {
     "Packer": "data.packing",
     "generator": "data.keys",
     "load_weights": "weights.loading",
+    "stock_operators": "kernels.library",
     "say": "console",
     "metrics": "metrics",
     "text_files": "data.text_files",
+    # For zoo's own networks, and not public
+    "_kernels": "kernels.cells",
 }
 __all__ = [
     "Batch", "Callback", "CheckReport", "Compiled", "Dataset", "Dropout", "Frozen", "Graph", "Labels", "MissingLabels",
     "Model", "Optimizer", "Packer", "Phase", "Recipe", "Result", "Rows", "Setup", "Splits", "StepHooks", "Task",
     "TrainState", "TrainedModel", "UserError", "WeightFormat", "Weights", "WrapCell", "check", "generator",
-    "import_model", "load", "load_weights", "metrics", "say", "text_files", "train",
+    "import_model", "load", "load_weights", "metrics", "say", "stock_operators", "text_files", "train",
 ]  # fmt: skip
 
 if not TYPE_CHECKING:

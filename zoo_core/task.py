@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -38,12 +39,16 @@ class Phase:
     """Its `construct` maps a batch's arrays to a dict of named sums. Its `term_weights` maps the same arrays, in numpy,
     to how many things each sum covers: rows, tokens, or 1 for a regulariser. Each term of an update is the total of its
     sums over the total of its weights, however the update is split into micro-batches.
+
+    Its `complete`, if it has one, maps a Batch to further arrays for it, such as what a teacher makes of it.
     """
     name: str = ""
     epochs: int = 1
     """Used unless the options give epochs or steps."""
     lr: float = 1e-3
     """Used unless the options give a rate."""
+    begin: Callable[[Rows, float, Path], None] | None = None
+    """Told, before the phase, the training rows, how many epochs it has, and a folder for temporary files."""
     running: Callable[[Mapping[str, np.ndarray]], Mapping[str, float]] | None = None
     """Scores the epoch so far, from the further outputs that `loss` names in its `observed`, joined along their first
     axis. One called `counted` says which entries are real. Scores are logged at each evaluation and each epoch's end.

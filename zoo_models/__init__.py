@@ -1,6 +1,6 @@
 """Networks, and the blocks that they share. Plugins may use these names; the modules are private."""
 
-from zoo_models.attention import causal_bias, mask_bias
+from zoo_models.attention import attention_cost, causal_mask, packed_mask
 from zoo_models.decoding import Decoding, Generated, Markers
 from zoo_models.layers import Dense, Embedding, LayerNorm, WordHead
 from zoo_models.losses import cross_entropies, word_losses
@@ -9,5 +9,5 @@ from zoo_models.vision import ImageClassifier
 
 __all__ = [
     "Decoding", "Dense", "Embedding", "Generated", "ImageClassifier", "LayerNorm", "LayerSizes", "Markers",
-    "PreNormStack", "WordHead", "causal_bias", "cross_entropies", "mask_bias", "word_losses",
+    "PreNormStack", "WordHead", "attention_cost", "causal_mask", "cross_entropies", "packed_mask", "word_losses",
 ]  # fmt: skip

@@ -5,13 +5,17 @@ Shapes: R rows, Q queries and K keys in a row, H heads, D the width of a head.
 
 from collections.abc import Callable
 
-from mindspore import Tensor, float32, nn, ops
+from mindspore import Tensor, float32, int32, nn, ops
 
 from zoo_core import Dropout
+from zoo_core import _kernels as kernels
 from zoo_models.layers import Dense, add, mul, reshape, transpose, truncated_normal
 
 KeysValues = tuple[Tensor, Tensor]
-"""Each is (R, H, K, D)."""
+"""Each is (R, K, H, D)."""
+Mask = Tensor
+"""Who sees whom. For stock operators, what is added to the scores, (R, H, Q, K). For the fused kernel, the owner and
+the order of each query and key, (R, Q + K, 2)."""
 
 _HIDDEN = -10000.0  # as published; its exponential is exactly 0 in float32
 
@@ -22,17 +26,31 @@ def same_example(query_owners: Tensor, key_owners: Tensor, heads: int) -> Tensor
     return ops.tile(same, (1, heads, 1, 1))  # once, so that no layer has to broadcast
 
 
-def mask_bias(query_owners: Tensor, key_owners: Tensor, heads: int) -> Tensor:
-    """What is added to attention scores, (R, H, Q, K), so that a token sees only those of its own example."""
-    return (1 - same_example(query_owners, key_owners, heads)) * _HIDDEN
+def packed_mask(query_owners: Tensor, key_owners: Tensor, heads: int, stock: bool = False) -> Mask:
+    """A token sees only those of its own example. Owners count from 1; what padding, owner 0, gets is undefined.
+
+    `stock` keeps the layers that get this mask off the fused kernel.
+    """
+    if stock or not kernels.fused("attention"):
+        return (1 - same_example(query_owners, key_owners, heads)) * _HIDDEN
+    owners = ops.concat((ops.cast(query_owners, int32), ops.cast(key_owners, int32)), 1)
+    return ops.stack((owners, ops.zeros_like(owners)), 2)
 
 
-def causal_bias(owners: Tensor, positions: Tensor, heads: int) -> Tensor:
+def causal_mask(owners: Tensor, positions: Tensor, heads: int) -> Mask:
     """A token sees those of its own example whose position is at most its own."""
+    if kernels.fused("attention"):
+        side = ops.stack((ops.cast(owners, int32), ops.cast(positions, int32)), 2)
+        return ops.concat((side, side), 1)
     seen = ops.logical_and(
         ops.equal(owners[:, :, None], owners[:, None, :]), positions[:, :, None] >= positions[:, None, :]
     )
     return ops.tile(((1 - ops.cast(seen, float32)) * _HIDDEN)[:, None], (1, heads, 1, 1))
+
+
+def attention_cost(hidden: int) -> int | None:
+    """What `Packer.fit` takes as `hidden`. The kernel never looks across examples, so a wide row costs it nothing."""
+    return None if kernels.fused("attention") else hidden
 
 
 def relative_offsets(query_positions: Tensor, key_positions: Tensor, reach: int) -> Tensor:
@@ -56,29 +74,38 @@ class Attention(nn.Cell):
         self.match, self.mix = ops.BatchMatMul(transpose_b=True), ops.BatchMatMul()
         self.softmax, self.dropout = ops.Softmax(), Dropout(dropout)
 
-    def construct(self, asking: Tensor, context: Tensor, bias: Tensor, offsets: Tensor | None) -> tuple[Tensor, Tensor]:
-        """(R Q, width) and (R K, width) -> the output, (R Q, width), and the unmasked scores, (R, H, Q, K)."""
-        return self.attend(asking, self.keys_values(context, bias.shape[0]), bias, offsets)
+    def construct(
+        self, asking: Tensor, context: KeysValues, mask: Mask, offsets: Tensor | None = None, scored: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        """(R Q, width) -> the output, (R Q, width), and if `scored` the scores, (R, H, Q, K), of which only those
+        within an example mean anything.
+        """
+        queries, scores = self.by_head(self.query(asking), mask.shape[0]), None
+        if mask.ndim == 3:
+            mixed = kernels.attend(queries, context[0], context[1], mask, kernels.draw(self.dropout))
+            if scored:
+                scores = kernels.attention_scores(queries, context[0], mask)
+        else:
+            scores = self.scores(queries, context[0], offsets)
+            weights = self.dropout(self.softmax(add(scores, mask)))
+            mixed = _swap(self.mix(weights, _swap(context[1])))  # (R, Q, H, D)
+            if self.reach:
+                mixed = add(mixed, ops.matmul(ops.matmul(_swap(weights), offsets), self.relative))
+        return self.output(reshape(mixed, (-1, self.heads * self.head_width))), scores
+
+    def scores(self, queries: Tensor, keys: Tensor, offsets: Tensor | None) -> Tensor:
+        queries = mul(queries, self.scale)
+        scores = self.match(_swap(queries), _swap(keys))
+        if offsets is None:
+            return scores
+        by_distance = ops.matmul(queries, self.relative.T)  # (R, Q, H, distances)
+        return add(scores, _swap(ops.matmul(by_distance, offsets.swapaxes(2, 3))))
 
     def keys_values(self, context: Tensor, rows: int) -> KeysValues:
         return self.by_head(self.key(context), rows), self.by_head(self.value(context), rows)
 
-    def attend(
-        self, asking: Tensor, context: KeysValues, bias: Tensor, offsets: Tensor | None
-    ) -> tuple[Tensor, Tensor]:
-        query = self.by_head(mul(self.query(asking), self.scale), bias.shape[0])  # (R, H, Q, D)
-        scores = self.match(query, context[0])
-        if self.reach:
-            by_distance = ops.matmul(_swap(query), self.relative.T)  # (R, Q, H, distances)
-            scores = add(scores, _swap(ops.matmul(by_distance, offsets.swapaxes(2, 3))))  # type: ignore[union-attr]
-        weights = self.dropout(self.softmax(add(scores, bias)))
-        mixed = _swap(self.mix(weights, context[1]))  # (R, Q, H, D)
-        if self.reach:
-            mixed = add(mixed, ops.matmul(ops.matmul(_swap(weights), offsets), self.relative))
-        return self.output(reshape(mixed, (-1, self.heads * self.head_width))), scores
-
     def by_head(self, values: Tensor, rows: int) -> Tensor:
-        return _swap(reshape(values, (rows, -1, self.heads, self.head_width)))
+        return reshape(values, (rows, -1, self.heads, self.head_width))
 
 
 def _swap(values: Tensor) -> Tensor:

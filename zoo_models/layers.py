@@ -1,6 +1,7 @@
 """Building blocks that networks share. Each takes tokens as rows: (T, width).
 
-They call primitives directly: on a CPU that both compiles and runs faster than the layers of `mindspore.nn`.
+On a CPU each runs a fused kernel. Its stock twin calls primitives directly, which both compiles and runs faster there
+than the layers of `mindspore.nn`.
 """
 
 import math
@@ -9,8 +10,12 @@ from collections.abc import Callable
 import numpy as np
 from mindspore import Parameter, Tensor, float32, nn, ops
 
+from zoo_core import Dropout
+from zoo_core import _kernels as kernels
+
 add, sub, mul = ops.Add(), ops.Sub(), ops.Mul()
 gather, reshape, transpose = ops.Gather(), ops.Reshape(), ops.Transpose()
+_by_rows, _add_bias = ops.MatMul(transpose_b=True), ops.BiasAdd()
 
 
 Start = Callable[[tuple[int, ...]], Tensor]
@@ -50,6 +55,15 @@ def filled(size: int, value: float) -> Parameter:
     return Parameter(Tensor(np.full(size, value, np.float32)))
 
 
+def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
+    """(T, inputs) and (outputs, inputs) -> (T, outputs), in the type of the values."""
+    if values.dtype != float32:
+        weight, bias = ops.cast(weight, values.dtype), None if bias is None else ops.cast(bias, values.dtype)
+    elif kernels.fused("dense"):
+        return kernels.dense(values, weight, bias)
+    return _by_rows(values, weight) if bias is None else _add_bias(_by_rows(values, weight), bias)
+
+
 class Dense(nn.Cell):
     """(T, inputs) -> (T, outputs). `start` maps a shape to start values; without it they are BERT's."""
 
@@ -57,30 +71,25 @@ class Dense(nn.Cell):
         super().__init__()
         self.weight = Parameter(start((outputs, inputs))) if start else truncated_normal((outputs, inputs))
         self.bias = filled(outputs, 0) if bias else None
-        self.product, self.add_bias = ops.MatMul(transpose_b=True), ops.BiasAdd()
 
     def construct(self, values: Tensor) -> Tensor:
-        if self.bias is None:
-            return self.product(values, self.weight)
-        if values.dtype == float32:
-            return self.add_bias(self.product(values, self.weight), self.bias)
-        weight, bias = ops.cast(self.weight, values.dtype), ops.cast(self.bias, values.dtype)
-        return self.add_bias(self.product(values, weight), bias)
+        return linear(values, self.weight, self.bias)
 
 
-class Embedding(nn.Cell):
-    """Ids of any shape -> (ids, width)."""
+class Embedding(kernels.Table):
+    """Ids of any shape -> (ids, width).
 
-    def __init__(self, entries: int, width: int, start: Start | None = None) -> None:
-        super().__init__()
-        self.weight = Parameter(start((entries, width))) if start else truncated_normal((entries, width))
+    `sparse` promises that the loss reaches `weight` only through this cell and its `squares()`, and not as a tied
+    output layer. Training then keeps no dense gradient for it, and makes the same updates.
+    """
 
-    def construct(self, ids: Tensor) -> Tensor:
-        return gather(self.weight, reshape(ids, (-1,)), 0)
+    def __init__(self, entries: int, width: int, start: Start | None = None, *, sparse: bool = False) -> None:
+        weight = Parameter(start((entries, width))) if start else truncated_normal((entries, width))
+        super().__init__(weight, sparse=sparse)
 
 
 class LayerNorm(nn.Cell):
-    """Composed by hand: on a CPU the stock kernel's gradient is four times slower.
+    """The twin is composed by hand: on a CPU the stock kernel's gradient is four times slower.
 
     A value for each row is spread over the row by an outer product. Broadcasting is twice as slow there, and each
     operator that does it keeps 16 bytes of indices for every element.
@@ -89,31 +98,70 @@ class LayerNorm(nn.Cell):
     def __init__(self, width: int, eps: float) -> None:
         super().__init__()
         self.weight, self.bias = filled(width, 1), filled(width, 0)
-        self.eps, self.ones = Tensor(eps, float32), Tensor(np.ones((1, width), np.float32))
-        self.outer = ops.MatMul()
-        self.mean, self.rsqrt, self.add_bias = ops.ReduceMean(keep_dims=True), ops.Rsqrt(), ops.BiasAdd()
+        self.eps, self.ones = eps, Tensor(np.ones((1, width), np.float32))
+        self.outer, self.mean, self.rsqrt = ops.MatMul(), ops.ReduceMean(keep_dims=True), ops.Rsqrt()
 
     def construct(self, values: Tensor) -> Tensor:
+        if values.dtype == float32 and kernels.fused("layer-norm"):
+            return kernels.layer_norm(values, self.weight, self.bias, self.eps)
         centred = sub(values, self.outer(self.mean(values, -1), self.ones))
-        inverse_deviation = self.rsqrt(add(self.mean(mul(centred, centred), -1), self.eps))
-        return self.add_bias(mul(centred, self.outer(inverse_deviation, reshape(self.weight, (1, -1)))), self.bias)
+        inverse_deviation = self.rsqrt(self.mean(mul(centred, centred), -1) + self.eps)
+        return _add_bias(mul(centred, self.outer(inverse_deviation, reshape(self.weight, (1, -1)))), self.bias)
+
+    def of_sum(self, values: Tensor, change: Tensor, dropout: Dropout) -> Tensor:
+        """Of the values plus a change that passes through dropout."""
+        if values.dtype == float32 and kernels.fused("layer-norm"):
+            return kernels.add_layer_norm(values, self.weight, self.bias, self.eps, change, kernels.draw(dropout))
+        return self.construct(add(values, dropout(change)))
 
 
-class Gelu(nn.Cell):
+class Activation(nn.Cell):
+    """It takes the dropout that follows it too, if there is one, to do both in one pass."""
+
+    kernel: str
+
+    def construct(self, values: Tensor, dropout: Dropout | None = None, salt: int = 0) -> Tensor:
+        if values.dtype == float32 and kernels.fused("activation"):
+            return kernels.activate(self.kernel, values, kernels.draw(dropout, salt))
+        return self.stock(values) if dropout is None else dropout(self.stock(values), salt)
+
+    def stock(self, values: Tensor) -> Tensor:
+        raise NotImplementedError
+
+
+class Relu(Activation):
+    kernel = "apply_relu"
+
+    def stock(self, values: Tensor) -> Tensor:
+        return ops.relu(values)
+
+
+class Tanh(Activation):
+    kernel = "apply_tanh"
+
+    def stock(self, values: Tensor) -> Tensor:
+        return ops.tanh(values)
+
+
+class Gelu(Activation):
     """The exact GELU. MindSpore's default is the tanh approximation."""
+
+    kernel = "apply_gelu"
 
     def __init__(self) -> None:
         super().__init__()
         self.erf = ops.Erf()
         self.half, self.root_half = Tensor(0.5, float32), Tensor(math.sqrt(0.5), float32)
 
-    def construct(self, values: Tensor) -> Tensor:
+    def stock(self, values: Tensor) -> Tensor:
         half = mul(values, self.half)
         return add(half, mul(half, self.erf(mul(values, self.root_half))))
 
 
-class TanhGelu(nn.Cell):
-    """The approximation that Google's BERT and ModelZoo use. The stock kernel for it is slower than this."""
+class TanhGelu(Activation):
+    """The approximation that Google's BERT and ModelZoo use. The stock kernel for it is slower than this twin."""
+
+    kernel = "apply_gelu_tanh"
 
     def __init__(self) -> None:
         super().__init__()
@@ -121,11 +169,11 @@ class TanhGelu(nn.Cell):
         slope = 2 * math.sqrt(2 / math.pi)
         self.linear, self.cubic = Tensor(slope, float32), Tensor(0.044715 * slope, float32)
 
-    def construct(self, values: Tensor) -> Tensor:
+    def stock(self, values: Tensor) -> Tensor:
         return mul(values, self.sigmoid(mul(values, add(self.linear, mul(mul(values, values), self.cubic)))))
 
 
-ACTIVATIONS = {"gelu": Gelu, "gelu-tanh": TanhGelu, "relu": nn.ReLU}
+ACTIVATIONS = {"gelu": Gelu, "gelu-tanh": TanhGelu, "relu": Relu}
 
 
 class WordHead(nn.Cell):
@@ -134,10 +182,10 @@ class WordHead(nn.Cell):
     def __init__(self, width: int, words: int, activation: str, eps: float) -> None:
         super().__init__()
         self.dense, self.activation, self.norm = Dense(width, width), ACTIVATIONS[activation](), LayerNorm(width, eps)
-        self.bias, self.product = filled(words, 0), ops.MatMul(transpose_b=True)
+        self.bias = filled(words, 0)
 
     def construct(self, hidden: Tensor, word_table: Tensor) -> Tensor:
-        return ops.bias_add(self.product(self.transform(hidden), word_table), self.bias)
+        return linear(self.transform(hidden), word_table, self.bias)
 
     def transform(self, hidden: Tensor) -> Tensor:
         """What `word_losses` takes, with the table and `bias`."""

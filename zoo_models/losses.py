@@ -1,6 +1,9 @@
 """Losses that families share. Each gives one value for each row, for the caller to weigh and sum."""
 
-from mindspore import Tensor, ops
+from mindspore import Tensor, float32, ops
+
+from zoo_core import _kernels as kernels
+from zoo_models.layers import linear
 
 _product, _by_rows = ops.MatMul(), ops.MatMul(transpose_b=True)
 
@@ -20,11 +23,13 @@ def binary_cross_entropies(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
-    """For each row, log Σ exp of its logits `hidden · tableᵀ + bias`, with a gradient that costs only matrix products.
+    """For each row, log Σ exp of its logits `hidden · tableᵀ + bias`.
 
-    That gradient is the softmax's mean of the logits' gradients. So the mean logit is added and taken away again, and
-    no element-wise operator has to pass over (rows, words) on the way back.
+    Its gradient is the softmax's mean of the logits' gradients. So the stock twin adds the mean logit and takes it away
+    again, and no element-wise operator has to pass over (rows, words) on the way back.
     """
+    if hidden.dtype == float32 and kernels.fused("log-sum-exp"):
+        return kernels.log_sum_exp(linear(hidden, table, bias))
     logits = _by_rows(ops.stop_gradient(hidden), ops.stop_gradient(table))
     if bias is not None:
         logits = ops.bias_add(logits, ops.stop_gradient(bias))

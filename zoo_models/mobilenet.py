@@ -11,7 +11,7 @@ from mindspore import Tensor, nn
 
 from zoo_core import Dropout
 from zoo_models.layers import Dense, add, normal
-from zoo_models.vision import ConvUnit, ImageClassifier, Tensors, renamed
+from zoo_models.vision import Backbone, ConvUnit, ImageClassifier, Tensors, renamed
 
 # expansion, channels, blocks, stride of the first
 _STAGES = ((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1))
@@ -60,7 +60,7 @@ class InvertedResidual(nn.Cell):
         super().__init__()
         wide = inputs * expansion
         self.expand = _unit(inputs, wide, 1) if expansion > 1 else None
-        self.depthwise = _unit(wide, wide, 3, stride, groups=wide)
+        self.depthwise = _unit(wide, wide, 3, stride, depthwise=True)
         self.project = _unit(wide, outputs, 1, linear=True)
         self.skips = stride == 1 and inputs == outputs
 
@@ -78,7 +78,7 @@ class MobileNetNetwork(nn.Cell):
         for expansion, outputs, stride in sizes.blocks():
             layers.append(InvertedResidual(inputs, outputs, expansion, stride))
             inputs = outputs
-        self.features = nn.SequentialCell([*layers, _unit(inputs, last, 1)])
+        self.features = Backbone([*layers, _unit(inputs, last, 1)])
         self.dropout = Dropout(sizes.dropout)
         self.classifier = Dense(last, classes, partial(normal, deviation=0.01))
 
@@ -87,10 +87,10 @@ class MobileNetNetwork(nn.Cell):
 
 
 def _unit(
-    inputs: int, outputs: int, kernel: int, stride: int = 1, groups: int = 1, *, linear: bool = False
+    inputs: int, outputs: int, kernel: int, stride: int = 1, *, depthwise: bool = False, linear: bool = False
 ) -> ConvUnit:
-    weight = normal((outputs, inputs // groups, kernel, kernel), math.sqrt(2 / (kernel**2 * outputs)))
-    return ConvUnit(weight, stride=stride, groups=groups, activation=None if linear else nn.ReLU6())
+    weight = normal((outputs, 1 if depthwise else inputs, kernel, kernel), math.sqrt(2 / (kernel**2 * outputs)))
+    return ConvUnit(weight, stride=stride, depthwise=depthwise, activation=None if linear else "relu6")
 
 
 def _rounded(channels: float) -> int:

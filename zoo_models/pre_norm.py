@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from mindspore import Tensor, nn, ops
 
 from zoo_core import Dropout
-from zoo_models.attention import Attention, KeysValues
+from zoo_models.attention import Attention, KeysValues, Mask
 from zoo_models.layers import ACTIVATIONS, Dense, LayerNorm, Start, add
 
 Cache = tuple[KeysValues, ...]
@@ -46,20 +46,20 @@ class PreNormLayer(nn.Cell):
     def construct(
         self,
         hidden: Tensor,
-        bias: Tensor,
+        mask: Mask,
         past: KeysValues | None,
         memory: KeysValues | None,
-        memory_bias: Tensor | None,
+        memory_mask: Mask | None,
     ) -> tuple[Tensor, KeysValues]:
         normed = self.attention_norm(hidden)
-        own = self.attention.keys_values(normed, bias.shape[0])
+        own = self.attention.keys_values(normed, mask.shape[0])
         if past is not None:
-            own = ops.concat((past[0], own[0]), 2), ops.concat((past[1], own[1]), 2)
-        hidden = add(hidden, self.dropout(self.attention.attend(normed, own, bias, None)[0], 0))
+            own = ops.concat((past[0], own[0]), 1), ops.concat((past[1], own[1]), 1)
+        hidden = add(hidden, self.dropout(self.attention(normed, own, mask)[0], 0))
         if memory is not None:
-            read = self.memory_attention.attend(self.memory_norm(hidden), memory, memory_bias, None)[0]
+            read = self.memory_attention(self.memory_norm(hidden), memory, memory_mask)[0]
             hidden = add(hidden, self.dropout(read, 1))
-        wide = self.dropout(self.activation(self.expand(self.ffn_norm(hidden))), 2)
+        wide = self.activation(self.expand(self.ffn_norm(hidden)), self.dropout, 2)
         return add(hidden, self.dropout(self.contract(wide), 3)), own
 
 
@@ -74,15 +74,15 @@ class PreNormStack(nn.Cell):
     def construct(
         self,
         hidden: Tensor,
-        bias: Tensor,
+        mask: Mask,
         past: Cache | None = None,
         memory: Cache | None = None,
-        memory_bias: Tensor | None = None,
+        memory_mask: Mask | None = None,
     ) -> tuple[Tensor, Cache]:
         cache: Cache = ()
         for number, layer in enumerate(self.layers):
             own_past, own_memory = None if past is None else past[number], None if memory is None else memory[number]
-            hidden, own = layer(hidden, bias, own_past, own_memory, memory_bias)
+            hidden, own = layer(hidden, mask, own_past, own_memory, memory_mask)
             cache += (own,)
         return self.norm(hidden), cache
 
@@ -103,11 +103,12 @@ class PreNormStack(nn.Cell):
         parts: tuple[Tensor, ...] = ()
         for keys_values in cache:
             parts += keys_values
-        return ops.stack(parts, 1)
+        return ops.transpose(ops.stack(parts, 1), (0, 1, 3, 2, 4))
 
     @staticmethod
     def parted(joined: Tensor) -> Cache:
         cache: Cache = ()
+        joined = ops.transpose(joined, (0, 1, 3, 2, 4))
         for layer in range(joined.shape[1] // 2):
             cache += ((joined[:, 2 * layer], joined[:, 2 * layer + 1]),)
         return cache

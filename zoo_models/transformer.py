@@ -14,8 +14,8 @@ from annotated_types import Ge, Lt
 from mindspore import Tensor, float32, int32, nn, ops
 
 from zoo_core import Dropout, Model
-from zoo_models.attention import causal_bias, mask_bias
-from zoo_models.layers import Embedding, add, gather, mul, normal, reshape, xavier
+from zoo_models.attention import causal_mask, packed_mask
+from zoo_models.layers import Embedding, add, gather, linear, mul, normal, reshape, xavier
 from zoo_models.pre_norm import Cache, LayerSizes, PreNormStack
 
 Tokens = Mapping[str, Tensor]
@@ -67,19 +67,18 @@ class TransformerNetwork(nn.Cell):
         self.dropout = Dropout(sizes.dropout)
         self.encoder = PreNormStack(layer, sizes.layers)
         self.decoder = PreNormStack(layer, sizes.layers, reads_memory=True)
-        self.output = ops.MatMul(transpose_b=True)
 
     def construct(self, source: Tokens, target: Tokens) -> Tensor:
         """The decoder's last layer at each place of the target, (R W, hidden)."""
         owners = target["owners"]
         memory = self.decoder.memory_of(self.encode(source), owners.shape[0])
-        own_bias = causal_bias(owners, target["positions"], self.heads)
+        own_mask = causal_mask(owners, target["positions"], self.heads)
         hidden = self.embed(target["ids"], target["positions"], 1)
-        return self.decoder(hidden, own_bias, None, memory, mask_bias(owners, source["owners"], self.heads))[0]
+        return self.decoder(hidden, own_mask, None, memory, packed_mask(owners, source["owners"], self.heads))[0]
 
     def encode(self, source: Tokens) -> Tensor:
         hidden = self.embed(source["ids"], source["positions"], 0)
-        return self.encoder(hidden, mask_bias(source["owners"], source["owners"], self.heads))[0]
+        return self.encoder(hidden, packed_mask(source["owners"], source["owners"], self.heads))[0]
 
     def embed(self, ids: Tensor, positions: Tensor, side: int) -> Tensor:
         places = gather(self.positions, reshape(positions, (-1,)), 0)
@@ -89,15 +88,17 @@ class TransformerNetwork(nn.Cell):
         self, tokens: Tensor, position: Tensor, past: Cache | None, memory: Cache, real: Tensor
     ) -> tuple[Tensor, Cache]:
         """One more token for each of N hypotheses of B sources, (B, N). `real`, (B, S), is 1 at the sources' tokens."""
-        hypotheses, seen = tokens.size, 1 if past is None else past[0][0].shape[2] + 1
+        own = ops.ones((tokens.size, 1 if past is None else past[0][0].shape[1] + 1), int32)
         hidden = self.embed(tokens, ops.broadcast_to(position, tokens.shape), 1)
-        sees_all = ops.zeros((hypotheses, self.heads, 1, seen), float32)
+        sees_all = packed_mask(own[:, :1], own, self.heads)
         # The hypotheses of a source are the queries of one row, so that they share its keys and values.
-        hidden, cache = self.decoder(hidden, sees_all, past, memory, mask_bias(ops.ones_like(tokens), real, self.heads))
+        hidden, cache = self.decoder(
+            hidden, sees_all, past, memory, packed_mask(ops.ones_like(tokens), real, self.heads)
+        )
         return self.log_probabilities(hidden), cache
 
     def log_probabilities(self, hidden: Tensor) -> Tensor:
-        return ops.log_softmax(self.output(hidden, self.words.weight), -1)
+        return ops.log_softmax(linear(hidden, self.words.weight), -1)
 
 
 class CachedSteps:

@@ -9,7 +9,7 @@ from mindspore import Tensor, nn
 
 from zoo_core import Dropout, UserError
 from zoo_models.layers import Dense, normal, xavier
-from zoo_models.vision import ConvUnit, ImageClassifier, Tensors, renamed
+from zoo_models.vision import Backbone, ConvUnit, ImageClassifier, MaxPool, Tensors, renamed
 
 _GROUPS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # channels and convolutions; a max-pool ends each
 _SHRINK = 2 ** len(_GROUPS)
@@ -75,10 +75,10 @@ class VggNetwork(nn.Cell):
             outputs = max(round(channels * sizes.width), 1)
             for _ in range(convolutions):
                 weight = sizes.start((outputs, inputs, 3, 3))
-                layers.append(ConvUnit(weight, bias=sizes.conv_bias, norm=sizes.batch_norm, activation=nn.ReLU()))
+                layers.append(ConvUnit(weight, bias=sizes.conv_bias, norm=sizes.batch_norm, activation="relu"))
                 inputs = outputs
-            layers.append(nn.MaxPool2d(2, 2))
-        self.features = nn.SequentialCell(layers)
+            layers.append(MaxPool())
+        self.features = Backbone(layers)
         self.hidden = nn.SequentialCell(
             Dense(inputs * (size // _SHRINK) ** 2, sizes.hidden, sizes.start), nn.ReLU(), Dropout(sizes.dropout),
             Dense(sizes.hidden, sizes.hidden, sizes.start), nn.ReLU(), Dropout(sizes.dropout),

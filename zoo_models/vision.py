@@ -1,14 +1,18 @@
 """What image classifiers share."""
 
+import math
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
-from mindspore import Tensor, nn
+from mindspore import Tensor, nn, ops
 
 from zoo_core import Model
+from zoo_core import _kernels as kernels
+from zoo_models.layers import Relu, reshape, transpose
 
 Tensors = Mapping[str, np.ndarray]
+_EPS, _MOVES_BY = 1e-5, 0.1
 _NORM_TENSORS = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
 
 
@@ -27,36 +31,69 @@ class ImageClassifier(Model):
         return {}
 
 
+class Backbone(nn.SequentialCell):
+    """Images, (N, C, H, W), through layers of this module. In between, the fused kernels keep the channels last."""
+
+    def construct(self, maps: Tensor) -> Tensor:
+        turned = kernels.fused("convolution")
+        maps = transpose(maps, (0, 2, 3, 1)) if turned else maps
+        for layer in self.cell_list:
+            maps = layer(maps)
+        return transpose(maps, (0, 3, 1, 2)) if turned else maps
+
+
 class ConvUnit(nn.Cell):
-    """A convolution, then perhaps batch norm, then perhaps an activation."""
+    """A convolution, then perhaps batch norm, then perhaps ReLU or ReLU6."""
 
     def __init__(
         self,
         weight: Tensor,
         *,
         stride: int = 1,
-        groups: int = 1,
+        depthwise: bool = False,
         bias: bool = False,
         norm: bool = True,
-        activation: nn.Cell | None,
+        activation: Literal["relu", "relu6"] | None,
     ) -> None:
         super().__init__()
+        assert stride in (1, 2) and (norm or activation == "relu"), "the kernels have no other"
         outputs, inputs, kernel, _ = weight.shape
+        groups = outputs if depthwise else 1
         # Explicit padding: at stride 2, `same` pads one side only and shifts the map.
         self.conv = nn.Conv2d(
             inputs * groups, outputs, kernel, stride, "pad", kernel // 2, group=groups, has_bias=bias,
             weight_init=weight, bias_init="zeros" if bias else None,
         )  # fmt: skip
-        self.norm = nn.BatchNorm2d(outputs) if norm else None
-        self.activation = activation
+        self.norm = nn.BatchNorm2d(outputs, _EPS, 1 - _MOVES_BY) if norm else None
+        self.activation = nn.ReLU6() if activation == "relu6" else Relu() if activation else None
+        self.stride, self.has_bias = stride, bias
+        self.settings = _EPS, _MOVES_BY, 0.0 if activation else -math.inf, 6.0 if activation == "relu6" else math.inf
 
     def construct(self, maps: Tensor) -> Tensor:
+        if kernels.fused("convolution"):
+            return self.with_channels_last(maps)
         maps = self.conv(maps)
         if self.norm is not None:
             maps = self.norm(maps)
-        if self.activation is not None:
-            maps = self.activation(maps)
-        return maps
+        return maps if self.activation is None else self.activation(maps)
+
+    def with_channels_last(self, maps: Tensor) -> Tensor:
+        maps, norm = kernels.convolve(maps, self.conv.weight, self.stride), self.norm
+        if self.has_bias:
+            maps = reshape(ops.bias_add(reshape(maps, (-1, maps.shape[3])), self.conv.bias), maps.shape)
+        if norm is None:
+            return self.activation(maps)  # type: ignore[misc]
+        measures = self.training if norm.use_batch_statistics is None else norm.use_batch_statistics
+        settings = self.settings + (1.0 if measures else 0.0,)  # noqa: RUF005
+        return kernels.batch_norm(maps, norm.gamma, norm.beta, norm.moving_mean, norm.moving_variance, settings)
+
+
+class MaxPool(nn.MaxPool2d):
+    def __init__(self) -> None:
+        super().__init__(2, 2)
+
+    def construct(self, maps: Tensor) -> Tensor:
+        return kernels.max_pool(maps) if kernels.fused("convolution") else self.max_pool(maps)
 
 
 def renamed(tensors: Tensors, modules: Mapping[str, str]) -> dict[str, np.ndarray]:

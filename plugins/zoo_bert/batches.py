@@ -10,7 +10,7 @@ from zoo_core import Packer
 
 @dataclass(frozen=True)
 class Packed:
-    """One micro-batch. `members`, `slots` and `starts` have an entry for each of its sequences."""
+    """One micro-batch. The fields after `arrays` have an entry for each of its sequences."""
 
     arrays: dict[str, np.ndarray]
     members: np.ndarray
@@ -19,6 +19,7 @@ class Packed:
     """Where each one stands in the flattened `starts`, and so in the output of a head."""
     starts: np.ndarray
     """Where each one's first token stands in the flattened rows."""
+    lengths: np.ndarray
 
     def by_slot(self, values: np.ndarray) -> np.ndarray:
         """One value for each sequence -> one for each slot, with 0 in the empty ones."""
@@ -39,7 +40,7 @@ def needs(lengths: np.ndarray, *more: np.ndarray) -> np.ndarray:
     return np.stack([lengths, np.ones_like(lengths), *more], axis=1)
 
 
-def fit_packer(lengths: np.ndarray, sample: Sequence[np.ndarray], hidden: int) -> Packer:
+def fit_packer(lengths: np.ndarray, sample: Sequence[np.ndarray], hidden: int | None) -> Packer:
     return Packer.fit([needs(lengths[rows]) for rows in sample], (int(lengths.max()), 1), hidden)
 
 
@@ -59,6 +60,6 @@ def pack(
                 arrays["ids"][place], arrays["segments"][place] = ids[member], segments[member]
                 arrays["positions"][place], arrays["owners"][place] = np.arange(len(ids[member])), slot + 1
                 arrays["starts"][row, slot] += start
-                placed.append((member, row * slots_in_row + slot, row * width + start))
+                placed.append((member, row * slots_in_row + slot, row * width + start, len(ids[member])))
                 start += len(ids[member])
         yield Packed(arrays, *np.array(placed).T)

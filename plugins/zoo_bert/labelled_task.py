@@ -69,7 +69,9 @@ class LabelledTask(Task):
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
     ) -> Callable[[np.ndarray, int], list[Batch]]:
-        packer = fit_packer(rows["length"], sample, self.sizes.hidden)
+        compares_scores = training and self.teacher is not None  # those are kept for a whole row
+        cost = self.sizes.hidden if compares_scores else self.network.encoder.attention_cost()
+        packer = fit_packer(rows["length"], sample, cost)
 
         def batches(chosen: np.ndarray, key: int) -> list[Batch]:
             packs = pack(packer, [rows["ids"][row] for row in chosen], [rows["segments"][row] for row in chosen])
@@ -81,7 +83,7 @@ class LabelledTask(Task):
         if not training:
             return Batch(packed.arrays, chosen, places=packed)
         targets, counted = self.place_targets(packed, rows, chosen)
-        return Batch(packed.arrays | {"targets": targets, "counted": counted}, chosen)
+        return Batch(packed.arrays | {"targets": targets, "counted": counted}, chosen, packed)
 
     def predict(self, example: TextExample, output: Any) -> dict[str, Any]:
         return self.answer(example, output) | ({"truncated": True} if output.cut else {})

@@ -78,7 +78,8 @@ class DeepFmCriteo(Recipe):
             )
         features.save(setup.assets)
         if features.largest_id is None:
-            setup.settle({"model.vocab_size": features.vocab_size}, "this data")
+            if not (setup.given("model.vocab_size") and setup.config.value("model.vocab_size") > features.vocab_size):
+                setup.settle({"model.vocab_size": features.vocab_size}, "this data")
         else:  # the records do not say how many ids there are, and the dev split may use more
             setup.prefer({"model.vocab_size": max(features.vocab_size, setup.config.value("model.vocab_size"))})
         say(

@@ -24,8 +24,7 @@ class ClickLoss(nn.Cell):
 
     def construct(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         logits = self.network(batch["ids"], batch["values"])
-        linear, embeddings = self.network.linear, self.network.embeddings
-        squares = (linear * linear).sum() + (embeddings * embeddings).sum(1).sum()
+        squares = self.network.linear.squares() + self.network.embeddings.squares()
         return {"clicks": binary_cross_entropies(logits, batch["targets"]).sum(), "l2": squares * self.half_l2}
 
     def term_weights(self, batch: Mapping[str, np.ndarray]) -> dict[str, float]:

@@ -4,9 +4,10 @@ from collections.abc import Callable
 
 from mindspore import Parameter, Tensor, float32, nn, ops
 
-from zoo_models.layers import Dense, add, mul, sub
+from zoo_core import _kernels as kernels
+from zoo_models.layers import Dense, add, linear, mul, sub
 
-_START, _MOMENTUM = 2.5, 0.9
+_START, _MOMENTUM, _NARROWEST = 2.5, 0.9, 1e-6
 
 
 class Range(nn.Cell):
@@ -16,7 +17,7 @@ class Range(nn.Cell):
         self.high = Parameter(Tensor(_START, float32), requires_grad=False)
         self.round_in_evaluation = round_in_evaluation
         self.intervals, self.rate = Tensor(2**bits - 1, float32), Tensor(1 - _MOMENTUM, float32)
-        self.narrowest = Tensor(1e-6, float32)
+        self.narrowest, self.settings = Tensor(_NARROWEST, float32), (2.0**bits - 1, 1 - _MOMENTUM, _NARROWEST)
         self.least, self.greatest = ops.ReduceMin(), ops.ReduceMax()
         self.at_least, self.at_most, self.round, self.div = ops.Maximum(), ops.Minimum(), ops.Round(), ops.RealDiv()
 
@@ -25,6 +26,8 @@ class Range(nn.Cell):
             if not self.round_in_evaluation:
                 return values
             return self.rounded(self.at_least(self.at_most(values, self.high), self.low), self.low, self.high)
+        if kernels.fused("rounding"):
+            return kernels.round_in_range(values, self.low, self.high, self.settings)
         seen = ops.stop_gradient(values)
         low = add(self.low, mul(sub(self.least(self.least(seen, -1)), self.low), self.rate))
         high = add(self.high, mul(sub(self.greatest(self.greatest(seen, -1)), self.high), self.rate))
@@ -42,11 +45,10 @@ class Range(nn.Cell):
 class _QuantisedDense(nn.Cell):
     def __init__(self, dense: Dense, new_range: Callable[[], Range]) -> None:
         super().__init__()
-        self.weight, self.bias, self.product, self.add_bias = dense.weight, dense.bias, dense.product, dense.add_bias
-        self.range = new_range()
+        self.weight, self.bias, self.range = dense.weight, dense.bias, new_range()
 
     def construct(self, values: Tensor) -> Tensor:
-        return self.add_bias(self.product(self.range(values), self.weight), self.bias)
+        return linear(self.range(values), self.weight, self.bias)
 
 
 class _QuantisedProduct(nn.Cell):
@@ -60,6 +62,7 @@ class _QuantisedProduct(nn.Cell):
 
 def quantise_activations(network: nn.Cell, new_range: Callable[[], Range]) -> None:
     """Changes the encoder's blocks in place. Every weight keeps its path."""
+    network.encoder.stock_attention = True
     for block in network.encoder.layers:
         attention = block.attention
         for owner, names in ((attention, ("query", "key", "value", "output")), (block, ("expand", "contract"))):

@@ -5,45 +5,36 @@ from functools import partial
 from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Le
-from mindspore import Tensor, nn
+from mindspore import Tensor
 
 from zoo_bert.labelled_task import LabelledTask
 from zoo_bert.losses import Arrays, HostArrays
-from zoo_core import Frozen, Phase, Setup, Splits
+from zoo_core import Phase, Setup, Splits
 from zoo_ternarybert.activations import Range, quantise_activations
 from zoo_ternarybert.packing import TernaryFormat
 from zoo_tinybert import student
 from zoo_tinybert.labelled import LabelledDistillation
-from zoo_tinybert.losses import LayerGap, OutputGap, Trace, lengths_in, lift_for
+from zoo_tinybert.losses import LayerGap, OutputGap, Taught, lengths_in, lift_for
+from zoo_tinybert.teacher import Teacher
 
 
-class _TracedOutputs(nn.Cell):
-    def __init__(self, network: nn.Cell) -> None:
-        super().__init__()
-        self.network = network
-
-    def construct(self, batch: Arrays) -> tuple[Trace, Tensor]:
-        trace = self.network.encoder.trace(batch)
-        return trace, self.network.read_out(trace[0][-1], batch)
-
-
-class TernaryLoss(nn.Cell):
+class TernaryLoss(Taught):
     """TinyBERT's two phases at once, and optionally the loss against the true label."""
 
     def __init__(self, own: LabelledTask, teacher: LabelledTask, output_gap: OutputGap, *, with_labels: bool) -> None:
-        super().__init__()
-        self.student, self.teacher = _TracedOutputs(own.network), Frozen(_TracedOutputs(teacher.network))
-        self.layer_gap = LayerGap(own.sizes, teacher.sizes, lift_for(own.sizes, teacher.sizes))
+        layer_gap = LayerGap(own.sizes, teacher.sizes, lift_for(own.sizes, teacher.sizes))
+        super().__init__(Teacher(teacher.network, teacher.sizes, layer_gap.layers, outputs=True))
+        self.student, self.layer_gap = own.network, layer_gap
         self.output_gap, self.criterion, self.with_labels = output_gap, own.criterion(), with_labels
 
     def construct(self, batch: Arrays) -> Mapping[str, Tensor]:
-        trace, outputs = self.student(batch)
-        teacher_trace, teacher_outputs = self.teacher(batch)
-        hidden, attention = self.layer_gap(trace, teacher_trace, batch)
+        trace = self.student.encoder.trace(batch)
+        outputs = self.student.read_out(trace[0][-1], batch)
+        hidden, attention = self.layer_gap(trace, batch)
         terms = {
             "hidden": hidden.sum(),
             "attention": attention.sum(),
-            "outputs": self.output_gap(outputs, teacher_outputs, batch),
+            "outputs": self.output_gap(outputs, batch),
         }
         if self.with_labels:
             terms["labels"] = self.criterion(outputs, batch)
@@ -102,4 +93,4 @@ class TernaryBert(LabelledDistillation):
         return task
 
     def losses(self, own: LabelledTask, teacher: LabelledTask) -> Sequence[Phase]:
-        return [Phase(TernaryLoss(own, teacher, self.output_gap(own), with_labels=self.with_labels))]
+        return [TernaryLoss(own, teacher, self.output_gap(own), with_labels=self.with_labels).phase()]

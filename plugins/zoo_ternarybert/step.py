@@ -8,6 +8,7 @@ from annotated_types import Ge, Gt, Le
 from mindspore import Parameter, ParameterTuple, Tensor, float32, nn, ops
 
 from zoo_core import Compiled, StepHooks, UserError, WrapCell
+from zoo_core import _kernels as kernels
 
 _WORD_TABLE = "encoder.embeddings.words.weight"
 _MATRICES = (_WORD_TABLE, "encoder.layers.*.weight", "pooler.weight")
@@ -72,7 +73,7 @@ class _Quantise(StepHooks):
         super().__init__()
         self.chosen, self.by_row, self.levels = tuple(chosen), tuple(by_row), 2**bits
         self.low, self.high = Tensor(-limit, float32), Tensor(limit, float32)
-        self.outer = ops.MatMul()
+        self.limit, self.outer = limit, ops.MatMul()
 
     def forward_weights(self, weights: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return ops.Map()(self.one, weights, self.chosen, self.by_row)
@@ -80,6 +81,8 @@ class _Quantise(StepHooks):
     def one(self, weight: Tensor, chosen: bool, by_row: bool) -> Tensor:
         if not chosen:
             return weight
+        if self.levels == 4 and kernels.fused("rounding"):
+            return kernels.ternary(weight, by_row, self.limit, _THRESHOLD)
         weight = ops.maximum(ops.minimum(weight, self.high), self.low)
         return self.ternary(weight, by_row) if self.levels == 4 else self.evenly_spaced(weight)
 

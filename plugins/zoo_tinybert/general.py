@@ -25,7 +25,7 @@ class _Embedder(nn.Cell):
 
     def __init__(self, sizes: Bert, teacher: Bert | None) -> None:
         super().__init__()
-        self.encoder = sizes.build()
+        self.encoder = sizes.build(tied=False)
         self.lift = lift_for(sizes, teacher) if teacher else None
 
     def construct(self, batch: Arrays) -> Tensor:
@@ -87,7 +87,7 @@ class GeneralDistillation(_Embedding):
         self.teacher = _Embedding(self._setup, self._teacher_sizes)
         load_encoder_and_heads(self.teacher.network, weights.tensors, weights.name, new=None)
         gap = LayerGap(self.sizes, self._teacher_sizes, self.network.lift)
-        return LayerLoss(self.network.encoder, self.teacher.network.encoder, gap)
+        return LayerLoss(self.network.encoder, self.teacher.network, self._teacher_sizes, gap)
 
     @cached_property
     def _gaps(self) -> Compiled:
@@ -100,7 +100,7 @@ class GeneralDistillation(_Embedding):
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
         if not rows["to_score"][0]:
             return super().infer(rows, batch)
-        gaps = np.stack(self._gaps(batch.arrays), axis=1).astype(np.float64)
+        gaps = np.stack(self._gaps({**batch.arrays, **self.loss.complete(batch)}), axis=1).astype(np.float64)
         spans = zip(batch.places.starts, rows["length"][batch.rows], strict=True)
         return [gaps[start : start + length].sum(axis=0) for start, length in spans]
 
@@ -147,7 +147,7 @@ class TinyBertGeneral(student.Distillation):
         return GeneralDistillation(setup)
 
     def phases(self, setup: Setup, task: GeneralDistillation) -> Sequence[Phase]:
-        return [Phase(task.loss)]
+        return [task.loss.phase()]
 
     def start(self, setup: Setup, task: GeneralDistillation) -> None:
         if setup.start is None:

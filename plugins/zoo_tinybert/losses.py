@@ -6,23 +6,13 @@ import numpy as np
 from mindspore import Tensor, float32, nn, ops
 
 from zoo_bert.losses import Arrays, HostArrays, SquaredError
-from zoo_core import Frozen
+from zoo_core import Batch, Phase
 from zoo_models.attention import same_example
 from zoo_models.bert import Bert
 from zoo_models.layers import Dense
+from zoo_tinybert.teacher import Teacher
 
 Trace = tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
-
-
-class Traced(nn.Cell):
-    """An encoder's hidden states and attention scores."""
-
-    def __init__(self, encoder: nn.Cell) -> None:
-        super().__init__()
-        self.encoder = encoder
-
-    def construct(self, batch: Arrays) -> Trace:
-        return self.encoder.trace(batch)
 
 
 class LayerGap(nn.Cell):
@@ -33,15 +23,17 @@ class LayerGap(nn.Cell):
 
     def __init__(self, student: Bert, teacher: Bert, lift: nn.Cell | None) -> None:
         super().__init__()
-        self.pairs = tuple((m, -(-m * teacher.layers // student.layers)) for m in range(student.layers + 1))
+        self.layers = tuple(-(-m * teacher.layers // student.layers) for m in range(student.layers + 1))
+        """Of the teacher."""
         self.heads, self.width, self.lift = teacher.heads, teacher.hidden, lift
 
-    def construct(self, student: Trace, teacher: Trace, batch: Arrays) -> tuple[Tensor, Tensor]:
-        hidden = self.squared(student[0][0], teacher[0][0])
+    def construct(self, student: Trace, batch: Arrays) -> tuple[Tensor, Tensor]:
+        states, scores = ops.unstack(batch["teacher_states"]), ops.unstack(batch["teacher_scores"])
+        hidden = self.squared(student[0][0], states[0])
         attention = None
-        for own, theirs in self.pairs[1:]:
-            hidden = hidden + self.squared(student[0][own], teacher[0][theirs])
-            error = student[1][own - 1] - teacher[1][theirs - 1]
+        for layer in range(len(scores)):
+            hidden = hidden + self.squared(student[0][layer + 1], states[layer + 1])
+            error = student[1][layer] - scores[layer]
             attention = error * error if attention is None else attention + error * error
         owners = batch["owners"]
         real = ops.cast(owners > 0, float32).reshape(-1)
@@ -69,18 +61,32 @@ def lift_for(student: Bert, teacher: Bert) -> Dense | None:
     return None if student.hidden == teacher.hidden else Dense(student.hidden, teacher.hidden)
 
 
-class LayerLoss(nn.Cell):
-    def __init__(self, student: nn.Cell, teacher: nn.Cell, gap: LayerGap) -> None:
-        """Takes the two encoders."""
+class Taught(nn.Cell):
+    """A loss whose batches get the teacher's outputs before the graph runs."""
+
+    def __init__(self, teacher: Teacher) -> None:
         super().__init__()
-        self.student, self.teacher, self.gap = Traced(student), Frozen(Traced(teacher)), gap
+        self.teacher = teacher
+
+    def complete(self, batch: Batch) -> HostArrays:
+        return self.teacher(batch.places)
+
+    def phase(self, name: str = "", epochs: int = 1, lr: float = 1e-3) -> Phase:
+        return Phase(self, name, epochs, lr, begin=self.teacher.begin)
+
+
+class LayerLoss(Taught):
+    def __init__(self, encoder: nn.Cell, teacher: nn.Cell, sizes: Bert, gap: LayerGap) -> None:
+        """Takes the student's encoder, and the teacher's whole network with its sizes."""
+        super().__init__(Teacher(teacher, sizes, gap.layers))
+        self.encoder, self.gap = encoder, gap
 
     def construct(self, batch: Arrays) -> Mapping[str, Tensor]:
         hidden, attention = self.by_token(batch)
         return {"hidden": hidden.sum(), "attention": attention.sum()}
 
     def by_token(self, batch: Arrays) -> tuple[Tensor, Tensor]:
-        return self.gap(self.student(batch), self.teacher(batch), batch)
+        return self.gap(self.encoder.trace(batch), batch)
 
     def term_weights(self, batch: HostArrays) -> dict[str, float]:
         return self.gap.term_weights(lengths_in(batch))
@@ -97,20 +103,22 @@ class OutputGap(nn.Cell):
         self.cooling, self.regression = 1 / temperature, regression
         self.squared_error = SquaredError()
 
-    def construct(self, student: Tensor, teacher: Tensor, batch: Arrays) -> Tensor:
+    def construct(self, student: Tensor, batch: Arrays) -> Tensor:
         if self.regression:
             return self.squared_error(student, batch)
-        by_class = ops.softmax(teacher * self.cooling, -1) * ops.log_softmax(student * self.cooling, -1)
+        by_class = ops.softmax(batch["teacher_outputs"] * self.cooling, -1) * ops.log_softmax(
+            student * self.cooling, -1
+        )
         return -(by_class.mean(1) * batch["counted"]).sum()
 
 
-class OutputLoss(nn.Cell):
-    def __init__(self, student: nn.Cell, teacher: nn.Cell, gap: OutputGap) -> None:
-        super().__init__()
-        self.student, self.teacher, self.gap = student, Frozen(teacher), gap
+class OutputLoss(Taught):
+    def __init__(self, student: nn.Cell, teacher: nn.Cell, sizes: Bert, gap: OutputGap) -> None:
+        super().__init__(Teacher(teacher, sizes, outputs=True))
+        self.student, self.gap = student, gap
 
     def construct(self, batch: Arrays) -> Mapping[str, Tensor]:
-        return {"outputs": self.gap(self.student(batch), self.teacher(batch), batch)}
+        return {"outputs": self.gap(self.student(batch), batch)}
 
     def term_weights(self, batch: HostArrays) -> dict[str, float]:
         return {"outputs": batch["counted"].sum()}

@@ -44,9 +44,9 @@ class TinyBertTask(LabelledDistillation):
 
     def losses(self, own: LabelledTask, teacher: LabelledTask) -> Sequence[Phase]:
         gap = LayerGap(own.sizes, teacher.sizes, lift_for(own.sizes, teacher.sizes))
-        layers = LayerLoss(own.network.encoder, teacher.network.encoder, gap)
-        outputs = OutputLoss(own.network, teacher.network, self.output_gap(own))
+        layers = LayerLoss(own.network.encoder, teacher.network, teacher.sizes, gap)
+        outputs = OutputLoss(own.network, teacher.network, teacher.sizes, self.output_gap(own))
         return [
-            Phase(layers, "layers", self.layer_epochs, self.layer_lr),
-            Phase(outputs, "outputs", self.output_epochs, self.output_lr),
+            layers.phase("layers", self.layer_epochs, self.layer_lr),
+            outputs.phase("outputs", self.output_epochs, self.output_lr),
         ]

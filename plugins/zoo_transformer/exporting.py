@@ -4,7 +4,7 @@ import numpy as np
 from mindspore import Tensor, int32, nn, ops
 
 from zoo_core import Graph
-from zoo_models.attention import mask_bias
+from zoo_models.attention import packed_mask
 from zoo_models.decoding import Markers
 from zoo_models.pre_norm import PreNormStack
 from zoo_models.transformer import TransformerNetwork
@@ -33,10 +33,10 @@ class _Step(nn.Cell):
         seen = ops.concat((ops.cast(ops.arange(past.shape[3], dtype=int32)[None] < position, int32), itself), 1)
         hidden, cache = network.decoder(
             network.embed(token, position, 1),
-            mask_bias(itself, seen, network.heads),
+            packed_mask(itself, seen, network.heads),
             PreNormStack.parted(past),
             PreNormStack.parted(memory),
-            mask_bias(itself, mask, network.heads),
+            packed_mask(itself, mask, network.heads),
         )
         return network.log_probabilities(hidden), PreNormStack.joined(cache)[:, :, :, past.shape[3] :]
 

@@ -5,7 +5,7 @@ from mindspore import Tensor
 from zoo_core.engine import parameters_of
 from zoo_core.resolve import resolve
 from zoo_models import layers
-from zoo_models.attention import Attention, mask_bias, relative_offsets
+from zoo_models.attention import Attention, packed_mask, relative_offsets
 from zoo_models.bert import BertClassifier, BertPretrainer
 
 
@@ -68,7 +68,9 @@ def test_relative_attention_against_its_formula():
         parameter.set_data(Tensor(weights[path]))
     x = generator.normal(size=(6, 8)).astype(np.float32)
     owners, positions = Tensor(np.ones((1, 6), np.int32)), Tensor(np.arange(6, dtype=np.int32)[None])
-    found = attention(Tensor(x), Tensor(x), mask_bias(owners, owners, 2), relative_offsets(positions, positions, 2))[0]
+    found = attention(Tensor(x), Tensor(x), packed_mask(owners, owners, 2), relative_offsets(positions, positions, 2))[
+        0
+    ]
 
     q, k, v = (
         (x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]).reshape(6, 2, 4)

@@ -14,7 +14,7 @@ PUBLIC = {
         Packer Phase Recipe Result Rows Setup Splits StepHooks Task TrainState TrainedModel UserError WeightFormat
         Weights WrapCell check generator import_model load load_weights metrics say text_files train""",
     "zoo_models": """Decoding Dense Embedding Generated ImageClassifier LayerNorm LayerSizes Markers PreNormStack
-        WordHead causal_bias cross_entropies mask_bias word_losses""",
+        WordHead causal_mask cross_entropies packed_mask word_losses""",
     "zoo_datasets": "ImageExample Images LabelledText Pair ParallelText Pieces Row TableData TextExample",
     "zoo_arrays": "ArrayRecipe",
     "zoo_elmo": "ElmoEmbedder",

@@ -20,16 +20,20 @@ class Packer:
     """The room for this many last resources is that of the whole batch, not of each row."""
 
     @classmethod
-    def fit(cls, sample: Sequence[np.ndarray], largest: Sequence[int], hidden: int = 768, shared: int = 0) -> "Packer":
+    def fit(
+        cls, sample: Sequence[np.ndarray], largest: Sequence[int], hidden: int | None = 768, shared: int = 0
+    ) -> "Packer":
         """The cheapest shape for batches like those in `sample`, each [examples, resources].
 
-        `largest` is the most of each resource that any one example needs, and `hidden` the network's width.
+        `largest` is the most of each resource that any one example needs, and `hidden` the network's width. With
+        None for that, a wide row costs no more for each token, so there is one, and next to no padding.
         """
         sample = sample[:: -(-len(sample) // _MAX_TRIED_BATCHES)]
         tokens = max(int(sizes[:, 0].sum()) for sizes in sample)
         most_rows = min(max(map(len, sample)), -(-tokens // max(largest[0], 1)))
         tried = {max(round(most_rows * share), 1) for share in (1, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.33, 0.25)}
         tried |= {max(map(len, sample))}
+        tried = tried if hidden else {1}
         shapes, own = [], len(largest) - shared
         for rows in sorted(tried):
             needs = np.array([_spread(sizes, rows, None)[1].max(axis=0) for sizes in sample])
@@ -37,7 +41,7 @@ class Packer:
             room = np.maximum(needs.max(axis=0), np.maximum(largest, 1))
             for width in np.unique(np.maximum(needs[:, 0], largest[0])):
                 spills = float(np.mean(needs[:, 0] > width))
-                cost = rows * width * (1 + width / (_BREAK_EVEN * hidden)) * (1 + spills)
+                cost = rows * width * (1 + (width / (_BREAK_EVEN * hidden) if hidden else 0)) * (1 + spills)
                 shapes.append((cost, rows, (int(width), *map(int, room[1:]))))
         return cls(*min(shapes)[1:], shared)
 
@@ -55,6 +59,8 @@ class Packer:
 
 def _spread(sizes: np.ndarray, rows: int, room: np.ndarray | None, shared: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Longest first, each into the emptiest row with room. Returns each example's row (or -1) and the rows' loads."""
+    if rows == 1 and (room is None or (sizes.sum(axis=0) <= room).all()):
+        return np.zeros(len(sizes), int), sizes.sum(axis=0, keepdims=True, dtype=np.int64)
     loads = np.zeros((rows, sizes.shape[1]), np.int64)
     row_of = np.full(len(sizes), -1)
     for example in np.argsort(-sizes[:, 0], kind="stable"):

@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import ClassVar
 
+import numpy as np
 from mindspore import Parameter, Tensor, float32, ops
 
 from zoo_core.options import Positive
 from zoo_core.parts import WrapCell
-from zoo_core.step.hooks import StepHooks, Tensors
+from zoo_core.step.hooks import Rescaling, Squares, StepHooks, Tensors
 from zoo_core.step.tensor_math import div, each, maximum, minimum, scaled, sqrt, squared_norm, sum_of
 
 
@@ -39,10 +40,10 @@ class ClipValue(_Clip):
         return _Value(self.limit)
 
 
-class _Limited(StepHooks):
+class _Limited(Rescaling):
     def __init__(self, limit: float) -> None:
         super().__init__()
-        self.limit, self.floor = Tensor(limit, float32), Tensor(-limit, float32)
+        self.norm, self.limit = limit, Tensor(limit, float32)
 
     def shrink(self, squared: Tensor) -> Tensor:
         return div(self.limit, maximum(sqrt(squared), self.limit))
@@ -52,6 +53,9 @@ class _PerTensor(_Limited):
     def transform(self, gradients: Tensors) -> Tensors:
         return each(self.clip, gradients)
 
+    def factors(self, squares: Squares) -> np.ndarray:
+        return self.norm / np.maximum(np.sqrt(squares()), self.norm)
+
     def clip(self, gradient: Tensor) -> Tensor:
         return scaled(self.shrink(squared_norm(gradient)), gradient)
 
@@ -60,8 +64,15 @@ class _GlobalNorm(_Limited):
     def transform(self, gradients: Tensors) -> Tensors:
         return each(ops.partial(scaled, self.shrink(sum_of(each(squared_norm, gradients)))), gradients)
 
+    def factors(self, squares: Squares) -> float:
+        return self.norm / np.maximum(np.sqrt(squares().sum()), self.norm)
 
-class _Value(_Limited):
+
+class _Value(StepHooks):
+    def __init__(self, limit: float) -> None:
+        super().__init__()
+        self.limit, self.floor = Tensor(limit, float32), Tensor(-limit, float32)
+
     def transform(self, gradients: Tensors) -> Tensors:
         return each(self.clip, gradients)
 

@@ -7,11 +7,15 @@ picked at random from a fixed table of random pieces.
 from functools import cache
 
 import numpy as np
-from mindspore import Parameter, Tensor, int64, nn, ops
+from mindspore import Parameter, Tensor, float32, int64, nn, ops
 
 from zoo_core.data.keys import generator
 from zoo_core.engine import Unsaved, assign
+from zoo_core.kernels.library import fused
+from zoo_core.kernels.operators import constant
+from zoo_core.kernels.tokens import Draw, activate
 
+# kernels/c/dropout.h draws the same masks from the same numbers.
 _PIECE = 64
 _TABLE_PIECES = 8192
 _PRIME = 2**26 - 5  # on a CPU the remainder is taken in float64, so every product must stay below 2^53
@@ -27,7 +31,7 @@ class Dropout(nn.Cell):
 
     def __init__(self, p: float) -> None:
         super().__init__()
-        self.p = p
+        self.p, self.site = p, 0
         self.keyed = False
 
     def construct(self, values: Tensor, salt: int = 0) -> Tensor:
@@ -35,12 +39,21 @@ class Dropout(nn.Cell):
             return values
         if not self.keyed:
             return ops.dropout(values, self.p)
-        size = values.size
-        first = (self.site * 41_475_557 + salt * 27_797_391) % _PRIME
-        mask = _gather(self.table, self.key(ops.arange(first, first + (size + _PIECE - 1) // _PIECE)), 0)
+        if values.dtype == float32 and fused("activation"):
+            return activate("apply_identity", values, (self.key.numbers, _for_kernels(self.p, self.site, salt)))
+        size, first = values.size, _first_counter(self.site, salt)
+        mask = _gather(_table(self.p), self.key(ops.arange(first, first + (size + _PIECE - 1) // _PIECE)), 0)
         if size % _PIECE != 0:
             mask = mask.reshape(-1)[:size]
         return _mul(values, ops.cast(mask.reshape(values.shape), values.dtype))
+
+
+def draw(dropout: Dropout | None, salt: int = 0) -> Draw:
+    """For a kernel that applies a layer's mask itself."""
+    if dropout is None or not dropout.training or dropout.p == 0:
+        return constant((0,), "int64"), constant((0,), "int64")
+    key = dropout.key.numbers if dropout.keyed else ops.randint(1, _PRIME, (2,), dtype=int64)
+    return key, _for_kernels(dropout.p, dropout.site, salt)
 
 
 class DropoutKey(Unsaved):
@@ -48,26 +61,41 @@ class DropoutKey(Unsaved):
 
     def __init__(self, cell: nn.Cell) -> None:
         super().__init__()
-        self.multiplier = Parameter(Tensor(1, int64), name="dropout_multiplier", requires_grad=False)
-        self.offset = Parameter(Tensor(0, int64), name="dropout_offset", requires_grad=False)
+        self.numbers = Parameter(Tensor([1, 0], int64), name="dropout_key", requires_grad=False)
         self.prime, self.table_pieces = Tensor(_PRIME, int64), Tensor(_TABLE_PIECES, int64)
         layers = [inner for _, inner in cell.cells_and_names() if isinstance(inner, Dropout) and inner.p > 0]
         for site, layer in enumerate(layers):
-            layer.key, layer.site, layer.table, layer.keyed = self, site, _table(layer.p), True
+            layer.key, layer.site, layer.keyed = self, site, True
 
     def set(self, key: int) -> None:
-        multiplier, offset = generator(key).integers(1, _PRIME, size=2)
-        assign(self.multiplier, multiplier)
-        assign(self.offset, offset)
+        assign(self.numbers, generator(key).integers(1, _PRIME, size=2))
 
     def construct(self, counter: Tensor) -> Tensor:
-        mixed = _mod(_add(_mul(counter, self.multiplier), self.offset), self.prime)
+        multiplier, offset = ops.split(self.numbers, 1)
+        mixed = _mod(_add(_mul(counter, multiplier), offset), self.prime)
         return _mod(_mod(_mul(mixed, mixed), self.prime), self.table_pieces)
 
 
+@ops.constexpr
+def _first_counter(site: int, salt: int) -> int:
+    return (site * 41_475_557 + salt * 27_797_391) % _PRIME
+
+
+@cache
+def _kept(p: float) -> np.ndarray:
+    """Every column keeps the same number of elements, so that each element's expected value is exactly its input."""
+    column = np.arange(_TABLE_PIECES) < max(round((1 - p) * _TABLE_PIECES), 1)
+    return generator(0).permuted(np.repeat(column[:, None], _PIECE, axis=1), axis=0)
+
+
+@ops.constexpr
 @cache
 def _table(p: float) -> Tensor:
-    """Every column keeps the same number of elements, so that each element's expected value is exactly its input."""
-    kept = max(round((1 - p) * _TABLE_PIECES), 1)
-    column = np.where(np.arange(_TABLE_PIECES) < kept, _TABLE_PIECES / kept, 0).astype(np.float32)
-    return Tensor(generator(0).permuted(np.repeat(column[:, None], _PIECE, axis=1), axis=0))
+    return Tensor(_kept(p) * np.float32(_TABLE_PIECES / _kept(p)[:, 0].sum()))
+
+
+@ops.constexpr
+@cache
+def _for_kernels(p: float, site: int, salt: int) -> Tensor:
+    bits = np.packbits(_kept(p), axis=1, bitorder="little").view("<i8").ravel()
+    return Tensor(np.append([_first_counter(site, salt), _kept(p)[:, 0].sum()], bits))

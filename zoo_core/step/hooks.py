@@ -1,10 +1,13 @@
 """The points at which a wrap-cell joins the training step."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 
+import numpy as np
 from mindspore import Tensor, nn
 
 Tensors = tuple[Tensor, ...]
+Squares = Callable[[], np.ndarray]
+"""Gives the squared norm of each gradient, which costs a pass over them the first time."""
 
 
 class StepHooks(nn.Cell):
@@ -40,6 +43,18 @@ class StepHooks(nn.Cell):
     def report(self) -> Mapping[str, float]:
         """Python. Values to log with each update."""
         return {}
+
+
+class Rescaling(StepHooks):
+    """Hooks that only multiply each gradient by a number, and can say which from the norms alone."""
+
+    def accepts_squares(self, squares: Squares) -> bool:
+        """What `accepts` would say."""
+        return True
+
+    def factors(self, squares: Squares) -> np.ndarray | float:
+        """What `transform` would multiply by."""
+        raise NotImplementedError
 
 
 def overrides(hooks: StepHooks, *names: str) -> bool:

@@ -10,7 +10,7 @@ from mindspore import Parameter, Tensor, float32, int64, nn, ops
 from zoo_core.engine import Compiled, assign
 from zoo_core.options import Count
 from zoo_core.parts import WrapCell
-from zoo_core.step.hooks import StepHooks, Tensors
+from zoo_core.step.hooks import Rescaling, Squares, StepHooks, Tensors
 from zoo_core.step.tensor_math import div, each, mul, scaled, sub, sum_of, total
 
 _LARGEST_SCALE = 2.0**64  # a scale that grew to infinity could never be halved again
@@ -44,7 +44,7 @@ class DynamicLossScale(WrapCell):
         return _DynamicScale(self)
 
 
-class _Scale(StepHooks):
+class _Scale(Rescaling):
     def __init__(self, scale: float) -> None:
         super().__init__()
         self.scale = Parameter(Tensor(scale, float32), name="loss_scale", requires_grad=False)
@@ -56,6 +56,9 @@ class _Scale(StepHooks):
     def transform(self, gradients: Tensors) -> Tensors:
         return each(ops.partial(scaled, div(self.one, self.scale)), gradients)
 
+    def factors(self, squares: Squares) -> float:
+        return 1 / float(self.scale.asnumpy())
+
 
 class _DynamicScale(_Scale):
     def __init__(self, options: DynamicLossScale) -> None:
@@ -66,7 +69,13 @@ class _DynamicScale(_Scale):
         self.overflowed = False
 
     def accepts(self, gradients: Tensors) -> bool:
-        self.overflowed = bool(self.zero_if_finite(gradients) != 0)
+        return self._goes_on(finite=bool(self.zero_if_finite(gradients) == 0))
+
+    def accepts_squares(self, squares: Squares) -> bool:
+        return self._goes_on(finite=bool(np.isfinite(squares()).all()))
+
+    def _goes_on(self, *, finite: bool) -> bool:
+        self.overflowed = not finite
         if self.overflowed and self.scale.asnumpy() <= 1:
             raise FloatingPointError("the gradients overflow even at a loss scale of 1")
         return not self.overflowed

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping
+from typing import NamedTuple
 
 from mindspore import Parameter, Tensor, nn, ops
 from mindspore.ops.auto_generate import InplaceMul
@@ -13,6 +14,21 @@ from zoo_core.step.tensor_math import add, assign, div, mul, sqrt, squared_norm,
 
 Scalars = Mapping[str, Tensor]
 Slots = tuple[Parameter, ...]
+
+
+class Kernel(NamedTuple):
+    """One of kernels/c/update.c. A weight that decays adds `decay` times itself to its gradient, and shrinks."""
+
+    name: str
+    scalars: tuple[float, ...]
+    decay: float
+    shrink: float = 1.0
+
+
+class RuleWithKernel(nn.Cell):
+    def kernel(self, scalars: Mapping[str, float]) -> Kernel:
+        """What does the same as `construct`, for all weights at once."""
+        raise NotImplementedError
 
 
 class _Moments(Optimizer):
@@ -68,7 +84,7 @@ class AdamWeightDecay(AdamW):
         return 1.0, 1.0
 
 
-class _AdamRule(nn.Cell):
+class _AdamRule(RuleWithKernel):
     """All three Adams run on the plain Adam kernel: on a CPU the AdamWeightDecay kernel is six times slower."""
 
     def __init__(self, *, decoupled: bool) -> None:
@@ -92,6 +108,14 @@ class _AdamRule(nn.Cell):
             scalars["rate"], scalars["beta1"], scalars["beta2"], scalars["eps"], gradient,
         )  # fmt: skip
         return no_correction
+
+    def kernel(self, scalars: Mapping[str, float]) -> Kernel:
+        own = tuple(scalars[name] for name in ("rate", "eps", "beta1", "beta2"))
+        return (
+            Kernel("adam", own, 0, scalars["shrink"])
+            if self.decoupled
+            else Kernel("adam", own, scalars["weight_decay"])
+        )
 
 
 class Lamb(_Moments):
@@ -156,7 +180,7 @@ class Momentum(Optimizer):
         return _MomentumRule(self.nesterov)
 
 
-class _MomentumRule(nn.Cell):
+class _MomentumRule(RuleWithKernel):
     def __init__(self, nesterov: bool) -> None:
         super().__init__()
         self.nesterov = nesterov
@@ -172,6 +196,9 @@ class _MomentumRule(nn.Cell):
         else:
             self.apply_momentum(weight, slots[0], scalars["lr"], gradient, scalars["momentum"])
         return scalars["lr"]
+
+    def kernel(self, scalars: Mapping[str, float]) -> Kernel:
+        return Kernel("momentum", (scalars["lr"], scalars["momentum"], self.nesterov), scalars["weight_decay"])
 
 
 class Adagrad(Optimizer):

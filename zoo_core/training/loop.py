@@ -13,7 +13,7 @@ from zoo_core.console import say
 from zoo_core.data.keys import key_of
 from zoo_core.engine import eager
 from zoo_core.errors import Interrupted, UserError
-from zoo_core.folders import json_safe
+from zoo_core.folders import cache_folder, json_safe
 from zoo_core.machine import explaining_lack_of_memory
 from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.folder import RunFolder
@@ -54,6 +54,7 @@ class Loop:
         ):
             try:
                 self._tell("on_start")
+                self._heed_requests()
                 resumed = self.state.step > 0
                 for stretch in self._job.plan:
                     if self.state.step <= stretch.end:
@@ -72,6 +73,9 @@ class Loop:
     def _train(self, stretch: Stretch, *, resumed: bool) -> None:
         step, self._running = self._job.step_for(stretch.phase, self._group), Running(stretch.phase.running)
         self._attempted = first = self.state.step
+        if stretch.phase.begin:
+            epochs = (stretch.end - first) / self._job.updates_per_epoch
+            stretch.phase.begin(self._job.rows, epochs, cache_folder("scratch"))
         if resumed and self._start:
             restore(step, self._running, self._start)
         self._group.broadcast([*step.network.values(), *step.state.values()])

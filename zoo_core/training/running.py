@@ -15,7 +15,7 @@ class Running:
         self._seen: defaultdict[str, list[np.ndarray]] = defaultdict(list)
 
     def add(self, batches: Iterable[Seen]) -> None:
-        for outputs in batches if self._score else ():
+        for outputs in batches:
             real = outputs["counted"] > 0 if "counted" in outputs else slice(None)
             for name in outputs.keys() - {"counted"}:
                 self._seen[name].append(outputs[name][real])

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from mindspore import Tensor, nn
 
 from zoo_core import Dropout
-from zoo_models.attention import Attention, mask_bias, relative_offsets
+from zoo_models.attention import Attention, Mask, attention_cost, packed_mask, relative_offsets
 from zoo_models.bert.sizes import Bert
 from zoo_models.layers import ACTIVATIONS, Dense, Embedding, LayerNorm, add, gather, reshape
 
@@ -18,11 +18,11 @@ Tokens = Mapping[str, Tensor]
 
 
 class Embeddings(nn.Cell):
-    def __init__(self, sizes: Bert) -> None:
+    def __init__(self, sizes: Bert, *, tied: bool) -> None:
         super().__init__()
-        self.words = Embedding(sizes.vocab_size, sizes.hidden)
-        self.segments = Embedding(sizes.segments, sizes.hidden)
-        self.positions = None if sizes.relative_reach else Embedding(sizes.max_positions, sizes.hidden)
+        self.words = Embedding(sizes.vocab_size, sizes.hidden, sparse=not tied)
+        self.segments = Embedding(sizes.segments, sizes.hidden, sparse=True)
+        self.positions = None if sizes.relative_reach else Embedding(sizes.max_positions, sizes.hidden, sparse=True)
         self.norm = LayerNorm(sizes.hidden, sizes.norm_eps)
         self.dropout = Dropout(sizes.dropout)
 
@@ -45,44 +45,54 @@ class Block(nn.Cell):
         self.output_dropout = Dropout(sizes.dropout)
         self.output_norm = LayerNorm(sizes.hidden, sizes.norm_eps)
 
-    def construct(self, hidden: Tensor, context: Tensor, bias: Tensor, offsets: Tensor | None) -> tuple[Tensor, Tensor]:
-        attended, scores = self.attention(hidden, context, bias, offsets)
-        hidden = self.attention_norm(add(hidden, self.attention_dropout(attended)))
+    def construct(
+        self, hidden: Tensor, context: Tensor, mask: Mask, offsets: Tensor | None, scored: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        keys_values = self.attention.keys_values(context, mask.shape[0])
+        attended, scores = self.attention(hidden, keys_values, mask, offsets, scored)
+        hidden = self.attention_norm.of_sum(hidden, attended, self.attention_dropout)
         change = self.contract(self.activation(self.expand(hidden)))
-        return self.output_norm(add(hidden, self.output_dropout(change))), scores
+        return self.output_norm.of_sum(hidden, change, self.output_dropout), scores
 
 
 class BertEncoder(nn.Cell):
-    def __init__(self, sizes: Bert) -> None:
+    def __init__(self, sizes: Bert, *, tied: bool) -> None:
+        """`tied` says that a head may use the word table as its output layer."""
         super().__init__()
-        self.depth, self.heads, self.reach = sizes.layers, sizes.heads, sizes.relative_reach
-        self.embeddings = Embeddings(sizes)
+        self.depth, self.width, self.heads, self.reach = sizes.layers, sizes.hidden, sizes.heads, sizes.relative_reach
+        self.stock_attention = self.reach > 0
+        """The fused kernel has no relative positions, and no products that a quantiser could replace."""
+        self.embeddings = Embeddings(sizes, tied=tied)
         self.layers = nn.CellList([Block(sizes) for _ in range(sizes.layers)])
 
     def construct(self, tokens: Tokens, reads: Tensor | None = None) -> Tensor:
         """The last layer at every token, (R W, hidden), or computed at `reads` alone, (R S, hidden)."""
         hidden = self.embeddings(tokens)
-        bias, offsets = self.view(tokens, None)
+        mask, offsets = self.view(tokens, None)
         for number in range(self.depth - 1):
-            hidden = self.layers[number](hidden, hidden, bias, offsets)[0]
+            hidden = self.layers[number](hidden, hidden, mask, offsets)[0]
         asking = hidden
         if reads is not None:
             asking = gather(hidden, reshape(reads, (-1,)), 0)
-            bias, offsets = self.view(tokens, reads)
-        return self.layers[self.depth - 1](asking, hidden, bias, offsets)[0]
+            mask, offsets = self.view(tokens, reads)
+        return self.layers[self.depth - 1](asking, hidden, mask, offsets)[0]
+
+    def attention_cost(self) -> int | None:
+        """For `Packer.fit`."""
+        return self.width if self.stock_attention else attention_cost(self.width)
 
     def trace(self, tokens: Tokens) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         """The output of the embeddings and of each block, and each block's attention scores before the mask."""
         states: tuple[Tensor, ...] = (self.embeddings(tokens),)
         all_scores: tuple[Tensor, ...] = ()
-        bias, offsets = self.view(tokens, None)
+        mask, offsets = self.view(tokens, None)
         for layer in self.layers:
-            hidden, scores = layer(states[-1], states[-1], bias, offsets)
+            hidden, scores = layer(states[-1], states[-1], mask, offsets, True)
             states += (hidden,)
             all_scores += (scores,)
         return states, all_scores
 
-    def view(self, tokens: Tokens, reads: Tensor | None) -> tuple[Tensor, Tensor | None]:
+    def view(self, tokens: Tokens, reads: Tensor | None) -> tuple[Mask, Tensor | None]:
         """Which tokens each query may see, and how far away they are."""
         owners, positions = tokens["owners"], tokens["positions"]
         query_owners, query_positions = owners, positions
@@ -92,4 +102,4 @@ class BertEncoder(nn.Cell):
         offsets = None
         if self.reach:
             offsets = relative_offsets(query_positions, positions, self.reach)
-        return mask_bias(query_owners, owners, self.heads), offsets
+        return packed_mask(query_owners, owners, self.heads, self.stock_attention), offsets

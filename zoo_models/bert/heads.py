@@ -8,7 +8,7 @@ from mindspore import Tensor, nn, ops
 from zoo_core import Dropout
 from zoo_models.bert.encoder import Tokens
 from zoo_models.bert.sizes import Bert
-from zoo_models.layers import Dense, WordHead, gather, reshape
+from zoo_models.layers import Dense, Tanh, WordHead, gather, reshape
 
 
 class BertClassifier(nn.Cell):
@@ -16,9 +16,9 @@ class BertClassifier(nn.Cell):
 
     def __init__(self, sizes: Bert, outputs: int) -> None:
         super().__init__()
-        self.encoder = sizes.build()
+        self.encoder = sizes.build(tied=False)
         self.pooler = Dense(sizes.hidden, sizes.hidden)
-        self.pooled_relu = sizes.pooled_relu
+        self.squash, self.pooled_relu = Tanh(), sizes.pooled_relu
         self.dropout = Dropout(sizes.dropout)
         self.classifier = Dense(sizes.hidden, outputs)
 
@@ -30,7 +30,7 @@ class BertClassifier(nn.Cell):
         return self.head(gather(hidden, reshape(tokens["starts"], (-1,)), 0))
 
     def head(self, first_tokens: Tensor) -> Tensor:
-        pooled = ops.tanh(self.pooler(first_tokens))
+        pooled = self.squash(self.pooler(first_tokens))
         if self.pooled_relu:
             pooled = ops.relu(pooled)
         return self.classifier(self.dropout(pooled))
@@ -41,7 +41,7 @@ class BertTagger(nn.Cell):
 
     def __init__(self, sizes: Bert, tags: int) -> None:
         super().__init__()
-        self.encoder = sizes.build()
+        self.encoder = sizes.build(tied=False)
         self.dropout = Dropout(sizes.dropout)
         self.classifier = Dense(sizes.hidden, tags)
 

@@ -41,4 +41,4 @@ class Bert(Model):
 
         if self.hidden % self.heads:  # checked only now, since start weights or a teacher may settle either
             raise UserError(f"model.hidden ({self.hidden}) must be a multiple of model.heads ({self.heads}). Set both.")
-        return BertEncoder(self)
+        return BertEncoder(self, tied=shapes.get("tied", True))

@@ -5,9 +5,23 @@ from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, int32, nn, ops
 
-from zoo_models.layers import Dense, Embedding, add, filled, gather, mul, normal, reshape, sub, uniform
+from zoo_core import _kernels as kernels
+from zoo_models.layers import (
+    Dense,
+    Embedding,
+    add,
+    filled,
+    gather,
+    linear,
+    mul,
+    normal,
+    reshape,
+    sub,
+    transpose,
+    uniform,
+)
 
 SENTENCE_START, SENTENCE_END = b"\xfe", b"\xff"
 """The markers as words. No UTF-8 text holds these bytes."""
@@ -58,6 +72,13 @@ class Convolution(nn.Cell):
         self.product, self.largest = ops.MatMul(transpose_b=True), ops.ArgMaxWithValue(1)
 
     def construct(self, characters: Tensor, table: Tensor) -> Tensor:
+        if kernels.fused(
+            "spelling"
+        ):  # there are far fewer characters than windows, so each one's part is worked out once
+            by_place = transpose(reshape(self.dense.weight, (-1, self.width, table.shape[1])), (1, 0, 2))
+            parts = reshape(linear(table, reshape(by_place, (-1, table.shape[1]))), (CHARACTERS, self.width, -1))
+            largest = kernels.largest_response(transpose(parts, (1, 0, 2)), ops.cast(characters, int32))
+            return ops.bias_add(largest, self.dense.bias)
         words, positions = characters.shape[0], characters.shape[1] - self.width + 1
         windows = gather(characters, self.windows[:positions], 1)
         inputs = reshape(gather(table, reshape(windows, (-1,)), 0), (words * positions, -1))

@@ -5,6 +5,7 @@ import math
 import numpy as np
 from mindspore import Parameter, Tensor, float32, nn, ops
 
+from zoo_core import _kernels as kernels
 from zoo_models.layers import add, mul, reshape, sub, uniform
 
 State = tuple[Tensor, Tensor]
@@ -43,11 +44,16 @@ class TwoLstms(nn.Cell):
         self.projection = Parameter(uniform((2, cell, projection), math.sqrt(6 / (cell + projection))))
         self.forget_bias = Tensor(np.tile(np.repeat(np.array([0, 0, 1, 0], np.float32), cell), 2))
         self.clip_cell, self.clip_output = Clip(cell_clip), Clip(projection_clip)
+        self.clips = float(cell_clip) or math.inf, float(projection_clip) or math.inf
         self.product, self.sigmoid, self.tanh = ops.BatchMatMul(), ops.Sigmoid(), ops.Tanh()
         self.gates, self.by_step, self.stack = ops.Split(2, 4), ops.Unstack(1), ops.Stack(1)
 
     def construct(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
         """(2, T, B, P) -> the same."""
+        if kernels.fused("lstm"):
+            weights = self.input_weight, self.state_weight, self.bias, self.projection
+            every_output, every_cell = kernels.lstm(inputs, weights, state, self.clips)
+            return every_output, (every_cell[:, -1], every_output[:, -1])
         _, steps, lanes, width = inputs.shape
         # The bias is one more row of the weights, read by a column of ones: broadcasting it is slow on a CPU.
         flat = ops.concat((reshape(inputs, (2, -1, width)), ops.ones((2, steps * lanes, 1), float32)), 2)

@@ -122,7 +122,7 @@ class Pretraining(PassageTask):
     ) -> Callable[[np.ndarray, int], list[Batch]]:
         lengths, masks = rows["length"], rows["masks"]
         sizes = [needs(lengths[each], masks[each]) for each in sample]
-        packer = Packer.fit(sizes, (lengths.max(), 1, masks.max()), self.sizes.hidden)
+        packer = Packer.fit(sizes, (lengths.max(), 1, masks.max()), self.network.encoder.attention_cost())
 
         def batches(chosen: np.ndarray, key: int) -> list[Batch]:
             ids, maskings = zip(*(self.draw(rows, row, key) for row in chosen), strict=True)

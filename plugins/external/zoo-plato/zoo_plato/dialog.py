@@ -9,7 +9,7 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from zoo_core import Batch, Compiled, Graph, Packer, Rows, Setup, TrainedModel, UserError, generator, load
-from zoo_models import Decoding, Generated, Markers, word_losses
+from zoo_models import Decoding, Generated, Markers, attention_cost, word_losses
 from zoo_plato.batches import Dialogue, Layout
 from zoo_plato.data import SEPARATOR, Exchange
 from zoo_plato.encoding import DialogueTask
@@ -78,7 +78,9 @@ class Dialog(DialogueTask):
             return lambda chosen, key: [Batch({}, chosen[at : at + size]) for at in range(0, len(chosen), size)]
         needs = [self._layout.needs([_dialogue(rows, row) for row in group]) for group in sample]
         largest = int(rows["length"].max()) + self._layout.slot
-        packer = Packer.fit(needs, (largest, 1, min(largest, self.data.max_response)), self.sizes.hidden, shared=2)
+        packer = Packer.fit(
+            needs, (largest, 1, min(largest, self.data.max_response)), attention_cost(self.sizes.hidden), shared=2
+        )
 
         def batches(chosen: np.ndarray, key: int) -> Sequence[Batch]:
             packs = self._layout.pack(packer, [_dialogue(rows, row) for row in chosen])

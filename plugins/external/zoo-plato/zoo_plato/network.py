@@ -12,7 +12,7 @@ from annotated_types import Ge, Gt, Lt
 from mindspore import Tensor, float32, int32, nn, ops
 
 from zoo_core import Dropout, Model
-from zoo_models import Dense, Embedding, LayerSizes, PreNormStack, WordHead, causal_bias, mask_bias
+from zoo_models import Dense, Embedding, LayerSizes, PreNormStack, WordHead, causal_mask, packed_mask
 
 Tokens = Mapping[str, Tensor]
 _EPS = 1e-5
@@ -72,8 +72,8 @@ class Backbone(nn.Cell):
     def read(self, hidden: Tensor, tokens: Tokens, causal: bool) -> tuple[Tensor, Any]:
         """The last layer, (R W, hidden), and the keys and values."""
         owners = tokens["owners"]
-        bias = causal_bias(owners, tokens["order"], self.heads) if causal else mask_bias(owners, owners, self.heads)
-        return self.stack(self.dropout(hidden, int(causal)), bias)
+        mask = causal_mask(owners, tokens["order"], self.heads) if causal else packed_mask(owners, owners, self.heads)
+        return self.stack(self.dropout(hidden, int(causal)), mask)
 
 
 class Generator(Backbone):
@@ -111,7 +111,7 @@ class Generator(Backbone):
 
     def step(self, tokens: Tokens, seen: Tensor, past: Any) -> tuple[Tensor, Any]:
         """One more token for each of N hypotheses, (N, 1). `seen`, (N, K + 1), is 1 at their real tokens and at it."""
-        hidden, cache = self.stack(self.embed(tokens), mask_bias(seen[:, -1:], seen, self.heads), past)
+        hidden, cache = self.stack(self.embed(tokens), packed_mask(seen[:, -1:], seen, self.heads), past)
         return ops.log_softmax(self.head(hidden, self.words.weight), -1), cache
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from zoo_core import Batch, Compiled, Graph, Labels, Packer, Rows, Setup, UserError, generator, metrics
-from zoo_models import cross_entropies, word_losses
+from zoo_models import attention_cost, cross_entropies, word_losses
 from zoo_plato.batches import Dialogue, Layout
 from zoo_plato.data import SEPARATOR, Exchange
 from zoo_plato.encoding import DialogueTask
@@ -64,7 +64,7 @@ class Nsp(DialogueTask):
         longest = min(int(rows["length"].max()), self.data.max_context) + self.data.max_response
         largest = longest if paired else int(rows["length"].max()), 1, math.ceil(self._masked * longest)
         needs = [self._layout.needs(pairs_of(group, 0)) for group in sample]
-        packer = Packer.fit(needs, largest, self.sizes.hidden, shared=2)
+        packer = Packer.fit(needs, largest, attention_cost(self.sizes.hidden), shared=2)
 
         def batches(chosen: np.ndarray, key: int) -> Sequence[Batch]:
             packs = self._layout.pack(packer, pairs_of(chosen, key))

@@ -1,0 +1,33 @@
+"""Writes what a PyTorch twin needs, as zoo reads and encodes it: the options, and rows of text or whole batches."""
+
+import json
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+
+from zoo_core.runs.folder import RunFolder
+from zoo_core.training.starting import new_job
+
+GROUPED_TOGETHER = 50  # batches, as in transformers' length-grouped sampler
+
+
+def main() -> None:
+    request, out = json.loads(sys.argv[1]), Path(sys.argv[2])
+    with tempfile.TemporaryDirectory() as scratch:
+        job = new_job(RunFolder(Path(scratch, "run")), request["recipe"], [request["options"]], Path(scratch))
+    options, rows = job.config.flat(), job.rows
+    about = {"recipe": request["recipe"], "options": options}
+    about["shapes"] = {path: weight.shape for path, weight in job.task.network.parameters_and_names()}
+    if "segments" in rows or "source" in rows:
+        chosen = np.random.default_rng(0).permutation(len(rows))[: GROUPED_TOGETHER * options["train.batch_size"] * 5]
+        about["rows"] = [{name: rows[name][row].tolist() for name in rows if name != "reference"} for row in chosen]
+    out.mkdir()
+    for step in () if "rows" in about else range(options["train.steps"]):
+        np.savez(out / f"{step}.npz", **job.feed.batches(step)[0].arrays)
+    (out / "about.json").write_text(json.dumps(about))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,133 @@
+"""What a frozen teacher makes of each example: worked out once, and read back from disk in later epochs."""
+
+import hashlib
+import os
+import shutil
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import IO
+
+import mindspore
+import numpy as np
+from mindspore import Tensor, nn, ops
+
+from zoo_bert.batches import Packed
+from zoo_bert.losses import Arrays
+from zoo_core import Compiled, Frozen, Rows, say
+from zoo_core import _kernels as kernels
+from zoo_models.bert import Bert
+
+_SHARE_OF_DISK = 0.5
+_WORTH_FROM_EPOCHS = 1.1
+Lessons = dict[str, np.ndarray]
+
+
+class _Lessons(nn.Cell):
+    def __init__(self, network: nn.Cell, layers: Sequence[int], outputs: bool) -> None:
+        super().__init__()
+        self.network, self.layers, self.outputs = network, tuple(layers), outputs
+
+    def construct(self, batch: Arrays) -> dict[str, Tensor]:
+        if not self.layers:
+            return {"teacher_outputs": self.network(batch)}
+        states, scores = self.network.encoder.trace(batch)
+        lessons = {
+            "teacher_states": ops.stack([states[layer] for layer in self.layers]),
+            "teacher_scores": ops.stack([scores[layer - 1] for layer in self.layers[1:]]),
+        }
+        if self.outputs:
+            lessons["teacher_outputs"] = self.network.read_out(states[-1], batch)
+        return lessons
+
+
+class Teacher:
+    """Gives `teacher_states` and `teacher_scores` of some layers (0 is the embeddings), and `teacher_outputs`."""
+
+    def __init__(self, network: nn.Cell, sizes: Bert, layers: Sequence[int] = (), *, outputs: bool = False) -> None:
+        self._cell, self._sizes, self._layers = Frozen(_Lessons(network, layers, outputs)), sizes, len(layers)
+        self._run = Compiled(self._cell)
+        self._outputs = network.classifier.weight.shape[0] if outputs else 0
+        self._file: IO[bytes] | None = None
+        self._offsets: dict[bytes, int] = {}
+        self._shapes: dict[str, tuple[int, ...]] = {}
+
+    def begin(self, rows: Rows, epochs: float, scratch: Path) -> None:
+        self._forget()
+        if epochs < _WORTH_FROM_EPOCHS or not self._ignores_neighbours():
+            return
+        lengths = rows["length"].astype(np.float64)
+        per_token, per_pair = (
+            self._layers * self._sizes.hidden + self._outputs,
+            max(self._layers - 1, 0) * self._sizes.heads,
+        )
+        needed = 4 * (lengths.sum() * per_token + (lengths**2).sum() * per_pair)
+        if needed > _SHARE_OF_DISK * shutil.disk_usage(scratch).free:
+            say(f"The teacher runs in each epoch: its outputs, {needed / 1e9:.1f} GB, would crowd {scratch}.")
+            return
+        self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 (it has no name, so a kill leaves nothing)
+
+    def __call__(self, packed: Packed) -> Lessons:
+        keys = list(_keys(packed)) if self._file else []
+        if self._file and all(key in self._offsets for key in keys):
+            return self._read(self._file, packed, keys)
+        self._cell.set_train(False)
+        lessons = self._run(
+            {name: packed.arrays[name] for name in ("ids", "segments", "positions", "owners", "starts")}
+        )
+        if self._file:
+            try:
+                self._write(self._file, packed, keys, lessons)
+            except OSError as error:
+                say(f"The teacher runs in each epoch, since its outputs cannot be kept: {error.strerror}.")
+                self._forget()
+        return lessons
+
+    def _ignores_neighbours(self) -> bool:
+        """Stock operators round differently at different places of a batch, which would break an exact resume."""
+        exact = (
+            all(map(kernels.fused, ("activation", "attention", "dense", "layer-norm")))
+            and not self._sizes.relative_reach
+        )
+        return exact or mindspore.get_context("device_target") != "CPU"
+
+    def _write(self, file: IO[bytes], packed: Packed, keys: Sequence[bytes], lessons: Lessons) -> None:
+        self._shapes = {name: values.shape for name, values in lessons.items()}
+        for key, parts in zip(keys, _parts(packed, lessons), strict=True):
+            if key not in self._offsets:
+                self._offsets[key] = file.seek(0, os.SEEK_END)
+                file.writelines(part.tobytes() for part in parts)
+        file.flush()
+
+    def _read(self, file: IO[bytes], packed: Packed, keys: Sequence[bytes]) -> Lessons:
+        lessons = {name: np.zeros(shape, np.float32) for name, shape in self._shapes.items()}
+        for key, parts in zip(keys, _parts(packed, lessons), strict=True):
+            file.seek(self._offsets[key])
+            for part in parts:
+                part[...] = np.frombuffer(file.read(part.nbytes), np.float32).reshape(part.shape)
+        return lessons
+
+    def _forget(self) -> None:
+        if self._file:
+            with suppress(OSError):  # closing tries again to write what a full disk refused
+                self._file.close()
+        self._file, self._offsets = None, {}
+
+
+def _keys(packed: Packed) -> Iterator[bytes]:
+    tokens = np.stack([packed.arrays["ids"].ravel(), packed.arrays["segments"].ravel()], axis=1)
+    for start, length in zip(packed.starts, packed.lengths, strict=True):
+        yield hashlib.blake2b(tokens[start : start + length].tobytes(), digest_size=16).digest()
+
+
+def _parts(packed: Packed, lessons: Lessons) -> Iterator[list[np.ndarray]]:
+    """For each example, views of what belongs to it."""
+    for slot, start, length in zip(packed.slots, packed.starts, packed.lengths, strict=True):
+        row, first = divmod(start, packed.arrays["ids"].shape[1])
+        tokens, within, parts = slice(start, start + length), slice(first, first + length), []
+        if "teacher_states" in lessons:
+            parts += [lessons["teacher_states"][:, tokens], lessons["teacher_scores"][:, row, :, within, within]]
+        if (outputs := lessons.get("teacher_outputs")) is not None:
+            parts.append(outputs[tokens] if len(outputs) == packed.arrays["ids"].size else outputs[slot])
+        yield parts

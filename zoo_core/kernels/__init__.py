@@ -1,0 +1,1 @@
+"""Fused CPU kernels: their C sources, their build, and their operators."""

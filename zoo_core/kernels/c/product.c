@@ -1,0 +1,202 @@
+// The matrix product, for use inside other kernels.
+//
+// A block of b is packed into panels that stay in the second-level cache. Six rows of a stay in the first, and meet one
+// panel at a time in registers. Each value of c sums its terms in one order, wherever its row stands.
+#include "kernel.h"
+
+#define TILE_ROWS 6
+#if LANES == 16 || defined(__aarch64__)  // these have 32 registers
+#define TILE_VECTORS 4
+#else
+#define TILE_VECTORS 2
+#endif
+#define PANEL (TILE_VECTORS * LANES)
+#define BLOCK_DEPTH 256
+#define BLOCK_WIDTH 256
+#define BLOCK_ROWS 48
+
+typedef float Four __attribute__((vector_size(16), aligned(4)));
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
+INLINE void turn_four(const float *from, long stride, float *to) {
+    Four a = *(Four *)from, b = *(Four *)(from + stride);
+    Four c = *(Four *)(from + 2 * stride), d = *(Four *)(from + 3 * stride);
+    Four low_ab = SHUFFLE(a, b, 0, 4, 1, 5), high_ab = SHUFFLE(a, b, 2, 6, 3, 7);
+    Four low_cd = SHUFFLE(c, d, 0, 4, 1, 5), high_cd = SHUFFLE(c, d, 2, 6, 3, 7);
+    *(Four *)to = SHUFFLE(low_ab, low_cd, 0, 1, 4, 5);
+    *(Four *)(to + PANEL) = SHUFFLE(low_ab, low_cd, 2, 3, 6, 7);
+    *(Four *)(to + 2 * PANEL) = SHUFFLE(high_ab, high_cd, 0, 1, 4, 5);
+    *(Four *)(to + 3 * PANEL) = SHUFFLE(high_ab, high_cd, 2, 3, 6, 7);
+}
+
+long packed_size(long k, long n) { return k * CEIL_DIV(n, PANEL) * PANEL; }
+
+// To (panels, k, PANEL), filled up with zeros.
+void pack_right(Matrix b, long k, long n, float *to) {
+    if (n % PANEL) memset(to + n / PANEL * PANEL * k, 0, sizeof(float) * k * PANEL);
+    if (b.column == 1) {
+        for (long i = 0; i < k; i++)
+            EACH_VECTOR(j, left, n)
+                store(to + (j / PANEL * k + i) * PANEL + j % PANEL, LANES, load(b.values + i * b.row + j, left));
+        return;
+    }
+    for (long j = 0; j < n; j += 4) {
+        const float *from = b.values + j * b.column;
+        float *columns = to + j / PANEL * PANEL * k + j % PANEL;
+        long i = 0;
+        for (; j + 4 <= n && i + 4 <= k; i += 4) {
+            __builtin_prefetch(from + (8 + i / 4 % 4) * b.column + i);
+            turn_four(from + i, b.column, columns + i * PANEL);
+        }
+        for (; i < k; i++)
+            for (long more = 0; more < MIN(4, n - j); more++) columns[i * PANEL + more] = from[more * b.column + i];
+    }
+}
+
+typedef struct {
+    const float *rows[TILE_ROWS], *panel, *start;  // c begins as `start`, whose rows are `start_row` apart, or as 0
+    float *c;
+    long depth, height, width, c_row, start_row;
+} Tile;
+
+INLINE void fill_tile(const Tile *tile, const int vectors, const long step) {
+    Vec sums[TILE_ROWS][TILE_VECTORS] = {0};
+    UNROLL for (int r = 0; r < TILE_ROWS; r++)
+        for (int line = 0; line <= vectors * LANES; line += 16) __builtin_prefetch(tile->c + r * tile->c_row + line, 1);
+    const float *panel = tile->panel;
+    _Pragma("GCC unroll 4") for (long i = 0; i < tile->depth; i++, panel += PANEL) {
+        Vec right[TILE_VECTORS];
+        UNROLL for (int v = 0; v < vectors; v++) right[v] = *(const Vec *)(panel + v * LANES);
+        UNROLL for (int r = 0; r < TILE_ROWS; r++) {
+            Vec left = splat(tile->rows[r][i * step]);
+            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += left * right[v];
+        }
+    }
+    UNROLL for (int r = 0; r < TILE_ROWS; r++)
+        UNROLL for (int v = 0; v < vectors; v++) {
+            long n = tile->width - v * LANES;
+            if (r >= tile->height || n <= 0) continue;
+            Vec start = tile->start ? load(tile->start + r * tile->start_row + v * LANES, n) : splat(0);
+            store(tile->c + r * tile->c_row + v * LANES, n, start + sums[r][v]);
+        }
+}
+
+static __attribute__((noinline)) void any_tile(const Tile *tile, bool copied) {
+    bool narrow = tile->width <= PANEL / 2;
+    if (copied) narrow ? fill_tile(tile, TILE_VECTORS / 2, BLOCK_ROWS) : fill_tile(tile, TILE_VECTORS, BLOCK_ROWS);
+    else narrow ? fill_tile(tile, TILE_VECTORS / 2, 1) : fill_tile(tile, TILE_VECTORS, 1);
+}
+
+// All rows of a against one block of b, which starts at row `i` and column `j`.
+static void multiply_block(const Product *p, long i, long j, long depth, long width, const float *panels, long apart) {
+    float copy[BLOCK_DEPTH * BLOCK_ROWS] __attribute__((aligned(64)));
+    bool copied = p->a.column != 1;  // a column's values would lie far apart, and evict each other from the cache
+    Tile tile = {.depth = depth, .c_row = p->c_row, .start_row = i || p->add ? p->c_row : 0};
+    for (long row = 0; row < p->m; row += TILE_ROWS) {
+        if (copied && row % BLOCK_ROWS == 0)
+            for (long at = 0; at < depth; at++) {
+                const float *from = p->a.values + (i + at) * p->a.column + row;
+                for (int line = 0; line < BLOCK_ROWS; line += 16) __builtin_prefetch(from + 16 * p->a.column + line);
+                EACH_VECTOR(r, n, MIN(BLOCK_ROWS, p->m - row)) store(copy + at * BLOCK_ROWS + r, LANES, load(from + r, n));
+            }
+        tile.height = MIN(TILE_ROWS, p->m - row);
+        for (int r = 0; r < TILE_ROWS; r++) {
+            long own = row + MIN(r, tile.height - 1);
+            tile.rows[r] = copied ? copy + own % BLOCK_ROWS : p->a.values + own * p->a.row + i;
+        }
+        for (long column = 0; column < width; column += PANEL) {
+            if (!copied && column / PANEL < TILE_ROWS)  // each of the first tiles fetches one of the next rows
+                for (long at = 0; at < depth; at += 16)
+                    __builtin_prefetch(tile.rows[column / PANEL] + TILE_ROWS * p->a.row + at, 0, 2);
+            tile.panel = panels + column * apart, tile.width = width - column;
+            tile.c = p->c + row * p->c_row + j + column;
+            tile.start = i || p->add ? tile.c : p->bias ? p->bias + j + column : NULL;
+            any_tile(&tile, copied);
+        }
+    }
+}
+
+void multiply(Product p) {
+    float block[BLOCK_DEPTH * BLOCK_WIDTH] __attribute__((aligned(64)));
+    long step = CEIL_DIV(p.k, CEIL_DIV(p.k, BLOCK_DEPTH));
+    for (long j = 0; j < p.n; j += BLOCK_WIDTH)
+        for (long i = 0; i < p.k; i += step) {
+            long depth = MIN(step, p.k - i), width = MIN(BLOCK_WIDTH, p.n - j);
+            if (p.packed) {
+                multiply_block(&p, i, j, depth, width, p.packed + j * p.k + i * PANEL, p.k);
+                continue;
+            }
+            pack_right((Matrix){p.b.values + i * p.b.row + j * p.b.column, p.b.row, p.b.column}, depth, width, block);
+            multiply_block(&p, i, j, depth, width, block, depth);
+        }
+}
+
+typedef struct {
+    Product whole;
+    long down, across, slices;
+    float *partial;
+} Grid;
+
+static void multiply_part(const Grid *grid, long number) {
+    Product p = grid->whole;
+    long slice = number % grid->slices, across = number / grid->slices % grid->across;
+    long down = number / grid->slices / grid->across;
+    long tiles = CEIL_DIV(p.m, TILE_ROWS), panels = CEIL_DIV(p.n, PANEL);
+    long top = tiles * down / grid->down * TILE_ROWS, left = panels * across / grid->across * PANEL;
+    long first = p.k * slice / grid->slices;
+    if (slice) p.c = grid->partial + (slice - 1) * p.m * p.n, p.c_row = p.n, p.add = false, p.bias = NULL;
+    p.m = MIN(tiles * (down + 1) / grid->down * TILE_ROWS, p.m) - top;
+    p.n = MIN(panels * (across + 1) / grid->across * PANEL, p.n) - left;
+    p.k = p.k * (slice + 1) / grid->slices - first;
+    p.a.values += top * p.a.row + first * p.a.column, p.b.values += first * p.b.row + left * p.b.column;
+    p.c += top * p.c_row + left;
+    if (p.bias) p.bias += left;
+    multiply(p);
+}
+
+#define SMALL_RESULT (128 * 1024)
+#define MOST_SLICES 16
+#define TASK_TERMS (256 * 1024)
+
+void multiply_in_parallel(Product p) {
+    Grid grid = {p, 1, CEIL_DIV(p.n, BLOCK_WIDTH), 1, NULL};
+    // The gradient of a small weight is a long sum, and is cut along that. No other product is, so that the result for
+    // a row does not depend on the other rows.
+    if (p.a.column != 1 && p.m * p.n <= SMALL_RESULT) grid.slices = MIN(CEIL_DIV(p.k, 2 * BLOCK_DEPTH), MOST_SLICES);
+    if (grid.slices > 1 && posix_memalign((void **)&grid.partial, 64, sizeof(float) * (grid.slices - 1) * p.m * p.n))
+        abort();  // at most 8 MB
+    long wanted = thread_count() == 1 ? 1 : MIN(2 * thread_count(), CEIL_DIV(p.m * p.n * p.k, TASK_TERMS));
+    long tiles = CEIL_DIV(p.m, TILE_ROWS), panels = CEIL_DIV(p.n, PANEL);
+    for (long tasks; tasks = grid.down * grid.across * grid.slices,
+                     tasks < wanted || (wanted > 1 && tasks < 4 * wanted && tasks % thread_count());) {
+        if (grid.down < tiles && p.m / grid.down > 4 * p.n / grid.across) grid.down++;  // each packs b again
+        else if (grid.across < panels) grid.across++;
+        else if (grid.down < tiles) grid.down++;
+        else break;
+    }
+    parallel(grid.down * grid.across * grid.slices, multiply_part, &grid);
+    for (long slice = 1; slice < grid.slices; slice++)
+        for (long row = 0; row < p.m; row++) {
+            const float *part = grid.partial + ((slice - 1) * p.m + row) * p.n;
+            EACH_VECTOR(at, n, p.n) add_to(p.c + row * p.c_row + at, n, load(part + at, n));
+        }
+    free(grid.partial);
+}
+
+#define STRIP 256
+
+static void sum_strip(const Product *p, long strip) {
+    float sums[STRIP] = {0};
+    long left = strip * STRIP, width = MIN(STRIP, p->n - left);
+    for (long row = 0; row < p->k; row++)
+        EACH_VECTOR(at, n, width) add_to(sums + at, LANES, load(p->b.values + row * p->n + left + at, n));
+    memcpy(p->c + left, sums, sizeof(float) * width);
+}
+
+void sum_rows(const float *values, long rows, long width, float *sums) {
+    parallel(CEIL_DIV(width, STRIP), sum_strip, (&(Product){.n = width, .k = rows, .b = {values}, .c = sums}));
+}

@@ -1,0 +1,173 @@
+// A 3 x 3 convolution by Winograd's minimal filtering (Lavin and Gray, 2016).
+//
+// A tile of S x S outputs is Aᵀ [(G w Gᵀ) ⊙ (Bᵀ x B)] A. Summed over the channels, each of the (S + 2)² points in the
+// brackets is one matrix product: for S = 4, a quarter of the multiplications of the direct way. The gradient of x is
+// the same convolution with the weight turned around, and that of the weight runs the formula backwards.
+#include "convolution.h"
+
+typedef const float Table[6][6];
+// For S = 2, and for S = 4.
+static Table B_T[2] = {
+    {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}},
+    {{4, 0, -5, 0, 1, 0}, {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
+     {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}},
+};
+static Table G[2] = {
+    {{1, 0, 0}, {.5f, .5f, .5f}, {.5f, -.5f, .5f}, {0, 0, 1}},
+    {{1.f / 4, 0, 0}, {-1.f / 6, -1.f / 6, -1.f / 6}, {-1.f / 6, 1.f / 6, -1.f / 6},
+     {1.f / 24, 1.f / 12, 1.f / 6}, {1.f / 24, -1.f / 12, 1.f / 6}, {0, 0, 1}},
+};
+static Table A_T[2] = {
+    {{1, 1, 1, 0}, {0, 1, -1, -1}},
+    {{1, 1, 1, 1, 1, 0}, {0, 1, -1, 2, -2, 0}, {0, 1, 1, 4, 4, 0}, {0, 1, -1, 8, -8, 1}},
+};
+
+#define TILE_VALUES (1 << 15)  // of one point, at a time: with all points and both sides they stay in the last cache
+#define FEWEST_TILES 256
+
+// Multiplies the first `from` x `from` values by a table on both sides, which leaves `to` x `to`. Unrolled, so that the
+// compiler drops the zeros.
+INLINE void transform(Vec values[36], Table table, bool turn, const int from, const int to) {
+    Vec half[36];
+    UNROLL for (int side = 0; side < 2; side++) {
+        const int lines = side ? to : from;
+        UNROLL for (int line = 0; line < lines; line++)
+            UNROLL for (int i = 0; i < to; i++) {
+                Vec sum = splat(-0.f);
+                UNROLL for (int j = 0; j < from; j++) {
+                    float factor = turn ? table[j][i] : table[i][j];
+                    if (factor != 0) sum += factor * (side ? half : values)[line * from + j];
+                }
+                (side ? values : half)[i * lines + line] = sum;
+            }
+    }
+}
+
+static void transform_input(Vec v[36], int side) { side == 4 ? transform(v, B_T[1], 0, 6, 6) : transform(v, B_T[0], 0, 4, 4); }
+static void transform_weight(Vec v[36], int side) { side == 4 ? transform(v, G[1], 0, 3, 6) : transform(v, G[0], 0, 3, 4); }
+static void transform_output(Vec v[36], int side) { side == 4 ? transform(v, A_T[1], 0, 6, 4) : transform(v, A_T[0], 0, 4, 2); }
+static void weight_back(Vec v[36], int side) { side == 4 ? transform(v, G[1], 1, 6, 3) : transform(v, G[0], 1, 4, 3); }
+static void output_back(Vec v[36], int side) { side == 4 ? transform(v, A_T[1], 1, 4, 6) : transform(v, A_T[0], 1, 2, 4); }
+
+// For each point a matrix with `width` columns; the points lie `apart`.
+typedef struct {
+    float *values;
+    long width, apart;
+} Points;
+
+typedef struct {
+    Convolution c;
+    int side, points;
+    long down, across, first, tiles;  // tiles in an image; the ones in hand
+    float *from, *to;
+    Points weights, inputs, outputs;
+} Job;
+
+INLINE void read_points(Vec values[36], const Job *job, Points points, long row, long at, long n) {
+    for (int p = 0; p < job->points; p++) values[p] = load(points.values + p * points.apart + row * points.width + at, n);
+}
+
+INLINE void write_points(Vec values[36], const Job *job, Points points, long row, long at, long n) {
+    for (int p = 0; p < job->points; p++) store(points.values + p * points.apart + row * points.width + at, n, values[p]);
+}
+
+static void move_weights(const Job *job, long output) {
+    Vec values[36];
+    EACH_VECTOR(at, n, job->c.inputs) {
+        float *own = job->c.weight + (output * job->c.inputs + at) * 9, *flat = (float *)values;
+        if (job->c.pass == TO_WEIGHT) {
+            read_points(values, job, job->weights, output, at, n);
+            weight_back(values, job->side);
+            for (int lane = 0; lane < MIN(n, LANES); lane++)
+                UNROLL for (int tap = 0; tap < 9; tap++) own[lane * 9 + tap] = flat[tap * LANES + lane];
+            continue;
+        }
+        int start = job->c.pass == TO_INPUT ? 8 : 0, step = start ? -1 : 1;
+        for (int lane = 0; lane < LANES; lane++)
+            UNROLL for (int tap = 0; tap < 9; tap++) flat[tap * LANES + lane] = own[MIN(lane, n - 1) * 9 + start + step * tap];
+        transform_weight(values, job->side);
+        write_points(values, job, job->weights, output, at, n);
+    }
+}
+
+// The pixels of a tile with a margin around it, NULL where they lie outside the map. Returns how many there are.
+static int find_pixels(const Job *job, long tile, float *map, long channels, int margin, float *pixels[36]) {
+    long number = job->first + tile, image = number / (job->down * job->across);
+    long top = number / job->across % job->down * job->side, left = number % job->across * job->side;
+    int count = 0;
+    for (long i = top - margin; i < top + job->side + margin; i++)
+        for (long j = left - margin; j < left + job->side + margin; j++) {
+            bool inside = i >= 0 && i < job->c.height && j >= 0 && j < job->c.width;
+            pixels[count++] = inside ? map + ((image * job->c.height + i) * job->c.width + j) * channels : NULL;
+        }
+    return count;
+}
+
+static void read_tile(const Job *job, long tile, float *map, Points points, int margin) {
+    float *pixels[36];
+    Vec values[36];
+    int count = find_pixels(job, tile, map, points.width, margin, pixels);
+    EACH_VECTOR(at, n, points.width) {
+        for (int i = 0; i < count; i++) values[i] = pixels[i] ? load(pixels[i] + at, n) : splat(0);
+        (margin ? transform_input : output_back)(values, job->side);
+        write_points(values, job, points, tile, at, n);
+    }
+}
+
+static void read_span(const Job *job, long span) {
+    EACH_ROW(tile, span, job->tiles, 4 * job->inputs.width) {
+        read_tile(job, tile, job->from, job->inputs, 1);
+        if (job->c.pass == TO_WEIGHT) read_tile(job, tile, job->to, job->outputs, 0);
+    }
+}
+
+static void write_span(const Job *job, long span) {
+    float *pixels[36];
+    Vec values[36];
+    EACH_ROW(tile, span, job->tiles, 4 * job->outputs.width) {
+        int count = find_pixels(job, tile, job->to, job->outputs.width, 0, pixels);
+        EACH_VECTOR(at, n, job->outputs.width) {
+            read_points(values, job, job->outputs, tile, at, n);
+            transform_output(values, job->side);
+            for (int i = 0; i < count; i++)
+                if (pixels[i]) store(pixels[i] + at, n, values[i]);
+        }
+    }
+}
+
+static void multiply_point(const Job *job, long p) {
+    long ins = job->inputs.width, outs = job->outputs.width;
+    float *weights = job->weights.values + p * job->weights.apart, *inputs = job->inputs.values + p * job->inputs.apart;
+    float *outputs = job->outputs.values + p * job->outputs.apart;
+    Matrix right = job->c.pass == FORWARD ? turned(weights, ins) : plain(weights, outs);
+    if (job->c.pass != TO_WEIGHT) multiply((Product){job->tiles, outs, ins, plain(inputs, ins), right, outputs, outs});
+    else multiply((Product){outs, ins, job->tiles, turned(outputs, outs), plain(inputs, ins), weights, ins, .add = job->first > 0});
+}
+
+// An odd number of cache lines apart, or all points would compete for one set of the cache.
+static Points points_for(long rows, long width) { return (Points){NULL, width, (CEIL_DIV(rows * width, 16) | 1) * 16}; }
+
+void convolve_winograd(Convolution c) {
+    bool back = c.pass == TO_INPUT;
+    int side = c.height > 4 || c.width > 4 ? 4 : 2;  // in small maps the weights cost more than the tiles
+    Job job = {c, side, (side + 2) * (side + 2), CEIL_DIV(c.height, side), CEIL_DIV(c.width, side)};
+    long all = c.images * job.down * job.across;
+    long at_once = CEIL_DIV(all, CEIL_DIV(all, MAX(TILE_VALUES / MAX(c.inputs, c.outputs), FEWEST_TILES)));
+    job.from = back ? c.y : c.x, job.to = back ? c.x : c.y;
+    job.weights = points_for(c.outputs, c.inputs);
+    job.inputs = points_for(at_once, back ? c.outputs : c.inputs);
+    job.outputs = points_for(at_once, back ? c.inputs : c.outputs);
+    job.weights.values = shared_scratch(job.points * (job.weights.apart + job.inputs.apart + job.outputs.apart));
+    if (!job.weights.values) return;
+    job.inputs.values = job.weights.values + job.points * job.weights.apart;
+    job.outputs.values = job.inputs.values + job.points * job.inputs.apart;
+
+    if (c.pass != TO_WEIGHT) parallel(c.outputs, move_weights, &job);
+    for (; job.first < all; job.first += at_once) {
+        job.tiles = MIN(at_once, all - job.first);
+        parallel(spans(job.tiles, 4 * job.inputs.width), read_span, &job);
+        parallel(job.points, multiply_point, &job);
+        if (c.pass != TO_WEIGHT) parallel(spans(job.tiles, 4 * job.outputs.width), write_span, &job);
+    }
+    if (c.pass == TO_WEIGHT) parallel(c.outputs, move_weights, &job);
+}

@@ -1,0 +1,68 @@
+"""The kernels of image networks. Maps have their channels last: (N, H, W, C)."""
+
+from functools import partial
+
+from mindspore import Tensor
+
+from zoo_core.kernels.operators import Shape, constant, define, operator
+from zoo_core.kernels.tokens import Gradients, Tensors
+
+
+def convolve(maps: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """With a weight (outputs, inputs, K, K), or (channels, 1, 3, 3) for each channel alone. The padding is K // 2."""
+    return operator("convolution/2" if stride == 2 else "convolution/1")(maps, weight, constant((stride,), "int32"))
+
+
+def _convolved(step: int, x: Shape, weight: Shape, stride: Shape) -> Shape:
+    return x[0], -(-x[1] // step), -(-x[2] // step), weight[0]
+
+
+def _convolution_back(x: Tensor, weight: Tensor, stride: Tensor, y: Tensor, dy: Tensor) -> Gradients:
+    dx = operator("convolution_to_input")(x, weight, stride, dy)
+    return dx, operator("convolution_to_weight")(x, weight, stride, dy), None
+
+
+define("convolution/1", partial(_convolved, 1), _convolution_back)
+define("convolution/2", partial(_convolved, 2), _convolution_back)
+define("convolution_to_input", lambda x, *_: x)
+define("convolution_to_weight", lambda x, weight, *_: weight)
+
+
+def batch_norm(
+    maps: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor, settings: tuple[float, ...]
+) -> Tensor:
+    """`settings` are eps, the share by which the moving statistics move, the two ends of the activation's clamp, and
+    whether to measure the batch. If so, `mean` and `variance` are updated in place.
+    """
+    return operator("batch_norm")(maps, scale, shift, constant(settings), mean, variance)[0]
+
+
+def _batch_norm_back(
+    x: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    settings: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    out: Tensors,
+    dout: Tensors,
+) -> Gradients:
+    found = operator("batch_norm_back")(x, scale, shift, settings, out[1], dout[0])
+    return found[0], found[1], found[2], None, None, None
+
+
+define("batch_norm", lambda x, *_: (x, (3, x[-1])), _batch_norm_back)
+define("batch_norm_back", lambda x, scale, *_: (x, scale, scale))
+
+
+def max_pool(maps: Tensor) -> Tensor:
+    """Over 2 x 2 windows."""
+    return operator("max_pool")(maps)
+
+
+def _max_pool_back(x: Tensor, y: Tensor, dy: Tensor) -> Gradients:
+    return (operator("max_pool_back")(x, dy),)
+
+
+define("max_pool", lambda x: (x[0], x[1] // 2, x[2] // 2, x[3]), _max_pool_back)
+define("max_pool_back", lambda x, dy: x)
