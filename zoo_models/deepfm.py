@@ -7,9 +7,10 @@ from typing import Annotated, Any
 import mindspore
 import numpy as np
 from annotated_types import Ge, Lt
-from mindspore import Tensor, float16, float32, nn, ops
+from mindspore import Tensor, float16, float32, int32, nn, ops
 
 from zoo_core import Dropout, Model
+from zoo_core import _kernels as kernels
 from zoo_models.layers import Dense, Embedding, Relu, mul, normal, reshape
 
 _START = 0.01
@@ -42,19 +43,25 @@ class DeepFmNetwork(nn.Cell):
         layers = []
         for inputs, outputs in pairwise((fields * sizes.embedding, *sizes.tower, 1)):
             layers += [Dropout(sizes.dropout), Dense(inputs, outputs, start), Relu()]
-        self.tower = nn.SequentialCell(layers[:-1])  # no ReLU at the end: the tower must be able to subtract
+        self.tower = nn.CellList(layers[:-1])  # no ReLU at the end: the tower must be able to subtract
         on_accelerator = mindspore.get_context("device_target") != "CPU"
         self.tower_type = float16 if (on_accelerator if sizes.half_tower is None else sizes.half_tower) else float32
         self.outer, self.ones = ops.MatMul(), Tensor(np.ones((1, sizes.embedding), np.float32))
 
     def construct(self, ids: Tensor, values: Tensor) -> Tensor:
         """(B, F) and (B, F) -> one logit a row."""
-        rows, fields = ids.shape
-        ids, values = reshape(ids, (-1,)), reshape(values, (-1, 1))
-        first_order = reshape(mul(self.linear(ids), values), (rows, fields)).sum(1)
-        # The outer product stands in for broadcasting, which is slow on a CPU.
-        vectors = mul(self.embeddings(ids), self.outer(values, self.ones))  # (B F, E)
-        total, joined = reshape(vectors, (rows, fields, -1)).sum(1), reshape(vectors, (rows, -1))
-        second_order = (mul(total, total).sum(1) - mul(joined, joined).sum(1)) * 0.5
-        deep = ops.cast(self.tower(ops.cast(joined, self.tower_type)), float32)
-        return first_order + second_order + reshape(deep, (-1,))
+        values = ops.stop_gradient(values)
+        first_order = mul(reshape(self.linear(ids), ids.shape), values).sum(1)
+        vectors, dropout, first = self.embeddings(ids), self.tower[0], self.tower[1]
+        if self.tower_type == float32 and not (self.training and dropout.p > 0) and kernels.fused("fields"):
+            hidden, second_order = kernels.mix_fields(vectors, ops.cast(ids, int32), values, first.weight, first.bias)
+        else:
+            # The outer product stands in for broadcasting, which is slow on a CPU.
+            vectors = mul(vectors, self.outer(reshape(values, (-1, 1)), self.ones))  # (B F, E)
+            rows, fields = ids.shape
+            total, joined = reshape(vectors, (rows, fields, -1)).sum(1), reshape(vectors, (rows, -1))
+            second_order = (mul(total, total).sum(1) - mul(joined, joined).sum(1)) * 0.5
+            hidden = first(dropout(ops.cast(joined, self.tower_type)))
+        for number in range(2, len(self.tower)):
+            hidden = self.tower[number](hidden)
+        return first_order + second_order + reshape(ops.cast(hidden, float32), (-1,))

@@ -3,6 +3,7 @@
 Other packages gain through those cells: this module is not public.
 """
 
+from zoo_core.kernels.fields import mix_fields
 from zoo_core.kernels.library import fused
 from zoo_core.kernels.maps import batch_norm, convolve, max_pool
 from zoo_core.kernels.rounding import round_in_range, ternary
@@ -13,5 +14,6 @@ from zoo_core.step.table import Table
 
 __all__ = [
     "Table", "activate", "add_layer_norm", "attend", "attention_scores", "batch_norm", "convolve", "dense", "draw",
-    "fused", "largest_response", "layer_norm", "log_sum_exp", "lstm", "max_pool", "round_in_range", "ternary",
+    "fused", "largest_response", "layer_norm", "log_sum_exp", "lstm", "max_pool", "mix_fields", "round_in_range",
+    "ternary",
 ]  # fmt: skip

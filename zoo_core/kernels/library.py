@@ -19,8 +19,8 @@ from zoo_core.errors import UserError, suggest
 from zoo_core.kernels.building import CannotBuild, built_library
 
 GROUPS = (
-    "activation", "attention", "convolution", "dense", "layer-norm", "log-sum-exp", "lstm", "rounding", "spelling",
-    "table", "update",
+    "activation", "attention", "convolution", "dense", "fields", "layer-norm", "log-sum-exp", "lstm", "rounding",
+    "spelling", "table", "update",
 )  # fmt: skip
 _STOCK: ContextVar[frozenset[str]] = ContextVar("stock", default=frozenset())
 _FAILURES = {1: MemoryError("a kernel has no room for its scratch"), 2: IndexError("an id lies outside its table")}

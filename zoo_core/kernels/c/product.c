@@ -11,8 +11,8 @@
 #define TILE_VECTORS 2
 #endif
 #define PANEL (TILE_VECTORS * LANES)
-#define BLOCK_DEPTH 256
-#define BLOCK_WIDTH 256
+#define BLOCK_DEPTH 384
+#define BLOCK_WIDTH 192
 #define BLOCK_ROWS 48
 
 typedef float Four __attribute__((vector_size(16), aligned(4)));
