@@ -3,7 +3,6 @@
 import csv
 import re
 from collections.abc import Iterator
-from itertools import islice
 from pathlib import Path
 
 from zoo_core import UserError, text_files
@@ -22,7 +21,7 @@ def guess_delimiter(path: Path) -> str:
     if is_workbook(path):
         return "\t"
     _allow_long_fields()
-    lines = list(islice(filter(str.strip, text_files.read_lines(path)), 50))
+    lines = text_files.first_lines(path, 50)
     if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
         return declared[1]
 

@@ -137,7 +137,7 @@ class ParallelText(TableData):
 
     def _rows(self, path: Path) -> Iterator[Row]:
         """Short sentences look like names of columns, so only names that are known make a header."""
-        dialect, first = self.dialect(()), _first_line(path)
+        dialect, first = self.dialect(()), text_files.first_line(path)
         cells = [column_name(cell.strip('" ')) for cell in re.split("[\t,;]", first)]
         named = {*_HEADER_NAMES, column_name(self.source), column_name(self.target)} - {"", "1", "2"}
         is_header = bool(named & set(cells)) and all(len(cell.split()) < 3 for cell in cells)
@@ -149,12 +149,8 @@ class ParallelText(TableData):
             yield replace(row, cells=nested) if isinstance(nested, dict) else row
 
 
-def _first_line(path: Path) -> str:
-    return next(filter(str.strip, text_files.read_lines(path)), "")
-
-
 def _is_table(path: Path) -> bool:
-    return is_json(path) or ".csv" in path.name.lower() or "\t" in _first_line(path)
+    return is_json(path) or ".csv" in path.name.lower() or "\t" in text_files.first_line(path)
 
 
 def _sentences(path: Path) -> Iterator[Pair]:

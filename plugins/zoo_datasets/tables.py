@@ -108,8 +108,7 @@ def scalar(value: Any) -> Any:
 
 
 def is_json(path: Path) -> bool:
-    first = next(filter(None, map(str.strip, text_files.read_lines(path))), "")
-    return ".json" in path.name.lower() or bool(re.match(r'\[?\s*\{\s*"', first))
+    return ".json" in path.name.lower() or bool(re.match(r'\s*\[?\s*\{\s*"', text_files.first_line(path)))
 
 
 def read_rows(files: Sequence[Path], dialect: Dialect) -> Iterator[Row]:

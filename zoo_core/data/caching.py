@@ -24,16 +24,17 @@ def cached_for(config: Config, split: Split, fill: Callable[[Path], object], key
         write_json(folder / _NOTICES, said_once()[said_before:])
 
     reading = {name: value for name, value in values_of(config.data).items() if name not in ("path", "train", "dev")}
-    code = _code_stamp(config.recipe, config.data)
+    code = code_stamp(config.recipe, config.data)
+    names = [file.name for file in split.files]  # a suffix decides how a file is read
     folder = cached_folder(
-        "encoded", digest(split.fingerprint, reading, values_of(config.recipe), code, key), fill_and_note
+        "encoded", digest(split.fingerprint, names, reading, values_of(config.recipe), code, key), fill_and_note
     )
     for notice in read_json(folder / _NOTICES):
         say(notice, once=True)
     return folder
 
 
-def _code_stamp(*parts: object) -> list[Any]:
+def code_stamp(*parts: object) -> list[Any]:
     """Changes when a package behind one of the parts is edited or upgraded, so that no stale rows are served."""
     names = sorted({f"{base.__module__}.{base.__qualname__}" for part in parts for base in type(part).__mro__[:-1]})
     stamps: list[Any] = [names]

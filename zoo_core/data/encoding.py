@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.console import say
+from zoo_core.data.caching import code_stamp
 from zoo_core.data.rows import Rows, write_rows
 from zoo_core.data.splits import Split
 from zoo_core.errors import UserError
@@ -32,7 +33,9 @@ def encode_once(task: Task, split: Split, setup: Setup) -> Rows:
         write_rows(folder, (task.encode(chunk, labels=True) for chunk in split.chunks("Encoding")))
 
     assets = {path.name: sha256(path) for path in setup.assets.iterdir() if path.is_file()}
-    return _announced(task, split, Rows(setup.cached(split, fill, "rows", assets, values_of(setup.config.model))))
+    model = setup.config.model
+    folder = setup.cached(split, fill, "rows", assets, values_of(model), code_stamp(task, model))
+    return _announced(task, split, Rows(folder))
 
 
 def _announced(task: Task, split: Split, rows: Rows) -> Rows:

@@ -48,13 +48,16 @@ class Split:
         read = self.dataset.read(self.files, labels=self.labels)
         first = 0
         for chunk in self.dataset.in_chunks(read):
-            if self.part == "all":
-                yield chunk
-                continue
-            wanted = _is_held_out(np.arange(first, first + len(chunk))) == (self.part == "held out")
+            if len(own := self.among(chunk, first)):
+                yield own
             first += len(chunk)
-            if wanted.any():
-                yield list(compress(chunk, wanted)) if isinstance(chunk, list) else chunk[wanted]
+
+    def among(self, examples: Any, first: int = 0) -> Any:
+        """Those that belong to this split, of a list or a block of its files' examples that begins at row `first`."""
+        if self.part == "all":
+            return examples
+        wanted = _is_held_out(np.arange(first, first + len(examples))) == (self.part == "held out")
+        return list(compress(examples, wanted)) if isinstance(examples, list) else examples[wanted]
 
     @cached_property
     def fingerprint(self) -> str:

@@ -8,6 +8,7 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import IO, Any, cast
 
@@ -60,6 +61,15 @@ def read_lines(path: Path) -> Iterator[str]:
                 yield line.removesuffix("\n")
         except UnicodeDecodeError as error:
             raise UserError(f"{path}: the {encoding} text after line {number} is damaged. Save it again.") from error
+
+
+def first_lines(path: Path, count: int) -> list[str]:
+    """The first lines that hold more than white space, to tell a file's format by."""
+    return list(islice(filter(str.strip, read_lines(path)), count))
+
+
+def first_line(path: Path) -> str:
+    return "".join(first_lines(path, 1))
 
 
 def read_text(path: Path) -> str:

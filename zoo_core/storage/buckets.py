@@ -22,7 +22,7 @@ def is_remote(source: str) -> bool:
 
 def client_settings(scheme: str, environment: Mapping[str, str]) -> dict[str, Any]:
     """OBS refuses a bucket in the path, and like many other stores the checksums that AWS's libraries add unasked."""
-    endpoint = environment.get("AWS_ENDPOINT_URL_S3") or environment.get("AWS_ENDPOINT_URL")
+    endpoint = _endpoint(environment)
     settings: dict[str, Any] = {"connect_timeout": 10, "read_timeout": 60, "retries": {"max_attempts": 1}}
     if endpoint:
         settings |= {"request_checksum_calculation": "when_required", "response_checksum_validation": "when_required"}
@@ -31,6 +31,10 @@ def client_settings(scheme: str, environment: Mapping[str, str]) -> dict[str, An
             raise UserError("obs:// needs its endpoint. Set AWS_ENDPOINT_URL=https://obs.REGION.myhuaweicloud.com.")
         settings["s3"] = {"addressing_style": "virtual" if _takes_subdomains(endpoint) else "path"}
     return settings
+
+
+def _endpoint(environment: Mapping[str, str]) -> str | None:
+    return environment.get("AWS_ENDPOINT_URL_S3") or environment.get("AWS_ENDPOINT_URL")
 
 
 def _takes_subdomains(endpoint: str) -> bool:
@@ -61,7 +65,7 @@ class Place:
         )
         self._files.retries = 2
         self.name = self._key.rpartition("/")[2]
-        self.id = digest(self._key, os.environ.get("AWS_ENDPOINT_URL_S3") or os.environ.get("AWS_ENDPOINT_URL"))
+        self.id = digest(self._key, _endpoint(os.environ))
 
     @property
     def parent(self) -> "Place":

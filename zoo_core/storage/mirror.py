@@ -10,10 +10,10 @@ from pathlib import Path
 
 from zoo_core.console import say, warn
 from zoo_core.errors import UserError
-from zoo_core.folders import cache_folder, scratch_folder
+from zoo_core.folders import PARTIAL, cache_folder, scratch_folder
 from zoo_core.runs.checkpoints import MANIFEST
 from zoo_core.runs.folder import ASSETS, CHECKPOINTS, CONFIG, EXPORT, METRICS, RECORD, UNFINISHED, RunFolder
-from zoo_core.storage.buckets import Place, is_remote
+from zoo_core.storage.buckets import Place, Unreachable, is_remote
 from zoo_core.storage.fetching import whole_checkpoints
 from zoo_core.training.callbacks import Callback, TrainState
 
@@ -103,13 +103,15 @@ class _Uploader(Callback):
                 if failures:
                     say(f"Uploading to {self._place.url} works again.")
                 failures = 0
-            except (UserError, OSError) as error:
-                if isinstance(error, UserError):  # else a checkpoint was pruned meanwhile
-                    failures += 1
-                    if failures == 1:
-                        warn(f"{error} Training goes on, and the upload will be tried again.")
-                self._closing.wait(min(2**failures / 2, _LONGEST_PAUSE))
-                self._wanted.set()
+                continue
+            except Unreachable as error:
+                failures += 1
+                if failures == 1:
+                    warn(f"{error} Training goes on, and the upload will be tried again.")
+            except OSError:  # a checkpoint was pruned meanwhile
+                pass
+            self._closing.wait(min(2 ** min(failures, 8) / 2, _LONGEST_PAUSE))
+            self._wanted.set()
 
     def _finish(self, patience: float) -> None:
         deadline = time.monotonic() + patience
@@ -117,7 +119,7 @@ class _Uploader(Callback):
             try:
                 self._send()
                 break
-            except UserError as error:
+            except Unreachable as error:
                 if time.monotonic() >= deadline:
                     raise UserError(
                         f"{error} The run is not all uploaded. Its local copy is {self._run.path}, "
@@ -146,9 +148,10 @@ class _Uploader(Callback):
             return (1 if is_new else 3, 0, False) if name == RECORD else (0, 0, False)
 
         for name in sorted((name for name, stamp in stamps.items() if self._sent.get(name) != stamp), key=turn):
-            with scratch_folder() as scratch:  # the log grows while it is read
-                file = self._run.path / name
-                self._put(name, shutil.copyfile(file, scratch / METRICS) if name == METRICS else file)
+            file = self._run.path / name
+            if name == METRICS:  # it grows while it is read
+                file = shutil.copyfile(file, self._unsent.with_name(METRICS + PARTIAL))
+            self._put(name, file)
             self._sent[name] = stamps[name]
         gone = [name for name in self._there - stamps.keys() if name == UNFINISHED or _STEP.match(name)]
         for name in sorted(gone, key=lambda name: not name.endswith(MANIFEST)):

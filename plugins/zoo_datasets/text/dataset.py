@@ -136,7 +136,7 @@ class LabelledText(TableData):
         """One input on each line, rather than a table."""
         if re.search(r"\.([ct]sv|xlsx)", path.name.lower()) or is_json(path):
             return False
-        lines = list(islice(filter(str.strip, text_files.read_lines(path)), 50))
+        lines = text_files.first_lines(path, 50)
         header = re.split("[,;\t]", lines[0]) if lines else []
         is_header = len(header) > 1 and all(len(name.split()) < 3 for name in header)
         if is_header and any(column_name(name.strip('"')) in self._header_names for name in header):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from itertools import groupby, islice
+from itertools import groupby
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +51,7 @@ def spans_of_json(value: Any, text: str, where: str) -> tuple[Span, ...]:
 
 def is_conll(path: Path) -> bool:
     """A word on each line and a tag at its end, as most of the first lines have it."""
-    lines = [line.split() for line in islice(filter(str.strip, text_files.read_lines(path)), 200)]
+    lines = [line.split() for line in text_files.first_lines(path, 200)]
     tagged = [fields for fields in lines if 1 < len(fields) <= 6 and TAG.fullmatch(fields[-1])]
     return len(tagged) > 0.8 * len(lines) and any(fields[-1] == "O" or fields[-1][0] == "B" for fields in tagged)
 

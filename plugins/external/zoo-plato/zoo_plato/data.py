@@ -49,7 +49,7 @@ class Dialogues(TableData):
 
     def companions(self, file: Path) -> list[Path]:
         """A file list stands for its files."""
-        first = _first_line(file)
+        first = text_files.first_line(file).strip()
         if "\t" in first or not ("list" in file.name.lower() or _listed(first, file)):
             return [file]
         listed = {line.strip(): _listed(line, file) for line in text_files.read_lines(file) if line.strip()}
@@ -59,7 +59,7 @@ class Dialogues(TableData):
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Exchange]:
         for path in files:
-            first = _first_line(path)
+            first = text_files.first_line(path).strip()
             read = _daily if _END_OF_TURN in first else _numerical if _NUMERICAL.fullmatch(first) else self._table
             for exchange in read(path):
                 if labels and exchange.response is None:
@@ -78,7 +78,7 @@ class Dialogues(TableData):
         return [file for file in files if re.fullmatch(r"dialogues_(train|validation|test)\.txt", file.name)]
 
     def _table(self, path: Path) -> Iterator[Exchange]:
-        first = _first_line(path)
+        first = text_files.first_line(path).strip()
         if not re.search(r"\t|\bsrc\b", first.lower()):  # a dialogue on each line
             lines = enumerate(text_files.read_lines(path), 1)
             yield from (Exchange(f"{path}, line {number}", _turns(line)) for number, line in lines)
@@ -112,10 +112,6 @@ class DialoguePairs(ParallelText):
             if not (isinstance(source := exchange.turns[-1], str) and isinstance(exchange.response, str | None)):
                 raise UserError(f"{exchange.where} is tokenised, and pairs are raw text. Give the raw file.")
             yield Pair(exchange.where, source, exchange.response)
-
-
-def _first_line(path: Path) -> str:
-    return next(filter(None, map(str.strip, text_files.read_lines(path))), "")
 
 
 def _listed(line: str, file: Path) -> Path | None:

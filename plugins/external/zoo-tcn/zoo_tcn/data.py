@@ -58,7 +58,7 @@ class Sequences(TableData):
     """Columns that are no features, and that predictions repeat."""
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
-        first = next(filter(str.strip, text_files.read_lines(files[0])), "")
+        first = text_files.first_line(files[0])
         if self.layout == "ucr" or (
             not self.layout and not self.entity and re.fullmatch(r"([-+\d\s.,eE]|NaN)+", first)
         ):

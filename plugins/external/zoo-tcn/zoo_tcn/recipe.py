@@ -68,16 +68,18 @@ class TcnBinary(Recipe):
             self._follow(setup, setup.start).save(setup.assets)
         if data is None:
             raise UserError("The labels come from the data. Add --data.")
+        whole = list(data.whole_train)  # once, since reading a long table groups and sorts all of it
+        train = data.train.among(whole)
         if setup.start is None:
-            Features.learn(data.train, len(setup.config.value("data.numeric"))).save(setup.assets)
-        labels = Labels.learn((label for series in data.whole_train for label in series.labels), data.train.origin)
+            Features.learn(train, len(setup.config.value("data.numeric"))).save(setup.assets)
+        labels = Labels.learn((label for series in whole for label in series.labels), data.train.origin)
         if len(labels) != 2:
             raise UserError(
                 f"{data.train.origin} has the labels {labels}, and this recipe takes two. Check data.label."
             )
         labels.save(setup.assets)
         if setup.config.preset == "cpu":
-            setup.prefer(_suited_to([len(series.numbers) for series in data.train], setup.config.value("data.layout")))
+            setup.prefer(_suited_to([len(series.numbers) for series in train], setup.config.value("data.layout")))
 
     def _follow(self, setup: Setup, start: Weights) -> Features:
         file = start.file(Features.FILE)
