@@ -44,6 +44,8 @@ def read_layer(path: Path) -> Layer:
         return flatten(tomllib.loads(read_text(path)))
     except tomllib.TOMLDecodeError as error:
         raise UserError(f"{path} is not valid TOML: {error}. A run's config.toml shows the form.") from error
+    except (RecursionError, ValueError) as error:
+        raise UserError(f"{path} has a value that is too deep or too large. Mend it.") from error
 
 
 def merged(layers: Sequence[Layer]) -> Layer:

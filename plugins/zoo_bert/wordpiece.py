@@ -44,7 +44,7 @@ class WordPiece:
         if vocab.suffix == ".json":
             tokens, settings = _from_tokenizer_json(vocab)
         else:
-            tokens = text_files.read_text(vocab).rstrip("\n").split("\n")
+            tokens = [line.strip(" \t") for line in text_files.read_text(vocab).rstrip(" \t\n").split("\n")]
         if absent := [marker for marker in MARKERS if marker not in tokens]:
             raise UserError(f"{vocab} is not a BERT vocabulary: it lacks {absent[0]}. It needs one token on each line.")
         settings |= text_files.read_json(settings_file) if settings_file else {}

@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from zoo_core import MissingLabels, UserError, say
+from zoo_datasets.headers import column_name
 from zoo_datasets.numerals import numbers_among
-from zoo_datasets.tables import LABEL_NAMES, Row, TableData, column_name
+from zoo_datasets.tables import LABEL_NAMES, Row, TableData
 
 _SAMPLE, _MOST_CLASSES = 2000, 20
 

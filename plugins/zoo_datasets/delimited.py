@@ -10,6 +10,8 @@ from zoo_core import UserError, text_files
 _DELIMITERS = "\t;,|"
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')
+Cells = tuple[int, list[str]]
+"""The line on which a row begins, and its fields."""
 
 
 def is_workbook(path: Path) -> bool:
@@ -40,7 +42,7 @@ def _evenness(lines: list[str], delimiter: str) -> float:
     return 0 if usual == 1 else widths.count(usual) / len(widths) + (widths[0] == usual)
 
 
-def read_cells(path: Path, delimiter: str, quotes: bool | None) -> Iterator[tuple[int, list[str]]]:
+def read_cells(path: Path, delimiter: str, quotes: bool | None) -> Iterator[Cells]:
     """The line on which each row begins, and its cells. `quotes` says whether a double quote is special, if known."""
     if quotes is None:
         quotes = delimiter != "\t" or is_workbook(path) or _tsv_is_quoted(path)
@@ -50,11 +52,11 @@ def read_cells(path: Path, delimiter: str, quotes: bool | None) -> Iterator[tupl
             yield line, cells
 
 
-def _plain_rows(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _plain_rows(path: Path, delimiter: str) -> Iterator[Cells]:
     return ((number, line.split(delimiter)) for number, line in enumerate(text_files.read_lines(path), 1))
 
 
-def _quoted_rows(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
+def _quoted_rows(path: Path, delimiter: str) -> Iterator[Cells]:
     _allow_long_fields()
     lines = (line + "\n" for line in text_files.read_lines(path))
     reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter in ",;")
@@ -72,6 +74,9 @@ def _quoted_rows(path: Path, delimiter: str) -> Iterator[tuple[int, list[str]]]:
 
 def _tsv_is_quoted(path: Path) -> bool:
     """In GLUE a quote is ordinary text, but spreadsheets quote as in CSV. Only clear signs of the second count."""
+    with text_files.open_bytes(path) as file:  # far quicker than lines, and large files such as Criteo have no quote
+        if not any(b'"' in block for block in iter(lambda: file.read(2**20), b"")):
+            return False
     widths, well_formed, clear_sign = set(), True, False
     for number, line in enumerate(text_files.read_lines(path), 1):
         if line.strip():

@@ -36,9 +36,30 @@ def is_number(value: object) -> bool:
 
 
 def numbers_among(values: Iterable[object]) -> list[float]:
-    """To tell classes from amounts, which needs no certainty about commas."""
-    parsed = (parse_number(value, decimal_comma="," in str(value)) for value in values if is_number(value))
-    return [number for number in parsed if number is not None]
+    """To tell classes from amounts, which needs no certainty about commas, nor about signs that dress a number."""
+    bare = (_normal(value).lstrip("($€£¥").rstrip(")$€£¥%-") for value in values if is_number(value))
+    parsed = (parse_number(text, decimal_comma="," in text) for text in bare)
+    return [number for number in parsed if number is not None and not math.isnan(number)]
+
+
+def may_have_decimal_commas(cells: Iterable[str]) -> bool:
+    """For a file with semicolons: it has such a comma, or else each of its points could stand between thousands."""
+    numbers = [_normal(cell) for cell in cells if ("," in cell or "." in cell) and is_number(cell)]
+    unclear = [text for text in numbers if _GROUPED.fullmatch(text)]
+    return any("," in text for text in numbers) or 0 < len(unclear) == len(numbers)
+
+
+def without_thousands(cell: str, mark: str) -> str:
+    """Settles a number that could mean two things, once the user has said which mark is the decimal one."""
+    unclear = mark in cell and _THOUSANDS_OR_NOT.fullmatch(cell.strip().replace("−", "-"))
+    return cell.replace(mark, "") if unclear else cell
+
+
+def how_to_write(value: object) -> str:
+    """The remedy for a value that `parse_number` has refused."""
+    if _THOUSANDS_OR_NOT.fullmatch(_normal(value)):
+        return "Its mark may be a decimal one or not: say which is with --set data.decimal=point or data.decimal=comma."
+    return "Write it like -1234.5."
 
 
 def _is_dotted_code(text: str) -> bool:

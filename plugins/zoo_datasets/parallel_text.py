@@ -12,7 +12,9 @@ from annotated_types import Ge
 
 from zoo_core import MissingLabels, UserError, say, text_files
 from zoo_datasets import records
-from zoo_datasets.tables import BINARY_TABLES, Row, TableData, column_name, is_json, read_rows
+from zoo_datasets.delimited import guess_delimiter
+from zoo_datasets.headers import TOP, column_name
+from zoo_datasets.tables import BINARY_TABLES, Row, TableData, is_json, read_rows
 from zoo_datasets.text.examples import checked_text
 
 _LANGUAGE = re.compile(r"[a-z]{2,3}([_-][a-z]{2,4})?|source|target")
@@ -110,14 +112,19 @@ class ParallelText(TableData):
             yield from _sentences(source)
             return
         target = files[self.target]
+        empty: list[Pair] = []  # those at the end are no examples, and one file may have more of them
         for pair, translation in zip_longest(_sentences(source), text_files.read_lines(target)):
+            if not f"{pair.source if pair else ''}{translation or ''}".strip():
+                empty += [replace(pair, target=translation)] if pair else []
+                continue
             if pair is None or translation is None:
                 one, other = (sum(1 for _ in text_files.read_lines(path)) for path in (source, target))
                 raise UserError(
                     f"{source} has {one:,} lines, but {target} has {other:,}. "
                     "Each line must be the translation of the same line of the other file: align them again."
                 )
-            yield replace(pair, target=translation)
+            yield from (*empty, replace(pair, target=translation))
+            empty.clear()
 
     def _read_table(self, path: Path, labels: bool) -> Iterator[Pair]:
         if not _is_table(path):
@@ -137,20 +144,34 @@ class ParallelText(TableData):
 
     def _rows(self, path: Path) -> Iterator[Row]:
         """Short sentences look like names of columns, so only names that are known make a header."""
-        dialect, first = self.dialect(()), text_files.first_line(path)
-        cells = [column_name(cell.strip('" ')) for cell in re.split("[\t,;]", first)]
+        lines = text_files.first_lines(path, TOP)
         named = {*_HEADER_NAMES, column_name(self.source), column_name(self.target)} - {"", "1", "2"}
-        is_header = bool(named & set(cells)) and all(len(cell.split()) < 3 for cell in cells)
-        is_header |= len(cells) > 1 and all(re.fullmatch("[a-z]{2}", cell) for cell in re.split("[\t,;]", first))
-        delimiter = dialect.delimiter or ("\t" if "\t" in first else "")
-        header = is_header if self.header is None else self.header
-        for row in read_rows([path], replace(dialect, delimiter=delimiter, header=header)):
+        dialect = self.dialect({name for line in lines for name in _header_names(line, named)})
+        delimiter = dialect.delimiter or ("\t" if _has_tabs(lines) else "")
+        for row in read_rows([path], replace(dialect, delimiter=delimiter, guesses_header=False)):
             nested = row.cells.get("translation")  # as Hugging Face's data sets have it
             yield replace(row, cells=nested) if isinstance(nested, dict) else row
 
 
+def _header_names(line: str, named: set[str]) -> list[str]:
+    """The cells of a line that has a known name among short ones, or nothing but language codes."""
+    cells = [cell for cell in (cell.strip('" ') for cell in re.split("[\t,;]", line)) if cell]
+    names = list(map(column_name, cells))
+    is_named = bool(named & set(names)) and all(len(name.split()) < 3 for name in names)
+    are_codes = len(set(cells)) > 1 and all(re.fullmatch("[a-z]{2}", cell) for cell in cells)
+    return names if is_named or are_codes else []
+
+
+def _has_tabs(lines: Sequence[str]) -> bool:
+    """A title has none, and a sentence may have a stray one."""
+    tabs = ["\t" in line for line in lines]
+    return any(tabs[:1]) or sum(tabs) > len(tabs) / 2
+
+
 def _is_table(path: Path) -> bool:
-    return is_json(path) or ".csv" in path.name.lower() or "\t" in text_files.first_line(path)
+    lines, name = text_files.first_lines(path, TOP), path.name.lower()
+    misnamed = ".tsv" in name and len(lines) == TOP and guess_delimiter(path) != "\t"
+    return is_json(path) or ".csv" in name or _has_tabs(lines) or misnamed
 
 
 def _sentences(path: Path) -> Iterator[Pair]:

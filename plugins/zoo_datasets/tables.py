@@ -1,25 +1,34 @@
 """Any file of rows with named columns: JSON lines, a JSON array, CSV, TSV, TFRecord or MindRecord."""
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from zoo_core import Dataset, UserError, text_files
+from zoo_core import Dataset, UserError, say, text_files
 from zoo_datasets import records
-from zoo_datasets.delimited import guess_delimiter, read_cells
-from zoo_datasets.numerals import is_missing, is_number, parse_number
+from zoo_datasets.delimited import Cells, guess_delimiter, read_cells
+from zoo_datasets.headers import column_name, filled, guessed_header, named_header
+from zoo_datasets.numerals import (
+    how_to_write,
+    is_missing,
+    is_number,
+    may_have_decimal_commas,
+    parse_number,
+    without_thousands,
+)
+from zoo_datasets.stray_rows import Policy, Strays
 
 _SAMPLE = 200
 _TAB_SPELLINGS = ("tab", "\\t")
 BINARY_TABLES = r"\.xlsx|\.parquet"
 LABEL_NAMES = ("label", "labels", "target", "class", "click", "y")
-Cells = tuple[int, list[str]]
-"""The line on which a row begins, and its fields."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +57,7 @@ class Row:
         if number is None:
             raise UserError(
                 f"{self.where}: the column {column} has '{self.text(column)}', which is not a plain number. "
-                "Write it like -1234.5."
+                f"{how_to_write(self.text(column))}"
             )
         return number
 
@@ -64,6 +73,10 @@ class Dialect:
     """Column names that mark a row as the header."""
     schema: str = ""
     """The schema file of TFRecords."""
+    decimal: str = ""
+    stray_rows: Policy = "refuse"
+    guesses_header: bool = True
+    """Whether a first row without a known name is a header if it does not look like data."""
 
 
 @dataclass(frozen=True)
@@ -84,6 +97,10 @@ class TableData(Dataset):
     """Whether a table's first row names its columns. Unset, it is recognised."""
     quotes: bool | None = None
     """Whether a double quote encloses a field. Unset, it does in CSV, and in TSV only on clear signs."""
+    decimal: Literal["", "point", "comma"] = ""
+    """The decimal mark of a table. Unset, a number such as 1,250 is an error unless the file shows what it means."""
+    stray_rows: Policy = "refuse"
+    """What to do with a row that looks like a total, a row of units or a further header."""
 
     def __post_init__(self) -> None:
         if len(self.delimiter) > 1 and self.delimiter not in _TAB_SPELLINGS:
@@ -95,11 +112,7 @@ class TableData(Dataset):
 
     def dialect(self, names: Collection[str], schema: str = "") -> Dialect:
         delimiter = "\t" if self.delimiter in _TAB_SPELLINGS else self.delimiter
-        return Dialect(delimiter, self.header, self.quotes, names, schema)
-
-
-def column_name(name: object) -> str:
-    return " ".join(str(name).lower().split())
+        return Dialect(delimiter, self.header, self.quotes, names, schema, self.decimal, self.stray_rows)
 
 
 def scalar(value: Any) -> Any:
@@ -142,63 +155,51 @@ def _delimited_rows(path: Path, dialect: Dialect) -> Iterator[Row]:
 
 def open_delimited(path: Path, dialect: Dialect) -> Delimited:
     delimiter = dialect.delimiter or guess_delimiter(path)
-    rows = read_cells(path, delimiter, dialect.quotes)
-    top = list(islice(rows, _SAMPLE))
-    top = top[_title_rows([cells for _, cells in top], dialect.names) :]
+    read, strays = partial(read_cells, path, delimiter, dialect.quotes), Strays(path, dialect.stray_rows)
+    rest = read()
+    top = list(islice(rest, _SAMPLE))
     if not top:
         return Delimited((), iter(()), False)
-    has_header = _has_header([cells for _, cells in top], dialect.names) if dialect.header is None else dialect.header
-    first_line, first = top.pop(0) if has_header else top[0]
-    names = [column_name(cell if has_header else "") or str(number) for number, cell in enumerate(first, 1)]
-    if repeated := [name for name in names if names.count(name) > 1]:
+    header, top = _split_off_header(top, dialect, strays)
+    first_line, first = header or top[0]
+    names = [column_name(cell if header else "") or str(number) for number, cell in enumerate(first, 1)]
+    if repeated := [name for name, count in Counter(names).items() if count > 1]:
         raise UserError(f"{path}, line {first_line}: two columns are called '{repeated[0]}'. Rename one.")
-
-    has_commas = any("," in cell and is_number(cell) for _, cells in top for cell in cells)
-    # A separator at the end of each line makes no column.
-    while (
-        has_header
-        and len(names) > 1
-        and not any("".join(cells[len(names) - 1 :]).strip() for cells in [first, *(own for _, own in top)])
-    ):
-        names.pop()
+    if header:  # a separator at the end of each line makes no column
+        grid = [first, *(cells for _, cells in top)]
+        del names[max(column for cells in grid for column, cell in enumerate(cells, 1) if cell.strip()) :]
 
     def of_one_width() -> Iterator[Cells]:
         width = len(names)
-        for line, cells in chain(top, rows):
+        examples = strays.between(chain(top, rest), first if header else (), top)
+        for line, cells in strays.above_totals(examples, top, read):
             if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
                 raise UserError(
                     f"{path}, line {line}: {len(cells)} fields, but line {first_line} has {width}. Mend the row (put "
                     f"a field that holds {delimiter!r} in double quotes), or name the separator with --set "
                     "data.delimiter=X."
                 )
+            if dialect.decimal:
+                cells = [without_thousands(cell, "." if dialect.decimal == "comma" else ",") for cell in cells]
             yield line, cells if len(cells) == width else cells[:width]
 
-    return Delimited(names, of_one_width(), decimal_comma=delimiter == ";" and has_commas)
+    guess = delimiter == ";" and may_have_decimal_commas(cell for _, cells in top for cell in cells)
+    return Delimited(names, of_one_width(), decimal_comma=dialect.decimal == "comma" if dialect.decimal else guess)
 
 
-def _title_rows(top: Sequence[Sequence[str]], names: Collection[str]) -> int:
-    """How many rows of one cell stand above a header that is recognised by its names."""
-    for number, cells in enumerate(top[:10]):
-        if sum(bool(cell.strip()) for cell in cells) > 1:
-            return number if _has_known_name(cells, names, top[number + 1 :]) else 0
-    return 0
-
-
-def _has_known_name(cells: Sequence[str], names: Collection[str], below: Sequence[Sequence[str]]) -> bool:
-    """A known name marks a header, unless its column goes on to use it as a value."""
-    return any(column_name(cell) in names and not _recurs(cell, column, below) for column, cell in enumerate(cells))
-
-
-def _recurs(cell: str, column: int, below: Sequence[Sequence[str]]) -> bool:
-    return any(cells[column : column + 1] == [cell] for cells in below)
-
-
-def _has_header(top: Sequence[Sequence[str]], names: Collection[str]) -> bool:
-    first, below = top[0], top[1:]
-    numbered = len(first) > 1 and list(first) == [str(number) for number in range(len(first))]  # as pandas writes it
-    if numbered or _has_known_name(first, names, below) or sum(column_name(cell) in names for cell in first) > 1:
-        return True
-    looks_like_data = any(
-        is_number(cell) or len(cell) > 40 or _recurs(cell, column, below) for column, cell in enumerate(first)
-    )
-    return len(first) > 1 and not looks_like_data
+def _split_off_header(top: list[Cells], dialect: Dialect, strays: Strays) -> tuple[Cells | None, list[Cells]]:
+    """The header, if there is one, and the rows of `top` from the first example on."""
+    grid = [cells for _, cells in top]
+    place = None if dialect.header is False else named_header(grid, dialect.names)
+    if place and any(filled(cells) >= filled(grid[place]) for cells in grid[:place]):
+        kind = f"a heading above the header on line {top[place][0]}"
+        place = place if all(strays.drops(row, kind) for row in top[:place]) else None
+    if place is None and dialect.header is not False and dialect.guesses_header:
+        place = guessed_header(grid)
+    if place is None and dialect.header:
+        place = 0
+    if place is None:
+        return None, strays.below_titles(top)
+    if place:
+        say(f"{strays.path.name}: line {top[place][0]} is the header, and what stands above it is left out.", once=True)
+    return top[place], strays.below_units(top[place + 1 :], dialect.names)

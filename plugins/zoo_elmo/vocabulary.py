@@ -16,9 +16,12 @@ class Vocabulary:
     """A word on each line, the most frequent first: the sampled softmax draws early words more often."""
 
     def __init__(self, file: Path) -> None:
-        self.words = [
-            word for line in text_files.read_lines(file) if (word := line.strip()) not in ("", "!!!MAXTERMID")
-        ]
+        self.words = []
+        for number, line in enumerate(text_files.read_lines(file), 1):
+            if (word := line.strip()) not in ("", "!!!MAXTERMID"):
+                self.words.append(word)
+            if " " in word or "\t" in word:  # no token has one, so the word would be unknown throughout
+                raise UserError(f"{file}, line {number}: '{word}' is not one word. Leave out any counts or ids.")
         self._ids = {word: number for number, word in enumerate(self.words)}
         if absent := [marker for marker in MARKERS if marker not in self._ids]:
             raise UserError(f"{file} lacks {absent[0]}. Put {', '.join(MARKERS)} on its first three lines.")

@@ -2,7 +2,8 @@
 
 import json
 import re
-from collections import Counter
+import unicodedata
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -41,10 +42,7 @@ class Labels:
             )
         keys = sorted(counts, key=_natural)
         say(f"{len(keys)} labels: {a_few((f'{key} ({counts[key]:,})' for key in keys), limit=20)}.")
-        if 0 < len(lone := [key for key in keys if counts[key] == 1]) < 3 and counts.total() > 5 * len(keys):
-            warn(
-                f"Only one row has the label {' or '.join(map(repr, lone))}. Is it a second header, a total or a slip?"
-            )
+        _warn_of_slips(counts)
         return cls([spelling[key].strip() if isinstance(spelling[key], str) else spelling[key] for key in keys])  # type: ignore[union-attr]
 
     @classmethod
@@ -88,9 +86,23 @@ class Labels:
 
 
 def _key(label: Label) -> str:
-    """1, "1", "1.0" and " 1" are one label, and so are true and "TRUE"."""
-    text = str(label).strip()
-    return text.lower() if text.lower() in ("true", "false") else re.sub(r"^(-?\d+)[.,]0+$", r"\1", text)
+    """1, "1", "1.0", " 1" and NumPy's "1.00e+00" are one label. So are true and "TRUE", and é in either form."""
+    text = unicodedata.normalize("NFC", str(label).strip())
+    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", text) and float(text).is_integer():
+        return str(int(float(text)))
+    if whole := re.fullmatch(r"(-?\d+)([.,]0+)?", text):
+        return unicodedata.normalize("NFKC", whole[1])
+    return text.lower() if text.lower() in ("true", "false") else text
+
+
+def _warn_of_slips(counts: Counter[str]) -> None:
+    alike = defaultdict(list)
+    for key in counts:
+        alike[unicodedata.normalize("NFKC", key).casefold().rstrip(".")].append(key)
+    if twins := [" and ".join(map(repr, keys)) for keys in alike.values() if len(keys) > 1]:
+        warn(f"The labels {a_few(twins)} are taken as different classes. If they mean the same, spell them alike.")
+    elif 0 < len(lone := [key for key in counts if counts[key] == 1]) < 3 and counts.total() > 5 * len(counts):
+        warn(f"Only one row has the label {' or '.join(map(repr, lone))}. Is it a second header, a total or a slip?")
 
 
 def _natural(key: str) -> tuple[bool, int, str]:

@@ -22,7 +22,7 @@ _MARKS = [
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
-_NOT_TEXT = re.compile("[\x00\udc80-\udcff]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @contextmanager
@@ -54,7 +54,7 @@ def read_lines(path: Path) -> Iterator[str]:
         try:
             while line := text.readline(MAX_LINE):
                 number += 1
-                if _NOT_TEXT.search(line):
+                if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
                     raise _not_utf8(path, number, line)
                 if len(line) == MAX_LINE:
                     raise UserError(f"{path}, line {number}: longer than {MAX_LINE:,} characters. Split it into lines.")
@@ -93,7 +93,7 @@ def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
 def _not_utf8(path: Path, number: int, line: str) -> UserError:
     import charset_normalizer
 
-    if line.count("\x00") * 10 < len(line) and not re.search("[\udc80-\udcff]", line) and "\x00" in line[2:]:
+    if line.count("\x00") * 10 < len(line) and not _UNDECODED.search(line) and "\x00" in line[2:]:
         return UserError(f"{path}, line {number}: this has a NUL character, which no text has. Remove it.")
 
     with open_bytes(path) as file:

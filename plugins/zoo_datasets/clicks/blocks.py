@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from zoo_core import UserError
-from zoo_datasets.numerals import parse_number
+from zoo_datasets.numerals import how_to_write, parse_number
 
-LABELS = {"0": 0, "0.0": 0, "0,0": 0, "false": 0, "1": 1, "1.0": 1, "1,0": 1, "true": 1}
+_LABELS: dict[object, int] = {0: 0, "false": 0, 1: 1, "true": 1}
 Where = Callable[[int], str]
 """The file and the line of a row of a block."""
 
@@ -38,8 +38,13 @@ class Block:
         return self.categories.dtype != object
 
 
+def parse_label(cell: str) -> int:
+    """-1 if it is neither 0 nor 1."""
+    return _LABELS.get(cell.strip().lower(), _LABELS.get(parse_number(cell), -1))
+
+
 def parse_labels(cells: np.ndarray, where: Where) -> np.ndarray:
-    known = {cell: LABELS.get(cell.strip().lower(), -1) for cell in set(cells)}
+    known = {cell: parse_label(cell) for cell in set(cells)}
     labels = np.fromiter(map(known.__getitem__, cells), np.int8, len(cells))
     for row in np.flatnonzero(labels < 0)[:1]:
         raise UserError(f"{where(row)}: the label is '{cells[row]}', but it must be 0 or 1. Mend or remove that row.")
@@ -53,6 +58,6 @@ def parse_numbers(cells: np.ndarray, name: str, where: Where, *, decimal_comma: 
         row = next(row for row, cell in enumerate(cells) if known[cell] is None)
         raise UserError(
             f"{where(row)}: '{name}' is '{cells[row]}', which is not a plain, finite number. "
-            f"Mend that row, or train with --set data.categorical={name}."
+            f"{how_to_write(cells[row])} If the column holds categories, train with --set data.categorical={name}."
         )
     return np.fromiter(map(known.__getitem__, cells), np.float64, len(cells))

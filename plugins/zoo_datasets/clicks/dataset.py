@@ -12,13 +12,13 @@ import numpy as np
 
 from zoo_core import MissingLabels, UserError, say
 from zoo_datasets import records
-from zoo_datasets.clicks.blocks import LABELS, Block, parse_labels, parse_numbers
+from zoo_datasets.clicks.blocks import Block, parse_label, parse_labels, parse_numbers
+from zoo_datasets.headers import column_name
 from zoo_datasets.numerals import is_missing, is_number, parse_number
 from zoo_datasets.tables import (
     BINARY_TABLES,
     LABEL_NAMES,
     TableData,
-    column_name,
     is_json,
     open_delimited,
     read_rows,
@@ -157,7 +157,7 @@ def _criteo_names(names: Sequence[str], sample: Sequence[Sequence[str]]) -> list
     hashed = all(re.fullmatch("[0-9a-f]{8}|", cell.strip()) for cells in sample for cell in cells[-26:])
     if not hashed and len(names) == 41:
         return None
-    if len(names) == 40 and sum(cells[0].strip().lower() in LABELS for cells in sample) <= len(sample) / 2:
+    if len(names) == 40 and sum(parse_label(cells[0]) >= 0 for cells in sample) <= len(sample) / 2:
         return ["id", *CRITEO] if hashed else None
     return [*("id", "label")[41 - len(names) :], *CRITEO] if hashed or _ends_in_text(sample) else None
 
@@ -171,7 +171,7 @@ def _ends_in_text(sample: Sequence[Sequence[str]]) -> bool:
 
 def _label_of(values: Mapping[str, Sequence[str]], file: Path) -> str:
     named = [name for name in _LABEL_NAMES if name in values]
-    binary = [name for name, cells in values.items() if {LABELS.get(cell.strip().lower()) for cell in cells} == {0, 1}]
+    binary = [name for name, cells in values.items() if set(map(parse_label, set(cells))) == {0, 1}]
     candidates = named[:1] if "label" in named else named or [name for name in binary if name not in CRITEO]
     if not candidates:
         raise MissingLabels(f"{file} (no column holds only 0 and 1; --set data.label=NAME names the label's)")

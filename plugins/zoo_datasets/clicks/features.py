@@ -2,6 +2,7 @@
 
 import json
 import re
+import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
@@ -118,8 +119,10 @@ class Features:
 
 
 def canonical(category: str) -> str:
-    """Stray spaces make no new category, and neither does the `.0` that a spreadsheet adds to a code."""
-    return re.sub(r"^(-?\d+)\.0$", r"\1", category.strip()) if category.endswith((".0", ".0 ")) else category.strip()
+    """Stray spaces make no new category. Nor do accents as macOS stores them, or the `.0` that a spreadsheet adds."""
+    if category.isalnum() and category.isascii():  # most are, and Criteo has a billion
+        return category
+    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", category.strip()))
 
 
 def _edges(numbers: np.ndarray, buckets: int) -> list[float]:

@@ -8,6 +8,7 @@ import numpy as np
 from zoo_core import UserError
 from zoo_datasets.numerals import is_number, numbers_among
 from zoo_datasets.tables import LABEL_NAMES, Row, scalar
+from zoo_datasets.text.spans import TAG
 from zoo_datasets.text.tasks import CLASSIFICATION, REGRESSION, TAGGING, TASKS
 
 _LABEL_NAMES = (*LABEL_NAMES, "label_ids", "entities")
@@ -76,6 +77,12 @@ class Sample:
             )
         if any(isinstance(value, dict | list) for value in values):
             return TAGGING
+        spelled = {str(value).strip() for value in values}
+        if "O" in spelled and len(spelled) > 1 and all(map(TAG.fullmatch, spelled)):
+            raise UserError(
+                f"{self.file}: '{label}' holds tags. To tag, write a word, a space and its tag on each line, with an "
+                "empty line between sentences. To classify each row alone, add --set data.task=classification."
+            )
         numbers = numbers_among(values)
         if not numbers or len(numbers) < 0.9 * len(values):  # a few words among numbers are faults, and are reported
             return CLASSIFICATION

@@ -11,8 +11,9 @@ from annotated_types import Ge
 
 from zoo_core import MissingLabels, UserError, say, text_files
 from zoo_datasets import records
-from zoo_datasets.numerals import parse_number
-from zoo_datasets.tables import BINARY_TABLES, Row, TableData, column_name, is_json, read_rows, scalar
+from zoo_datasets.headers import column_name
+from zoo_datasets.numerals import how_to_write, parse_number
+from zoo_datasets.tables import BINARY_TABLES, Row, TableData, is_json, read_rows, scalar
 from zoo_datasets.text import spans, tasks
 from zoo_datasets.text.columns import ENCODED, KNOWN_NAMES, Sample
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, TokenIds, checked_text
@@ -141,7 +142,7 @@ class LabelledText(TableData):
         is_header = len(header) > 1 and all(len(name.split()) < 3 for name in header)
         if is_header and any(column_name(name.strip('"')) in self._header_names for name in header):
             return False
-        return not lines or not all("\t" in line for line in lines)
+        return sum("\t" in line for line in lines) <= len(lines) / 2
 
     def _read_table(self, files: Sequence[Path], labels: bool) -> Iterator[TextExample]:
         rows = self._rows(files)
@@ -210,7 +211,7 @@ class LabelledText(TableData):
         if self.known.kind == tasks.REGRESSION:
             number = parse_number(value, decimal_comma=row.decimal_comma)
             if number is None or math.isnan(number):
-                raise UserError(f"{row.where}: the label '{value}' is not a plain number. Write it like 1234.5.")
+                raise UserError(f"{row.where}: the label '{value}' is not a plain number. {how_to_write(value)}")
             return number
         if not isinstance(value, str | int | float):
             raise UserError(f"{row.where}: the label {value!r} is not one class. Give each row one label.")

@@ -1,7 +1,7 @@
 """Dialogues: Knover's tables in their three forms, lists of such files, and DailyDialog."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 from pathlib import Path
@@ -15,6 +15,8 @@ from zoo_datasets import Pair, ParallelText, TableData
 SEPARATOR = "[SEP]"
 _END_OF_TURN, _START, _END = "__eou__", 1, 2
 _NUMERICAL = re.compile(r"[\d ]+(;[\d ]+){2,}")
+_LIKE_NUMERICAL = re.compile(r'"?\d[\d ]*("?[;,\t]"?\d+( \d+)+ *){2,}[";,\t]*')
+_HEADER = re.compile(r'(^|[\t,;])"?src"? *($|[\t,;])')
 
 Turn = str | tuple[str, ...] | tuple[int, ...]
 """Raw text, its pieces, or its ids."""
@@ -59,9 +61,7 @@ class Dialogues(TableData):
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Exchange]:
         for path in files:
-            first = text_files.first_line(path).strip()
-            read = _daily if _END_OF_TURN in first else _numerical if _NUMERICAL.fullmatch(first) else self._table
-            for exchange in read(path):
+            for exchange in self._reader_of(path)(path):
                 if labels and exchange.response is None:
                     raise MissingLabels(f"{exchange.where} (it has no response, tgt)")
                 yield exchange
@@ -77,12 +77,17 @@ class Dialogues(TableData):
         files = sorted(inside.rglob("dialogues_*.txt")) if inside.is_dir() else [inside]
         return [file for file in files if re.fullmatch(r"dialogues_(train|validation|test)\.txt", file.name)]
 
+    def _reader_of(self, path: Path) -> Callable[[Path], Iterator[Exchange]]:
+        """By several lines, so that a title does not turn a whole file into one dialogue a line."""
+        lines = [line.strip().lower() for line in text_files.first_lines(path, 10)]
+        if any(_END_OF_TURN in line for line in lines):
+            return _daily
+        if any(map(_LIKE_NUMERICAL.fullmatch, lines)):
+            return _numerical
+        is_table = any(map(_HEADER.search, lines)) or any(re.search(r"\t|\bsrc\b", line) for line in lines[:1])
+        return self._table if is_table else _typed
+
     def _table(self, path: Path) -> Iterator[Exchange]:
-        first = text_files.first_line(path).strip()
-        if not re.search(r"\t|\bsrc\b", first.lower()):  # a dialogue on each line
-            lines = enumerate(text_files.read_lines(path), 1)
-            yield from (Exchange(f"{path}, line {number}", _turns(line)) for number, line in lines)
-            return
         for row in self.rows_of([path], ("src", "tgt")):
             turns, response = _turns(row.text("src")), row.text("tgt") if "tgt" in row.cells else None
             yield Exchange(row.where, turns, None if response is None else _turn(response))
@@ -130,9 +135,16 @@ def _turns(text: str) -> tuple[Turn, ...]:
     return tuple(map(_turn, text.split(SEPARATOR)))
 
 
+def _typed(path: Path) -> Iterator[Exchange]:
+    """A dialogue on each line."""
+    return (Exchange(f"{path}, line {n}", _turns(line)) for n, line in enumerate(text_files.read_lines(path), 1))
+
+
 def _daily(path: Path) -> Iterator[Exchange]:
     """Each turn but the first is the response to those before it."""
     for number, line in enumerate(text_files.read_lines(path), 1):
+        if line.strip() and _END_OF_TURN not in line:
+            raise UserError(f"{path}, line {number}: no turn ends with {_END_OF_TURN}. Mend or remove that line.")
         turns = tuple(filter(None, map(str.strip, line.split(_END_OF_TURN))))
         yield from (Exchange(f"{path}, line {number}", turns[:end], turns[end]) for end in range(1, len(turns)))
 
@@ -143,8 +155,11 @@ def _numerical(path: Path) -> Iterator[Exchange]:
             continue
         where = f"{path}, line {number}"
         lists = [list(map(int, part.split())) for part in line.split(";")] if _NUMERICAL.fullmatch(line.strip()) else []
-        if len({len(each) for each in lists}) != 1 or not lists[0] or lists[1] != sorted(lists[1]):
-            raise UserError(f"{where}: expected ids, types and positions of one length, with ';' between. Mend it.")
+        if len({len(each) for each in lists}) != 1 or lists[0][:1] != [_START] or lists[1] != sorted(lists[1]):
+            raise UserError(
+                f"{where}: expected ids that begin with {_START}, types and positions, "
+                "of one length, with ';' between. Mend it."
+            )
         context, response = ([id_ for id_, own in zip(*lists[:2], strict=True) if bool(own) == kind] for kind in (0, 1))
         turns = [tuple(ids) for is_marker, ids in groupby(context, lambda id_: id_ in (_START, _END)) if not is_marker]
         words = tuple(id_ for id_ in response if id_ not in (_START, _END))

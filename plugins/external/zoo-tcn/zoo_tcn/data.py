@@ -2,11 +2,12 @@
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
+from unicodedata import normalize
 
 import numpy as np
 
@@ -46,6 +47,8 @@ class Sequences(TableData):
     """The column that says whose row it is. Unset, one with a usual name, such as entity or id."""
     time: str = ""
     """The column to sort each entity's rows by: numbers or ISO dates. Unset, one with a usual name."""
+    time_format: str = ""
+    """For dates that are not ISO's, as `strptime` takes it: %d/%m/%Y, say."""
     label: str = ""
     """The column with the target. Unset, one with a usual name."""
     numeric: tuple[str, ...] = ()
@@ -58,10 +61,9 @@ class Sequences(TableData):
     """Columns that are no features, and that predictions repeat."""
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
-        first = text_files.first_line(files[0])
-        if self.layout == "ucr" or (
-            not self.layout and not self.entity and re.fullmatch(r"([-+\d\s.,eE]|NaN)+", first)
-        ):
+        first = _row_of(text_files.first_line(files[0]).replace('"', ""), "")
+        has_only_numbers = len(first.cells) > 1 and all(map(first.is_number, first.cells))
+        if self.layout == "ucr" or (not self.layout and not self.entity and has_only_numbers):
             return {"layout": "ucr", "numeric": ("value",)}
         rows = list(islice(self._rows(files), _SAMPLE))
         if not rows:
@@ -87,7 +89,7 @@ class Sequences(TableData):
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Series]:
         """A long table is grouped in memory. Entities come in the order of their first rows."""
         if self.layout == "ucr":
-            yield from (series for path in files for series in _ucr(path))
+            yield from (series for path in files for series in map(_labelled, self._ucr_rows(path)))
             return
         by_entity: dict[str, list[Row]] = {}
         for row in self._rows(files):
@@ -102,7 +104,15 @@ class Sequences(TableData):
         if self.layout != "ucr":
             raise UserError("This model was trained on a long table, and predicts from one. Give it with --data.")
         for number, given in enumerate(inputs, 1):
-            yield _values(_fields(given) if isinstance(given, str) else list(map(str, given)), f"input {number}", ())
+            line = given if isinstance(given, str) else ";".join(map(str, given))
+            yield _values(_row_of(line, f"input {number}"), ())
+
+    def _ucr_rows(self, path: Path) -> Iterator[Row]:
+        """The archive's older files have runs of spaces, which no table has."""
+        if any(re.search('[\t;"]', line) for line in text_files.first_lines(path, 10)):
+            return replace(self, header=bool(self.header)).rows_of([path])
+        lines = enumerate(text_files.read_lines(path), 1)
+        return (_row_of(line, f"{path}, line {number}") for number, line in lines if line.strip(", "))
 
     def _rows(self, files: Sequence[Path]) -> Iterator[Row]:
         named = [name.lower() for name in (self.entity, self.time, self.label) if name and not name.isdigit()]
@@ -112,18 +122,22 @@ class Sequences(TableData):
         name = getattr(self, role).strip().lower() or next((name for name in _USUAL[role] if name in row.cells), "")
         if name not in row.cells:
             raise UserError(
-                f"{row.where}: which column is the {role}? Name one of {', '.join(row.cells)}: data.{role}."
+                f"{row.where}: which column is the {role}? Name one of "
+                f"{', '.join(row.cells)} with --set data.{role}=NAME. "
+                "For a label and a series on each line, add --set data.layout=ucr."
             )
         return name
 
     def _moment(self, row: Row) -> float:
-        if row.is_number(self.time) and np.isfinite(number := row.number(self.time)):
+        text = row.text(self.time)
+        if not self.time_format and row.is_number(self.time) and np.isfinite(number := row.number(self.time)):
             return number
         try:
-            moment = datetime.fromisoformat(row.text(self.time))
+            moment = datetime.strptime(text, self.time_format) if self.time_format else datetime.fromisoformat(text)
         except ValueError:
             raise UserError(
-                f"{row.where}: the time '{row.text(self.time)}' is no number and no date such as 2024-12-31. Mend it."
+                f"{row.where}: the time '{text}' is not {self.time_format or 'a number or a date such as 2024-12-31'}. "
+                "Mend it, or give its form, as in --set data.time_format=%d/%m/%Y."
             ) from None
         return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
@@ -133,29 +147,28 @@ class Sequences(TableData):
         return Series(
             where=[row.where for row in rows],
             numbers=np.array([[row.number(name) for name in self.numeric] for row in rows]),
-            categories=[[row.text(name) for name in self.categorical] for row in rows],
+            categories=[[normalize("NFC", row.text(name)) for name in self.categorical] for row in rows],
             labels=[row.text(self.label) for row in rows] if labels else (),
             names=[{name: row.text(name) for name in (self.entity, self.time, *self.identifiers)} for row in rows],
         )
 
 
-def _fields(line: str) -> list[str]:
-    return re.split(r"\s*,\s*|\s+", line.strip())
+def _row_of(line: str, where: str) -> Row:
+    """A comma parts two numbers, unless something else does so in this line."""
+    parts_otherwise = re.search(r";|\d\s+[-+\d]", line)
+    fields = re.split(r"\s*;\s*|,?\s+" if parts_otherwise else r"\s*,\s*|\s+", line.strip())
+    return Row(where, {str(number): field for number, field in enumerate(fields, 1)})
 
 
-def _ucr(path: Path) -> Iterator[Series]:
-    for number, line in enumerate(text_files.read_lines(path), 1):
-        if line.strip():
-            label, *fields = _fields(line)
-            where = f"{path}, line {number}"
-            yield _values(fields, where, [f"{Row(where, {'label': label}).number('label'):g}"])
+def _labelled(row: Row) -> Series:
+    first, *others = row.cells
+    return _values(replace(row, cells={name: row.cells[name] for name in others}), [f"{row.number(first):g}"])
 
 
-def _values(fields: Sequence[str], where: str, labels: Sequence[str]) -> Series:
+def _values(row: Row, labels: Sequence[str]) -> Series:
     """The archive fills a short series up with NaN."""
-    row = Row(where, {str(number): field for number, field in enumerate(fields, 1 + len(labels))})
     values = np.array([row.number(column) for column in row.cells])
     if not np.isfinite(values).any():
-        raise UserError(f"{where} has no values. Give the series as numbers with commas or spaces between them.")
+        raise UserError(f"{row.where} has no values. Give the series as numbers with commas or spaces between them.")
     values = values[: np.flatnonzero(np.isfinite(values))[-1] + 1]
-    return Series([where] * len(values), values[:, None], [()] * len(values), labels)
+    return Series([row.where] * len(values), values[:, None], [()] * len(values), labels)

@@ -1,0 +1,55 @@
+"""Finds the row of a table that names its columns."""
+
+import unicodedata
+from collections.abc import Collection, Sequence
+
+from zoo_datasets.numerals import is_number
+
+TOP = 10
+"""A header stands within so many rows of the start."""
+Grid = Sequence[Sequence[str]]
+
+
+def column_name(name: object) -> str:
+    return unicodedata.normalize("NFC", " ".join(str(name).lower().split()))
+
+
+def filled(cells: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in cells)
+
+
+def count_titles(top: Grid) -> int:
+    """How many rows with a single cell stand above the first row with more."""
+    return next((number for number, cells in enumerate(top[:TOP]) if filled(cells) > 1), 0)
+
+
+def named_header(top: Grid, names: Collection[str]) -> int | None:
+    """The number of the first row with the most known names, among those that could be a header."""
+    titles, known = count_titles(top), {}
+    for number, cells in enumerate(top[:TOP]):
+        below = [other for other in top[number + 1 :] if other != cells]
+        columns = [column for column, cell in enumerate(cells) if column_name(cell) in names]
+        is_name = len(columns) > 1 or any(not _recurs(cells[column], column, below) for column in columns)
+        if is_name and (number in (0, titles) or (filled(cells) > 1 and not _looks_like_data(cells, below))):
+            known[number] = len(columns), number == titles
+    return max(known, key=known.__getitem__, default=None)
+
+
+def guessed_header(top: Grid) -> int | None:
+    """The number of the first row below any titles, or else of the very first, if it does not look like data."""
+    for number in (count_titles(top), 0):
+        cells = top[number]
+        numbered = list(cells) == [str(column) for column in range(len(cells))]  # as pandas writes it
+        if len(cells) > 1 and (numbered or not _looks_like_data(cells, top[number + 1 :])):
+            return number
+    return None
+
+
+def _looks_like_data(cells: Sequence[str], below: Grid) -> bool:
+    return any(is_number(cell) or len(cell) > 40 or _recurs(cell, column, below) for column, cell in enumerate(cells))
+
+
+def _recurs(cell: str, column: int, below: Grid) -> bool:
+    """Whether the column goes on to use it as a value. A column that is empty throughout has none."""
+    values = {cells[column] for cells in below if column < len(cells)}
+    return cell in values and any(map(str.strip, values))
