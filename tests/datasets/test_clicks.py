@@ -7,6 +7,7 @@ import pytest
 from helpers import criteo_line, write_mindrecord
 from zoo_core import MissingLabels, UserError
 from zoo_datasets.clicks import Clicks, Features, counting
+from zoo_datasets.clicks.features import canonical
 
 
 def opened(path, **options):
@@ -49,9 +50,9 @@ def test_ids_are_laid_out_as_published_and_rare_or_new_categories_are_unknown():
 
 def test_counts_are_exact_across_spills_to_disk(monkeypatch):
     monkeypatch.setattr(counting, "_MOST_IN_MEMORY", 1)
-    with counting.CategoryCounter(Path(), str.strip) as counter:
+    with counting.CategoryCounter(Path()) as counter:
         for block in (["a", "b"], ["c", "a "], ["b", "a"]):
-            counter.add(np.array(block, object)[:, None])
+            counter.add([canonical(block)])
         assert counter.frequent(1, 3) == [["a"]] and counter.frequent(1, 2) == [["a", "b"]]
 
 

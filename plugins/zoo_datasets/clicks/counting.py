@@ -2,10 +2,8 @@
 
 import sqlite3
 from collections import Counter, defaultdict
-from collections.abc import Callable
+from collections.abc import Iterable
 from pathlib import Path
-
-import numpy as np
 
 _MOST_IN_MEMORY = 1_000_000
 
@@ -13,8 +11,8 @@ _MOST_IN_MEMORY = 1_000_000
 class CategoryCounter:
     """Partial counts go into SQLite, which sums them with a sort on disk."""
 
-    def __init__(self, scratch: Path, spelling: Callable[[str], str]) -> None:
-        self._path, self._spelling = scratch / "counts.sqlite", spelling
+    def __init__(self, scratch: Path) -> None:
+        self._path = scratch / "counts.sqlite"
         self._counts: defaultdict[int, Counter[str]] = defaultdict(Counter)
 
     def __enter__(self) -> "CategoryCounter":
@@ -31,9 +29,9 @@ class CategoryCounter:
         self._database.close()
         self._path.unlink()
 
-    def add(self, categories: np.ndarray) -> None:
-        for field, column in enumerate(categories.T):
-            self._counts[field].update(column.tolist())
+    def add(self, columns: Iterable[Iterable[str]]) -> None:
+        for field, column in enumerate(columns):
+            self._counts[field].update(column)
         if sum(map(len, self._counts.values())) > _MOST_IN_MEMORY:
             self._spill()
 
@@ -48,7 +46,7 @@ class CategoryCounter:
 
     def _spill(self) -> None:
         for field, counts in self._counts.items():
-            rows = ((field, self._spelling(name).encode(errors="surrogatepass"), n) for name, n in counts.items())
+            rows = ((field, name.encode(errors="surrogatepass"), n) for name, n in counts.items())
             self._database.executemany("INSERT INTO counts VALUES (?, ?, ?)", rows)
         self._database.commit()
         self._counts.clear()

@@ -6,6 +6,7 @@ import unicodedata
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
+from itertools import repeat
 from pathlib import Path
 
 import numpy as np
@@ -40,7 +41,7 @@ class Features:
         """A `min_count` of 0 grows with the root of the rows: 2 for thousands, and about 100 for all of Criteo."""
         rows = clicks = largest_id = 0
         sample, scales, block = _EvenSample(), np.zeros(1), None
-        with CategoryCounter(scratch, canonical) as counter:
+        with CategoryCounter(scratch) as counter:
             for block in blocks:
                 assert block.labels is not None
                 rows, clicks = rows + len(block), clicks + int(block.labels.sum())
@@ -49,7 +50,7 @@ class Features:
                 else:
                     scales = np.fmax(scales, np.fmax.reduce(np.abs(block.numbers), axis=0))
                     sample.add(block.numbers)
-                    counter.add(block.categories)
+                    counter.add(canonical(column.tolist()) for column in block.categories.T)
             if block is None:
                 raise UserError("There are no rows to train on. Check the data.")
             if block.is_encoded:
@@ -82,9 +83,8 @@ class Features:
             known = ~np.isnan(block.numbers[:, field])
             ids[known, field] = self._starts[field] + np.searchsorted(edges, block.numbers[known, field])
         for column, own in enumerate(self._ids):
-            cells, field = block.categories[:, column], numeric + column
-            found = {cell: own.get(cell) or own.get(canonical(cell), field) for cell in set(cells)}
-            ids[:, field] = np.fromiter(map(found.__getitem__, cells), np.int32, len(cells))
+            cells, field = canonical(block.categories[:, column].tolist()), numeric + column
+            ids[:, field] = np.fromiter(map(own.get, cells, repeat(field)), np.int32, len(cells))
         if self.edges is not None:
             return ids, np.empty((len(block), 0), np.float32)
         # A value beyond all that training saw is clamped, so that it cannot swamp every other field.
@@ -118,11 +118,14 @@ class Features:
             )
 
 
-def canonical(category: str) -> str:
+def canonical(categories: list[str]) -> list[str]:
     """Stray spaces make no new category. Nor do accents as macOS stores them, or the `.0` that a spreadsheet adds."""
-    if category.isalnum() and category.isascii():  # most are, and Criteo has a billion
-        return category
-    return re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", category.strip()))
+    if "".join(categories).encode(errors="surrogatepass").isalnum():  # one check for them all: Criteo has a billion
+        return categories
+    spelled = {
+        name: re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", name.strip())) for name in set(categories)
+    }
+    return [spelled[name] for name in categories]
 
 
 def _edges(numbers: np.ndarray, buckets: int) -> list[float]:
