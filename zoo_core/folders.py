@@ -41,14 +41,31 @@ def scratch_folder() -> Iterator[Path]:
 
 def cached_folder(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
     """A folder in the cache that `fill` writes once, however many processes ask for it."""
-    from filelock import FileLock
-
     folder = cache_folder(kind) / key
-    with FileLock(f"{folder}.lock"):
-        if not folder.is_dir():
-            with whole_folder(folder) as partial:
-                fill(partial)
+    if not folder.is_dir():
+        with _turn_at(folder):
+            if not folder.is_dir():
+                with whole_folder(folder) as partial:
+                    fill(partial)
     return folder
+
+
+@contextmanager
+def _turn_at(folder: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    from zoo_core.console import say
+
+    lock = FileLock(f"{folder}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another command, which is writing {folder}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
 
 
 @contextmanager

@@ -15,7 +15,7 @@ from zoo_core import UserError, text_files
 VOCAB, SETTINGS = "vocab.txt", "tokenizer_config.json"
 MARKERS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 _CONTINUES = "##"
-_MAX_TEXTS_TO_LEARN_FROM = 2_000_000
+_MAX_TEXTS_TO_LEARN_FROM, _MAX_TOKENS = 2_000_000, 10_000_000
 
 
 class WordPiece:
@@ -41,7 +41,7 @@ class WordPiece:
     def read(cls, vocab: Path, settings_file: Path | None = None) -> "WordPiece":
         """From `vocab.txt` or `tokenizer.json`. Where nothing says, a vocabulary with no capitals is lower-case."""
         settings: dict[str, Any] = {}
-        if vocab.suffix == ".json":
+        if ".json" in vocab.suffixes[-2:]:
             tokens, settings = _from_tokenizer_json(vocab)
         else:
             tokens = [line.strip(" \t") for line in text_files.read_text(vocab).rstrip(" \t\n").split("\n")]
@@ -132,8 +132,10 @@ def has_capitals(tokens: Iterable[str]) -> bool:
 
 def _from_tokenizer_json(path: Path) -> tuple[list[str], dict[str, Any]]:
     saved = text_files.read_json(path)
-    model, normalizer = saved.get("model") or {}, saved.get("normalizer") or {}
-    if model.get("type", "WordPiece") != "WordPiece" or "vocab" not in model:
+    model, normalizer = (_object_in(saved, name) for name in ("model", "normalizer"))
+    ids = _object_in(model, "vocab").values()
+    has_ids = bool(ids) and all(isinstance(number, int) and 0 <= number < _MAX_TOKENS for number in ids)
+    if model.get("type", "WordPiece") != "WordPiece" or not has_ids:
         raise UserError(f"{path} is not a WordPiece tokenizer, which BERT needs. Give the weights of a BERT.")
     by_id = {number: token for token, number in model["vocab"].items()}
     names = {
@@ -143,6 +145,10 @@ def _from_tokenizer_json(path: Path) -> tuple[list[str], dict[str, Any]]:
     }
     settings = {ours: normalizer[theirs] for theirs, ours in names.items() if theirs in normalizer}
     return [by_id.get(number, f"[gap{number}]") for number in range(max(by_id) + 1)], settings
+
+
+def _object_in(parent: Any, name: str) -> dict[str, Any]:
+    return parent[name] if isinstance(parent, dict) and isinstance(parent.get(name), dict) else {}
 
 
 def _merged_pieces(words: Counter[str], size: int) -> list[str]:

@@ -64,8 +64,9 @@ class Arrays(TableData):
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Point]:
         for number, given in enumerate(inputs, 1):
             try:
-                values = np.array(given.replace(",", " ").split() if isinstance(given, str) else given, np.float32)
-            except ValueError:
+                with np.errstate(over="raise"):
+                    values = np.array(given.replace(",", " ").split() if isinstance(given, str) else given, np.float32)
+            except (ValueError, FloatingPointError):
                 raise UserError(f"input {number}: {given!r} is not numbers. Write them as '0.5, 2'.") from None
             yield Point(f"input {number}", values)
 

@@ -40,7 +40,9 @@ def guessed_header(top: Grid) -> int | None:
     for number in (count_titles(top), 0):
         cells = top[number]
         numbered = list(cells) == [str(column) for column in range(len(cells))]  # as pandas writes it
-        if len(cells) > 1 and (numbered or not _looks_like_data(cells, top[number + 1 :])):
+        others = [other for other in top[number + 1 :] if other != cells]  # files that were joined repeat it
+        below = others if len(others) >= TOP else top[number + 1 :]
+        if len(cells) > 1 and (numbered or not _looks_like_data(cells, below)):
             return number
     return None
 

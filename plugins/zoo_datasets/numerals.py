@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "?", "#n/a")
 _LARGEST = 1e30
@@ -42,11 +42,19 @@ def numbers_among(values: Iterable[object]) -> list[float]:
     return [number for number in parsed if number is not None and not math.isnan(number)]
 
 
-def may_have_decimal_commas(cells: Iterable[str]) -> bool:
-    """For a file with semicolons: it has such a comma, or else each of its points could stand between thousands."""
-    numbers = [_normal(cell) for cell in cells if ("," in cell or "." in cell) and is_number(cell)]
-    unclear = [text for text in numbers if _GROUPED.fullmatch(text)]
-    return any("," in text for text in numbers) or 0 < len(unclear) == len(numbers)
+def may_have_decimal_commas(columns: Iterable[Sequence[str]], *, semicolons: bool) -> bool:
+    """A file with semicolons has such a comma, or each point in a file could stand between thousands.
+
+    Without semicolons the second also needs a column such as 24, 980, 1.382, since 3.800 and 5.000 are just scores.
+    """
+    numbers = [[_normal(cell) for cell in cells if is_number(cell)] for cells in columns]
+    marked = [text for column in numbers for text in column if "," in text or "." in text]
+    if semicolons and any("," in text for text in marked):
+        return True
+    if not marked or not all("." in text and "," not in text and _GROUPED.fullmatch(text) for text in marked):
+        return False
+    digits = [{len(text) if text.isdigit() else 0 for text in column if text[0] != "-"} for column in numbers]
+    return semicolons or any(0 in lengths and 0 < max(lengths) < 4 for lengths in digits)
 
 
 def without_thousands(cell: str, mark: str) -> str:

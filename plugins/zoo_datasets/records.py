@@ -2,6 +2,7 @@
 
 import re
 import struct
+import sys
 from collections.abc import Iterator, Sequence
 from functools import cache
 from itertools import chain, count, islice
@@ -11,7 +12,7 @@ from typing import Any
 import google_crc32c
 import numpy as np
 
-from zoo_core import UserError, text_files
+from zoo_core import UserError, say, text_files
 
 SUFFIXES = (r"\.tf_?records?(-\d+-of-\d+)?", r"\.mindrecord\d*", r"\.data")
 Record = tuple[str, dict[str, Any]]
@@ -114,15 +115,17 @@ def _as_described(records: Iterator[Record], path: Path) -> Iterator[Record]:
     try:
         sizes = {name: int(np.prod(column.get("shape", [-1]))) for name, column in schema["columns"].items()}
         most = int(schema.get("numRows", 0))
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except (AttributeError, KeyError, OverflowError, TypeError, ValueError) as error:
         raise UserError(
             f'{path} is not a schema: it needs "columns", each with a "shape". Mend or remove it.'
         ) from error
-    for where, features in islice(records, most if most > 0 else None):
+    for where, features in islice(records, min(most, sys.maxsize) if most > 0 else None):
         for name, size in sizes.items():
             if name not in features or (size > 0 and np.size(features[name]) != size):
                 raise UserError(f"{where}: '{name}' is absent or not of the shape that {path} gives. Mend the schema.")
         yield where, features
+    if next(records, None):
+        say(f"Only the first {most:,} records are read, as numRows in {path} asks.", once=True)
 
 
 def _read_mindrecord(files: Sequence[Path]) -> Iterator[Record]:

@@ -33,7 +33,7 @@ class Strays:
 
     def drops(self, row: Cells, kind: str) -> bool:
         line, cells = row
-        shown = " | ".join(filter(None, map(str.strip, cells)))[:60]
+        shown = ", ".join(filter(None, map(str.strip, cells)))[:60]
         if self.policy == "refuse":
             raise UserError(
                 f"{self.path}, line {line}: '{shown}' looks like {kind}. Remove that row, or add --set "

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -183,7 +183,9 @@ def open_delimited(path: Path, dialect: Dialect) -> Delimited:
                 cells = [without_thousands(cell, "." if dialect.decimal == "comma" else ",") for cell in cells]
             yield line, cells if len(cells) == width else cells[:width]
 
-    guess = delimiter == ";" and may_have_decimal_commas(cell for _, cells in top for cell in cells)
+    guess = may_have_decimal_commas(
+        zip_longest(*(cells for _, cells in top), fillvalue=""), semicolons=delimiter == ";"
+    )
     return Delimited(names, of_one_width(), decimal_comma=dialect.decimal == "comma" if dialect.decimal else guess)
 
 

@@ -15,6 +15,7 @@ from toy_plugin import ToyTask, write_numbers
 from zoo_core import machine
 from zoo_core.data import archives
 from zoo_core.data.locate import locate
+from zoo_core.resolve import resolve
 from zoo_core.runs.stored import StoredModel
 
 
@@ -121,3 +122,34 @@ def test_a_text_under_another_label_and_a_class_that_a_split_lacks(zoo):
     Path("dev.csv").write_text("text,label\ngood film,no\nfilm good,yes\n")
     said = zoo("train", "bert-glue", "--data", ".", "--preset", "tiny", "--dry-run").err
     assert "1 of the 2 dev rows" in said and "dev has no row with the label maybe" in said
+
+
+def test_the_advice_on_memory_gives_the_length_of_the_sequences():
+    config = resolve("bert-glue", [{"preset": "tiny", "data.max_length": 77, "train.batch_size": 9}])
+    with (
+        pytest.raises(zoo_core.UserError, match=r"size \(9\).*max_length \(77\)"),
+        machine.explaining_lack_of_memory(config),
+    ):
+        raise RuntimeError("std::bad_alloc")
+
+
+def test_paths_with_spaces_and_chinese_characters(zoo, monkeypatch):
+    (folder := Path("我的 O'Neil (2)").absolute()).mkdir()
+    monkeypatch.setenv("ZOO_CACHE", str(folder / "缓 存"))
+    (data := folder / "点 击.csv").write_text("click,city\n" + "1,北京\n0,上海\n" * 10, encoding="utf-8")
+    quick = ("--preset", "tiny", "--steps", 1, "--batch-size", 4, "--set", "train.mode=pynative")
+    assert zoo("train", "deepfm-criteo", "--data", data, *quick, "--out", folder / "结 果", "--json").json["n"] == 2
+    assert zoo("eval", folder / "结 果", "--json").json["n"] == 2
+
+
+def test_a_record_that_lacks_a_key_is_named(zoo):
+    record = Path(shutil.copytree(FIXTURES / "run_format_1", "run"), "run.json")
+    record.write_text(record.read_text().replace('"packages"', '"qackages"'))
+    assert zoo("eval", "run").refused("run.json is damaged", "packages")
+
+
+def test_a_dev_split_without_clicks(zoo):
+    Path("train.csv").write_text("click,site\n" + "1,a\n0,b\n" * 5)
+    Path("dev.csv").write_text("click,site\n0,c\n0,d\n")
+    said = zoo("train", "deepfm-criteo", "--data", ".", "--preset", "tiny", "--dry-run").err
+    assert "Every dev row has the label 0" in said and "Every train" not in said

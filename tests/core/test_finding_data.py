@@ -5,6 +5,7 @@ import hashlib
 import http.server
 import io
 import shutil
+import socket
 import tarfile
 import threading
 from functools import partial
@@ -84,10 +85,16 @@ def test_an_archive_cannot_write_outside_its_folder():
         locate("archive.tar")
 
 
+class Handler(http.server.SimpleHTTPRequestHandler):
+    def copyfile(self, source, outputfile):
+        """While there is a file called `cut`, less is sent than was announced."""
+        outputfile.write(source.read(10 if Path(self.directory, "cut").exists() else -1))
+
+
 @pytest.fixture
 def server(tmp_path, monkeypatch):
     monkeypatch.setenv("no_proxy", "127.0.0.1")
-    handler = partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    handler = partial(Handler, directory=tmp_path)
     with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as running:
         threading.Thread(target=running.serve_forever, daemon=True).start()
         yield f"http://127.0.0.1:{running.server_port}"
@@ -104,6 +111,23 @@ def test_a_download_is_verified_and_made_once(server):
     assert locate(f"{server}/set.zip", checksum) == first and (first / "train.csv").is_file()
     with pytest.raises(UserError, match=r"HTTP 404.*give its path to --data"):
         locate(f"{server}/other.zip")
+
+
+def test_a_download_that_is_cut_off_is_not_kept_even_without_a_checksum(server):
+    Path("train.csv").write_text("text,label\ngood,1\n")
+    Path("cut").touch()
+    with pytest.raises(UserError, match=r"Cannot download.*give its path to --data"):
+        locate(f"{server}/train.csv")
+    Path("cut").unlink()
+    assert locate(f"{server}/train.csv").read_text() == "text,label\ngood,1\n"
+
+
+def test_without_a_network_the_message_says_how_to_supply_the_file(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    with socket.socket() as deaf:
+        deaf.bind(("127.0.0.1", 0))
+        with pytest.raises(UserError, match=r"ConnectionError.*give its path to --data"):
+            locate(f"http://127.0.0.1:{deaf.getsockname()[1]}/set.zip")
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])

@@ -40,7 +40,7 @@ def test_stopping_in_the_middle_of_epochs(zoo, unbroken):
     assert_same_run("run", unbroken)
 
 
-@pytest.mark.parametrize("damage", ["cut short", "flipped bit", "no manifest", "half-saved"])
+@pytest.mark.parametrize("damage", ["cut short", "flipped bit", "no manifest", "changed manifest", "half-saved"])
 def test_resuming_passes_over_a_damaged_checkpoint(zoo, unbroken, damage):
     zoo(*SHORT, "--out", "run", "--stop-after", 15)
     newest = Path("run/checkpoints/step-15")
@@ -52,6 +52,9 @@ def test_resuming_passes_over_a_damaged_checkpoint(zoo, unbroken, damage):
             (newest / "state.safetensors").write_bytes(saved[:-1] + bytes([saved[-1] ^ 1]))
         case "no manifest":
             (newest / "manifest.json").write_text("{")
+        case "changed manifest":
+            text = (newest / "manifest.json").read_text()
+            (newest / "manifest.json").write_text(text.replace('"step": 15', '"step": 14'))
         case "half-saved":
             newest.rename(newest.with_name(".step-15.partial"))
     with Path("run/metrics.jsonl").open("a") as log:

@@ -1,5 +1,6 @@
 import os
 import pickle
+import sys
 import zipfile
 from pathlib import Path
 
@@ -16,7 +17,8 @@ MATRIX = np.arange(12, dtype=np.float32).reshape(3, 4)
 
 
 @pytest.mark.parametrize("name", ["zipped.bin", "legacy.bin", "types.safetensors"])
-def test_files_that_torch_wrote(name):
+def test_files_that_torch_wrote(name, monkeypatch):
+    monkeypatch.setitem(sys.modules, "torch", None)
     tensors = Weights(str(TORCH / name)).tensors
     expected = {
         "plain": MATRIX,

@@ -1,4 +1,5 @@
 import shutil
+import sys
 import tarfile
 from pathlib import Path
 
@@ -130,3 +131,19 @@ def test_public_image_sets_have_their_published_counts(data, pattern, counts, cl
     found = labels_by_split(next(data.glob(pattern)))
     assert {name: len(labels) for name, labels in found.items()} == counts
     assert len(set(found["train"])) == classes
+
+
+def test_the_film_of_a_live_photo_is_passed_over_and_heif_names_its_package(monkeypatch):
+    write_classes("photos", ["cats", "dogs"], count=1)
+    Path("photos/cats/0.MOV").write_bytes(b"film")
+    assert labels_by_split("photos") == {"train": ["cats", "dogs"]}
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    Path("photos/cats/1.HEIC").write_bytes(b"photo")
+    with pytest.raises(UserError, match=r"1\.HEIC.*pip install pillow-heif"):
+        labels_by_split("photos", skip_bad=True)
+
+
+def test_a_heif_photo():
+    heif = pytest.importorskip("pillow_heif")
+    heif.from_pillow(Image.new("RGB", (64, 32), ORANGE)).save("photo.HEIC", quality=95)
+    np.testing.assert_allclose(stored("photo.HEIC"), np.broadcast_to(ORANGE, (32, 64, 3)), atol=4)

@@ -222,10 +222,10 @@ def test_a_damaged_mindrecord_names_its_position():
         read(path)
 
 
-def test_a_schema_caps_the_rows_and_must_fit():
+def test_a_schema_caps_the_rows_and_must_fit(capsys):
     path = write_tfrecord(Path("a.tfrecord"), [record(0), record(1), record(0)])
     written("schema.json", '{"numRows": 2, "columns": {"input_ids": {"shape": [7]}}}')
-    assert len(read(path)) == 2
+    assert len(read(path)) == 2 and "Only the first 2 records" in capsys.readouterr().err
     with pytest.raises(UserError, match=r"record 1.*'input_ids'"):
         read(path, schema=written("other", '{"columns": {"input_ids": {"shape": [128]}}}'))
 

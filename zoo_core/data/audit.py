@@ -19,14 +19,19 @@ def audit(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
     for name, rows in scored.items():
         if list(rows) == list(train) and (shared := count_shared(rows, train)):
             warn(f"{shared:,} of the {len(rows):,} {name} rows also stand in train, which flatters the score.")
-    if (assets / Labels.FILE).exists():
-        labels = Labels.load(assets)
-        for name, rows in {"train": train, **scored}.items():
-            for column in (rows[own] for own in _TARGETS if own in rows):
-                if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i":
-                    absent = np.flatnonzero(np.bincount(column, minlength=len(labels)) == 0)
-                    if len(absent):
-                        warn(f"{name} has no row with the label {a_few(labels.names[number] for number in absent)}.")
+    labels = Labels.load(assets) if (assets / Labels.FILE).exists() else None
+    for name, rows in {"train": train, **scored}.items():
+        for column in (rows[own] for own in _TARGETS if own in rows):
+            if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i":
+                _check_classes(name, column, labels)
+
+
+def _check_classes(split: str, targets: np.ndarray, labels: Labels | None) -> None:
+    if labels is None:  # clicks need no names for their classes
+        if targets.min() == targets.max():
+            warn(f"Every {split} row has the label {targets[0]}.")
+    elif len(absent := np.flatnonzero(np.bincount(targets, minlength=len(labels)) == 0)):
+        warn(f"{split} has no row with the label {a_few(labels.names[number] for number in absent)}.")
 
 
 def count_shared(rows: Rows, others: Rows) -> int:

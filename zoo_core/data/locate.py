@@ -1,5 +1,6 @@
 """A path, an archive or a URL -> a file or a folder on this machine."""
 
+import errno
 import re
 from pathlib import Path
 from urllib.parse import unquote, urlsplit
@@ -39,16 +40,18 @@ def _download(url: str, checksum: str) -> Path:
         pooch.get_logger().setLevel("ERROR")
         try:
             pooch.retrieve(url, checksum or None, name, folder, progressbar=stderr().is_terminal)
-        except ValueError as error:
-            raise UserError(
-                f"The download of {url} has the wrong checksum: it was cut off, or the file has changed. "
-                "Try again, or get the file yourself and give its path to --data."
-            ) from error
         except OSError as error:
+            if error.errno in (errno.ENOSPC, errno.EDQUOT):  # no fault of the network
+                raise
             status = getattr(getattr(error, "response", None), "status_code", None)
             raise UserError(
                 f"Cannot download {url} ({f'HTTP {status}' if status else type(error).__name__}). "
                 "Check the network, or get the file another way and give its path to --data."
+            ) from error
+        except ValueError as error:
+            raise UserError(
+                f"The download of {url} has the wrong checksum: it was cut off, or the file has changed. "
+                "Try again, or get the file yourself and give its path to --data."
             ) from error
 
     return cached_folder("downloads", digest(url, checksum), fetch) / name

@@ -8,14 +8,14 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, cast
 
 from zoo_core.data import binary_tables
 from zoo_core.errors import UserError
 
-MAX_LINE = 16 * 2**20
+MAX_LINE, MAX_NESTING = 16 * 2**20, 100
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
@@ -82,12 +82,27 @@ def read_json(path: Path) -> Any:
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     try:
-        return json.loads(text)
+        value = json.loads(text)
+        if text.count("[") + text.count("{") > MAX_NESTING:
+            _check_nesting(value)
+        return value
     except json.JSONDecodeError as error:
         where = f"{path}, line {first_line + error.lineno - 1}"
         raise UserError(f"{where}: not valid JSON ({error.msg}, column {error.colno}). Mend that line.") from error
     except (RecursionError, ValueError) as error:
-        raise UserError(f"{path}, line {first_line}: JSON that is too deep or too large. Mend that line.") from error
+        raise UserError(
+            f"{path}, line {first_line}: JSON with over {MAX_NESTING} levels, or with too long a number. Mend it."
+        ) from error
+
+
+def _check_nesting(value: Any) -> None:
+    """Python's own limit is no promise: libraries move it, and what only just parses fails when it is printed."""
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_NESTING):
+        inside = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for each in inside if isinstance(each, dict | list)]
+    if level:
+        raise RecursionError
 
 
 def _not_utf8(path: Path, number: int, line: str) -> UserError:

@@ -13,7 +13,7 @@ import safetensors.numpy
 
 from zoo_core.console import warn
 from zoo_core.errors import UserError
-from zoo_core.folders import PARTIAL, sha256, whole_folder, write_json
+from zoo_core.folders import PARTIAL, digest, json_safe, sha256, whole_folder, write_json
 from zoo_core.weights.formats import read_weights
 
 WEIGHTS, STATE, MANIFEST = "weights.safetensors", "state.safetensors", "manifest.json"
@@ -32,6 +32,8 @@ class Checkpoint:
             manifest = None
         if not (isinstance(manifest, dict) and manifest.keys() >= {"step", "files", "progress"}):
             raise Damaged(self.folder, f"{MANIFEST} is missing or unreadable")
+        if manifest.get("checksum") not in (None, _sealed(manifest)["checksum"]):  # early runs have none
+            raise Damaged(self.folder, f"{MANIFEST} has the wrong checksum")
         return manifest
 
     @property
@@ -51,6 +53,12 @@ class Checkpoint:
     def read(self, name: str) -> dict[str, np.ndarray]:
         self.verify(name)
         return read_weights(self.folder / name)
+
+
+def _sealed(manifest: dict[str, Any]) -> dict[str, Any]:
+    """The files have checksums, and so must the step and the progress, which only the manifest holds."""
+    content = json.loads(json.dumps(json_safe([manifest["step"], manifest["progress"]])))
+    return manifest | {"checksum": digest(content)}
 
 
 class Damaged(UserError):
@@ -98,7 +106,7 @@ class Checkpoints:
     def save(self, step: int, files: Mapping[str, Mapping[str, np.ndarray]], progress: Mapping[str, Any]) -> Checkpoint:
         checkpoint = Checkpoint(self._folder / f"step-{step}")
         if checkpoint.folder.is_dir():  # the same weights, scored since they were saved
-            write_json(checkpoint.folder / MANIFEST, checkpoint.manifest | {"progress": progress})
+            write_json(checkpoint.folder / MANIFEST, _sealed(checkpoint.manifest | {"progress": progress}))
             return checkpoint
         with whole_folder(checkpoint.folder) as partial:
             listed = {}
@@ -112,7 +120,7 @@ class Checkpoints:
                     ) from error
                 listed[name] = {"size": (partial / name).stat().st_size, "sha256": sha256(partial / name)}
                 (partial / name).chmod(partial.stat().st_mode & 0o666)  # safetensors ignores the umask
-            write_json(partial / MANIFEST, {"step": step, "files": listed, "progress": progress})
+            write_json(partial / MANIFEST, _sealed({"step": step, "files": listed, "progress": progress}))
         return checkpoint
 
     def prune(self, keep: int) -> None:

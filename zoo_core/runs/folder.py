@@ -44,6 +44,8 @@ class RunFolder:
                 f"{self.path} is a run of format {record['format']}, and this zoo reads up to format {FORMAT}. "
                 f"Upgrade {OUR_PACKAGE} to {version}."
             )
+        if absent := [key for key in ("recipe", "packages", "demo", "status", "data") if key not in record]:
+            raise UserError(f"{self.path / RECORD} is damaged: it lacks '{absent[0]}'. Copy the run again.")
         return record
 
     @property

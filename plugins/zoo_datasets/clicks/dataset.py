@@ -152,6 +152,9 @@ class Clicks(TableData):
 
 def _criteo_names(names: Sequence[str], sample: Sequence[Sequence[str]]) -> list[str] | None:
     """For Criteo's layout with no header or with numbered names, with or without a label and a row number."""
+    may_end_in_separator = len(names) > 39 and not any(cells[-1].strip() for cells in sample)
+    if may_end_in_separator and all(re.fullmatch("[0-9a-f]{8}", cells[-27]) for cells in sample):
+        return _criteo_names(names[:-1], [cells[:-1] for cells in sample])
     if not 39 <= len(names) <= 41 or not all(re.fullmatch(r"(_c|col_?)?\d+", name) for name in names):
         return None
     hashed = all(re.fullmatch("[0-9a-f]{8}|", cell.strip()) for cells in sample for cell in cells[-26:])

@@ -16,7 +16,9 @@ from zoo_datasets.images import pixels
 from zoo_datasets.images.cifar import is_cifar, read_cifar
 
 # Every other file is taken for an image, so that one that cannot be read is reported rather than passed over.
-_NOT_IMAGES = (".txt", ".md", ".json", ".csv", ".tsv", ".xml", ".html", ".pdf", ".ini", ".db", ".yaml", ".aae", ".xmp")
+_NOT_IMAGES = (".txt", ".md", ".json", ".csv", ".tsv", ".xml", ".html", ".pdf", ".ini", ".db", ".yaml")
+_BESIDE_PHOTOS = (".aae", ".xmp", ".mov", ".mp4")  # edits, and the films of live photos
+_ABOUT = ("readme", "license", "licence")
 _Deviation = Annotated[float, Gt(0)]
 
 
@@ -104,7 +106,7 @@ class Images(Dataset):
         for path in self.contents(folder):
             if path.is_dir():
                 yield from self._images_in(path)
-            elif path.suffix.lower() not in _NOT_IMAGES and path.stem.lower() not in ("readme", "license", "licence"):
+            elif path.suffix.lower() not in _NOT_IMAGES + _BESIDE_PHOTOS and path.stem.lower() not in _ABOUT:
                 yield path
 
     def _read(self, path: Path, labels: bool) -> Iterator[ImageExample]:

@@ -1,6 +1,7 @@
 """Decoding, cropping and resizing."""
 
 import warnings
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ class BadImage(UserError):
 
 def decode(path: Path, shorter: int) -> Image.Image:
     """As RGB, upright, and as a viewer shows it. A large JPEG is decoded only as finely as `shorter` pixels need."""
+    if path.suffix.lower() in (".heic", ".heif"):
+        _learn_heif(path)
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(path) as opened:
             opened.draft(None, (2 * shorter, 2 * shorter))
@@ -29,6 +32,14 @@ def decode(path: Path, shorter: int) -> Image.Image:
         raise BadImage(
             f"Cannot read the image {path}: {cause}. Replace or remove it, or add --set data.skip_bad=true."
         ) from error
+
+
+def _learn_heif(path: Path) -> None:
+    """The error is no BadImage: skipping would drop every photo that an iPhone took."""
+    try:
+        import_module("pillow_heif").register_heif_opener()
+    except ImportError:
+        raise UserError(f"{path} is a HEIF photo. To read those, run: pip install pillow-heif") from None
 
 
 def as_rgb(image: Image.Image) -> Image.Image:

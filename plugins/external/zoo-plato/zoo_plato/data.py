@@ -15,7 +15,7 @@ from zoo_datasets import Pair, ParallelText, TableData
 SEPARATOR = "[SEP]"
 _END_OF_TURN, _START, _END = "__eou__", 1, 2
 _NUMERICAL = re.compile(r"[\d ]+(;[\d ]+){2,}")
-_LIKE_NUMERICAL = re.compile(r'"?\d[\d ]*("?[;,\t]"?\d+( \d+)+ *){2,}[";,\t]*')
+_LIKE_NUMERICAL = re.compile(r'"?\d+( \d+)+([ ";,\t]*[;,\t][ "]*\d+( \d+)+){2}')
 _HEADER = re.compile(r'(^|[\t,;])"?src"? *($|[\t,;])')
 
 Turn = str | tuple[str, ...] | tuple[int, ...]
@@ -82,7 +82,7 @@ class Dialogues(TableData):
         lines = [line.strip().lower() for line in text_files.first_lines(path, 10)]
         if any(_END_OF_TURN in line for line in lines):
             return _daily
-        if any(map(_LIKE_NUMERICAL.fullmatch, lines)):
+        if any(map(_LIKE_NUMERICAL.match, lines)):
             return _numerical
         is_table = any(map(_HEADER.search, lines)) or any(re.search(r"\t|\bsrc\b", line) for line in lines[:1])
         return self._table if is_table else _typed
