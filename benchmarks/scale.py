@@ -58,7 +58,7 @@ class Kind:
 KINDS = {
     "text": Kind(50_000, ".jsonl", text_block, "bert-glue"),
     "images": Kind(50_000, ".bin", image_block, "vgg16-cifar10"),
-    "clicks": Kind(200_000, ".txt", click_block, "deepfm-criteo --set recipe.min_count=0"),
+    "clicks": Kind(100_000, ".txt", click_block, "deepfm-criteo --set recipe.min_count=0"),
 }
 
 

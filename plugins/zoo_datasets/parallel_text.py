@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice, zip_longest
+from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -129,7 +129,9 @@ class ParallelText(TableData):
     def _read_table(self, path: Path, labels: bool) -> Iterator[Pair]:
         if not _is_table(path):
             raise MissingLabels(f"{path} (it needs its translation beside it, or after a tab on each line)")
-        for row in self._rows(path):
+        rows = self._rows(path)
+        top = list(islice(rows, 100))
+        for row in chain(top, rows):
             names = [name for name in row.cells if name != "id"]
             source, target = self.source, self.target
             if source not in names and target not in names and names:
@@ -137,6 +139,8 @@ class ParallelText(TableData):
                 say(f"{path}: reading its first column as the source and its second as the target.", once=True)
             if labels and target not in names:
                 raise MissingLabels(f"{row.where} (it has no '{target}')")
+            if labels and row is top[0] and all(other.cells.get(target) == "" for other in top):
+                raise MissingLabels(f"{path} (its column '{target}' is empty)")
             if row.cells.get(source) is None:
                 raise UserError(f"{row.where}: '{source}' is missing. Mend or remove that row.")
             translation = checked_text(row.cells[target], row.where) if labels else None

@@ -8,7 +8,7 @@ import pytest
 
 from helpers import criteo_line
 from zoo_bert.wordpiece import MARKERS, WordPiece
-from zoo_core import Labels, UserError
+from zoo_core import Labels, MissingLabels, UserError
 from zoo_datasets import LabelledText, ParallelText
 from zoo_datasets.arrays import Arrays
 from zoo_datasets.clicks import Clicks
@@ -178,3 +178,9 @@ def test_vocabularies_with_stray_spaces_or_counts():
     assert WordPiece.read(*written([*MARKERS, "film ", "\tgood", " "], "vocab.txt")).tokens[5:] == ["film", "good"]
     with pytest.raises(UserError, match="line 4: 'the 120' is not one word"):
         Vocabulary(*written(["<S>", "</S>", "<UNK>", "the 120"], "vocab.txt"))
+
+
+@pytest.mark.parametrize("kind", [ParallelText, Dialogues])
+def test_an_empty_column_of_targets_is_no_labels(kind):
+    with pytest.raises(MissingLabels):
+        read(kind, ["src\ttgt", "Go on\t", "Stop\t"], "train.tsv")

@@ -6,13 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from zoo_core.console import warn
-from zoo_core.data.keys import key_of, mix
 from zoo_core.data.labels import Labels
-from zoo_core.data.rows import Ragged, Rows
+from zoo_core.data.rows import Rows
 from zoo_core.errors import a_few
 
 _TARGETS = ("target", "targets")
-_VALUES_AT_ONCE = 2**21
+_ROWS_AT_ONCE = 2**16
 
 
 def audit(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
@@ -45,20 +44,8 @@ def count_shared(rows: Rows, others: Rows) -> int:
 
 
 def _hashes(rows: Rows) -> Iterator[np.ndarray]:
-    columns = {name: rows[name] for name in rows if name not in _TARGETS}
-    values = sum((column.values if isinstance(column, Ragged) else column).size for column in columns.values())
-    size = max(_VALUES_AT_ONCE * len(rows) // max(values, 1), 1)
-    for start in range(0, len(rows), size):
-        end = min(start + size, len(rows))
-        hashes = np.zeros(end - start, np.uint64)
-        for name, column in columns.items():
-            if isinstance(column, Ragged):
-                flat, lengths = column.between(start, end)
-            else:
-                flat, lengths = column[start:end].ravel(), np.full(end - start, column[0].size)
-            ends = np.cumsum(lengths)
-            places = (np.arange(len(flat)) - np.repeat(ends - lengths, lengths)).astype(np.uint64)
-            mixed = mix(mix(places + np.uint64(key_of(name))) + flat.view(f"u{flat.itemsize}"))
-            running = np.concatenate([np.zeros(1, np.uint64), np.cumsum(mixed)])
-            hashes += running[ends] - running[ends - lengths]
-        yield hashes
+    """They are compared only within this process, so Python's own hash will do."""
+    inputs = [rows[name] for name in rows if name not in _TARGETS]
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        chosen = range(start, min(start + _ROWS_AT_ONCE, len(rows)))
+        yield np.array([hash(tuple(column[row].tobytes() for column in inputs)) for row in chosen], np.int64)

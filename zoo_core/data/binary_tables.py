@@ -28,7 +28,8 @@ def _workbook_lines(path: Path) -> Iterator[str]:
         sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
         filled = [sheet for sheet in sheets if any(any(row) for row in sheet.iter_rows(max_row=100, values_only=True))]
         if len(filled) > 1:
-            say(f"{path.name} has {len(filled)} sheets. Only the first is read: '{filled[0].title}'.", once=True)
+            first = f"Only the first is read, '{filled[0].title}': to read another, move it to the front."
+            say(f"{path.name} has {len(filled)} sheets. {first}", once=True)
         for sheet in filled[:1]:
             width = sheet.max_column or 0
             sheet.reset_dimensions()  # some programs state a wrong size, and rows beyond it would be lost

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from itertools import groupby
+from itertools import chain, groupby, islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -88,8 +88,11 @@ class Dialogues(TableData):
         return self._table if is_table else _typed
 
     def _table(self, path: Path) -> Iterator[Exchange]:
-        for row in self.rows_of([path], ("src", "tgt")):
-            turns, response = _turns(row.text("src")), row.text("tgt") if "tgt" in row.cells else None
+        rows = self.rows_of([path], ("src", "tgt"))
+        top = list(islice(rows, 100))
+        has_responses = any("tgt" in row.cells and row.text("tgt") for row in top)
+        for row in chain(top, rows):
+            turns, response = _turns(row.text("src")), row.text("tgt") if has_responses and "tgt" in row.cells else None
             yield Exchange(row.where, turns, None if response is None else _turn(response))
 
 
