@@ -10,8 +10,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from zoo_core import MissingLabels, UserError, say
+from zoo_datasets.headers import column_name
 from zoo_datasets.numerals import numbers_among
-from zoo_datasets.tables import LABEL_NAMES, Row, TableData, column_name
+from zoo_datasets.tables import LABEL_NAMES, Row, TableData
 
 _SAMPLE, _MOST_CLASSES = 2000, 20
 
@@ -63,8 +64,9 @@ class Arrays(TableData):
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Point]:
         for number, given in enumerate(inputs, 1):
             try:
-                values = np.array(given.replace(",", " ").split() if isinstance(given, str) else given, np.float32)
-            except ValueError:
+                with np.errstate(over="raise"):
+                    values = np.array(given.replace(",", " ").split() if isinstance(given, str) else given, np.float32)
+            except (ValueError, FloatingPointError):
                 raise UserError(f"input {number}: {given!r} is not numbers. Write them as '0.5, 2'.") from None
             yield Point(f"input {number}", values)
 

@@ -3,7 +3,7 @@
 import math
 import re
 import unicodedata
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _MISSING = ("", "na", "n/a", "nan", "null", "none", "?", "#n/a")
 _LARGEST = 1e30
@@ -36,9 +36,38 @@ def is_number(value: object) -> bool:
 
 
 def numbers_among(values: Iterable[object]) -> list[float]:
-    """To tell classes from amounts, which needs no certainty about commas."""
-    parsed = (parse_number(value, decimal_comma="," in str(value)) for value in values if is_number(value))
-    return [number for number in parsed if number is not None]
+    """To tell classes from amounts, which needs no certainty about commas, nor about signs that dress a number."""
+    bare = (_normal(value).lstrip("($€£¥").rstrip(")$€£¥%-") for value in values if is_number(value))
+    parsed = (parse_number(text, decimal_comma="," in text) for text in bare)
+    return [number for number in parsed if number is not None and not math.isnan(number)]
+
+
+def may_have_decimal_commas(columns: Iterable[Sequence[str]], *, semicolons: bool) -> bool:
+    """A file with semicolons has such a comma, or each point in a file could stand between thousands.
+
+    Without semicolons the second also needs a column such as 24, 980, 1.382, since 3.800 and 5.000 are just scores.
+    """
+    numbers = [[_normal(cell) for cell in cells if is_number(cell)] for cells in columns]
+    marked = [text for column in numbers for text in column if "," in text or "." in text]
+    if semicolons and any("," in text for text in marked):
+        return True
+    if not marked or not all("." in text and "," not in text and _GROUPED.fullmatch(text) for text in marked):
+        return False
+    digits = [{len(text) if text.isdigit() else 0 for text in column if text[0] != "-"} for column in numbers]
+    return semicolons or any(0 in lengths and 0 < max(lengths) < 4 for lengths in digits)
+
+
+def without_thousands(cell: str, mark: str) -> str:
+    """Settles a number that could mean two things, once the user has said which mark is the decimal one."""
+    unclear = mark in cell and _THOUSANDS_OR_NOT.fullmatch(cell.strip().replace("−", "-"))
+    return cell.replace(mark, "") if unclear else cell
+
+
+def how_to_write(value: object) -> str:
+    """The remedy for a value that `parse_number` has refused."""
+    if _THOUSANDS_OR_NOT.fullmatch(_normal(value)):
+        return "Its mark may be a decimal one or not: say which is with --set data.decimal=point or data.decimal=comma."
+    return "Write it like -1234.5."
 
 
 def _is_dotted_code(text: str) -> bool:

@@ -8,20 +8,21 @@ import re
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, Any, cast
 
 from zoo_core.data import binary_tables
 from zoo_core.errors import UserError
 
-MAX_LINE = 16 * 2**20
+MAX_LINE, MAX_NESTING = 16 * 2**20, 100
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),
     (codecs.BOM_UTF32_BE, "utf-32"),
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 ]
-_NOT_TEXT = re.compile("[\x00\udc80-\udcff]")
+_UNDECODED = re.compile("[\udc80-\udcff]")
 
 
 @contextmanager
@@ -53,13 +54,22 @@ def read_lines(path: Path) -> Iterator[str]:
         try:
             while line := text.readline(MAX_LINE):
                 number += 1
-                if _NOT_TEXT.search(line):
+                if "\0" in line or (not line.isascii() and _UNDECODED.search(line)):
                     raise _not_utf8(path, number, line)
                 if len(line) == MAX_LINE:
                     raise UserError(f"{path}, line {number}: longer than {MAX_LINE:,} characters. Split it into lines.")
                 yield line.removesuffix("\n")
         except UnicodeDecodeError as error:
             raise UserError(f"{path}: the {encoding} text after line {number} is damaged. Save it again.") from error
+
+
+def first_lines(path: Path, count: int) -> list[str]:
+    """The first lines that hold more than white space, to tell a file's format by."""
+    return list(islice(filter(str.strip, read_lines(path)), count))
+
+
+def first_line(path: Path) -> str:
+    return "".join(first_lines(path, 1))
 
 
 def read_text(path: Path) -> str:
@@ -72,18 +82,33 @@ def read_json(path: Path) -> Any:
 
 def parse_json(text: str, path: Path, first_line: int = 1) -> Any:
     try:
-        return json.loads(text)
+        value = json.loads(text)
+        if text.count("[") + text.count("{") > MAX_NESTING:
+            _check_nesting(value)
+        return value
     except json.JSONDecodeError as error:
         where = f"{path}, line {first_line + error.lineno - 1}"
         raise UserError(f"{where}: not valid JSON ({error.msg}, column {error.colno}). Mend that line.") from error
     except (RecursionError, ValueError) as error:
-        raise UserError(f"{path}, line {first_line}: JSON that is too deep or too large. Mend that line.") from error
+        raise UserError(
+            f"{path}, line {first_line}: JSON with over {MAX_NESTING} levels, or with too long a number. Mend it."
+        ) from error
+
+
+def _check_nesting(value: Any) -> None:
+    """Python's own limit is no promise: libraries move it, and what only just parses fails when it is printed."""
+    level = [value] if isinstance(value, dict | list) else []
+    for _ in range(MAX_NESTING):
+        inside = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
+        level = [each for each in inside if isinstance(each, dict | list)]
+    if level:
+        raise RecursionError
 
 
 def _not_utf8(path: Path, number: int, line: str) -> UserError:
     import charset_normalizer
 
-    if line.count("\x00") * 10 < len(line) and not re.search("[\udc80-\udcff]", line) and "\x00" in line[2:]:
+    if line.count("\x00") * 10 < len(line) and not _UNDECODED.search(line) and "\x00" in line[2:]:
         return UserError(f"{path}, line {number}: this has a NUL character, which no text has. Remove it.")
 
     with open_bytes(path) as file:
