@@ -12,6 +12,8 @@ from mindspore import Parameter, Tensor, nn
 
 from zoo_core import machine
 from zoo_core.errors import UserError
+from zoo_core.graphs.cache import compile_cached
+from zoo_core.graphs.keys import shapes_of
 
 _EAGER: ContextVar[bool] = ContextVar("eager", default=False)
 _CALLS: ContextVar[list[Any] | None] = ContextVar("calls", default=None)
@@ -84,7 +86,7 @@ class Compiled:
 
     def __init__(self, cell: nn.Cell) -> None:
         self._cell = cell
-        self._named = False
+        self._compiled: set[Any] = set()
 
     def __call__(self, *inputs: Any) -> Any:
         outputs = _to_numpy(self.tensors(*inputs))
@@ -97,11 +99,15 @@ class Compiled:
         arguments = [_to_tensors(value) for value in inputs]
         if _EAGER.get():
             return self._cell(*arguments)
-        if not self._named:
-            name_uniquely(self._cell)
-            self._named = True
+        signature = shapes_of(arguments), self._cell.training
+        tensors = arguments
         # A plain tuple or dict would count as a constant, and compile again on each call.
         arguments = [value if isinstance(value, Tensor) else mindspore.mutable(value) for value in arguments]
+        if signature not in self._compiled:
+            name_uniquely(self._cell)
+            compile_cached(self._cell, tensors, arguments)
+            machine.return_free_memory()  # the compiler leaves a hundred MB or more
+            self._compiled.add(signature)
         # Not `mindspore.jit`: it waits for the graph by spinning, which takes a whole core from the computation.
         return self._cell.compile_and_run(*arguments)
 

@@ -1,7 +1,9 @@
 """The cores and the memory that this process may use, which in a container are fewer than the machine has."""
 
+import ctypes
 import math
 import os
+import platform
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -32,6 +34,11 @@ def memory() -> int:
     import psutil
 
     return min([psutil.virtual_memory().total, *_numbers("memory.max"), *_numbers("memory/memory.limit_in_bytes")])
+
+
+def return_free_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def _numbers(name: str) -> list[int]:

@@ -29,17 +29,15 @@ class _Lessons(nn.Cell):
         super().__init__()
         self.network, self.layers, self.outputs = network, tuple(layers), outputs
 
-    def construct(self, batch: Arrays) -> dict[str, Tensor]:
+    def construct(self, batch: Arrays) -> tuple[Tensor, ...]:
         if not self.layers:
-            return {"teacher_outputs": self.network(batch)}
+            return (self.network(batch),)
         states, scores = self.network.encoder.trace(batch)
-        lessons = {
-            "teacher_states": ops.stack([states[layer] for layer in self.layers]),
-            "teacher_scores": ops.stack([scores[layer - 1] for layer in self.layers[1:]]),
-        }
-        if self.outputs:
-            lessons["teacher_outputs"] = self.network.read_out(states[-1], batch)
-        return lessons
+        own_states = ops.stack([states[layer] for layer in self.layers])
+        own_scores = ops.stack([scores[layer - 1] for layer in self.layers[1:]])
+        if not self.outputs:
+            return own_states, own_scores
+        return own_states, own_scores, self.network.read_out(states[-1], batch)
 
 
 class Teacher:
@@ -48,6 +46,7 @@ class Teacher:
     def __init__(self, network: nn.Cell, sizes: Bert, layers: Sequence[int] = (), *, outputs: bool = False) -> None:
         self._cell, self._sizes, self._layers = Frozen(_Lessons(network, layers, outputs)), sizes, len(layers)
         self._run = Compiled(self._cell)
+        self._names = ["teacher_states", "teacher_scores"] * bool(layers) + ["teacher_outputs"] * outputs
         self._outputs = network.classifier.weight.shape[0] if outputs else 0
         self._file: IO[bytes] | None = None
         self._offsets: dict[bytes, int] = {}
@@ -73,9 +72,8 @@ class Teacher:
         if self._file and all(key in self._offsets for key in keys):
             return self._read(self._file, packed, keys)
         self._cell.set_train(False)
-        lessons = self._run(
-            {name: packed.arrays[name] for name in ("ids", "segments", "positions", "owners", "starts")}
-        )
+        tokens = {name: packed.arrays[name] for name in ("ids", "segments", "positions", "owners", "starts")}
+        lessons = dict(zip(self._names, self._run(tokens), strict=True))
         if self._file:
             try:
                 self._write(self._file, packed, keys, lessons)

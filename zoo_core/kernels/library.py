@@ -49,6 +49,12 @@ def fused(group: str) -> bool:
     return True
 
 
+def in_use() -> list[str]:
+    """The groups that `fused` allows, and the file that they come from."""
+    groups = list(filter(fused, GROUPS))
+    return [*groups, str(library_file())] if groups else []
+
+
 def describe() -> str:
     off = _turned_off(os.environ.get("ZOO_STOCK", ""))
     if len(off) == len(GROUPS):

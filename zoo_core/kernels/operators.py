@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, float32, ops
 from mindspore.common import _Function
-from mindspore.common.api import _pynative_executor
+from mindspore.graph.api import _pynative_executor
 
 from zoo_core.kernels.library import call, library_file
 

@@ -14,8 +14,8 @@ from zoo_core.data.keys import key_of
 from zoo_core.engine import eager
 from zoo_core.errors import Interrupted, UserError
 from zoo_core.folders import cache_folder, json_safe
-from zoo_core.machine import explaining_lack_of_memory
 from zoo_core.runs.checkpoints import Checkpoint
+from zoo_core.runs.computing import computing
 from zoo_core.runs.folder import RunFolder
 from zoo_core.step.step import TrainStep, Update
 from zoo_core.task import Batch
@@ -50,7 +50,7 @@ class Loop:
         with (
             self._signals.deferred(),
             eager(self._options.mode == "pynative"),
-            explaining_lack_of_memory(self._job.config),
+            computing(self._job.config, self._job.assets),
         ):
             try:
                 self._tell("on_start")

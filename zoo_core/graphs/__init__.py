@@ -1,0 +1,1 @@
+"""Keeps compiled graphs from one process to the next."""
