@@ -71,9 +71,7 @@ class Teacher:
         keys = list(_keys(packed)) if self._file else []
         if self._file and all(key in self._offsets for key in keys):
             return self._read(self._file, packed, keys)
-        self._cell.set_train(False)
-        tokens = {name: packed.arrays[name] for name in ("ids", "segments", "positions", "owners", "starts")}
-        lessons = dict(zip(self._names, self._run(tokens), strict=True))
+        lessons = self._taught(packed)
         if self._file:
             try:
                 self._write(self._file, packed, keys, lessons)
@@ -81,6 +79,11 @@ class Teacher:
                 say(f"The teacher runs in each epoch, since its outputs cannot be kept: {error.strerror}.")
                 self._forget()
         return lessons
+
+    def _taught(self, packed: Packed) -> Lessons:
+        self._cell.set_train(False)
+        tokens = {name: packed.arrays[name] for name in ("ids", "segments", "positions", "owners", "starts")}
+        return dict(zip(self._names, self._run(tokens), strict=True))
 
     def _ignores_neighbours(self) -> bool:
         """Stock operators round differently at different places of a batch, which would break an exact resume."""

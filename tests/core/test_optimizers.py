@@ -1,4 +1,4 @@
-"""Each optimizer and wrap-cell, compiled, against its formula in numpy."""
+"""Each optimizer and wrap-cell, compiled and as a kernel, against its formula in numpy."""
 
 import platform
 
@@ -6,12 +6,18 @@ import numpy as np
 import pytest
 from mindspore import Parameter, Tensor, nn
 
-from zoo_core import Batch, Compiled, StepHooks, WrapCell, registry
+from zoo_core import Batch, Compiled, StepHooks, WrapCell, registry, stock_operators
 from zoo_core.step.optimizers import Adam
 from zoo_core.step.step import TrainStep
 
 SHAPES = {"matrix": (5, 7), "other": (3, 4), "bias": (7,)}
 RATES = [0.1, 0.05, 0.2, 0.01]
+
+
+@pytest.fixture(autouse=True, params=["kernel", "graph"])
+def either_update(request):
+    with stock_operators(["update"] if request.param == "graph" else []):
+        yield
 
 
 class Linear(nn.Cell):

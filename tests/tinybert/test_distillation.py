@@ -3,6 +3,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from mindspore import Tensor
 from safetensors.numpy import load_file
 
 import zoo_core
@@ -12,7 +13,7 @@ from zoo_bert.batches import pack
 from zoo_core import Compiled, Packer
 from zoo_core.engine import eager, parameters_of, set_training
 from zoo_models.bert.names import to_our_names
-from zoo_tinybert.losses import Traced
+from zoo_tinybert.teacher import Teacher
 
 LABELS = ["bad", "good", "so-so"]
 
@@ -40,9 +41,10 @@ def test_the_losses_against_their_formulas():
     with eager():
         for row in range(5):  # each example alone, with no padding
             (alone,) = pack(Packer(1, (rows["length"][row], 1)), [rows["ids"][row]], [rows["segments"][row]])
-            (states, scores), (wanted, their_scores) = (
-                Compiled(Traced(t.network.encoder))(alone.arrays) for t in (task, task.teacher)
-            )
+            with zoo_core.stock_operators():
+                tokens = {name: Tensor(values) for name, values in alone.arrays.items()}
+                traces = (t.network.encoder.trace(tokens) for t in (task, task.teacher))
+                (states, scores), (wanted, their_scores) = ([[x.asnumpy() for x in own] for own in t] for t in traces)
             hidden.append(
                 sum((states[m] @ lift["weight"].T + lift["bias"] - wanted[2 * m]) ** 2 for m in (0, 1)).ravel()
             )
@@ -54,7 +56,7 @@ def test_the_losses_against_their_formulas():
             set_training(loss, True)
             found |= {
                 name: total / loss.term_weights(batch.arrays)[name]
-                for name, total in Compiled(loss)(batch.arrays).items()
+                for name, total in Compiled(loss)(batch.arrays | loss.complete(batch)).items()
             }
     expected = {
         "hidden": np.concatenate(hidden).mean(),
@@ -62,6 +64,24 @@ def test_the_losses_against_their_formulas():
         "outputs": np.mean(soft),
     }
     assert found == pytest.approx(expected, rel=1e-4)
+
+
+@pytest.mark.parametrize("recipe", ["tinybert-task", "ternarybert"])
+def test_the_teacher_reads_each_example_once_and_nothing_changes(recipe, monkeypatch, capsys):
+    data, read = write_texts("a.json", LABELS, 24), []
+    original = Teacher._taught
+    monkeypatch.setattr(
+        Teacher, "_taught", lambda self, packed: read.append(len(packed.slots)) or original(self, packed)
+    )
+    phases, options = 2 if recipe == "tinybert-task" else 1, {"train.mode": "pynative", "train.batch_size": 8}
+    arguments = {"data": data, "teacher": CLASSIFIER, "epochs": 3, "evaluate": False, "options": options}
+    zoo_core.train(recipe, out="kept", **arguments)
+    assert 0 < sum(read) <= 24 * phases
+    read.clear()
+    monkeypatch.setattr("zoo_tinybert.teacher._SHARE_OF_DISK", 0)
+    zoo_core.train(recipe, out="repeated", **arguments)
+    assert sum(read) == 3 * 24 * phases and "The teacher runs in each epoch" in capsys.readouterr().err
+    assert_same_run("kept", "repeated")
 
 
 def test_it_resumes_exactly_at_the_change_of_phase_and_ends_with_a_table(tiny_run, zoo):

@@ -1,0 +1,72 @@
+"""MindSpore's own compile cache serves a stale graph when a constant changes. Ours must not."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+from mindspore import Tensor, nn
+
+from zoo_core import Dropout
+from zoo_core.graphs.keys import graph_key
+
+PROGRAM = """
+import sys
+import numpy as np
+import zoo_core
+from zoo_core import Compiled
+from zoo_core.graphs.cache import caching_graphs
+from mindspore import Parameter, nn, ops
+
+traced = []
+
+@ops.constexpr(reuse_result=False)
+def trace():
+    traced.append(1)
+    return 0
+
+class Scale(nn.Cell):
+    def __init__(self, factor):
+        super().__init__()
+        self.factor, self.weight = factor, Parameter(np.float32([sys.argv[1]]))
+
+    def construct(self, x):
+        return x * self.factor + self.weight + trace()
+
+with caching_graphs(list):
+    for factor in sys.argv[2:]:
+        traced.clear()
+        print(int(Compiled(Scale(int(factor)))(np.ones(1, np.float32))[0]), "compiled" if traced else "cached")
+"""
+
+
+def test_a_graph_comes_back_in_any_order_with_new_weights_and_never_stale_or_damaged(tmp_path):
+    Path("program.py").write_text(PROGRAM)
+
+    def run(*arguments):
+        command, env = [sys.executable, "program.py", *map(str, arguments)], os.environ | {"ZOO_CACHE": str(tmp_path)}
+        return subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout.splitlines()
+
+    assert run(0, 1, 2, 3) == ["1 compiled", "2 compiled", "3 compiled"]
+    oldest = min(tmp_path.glob("graphs/*/*.mindir"), key=lambda file: file.stat().st_mtime_ns)
+    oldest.write_bytes(oldest.read_bytes()[:-9])
+    assert run(10, 3, 2, 5, 1) == ["13 cached", "12 cached", "15 compiled", "11 compiled"]
+
+
+class Shifted(nn.Cell):
+    def __init__(self, shift=1.0, p=0.1, width=3):
+        super().__init__()
+        self.shift, self.inner = Tensor(shift), nn.SequentialCell(Dropout(p), nn.Dense(3, width))
+
+
+def test_all_that_shapes_a_graph_changes_its_key(monkeypatch):
+    inputs = [Tensor(np.ones((2, 3), np.float32))]
+    key = graph_key(Shifted(), inputs)
+    assert graph_key(Shifted(), inputs) == key
+    keys = [graph_key(cell, inputs) for cell in (Shifted(2.0), Shifted(p=0.2), Shifted(width=4), Shifted().set_train())]
+    keys += [graph_key(Shifted(), other) for other in ([inputs[0][:1]], [inputs[0].half()], [{"x": inputs[0]}])]
+    keys.append(graph_key(Shifted(), inputs, "an option"))
+    monkeypatch.setattr("zoo_core.step.dropout._PIECE", 32)
+    keys.append(graph_key(Shifted(), inputs))
+    assert len({key, *keys}) == len(keys) + 1
