@@ -6,12 +6,14 @@ from pathlib import Path
 import pytest
 
 import zoo_core
-from helpers import assert_close
+from helpers import assert_close, logged
 from zoo_core import registry
 
-pytestmark = pytest.mark.parametrize("recipe", [entry.name for entry in registry.entries("recipe")])
-# Each further one costs half a minute. For the others, two of the checks still compile the step.
-COMPILED = ("bert-clue", "deepfm-criteo", "tcn-binary")
+RECIPES = [entry.name for entry in registry.entries("recipe")]
+pytestmark = pytest.mark.parametrize("recipe", RECIPES)
+
+# These train in graph mode, at half a minute each; the others in PyNative mode. RECIPES here makes it all of them.
+IN_GRAPH_MODE = ["bert-clue", "deepfm-criteo", "tcn-binary"]
 
 
 def test_it_shows_its_parts(recipe, zoo):
@@ -22,7 +24,7 @@ def test_it_shows_its_parts(recipe, zoo):
 
 
 def test_it_keeps_the_contract(recipe):
-    assert zoo_core.check(recipe, compiled=recipe in COMPILED).failures == {}
+    assert zoo_core.check(recipe, compiled=recipe in IN_GRAPH_MODE).failures == {}
 
 
 def test_it_exports_to_onnx_with_a_description(recipe, tiny_run, zoo):
@@ -30,6 +32,7 @@ def test_it_exports_to_onnx_with_a_description(recipe, tiny_run, zoo):
 
     result = tiny_run(recipe)
     assert result.demo and result.n > 0 and result.examples_per_second > 0
+    assert [line["step"] for line in logged(result.run) if "loss" in line] == list(range(1, result.step + 1))
     said = zoo("export", result.run, "--format", "onnx", "--out", "model.onnx", "--length", 8, "--json").json
     described = json.loads(Path("model.onnx.json").read_text())
     assert_close(described, {key: said[key] for key in described}, 0)

@@ -5,6 +5,7 @@ import pytest
 import zoo_core
 
 FAULTY = """
+import itertools
 import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 import zoo_core
@@ -38,6 +39,25 @@ class Idle(Sound):
 class Blind(Sound):
     def task(self, setup):
         return ToyTask(Layer(nn.Softmax()))
+
+class Sluggish(Sound):
+    "Its loss falls at every update, but by less than a tenth in all."
+    presets = Sound.presets | {"tiny": {"train.lr": 1e-4, "train.batch_size": 50, "model.dropout": 0.0}}
+
+class Signed(Sound):
+    "Keeps state outside its parameters that changes nothing but the sign of a zero."
+    tasks = itertools.count()
+    def task(self, setup):
+        network = Layer(nn.Identity())
+        network.zero = Parameter(Tensor(np.float32([-0.0 if next(self.tasks) % 2 else 0.0])), requires_grad=False)
+        return ToyTask(network)
+
+class Drifting(Sound):
+    scorings = itertools.count()
+    def task(self, setup):
+        task = ToyTask(Layer(nn.Identity()))
+        task.score = lambda rows, outputs: {"loss": 1 + 1e-12 * next(self.scorings)}
+        return task
 
 class StockDropout(Sound):
     def task(self, setup):
@@ -76,6 +96,9 @@ FAULTS = [
     ("NoCpu", "presets", "cpu"),
     ("Idle", "gradients", "spare.weight"),
     ("Blind", "overfit", "train.lr"),
+    ("Sluggish", "learns", "0.9 times"),
+    ("Signed", "resume", "zero"),
+    ("Drifting", "reload", "reloads to"),
     ("StockDropout", "resume", "zoo_core.Dropout"),
     ("Unseeded", "resume", "dense.bias"),
     ("Homesick", "reload", "setup.assets"),

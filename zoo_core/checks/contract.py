@@ -18,11 +18,14 @@ from zoo_core.resolve import read_layer, resolve
 from zoo_core.runs.checkpoints import STATE, WEIGHTS
 from zoo_core.runs.folder import METRICS, RunFolder
 from zoo_core.runs.inference import answers
+from zoo_core.runs.result import Result
 from zoo_core.runs.trained import load
+from zoo_core.training.log import losses_by_phase
 from zoo_core.training.train import train
 
 _GRADIENT_BATCHES = 4
 _OVERFIT_UPDATES, _OVERFIT_WARMUP, _OVERFIT_SHARE = 400, 10, 0.5
+_LEARNING_WINDOW, _LEARNING_SHARE = 5, 0.9
 _TOLERANCE = 1e-4
 
 
@@ -82,12 +85,14 @@ def overfit(subject: Subject) -> None:
 
 def learns(subject: Subject) -> None:
     result = subject.trained
-    lines = [line for line in _logged(result.run) if "loss" in line]
-    losses = [line["loss"] for line in lines if line.get("phase") == lines[0].get("phase")]
-    fifth = math.ceil(len(losses) / 5)
-    first, last = np.mean(losses[:fifth]), np.mean(losses[-fifth:])
-    if not last < first:
-        raise Broken(f"In the preset `tiny` the loss went from {first:.4g} to {last:.4g}. Tune its rate and its steps.")
+    losses = next(iter(losses_by_phase(RunFolder(Path(result.run))).values()))
+    window = min(_LEARNING_WINDOW, math.ceil(len(losses) / 2))
+    first, last = np.mean(losses[:window]), np.mean(losses[-window:])
+    if not last < min(first, _LEARNING_SHARE * first):  # a loss may be negative
+        raise Broken(
+            f"In the preset `tiny` the loss went from {first:.4g} to {last:.4g}, not below {_LEARNING_SHARE} times "
+            "its start. Tune the preset's rate and its steps."
+        )
     if undefined := [name for name, value in result.metrics.items() if not math.isfinite(value)]:
         raise Broken(f"The preset `tiny` gives no value for {a_few(undefined)}. Give its sample more rows to score on.")
 
@@ -103,10 +108,11 @@ def resume(subject: Subject) -> None:
     for checkpoint in resumed.checkpoints.all():
         if checkpoint.step > subject.pause:
             shutil.rmtree(checkpoint.folder)
-    train(subject.recipe, out=resumed.path, resume=True)
+    result = train(subject.recipe, out=resumed.path, resume=True)
     ends = [run.checkpoints.all()[-1] for run in (unbroken, resumed)]
     changed = _differing(*(end.read(WEIGHTS) | end.read(STATE) for end in ends))
-    if changed or _logged(unbroken.path) != _logged(resumed.path):
+    logs = {(run.path / METRICS).read_bytes() for run in (unbroken, resumed)}
+    if changed or len(logs) > 1 or _scores(result) != _scores(subject.trained):
         raise Broken(
             f"A run resumed at step {subject.pause} ends with other {a_few(changed) or 'metrics'} than otherwise. "
             "Use zoo_core.Dropout in place of nn.Dropout, draw from zoo_core.generator with the batch's key, "
@@ -128,7 +134,7 @@ def reload(subject: Subject) -> None:
     finally:
         moved.rename(trained.run)
         hidden.rename(subject.job.assets)
-    if not _close([scored.n, scored.metrics], [trained.n, trained.metrics], 1e-6):
+    if _scores(scored) != _scores(trained):
         raise Broken(f"Training reported {dict(trained.metrics)}, but the run reloads to {scored.metrics}. {remedy}")
 
 
@@ -141,7 +147,7 @@ def batch_size(subject: Subject) -> None:
     except TypeError as error:
         raise Broken(f"An answer is not JSON: {error}. Convert it with float() or tolist().") from error
     for number, (one, other) in enumerate(zip(alone, together, strict=True), 1):
-        if not _close(one, other, _TOLERANCE):
+        if not _close(one, other):
             raise Broken(
                 f"Row {number} gets {str(one)[:100]} alone, but {str(other)[:100]} in a batch. "
                 "Out of training, use no statistics of the batch, mask all padding, and carry no state between calls."
@@ -152,20 +158,22 @@ def export(subject: Subject) -> None:
     load(subject.trained.run).export("mindir", subject.scratch / "model.mindir")
 
 
-def _logged(run: Path | str) -> list[dict[str, Any]]:
-    return [json.loads(line) for line in Path(run, METRICS).read_text(encoding="utf-8").splitlines()]
+def _scores(result: Result) -> tuple[Any, ...]:
+    return Path(result.checkpoint or "").name, result.n, json_safe(result.metrics)
 
 
 def _differing(one: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) -> list[str]:
-    return [name for name in {**one, **other} if not np.array_equal(one.get(name, []), other.get(name, []))]
+    """By their bytes, since 0.0 equals -0.0."""
+    ours, theirs = ({name: (t.dtype, t.shape, t.tobytes()) for name, t in own.items()} for own in (one, other))
+    return [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
 
 
-def _close(one: Any, other: Any, tolerance: float) -> bool:
+def _close(one: Any, other: Any) -> bool:
     """Two JSON values that may differ a little in their floats."""
     if isinstance(one, Mapping) and isinstance(other, Mapping):
-        return one.keys() == other.keys() and all(_close(one[key], other[key], tolerance) for key in one)
+        return one.keys() == other.keys() and all(_close(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(_close(a, b, tolerance) for a, b in zip(one, other, strict=True))
+        return len(one) == len(other) and all(map(_close, one, other))
     if isinstance(one, float) and isinstance(other, float):
-        return math.isclose(one, other, rel_tol=tolerance, abs_tol=tolerance) or bool(np.isnan([one, other]).all())
+        return math.isclose(one, other, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE) or bool(np.isnan([one, other]).all())
     return bool(one == other)
