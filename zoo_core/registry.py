@@ -61,6 +61,14 @@ class Entry:
             raise self._broken(f"is {self.target}, which is not a subclass of zoo_core.{base.__name__}")
         return loaded
 
+    def fault(self) -> str | None:
+        """Why it cannot be loaded, if it cannot."""
+        try:
+            self.load()
+        except UserError as error:
+            return str(error)
+        return None
+
     def _broken(self, cause: str) -> UserError:
         return UserError(
             f"The {self.kind} '{self.name}' of the package {self.package} {cause}. "

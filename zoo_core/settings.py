@@ -51,6 +51,8 @@ class TrainOptions(Options):
     """How many of the latest checkpoints to keep, besides the best."""
     log_every: CountOrZero = 0
     """Updates between lines of progress in a log file. 0 writes about twenty, and at least one a minute."""
+    tensorboard: bool = False
+    """Write the loss, the rate and the metrics as TensorBoard events, into the run's folder `tensorboard`."""
     device: str = "cpu"
     """Where to compute: cpu, gpu or ascend. An id may follow, as in gpu:1; else DEVICE_ID gives it."""
     workers: Count = 1

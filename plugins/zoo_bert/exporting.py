@@ -64,10 +64,10 @@ def padded_graph(network: nn.Cell, sizes: Bert, length: int) -> dict[str, Graph]
 
 
 def _own_weights(setup: Setup, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Less what only distillation needs."""
+    """Less what a recipe has added to BERT for training."""
     if getattr(setup.config.recipe, "round_in_evaluation", False):
         raise UserError("This format cannot quantise activations. Add --set recipe.round_in_evaluation=false.")
-    return {path: own for path, own in weights.items() if not (path.startswith("lift.") or "range." in path)}
+    return {path: own for path, own in weights.items() if names.is_bert_weight(path)}
 
 
 class ModelZooCheckpoint(WeightFormat):

@@ -80,6 +80,27 @@ def test_a_bert_ckpt_has_modelzoos_names(tiny_run):
     } <= mindspore.load_checkpoint("model.ckpt").keys()
 
 
+def test_a_bert_ckpt_keeps_relative_positions_and_drops_what_only_training_needs(tiny_run, zoo):
+    options = {"model.relative_reach": 4, "train.mode": "pynative"}
+    zoo_core.train("bert-glue", preset="tiny", out="nezha", steps=1, evaluate=False, options=options)
+    zoo_core.load("nezha").export("ckpt", "nezha.ckpt")
+    assert "bert.bert.encoder.layers.0.attention.relative" in mindspore.load_checkpoint("nezha.ckpt")
+    for recipe in ("bert-glue", "ternarybert"):
+        zoo_core.load(tiny_run(recipe).run).export("ckpt", f"{recipe}.ckpt")
+    assert mindspore.load_checkpoint("ternarybert.ckpt").keys() == mindspore.load_checkpoint("bert-glue.ckpt").keys()
+    rounding = ["--format", "ckpt", "--out", "rounding.ckpt", "--set", "recipe.round_in_evaluation=true"]
+    assert zoo("export", tiny_run("ternarybert").run, *rounding).refused("cannot quantise activations")
+
+
+def test_a_packed_file_is_not_kept_if_it_reads_back_changed_nor_written_over_by_its_use(tiny_run, zoo, monkeypatch):
+    command = ["export", tiny_run("ternarybert").run, "--format", "ternary", "--out"]
+    assert zoo(*command, "small").status == 0
+    for use in (["predict", "small", "good"], ["report", "small"], ["export", "small", "--format", "ckpt"]):
+        assert zoo(*use, "--out", "./small").refused("its own input")
+    monkeypatch.setattr("zoo_ternarybert.packing.TernaryFormat.unpack", lambda self, packed: packed)
+    assert zoo(*command, "lossy").refused("changed", "nothing was written") and not Path("lossy").exists()
+
+
 def test_a_plugin_is_exported_with_no_code_of_its_own_when_training_ends(toy, zoo):
     assert zoo("train", "toy", "--out", "run", "--set", "export.format=onnx").status == 0
     Path("x.txt").write_text("1 2 3\n")

@@ -26,6 +26,7 @@ def test_the_demo_learns_offline_without_noise_and_writes_only_its_run_and_cache
     lines = done.err.splitlines()
     assert "zoo train bert-clue --data tnews" in lines[0] and lines[-1] == lines[0]
     ours = r"This is a demo|Task:|Starting|5 labels|train:|dev:|Training|step \d|At this speed|Result|The run is"
+    ours += r"|Loss over|[ \d.e-]{10} \||Trained to"
     assert [line for line in lines if not re.match(ours, line)] == []
     assert [path.name for path in Path("work").iterdir()] == ["runs"]
     assert [*Path("home").iterdir(), *Path("temp").iterdir()] == []

@@ -10,11 +10,9 @@ import numpy as np
 
 from zoo_core.engine import parameters_of
 from zoo_core.recipe import OWN_TEACHER
-from zoo_core.resolve import resolve_stored
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.result import Result
-from zoo_core.runs.stored import StoredModel
-from zoo_core.runs.trained import stored_task
+from zoo_core.runs.trained import load_run
 from zoo_core.step.step import TrainStep
 from zoo_core.task import Task
 from zoo_core.training.callbacks import Callback, TrainState
@@ -66,8 +64,7 @@ class Subject(Callback):
     @cached_property
     def task(self) -> Task:
         """With the trained weights."""
-        stored = StoredModel(Path(self.trained.run))
-        return stored_task(stored, resolve_stored(stored.options, stored.record["packages"]))
+        return load_run(self.trained.run).task
 
     @cached_property
     def examples(self) -> Any:

@@ -8,9 +8,8 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import zoo_core
-from zoo_core.cli.output import check_destination, print_json, print_table
+from zoo_core.cli.output import check_destination, check_not_an_input, print_json, print_table
 from zoo_core.console import say
-from zoo_core.errors import UserError
 
 _NOT_FOR_TRAIN = ("command", "json", "debug", "options")
 
@@ -58,7 +57,7 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
 
     with destination(args.out) if args.out else nullcontext() as out:
         if out:
-            check_destination(out, args.data)
+            check_destination(out, args.data, args.run)
         answers: Any = _load(args).stream(args.inputs or None, data=args.data, batch_size=args.batch_size)
         answers = list(answers) if args.json else answers
         if out:
@@ -78,8 +77,7 @@ def _import(args: Namespace, stdout: TextIO) -> None:
 
 
 def _export(args: Namespace, stdout: TextIO) -> None:
-    if Path(args.out).expanduser().resolve() == Path(args.run).expanduser().resolve():
-        raise UserError(f"--out would overwrite its own input, {args.run}. Choose another name.")
+    check_not_an_input(Path(args.out), args.run)
     description = _load(args).export(args.format, args.out, batch_size=args.batch_size, length=args.length)
     if args.json:
         print_json({"run": args.run, "out": args.out, **description}, stdout)
@@ -91,7 +89,7 @@ def _report(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.storage.buckets import destination
 
     with destination(args.out) as out:
-        check_destination(out, None)
+        check_destination(out, *args.runs)
         write_text(out, page(args.runs))
     say(f"The report is {args.out}.")
     if args.json:

@@ -12,16 +12,15 @@ from zoo_core.cli.output import print_json, print_table
 from zoo_core.errors import UserError
 from zoo_core.folders import cache_folder, cache_root
 
-_EXTRAS = {"s3": "s3fs", "onnx": "onnxruntime"}
+_EXTRAS = {"s3": "s3fs", "onnx": "onnxruntime", "tensorboard": "tensorboardX"}
 
 
 def examine(stdout: TextIO, *, as_json: bool) -> None:
-    broken = []
-    for entry in registry.entries():
-        try:
-            entry.load()
-        except UserError as error:
-            broken.append({"kind": entry.kind, "name": entry.name, "package": entry.package, "error": str(error)})
+    broken = [
+        {"kind": entry.kind, "name": entry.name, "package": entry.package, "error": fault}
+        for entry in registry.entries()
+        if (fault := entry.fault())
+    ]
     found: dict[str, Any] = {
         "versions": {name: importlib_metadata.version(name) for name in (registry.OUR_PACKAGE, "mindspore", "numpy")}
         | {"python": platform.python_version()},

@@ -6,18 +6,14 @@ from typing import TextIO
 from zoo_core import registry
 from zoo_core.cli.output import print_json, print_table
 from zoo_core.console import say
-from zoo_core.errors import UserError
 
 
 def list_entries(kind: str | None, stdout: TextIO, *, check: bool, as_json: bool) -> None:
     listed = []
     for entry in registry.entries(kind):
         listed.append({"kind": entry.kind, "name": entry.name, "package": entry.package, "summary": entry.summary})
-        if check:
-            try:
-                entry.load()
-            except UserError as error:
-                listed[-1]["error"] = str(error)
+        if check and (fault := entry.fault()):
+            listed[-1]["error"] = fault
     if as_json:
         print_json(listed, stdout)
         return

@@ -15,11 +15,17 @@ from zoo_core.folders import json_safe
 _WIDTH_IN_A_FILE = 200
 
 
-def check_destination(out: Path, source: str | None) -> None:
+def check_destination(out: Path, *sources: str | None) -> None:
     if out.is_dir() or not out.parent.is_dir():
         raise UserError(f"Cannot write {out}: --out needs the name of a file in a folder that exists.")
-    if source and out.exists() and Path(source).exists() and out.samefile(source):
-        raise UserError(f"--out would overwrite its own input, {source}. Choose another name.")
+    check_not_an_input(out, *sources)
+
+
+def check_not_an_input(out: Path, *sources: str | None) -> None:
+    for source in filter(None, sources):
+        one, other = out.expanduser().resolve(), Path(source).expanduser().resolve()
+        if one == other or (one.exists() and other.exists() and one.samefile(other)):
+            raise UserError(f"--out would overwrite its own input, {source}. Choose another name.")
 
 
 def print_json(value: Any, stdout: TextIO) -> None:

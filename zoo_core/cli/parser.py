@@ -42,7 +42,7 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         ("report", "write a page that shows one run, or several side by side", _report),
         ("new", "write a working plugin package into ./NAME", _new),
         ("check", "hold a recipe to the plugin contract", _check),
-        ("doctor", "show the devices, the cache folder and any broken plugin", lambda parser: None),
+        ("doctor", "show the devices, the kernels, the cache folder and any broken plugin", lambda parser: None),
     ):
         command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
         add_flags(command)

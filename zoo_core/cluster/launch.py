@@ -31,7 +31,7 @@ def launch(workers: int, call: Mapping[str, Any]) -> Result:
             server.bind(path)
         server.listen(workers + 1)
         msrun = _start_msrun(workers, folder)
-        watch = _Watch(server, folder, workers)
+        watch = _Watch(server, folder)
         try:
             return watch.until_done(msrun, signals)
         finally:
@@ -61,11 +61,11 @@ def _start_msrun(workers: int, folder: Path) -> subprocess.Popen[bytes]:
 
 
 class _Watch:
-    def __init__(self, server: socket.socket, folder: Path, workers: int) -> None:
-        self._server, self._folder, self._workers = server, folder, workers
+    def __init__(self, server: socket.socket, folder: Path) -> None:
+        self._server, self._folder = server, folder
         self._selector = selectors.DefaultSelector()
         self._selector.register(server, selectors.EVENT_READ)
-        self.pids: dict[int | None, int] = {}
+        self._pids: dict[int | None, int] = {}
         """By rank. The scheduler has none."""
 
     def until_done(self, msrun: subprocess.Popen[bytes], signals: Signals) -> Result:
@@ -82,9 +82,9 @@ class _Watch:
                     f"msrun ended with status {msrun.returncode}. {self._log_of('worker_0') or self._log_of('msrun')}"
                 )
             if signals.received and not passed_on:
-                if 0 not in self.pids:
+                if 0 not in self._pids:
                     raise Interrupted(signals.received)
-                os.kill(self.pids[0], signals.received)  # it tells the others, between two updates
+                os.kill(self._pids[0], signals.received)  # it tells the others, between two updates
                 passed_on = True
 
     def close(self) -> None:
@@ -98,7 +98,7 @@ class _Watch:
             socket.send_fds(link, [b"."], [2])
             lines = link.makefile("rb", buffering=0)
         hello = json.loads(lines.readline() or '{"rank": -1, "pid": 0}')
-        self.pids[hello["rank"]] = hello["pid"]
+        self._pids[hello["rank"]] = hello["pid"]
         self._selector.register(lines, selectors.EVENT_READ, (hello["rank"], lines))
 
     def _hear(self, rank: int | None, lines: Any) -> Result | None:

@@ -1,7 +1,7 @@
 """Writes an export with its description and the files that preprocessing needs: all of them, or none."""
 
 import shutil
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from zoo_core.config import Config
 from zoo_core.console import say
 from zoo_core.data.labels import Labels
 from zoo_core.data.rows import Rows
+from zoo_core.engine import parameters_of
 from zoo_core.errors import UserError, a_few
 from zoo_core.export.formats import GRAPH_FORMATS, weight_formats
 from zoo_core.export.graphs import write_graph
@@ -18,31 +19,28 @@ from zoo_core.export.traced import traced_graph
 from zoo_core.folders import PARTIAL, write_json
 from zoo_core.options import values_of
 from zoo_core.recipe import Setup
-from zoo_core.runs.packed import write_packed
+from zoo_core.runs.packed import read_packed, write_packed
 from zoo_core.runs.stored import StoredModel
 from zoo_core.task import Task
+from zoo_core.training.state import arrays
 
 _OWN_FOLDER = ".zoo-export"
 
 
 def export(stored: StoredModel, config: Config, task: Task, out: Path, own_rows: Callable[[], Rows]) -> dict[str, Any]:
     """`config.export` says what to write. `own_rows` is asked only for a task that has no `graphs`."""
-    name, recipe = config.export.format, config.recipe
+    name = config.export.format
     _check_place(out, name)
     partial = out.with_name(f".{out.name}{PARTIAL}")
     shutil.rmtree(partial, ignore_errors=True)
     partial.mkdir()
     try:
         description = _describe(stored, config)
-        if name in recipe.packed_formats:
-            write_packed(
-                stored.run, stored.step, stored.tensors(), name, recipe.packed_formats[name], partial / out.name
-            )
+        if name in GRAPH_FORMATS:
+            description |= _write_graphs(config, task, partial / out.name, own_rows)
         else:
-            if name in GRAPH_FORMATS:
-                description |= _write_graphs(config, task, partial / out.name, own_rows)
-            else:
-                _write_weights(stored, config, task, partial / out.name)
+            _write_weights(stored, config, task, partial / out.name)
+        if name not in config.recipe.packed_formats:  # such a file holds its assets
             description["preprocessing"]["files"] = _copy_assets(stored.assets, partial / out.name)
         write_json(partial / f"{out.name}.json", description)
         for path in sorted(partial.iterdir(), key=lambda path: path.name == out.name):
@@ -92,11 +90,21 @@ def _write_graphs(config: Config, task: Task, out: Path, own_rows: Callable[[], 
 
 
 def _write_weights(stored: StoredModel, config: Config, task: Task, out: Path) -> None:
-    format, weights = weight_formats(config.recipe)[config.export.format], stored.tensors()
-    written = format.write(Setup(config, stored.assets), task, weights, out)
-    reloaded = format.read(out)
-    if changed := [path for path in written if not np.array_equal(weights[path], reloaded.get(path, []))]:
-        raise UserError(f"The format {config.export.format} changed {a_few(changed)}, so nothing was written.")
+    name, weights = config.export.format, arrays(parameters_of(task.network))
+    if packing := config.recipe.packed_formats.get(name):
+        write_packed(stored.run, stored.step, weights, name, packing, out)
+        _check_unchanged(name, weights, read_packed(out))
+        size, before = out.stat().st_size, sum(values.nbytes for values in weights.values())
+        say(f"The file has {size / 1e6:.2f} MB, {before / size:.1f} times smaller than the float32 weights.")
+    else:
+        format = weight_formats(config.recipe)[name]
+        written = format.write(Setup(config, stored.assets), task, weights, out)
+        _check_unchanged(name, {path: weights[path] for path in written}, format.read(out))
+
+
+def _check_unchanged(format: str, written: Mapping[str, np.ndarray], reloaded: Mapping[str, np.ndarray]) -> None:
+    if changed := [path for path, values in written.items() if not np.array_equal(values, reloaded.get(path, []))]:
+        raise UserError(f"The format {format} changed {a_few(changed)}, so nothing was written.")
 
 
 def _copy_assets(assets: Path, out: Path) -> list[str]:

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from importlib.resources import files
 from typing import Any
 
@@ -10,26 +9,27 @@ import numpy as np
 
 from zoo_core.console import warn
 from zoo_core.errors import UserError
+from zoo_core.report.cases import reviewed
 from zoo_core.report.charts import COLOURS, chart
 from zoo_core.report.findings import findings
 from zoo_core.report.markup import Html, joined, table, tag
-from zoo_core.runs.folder import METRICS
 from zoo_core.runs.stored import StoredModel
-from zoo_core.runs.trained import load, reviewed
+from zoo_core.runs.trained import load_run
+from zoo_core.training.log import logged
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
 def page(names: Sequence[str]) -> str:
-    runs = [StoredModel(name) for name in names]
+    runs, sections = zip(*(_examined(name, number) for number, name in enumerate(names)), strict=True)
     titles = [
         joined([tag("span", "● ", style=f"color: {COLOURS[number % len(COLOURS)]}"), name])
         for number, name in enumerate(names)
     ]
     body = [tag("h1", "zoo report"), _summary(titles, runs), tag("h2", "Training"), _curves(runs)]
-    for number, name in enumerate(names):
-        if found := _findings(name, number):
-            body += [tag("h2", titles[number], f", step {runs[number].step:,}"), found]
+    for title, run, section in zip(titles, runs, sections, strict=True):
+        if section:
+            body += [tag("h2", title, f", step {run.step:,}"), section]
     head = [
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
@@ -56,7 +56,7 @@ def _summary(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:
 def _curves(runs: Sequence[StoredModel]) -> Html:
     curves: dict[str, dict[int, list[tuple[float, float]]]] = {}
     for number, run in enumerate(runs):
-        for line in _logged(run):
+        for line in logged(run.run):
             values = {"Training loss": line["loss"], "Learning rate": line["lr"]} if "loss" in line else {}
             values |= {f"Scored {name}": value for name, value in line.get("metrics", {}).items()}
             for title, value in values.items():
@@ -66,21 +66,17 @@ def _curves(runs: Sequence[StoredModel]) -> Html:
     return tag("div", *charts, class_="beside") if charts else tag("p", "There is no log of training.")
 
 
-def _logged(run: StoredModel) -> list[dict[str, Any]]:
-    lines, log = [], run.run.path / METRICS
-    for line in log.read_bytes().splitlines() if log.exists() else ():
-        with suppress(ValueError):  # it is being written, or a crash cut it short
-            lines.append(json.loads(line))
-    return lines
-
-
-def _findings(name: str, number: int) -> Html:
+def _examined(name: str, colour: int) -> tuple[StoredModel, Html]:
+    """A run whose plugin or data is gone still has curves and options to show."""
+    run = None
     try:
-        cases = reviewed(load(name))
+        run = load_run(name)
+        cases = reviewed(run)
     except UserError as error:
+        stored = run.stored if run else StoredModel(name)
         warn(f"The report shows no predictions of {name}. {error}")
-        return tag("p", f"Its predictions cannot be shown. {error}")
-    return findings(cases, number) if cases else Html()
+        return stored, tag("p", f"Its predictions cannot be shown. {error}")
+    return run.stored, findings(cases, colour) if cases else Html()
 
 
 def _options(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:

@@ -34,13 +34,8 @@ class StoredModel:
         self._source, self._local = os.fspath(source), local_model(os.fspath(source))
         path = self._local
         if not is_stored_model(path):
-            cause = (
-                "is not a run, or is damaged"
-                if path.is_file()
-                else "has no run.json"
-                if path.exists()
-                else "does not exist"
-            )
+            cause = "has no run.json" if path.is_dir() else "does not exist"
+            cause = "is not a run, or is damaged" if path.is_file() else cause
             raise UserError(
                 f"{self._source} {cause}. Give a folder that `zoo train` wrote, or make one with `zoo import`."
             )
@@ -67,7 +62,7 @@ class StoredModel:
 
     def tensors(self) -> Mapping[str, np.ndarray]:
         if not self._averaged:
-            return self._checkpoint.read(WEIGHTS) if self._checkpoint else read_packed(self.run)
+            return self._checkpoint.read(WEIGHTS) if self._checkpoint else read_packed(self.file)
         say(f"Averaging the checkpoints of steps {', '.join(str(each.step) for each in self._averaged)}.")
         totals: dict[str, np.ndarray] = {}
         for checkpoint in self._averaged:

@@ -11,6 +11,7 @@ from zoo_core.bars import row_progress
 from zoo_core.config import Config
 from zoo_core.console import forget_what_was_said, say
 from zoo_core.data import splits
+from zoo_core.data.dataset import Dataset
 from zoo_core.data.encoding import encode, encode_split
 from zoo_core.data.rows import Rows
 from zoo_core.engine import use_device
@@ -22,11 +23,10 @@ from zoo_core.recipe import Setup
 from zoo_core.resolve import flatten, resolve_stored
 from zoo_core.runs.checkpoints import Damaged
 from zoo_core.runs.folder import CHECKPOINTS
-from zoo_core.runs.inference import Inference, Scorer, answers, answers_for
+from zoo_core.runs.inference import Scorer, answers, answers_for
 from zoo_core.runs.result import Result
 from zoo_core.runs.stored import StoredModel
 from zoo_core.storage.buckets import destination
-from zoo_core.task import Task
 from zoo_core.weights.loading import load_weights
 
 PathLike = str | os.PathLike[str]
@@ -40,9 +40,16 @@ def load(
     `options` changes stored ones by dotted key, such as `data.max_length`. An `average` above 1 takes the mean of the
     weights of that many last checkpoints.
     """
+    return TrainedModel(load_run(run, device=device, average=average, options=options))
+
+
+def load_run(
+    run: PathLike, *, device: str = "cpu", average: int = 1, options: Mapping[str, Any] | None = None
+) -> "LoadedRun":
+    forget_what_was_said()
     while True:
         try:
-            return TrainedModel(StoredModel(run, average), device, options or {})
+            return LoadedRun(StoredModel(run, average), device, options or {})
         except (Damaged, FileNotFoundError) as error:
             # A run that is still training may have removed the checkpoint meanwhile, for a later one.
             folder = error.folder if isinstance(error, Damaged) else Path(error.filename or "").parent
@@ -60,40 +67,72 @@ def own_files(config: Config, scratch: Path) -> splits.Files:
     return splits.find_files(config.data, sample)
 
 
-def stored_task(stored: StoredModel, config: Config) -> Task:
-    use_device(config.train.device)
-    tensors = stored.tensors()  # first, since a run that is still training does not keep a checkpoint for long
-    task = config.recipe.task(Setup(config, stored.assets))
-    load_weights(task.network, tensors, str(stored.file))
-    return task
+class LoadedRun:
+    """A stored model with its task rebuilt. It is what `TrainedModel` keeps private, and zoo's own commands share."""
+
+    def __init__(self, stored: StoredModel, device: str, options: Mapping[str, Any]) -> None:
+        self.stored, self._options = stored, flatten(options)
+        self.config = self._config_with({"train.device": device, "train.fusion": "auto"})
+        use_device(self.config.train.device)
+        tensors = stored.tensors()  # first, since a run that is still training does not keep a checkpoint for long
+        self.task = self.config.recipe.task(Setup(self.config, stored.assets))
+        load_weights(self.task.network, tensors, str(stored.file))
+
+    def other_data(self, data: PathLike) -> tuple[Dataset, splits.Files]:
+        """To be read as the run's own data was."""
+        if not os.fspath(data):
+            raise UserError("--data is empty. Give a file or a folder.")
+        dataset = self._config_with({"data.path": os.fspath(data), "data.train": "", "data.dev": ""}).data
+        return dataset, splits.find_files(dataset)
+
+    def scored_splits(self, scratch: Path) -> Sequence[splits.Split]:
+        """What the run was scored on."""
+        config, trained_on = self.config, self.stored.record["data"]
+        if config.demo and not self.stored.record["demo"]:
+            raise UserError("This run has no data of its own to be scored on. Give some with --data.")
+        try:
+            files = own_files(config, scratch)
+        except UserError as error:
+            raise UserError(f"{error} (That is the data of this run; --data names other data to score on.)") from error
+        if not trained_on:
+            return splits.evaluation_splits(config.data, files)
+        scored = splits.training_splits(config.data, files, evaluate=True).scored
+        if scored[0].part == "held out" and trained_on.get("dev") != scored[0].fingerprint:
+            raise UserError("This run held out none of the rows that its data has now. Give others with --data.")
+        if any(trained_on.get(split.name, split.fingerprint) != split.fingerprint for split in scored):
+            say("The data has changed since this run was trained.")
+        return scored
+
+    def _config_with(self, options: dict[str, Any]) -> Config:
+        return resolve_stored(self.stored.options, self.stored.record["packages"], [self._options, options])
 
 
 class TrainedModel:
     """What `zoo_core.load` returns."""
 
-    def __init__(self, stored: StoredModel, device: str, options: Mapping[str, Any]) -> None:
-        forget_what_was_said()
-        self._stored, self._options = stored, flatten(options)
-        self._config = self._with({"train.device": device, "train.fusion": "auto"})
-        self._task = stored_task(stored, self._config)
-        self.network = self._task.network
+    def __init__(self, run: LoadedRun) -> None:
+        self._run, self._task = run, run.task
+        self.network = run.task.network
         """The MindSpore cell, with its weights loaded."""
 
     def evaluate(self, data: PathLike | None = None, *, batch_size: int | None = None) -> Result:
         """Score on `data`, or on what the run itself was scored on."""
-        size = self._batch_size(batch_size)
+        size, stored = self._batch_size(batch_size), self._run.stored
         with scratch_folder() as scratch:
-            scored = self._own_splits(scratch) if data is None else splits.evaluation_splits(*self._open(data))
+            if data is None:
+                scored = self._run.scored_splits(scratch)
+            else:
+                scored = splits.evaluation_splits(*self._run.other_data(data))
             scorer = Scorer(
                 self._task, {split.name: encode_split(self._task, split, scratch) for split in scored}, size
             )
             with row_progress("Evaluating", scorer.total_rows) as advance:
                 scores = scorer(advance)
         return Result(
-            run=self._stored.shown(self._stored.path),
-            step=self._stored.step,
-            checkpoint=self._stored.shown(self._stored.location),
-            demo=self._stored.record["demo"],
+            run=stored.shown(stored.path),
+            step=stored.step,
+            checkpoint=stored.shown(stored.location),
+            demo=stored.record["demo"],
             n=scorer.n,
             metrics=scores.metrics,
             signatures=self._task.signatures,
@@ -114,11 +153,12 @@ class TrainedModel:
             raise UserError("Give either some inputs or --data to predict on, and not both.")
         size = self._batch_size(batch_size)
         if data is None:
-            dataset, given = self._config.data, [inputs] if isinstance(inputs, str | os.PathLike) else inputs or []
+            dataset = self._run.config.data
+            given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs or []
             yield from answers(self._task, list(dataset.in_chunks(dataset.parse_inputs(given))), size)
             return
         with scratch_folder() as scratch:
-            examples = splits.prediction_split(*self._open(data))
+            examples = splits.prediction_split(*self._run.other_data(data))
             yield from answers_for(self._task, examples, encode_split(self._task, examples, scratch), size)
 
     def export(
@@ -128,60 +168,18 @@ class TrainedModel:
 
         What was written is read back and compared first. Unset, a graph's batch size is free in MindIR, else 1.
         """
-        config = self._config.changed(
+        config = self._run.config.changed(
             {"export.format": format, "export.batch_size": batch_size, "export.length": length}
         )
         check_format(config, format)
         with scratch_folder() as scratch, destination(out) as local:
 
             def own_rows() -> Rows:
-                split = replace(self._own_splits(scratch)[0], labels=False)
+                split = replace(self._run.scored_splits(scratch)[0], labels=False)
                 return encode(self._task, islice(split.chunks(), 1), scratch, labels=False)
 
-            return export(self._stored, config, self._task, local, own_rows)
-
-    def _with(self, options: dict[str, Any]) -> Config:
-        return resolve_stored(self._stored.options, self._stored.record["packages"], [self._options, options])
+            return export(self._run.stored, config, self._task, local, own_rows)
 
     def _batch_size(self, size: int | None) -> int:
-        return (
-            self._config if size is None else self._config.changed({"train.eval_batch_size": size})
-        ).train.eval_batch_size
-
-    def _open(self, data: PathLike) -> tuple[Any, splits.Files]:
-        if not os.fspath(data):
-            raise UserError("--data is empty. Give a file or a folder.")
-        dataset = self._with({"data.path": os.fspath(data), "data.train": "", "data.dev": ""}).data
-        return dataset, splits.find_files(dataset)
-
-    def _own_splits(self, scratch: Path) -> Sequence[splits.Split]:
-        config, trained_on = self._config, self._stored.record["data"]
-        if config.demo and not self._stored.record["demo"]:
-            raise UserError("This run has no data of its own to be scored on. Give some with --data.")
-        try:
-            files = own_files(config, scratch)
-        except UserError as error:
-            raise UserError(f"{error} (That is the data of this run; --data names other data to score on.)") from error
-        if not trained_on:
-            return splits.evaluation_splits(config.data, files)
-        scored = splits.training_splits(config.data, files, evaluate=True).scored
-        if scored[0].part == "held out" and trained_on.get("dev") != scored[0].fingerprint:
-            raise UserError("This run held out none of the rows that its data has now. Give others with --data.")
-        if any(trained_on.get(split.name, split.fingerprint) != split.fingerprint for split in scored):
-            say("The data has changed since this run was trained.")
-        return scored
-
-
-def reviewed(model: TrainedModel) -> list[dict[str, Any]]:
-    """The task's review of each row that the run is scored on, or nothing if it has none."""
-    task, cases = model._task, []
-    if type(task).review is Task.review:
-        return []
-    with scratch_folder() as scratch:
-        split = model._own_splits(scratch)[0]
-        rows = encode_split(task, split, scratch)
-        with row_progress("Predicting", len(rows)) as advance:
-            outputs = Inference(task, rows, model._batch_size(None)).outputs(advance)
-            for row, (example, output) in enumerate(zip(split, outputs, strict=True)):
-                cases.append(task.review(rows, row, example, output))
-    return [case for case in cases if case]
+        config = self._run.config if size is None else self._run.config.changed({"train.eval_batch_size": size})
+        return config.train.eval_batch_size

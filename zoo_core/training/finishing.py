@@ -12,10 +12,10 @@ from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
 from zoo_core.runs.folder import EXPORT, RunFolder
 from zoo_core.runs.result import Result
 from zoo_core.runs.trained import load
-from zoo_core.training.comparison import compare, print_comparison
-from zoo_core.training.display import format_metrics
+from zoo_core.training.comparison import compare
 from zoo_core.training.job import Job
 from zoo_core.training.loop import Loop
+from zoo_core.training.summary import print_summary
 from zoo_core.weights.loading import load_weights
 
 
@@ -40,12 +40,7 @@ def run_to_result(loop: Loop, job: Job, run: RunFolder, stop_after: int | None) 
         load_weights(job.task.network, best.read(WEIGHTS), str(best.folder))
         result = replace(result, comparison=compare(job.task, job.task.teacher, job.scorer, config=job.config))
     run.update(result=asdict(result))
-    if result.metrics:
-        say(f"Result of step {best.step} on {result.n:,} rows: {format_metrics(result.metrics)}", style="bold")
-    for metric, signature in result.signatures.items():
-        say(f"{metric}: {signature}")
-    if result.comparison:
-        print_comparison(result.comparison)
+    print_summary(run, result, best.step)
     if finished and (export := job.config.export).format:
         (run.path / EXPORT).mkdir(exist_ok=True)
         model, file = load(run.path, device=job.config.train.device), run.path / EXPORT / f"model.{export.format}"

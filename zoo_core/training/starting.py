@@ -25,6 +25,7 @@ from zoo_core.storage.mirror import opened_run
 from zoo_core.training import resuming
 from zoo_core.training.callbacks import Callback
 from zoo_core.training.display import Display
+from zoo_core.training.events import Events, check_tensorboard
 from zoo_core.training.finishing import result_of, run_to_result
 from zoo_core.training.job import Job, build_job, fingerprints, new_setup
 from zoo_core.training.loop import Loop
@@ -57,7 +58,8 @@ def run_request(request: Request, group: Group) -> Result:
                 result = result_of(job, run, start.step if start else 0, None, {}, None)
             else:
                 with upload(job.config.train.upload_patience) as uploader:
-                    loop = Loop(job, group, run, start, [Display(job.config), *uploader, *request.callbacks])
+                    events = [Events()] if job.config.train.tensorboard else []
+                    loop = Loop(job, group, run, start, [Display(job.config), *events, *uploader, *request.callbacks])
                     result = run_to_result(loop, job, run, request.stop_after)
     _say_if_demo(job.config)
     return group.from_first(result)
@@ -102,6 +104,8 @@ def _check_before_work(config: Config) -> None:
     use_device(config.train.device)
     if config.export.format:
         check_format(config, config.export.format)
+    if config.train.tensorboard:
+        check_tensorboard()
     _say_if_demo(config)
 
 

@@ -5,44 +5,45 @@ from collections.abc import Mapping
 
 import numpy as np
 
-_LAYER = r"encoder.layers.\1."
-# Their module, less any prefix -> ours.
-_HUGGING_FACE = {
-    r"embeddings\.word_embeddings": "encoder.embeddings.words",
-    r"embeddings\.token_type_embeddings": "encoder.embeddings.segments",
-    r"embeddings\.position_embeddings": "encoder.embeddings.positions",
-    r"embeddings\.LayerNorm": "encoder.embeddings.norm",
-    r"encoder\.layer\.(\d+)\.attention\.self\.(query|key|value)": _LAYER + r"attention.\2",
-    r"encoder\.layer\.(\d+)\.attention\.output\.dense": _LAYER + "attention.output",
-    r"encoder\.layer\.(\d+)\.attention\.output\.LayerNorm": _LAYER + "attention_norm",
-    r"encoder\.layer\.(\d+)\.intermediate\.dense": _LAYER + "expand",
-    r"encoder\.layer\.(\d+)\.output\.dense": _LAYER + "contract",
-    r"encoder\.layer\.(\d+)\.output\.LayerNorm": _LAYER + "output_norm",
-    r"pooler\.dense": "pooler",
-    r"cls\.predictions\.transform\.dense": "masked_lm.dense",
-    r"cls\.predictions\.transform\.LayerNorm": "masked_lm.norm",
-    r"cls\.predictions": "masked_lm",
-    r"cls\.seq_relationship": "next_sentence",
-    r"classifier": "classifier",
+# Our module -> Hugging Face's and ModelZoo's, less any prefix. N is the number of a layer.
+_MODULES = {
+    "encoder.embeddings.words": ("embeddings.word_embeddings", "bert_embedding_lookup"),
+    "encoder.embeddings.segments": (
+        "embeddings.token_type_embeddings", "bert_embedding_postprocessor.token_type_embedding"
+    ),
+    "encoder.embeddings.positions": (
+        "embeddings.position_embeddings", "bert_embedding_postprocessor.full_position_embedding"
+    ),
+    "encoder.embeddings.norm": ("embeddings.LayerNorm", "bert_embedding_postprocessor.layernorm"),
+    **{
+        f"encoder.layers.N.{ours}": (f"encoder.layer.N.{hugging_face}", f"bert_encoder.layers.N.{modelzoo}")
+        for ours, hugging_face, modelzoo in (
+            ("attention.query", "attention.self.query", "attention.attention.query_layer"),
+            ("attention.key", "attention.self.key", "attention.attention.key_layer"),
+            ("attention.value", "attention.self.value", "attention.attention.value_layer"),
+            ("attention.output", "attention.output.dense", "attention.output.dense"),
+            ("attention_norm", "attention.output.LayerNorm", "attention.output.layernorm"),
+            ("expand", "intermediate.dense", "intermediate"),
+            ("contract", "output.dense", "output.dense"),
+            ("output_norm", "output.LayerNorm", "output.layernorm"),
+        )
+    },
+    "pooler": ("pooler.dense", "dense"),
+    "masked_lm.dense": ("cls.predictions.transform.dense", "cls1.dense"),
+    "masked_lm.norm": ("cls.predictions.transform.LayerNorm", "cls1.layernorm"),
+    "masked_lm": ("cls.predictions", "cls1"),
+    "next_sentence": ("cls.seq_relationship", "cls2.dense"),
+    "classifier": ("classifier", "dense_1"),
+}  # fmt: skip
+_OUR_MODULES = {theirs: ours for ours, both in _MODULES.items() for theirs in both}
+_HUGGING_FACE, _MODELZOO = ({ours: both[side] for ours, both in _MODULES.items()} for side in (0, 1))
+_RELATIVE_POSITIONS = "encoder.layers.N.attention.relative"  # neither has a name for them, so they keep ours
+# As TinyMS and early ModelZoo spell them.
+_OLDER = {
+    "bert_embedding_postprocessor.embedding_table": "encoder.embeddings.segments.weight",
+    "bert_embedding_postprocessor.full_position_embeddings": "encoder.embeddings.positions.weight",
 }
-_MODELZOO = {
-    r"bert_embedding_lookup": "encoder.embeddings.words",
-    r"bert_embedding_postprocessor(?:\.token_type_embedding)?": "encoder.embeddings.segments",
-    r"bert_embedding_postprocessor\.full_position_embedding": "encoder.embeddings.positions",
-    r"bert_embedding_postprocessor\.layernorm": "encoder.embeddings.norm",
-    r"bert_encoder\.layers\.(\d+)\.attention\.attention\.(query|key|value)_layer": _LAYER + r"attention.\2",
-    r"bert_encoder\.layers\.(\d+)\.attention\.output\.dense": _LAYER + "attention.output",
-    r"bert_encoder\.layers\.(\d+)\.attention\.output\.layernorm": _LAYER + "attention_norm",
-    r"bert_encoder\.layers\.(\d+)\.intermediate": _LAYER + "expand",
-    r"bert_encoder\.layers\.(\d+)\.output\.dense": _LAYER + "contract",
-    r"bert_encoder\.layers\.(\d+)\.output\.layernorm": _LAYER + "output_norm",
-    r"dense": "pooler",
-    r"cls1\.dense": "masked_lm.dense",
-    r"cls1\.layernorm": "masked_lm.norm",
-    r"cls1": "masked_lm",
-    r"cls2\.dense": "next_sentence",
-    r"dense_1": "classifier",
-}
+_LAYER_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
 _TENSORS = {
     "weight": "weight", "gamma": "weight", "embedding_table": "weight",
     "bias": "bias", "beta": "bias", "output_bias": "bias",
@@ -60,13 +61,19 @@ def is_modelzoo(tensors: Mapping[str, np.ndarray]) -> bool:
     return any("bert_embedding_lookup" in name for name in tensors)
 
 
+def is_bert_weight(path: str) -> bool:
+    """False for what a recipe has added to the network for its own ends."""
+    general = _LAYER_NUMBER.sub("N", path)
+    return general == _RELATIVE_POSITIONS or general.rpartition(".")[0] in _MODULES
+
+
 def to_our_names(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """A name that is not known stays as it is, so that the loader can report it."""
     renamed = {}
     for name, tensor in tensors.items():
         bare = re.sub(r"^((tiny)?bert\.)*(tiny(?=bert_))?", "", name)
         if not _NOT_WEIGHTS.fullmatch(bare):
-            renamed[_our_name(bare) or name] = tensor
+            renamed[_OLDER.get(bare) or _our_name(bare) or name] = tensor
     for name, tensor in tensors.items():  # of two tied tensors, safetensors keeps either one
         if name == "cls.predictions.decoder.bias":
             renamed.setdefault("masked_lm.bias", tensor)
@@ -75,51 +82,44 @@ def to_our_names(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     return renamed
 
 
-def _our_name(bare: str) -> str | None:
-    module, _, tensor = bare.replace("full_position_embeddings", "full_position_embedding.weight").rpartition(".")
-    for theirs, ours in (_HUGGING_FACE | _MODELZOO).items():
-        if tensor in _TENSORS and (match := re.fullmatch(theirs, module)):
-            return f"{match.expand(ours)}.{_TENSORS[tensor]}"
-    return None
-
-
 def to_hugging_face(tensors: Mapping[str, np.ndarray], prefix: str) -> dict[str, np.ndarray]:
     """`prefix` stands before the encoder and the pooler."""
     renamed = {}
-    for name, tensor in tensors.items():
-        module, _, own = name.rpartition(".")
-        renamed[f"{prefix * name.startswith(('encoder.', 'pooler.'))}{_their_module(module, _HUGGING_FACE)}.{own}"] = (
-            tensor
-        )
+    for path, values in tensors.items():
+        module, _, tensor = path.rpartition(".")
+        renamed[f"{prefix if _in_body(path) else ''}{_look_up(module, _HUGGING_FACE) or module}.{tensor}"] = values
     return renamed
 
 
 def to_modelzoo(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     renamed = {}
-    for name, tensor in tensors.items():
-        module, _, own = name.rpartition(".")
-        theirs = _their_module(module, _MODELZOO)
-        if "layernorm" in theirs:
-            own = "gamma" if own == "weight" else "beta"
-        own = (
-            "embedding_table"
-            if "embedding" in theirs.rpartition(".")[2]
-            else "output_bias"
-            if theirs == "cls1"
-            else own
-        )
-        renamed[f"{'bert.' * (1 + name.startswith(('encoder.', 'pooler.')))}{theirs}.{own}"] = tensor
+    for path, values in tensors.items():
+        module, _, tensor = path.rpartition(".")
+        prefix = "bert.bert." if _in_body(path) else "bert."
+        renamed[f"{prefix}{_look_up(module, _MODELZOO) or module}.{_modelzoo_tensor(module, tensor)}"] = values
     return renamed
 
 
-def _their_module(module: str, table: Mapping[str, str]) -> str:
-    """Reads a table backwards. Relative positions, which neither has a name for, keep ours."""
-    found = re.fullmatch(r"encoder\.layers\.(\d+)\.(.*?)(query|key|value)?", module)
-    template = _LAYER + found[2] + (r"\2" if found[3] else "") if found else module
-    for theirs, ours in table.items():
-        if ours == template:
-            spelled = (
-                theirs.replace(r"(\d+)", found[1]).replace("(query|key|value)", found[3] or "") if found else theirs
-            )
-            return re.sub(r"\\|\(\?:|\)\?", "", spelled)
-    return module
+def _our_name(bare: str) -> str | None:
+    if _LAYER_NUMBER.sub("N", bare) == _RELATIVE_POSITIONS:
+        return bare
+    module, _, tensor = bare.rpartition(".")
+    ours = _look_up(module, _OUR_MODULES)
+    return f"{ours}.{_TENSORS[tensor]}" if ours and tensor in _TENSORS else None
+
+
+def _modelzoo_tensor(module: str, tensor: str) -> str:
+    if module.endswith("norm"):
+        return "gamma" if tensor == "weight" else "beta"
+    if module.startswith("encoder.embeddings."):
+        return "embedding_table"
+    return "output_bias" if module == "masked_lm" else tensor
+
+
+def _in_body(path: str) -> bool:
+    return path.startswith(("encoder.", "pooler."))
+
+
+def _look_up(module: str, table: Mapping[str, str]) -> str | None:
+    found, layer = table.get(_LAYER_NUMBER.sub("N", module)), _LAYER_NUMBER.search(module)
+    return found.replace(".N.", f".{layer[0]}.") if found and layer else found
