@@ -1,11 +1,12 @@
 from html.parser import HTMLParser
 from pathlib import Path
 
-import pytest
-from sklearn.metrics import confusion_matrix
+import numpy as np
+from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 import zoo_core
 from helpers import FIXTURES, write_json_lines
+from zoo_core.report.findings import findings
 
 
 class Page(HTMLParser):
@@ -49,13 +50,40 @@ def test_the_confusion_matrix_is_right_and_texts_stay_text(zoo):
     assert "no data of its own" in zoo("report", "plain").err
 
 
-@pytest.mark.parametrize(
-    ("recipe", "shown"),
-    [("deepfm-criteo", "ROC curve"), ("transformer-nmt", "Samples")],
-)
-def test_each_task_gets_what_suits_it(recipe, shown, tiny_run, zoo):
-    assert zoo("report", tiny_run(recipe).run).status == 0
-    assert shown in Path("report.html").read_text("utf-8")
+def shown(cases):
+    Path("part.html").write_text(findings(cases, 0), "utf-8")
+    return Page("part.html").rows
+
+
+def test_class_scores_are_scikit_learns_and_many_classes_get_their_most_frequent_confusions():
+    dice, names = np.random.default_rng(0), [f"c{number}" for number in range(31)]
+    truth, chances = np.arange(620) % 31, dice.dirichlet(np.ones(31), 620)
+    chances[truth == 3] = np.eye(31)[7]
+    rows = shown(
+        [
+            {"input": "x", "truth": names[true], "probabilities": dict(zip(names, own, strict=True))}
+            for true, own in zip(truth, chances, strict=True)
+        ]
+    )
+    *scores, support = precision_recall_fscore_support(truth, chances.argmax(axis=1))
+    np.testing.assert_allclose(np.float64([row[1:] for row in rows[1:32]]), np.stack([support, *scores], 1), atol=1e-4)
+    assert rows[33] == ["c3", "c7", "20"] and rows[-1] == ["x", "c3", "c7 (100%)"]
+
+
+def test_a_regression_lists_its_largest_errors_first():
+    rows = shown([{"input": f"row {n}", "truth": 1.0, "prediction": own} for n, own in enumerate([1.5, -2.0, 3.0])])
+    assert [row[0] for row in rows[1:]] == ["row 1", "row 2", "row 0"]
+
+
+def test_the_area_under_the_roc_curve_is_the_runs_auc(tiny_run, zoo):
+    result = tiny_run("deepfm-criteo")
+    assert zoo("report", result.run).status == 0
+    assert f"ROC curve of 1, area {result.metrics['auc']:.4f}" in Path("report.html").read_text("utf-8")
+
+
+def test_a_translation_gets_samples_beside_their_references(tiny_run, zoo):
+    assert zoo("report", tiny_run("transformer-nmt").run).status == 0
+    assert ["A man sits on the beach.", "Ein Mann sitzt am Strand."] in [row[:2] for row in Page().rows]
 
 
 def test_mistaken_pictures_are_in_the_page(zoo):

@@ -7,9 +7,14 @@ import re
 import subprocess
 from pathlib import Path
 
-from helpers import ZOO, zoo_process
+from helpers import ZOO, code_blocks, zoo_process
 
 UNREACHABLE = "http://127.0.0.1:9"
+
+
+def without_figures(line):
+    """Those that depend on the processor: decimals, the curve, and which step was best."""
+    return re.sub(r"\d*\.\d+|step \d+|[ ▁-█]", "", line)
 
 
 def test_the_demo_learns_offline_without_noise_and_writes_only_its_run_and_cache(tmp_path):
@@ -20,7 +25,13 @@ def test_the_demo_learns_offline_without_noise_and_writes_only_its_run_and_cache
     }
     own = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "temp"), "HF_ENDPOINT": UNREACHABLE, "LC_ALL": "C"}
     done = zoo_process(
-        "train", "bert-clue", "--json", cwd="work", env=kept | own | {"ZOO_CACHE": str(tmp_path / "cache")}
+        "train",
+        "bert-clue",
+        "--out",
+        "demo",
+        "--json",
+        cwd="work",
+        env=kept | own | {"ZOO_CACHE": str(tmp_path / "cache")},
     )
     assert done.json["demo"] and done.json["metrics"]["accuracy"] > 0.9
     lines = done.err.splitlines()
@@ -28,7 +39,11 @@ def test_the_demo_learns_offline_without_noise_and_writes_only_its_run_and_cache
     ours = r"This is a demo|Task:|Starting|5 labels|train:|dev:|Training|step \d|At this speed|Result|The run is"
     ours += r"|Loss over|[ \d.e-]{10} \||Trained to"
     assert [line for line in lines if not re.match(ours, line)] == []
-    assert [path.name for path in Path("work").iterdir()] == ["runs"]
+    command, *shown = next(iter(code_blocks("README.md", "console").values())).splitlines()
+    printed = iter(map(without_figures, lines))
+    assert command == "$ zoo train bert-clue --out demo"
+    assert [line for line in shown if line != "..." and without_figures(line) not in printed] == []
+    assert [path.name for path in Path("work").iterdir()] == ["demo"]
     assert [*Path("home").iterdir(), *Path("temp").iterdir()] == []
 
 

@@ -12,6 +12,7 @@ from zoo_core.cli.output import check_destination, check_not_an_input, print_jso
 from zoo_core.console import say
 
 _NOT_FOR_TRAIN = ("command", "json", "debug", "options")
+_NOT_WRITTEN = (".xlsx", ".xls", ".tsv", ".parquet")  # they would get JSON lines under a name that says otherwise
 
 
 def _list(args: Namespace, stdout: TextIO) -> None:
@@ -55,6 +56,8 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.cli.answers import print_answers, save_answers
     from zoo_core.storage.buckets import destination
 
+    if args.out and Path(args.out).suffix.lower() in _NOT_WRITTEN:
+        raise UserError(f"zoo does not write predictions as {Path(args.out).suffix}. Use .csv, .jsonl or .hdf5.")
     with destination(args.out) if args.out else nullcontext() as out:
         if out:
             check_destination(out, args.data, args.run)

@@ -97,7 +97,7 @@ def _write_weights(stored: StoredModel, config: Config, task: Task, out: Path) -
         size, before = out.stat().st_size, sum(values.nbytes for values in weights.values())
         say(f"The file has {size / 1e6:.2f} MB, {before / size:.1f} times smaller than the float32 weights.")
     else:
-        format = weight_formats(config.recipe)[name]
+        format = weight_formats(type(config.recipe))[name]
         written = format.write(Setup(config, stored.assets), task, weights, out)
         _check_unchanged(name, {path: weights[path] for path in written}, format.read(out))
 

@@ -24,12 +24,16 @@ class Ckpt(WeightFormat):
         return read_weights(out, ".ckpt")
 
 
-def weight_formats(recipe: Recipe) -> Mapping[str, WeightFormat]:
+def weight_formats(recipe: type[Recipe]) -> Mapping[str, WeightFormat]:
     return {"ckpt": Ckpt(), **recipe.weight_formats}
 
 
+def formats_of(recipe: type[Recipe]) -> list[str]:
+    return [*GRAPH_FORMATS, *weight_formats(recipe), *recipe.packed_formats]
+
+
 def check_format(config: Config, name: str) -> None:
-    known = [*GRAPH_FORMATS, *weight_formats(config.recipe), *config.recipe.packed_formats]
+    known = formats_of(type(config.recipe))
     if name not in known:
         raise UserError(
             f"{config.name} cannot export to '{name}'.{suggest(name, known)} It exports to: {', '.join(known)}."

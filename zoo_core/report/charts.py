@@ -12,7 +12,7 @@ _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 420, 250, 56, 16, 10, 40
 _MOST_POINTS, _MOST_DOTS = 300, 2000
 
 
-def chart(title: str, across: str, series: Mapping[int, np.ndarray], *, dots: bool = False) -> Html:
+def chart(title: str, across: str, series: Mapping[int, np.ndarray], *, upward: str = "", dots: bool = False) -> Html:
     """Each series, (points, 2), has the number of its colour. A long line shows the means of neighbouring points."""
     finite = {number: own[np.isfinite(own).all(axis=1)] for number, own in series.items() if len(own)}
     shown = {number: _thinned(own, dots) for number, own in finite.items() if len(own)}
@@ -30,6 +30,9 @@ def chart(title: str, across: str, series: Mapping[int, np.ndarray], *, dots: bo
     parts += [tag("text", f"{value:,.6g}", x=_LEFT - 6, y=y(value) + 4, text_anchor="end") for value in ys]
     parts += [tag("text", f"{value:,.7g}", x=x(value), y=_HEIGHT - _BOTTOM + 16, text_anchor="middle") for value in xs]
     parts.append(tag("text", across, x=(_LEFT + _WIDTH - _RIGHT) / 2, y=_HEIGHT - 4, text_anchor="middle"))
+    if upward:
+        place = f"translate(12 {(_TOP + _HEIGHT - _BOTTOM) / 2}) rotate(-90)"
+        parts.append(tag("text", upward, transform=place, text_anchor="middle"))
     for number, points in shown.items():
         colour = COLOURS[number % len(COLOURS)]
         if not dots:

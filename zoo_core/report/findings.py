@@ -2,6 +2,7 @@
 
 import base64
 import io
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -20,14 +21,12 @@ def findings(cases: Cases, colour: int) -> Html:
     if isinstance(cases[0]["prediction"], float):
         pairs = np.array([(case["truth"], case["prediction"]) for case in cases])
         worst = np.argsort(-np.abs(pairs[:, 0] - pairs[:, 1]), kind="stable")[:_SHOWN]
-        dots = chart("Prediction against truth", "truth", {colour: pairs}, dots=True)
+        dots = chart("Prediction against truth", "truth", {colour: pairs}, upward="prediction", dots=True)
         return joined([dots, tag("h3", "The largest errors"), _listed([cases[row] for row in worst])])
     return joined([tag("h3", "Samples"), _listed(cases[:: max(len(cases) // _SHOWN, 1)][:_SHOWN])])
 
 
 def _classes(cases: Cases, colour: int) -> Html:
-    from sklearn.metrics import roc_curve
-
     names = list(cases[0]["probabilities"])
     chances = np.array([list(case["probabilities"].values()) for case in cases])
     truth, guesses = np.array([names.index(case["truth"]) for case in cases]), chances.argmax(axis=1)
@@ -37,9 +36,10 @@ def _classes(cases: Cases, colour: int) -> Html:
     blocks = [tag("div", tag("h3", "Each class"), table(("class", "rows", "precision", "recall", "F1"), scores))]
     if len(names) <= _MOST_CLASSES:
         blocks.append(tag("div", tag("h3", "Confusion matrix"), _confusion(names, truth, guesses)))
+    else:
+        blocks.append(tag("div", tag("h3", "The most frequent confusions"), _confused_pairs(names, truth, guesses)))
     if len(names) == 2 and rows.all():
-        curve = np.stack(roc_curve(truth, chances[:, 1])[:2], axis=1)
-        blocks.append(chart(f"ROC curve of {names[1]}", "false positive rate", {colour: curve}))
+        blocks.append(_roc(names[1], truth, chances[:, 1], colour))
     worst = [
         row for row in np.argsort(chances[np.arange(len(truth)), truth], kind="stable") if guesses[row] != truth[row]
     ]
@@ -62,6 +62,19 @@ def _confusion(names: Sequence[str], truth: np.ndarray, guesses: np.ndarray) -> 
 
     rows = [(name, *(cell(count, max(own.sum(), 1)) for count in own)) for name, own in zip(names, counts, strict=True)]
     return table(("truth ↓ prediction →", *names), rows)
+
+
+def _confused_pairs(names: Sequence[str], truth: np.ndarray, guesses: np.ndarray) -> Html:
+    pairs = Counter((names[true], names[guess]) for true, guess in zip(truth, guesses, strict=True) if true != guess)
+    return table(("truth", "prediction", "rows"), [(*pair, count) for pair, count in pairs.most_common(_MOST_CLASSES)])
+
+
+def _roc(positive: str, truth: np.ndarray, chances: np.ndarray, colour: int) -> Html:
+    from sklearn.metrics import auc, roc_curve
+
+    false_rates, true_rates, _ = roc_curve(truth, chances)
+    title, curve = f"ROC curve of {positive}, area {auc(false_rates, true_rates):.4f}", np.c_[false_rates, true_rates]
+    return chart(title, "false positive rate", {colour: curve}, upward="true positive rate")
 
 
 def _listed(cases: Cases) -> Html:

@@ -19,17 +19,18 @@ def joined(parts: Iterable[object]) -> Html:
     return Html("".join(part if isinstance(part, Html) else html.escape(str(part)) for part in parts))
 
 
-def table(header: Sequence[object], rows: Iterable[Sequence[object]]) -> Html:
-    def cell(value: object) -> Html:
-        if isinstance(value, int | float) and not isinstance(value, bool):
-            return tag(
-                "td",
-                f"{value:,.0f}" if isinstance(value, int) or abs(value) >= 1000 else f"{value:.4g}",
-                class_="number",
-            )
-        return (
-            value if isinstance(value, Html) and value.startswith("<td") else tag("td", "" if value is None else value)
-        )
+def table(header: Sequence[object], rows: Sequence[Sequence[object]]) -> Html:
+    """A value may be a cell that `tag` has made. Columns of numbers are set to the right."""
+    cells = [[_cell(value) for value in row] for row in rows]
+    numeric = [any(row[at].startswith('<td class="number"') for row in cells) for at in range(len(header))]
+    head = [tag("th", name, class_="number" if right else "text") for name, right in zip(header, numeric, strict=True)]
+    return tag("div", tag("table", *(tag("tr", *row) for row in (head, *cells))), class_="wide")
 
-    body = [tag("tr", *map(cell, row)) for row in rows]
-    return tag("div", tag("table", tag("tr", *(tag("th", name) for name in header)), *body), class_="wide")
+
+def _cell(value: object) -> Html:
+    if isinstance(value, Html) and value.startswith("<td"):
+        return value
+    if isinstance(value, bool) or not isinstance(value, int | float):
+        return tag("td", "" if value is None else value)
+    whole, tiny = isinstance(value, int) or abs(value) >= 100, 0 < abs(value) < 0.001
+    return tag("td", format(value, ",.0f" if whole else ".2e" if tiny else ".4f"), class_="number")

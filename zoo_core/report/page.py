@@ -3,6 +3,7 @@
 import json
 from collections.abc import Mapping, Sequence
 from importlib.resources import files
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from zoo_core.report.cases import reviewed
 from zoo_core.report.charts import COLOURS, chart
 from zoo_core.report.findings import findings
 from zoo_core.report.markup import Html, joined, table, tag
+from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.stored import StoredModel
 from zoo_core.runs.trained import load_run
 from zoo_core.training.log import logged
@@ -27,6 +29,7 @@ def page(names: Sequence[str]) -> str:
         for number, name in enumerate(names)
     ]
     body = [tag("h1", "zoo report"), _summary(titles, runs), tag("h2", "Training"), _curves(runs)]
+    body.append(_options(titles, runs))
     for title, run, section in zip(titles, runs, sections, strict=True):
         if section:
             body += [tag("h2", title, f", step {run.step:,}"), section]
@@ -37,7 +40,7 @@ def page(names: Sequence[str]) -> str:
         tag("title", f"zoo report: {', '.join(names)}"),
         tag("style", Html(files("zoo_core.report").joinpath("style.txt").read_text(encoding="utf-8"))),
     ]
-    return "<!doctype html>\n" + tag("html", tag("head", *head), tag("body", *body, _options(titles, runs)), lang="en")
+    return "<!doctype html>\n" + tag("html", tag("head", *head), tag("body", *body), lang="en")
 
 
 def _summary(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:
@@ -46,11 +49,16 @@ def _summary(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:
     rows = [
         (
             title, run.record["recipe"] + " (demo)" * run.record["demo"], run.record["status"], result.get("step"),
-            result.get("examples_per_second"), result.get("n"), *map(result.get("metrics", {}).get, metrics),
+            result.get("examples_per_second"), _scored_step(result), result.get("n"),
+            *map(result.get("metrics", {}).get, metrics),
         )
         for title, run, result in zip(titles, runs, results, strict=True)
     ]  # fmt: skip
-    return table(("run", "recipe", "status", "steps", "examples/s", "rows scored", *metrics), rows)
+    return table(("run", "recipe", "status", "steps", "examples/s", "step scored", "rows scored", *metrics), rows)
+
+
+def _scored_step(result: Mapping[str, Any]) -> int | None:
+    return Checkpoint(Path(result["checkpoint"])).step if result.get("metrics") else None
 
 
 def _curves(runs: Sequence[StoredModel]) -> Html:
@@ -84,10 +92,9 @@ def _options(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:
         value = options.get(key, "")
         return value if isinstance(value, str) else json.dumps(value)
 
-    keys = dict.fromkeys(key for run in runs for key in run.options)
+    keys = sorted({key for run in runs for key in run.options})
     rows = [(key, *(spelled(run.options, key) for run in runs)) for key in keys]
     differing = [row for row in rows if len(set(row[1:])) > 1]
     shown = [tag("h3", "Those that differ"), table(("option", *titles), differing)] if differing else []
-    return joined(
-        [tag("h2", "Options"), *shown, tag("details", tag("summary", "All"), table(("option", *titles), rows))]
-    )
+    everything = tag("details", tag("summary", "All options"), table(("option", *titles), rows))
+    return tag("section", tag("h2", "Options"), *shown, everything, class_="options")

@@ -1,0 +1,106 @@
+"""The manual says what zoo does: its commands run, and its options and links exist."""
+
+import csv
+import re
+import runpy
+import shlex
+from pathlib import Path
+
+import pytest
+from importlib_metadata import version
+
+import zoo_core
+from helpers import ROOT, code_blocks
+from zoo_core import registry
+from zoo_core.cli.parser import parse
+from zoo_core.cli.showing import describe
+from zoo_core.resolve import resolve
+
+PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
+QUICKLY = ["--preset", "tiny", "--steps", "2", "--set", "train.mode=pynative"]
+
+
+def commands(page):
+    blocks = "\n".join(code_blocks(page, "sh").values()).replace("\\\n", " ")
+    return [shlex.split(line, comments=True)[1:] for line in blocks.splitlines() if line.startswith("zoo ")]
+
+
+@pytest.fixture
+def reviews():
+    rows = [(f"A {word} film, part {n}.", word) for n in range(20) for word in ("fine", "dull")]
+    for name, width in (("reviews.csv", 2), ("other.csv", 2), ("new.csv", 1)):
+        with Path(name).open("w", newline="") as file:
+            csv.writer(file).writerows(row[:width] for row in [("Review", "Verdict"), *rows])
+
+
+@pytest.mark.parametrize(
+    ("page", "written"),
+    [
+        ("README.md", ["predictions.csv", "report.html", "reviews-model/model.safetensors"]),
+        ("docs/training.md", ["reviews.html", "reviews/tensorboard"]),
+        ("docs/export.md", ["reviews/export/model.ckpt", "model.onnx"]),
+    ],
+)
+def test_the_commands_on_a_spreadsheet_run(page, written, reviews, zoo):
+    for words in (words for words in commands(page) if "reviews" in words):
+        done = zoo(*words, *(QUICKLY if words[0] == "train" else []))
+        assert done.status == 0, done.err
+    assert [name for name in written if not Path(name).exists()] == []
+    assert zoo("predict", "reviews", "x", "--out", "answers.xlsx").refused(".csv")
+
+
+def test_the_python_example_runs(reviews, monkeypatch):
+    train = zoo_core.train
+    monkeypatch.setattr(zoo_core, "train", lambda recipe, **given: train(recipe, preset="tiny", **given), raising=False)
+    names = {}
+    exec(code_blocks("docs/api.md", "python")[0], names)
+    assert names["result"].n == 4 and Path("model.mindir").is_file()
+
+
+def test_every_command_parses_and_its_options_resolve():
+    installed, resolved = {entry.name for entry in registry.entries("recipe")}, 0
+    for args in (parse(words) for page in PAGES for words in commands(page)):
+        if args.command == "train" and args.recipe in installed:
+            config = resolve(args.recipe, [{"preset": args.preset or ""}, dict(args.options)], assume_data=True)
+            assert dict(args.options).keys() <= config.flat().keys()
+            resolved += 1
+    assert resolved >= len(installed)
+
+
+def test_the_options_flags_and_presets_beside_modelzoos_exist(zoo, capsys):
+    shown = [describe(entry.name, None, {}) for entry in registry.entries("recipe")]
+    known = {key for each in shown for key in each["options"]} | {"optimizer.name"}
+    known |= {f"wrap_cells.{entry.name}" for entry in registry.entries("wrap-cell")}
+    with pytest.raises(SystemExit):
+        zoo("train", "--help")
+    known |= set(re.findall(r"--[a-z-]+", capsys.readouterr().out))
+    text = (ROOT / "docs/moving.md").read_text("utf-8")
+    ours = "\n".join(line.split("|")[2] if line.startswith("|") else line for line in text.splitlines())
+    named = set(re.findall(r"`(--[a-z_-]+|[a-z_]+\.[a-z_-]+)[`= ]", ours))
+    assert len(named) > 40 and named - known == set()
+    assert set(re.findall(r"--preset ([\w-]+)", ours)) <= {name for each in shown for name in each["presets"]}
+
+
+def test_the_page_of_recipes_is_current():
+    written = runpy.run_path(str(ROOT / "scripts/recipes_page.py"))["page"]()
+    assert (ROOT / "docs/recipes.md").read_text("utf-8") == written, "Run: python scripts/recipes_page.py"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_its_links_lead_somewhere(page):
+    source, dead = ROOT / page, []
+    for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", source.read_text("utf-8")):
+        target = source.parent / name if name else source
+        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if target.is_file() else []
+        anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+        if not target.exists() or anchor not in ("", *anchors):
+            dead.append(f"{name}#{anchor}")
+    assert dead == []
+
+
+def test_the_version_names_zoos_and_mindspores(zoo, capsys):
+    import mindspore
+
+    with pytest.raises(SystemExit, match="0"):
+        zoo("--version")
+    assert capsys.readouterr().out == f"zoo {version('mindzoo')}, MindSpore {mindspore.__version__}\n"
