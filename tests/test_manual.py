@@ -10,7 +10,7 @@ import pytest
 from importlib_metadata import version
 
 import zoo_core
-from helpers import ROOT, code_blocks
+from helpers import FIXTURES, ROOT, code_blocks
 from zoo_core import registry
 from zoo_core.cli.parser import parse
 from zoo_core.cli.showing import describe
@@ -46,12 +46,19 @@ def test_the_commands_on_a_spreadsheet_run(page, written, reviews, zoo):
         done = zoo(*words, *(QUICKLY if words[0] == "train" else []))
         assert done.status == 0, done.err
     assert [name for name in written if not Path(name).exists()] == []
-    assert zoo("predict", "reviews", "x", "--out", "answers.xlsx").refused(".csv")
+
+
+def test_predictions_are_not_written_under_the_name_of_another_format(zoo):
+    assert zoo("predict", FIXTURES / "run_format_1", "x", "--out", "answers.xlsx").refused(".xlsx", ".csv")
 
 
 def test_the_python_example_runs(reviews, monkeypatch):
     train = zoo_core.train
-    monkeypatch.setattr(zoo_core, "train", lambda recipe, **given: train(recipe, preset="tiny", **given), raising=False)
+
+    def quickly(recipe, options, **given):
+        return train(recipe, preset="tiny", options=options | {"train.mode": "pynative"}, **given)
+
+    monkeypatch.setattr(zoo_core, "train", quickly)
     names = {}
     exec(code_blocks("docs/api.md", "python")[0], names)
     assert names["result"].n == 4 and Path("model.mindir").is_file()

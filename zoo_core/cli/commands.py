@@ -10,6 +10,7 @@ from typing import Any, TextIO
 import zoo_core
 from zoo_core.cli.output import check_destination, check_not_an_input, print_json, print_table
 from zoo_core.console import say
+from zoo_core.errors import UserError
 
 _NOT_FOR_TRAIN = ("command", "json", "debug", "options")
 _NOT_WRITTEN = (".xlsx", ".xls", ".tsv", ".parquet")  # they would get JSON lines under a name that says otherwise
