@@ -52,12 +52,13 @@ def test_recipes_come_with_pip_install_and_go_with_uninstall(python):
 
 
 def test_a_new_package_installs_passes_its_own_test_and_follows_edits(python, zoo):
-    assert zoo("new", "fresh-net").status == 0
-    assert zoo("new", "fresh-net").refused("exists already") and zoo("new", "json").refused("module")
-    install(python, "-e", "./fresh-net")
-    assert "1 passed" in python("pytest", "fresh-net")
-    source = Path("fresh-net/fresh_net.py")
+    assert zoo("new", "freshnet").status == 0
+    assert zoo("new", "freshnet").refused("exists already") and zoo("new", "json").refused("module")
+    install(python, "-e", "./freshnet")
+    assert "FreshnetRecipe" in python("pydoc", "freshnet")  # not the folder of that name, which stands here
+    assert "1 passed" in python("pytest", "freshnet")
+    source = Path("freshnet/freshnet.py")
     source.write_text(source.read_text().replace("Train a small", "Train an edited"))
-    assert recipes(python, "fresh-net")["fresh-net"].startswith("Train an edited")
-    python("pip", "uninstall", "--yes", "fresh-net")
-    assert recipes(python, "fresh-net") == {}
+    assert recipes(python, "freshnet")["freshnet"].startswith("Train an edited")
+    python("pip", "uninstall", "--yes", "freshnet")
+    assert recipes(python, "freshnet") == {}
