@@ -8,11 +8,12 @@ from pathlib import Path
 from typing import Any, TextIO
 
 import zoo_core
-from zoo_core.cli.output import check_destination, print_json, print_table
+from zoo_core.cli.output import check_destination, check_not_an_input, print_json, print_table
 from zoo_core.console import say
 from zoo_core.errors import UserError
 
 _NOT_FOR_TRAIN = ("command", "json", "debug", "options")
+_NOT_WRITTEN = (".xlsx", ".xls", ".tsv", ".parquet")  # they would get JSON lines under a name that says otherwise
 
 
 def _list(args: Namespace, stdout: TextIO) -> None:
@@ -56,9 +57,11 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.cli.answers import print_answers, save_answers
     from zoo_core.storage.buckets import destination
 
+    if args.out and Path(args.out).suffix.lower() in _NOT_WRITTEN:
+        raise UserError(f"zoo does not write predictions as {Path(args.out).suffix}. Use .csv, .jsonl or .hdf5.")
     with destination(args.out) if args.out else nullcontext() as out:
         if out:
-            check_destination(out, args.data)
+            check_destination(out, args.data, args.run)
         answers: Any = _load(args).stream(args.inputs or None, data=args.data, batch_size=args.batch_size)
         answers = list(answers) if args.json else answers
         if out:
@@ -78,8 +81,7 @@ def _import(args: Namespace, stdout: TextIO) -> None:
 
 
 def _export(args: Namespace, stdout: TextIO) -> None:
-    if Path(args.out).expanduser().resolve() == Path(args.run).expanduser().resolve():
-        raise UserError(f"--out would overwrite its own input, {args.run}. Choose another name.")
+    check_not_an_input(Path(args.out), args.run)
     description = _load(args).export(args.format, args.out, batch_size=args.batch_size, length=args.length)
     if args.json:
         print_json({"run": args.run, "out": args.out, **description}, stdout)
@@ -91,7 +93,7 @@ def _report(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.storage.buckets import destination
 
     with destination(args.out) as out:
-        check_destination(out, None)
+        check_destination(out, *args.runs)
         write_text(out, page(args.runs))
     say(f"The report is {args.out}.")
     if args.json:
