@@ -12,9 +12,6 @@ from zoo_core import registry
 RECIPES = [entry.name for entry in registry.entries("recipe")]
 pytestmark = pytest.mark.parametrize("recipe", RECIPES)
 
-# These train in graph mode, at half a minute each; the others in PyNative mode. RECIPES here makes it all of them.
-IN_GRAPH_MODE = ["bert-clue", "deepfm-criteo", "tcn-binary"]
-
 
 def test_it_shows_its_parts(recipe, zoo):
     shown = zoo("show", recipe, "--json").json
@@ -24,7 +21,7 @@ def test_it_shows_its_parts(recipe, zoo):
 
 
 def test_it_keeps_the_contract(recipe):
-    assert zoo_core.check(recipe, compiled=recipe in IN_GRAPH_MODE).failures == {}
+    assert zoo_core.check(recipe, compiled=True).failures == {}
 
 
 def test_it_exports_to_onnx_with_a_description(recipe, tiny_run, zoo):

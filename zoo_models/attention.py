@@ -4,6 +4,7 @@ Shapes: R rows, Q queries and K keys in a row, H heads, D the width of a head.
 """
 
 from collections.abc import Callable
+from typing import TypeAlias
 
 from mindspore import Tensor, float32, int32, nn, ops
 
@@ -13,7 +14,7 @@ from zoo_models.layers import Dense, add, mul, reshape, transpose, truncated_nor
 
 KeysValues = tuple[Tensor, Tensor]
 """Each is (R, K, H, D)."""
-Mask = Tensor
+Mask: TypeAlias = Tensor
 """Who sees whom. For stock operators, what is added to the scores, (R, H, Q, K). For the fused kernel, the owner and
 the order of each query and key, (R, Q + K, 2)."""
 
@@ -82,6 +83,7 @@ class Attention(nn.Cell):
         """
         queries, scores = self.by_head(self.query(asking), mask.shape[0]), None
         if mask.ndim == 3:
+            assert offsets is None, "relative positions need a stock mask"
             mixed = kernels.attend(queries, context[0], context[1], mask, kernels.draw(self.dropout))
             if scored:
                 scores = kernels.attention_scores(queries, context[0], mask)

@@ -63,16 +63,14 @@ def padded_graph(network: nn.Cell, sizes: Bert, length: int) -> dict[str, Graph]
     }
 
 
-def _own_weights(setup: Setup, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+def _own_weights(weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
     """Less what a recipe has added to BERT for training."""
-    if getattr(setup.config.recipe, "round_in_evaluation", False):
-        raise UserError("This format cannot quantise activations. Add --set recipe.round_in_evaluation=false.")
     return {path: own for path, own in weights.items() if names.is_bert_weight(path)}
 
 
 class ModelZooCheckpoint(WeightFormat):
     def write(self, setup: Setup, task: Any, weights: Mapping[str, np.ndarray], out: Path) -> Collection[str]:
-        kept = _own_weights(setup, weights)
+        kept = _own_weights(weights)
         self.write_ckpt(names.to_modelzoo(kept), out)
         return kept.keys()
 
@@ -82,7 +80,7 @@ class ModelZooCheckpoint(WeightFormat):
 
 class HuggingFaceFolder(WeightFormat):
     def write(self, setup: Setup, task: Any, weights: Mapping[str, np.ndarray], out: Path) -> Collection[str]:
-        sizes, kept = setup.config.model, _own_weights(setup, weights)
+        sizes, kept = setup.config.model, _own_weights(weights)
         assert isinstance(sizes, Bert)
         if sizes.relative_reach or sizes.pooled_relu:
             raise UserError("Hugging Face's BERT has neither model.relative_reach nor model.pooled_relu. Use mindir.")

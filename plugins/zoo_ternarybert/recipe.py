@@ -1,15 +1,17 @@
 """`ternarybert`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from functools import partial
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from annotated_types import Ge, Le
 from mindspore import Tensor
 
 from zoo_bert.labelled_task import LabelledTask
 from zoo_bert.losses import Arrays, HostArrays
-from zoo_core import Phase, Setup, Splits
+from zoo_core import Phase, Setup, Splits, UserError, WeightFormat
 from zoo_ternarybert.activations import Range, quantise_activations
 from zoo_ternarybert.packing import TernaryFormat
 from zoo_tinybert import student
@@ -45,6 +47,21 @@ class TernaryLoss(Taught):
         return self.layer_gap.term_weights(lengths_in(batch)) | by_output
 
 
+class _WithoutRanges(WeightFormat):
+    """One of BERT's formats, none of which holds the ranges of activations."""
+
+    def __init__(self, plain: WeightFormat) -> None:
+        self._plain = plain
+
+    def write(self, setup: Setup, task: Any, weights: Mapping[str, np.ndarray], out: Path) -> Collection[str]:
+        if setup.config.value("recipe.round_in_evaluation"):
+            raise UserError("This format cannot quantise activations. Add --set recipe.round_in_evaluation=false.")
+        return self._plain.write(setup, task, weights, out)
+
+    def read(self, out: Path) -> Mapping[str, np.ndarray]:
+        return self._plain.read(out)
+
+
 class TernaryBert(LabelledDistillation):
     """Turn a fine-tuned BERT into one with 2-bit weights and 8-bit activations, by distilling from it."""
 
@@ -69,6 +86,9 @@ class TernaryBert(LabelledDistillation):
         "tiny": ("bert-glue", {}),
     }
     packed_formats: ClassVar[Mapping[str, Any]] = {"ternary": TernaryFormat()}
+    weight_formats: ClassVar[Mapping[str, WeightFormat]] = {
+        name: _WithoutRanges(plain) for name, plain in LabelledDistillation.weight_formats.items()
+    }
 
     activation_bits: Annotated[int, Ge(0), Le(16)] = 8
     """Bits of the inputs of the encoder's matrix products. 0 leaves them as they are."""

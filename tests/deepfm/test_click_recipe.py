@@ -25,7 +25,7 @@ def test_the_penalty_covers_both_whole_tables():
     network = DeepFm(vocab_size=500, embedding=8, tower=(4,)).build(fields=6)
     ids, values = seeded_clicks()
     terms = ClickLoss(network, 0.3)({"ids": Tensor(ids), "values": Tensor(values), "targets": Tensor(values[:, 0])})
-    squares = sum(np.square(table.asnumpy()).sum() for table in (network.linear, network.embeddings))
+    squares = sum(np.square(table.weight.asnumpy()).sum() for table in (network.linear, network.embeddings))
     assert float(terms["l2"]) == pytest.approx(0.3 * squares / 2, rel=1e-4)
 
 

@@ -68,9 +68,12 @@ def test_relative_attention_against_its_formula():
         parameter.set_data(Tensor(weights[path]))
     x = generator.normal(size=(6, 8)).astype(np.float32)
     owners, positions = Tensor(np.ones((1, 6), np.int32)), Tensor(np.arange(6, dtype=np.int32)[None])
-    found = attention(Tensor(x), Tensor(x), packed_mask(owners, owners, 2), relative_offsets(positions, positions, 2))[
-        0
-    ]
+    found = attention(
+        Tensor(x),
+        attention.keys_values(Tensor(x), 1),
+        packed_mask(owners, owners, 2, True),
+        relative_offsets(positions, positions, 2),
+    )[0]
 
     q, k, v = (
         (x @ weights[f"{name}.weight"].T + weights[f"{name}.bias"]).reshape(6, 2, 4)

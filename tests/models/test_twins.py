@@ -51,7 +51,8 @@ def test_imported_torchvision_weights_give_the_outputs_of_pytorch(twin, recipe):
 @pytest.mark.parametrize(("half", "tolerance"), [(False, 1e-5), (True, 1e-2)])
 def test_deepfm_gives_the_outputs_of_pytorch(half, tolerance):
     network = DeepFm(vocab_size=50, embedding=8, tower=(16, 8), half_tower=half).build(fields=6)
-    load_weights(network, seeded_weights(TWINS["deepfm"]["shapes"]), "the twin")
+    weights = seeded_weights(TWINS["deepfm"]["shapes"])
+    load_weights(network, {name if "." in name else f"{name}.weight": own for name, own in weights.items()}, "the twin")
     np.testing.assert_allclose(Compiled(network)(*seeded_clicks()), TWINS["deepfm"]["outputs"], atol=tolerance)
 
 

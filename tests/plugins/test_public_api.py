@@ -12,9 +12,9 @@ from helpers import EXTERNAL, ROOT
 PUBLIC = {
     "zoo_core": """Batch Callback CheckReport Compiled Dataset Dropout Frozen Graph Labels MissingLabels Model Optimizer
         Packer Phase Recipe Result Rows Setup Splits StepHooks Task TrainState TrainedModel UserError WeightFormat
-        Weights WrapCell check generator import_model load load_weights metrics say text_files train""",
+        Weights WrapCell check generator import_model load load_weights metrics say stock_operators text_files train""",
     "zoo_models": """Decoding Dense Embedding Generated ImageClassifier LayerNorm LayerSizes Markers PreNormStack
-        WordHead causal_mask cross_entropies packed_mask word_losses""",
+        WordHead attention_cost causal_mask cross_entropies packed_mask word_losses""",
     "zoo_datasets": "ImageExample Images LabelledText Pair ParallelText Pieces Row TableData TextExample",
     "zoo_arrays": "ArrayRecipe",
     "zoo_elmo": "ElmoEmbedder",

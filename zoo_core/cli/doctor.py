@@ -27,7 +27,7 @@ def examine(stdout: TextIO, *, as_json: bool) -> None:
         "devices": _devices(),
         "cores": machine.core_quota(),
         "memory": machine.memory(),
-        "kernels": "stock",
+        "kernels": _kernels(),
         "cache": _cache(),
         "extras": [extra for extra, module in _EXTRAS.items() if importlib.util.find_spec(module)],
         "broken": broken,
@@ -40,7 +40,7 @@ def examine(stdout: TextIO, *, as_json: bool) -> None:
         ("versions", ", ".join(f"{name} {version}" for name, version in found["versions"].items())),
         ("devices", ", ".join(found["devices"])),
         ("machine", f"{found['cores']} cores, {found['memory'] / 1e9:.1f} GB"),
-        ("kernels", "MindSpore's stock operators"),
+        ("kernels", found["kernels"]),
         ("cache", cache.get("error") or f"{cache['folder']}, with {cache['free'] / 1e9:.1f} GB free"),
         ("extras", ", ".join(found["extras"]) or "none"),
         *([("plugins", f"BROKEN. {each['error']}") for each in broken] or [("plugins", "all load")]),
@@ -52,6 +52,15 @@ def _devices() -> list[str]:
     from mindspore import device_context
 
     return [name for name in ("cpu", "gpu", "ascend") if getattr(device_context, name).is_available()]
+
+
+def _kernels() -> str:
+    from zoo_core.kernels.library import describe
+
+    try:
+        return describe()
+    except UserError as error:
+        return f"unknown. {error}"
 
 
 def _cache() -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """Results on stdout."""
 
 import json
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any, TextIO
@@ -13,6 +14,7 @@ from zoo_core.errors import UserError
 from zoo_core.folders import json_safe
 
 _WIDTH_IN_A_FILE = 200
+_LATER_CONTROLS = re.compile("[\x7f-\x9f]")  # json leaves these as they are, and a terminal obeys them
 
 
 def check_destination(out: Path, *sources: str | None) -> None:
@@ -29,7 +31,8 @@ def check_not_an_input(out: Path, *sources: str | None) -> None:
 
 
 def print_json(value: Any, stdout: TextIO) -> None:
-    print(json.dumps(json_safe(value), ensure_ascii=False), file=stdout)
+    text = json.dumps(json_safe(value), ensure_ascii=False)
+    print(_LATER_CONTROLS.sub(lambda found: f"\\u{ord(found[0]):04x}", text), file=stdout)
 
 
 def print_table(title: str, header: Sequence[str], rows: Iterable[Sequence[object]], stdout: TextIO) -> None:

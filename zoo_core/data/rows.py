@@ -26,11 +26,6 @@ class Ragged:
     def __getitem__(self, row: int) -> np.ndarray:
         return self.values[self._ends[row - 1] if row else 0 : self._ends[row]]
 
-    def between(self, start: int, end: int) -> tuple[np.ndarray, np.ndarray]:
-        """The values of the rows `start` to `end - 1`, and the length of each."""
-        first = self._ends[start - 1] if start else 0
-        return self.values[first : self._ends[end - 1]], np.diff(self._ends[start:end], prepend=first)
-
 
 class Rows:
     """`rows[name]` is a column: an array with one entry for each row, or a list-like of 1-D arrays."""

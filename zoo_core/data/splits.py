@@ -167,7 +167,7 @@ def evaluation_splits(dataset: Dataset, files: Files) -> Sequence[Split]:
 
 def prediction_split(dataset: Dataset, files: Files) -> Split:
     name = next((name for name in ("test", "dev", "train") if name in files), next(iter(files)))
-    return Split(name, dataset, files[name], labels=False)
+    return Split(name if len(files) > 1 else "data", dataset, files[name], labels=False)
 
 
 def _scored(dataset: Dataset, files: Files) -> list[Split]:

@@ -17,6 +17,7 @@ from zoo_core.export.formats import GRAPH_FORMATS, weight_formats
 from zoo_core.export.graphs import write_graph
 from zoo_core.export.traced import traced_graph
 from zoo_core.folders import PARTIAL, write_json
+from zoo_core.kernels.library import stock_operators
 from zoo_core.options import values_of
 from zoo_core.recipe import Setup
 from zoo_core.runs.packed import read_packed, write_packed
@@ -37,7 +38,8 @@ def export(stored: StoredModel, config: Config, task: Task, out: Path, own_rows:
     try:
         description = _describe(stored, config)
         if name in GRAPH_FORMATS:
-            description |= _write_graphs(config, task, partial / out.name, own_rows)
+            with stock_operators():
+                description |= _write_graphs(config, task, partial / out.name, own_rows)
         else:
             _write_weights(stored, config, task, partial / out.name)
         if name not in config.recipe.packed_formats:  # such a file holds its assets

@@ -57,7 +57,7 @@ def _described(value: Any) -> Any:
         return value.name, value.shape, str(value.dtype), value.requires_grad
     if isinstance(value, Tensor | np.ndarray):
         array = np.ascontiguousarray(value.asnumpy() if isinstance(value, Tensor) else value)
-        return value.shape, str(value.dtype), hashlib.sha256(array).hexdigest()
+        return value.shape, str(value.dtype), hashlib.sha256(array.data).hexdigest()
     if isinstance(value, ops.Primitive):
         return value.name, _described(value.attrs), _described(getattr(value, "init_attrs", None))
     if isinstance(value, Mapping):

@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from zoo_core.bars import row_progress
 from zoo_core.data.encoding import encode_split
 from zoo_core.folders import scratch_folder
-from zoo_core.runs.inference import Inference
+from zoo_core.runs.inference import outputs_for
 from zoo_core.runs.trained import LoadedRun
 from zoo_core.task import Task
 
@@ -15,10 +14,8 @@ def reviewed(run: LoadedRun) -> list[dict[str, Any]]:
     task = run.task
     if type(task).review is Task.review:
         return []
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, run.computing():
         split = run.scored_splits(scratch)[0]
         rows = encode_split(task, split, scratch)
-        with row_progress("Predicting", len(rows)) as advance:
-            outputs = Inference(task, rows, run.config.train.eval_batch_size).outputs(advance)
-            pairs = enumerate(zip(split, outputs, strict=True))
-            return [case for row, (example, output) in pairs if (case := task.review(rows, row, example, output))]
+        pairs = enumerate(outputs_for(task, split, rows, run.config.train.eval_batch_size))
+        return [case for row, (example, output) in pairs if (case := task.review(rows, row, example, output))]

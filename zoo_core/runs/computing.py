@@ -13,7 +13,7 @@ from zoo_core.machine import explaining_lack_of_memory
 # The runner keeps these out of every graph.
 _OUTSIDE_GRAPHS = (
     "train.steps", "train.epochs", "train.budget", "train.lr", "train.evaluate", "train.eval_every", "train.save_every",
-    "train.log_every", "train.keep", "train.patience", "schedule.", "export.",
+    "train.log_every", "train.keep", "train.patience", "train.tensorboard", "schedule.", "export.",
 )  # fmt: skip
 
 

@@ -21,7 +21,7 @@ from zoo_core.runs.checkpoints import Checkpoints
 
 FORMAT = 1
 RECORD, CONFIG, METRICS, ASSETS = "run.json", "config.toml", "metrics.jsonl", "assets"
-CHECKPOINTS, EXPORT, UNFINISHED, _LOCK = "checkpoints", "export", ".creating", ".lock"
+CHECKPOINTS, EVENTS, EXPORT, UNFINISHED, _LOCK = "checkpoints", "tensorboard", "export", ".creating", ".lock"
 
 
 class RunFolder:

@@ -73,9 +73,14 @@ def answers(task: Task, chunks: Sequence[Any], batch_size: int) -> Iterator[dict
 
 
 def answers_for(task: Task, examples: Iterable[Any], rows: Rows, batch_size: int) -> Iterator[dict[str, Any]]:
+    for example, output in outputs_for(task, examples, rows, batch_size):
+        yield task.predict(example, output)
+
+
+def outputs_for(task: Task, examples: Iterable[Any], rows: Rows, batch_size: int) -> Iterator[tuple[Any, Any]]:
+    """Each example with its output."""
     with row_progress("Predicting", len(rows)) as advance:
-        for example, output in zip(examples, Inference(task, rows, batch_size).outputs(advance), strict=True):
-            yield task.predict(example, output)
+        yield from zip(examples, Inference(task, rows, batch_size).outputs(advance), strict=True)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,8 @@
 """A trained model, loaded from its run."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -22,6 +23,7 @@ from zoo_core.folders import scratch_folder
 from zoo_core.recipe import Setup
 from zoo_core.resolve import flatten, resolve_stored
 from zoo_core.runs.checkpoints import Damaged
+from zoo_core.runs.computing import computing
 from zoo_core.runs.folder import CHECKPOINTS
 from zoo_core.runs.inference import Scorer, answers, answers_for
 from zoo_core.runs.result import Result
@@ -78,6 +80,9 @@ class LoadedRun:
         self.task = self.config.recipe.task(Setup(self.config, stored.assets))
         load_weights(self.task.network, tensors, str(stored.file))
 
+    def computing(self) -> AbstractContextManager[None]:
+        return computing(self.config, self.stored.assets)
+
     def other_data(self, data: PathLike) -> tuple[Dataset, splits.Files]:
         """To be read as the run's own data was."""
         if not os.fspath(data):
@@ -126,7 +131,7 @@ class TrainedModel:
             scorer = Scorer(
                 self._task, {split.name: encode_split(self._task, split, scratch) for split in scored}, size
             )
-            with row_progress("Evaluating", scorer.total_rows) as advance:
+            with self._run.computing(), row_progress("Evaluating", scorer.total_rows) as advance:
                 scores = scorer(advance)
         return Result(
             run=stored.shown(stored.path),
@@ -151,7 +156,15 @@ class TrainedModel:
         """`predict`, one answer at a time, for data whose answers would not fit in memory."""
         if (inputs is None) == (data is None):
             raise UserError("Give either some inputs or --data to predict on, and not both.")
-        size = self._batch_size(batch_size)
+        with closing(self._answers(inputs, data, self._batch_size(batch_size))) as answered:
+            while True:
+                with self._run.computing():  # but not while the caller has the answer
+                    answer = next(answered, None)
+                if answer is None:
+                    return
+                yield answer
+
+    def _answers(self, inputs: Any, data: PathLike | None, size: int) -> Generator[dict[str, Any], None, None]:
         if data is None:
             dataset = self._run.config.data
             given = [inputs] if isinstance(inputs, str | os.PathLike) else inputs or []

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 from mindspore import Parameter, ParameterTuple, Tensor, float32, nn, ops
@@ -69,7 +70,8 @@ class KernelUpdater(Updater):
 
     def accepts(self, gradients: Tensors, collectors: Sequence[Collector | None]) -> bool:
         self._arrays = [np.require(gradient.asnumpy(), np.float32, "C") for gradient in gradients]
-        self._table = table = np.array(list(map(_row, self._weights, self._arrays, self.slots, collectors)), _WEIGHT)
+        table: Any = np.array(list(map(_row, self._weights, self._arrays, self.slots, collectors)), _WEIGHT)
+        self._table = table
         squares = cache(partial(_squares, table))
         rescalings = [hooks for hooks in self._hooks if isinstance(hooks, Rescaling)]
         if not all([hooks.accepts_squares(squares) for hooks in rescalings]):  # noqa: C419

@@ -12,7 +12,7 @@ from zoo_core.console import say, warn
 from zoo_core.errors import UserError
 from zoo_core.folders import PARTIAL, cache_folder, scratch_folder
 from zoo_core.runs.checkpoints import MANIFEST
-from zoo_core.runs.folder import ASSETS, CHECKPOINTS, CONFIG, EXPORT, METRICS, RECORD, UNFINISHED, RunFolder
+from zoo_core.runs.folder import ASSETS, CHECKPOINTS, CONFIG, EVENTS, EXPORT, METRICS, RECORD, UNFINISHED, RunFolder
 from zoo_core.storage.buckets import Place, Unreachable, is_remote
 from zoo_core.storage.fetching import whole_checkpoints
 from zoo_core.training.callbacks import Callback, TrainState
@@ -31,7 +31,7 @@ def opened_run(out: str, *, resume: bool, only_options: bool = False) -> Iterato
         yield RunFolder(Path(out).expanduser()), lambda patience: nullcontext(())
         return
     place = Place(out)
-    own = (RECORD, CONFIG, METRICS, UNFINISHED, f"{ASSETS}/", f"{CHECKPOINTS}/", f"{EXPORT}/")
+    own = (RECORD, CONFIG, METRICS, UNFINISHED, f"{ASSETS}/", f"{CHECKPOINTS}/", f"{EXPORT}/", f"{EVENTS}/")
     objects = {name: tag for name, tag in place.listing().items() if name.startswith(own)}
     home = RunFolder(cache_folder("runs") / place.id)
     run, unsent = RunFolder(home.path / place.name, place.url), home.path / "unsent"
@@ -149,7 +149,7 @@ class _Uploader(Callback):
 
         for name in sorted((name for name, stamp in stamps.items() if self._sent.get(name) != stamp), key=turn):
             file = self._run.path / name
-            if name == METRICS:  # it grows while it is read
+            if name == METRICS or name.startswith(f"{EVENTS}/"):  # they grow while they are read
                 file = shutil.copyfile(file, self._unsent.with_name(METRICS + PARTIAL))
             self._put(name, file)
             self._sent[name] = stamps[name]

@@ -5,9 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from zoo_core.errors import missing_extra
+from zoo_core.runs.folder import EVENTS
 from zoo_core.training.callbacks import Callback, TrainState
-
-FOLDER = "tensorboard"
 
 
 def check_tensorboard() -> None:
@@ -23,7 +22,7 @@ class Events(Callback):
         from tensorboardX import SummaryWriter
 
         # After a kill, the steps since the last checkpoint are made again, and TensorBoard must forget their events.
-        self._writer = SummaryWriter(str(state.run.absolute() / FOLDER), purge_step=state.step + 1, flush_secs=10)
+        self._writer = SummaryWriter(str(state.run.absolute() / EVENTS), purge_step=state.step + 1, flush_secs=10)
         self._open = True
 
     def on_step(self, state: TrainState) -> None:
