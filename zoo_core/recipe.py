@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, ClassVar, Protocol
 
@@ -143,6 +143,19 @@ class Setup:
         """Set options that suit this data, unless the user has set them."""
         chosen = self.config.given | ({"train.epochs"} if self.given("train.steps") else set())
         self.config = self.config.changed({key: value for key, value in values.items() if key not in chosen})
+
+    def follow_run(self, keys: Iterable[str], *files: str) -> Path:
+        """For start weights that only a run of this model can give. Settles the options `keys` to that run's, and
+        returns the first of `files` among its assets; if none is named, its weights file.
+        """
+        start, model = self.start, self.config.names["model"].rpartition(":")[2]
+        assert start is not None
+        found = next(filter(None, map(start.file, files)), None) if files else start.files[0]
+        if not start.options or start.options["model.name"].rpartition(":")[2] != model or found is None:
+            cause = f", so its {files[0]} is not known" if files else ""
+            raise UserError(f"{start.name} is not a run of {model}{cause}. Give such a run.")
+        self.settle({key: start.options[key] for key in keys if key in start.options}, start.name)
+        return found
 
     def cached(self, split: Split, fill: Callable[[Path], object], *key: object) -> Path:
         """A folder that `fill` writes once for this split, these `data` and `recipe` options, this code and `key`."""

@@ -91,15 +91,9 @@ class DeepFmCriteo(Recipe):
 
     def _follow(self, setup: Setup, start: Weights) -> Features:
         """The ids mean nothing without the vocabulary that they were trained with."""
-        file = start.file(Features.FILE)
-        if not (start.options and file):
-            raise UserError(
-                f"{start.name} is not a run of DeepFM, so its ids cannot be matched to the data. Give such a run."
-            )
-        sizes = ("model.vocab_size", "model.embedding", "model.tower")
-        setup.settle({key: start.options[key] for key in sizes}, start.name)
-        setup.prefer({"data.label": setup.config.value("data.label") or start.options["data.label"]})
-        setup.settle({key: start.options[key] for key in ("data.numeric", "data.categorical")}, start.name)
+        keys = "model.vocab_size", "model.embedding", "model.tower", "data.numeric", "data.categorical"
+        file = setup.follow_run(keys, Features.FILE)
+        setup.prefer({"data.label": setup.config.value("data.label") or (start.options or {})["data.label"]})
         return Features.load(file.parent)
 
     def task(self, setup: Setup) -> ClickTask:

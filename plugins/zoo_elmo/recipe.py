@@ -118,10 +118,7 @@ class ElmoLm(Recipe):
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         start = setup.start
         if start is not None and start.options:
-            if start.options["model.name"] != setup.config.names["model"]:
-                raise UserError(f"{start.name} is not a run of ELMo. Give such a run, or bilm-tf's hdf5 weights.")
-            keys = [f"model.{field.name}" for field in fields(Elmo) if field.name not in ("dropout", "vocab_size")]
-            setup.settle({key: start.options[key] for key in keys}, start.name)
+            setup.follow_run(f"model.{own.name}" for own in fields(Elmo) if own.name not in ("dropout", "vocab_size"))
         elif start is not None or self.sizes:
             self._read_sizes(setup, Path(self.sizes).expanduser() if self.sizes else _options_beside(start))
         if start is not None and "softmax.bias" in start.tensors and not self.vocab:

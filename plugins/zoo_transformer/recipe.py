@@ -111,12 +111,8 @@ class TransformerNmt(Recipe, Decoding):
         vocabulary.store(setup.cached(data.train, learn, "pieces", most) / vocabulary.PIECES, setup.assets)
 
     def _follow(self, setup: Setup, start: Weights) -> None:
-        file = start.file(vocabulary.PIECES) or start.file(vocabulary.WORDS)
-        if not (file and start.options and start.options["model.name"] == setup.config.names["model"]):
-            raise UserError(
-                f"{start.name} is not a run of this recipe, so its vocabulary is not known. Give such a run."
-            )
-        setup.settle({key: start.options[key] for key in _sized(1, 1, 1, 1) if key.startswith("model.")}, start.name)
+        sizes = [key for key in _sized(1, 1, 1, 1) if key.startswith("model.")]
+        file = setup.follow_run(sizes, vocabulary.PIECES, vocabulary.WORDS)
         if self.vocab:
             raise UserError(f"{start.name} brings its own vocabulary. Leave recipe.vocab out.")
         vocabulary.store(file, setup.assets)

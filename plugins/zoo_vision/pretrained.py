@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import Labels, Setup, UserError, Weights, say, text_files
+from zoo_core import Labels, Setup, Weights, say, text_files
 from zoo_models.vision import ImageClassifier
 
 _IMAGENET = {
@@ -22,12 +22,7 @@ def follow_weights(setup: Setup, weights: Weights) -> None:
     """The network's sizes follow the weights, and so does the preparation of images, unless the user has set it."""
     model, source = model_of(setup), f"{weights.name} (--init-from scratch allows any size)"
     if stored := weights.options:
-        if stored["model.name"].rpartition(":")[2] != setup.config.names["model"].rpartition(":")[2]:
-            raise UserError(
-                f"{weights.name} holds a {stored['model.name']}, not a {setup.config.names['model']}. Use its recipe."
-            )
-        keys = [f"model.{field.name}" for field in fields(model) if field.name not in _ONLY_FOR_TRAINING]
-        setup.settle({key: stored[key] for key in keys if key in stored}, source)
+        setup.follow_run(f"model.{field.name}" for field in fields(model) if field.name not in _ONLY_FOR_TRAINING)
         setup.prefer({key: stored[key] for key in _PREPARATION})
         return
     dictated = model.options_of(_unwrapped(weights))

@@ -41,7 +41,7 @@ INLINE void activate(const Call *call, long chunk, Point (*function)(Vec), bool 
     }
 }
 
-#define DIRECTION(name, function, back)                                                           \
+#define DIRECTION(name, function, back)                                                               \
     static void name##_chunk(const Call *call, long chunk) { activate(call, chunk, function, back); } \
     KERNEL(name) { parallel(CEIL_DIV(size_of(call, 0), CHUNK), name##_chunk, call); }
 #define ACTIVATION(name) DIRECTION(apply_##name, name##_at, false) DIRECTION(apply_##name##_back, name##_at, true)

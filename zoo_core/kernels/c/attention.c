@@ -1,8 +1,8 @@
 // Attention over packed rows, one example at a time, so that neither padding nor a neighbour costs anything.
 //
 // Shapes: queries (R, Q, H, D), keys and values (R, K, H, D). `sight` is (R, Q + K, 2): the owner and the order of each
-// query and then of each key. A query sees the keys of its owner whose order is at most its own. Owner 0 is padding, and
-// gets zeros. The weights are not kept: the backward pass works them out again.
+// query and then of each key. A query sees the keys of its owner whose order is at most its own. Owner 0 is padding,
+// and gets zeros. The weights are not kept: the backward pass works them out again.
 #include "dropout.h"
 
 enum { QUERIES, KEYS, VALUES, SIGHT, KEY, LAYER, MIXED, DMIXED = MIXED, DQUERIES, DKEYS, DVALUES };
@@ -38,7 +38,8 @@ typedef struct {
 
 static Example example_of(const Job *job, long number) {
     const Call *call = job->call;
-    long all_queries = AXIS(QUERIES, 1), tokens = all_queries + AXIS(KEYS, 1), heads = AXIS(KEYS, 2), depth = AXIS(KEYS, 3);
+    long all_queries = AXIS(QUERIES, 1), tokens = all_queries + AXIS(KEYS, 1), heads = AXIS(KEYS, 2),
+         depth = AXIS(KEYS, 3);
     long group = number % job->head_groups, owner = number / job->head_groups % job->owners;
     long row = number / job->head_groups / job->owners, own_heads = heads / job->head_groups;
     const int32_t *sight = job->sight + 2 * row * tokens;
@@ -46,13 +47,21 @@ static Example example_of(const Job *job, long number) {
     for (long at = 0; at < tokens; at++) places += sight[2 * at] < owner;  // each owner has its own part
     Side queries = side_of(sight, all_queries, row, owner, places);
     Side keys = side_of(sight + 2 * all_queries, tokens - all_queries, row, owner, places + queries.count);
-    return (Example){queries, keys, row * heads + group * own_heads, own_heads, depth, heads * depth,
-                     group * own_heads * depth, own_heads * depth, owner && queries.count && keys.count};
+    return (Example){queries,
+                     keys,
+                     row * heads + group * own_heads,
+                     own_heads,
+                     depth,
+                     heads * depth,
+                     group * own_heads * depth,
+                     own_heads * depth,
+                     owner && queries.count && keys.count};
 }
 
 static void take(const Example *e, Side side, const float *tensor, float *block) {
     for (long token = 0; token < side.count; token++)
-        memcpy(block + token * e->span, tensor + (side.first + side.places[token]) * e->width + e->left, sizeof(float) * e->span);
+        memcpy(block + token * e->span, tensor + (side.first + side.places[token]) * e->width + e->left,
+               sizeof(float) * e->span);
 }
 
 // Without a block, zeros.
@@ -171,7 +180,8 @@ static void each_example(Call *call, int sight, void (*task)(const Job *, long),
         job.owners = MAX(job.owners, job.sight[2 * at] + 1);
     }
     if (rows * job.owners < 8 * thread_count()) job.head_groups = AXIS(KEYS, 2);
-    if ((call->shared = shared_scratch(tokens * job.head_groups))) parallel(rows * job.owners * job.head_groups, task, &job);
+    if ((call->shared = shared_scratch(tokens * job.head_groups)))
+        parallel(rows * job.owners * job.head_groups, task, &job);
 }
 
 // queries, keys, values, sight, key, layer -> mixed

@@ -35,9 +35,12 @@ static void convolve_by_windows(Convolution c) {
         long images = MIN(at_once, c.images - first), rows = images * area;
         if (!pointwise && c.pass != TO_INPUT) parallel(images * c.out_height, lay_out_line, &c);
         multiply_in_parallel(
-            c.pass == FORWARD    ? (Product){rows, outputs, depth, plain(windows, depth), turned(c.weight, depth), c.y, outputs}
-            : c.pass == TO_INPUT ? (Product){rows, depth, outputs, plain(c.y, outputs), plain(c.weight, depth), windows, depth}
-                                 : (Product){outputs, depth, rows, turned(c.y, outputs), plain(windows, depth), c.weight, depth, .add = first > 0});
+            c.pass == FORWARD
+                ? (Product){rows, outputs, depth, plain(windows, depth), turned(c.weight, depth), c.y, outputs}
+            : c.pass == TO_INPUT
+                ? (Product){rows, depth, outputs, plain(c.y, outputs), plain(c.weight, depth), windows, depth}
+                : (Product){outputs, depth, rows, turned(c.y, outputs), plain(windows, depth), c.weight, depth,
+                            .add = first > 0});
         if (!pointwise && c.pass == TO_INPUT) parallel(images, add_back_image, &c);
         c.x += images * c.height * c.width * c.inputs, c.y += rows * outputs;
     }
@@ -46,8 +49,8 @@ static void convolve_by_windows(Convolution c) {
 // Each kernel takes x, the weight and the stride.
 static void convolve(const Call *call, Pass pass, int x, int weight, int y) {
     Convolution c = {
-        pass, AXIS(x, 0), AXIS(x, 1), AXIS(x, 2), AXIS(x, 3), AXIS(y, 1), AXIS(y, 2), AXIS(y, 3),
-        AXIS(weight, 2), *INTS(2), FLOATS(x), FLOATS(weight), FLOATS(y),
+        pass,       AXIS(x, 0),      AXIS(x, 1), AXIS(x, 2), AXIS(x, 3),     AXIS(y, 1), AXIS(y, 2),
+        AXIS(y, 3), AXIS(weight, 2), *INTS(2),   FLOATS(x),  FLOATS(weight), FLOATS(y),
     };
     if (AXIS(weight, 1) != c.inputs) convolve_depthwise(c);
     else if (c.kernel == 3 && c.stride == 1 && c.inputs >= 8) convolve_winograd(c);

@@ -26,21 +26,21 @@ static void convolve_span(const Convolution *c, long span) {
             lines[down] = i < 0 ? NULL : far + (line / height * far_height + i) * far_width * channels;
         }
         for (long column = 0; column < width; column++) {
-            UNROLL for (int across = 0; across < 3; across++) {
+            UNROLLED(int across = 0; across < 3; across++) {
                 long j = met(c, column, across, far_width);
-                UNROLL for (int down = 0; down < 3; down++)
+                UNROLLED(int down = 0; down < 3; down++)
                     taps[3 * down + across] = lines[down] && j >= 0 ? lines[down] + j * channels : zeros;
             }
             float *own = near + (line * width + column) * channels;
             if (c->pass == TO_WEIGHT)
                 EACH_VECTOR(at, n, channels) {
                     Vec dy = load(own + at, n);
-                    UNROLL for (int t = 0; t < 9; t++) add_to(weights + t * channels + at, n, dy * load(taps[t] + at, n));
+                    UNROLLED(int t = 0; t < 9; t++) add_to(weights + t * channels + at, n, dy * load(taps[t] + at, n));
                 }
             else
                 EACH_VECTOR(at, n, channels) {
                     Vec sum = {0};
-                    UNROLL for (int t = 0; t < 9; t++) sum += load(weights + t * channels + at, n) * load(taps[t] + at, n);
+                    UNROLLED(int t = 0; t < 9; t++) sum += load(weights + t * channels + at, n) * load(taps[t] + at, n);
                     store(own + at, n, sum);
                 }
         }

@@ -7,7 +7,8 @@
 enum { VECTORS, IDS, VALUES, WEIGHT, BIAS, HIDDEN, PAIRS };
 enum { DHIDDEN = BIAS, DPAIRS, DVECTORS, DWEIGHT };
 #define STRIP 64  // outputs at a time, which keeps the results in the second-level cache
-#define SIZES long B = AXIS(IDS, 0), F = AXIS(IDS, 1), E = WIDTH(VECTORS), outputs __attribute__((unused)) = AXIS(WEIGHT, 0)
+#define SIZES \
+    long B = AXIS(IDS, 0), F = AXIS(IDS, 1), E = WIDTH(VECTORS), outputs __attribute__((unused)) = AXIS(WEIGHT, 0)
 
 // A field's part of the shared scratch.
 typedef struct {
@@ -50,13 +51,15 @@ static void hidden_strip(const Call *call, long strip) {
     for (long field = 0; field < F; field++) {
         Field f = field_at(call, field);
         if (!*f.count) return;
-        multiply((Product){*f.count, width, E, plain(f.vectors, E), turned(FLOATS(WEIGHT) + (left * F + field) * E, F * E), results, STRIP});
+        multiply((Product){*f.count, width, E, plain(f.vectors, E),
+                           turned(FLOATS(WEIGHT) + (left * F + field) * E, F * E), results, STRIP});
         for (long row = 0; row < B; row++) {
             float value = FLOATS(VALUES)[row * F + field], *own = results + f.kinds[row] * STRIP;
             EACH_VECTOR(at, n, width) add_to(sums + row * STRIP + at, n, value * load(own + at, n));
         }
     }
-    for (long row = 0; row < B; row++) memcpy(FLOATS(HIDDEN) + row * outputs + left, sums + row * STRIP, sizeof(float) * width);
+    for (long row = 0; row < B; row++)
+        memcpy(FLOATS(HIDDEN) + row * outputs + left, sums + row * STRIP, sizeof(float) * width);
 }
 
 // Half of (the square of the sum, less the sum of the squares) is the sum over all pairs of fields.
@@ -109,10 +112,12 @@ static void field_back(const Call *call, long field) {
             EACH_VECTOR(at, n, width) add_to(own + at, n, value * load(dhidden + at, n));
         }
         multiply((Product){width, E, count, turned(sums, width), plain(f.vectors, E), FLOATS(DWEIGHT) + corner, F * E});
-        multiply((Product){count, E, width, plain(sums, width), plain(FLOATS(WEIGHT) + corner, F * E), dvectors, E, .add = left > 0});
+        multiply((Product){count, E, width, plain(sums, width), plain(FLOATS(WEIGHT) + corner, F * E), dvectors, E,
+                           .add = left > 0});
     }
     for (long kind = 0; sums && kind < count; kind++)
-        EACH_VECTOR(at, n, E) add_to(FLOATS(DVECTORS) + (f.firsts[kind] * F + field) * E + at, n, load(dvectors + kind * E + at, n));
+        EACH_VECTOR(at, n, E)
+            add_to(FLOATS(DVECTORS) + (f.firsts[kind] * F + field) * E + at, n, load(dvectors + kind * E + at, n));
 }
 
 // vectors, ids, values, weight, dhidden, dpairs -> dvectors, dweight

@@ -16,11 +16,11 @@ typedef struct {
     float *shared;  // scratch that the kernel's tasks share
 } Call;
 
-#define KERNEL(name)                                                                                        \
-    static void name##_body(Call *call);                                                                    \
+#define KERNEL(name)                                                                                            \
+    static void name##_body(Call *call);                                                                        \
     int name(int count, void **tensors, int *ranks, int64_t **shapes, void *types, void *stream, void *extra) { \
-        return run_kernel(name##_body, &(Call){tensors, ranks, shapes, NULL});                              \
-    }                                                                                                       \
+        return run_kernel(name##_body, &(Call){tensors, ranks, shapes, NULL});                                  \
+    }                                                                                                           \
     static void name##_body(Call *call)
 
 #define FLOATS(number) ((float *)call->tensors[number])
@@ -50,8 +50,9 @@ float *own_scratch(long size);
 #define MOST_SPANS 64
 #define SPAN_VALUES 8192
 INLINE long spans(long rows, long width) { return MIN(MIN(CEIL_DIV(rows * width, SPAN_VALUES), rows), MOST_SPANS); }
-#define EACH_ROW(row, span, rows, width) \
-    for (long row = (rows) * (span) / spans(rows, width), end_ = (rows) * ((span) + 1) / spans(rows, width); row < end_; row++)
+#define EACH_ROW(row, span, rows, width)                                                                     \
+    for (long row = (rows) * (span) / spans(rows, width), end_ = (rows) * ((span) + 1) / spans(rows, width); \
+         row < end_; row++)
 
 // product.c
 typedef struct {

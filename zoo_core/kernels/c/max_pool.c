@@ -10,7 +10,7 @@ INLINE void pool_span(const Call *call, long span, bool back) {
         long window = ((image * height + line % (height / 2) * 2) * width + pixel % across * 2) * channels;
         EACH_VECTOR(at, n, channels) {
             Vec seen[4], largest = splat(-INFINITY);
-            UNROLL for (int i = 0; i < 4; i++) {
+            UNROLLED(int i = 0; i < 4; i++) {
                 seen[i] = load(x + window + corners[i] + at, n);
                 largest = pick((seen[i] > largest) | (seen[i] != seen[i]), seen[i], largest);
             }
@@ -19,7 +19,7 @@ INLINE void pool_span(const Call *call, long span, bool back) {
                 continue;
             }
             Vec left = load(FLOATS(1) + pixel * channels + at, n);  // of equals, the first takes it all
-            UNROLL for (int i = 0; i < 4; i++) {
+            UNROLLED(int i = 0; i < 4; i++) {
                 store(FLOATS(2) + window + corners[i] + at, n, only(seen[i] == largest, left));
                 left = only(seen[i] != largest, left);
             }

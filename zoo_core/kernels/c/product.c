@@ -65,19 +65,20 @@ typedef struct {
 
 INLINE void fill_tile(const Tile *tile, const int vectors, const long step) {
     Vec sums[TILE_ROWS][TILE_VECTORS] = {0};
-    UNROLL for (int r = 0; r < TILE_ROWS; r++)
+    UNROLLED(int r = 0; r < TILE_ROWS; r++)
         for (int line = 0; line <= vectors * LANES; line += 16) __builtin_prefetch(tile->c + r * tile->c_row + line, 1);
     const float *panel = tile->panel;
-    _Pragma("GCC unroll 4") for (long i = 0; i < tile->depth; i++, panel += PANEL) {
+#pragma GCC unroll 4
+    for (long i = 0; i < tile->depth; i++, panel += PANEL) {
         Vec right[TILE_VECTORS];
-        UNROLL for (int v = 0; v < vectors; v++) right[v] = *(const Vec *)(panel + v * LANES);
-        UNROLL for (int r = 0; r < TILE_ROWS; r++) {
+        UNROLLED(int v = 0; v < vectors; v++) right[v] = *(const Vec *)(panel + v * LANES);
+        UNROLLED(int r = 0; r < TILE_ROWS; r++) {
             Vec left = splat(tile->rows[r][i * step]);
-            UNROLL for (int v = 0; v < vectors; v++) sums[r][v] += left * right[v];
+            UNROLLED(int v = 0; v < vectors; v++) sums[r][v] += left * right[v];
         }
     }
-    UNROLL for (int r = 0; r < TILE_ROWS; r++)
-        UNROLL for (int v = 0; v < vectors; v++) {
+    UNROLLED(int r = 0; r < TILE_ROWS; r++)
+        UNROLLED(int v = 0; v < vectors; v++) {
             long n = tile->width - v * LANES;
             if (r >= tile->height || n <= 0) continue;
             Vec start = tile->start ? load(tile->start + r * tile->start_row + v * LANES, n) : splat(0);
@@ -101,7 +102,8 @@ static void multiply_block(const Product *p, long i, long j, long depth, long wi
             for (long at = 0; at < depth; at++) {
                 const float *from = p->a.values + (i + at) * p->a.column + row;
                 for (int line = 0; line < BLOCK_ROWS; line += 16) __builtin_prefetch(from + 16 * p->a.column + line);
-                EACH_VECTOR(r, n, MIN(BLOCK_ROWS, p->m - row)) store(copy + at * BLOCK_ROWS + r, LANES, load(from + r, n));
+                EACH_VECTOR(r, n, MIN(BLOCK_ROWS, p->m - row))
+                    store(copy + at * BLOCK_ROWS + r, LANES, load(from + r, n));
             }
         tile.height = MIN(TILE_ROWS, p->m - row);
         for (int r = 0; r < TILE_ROWS; r++) {

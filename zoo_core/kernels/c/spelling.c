@@ -15,7 +15,8 @@ static void forward_span(const Call *call, long span) {
             Vec largest = splat(-INFINITY), where = {0};
             for (long start = 0; start + window <= end; start++) {
                 Vec sum = {0};
-                for (long k = 0; k < window; k++) sum += load(responses + (k * characters + spelling[start + k]) * filters + at, n);
+                for (long k = 0; k < window; k++)
+                    sum += load(responses + (k * characters + spelling[start + k]) * filters + at, n);
                 Bits better = (sum > largest) | (sum != sum);
                 largest = pick(better, sum, largest), where = pick(better, splat(start), where);
             }

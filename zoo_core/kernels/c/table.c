@@ -4,7 +4,8 @@
 static void look_up_span(const Call *call, long span) {
     long count = AXIS(0, 0), width = WIDTH(1);
     EACH_ROW(read, span, count, width)
-        EACH_VECTOR(at, n, width) store(FLOATS(5) + read * width + at, n, load(FLOATS(1) + INTS(0)[read] * width + at, n));
+        EACH_VECTOR(at, n, width)
+            store(FLOATS(5) + read * width + at, n, load(FLOATS(1) + INTS(0)[read] * width + at, n));
 }
 
 // ids, table, sums, touched, anchor -> rows
@@ -22,7 +23,8 @@ static void collect_share(const Call *call, long share) {
         if (row / 64 % shares != share) continue;
         float *sum = FLOATS(2) + row * width;
         const float *more = FLOATS(1) + read * width;
-        if (touched[row]) EACH_VECTOR(at, n, width) add_to(sum + at, n, load(more + at, n));
+        if (touched[row])
+            EACH_VECTOR(at, n, width) add_to(sum + at, n, load(more + at, n));
         else memcpy(sum, more, sizeof(float) * width), touched[row] = 1;
     }
 }

@@ -7,8 +7,8 @@
 typedef struct {
     float *weight, *gradient, *slots[2];
     int64_t size, width;
-    uint8_t *touched;  // NULL, or which rows of `gradient` count.
-    double multiple;   // the whole gradient is `gradient` plus this times the weight
+    uint8_t *touched;              // NULL, or which rows of `gradient` count.
+    double multiple;               // the whole gradient is `gradient` plus this times the weight
     double factor, decay, shrink;  // the rule gets `factor` times that, plus `decay` times the weight
 } Weight;
 
@@ -103,7 +103,8 @@ static double momentum_rule(const Job *job, const Weight *given, long first, lon
     const float multiple = w.multiple, factor = w.factor, decay = w.decay;
     EACH_VECTOR(offset, n, size) {
         long at = first + offset;
-        Vec weight = load(w.weight + at, n), gradient = gradient_at(&w, at, n, has_gradient, multiple) * factor + decay * weight;
+        Vec weight = load(w.weight + at, n),
+            gradient = gradient_at(&w, at, n, has_gradient, multiple) * factor + decay * weight;
         Vec velocity = load(w.slots[0] + at, n) * keep + gradient;
         store(w.slots[0] + at, n, velocity);
         store(w.weight + at, n, weight - rate * (nesterov ? gradient + keep * velocity : velocity));

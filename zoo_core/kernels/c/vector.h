@@ -21,7 +21,7 @@
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
-#define UNROLL _Pragma("GCC unroll 16")
+#define UNROLLED(...) _Pragma("GCC unroll 16") for (__VA_ARGS__)
 #define MIN(a, b) ((a) < (b) ? (a) : (b))
 #define MAX(a, b) ((a) > (b) ? (a) : (b))
 #define CEIL_DIV(a, b) (((a) + (b) - 1) / (b))
@@ -35,7 +35,7 @@ INLINE Vec splat(float value) { return value - (Vec){0}; }
 
 INLINE Bits lane_numbers(void) {
     Bits numbers;
-    UNROLL for (int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
+    UNROLLED(int lane = 0; lane < LANES; lane++) numbers[lane] = lane;
     return numbers;
 }
 
@@ -50,7 +50,8 @@ INLINE Vec load(const float *from, long n) {
 #elif defined(MASKS_8)
     else values = __builtin_ia32_maskloadps256((const Vec *)from, first_lanes(n));
 #else
-    else for (int lane = 0; lane < n; lane++) values[lane] = from[lane];
+    else
+        for (int lane = 0; lane < n; lane++) values[lane] = from[lane];
 #endif
     return values;
 }
@@ -61,7 +62,8 @@ INLINE void store(float *to, long n, Vec values) {
 #if defined(MASKS_16)
     else _mm512_mask_storeu_ps(to, (1u << n) - 1, values);
 #else
-    else for (int lane = 0; lane < n; lane++) to[lane] = values[lane];
+    else
+        for (int lane = 0; lane < n; lane++) to[lane] = values[lane];
 #endif
 }
 
@@ -74,14 +76,14 @@ INLINE Vec clamp(Vec values, float low, float high) { return at_most(at_least(va
 INLINE Vec magnitude(Vec values) { return (Vec)((Bits)values & INT32_MAX); }
 
 INLINE float sum_of(Vec values) {
-    UNROLL for (int half = LANES / 2; half; half /= 2)
-        UNROLL for (int lane = 0; lane < half; lane++) values[lane] += values[lane + half];
+    UNROLLED(int half = LANES / 2; half; half /= 2)
+        UNROLLED(int lane = 0; lane < half; lane++) values[lane] += values[lane + half];
     return values[0];
 }
 
 INLINE float largest_of(Vec values) {
     float largest = values[0];
-    UNROLL for (int lane = 1; lane < LANES; lane++) largest = MAX(values[lane], largest);
+    UNROLLED(int lane = 1; lane < LANES; lane++) largest = MAX(values[lane], largest);
     return largest;
 }
 
@@ -91,7 +93,7 @@ INLINE Vec root(Vec values) {
 #elif defined(MASKS_8)
     return __builtin_ia32_sqrtps256(values);
 #else
-    UNROLL for (int lane = 0; lane < LANES; lane++) values[lane] = __builtin_sqrtf(values[lane]);
+    UNROLLED(int lane = 0; lane < LANES; lane++) values[lane] = __builtin_sqrtf(values[lane]);
     return values;
 #endif
 }

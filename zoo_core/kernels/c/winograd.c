@@ -9,13 +9,21 @@ typedef const float Table[6][6];
 // For S = 2, and for S = 4.
 static Table B_T[2] = {
     {{1, 0, -1, 0}, {0, 1, 1, 0}, {0, -1, 1, 0}, {0, 1, 0, -1}},
-    {{4, 0, -5, 0, 1, 0}, {0, -4, -4, 1, 1, 0}, {0, 4, -4, -1, 1, 0},
-     {0, -2, -1, 2, 1, 0}, {0, 2, -1, -2, 1, 0}, {0, 4, 0, -5, 0, 1}},
+    {{4, 0, -5, 0, 1, 0},
+     {0, -4, -4, 1, 1, 0},
+     {0, 4, -4, -1, 1, 0},
+     {0, -2, -1, 2, 1, 0},
+     {0, 2, -1, -2, 1, 0},
+     {0, 4, 0, -5, 0, 1}},
 };
 static Table G[2] = {
     {{1, 0, 0}, {.5f, .5f, .5f}, {.5f, -.5f, .5f}, {0, 0, 1}},
-    {{1.f / 4, 0, 0}, {-1.f / 6, -1.f / 6, -1.f / 6}, {-1.f / 6, 1.f / 6, -1.f / 6},
-     {1.f / 24, 1.f / 12, 1.f / 6}, {1.f / 24, -1.f / 12, 1.f / 6}, {0, 0, 1}},
+    {{1.f / 4, 0, 0},
+     {-1.f / 6, -1.f / 6, -1.f / 6},
+     {-1.f / 6, 1.f / 6, -1.f / 6},
+     {1.f / 24, 1.f / 12, 1.f / 6},
+     {1.f / 24, -1.f / 12, 1.f / 6},
+     {0, 0, 1}},
 };
 static Table A_T[2] = {
     {{1, 1, 1, 0}, {0, 1, -1, -1}},
@@ -29,12 +37,12 @@ static Table A_T[2] = {
 // compiler drops the zeros.
 INLINE void transform(Vec values[36], Table table, bool turn, const int from, const int to) {
     Vec half[36];
-    UNROLL for (int side = 0; side < 2; side++) {
+    UNROLLED(int side = 0; side < 2; side++) {
         const int lines = side ? to : from;
-        UNROLL for (int line = 0; line < lines; line++)
-            UNROLL for (int i = 0; i < to; i++) {
+        UNROLLED(int line = 0; line < lines; line++)
+            UNROLLED(int i = 0; i < to; i++) {
                 Vec sum = splat(-0.f);
-                UNROLL for (int j = 0; j < from; j++) {
+                UNROLLED(int j = 0; j < from; j++) {
                     float factor = turn ? table[j][i] : table[i][j];
                     if (factor != 0) sum += factor * (side ? half : values)[line * from + j];
                 }
@@ -43,11 +51,19 @@ INLINE void transform(Vec values[36], Table table, bool turn, const int from, co
     }
 }
 
-static void transform_input(Vec v[36], int side) { side == 4 ? transform(v, B_T[1], 0, 6, 6) : transform(v, B_T[0], 0, 4, 4); }
-static void transform_weight(Vec v[36], int side) { side == 4 ? transform(v, G[1], 0, 3, 6) : transform(v, G[0], 0, 3, 4); }
-static void transform_output(Vec v[36], int side) { side == 4 ? transform(v, A_T[1], 0, 6, 4) : transform(v, A_T[0], 0, 4, 2); }
+static void transform_input(Vec v[36], int side) {
+    side == 4 ? transform(v, B_T[1], 0, 6, 6) : transform(v, B_T[0], 0, 4, 4);
+}
+static void transform_weight(Vec v[36], int side) {
+    side == 4 ? transform(v, G[1], 0, 3, 6) : transform(v, G[0], 0, 3, 4);
+}
+static void transform_output(Vec v[36], int side) {
+    side == 4 ? transform(v, A_T[1], 0, 6, 4) : transform(v, A_T[0], 0, 4, 2);
+}
 static void weight_back(Vec v[36], int side) { side == 4 ? transform(v, G[1], 1, 6, 3) : transform(v, G[0], 1, 4, 3); }
-static void output_back(Vec v[36], int side) { side == 4 ? transform(v, A_T[1], 1, 4, 6) : transform(v, A_T[0], 1, 2, 4); }
+static void output_back(Vec v[36], int side) {
+    side == 4 ? transform(v, A_T[1], 1, 4, 6) : transform(v, A_T[0], 1, 2, 4);
+}
 
 // For each point a matrix with `width` columns; the points lie `apart`.
 typedef struct {
@@ -64,11 +80,13 @@ typedef struct {
 } Job;
 
 INLINE void read_points(Vec values[36], const Job *job, Points points, long row, long at, long n) {
-    for (int p = 0; p < job->points; p++) values[p] = load(points.values + p * points.apart + row * points.width + at, n);
+    for (int p = 0; p < job->points; p++)
+        values[p] = load(points.values + p * points.apart + row * points.width + at, n);
 }
 
 INLINE void write_points(Vec values[36], const Job *job, Points points, long row, long at, long n) {
-    for (int p = 0; p < job->points; p++) store(points.values + p * points.apart + row * points.width + at, n, values[p]);
+    for (int p = 0; p < job->points; p++)
+        store(points.values + p * points.apart + row * points.width + at, n, values[p]);
 }
 
 static void move_weights(const Job *job, long output) {
@@ -79,12 +97,13 @@ static void move_weights(const Job *job, long output) {
             read_points(values, job, job->weights, output, at, n);
             weight_back(values, job->side);
             for (int lane = 0; lane < MIN(n, LANES); lane++)
-                UNROLL for (int tap = 0; tap < 9; tap++) own[lane * 9 + tap] = flat[tap * LANES + lane];
+                UNROLLED(int tap = 0; tap < 9; tap++) own[lane * 9 + tap] = flat[tap * LANES + lane];
             continue;
         }
         int start = job->c.pass == TO_INPUT ? 8 : 0, step = start ? -1 : 1;
         for (int lane = 0; lane < LANES; lane++)
-            UNROLL for (int tap = 0; tap < 9; tap++) flat[tap * LANES + lane] = own[MIN(lane, n - 1) * 9 + start + step * tap];
+            UNROLLED(int tap = 0; tap < 9; tap++)
+                flat[tap * LANES + lane] = own[MIN(lane, n - 1) * 9 + start + step * tap];
         transform_weight(values, job->side);
         write_points(values, job, job->weights, output, at, n);
     }
@@ -141,7 +160,9 @@ static void multiply_point(const Job *job, long p) {
     float *outputs = job->outputs.values + p * job->outputs.apart;
     Matrix right = job->c.pass == FORWARD ? turned(weights, ins) : plain(weights, outs);
     if (job->c.pass != TO_WEIGHT) multiply((Product){job->tiles, outs, ins, plain(inputs, ins), right, outputs, outs});
-    else multiply((Product){outs, ins, job->tiles, turned(outputs, outs), plain(inputs, ins), weights, ins, .add = job->first > 0});
+    else
+        multiply((Product){outs, ins, job->tiles, turned(outputs, outs), plain(inputs, ins), weights, ins,
+                           .add = job->first > 0});
 }
 
 // An odd number of cache lines apart, or all points would compete for one set of the cache.

@@ -67,12 +67,10 @@ class _DialogueRecipe(Recipe):
         shutil.copyfile(file, setup.assets / Pieces.FILE)
 
     def _follow(self, setup: Setup, start: Weights) -> Path:
-        file = start.file(Pieces.FILE)
-        if not (file and start.options and start.options["model.name"] == setup.config.names["model"]):
-            raise UserError(f"{start.name} is not a run of plato-dialog or plato-nsp. Give such a run.")
+        file = setup.follow_run(_SIZES, Pieces.FILE)
         if self.vocab:
             raise UserError(f"{start.name} brings its own vocabulary. Leave recipe.vocab out.")
-        setup.settle({key: start.options[key] for key in _SIZES}, start.name)
+        assert start.options is not None
         setup.prefer({key: start.options[key] for key in ("data.max_context", "data.max_response")})
         if "latent.bias" in start.tensors:
             setup.prefer({"model.latents": len(start.tensors["latent.bias"])})

@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Gt
 
-from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, Weights, WrapCell
+from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, WrapCell
 from zoo_tcn.data import Sequences
 from zoo_tcn.features import Features
 from zoo_tcn.network import Tcn
@@ -65,7 +65,7 @@ class TcnBinary(Recipe):
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         if setup.start is not None:
-            self._follow(setup, setup.start).save(setup.assets)
+            Features.load(setup.follow_run(_FROM_START, Features.FILE).parent).save(setup.assets)
         if data is None:
             raise UserError("The labels come from the data. Add --data.")
         whole = list(data.whole_train)  # once, since reading a long table groups and sorts all of it
@@ -80,15 +80,6 @@ class TcnBinary(Recipe):
         labels.save(setup.assets)
         if setup.config.preset == "cpu":
             setup.prefer(_suited_to([len(series.numbers) for series in train], setup.config.value("data.layout")))
-
-    def _follow(self, setup: Setup, start: Weights) -> Features:
-        file = start.file(Features.FILE)
-        if not (file and start.options and start.options["model.name"] == setup.config.names["model"]):
-            raise UserError(
-                f"{start.name} is not a run of this recipe, so its features are not known. Give such a run."
-            )
-        setup.settle({key: start.options[key] for key in _FROM_START}, start.name)
-        return Features.load(file.parent)
 
     def task(self, setup: Setup) -> SequenceTask:
         return SequenceTask(setup, self.min_length, self.all_steps)
