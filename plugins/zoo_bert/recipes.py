@@ -36,7 +36,7 @@ class BertClue(FineTuning):
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": DEMO,
-        "tiny": TINY,
+        "tiny": TINY | {"train.steps": 80},
         "cpu": _CPU,
         "tinyms": _TINYMS,
     }

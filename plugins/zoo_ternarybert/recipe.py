@@ -83,7 +83,7 @@ class TernaryBert(LabelledDistillation):
     }
     sample_teachers: ClassVar[Mapping[str, tuple[str, Mapping[str, Any]]]] = {
         "demo": ("bert-glue", {}),
-        "tiny": ("bert-glue", {}),
+        "tiny": ("bert-glue", {"train.steps": 80}),
     }
     packed_formats: ClassVar[Mapping[str, Any]] = {"ternary": TernaryFormat()}
     weight_formats: ClassVar[Mapping[str, WeightFormat]] = {

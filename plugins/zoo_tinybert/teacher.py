@@ -17,7 +17,7 @@ from zoo_bert.batches import Packed
 from zoo_bert.losses import Arrays
 from zoo_core import Compiled, Frozen, Rows, say
 from zoo_core import _kernels as kernels
-from zoo_models.bert import Bert
+from zoo_models.bert import Bert, BertTagger
 
 _SHARE_OF_DISK = 0.5
 _WORTH_FROM_EPOCHS = 1.1
@@ -48,9 +48,9 @@ class Teacher:
         self._run = Compiled(self._cell)
         self._names = ["teacher_states", "teacher_scores"] * bool(layers) + ["teacher_outputs"] * outputs
         self._outputs = network.classifier.weight.shape[0] if outputs else 0
+        self._tags = isinstance(network, BertTagger)
         self._file: IO[bytes] | None = None
         self._offsets: dict[bytes, int] = {}
-        self._shapes: dict[str, tuple[int, ...]] = {}
 
     def begin(self, rows: Rows, epochs: float, scratch: Path) -> None:
         self._forget()
@@ -94,16 +94,21 @@ class Teacher:
         return exact or mindspore.get_context("device_target") != "CPU"
 
     def _write(self, file: IO[bytes], packed: Packed, keys: Sequence[bytes], lessons: Lessons) -> None:
-        self._shapes = {name: values.shape for name, values in lessons.items()}
-        for key, parts in zip(keys, _parts(packed, lessons), strict=True):
+        for key, parts in zip(keys, _parts(packed, lessons, self._tags), strict=True):
             if key not in self._offsets:
                 self._offsets[key] = file.seek(0, os.SEEK_END)
                 file.writelines(part.tobytes() for part in parts)
         file.flush()
 
     def _read(self, file: IO[bytes], packed: Packed, keys: Sequence[bytes]) -> Lessons:
-        lessons = {name: np.zeros(shape, np.float32) for name, shape in self._shapes.items()}
-        for key, parts in zip(keys, _parts(packed, lessons), strict=True):
+        rows, width = packed.arrays["ids"].shape
+        shapes = {
+            "teacher_states": (self._layers, rows * width, self._sizes.hidden),
+            "teacher_scores": (self._layers - 1, rows, self._sizes.heads, width, width),
+            "teacher_outputs": (packed.arrays["ids" if self._tags else "starts"].size, self._outputs),
+        }
+        lessons = {name: np.zeros(shapes[name], np.float32) for name in self._names}
+        for key, parts in zip(keys, _parts(packed, lessons, self._tags), strict=True):
             file.seek(self._offsets[key])
             for part in parts:
                 part[...] = np.frombuffer(file.read(part.nbytes), np.float32).reshape(part.shape)
@@ -122,7 +127,7 @@ def _keys(packed: Packed) -> Iterator[bytes]:
         yield hashlib.blake2b(tokens[start : start + length].tobytes(), digest_size=16).digest()
 
 
-def _parts(packed: Packed, lessons: Lessons) -> Iterator[list[np.ndarray]]:
+def _parts(packed: Packed, lessons: Lessons, tags: bool) -> Iterator[list[np.ndarray]]:
     """For each example, views of what belongs to it."""
     for slot, start, length in zip(packed.slots, packed.starts, packed.lengths, strict=True):
         row, first = divmod(start, packed.arrays["ids"].shape[1])
@@ -130,5 +135,5 @@ def _parts(packed: Packed, lessons: Lessons) -> Iterator[list[np.ndarray]]:
         if "teacher_states" in lessons:
             parts += [lessons["teacher_states"][:, tokens], lessons["teacher_scores"][:, row, :, within, within]]
         if (outputs := lessons.get("teacher_outputs")) is not None:
-            parts.append(outputs[tokens] if len(outputs) == packed.arrays["ids"].size else outputs[slot])
+            parts.append(outputs[tokens if tags else slot])
         yield parts

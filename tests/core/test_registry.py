@@ -104,7 +104,7 @@ def test_a_run_whose_plugin_is_gone_names_the_package(zoo, toy, monkeypatch):
 
 
 def test_every_public_name_resolves():
-    assert sorted(zoo_core.__all__) == sorted(zoo_core._HOMES)
+    assert sorted(zoo_core.__all__) == sorted(zoo_core._HOMES.keys() - {"_kernels"})
     assert all(getattr(zoo_core, name).__doc__ for name in zoo_core.__all__)
 
 

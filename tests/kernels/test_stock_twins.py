@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 from mindspore import Parameter, Tensor, nn, ops
 from scipy.special import ndtr
 
-from zoo_core import Dropout, stock_operators
-from zoo_core.engine import assign, parameters_of
+from zoo_core import Compiled, Dropout, stock_operators
+from zoo_core.engine import assign, eager, parameters_of
 from zoo_core.kernels.library import fused
 from zoo_core.step.dropout import DropoutKey
 from zoo_models.attention import Attention, causal_mask, packed_mask, same_example
@@ -263,3 +263,18 @@ def test_a_nan_is_never_swallowed(run):
 def test_an_id_outside_a_table_is_an_error():
     with pytest.raises(IndexError):
         Convolution(1, 2, 3, 1)(Tensor([[CHARACTERS]]), Tensor(normal(CHARACTERS, 2)))
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.parametrize(
+    ("cell", "shapes"),
+    [
+        (lambda: Dense(4, 3), [(2, 5)]),
+        (lambda: Dense(4, 3), [(2, 2, 4)]),
+        (lambda: LayerNorm(4, 1e-5), [(2, 5)]),
+        (lambda: Backbone([ConvUnit(ops.ones((3, 3, 3, 3)), activation=None)]), [(2, 1, 4, 4)]),
+    ],
+)
+def test_a_wrong_shape_never_reaches_c(cell, shapes, compiled):
+    with eager(not compiled), pytest.raises(ValueError, match=r"kernel|convolution"):
+        Compiled(cell())(*(normal(*shape) for shape in shapes))

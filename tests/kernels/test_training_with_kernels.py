@@ -11,7 +11,7 @@ from mindspore import Tensor, nn
 import zoo_core
 from helpers import assert_close, job_of, last_tensors, losses, zoo_process
 from zoo_core import Batch, registry, stock_operators
-from zoo_core.engine import eager
+from zoo_core.engine import assign, eager
 from zoo_core.kernels.library import GROUPS, fused
 from zoo_core.step.clipping import ClipGlobalNorm, ClipValue
 from zoo_core.step.loss_scale import DynamicLossScale
@@ -68,7 +68,10 @@ def test_a_recipe_has_the_loss_and_gradients_of_its_stock_twin(recipe, tiny_run,
     if recipe in ("tinybert-task", "ternarybert", "tinybert-general"):
         options["train.teacher"] = tiny_run("bert-pretrain" if "general" in recipe else "bert-glue").run
     job, results = job_of(recipe, options, tmp_path / "job"), []
+    start = [(parameter, parameter.asnumpy().copy()) for parameter in job.plan[0].phase.loss.get_parameters()]
     for stock in (GROUPS, ()):
+        for parameter, values in start:  # a forward pass changes some
+            assign(parameter, values)
         with eager(), stock_operators(stock):
             results.append(job.step_for(job.plan[0].phase).gradients(job.feed.batches(0), 0))
     (their_terms, theirs), (terms, ours) = results

@@ -2,7 +2,7 @@
 
 from mindspore import Tensor, ops
 
-from zoo_core.kernels.operators import define, operator
+from zoo_core.kernels.operators import Shape, define, operator
 from zoo_core.kernels.tokens import Gradients, Tensors
 
 
@@ -21,5 +21,11 @@ def _back(
     return found[0], ops.zeros_like(ids), ops.zeros_like(values), found[1], operator("dense_to_bias")(dout[0])
 
 
-define("mix_fields", lambda vectors, ids, values, weight, bias: ((ids[0], weight[0]), ids[:1]), _back)
+def _shapes(vectors: Shape, ids: Shape, values: Shape, weight: Shape, bias: Shape) -> tuple[Shape, Shape]:
+    if weight[1] != ids[1] * vectors[1]:
+        raise ValueError(f"This network takes {weight[1] // vectors[1]} fields, not {ids[1]}.")
+    return (ids[0], weight[0]), ids[:1]
+
+
+define("mix_fields", _shapes, _back, "NE #BF BF OI O")
 define("mix_fields_back", lambda vectors, ids, values, weight, *_: (vectors, weight))

@@ -14,6 +14,8 @@ def convolve(maps: Tensor, weight: Tensor, stride: int) -> Tensor:
 
 
 def _convolved(step: int, x: Shape, weight: Shape, stride: Shape) -> Shape:
+    if weight[1] != x[3] and tuple(weight) != (x[3], 1, 3, 3):
+        raise ValueError(f"A convolution with a weight of {weight} cannot take {x[3]} channels.")
     return x[0], -(-x[1] // step), -(-x[2] // step), weight[0]
 
 
@@ -22,8 +24,8 @@ def _convolution_back(x: Tensor, weight: Tensor, stride: Tensor, y: Tensor, dy: 
     return dx, operator("convolution_to_weight")(x, weight, stride, dy), None
 
 
-define("convolution/1", partial(_convolved, 1), _convolution_back)
-define("convolution/2", partial(_convolved, 2), _convolution_back)
+define("convolution/1", partial(_convolved, 1), _convolution_back, "NHWC OIKK")
+define("convolution/2", partial(_convolved, 2), _convolution_back, "NHWC OIKK")
 define("convolution_to_input", lambda x, *_: x)
 define("convolution_to_weight", lambda x, weight, *_: weight)
 
@@ -51,7 +53,7 @@ def _batch_norm_back(
     return found[0], found[1], found[2], None, None, None
 
 
-define("batch_norm", lambda x, *_: (x, (3, x[-1])), _batch_norm_back)
+define("batch_norm", lambda x, *_: (x, (3, x[-1])), _batch_norm_back, "NHWC C C * C C")
 define("batch_norm_back", lambda x, scale, *_: (x, scale, scale))
 
 
@@ -64,5 +66,5 @@ def _max_pool_back(x: Tensor, y: Tensor, dy: Tensor) -> Gradients:
     return (operator("max_pool_back")(x, dy),)
 
 
-define("max_pool", lambda x: (x[0], x[1] // 2, x[2] // 2, x[3]), _max_pool_back)
+define("max_pool", lambda x: (x[0], x[1] // 2, x[2] // 2, x[3]), _max_pool_back, "NHWC")
 define("max_pool_back", lambda x, dy: x)

@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
-from mindspore import Tensor, float32, ops
+from mindspore import Tensor, float32, int32, ops
 from mindspore.common import _Function
 from mindspore.graph.api import _pynative_executor
 
@@ -20,12 +20,31 @@ Gradient = Callable[..., tuple[Tensor | None, ...]]
 None will do for a constant or a parameter. An input that the graph computes needs zeros, which it then drops.
 """
 
-_DEFINED: dict[str, tuple[Shapes, Gradient | None]] = {}
+_DEFINED: dict[str, tuple[Shapes, Gradient | None, str]] = {}
 
 
-def define(name: str, shapes: Shapes, gradient: Gradient | None = None) -> None:
-    """A name may go on after a slash, for several operators that call one function."""
-    _DEFINED[name] = shapes, gradient
+def define(name: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = "") -> None:
+    """A name may go on after a slash, for several operators that call one function.
+
+    C trusts its inputs, so a kernel that cells call says what it `takes`: for each leading input a letter or a digit
+    for each axis, or * for any shape. They are float32, or int32 after #. A backward kernel gets what has been checked.
+    """
+    _DEFINED[name] = shapes, gradient, takes
+
+
+def _check(name: str, takes: str, shapes: Sequence[Shape], dtypes: Sequence[Any]) -> None:
+    sizes: dict[str, int] = {digit: int(digit) for digit in "123"}
+    for wanted, shape, dtype in zip(takes.split(), shapes, dtypes, strict=False):
+        axes = wanted.removeprefix("#")
+        fits = axes == "*" or (
+            len(axes) == len(shape)
+            and all(sizes.setdefault(a, size) == size for a, size in zip(axes, shape, strict=True))
+        )
+        if not fits or min(shape, default=1) < 1 or dtype != (float32 if axes == wanted else int32):
+            found = ", ".join(
+                f"{dtype} {shape}" for shape, dtype, _ in zip(shapes, dtypes, takes.split(), strict=False)
+            )
+            raise ValueError(f"The kernel {name} takes tensors like {takes}, with fixed sizes, but got {found}.")
 
 
 @ops.constexpr
@@ -47,13 +66,15 @@ def _are_several(shapes: Any) -> bool:
 
 
 class _Operator(ops.Custom):
-    def __init__(self, name: str, shapes: Shapes, gradient: Gradient | None) -> None:
-        self.function, self.shapes = name.partition("/")[0], shapes
+    def __init__(self, name: str, shapes: Shapes, gradient: Gradient | None, takes: str) -> None:
+        self.function, self.shapes, self.takes = name.partition("/")[0], shapes, takes
         super().__init__(f"{library_file()}:{self.function}", shapes, float32, "aot", gradient)
         self.add_prim_attr("variant", name)  # or the compiler would take one for another
 
     def __infer__(self, *inputs: dict[str, Any]) -> dict[str, Any]:
-        shapes = self.shapes(*(tuple(each["shape"]) for each in inputs))
+        given = [tuple(each["shape"]) for each in inputs]
+        _check(self.function, self.takes, given, [each["dtype"].element_type() for each in inputs])
+        shapes = self.shapes(*given)
         return {"shape": shapes, "dtype": (float32,) * len(shapes) if _are_several(shapes) else float32, "value": None}
 
     def __call__(self, *inputs: Tensor) -> Any:
@@ -63,6 +84,7 @@ class _Operator(ops.Custom):
         return self.run(inputs)
 
     def run(self, inputs: Sequence[Tensor]) -> Any:
+        _check(self.function, self.takes, [each.shape for each in inputs], [each.dtype for each in inputs])
         arrays = [np.require(each.asnumpy(), requirements="C") for each in inputs]
         shapes = self.shapes(*(array.shape for array in arrays))
         outputs = [np.empty(shape, np.float32) for shape in (shapes if _are_several(shapes) else [shapes])]

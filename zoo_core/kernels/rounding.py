@@ -23,6 +23,6 @@ def ternary(weight: Tensor, by_row: bool, limit: float, threshold: float) -> Ten
     return operator("ternary_by_row" if by_row else "ternary")(weight, constant((limit, threshold)))
 
 
-define("round_in_range", lambda x, *_: x, _straight_through)
-define("ternary", lambda weight, settings: weight)
-define("ternary_by_row", lambda weight, settings: weight)
+define("round_in_range", lambda x, *_: x, _straight_through, "* * *")
+define("ternary", lambda weight, settings: weight, takes="OI")
+define("ternary_by_row", lambda weight, settings: weight, takes="OI")

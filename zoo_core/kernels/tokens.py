@@ -2,7 +2,7 @@
 
 from mindspore import Tensor, ops
 
-from zoo_core.kernels.operators import Gradient, constant, define, operator
+from zoo_core.kernels.operators import Gradient, Shape, constant, define, operator
 
 Draw = tuple[Tensor, Tensor]
 """What `Dropout.draw` gives."""
@@ -25,8 +25,8 @@ def _dense_with_bias_back(x: Tensor, weight: Tensor, bias: Tensor, y: Tensor, dy
     return operator("dense_to_input")(dy, weight), operator("dense_to_weight")(dy, x), operator("dense_to_bias")(dy)
 
 
-define("dense", lambda x, weight: (x[0], weight[0]), _dense_back)
-define("dense_with_bias", lambda x, weight, bias: (x[0], weight[0]), _dense_with_bias_back)
+define("dense", lambda x, weight: (x[0], weight[0]), _dense_back, "TI OI")
+define("dense_with_bias", lambda x, weight, bias: (x[0], weight[0]), _dense_with_bias_back, "TI OI O")
 define("dense_to_input", lambda dy, weight: (dy[0], weight[1]))
 define("dense_to_weight", lambda dy, x: (dy[1], x[1]))
 define("dense_to_bias", lambda dy: (dy[1],))
@@ -45,7 +45,7 @@ def _activation_back(name: str) -> Gradient:
 
 
 for _name in ("identity", "relu", "tanh", "gelu", "gelu_tanh"):
-    define(f"apply_{_name}", lambda x, *_: x, _activation_back(f"apply_{_name}_back"))
+    define(f"apply_{_name}", lambda x, *_: x, _activation_back(f"apply_{_name}_back"), "*")
     define(f"apply_{_name}_back", lambda x, *_: x)
 
 
@@ -71,8 +71,8 @@ def _add_layer_norm_back(
     return found[0], found[1], found[2], None, found[3], ops.zeros_like(key), None
 
 
-define("layer_norm", lambda x, *_: (x, x, x[:-1]), _layer_norm_back)
-define("add_layer_norm", lambda x, *_: (x, x, x[:-1]), _add_layer_norm_back)
+define("layer_norm", lambda x, *_: (x, x, x[:-1]), _layer_norm_back, "TW W W")
+define("add_layer_norm", lambda x, *_: (x, x, x[:-1]), _add_layer_norm_back, "TW W W 1 TW")
 define("layer_norm_back", lambda dy, *_: (dy, dy[-1:], dy[-1:]))
 define("add_layer_norm_back", lambda dy, *_: (dy, dy[-1:], dy[-1:], dy))
 
@@ -89,7 +89,18 @@ def _attention_back(
     return found[0], found[1], found[2], ops.zeros_like(sight), ops.zeros_like(key), None
 
 
-define("attention", lambda queries, *_: queries, _attention_back)
+def _attended(queries: Shape, keys: Shape, sight: Shape) -> Shape:
+    if sight[1] != queries[1] + keys[1]:
+        raise ValueError(f"A mask for {sight[1]} tokens in a row does not fit {queries[1]} queries and {keys[1]} keys.")
+    return queries[0], queries[2], queries[1], keys[1]
+
+
+def _mixed(queries: Shape, keys: Shape, values: Shape, sight: Shape, *_: Shape) -> Shape:
+    _attended(queries, keys, sight)
+    return queries
+
+
+define("attention", _mixed, _attention_back, "RQHD RKHD RKHD #RS2")
 define("attention_back", lambda queries, keys, *_: (queries, keys, keys))
 
 
@@ -103,7 +114,7 @@ def _scores_back(queries: Tensor, keys: Tensor, sight: Tensor, scores: Tensor, d
     return found[0], found[1], ops.zeros_like(sight)
 
 
-define("attention_scores", lambda queries, keys, _: (queries[0], queries[2], queries[1], keys[1]), _scores_back)
+define("attention_scores", _attended, _scores_back, "RQHD RKHD #RS2")
 define("attention_scores_back", lambda queries, keys, *_: (queries, keys))
 
 
@@ -115,5 +126,5 @@ def _log_sum_exp_back(logits: Tensor, total: Tensor, dtotal: Tensor) -> Gradient
     return (operator("log_sum_exp_back")(logits, total, dtotal),)
 
 
-define("log_sum_exp", lambda logits: logits[:1], _log_sum_exp_back)
+define("log_sum_exp", lambda logits: logits[:1], _log_sum_exp_back, "TW")
 define("log_sum_exp_back", lambda logits, *_: logits)

@@ -15,7 +15,7 @@ def _largest_response_back(responses: Tensor, words: Tensor, out: Tensors, dout:
     return operator("largest_response_back")(responses, words, out[1], dout[0]), ops.zeros_like(words)
 
 
-define("largest_response", lambda responses, words: ((words[0], responses[2]),) * 2, _largest_response_back)
+define("largest_response", lambda responses, words: ((words[0], responses[2]),) * 2, _largest_response_back, "KVF #UC")
 define("largest_response_back", lambda responses, *_: responses)
 
 
@@ -40,5 +40,5 @@ def _lstm_back(
     return operator("lstm_back")(*given, out[0], out[1], out[2], out[3], dout[0], dout[1]) + (None,)  # noqa: RUF005
 
 
-define("lstm", _lstm_shapes, _lstm_back)
+define("lstm", _lstm_shapes, _lstm_back, "2TBP 2PG 2PG * 2HP 2BH 2BP")
 define("lstm_back", lambda *shapes: shapes[:7])

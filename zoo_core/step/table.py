@@ -63,6 +63,6 @@ def _squares_back(table: Tensor, anchor: Tensor, total: Tensor, dtotal: Tensor) 
     return None, dtotal * 2
 
 
-define("look_up", lambda ids, table, *_: (ids[0], table[1]), _look_up_back)
+define("look_up", lambda ids, table, *_: (ids[0], table[1]), _look_up_back, "#N VW VW")
 define("collect_rows", lambda *_: (1,))
-define("sum_of_squares", lambda *_: (1,), _squares_back)
+define("sum_of_squares", lambda *_: (1,), _squares_back, "VW")

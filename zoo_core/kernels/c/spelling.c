@@ -27,7 +27,8 @@ static void forward_span(const Call *call, long span) {
 
 // responses, words -> largest, where
 KERNEL(largest_response) {
-    if (are_below(INTS(1), size_of(call, 1), AXIS(0, 1)))
+    int32_t last_of_window = AXIS(0, 0) - 1;
+    if (are_below(&last_of_window, 1, AXIS(1, 1)) && are_below(INTS(1), size_of(call, 1), AXIS(0, 1)))
         parallel(spans(AXIS(1, 0), AXIS(0, 2) * AXIS(1, 1)), forward_span, call);
 }
 

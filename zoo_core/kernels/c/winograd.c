@@ -1,6 +1,6 @@
 // A 3 x 3 convolution by Winograd's minimal filtering (Lavin and Gray, 2016).
 //
-// A tile of S x S outputs is Aᵀ [(G w Gᵀ) ⊙ (Bᵀ x B)] A. Summed over the channels, each of the (S + 2)² points in the
+// A tile of S x S outputs is A' [(G w G') * (B' x B)] A. Summed over the channels, each of the (S + 2)^2 points in the
 // brackets is one matrix product: for S = 4, a quarter of the multiplications of the direct way. The gradient of x is
 // the same convolution with the weight turned around, and that of the weight runs the formula backwards.
 #include "convolution.h"
