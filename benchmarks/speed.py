@@ -44,7 +44,7 @@ WORKS = {
     "bert-tiny": Work("bert-glue", "sst-2", 201, {"dynamic": 1.5}, BATCH | {"train.init_from": TINY}),
     "bert-eval": Work("bert-clue", "tnews", 20, {"sorted": 1.05}, BATCH, "bert-clue"),
     "tinybert": Work("tinybert-task", "sst-2", 22, {"dynamic": 1.5}, {"preset": "4l-312"}, "bert-glue"),
-    "ternarybert": Work("ternarybert", "sts-b", 6, {"dynamic": 1.5}, {}, "bert-glue"),
+    "ternarybert": Work("ternarybert", "sts-b", 7, {"dynamic": 1.5}, {}, "bert-glue"),
     "transformer": Work("transformer-nmt", "multi30k", 16, {"grouped": 1.2}, CPU),
     "vgg16": Work("vgg16-cifar10", CIFAR, 13, {"channels-last": 1.05}, CPU),
     "mobilenetv2": Work("mobilenetv2-cifar10", CIFAR, 16, {"channels-last": 1.05}, CPU),
@@ -104,7 +104,7 @@ def row(name: str, way: str, target: object, ours: Sequence[Measured], theirs: S
     ratios = [speed(own) / speed(other) for own, other in zip(ours, theirs, strict=True)]
     cells = [name, way, f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})", target]
     cells.append(" / ".join(f"{statistics.median(map(speed, runs)):,.1f}" for runs in (ours, theirs)))
-    cells.append(" / ".join(f"{max(run.peak_gb for run in runs):.2f}" for runs in (ours, theirs)))
+    cells.append(" / ".join(f"{statistics.median(run.peak_gb for run in runs):.2f}" for runs in (ours, theirs)))
     cells.append(" / ".join(f"{at:.1f}" if (at := runs[-1].seconds_to_mark) else "-" for runs in (ours, theirs)))
     return f"| {' | '.join(map(str, cells))} |"
 

@@ -41,6 +41,8 @@ def xavier(shape: tuple[int, ...]) -> Tensor:
 
 def truncated_normal(shape: tuple[int, ...], deviation: float = 0.02) -> Parameter:
     """Normal values, drawn again if beyond two deviations."""
+    if kernels.weights_are_blank():
+        return Parameter(Tensor.from_numpy(np.zeros(shape, np.float32)))  # it takes no memory until it is written
     generator = _generator()
     values = generator.standard_normal(math.prod(shape), np.float32)
     outside = np.flatnonzero(np.abs(values) > 2)

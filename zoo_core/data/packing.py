@@ -7,6 +7,7 @@ import numpy as np
 
 # Attention costs as much as the rest of a layer in rows of this many tokens for each unit of the network's width.
 _BREAK_EVEN = 2.6
+_SPILL = 2  # what a further micro-batch is taken to cost: it also holds a second set of gradients in memory
 _MAX_TRIED_BATCHES = 64
 
 
@@ -41,7 +42,7 @@ class Packer:
             room = np.maximum(needs.max(axis=0), np.maximum(largest, 1))
             for width in np.unique(np.maximum(needs[:, 0], largest[0])):
                 spills = float(np.mean(needs[:, 0] > width))
-                cost = rows * width * (1 + (width / (_BREAK_EVEN * hidden) if hidden else 0)) * (1 + spills)
+                cost = rows * width * (1 + (width / (_BREAK_EVEN * hidden) if hidden else 0)) * (1 + _SPILL * spills)
                 shapes.append((cost, rows, (int(width), *map(int, room[1:]))))
         return cls(*min(shapes)[1:], shared)
 

@@ -15,7 +15,7 @@ from zoo_core.data import splits
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.encoding import encode, encode_split
 from zoo_core.data.rows import Rows
-from zoo_core.engine import use_device
+from zoo_core.engine import parameters_of, use_device
 from zoo_core.errors import UserError
 from zoo_core.export.exporting import export
 from zoo_core.export.formats import check_format
@@ -29,7 +29,7 @@ from zoo_core.runs.inference import Scorer, answers, answers_for
 from zoo_core.runs.result import Result
 from zoo_core.runs.stored import StoredModel
 from zoo_core.storage.buckets import destination
-from zoo_core.weights.loading import load_weights
+from zoo_core.weights.loading import blank_weights, load_parameters
 
 PathLike = str | os.PathLike[str]
 
@@ -76,9 +76,11 @@ class LoadedRun:
         self.stored, self._options = stored, flatten(options)
         self.config = self._config_with({"train.device": device, "train.fusion": "auto"})
         use_device(self.config.train.device)
-        tensors = stored.tensors()  # first, since a run that is still training does not keep a checkpoint for long
-        self.task = self.config.recipe.task(Setup(self.config, stored.assets))
-        load_weights(self.task.network, tensors, str(stored.file))
+        # First, since a run that is still training does not keep a checkpoint for long.
+        tensors = dict(stored.tensors())
+        with blank_weights():
+            self.task = self.config.recipe.task(Setup(self.config, stored.assets))
+        load_parameters(parameters_of(self.task.network), tensors, str(stored.file))
 
     def computing(self) -> AbstractContextManager[None]:
         return computing(self.config, self.stored.assets)

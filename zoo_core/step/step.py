@@ -72,8 +72,7 @@ class TrainStep:
         self._gradients = Compiled(Gradients(loss, targets, self._hooks, half=self._half))
         self._add = Compiled(_Add())
         self._applied = Parameter(Tensor(0, int64), name="updates", requires_grad=False)
-        self._for_forward = WeightSwap(self.weights, self._hooks, evaluation=False)
-        self._for_evaluation = WeightSwap(self.weights, self._hooks, evaluation=True)
+        self._swapped = WeightSwap(self.weights, self._hooks)
         self._in_training_mode = False
         self._statistics = Statistics(self.network.values(), group)
 
@@ -141,7 +140,7 @@ class TrainStep:
         outputs: Outputs = []
         summed: Tensors = ()
         reduced: Tensors = ()
-        with self._for_forward(), self._statistics.averaged():
+        with self._swapped(evaluation=False), self._statistics.averaged():
             for number, batch in enumerate(batches):
                 more = self._loss.complete(batch) if hasattr(self._loss, "complete") else None
                 self._dropout.set(key_of(key, number + self._group.rank * 2**20))
@@ -173,7 +172,7 @@ class TrainStep:
     def evaluating(self) -> Iterator[None]:
         """Put the weights that evaluation uses into the network for a while."""
         self._in_training_mode = False
-        with self._for_evaluation():
+        with self._swapped(evaluation=True):
             yield
 
 

@@ -3,55 +3,56 @@
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
-from mindspore import Parameter, ParameterTuple, Tensor, float32, nn, ops
+import numpy as np
+from mindspore import Parameter, ParameterTuple, Tensor, nn
 
 from zoo_core.engine import Compiled
 from zoo_core.step.hooks import StepHooks, Tensors, overrides
-from zoo_core.step.tensor_math import after, assign, each, scaled
+from zoo_core.step.tensor_math import after, assign, each
 
 
 class WeightSwap:
-    def __init__(self, weights: Mapping[str, Parameter], hooks: Sequence[StepHooks], *, evaluation: bool) -> None:
-        points = ("forward_weights", "evaluation_weights") if evaluation else ("forward_weights",)
-        suppliers = [each_hooks for each_hooks in hooks if overrides(each_hooks, *points)]
-        self._needed = bool(suppliers)
-        if self._needed:
-            self._read = Compiled(_Read(weights, suppliers, evaluation))
-            self._write = Compiled(_Write(weights))
+    def __init__(self, weights: Mapping[str, Parameter], hooks: Sequence[StepHooks]) -> None:
+        for_forward = [own for own in hooks if overrides(own, "forward_weights")]
+        for_evaluation = [own for own in hooks if overrides(own, "forward_weights", "evaluation_weights")]
+        self._supply: dict[bool, Compiled] = {}
+        if not for_evaluation:
+            return
+        own = list(weights.values())
+        true = [Parameter(np.zeros(w.shape, np.float32), f"true/{path}", False) for path, w in weights.items()]
+        self._put_aside, self._put_back = Compiled(_Copy(own, true)), Compiled(_Copy(true, own))
+        self._supply[True] = Compiled(_Copy(true, own, for_evaluation, evaluation=True))
+        if for_forward:
+            self._supply[False] = Compiled(_Copy(true, own, for_forward))
 
     @contextmanager
-    def __call__(self) -> Iterator[None]:
-        if not self._needed:
+    def __call__(self, *, evaluation: bool) -> Iterator[None]:
+        if evaluation not in self._supply:
             yield
             return
-        true, supplied = self._read.tensors()
-        self._write(supplied)
-        del supplied
+        self._put_aside()
         try:
+            self._supply[evaluation]()
             yield
         finally:
-            self._write(true)
+            self._put_back()
 
 
-class _Read(nn.Cell):
-    def __init__(self, weights: Mapping[str, Parameter], hooks: Sequence[StepHooks], evaluation: bool) -> None:
+class _Copy(nn.Cell):
+    def __init__(
+        self,
+        sources: Sequence[Parameter],
+        targets: Sequence[Parameter],
+        hooks: Sequence[StepHooks] = (),
+        *,
+        evaluation: bool = False,
+    ) -> None:
         super().__init__(auto_prefix=False)
-        self.weights = ParameterTuple(weights.values())
-        self.hooks = nn.CellList(list(hooks), auto_prefix=False)
-        self.evaluation = evaluation
-        self.one = Tensor(1, float32)
+        self.sources, self.targets = ParameterTuple(sources), ParameterTuple(targets)
+        self.hooks, self.evaluation = nn.CellList(list(hooks), auto_prefix=False), evaluation
 
-    def construct(self) -> tuple[Tensors, Tensors]:
-        true = supplied = each(ops.partial(scaled, self.one), self.weights)  # copies
+    def construct(self) -> Tensor:
+        values: Tensors = self.sources
         for hooks in self.hooks:
-            supplied = hooks.evaluation_weights(supplied) if self.evaluation else hooks.forward_weights(supplied)
-        return true, supplied
-
-
-class _Write(nn.Cell):
-    def __init__(self, weights: Mapping[str, Parameter]) -> None:
-        super().__init__(auto_prefix=False)
-        self.weights = ParameterTuple(weights.values())
-
-    def construct(self, values: Tensors) -> Tensor:
-        return after(each(assign, self.weights, values))
+            values = hooks.evaluation_weights(values) if self.evaluation else hooks.forward_weights(values)
+        return after(each(assign, self.targets, values))

@@ -1,6 +1,8 @@
 """Puts tensors into a network, strictly. MindSpore's own loader only warns when nothing matches."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 
 import numpy as np
 from mindspore import Parameter, nn
@@ -8,6 +10,22 @@ from mindspore import Parameter, nn
 from zoo_core.console import say
 from zoo_core.engine import assign, parameters_of
 from zoo_core.errors import UserError, a_few
+
+_BLANK: ContextVar[bool] = ContextVar("blank", default=False)
+
+
+@contextmanager
+def blank_weights() -> Iterator[None]:
+    """For building a network whose every weight is loaded next. Drawing BERT-base's takes two seconds."""
+    token = _BLANK.set(True)
+    try:
+        yield
+    finally:
+        _BLANK.reset(token)
+
+
+def weights_are_blank() -> bool:
+    return _BLANK.get()
 
 
 def load_weights(
@@ -30,7 +48,8 @@ def load_weights(
         say(f"Loaded {len(wanted)} tensors from {source}. The head is new: {a_few(fresh)}.")
 
 
-def load_parameters(parameters: Mapping[str, Parameter], tensors: Mapping[str, np.ndarray], source: str) -> None:
+def load_parameters(parameters: Mapping[str, Parameter], tensors: dict[str, np.ndarray], source: str) -> None:
+    """It empties `tensors` as it goes, so that a model need not be in memory twice."""
     remedy = "Give weights of this kind of network."
     missing = [path for path in parameters if path not in tensors]
     if missing and len(missing) == len(parameters):
@@ -56,7 +75,7 @@ def load_parameters(parameters: Mapping[str, Parameter], tensors: Mapping[str, n
     if broken := not_finite(tensors):
         raise UserError(f"{source} holds NaN or infinite values, in {a_few(broken)}. Use an earlier checkpoint.")
     for path, parameter in parameters.items():
-        assign(parameter, np.require(tensors[path], parameter.asnumpy().dtype, ["C", "W"]))
+        assign(parameter, np.require(tensors.pop(path), parameter.asnumpy().dtype, ["C", "W"]))
 
 
 def not_finite(tensors: Mapping[str, np.ndarray]) -> list[str]:
