@@ -65,8 +65,8 @@ class TrainOptions(Options):
     """Of matrix products and convolutions in training. Weights stay float32, and float16 brings a loss scale."""
     fusion: Literal["auto", "on", "off"] = "auto"
     """Graph-kernel fusion. `auto` is on for a graph on a GPU."""
-    sink: CountOrZero = 0
-    """Above 0, the batches of this many updates wait on the device, so that no update waits for a copy."""
+    sink: CountOrZero | None = None
+    """Updates that are started, with their batches on the device, before a loss is read. Unset, 16; on a CPU, 0."""
     upload_patience: NotNegative = 120.0
     """Seconds to keep trying after the last update, if object storage cannot be reached."""
 
@@ -77,6 +77,10 @@ class TrainOptions(Options):
             raise ValueError(f"there is no device '{self.device}'. Use cpu, gpu, ascend, or one with an id: gpu:1.")
         if self.fusion == "on" and (self.device == "cpu" or self.mode != "graph"):
             raise ValueError("fusion needs graph mode on a GPU or Ascend. Leave train.fusion out.")
+
+    @property
+    def updates_ahead(self) -> int:
+        return self.sink if self.sink is not None else 0 if self.device == "cpu" else 16
 
     @property
     def global_batch(self) -> int:

@@ -107,6 +107,12 @@ class Tagging(LabelledTask):
         ]
         return {"prediction": found}
 
+    def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
+        def listed(spans: Iterable[Span]) -> str:
+            return "; ".join(f"{example.text[start:end]} ({label})" for start, end, label in sorted(spans))
+
+        return {"input": example.text, "truth": listed(example.label), "prediction": listed(output.spans)}
+
 
 def _words(pieces: Encoding, room: int) -> np.ndarray:
     words: dict[int | None, list[int]] = {}

@@ -15,6 +15,8 @@ from helpers import ZOO, assert_close, last_tensors, logged, write_json_lines, w
 from zoo_bert.tagging_task import Output
 from zoo_core.data.encoding import encode_split
 from zoo_core.data.splits import Split
+from zoo_core.report.cases import reviewed
+from zoo_core.runs.trained import load_run
 from zoo_core.training.feed import Feed
 from zoo_datasets.text import Span, TextExample
 from zoo_models.bert.names import to_our_names
@@ -204,6 +206,8 @@ def test_tagging_learns_and_answers_with_character_offsets():
         },
         {"prediction": []},
     ]
+    cases = reviewed(load_run(trained.run))
+    assert all(case["truth"] == case["prediction"] and "(PER); " in case["truth"] for case in cases) and cases
 
     _, task = opened(trained.run)
     rows = encoded(

@@ -1,8 +1,12 @@
+from itertools import groupby
+from pathlib import Path
+
 import numpy as np
 import pytest
 
 import zoo_core
-from helpers import assert_same_run, last_tensors, logged, losses
+from helpers import assert_same_run, last_tensors, logged, losses, steps_saved
+from toy_plugin import write_numbers
 
 
 @pytest.fixture
@@ -20,6 +24,23 @@ def test_pynative_mode_trains_as_the_graph_does(optimizer, toy):
 
 def test_sinking_loses_no_tail(plain):
     assert_same_run(zoo_core.train("toy", out="run", options={"train.sink": 7}).run, plain)
+
+
+def test_sinking_runs_ahead_up_to_each_pause_and_names_the_step_of_a_bad_loss(toy, zoo):
+    weights = []
+
+    class Watcher(zoo_core.Callback):
+        def on_step(self, state):
+            weights.append(state.network[0].weight.asnumpy().tobytes())
+
+    zoo_core.train("toy", steps=12, save_every=9, options={"train.sink": 3}, callbacks=[Watcher()])
+    # The first update compiles, the epoch of 50 rows ends in the seventh, and the ninth is saved.
+    assert [len(list(burst)) for _, burst in groupby(weights)] == [1, 3, 3, 2, 3]
+
+    Path("mine.txt").write_text(write_numbers(Path("mine.txt"), 40).read_text() + "1 1 1 1e38\n" * 40)
+    flags = ["--no-eval", "--set", "train.shuffle=false", "--set", "train.sink=8", "--out", "run"]
+    assert zoo("train", "toy", "--data", "mine.txt", *flags).refused("step 6")
+    assert steps_saved("run") == [] and len(losses("run")) == 5
 
 
 def test_float16_keeps_float32_weights_and_skips_a_forced_overflow(plain):

@@ -122,6 +122,16 @@ def test_weights_that_are_not_finite_are_never_saved(zoo):
     assert steps_saved("run") == []
 
 
+def test_a_run_that_is_stopped_at_its_start_makes_no_update_and_resumes():
+    class Stopper(zoo_core.Callback):
+        def on_start(self, state):
+            state.stop()
+
+    assert zoo_core.train("toy", callbacks=[Stopper()], out="run").step == 0
+    zoo_core.train("toy", out="run", resume=True)
+    assert losses("run") == losses(zoo_core.train("toy").run)
+
+
 def test_a_callback_sees_the_run_and_can_stop_it():
     events = []
 

@@ -1,6 +1,7 @@
 """The kernels inside the runner: sparse tables, whole recipes against stock operators, and machines without them."""
 
 import os
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -85,6 +86,13 @@ def test_a_run_scores_the_same_on_stock_operators(recipe, tiny_run):
     result = tiny_run(recipe)
     with eager(), stock_operators():
         assert_close(zoo_core.load(result.run).evaluate().metrics, result.metrics, 1e-4)
+
+
+def test_a_network_that_has_been_compiled_with_kernels_exports_without_them(tiny_run):
+    model = zoo_core.load(tiny_run("mobilenetv2-cifar10").run)
+    zoo_core.Compiled(model.network)(np.zeros((1, 3, 32, 32), np.float32))
+    assert model.export("mindir", "model.mindir", batch_size=1)["largest_difference"] < 1e-4
+    assert b"libzoo" not in Path("model.mindir").read_bytes()
 
 
 def test_without_a_compiler_a_run_goes_on_from_its_checkpoint_with_one_notice(zoo, tmp_path):

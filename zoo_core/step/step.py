@@ -1,14 +1,15 @@
 """One update: loss -> gradients -> accumulate -> transform -> optimizer.
 
-The gradient graph runs once for each micro-batch and the update graph once, so any number of micro-batches needs no
+The gradient graph runs once for each micro-batch and the update once, so any number of micro-batches needs no
 further compilation of the network, and an update can be skipped between the two.
 """
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, partial
 
 import numpy as np
 from mindspore import Parameter, Tensor, int64, nn
@@ -30,7 +31,8 @@ from zoo_core.step.tensor_math import add, each
 from zoo_core.step.updating import KernelUpdater, updater
 from zoo_core.task import Batch
 
-Outputs = list[dict[str, np.ndarray]]
+Readings = tuple[dict[str, float], list[dict[str, np.ndarray]]]
+"""The terms of the loss, and each micro-batch's further outputs."""
 
 
 @dataclass(frozen=True)
@@ -73,7 +75,7 @@ class TrainStep:
         self._add = Compiled(_Add())
         self._applied = Parameter(Tensor(0, int64), name="updates", requires_grad=False)
         self._swapped = WeightSwap(self.weights, self._hooks)
-        self._in_training_mode = False
+        self._count, self._completes, self._in_training_mode = 0, hasattr(loss, "complete"), False
         self._statistics = Statistics(self.network.values(), group)
 
         self.state = {"optimizer/updates": self._applied, **{s.name: s for own in self._updater.slots for s in own}}
@@ -101,30 +103,42 @@ class TrainStep:
     def evaluates_other_weights(self) -> bool:
         return any(overrides(hooks, "forward_weights", "evaluation_weights") for hooks in self._hooks)
 
-    @flushing_subnormals()
     def __call__(self, batches: Sequence[Batch], lr: float, key: int) -> Update:
         """Make one update. Raises FloatingPointError, before any weight changes, if the loss is not finite."""
-        terms, gradients, outputs = self._summed(batches, key)
-        loss = math.fsum(terms.values()) if all(map(math.isfinite, terms.values())) else math.nan
+        return self.start(batches, lr, key, wait=True)()
+
+    @flushing_subnormals()
+    def start(self, batches: Sequence[Batch], lr: float, key: int, *, wait: bool) -> Callable[[], Update]:
+        """Without `wait`, the loss is read from the device, and found not to be finite, only by what this returns."""
+        read, gradients = self._summed(batches, key)
         reports = {name: value for hooks in self._hooks for name, value in hooks.report().items()}
         applied = self._updater.accepts(gradients, self._collectors)
-        if applied:
-            if not math.isfinite(loss):
+
+        @cache
+        def result() -> Update:
+            terms, outputs = read()
+            loss = math.fsum(terms.values()) if all(map(math.isfinite, terms.values())) else math.nan
+            if applied and not math.isfinite(loss):
                 raise FloatingPointError(f"the loss is {sum(terms.values())}")
-            count = int(self._applied.asnumpy()) + 1
-            self._updater.apply(gradients, self._optimizer.scalars(lr, count))
-            assign(self._applied, np.asarray(count))
+            return Update(loss, terms, applied, reports, outputs)
+
+        if wait:
+            result()
+        if applied:
+            self._count = (int(self._applied.asnumpy()) if wait or not self._count else self._count) + 1
+            self._updater.apply(gradients, self._optimizer.scalars(lr, self._count))
+            assign(self._applied, np.asarray(self._count))
         for hooks in self._hooks:
             hooks.after_update(applied)
-        return Update(loss, terms, applied, reports, outputs)
+        return result
 
     def gradients(self, batches: Sequence[Batch], key: int) -> tuple[dict[str, float], Tensors]:
         """The terms of the loss over all the micro-batches, and the gradients of their sum."""
-        terms, gradients, _ = self._summed(batches, key)
+        read, gradients = self._summed(batches, key)
         found = zip(self.weights.values(), gradients, self._collectors, strict=True)
-        return terms, tuple(own if table is None else table.dense(weight, own) for weight, own, table in found)
+        return read()[0], tuple(own if table is None else table.dense(weight, own) for weight, own, table in found)
 
-    def _summed(self, batches: Sequence[Batch], key: int) -> tuple[dict[str, float], Tensors, Outputs]:
+    def _summed(self, batches: Sequence[Batch], key: int) -> tuple[Callable[[], Readings], Tensors]:
         for table in self._collectors:
             if table is not None:
                 table.clear()
@@ -136,28 +150,32 @@ class TrainStep:
             own.update(self._loss.term_weights(batch.arrays))
         totals = dict(zip(own, self._group.total(list(own.values())), strict=True))
         shares = {name: np.float32(1 / total if total else 0) for name, total in totals.items()}
-        terms = np.zeros(len(shares))
-        outputs: Outputs = []
+        results: list[Tensors] = []
         summed: Tensors = ()
         reduced: Tensors = ()
         with self._swapped(evaluation=False), self._statistics.averaged():
             for number, batch in enumerate(batches):
-                more = self._loss.complete(batch) if hasattr(self._loss, "complete") else None
+                arrays = {**batch.arrays, **self._loss.complete(batch)} if self._completes else batch.arrays
                 self._dropout.set(key_of(key, number + self._group.rank * 2**20))
                 with stock_operators(GROUPS if self._half else ()):
-                    values, gradients = self._gradients.tensors(
-                        {**batch.arrays, **more} if more else batch.arrays, shares
-                    )
+                    values, gradients = self._gradients.tensors(arrays, shares)
+                results.append(values)
                 if number < self._early_rounds:  # workers differ in how many more they have, so those wait
                     reduced = self._accumulate(reduced, self._group.total_of_tensors(gradients))
                 else:
                     summed = self._accumulate(summed, gradients)
                 del gradients  # or they would stay in memory through the next micro-batch
-                terms += [float(value.asnumpy()) for value in values[: len(shares)]]
-                observed = zip(observed_by(self._loss), values[len(shares) :], strict=True)
-                outputs.append({name: value.asnumpy().copy() for name, value in observed})
-        summed = self._accumulate(reduced, self._group.total_of_tensors(summed))
-        return dict(zip(shares, self._group.total(terms.tolist()), strict=True)), summed, outputs
+        return partial(self._read, list(shares), results), self._accumulate(
+            reduced, self._group.total_of_tensors(summed)
+        )
+
+    def _read(self, names: Sequence[str], results: Sequence[Tensors]) -> Readings:
+        terms, outputs = np.zeros(len(names)), []
+        for values in results:
+            terms += [float(value.asnumpy()) for value in values[: len(names)]]
+            observed = zip(observed_by(self._loss), values[len(names) :], strict=True)
+            outputs.append({name: value.asnumpy().copy() for name, value in observed})
+        return dict(zip(names, self._group.total(terms.tolist()), strict=True)), outputs
 
     def _accumulate(self, summed: Tensors, gradients: Tensors) -> Tensors:
         if not summed:

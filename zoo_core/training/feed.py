@@ -48,7 +48,7 @@ class Feed:
     def ahead(self, updates: range) -> Generator[Sequence[Batch], None, None]:
         with ThreadPoolExecutor(1, "zoo-feed") as pool:
             submitted = (pool.submit(self._staged, update) for update in updates)
-            coming = deque(islice(submitted, max(self._options.sink, 1)))
+            coming = deque(islice(submitted, max(self._options.updates_ahead, 1)))
             try:
                 while coming:
                     ready = coming.popleft().result()
@@ -59,7 +59,11 @@ class Feed:
 
     def _staged(self, update: int) -> Sequence[Batch]:
         batches = self.batches(update)
-        return [replace(batch, arrays=Staged(batch.arrays)) for batch in batches] if self._options.sink else batches
+        return (
+            [replace(batch, arrays=Staged(batch.arrays)) for batch in batches]
+            if self._options.updates_ahead
+            else batches
+        )
 
     def _groups(self, update: int) -> list[np.ndarray]:
         return deal(self._order.rows(update), self._options.accumulate * self._options.workers, self._lengths)

@@ -1,7 +1,7 @@
 """The training loop. Every worker runs it in step; only rank 0 has a run to write and callbacks to tell."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import closing
 from dataclasses import asdict
 from pathlib import Path
@@ -35,7 +35,7 @@ class Loop:
         self._job, self._group, self._run, self._start, self._callbacks = job, group, run, start, callbacks
         self._options, self._signals = job.config.train, Signals()
         own = (start.step, Progress(**start.manifest["progress"])) if start else (0, Progress())
-        step, self.progress = group.from_first(own)
+        self._resumed, step, self.progress = group.from_first((start is not None, *own))
         folder = run.path if run else Path()
         self.state = TrainState(run=folder, network=job.task.network, step=step, total_steps=job.plan[-1].end)
 
@@ -54,8 +54,7 @@ class Loop:
         ):
             try:
                 self._tell("on_start")
-                self._heed_requests()
-                resumed = self.state.step > 0
+                resumed = self._resumed
                 for stretch in self._job.plan:
                     if self.state.step <= stretch.end:
                         self._train(stretch, resumed=resumed)
@@ -80,29 +79,45 @@ class Loop:
             restore(step, self._running, self._start)
         self._group.broadcast([*step.network.values(), *step.state.values()])
         try:
-            if resumed:
-                self._after_update(step, stretch)  # an evaluation may have been interrupted
+            self._heed_requests()
+            if resumed or self._done():  # an evaluation may have been interrupted, or a callback have said stop
+                self._after_update(step, stretch)
             with closing(self._job.feed.ahead(range(first, stretch.end))) as feed:
                 while self.state.step < stretch.end and not self._done():
-                    began = time.perf_counter()
-                    self._update(step, stretch, next(feed))
-                    if self.state.step > first + 1:  # the first update compiles
-                        self.progress.timed_examples += self._options.global_batch
-                        self.progress.timed_seconds += time.perf_counter() - began
-                        self.state.examples_per_second = self.progress.examples_per_second
-                    self._tell("on_step")
+                    self._burst(step, stretch, feed, compiles=self.state.step == first)
                     self._after_update(step, stretch)
         except Interrupted:
             self._save(step)
             raise
 
-    def _update(self, step: TrainStep, stretch: Stretch, batches: Sequence[Batch]) -> None:
+    def _burst(self, step: TrainStep, stretch: Stretch, feed: Iterator[Sequence[Batch]], *, compiles: bool) -> None:
+        """One update; or with `train.sink`, several that are all started before the host waits for any."""
+        began, first = time.perf_counter(), self.state.step
+        ends = range(first + 1, first + (1 if compiles else self._options.updates_ahead))
+        count = next((at for at in ends if self._pauses_at(at, stretch)), max(ends.stop, first + 1)) - first
+        started = []
+        for at in range(first, first + count):
+            self._attempted = at + 1
+            length = stretch.end - stretch.start
+            lr = self._job.config.schedule.rate(stretch.lr, at - stretch.start, length, self._job.updates_per_epoch)
+            key = key_of(self._options.seed, "dropout", at)
+            started.append((lr, step.start(next(feed), lr, key, wait=count == 1)))
+        for lr, result in started:
+            self._attempted = self.state.step + 1
+            self._record(result(), lr, stretch)
+            if not compiles and self.state.step == first + count:
+                self.progress.timed_examples += count * self._options.global_batch
+                self.progress.timed_seconds += time.perf_counter() - began
+                self.state.examples_per_second = self.progress.examples_per_second
+            self._tell("on_step")
+
+    def _pauses_at(self, at: int, stretch: Stretch) -> bool:
+        """Whether the weights of this step may be needed."""
+        periodic = any(every and at % every == 0 for every in (self._options.save_every, self._options.eval_every))
+        return periodic or at in (stretch.end, self._stop_after) or self._epoch_ends(at, stretch)
+
+    def _record(self, update: Update, lr: float, stretch: Stretch) -> None:
         state, per_epoch = self.state, self._job.updates_per_epoch
-        self._attempted = state.step + 1
-        lr = self._job.config.schedule.rate(
-            stretch.lr, state.step - stretch.start, stretch.end - stretch.start, per_epoch
-        )
-        update = step(batches, lr, key_of(self._options.seed, "dropout", state.step))
         state.step += 1
         state.loss, state.lr, state.phase = update.loss, lr, stretch.phase.name
         state.epoch = (state.step - stretch.start) / per_epoch
@@ -115,7 +130,10 @@ class Loop:
     def _running_metrics(self, update: Update, stretch: Stretch) -> dict[str, float]:
         for outputs in self._group.gather(update.outputs) if update.applied else ():
             self._running.add(outputs)
-        every, epoch_ends = self._options.eval_every or self._options.log_every, self._epoch_ends(stretch)
+        every, epoch_ends = (
+            self._options.eval_every or self._options.log_every,
+            self._epoch_ends(self.state.step, stretch),
+        )
         due = epoch_ends or self.state.step == stretch.end or (every and self.state.step % every == 0)
         metrics = self._running.metrics() if due else {}
         if epoch_ends:
@@ -144,15 +162,15 @@ class Loop:
         return asked or self.out_of_patience
 
     def _evaluation_is_due(self, stretch: Stretch) -> bool:
-        if self._job.scorer is None or self.progress.metrics is not None:
+        if self._job.scorer is None or self.progress.metrics is not None or not self.state.step:
             return False
         at, every = self.state.step, self._options.eval_every
         if at == self.state.total_steps:
             return True
-        return self._epoch_ends(stretch) if every is None else every > 0 and at % every == 0
+        return self._epoch_ends(at, stretch) if every is None else every > 0 and at % every == 0
 
-    def _epoch_ends(self, stretch: Stretch) -> bool:
-        seen = (self.state.step - stretch.start) * self._options.global_batch
+    def _epoch_ends(self, at: int, stretch: Stretch) -> bool:
+        seen = (at - stretch.start) * self._options.global_batch
         return seen // self._job.feed.size > (seen - self._options.global_batch) // self._job.feed.size
 
     def _evaluate(self, step: TrainStep, stretch: Stretch) -> bool:
