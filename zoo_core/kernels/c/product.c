@@ -88,27 +88,31 @@ INLINE void fill_tile(const Tile *tile, const int vectors, const long step) {
 
 static __attribute__((noinline)) void any_tile(const Tile *tile, bool copied) {
     bool narrow = tile->width <= PANEL / 2;
-    if (copied) narrow ? fill_tile(tile, TILE_VECTORS / 2, BLOCK_ROWS) : fill_tile(tile, TILE_VECTORS, BLOCK_ROWS);
+    if (copied) narrow ? fill_tile(tile, TILE_VECTORS / 2, TILE_ROWS) : fill_tile(tile, TILE_VECTORS, TILE_ROWS);
     else narrow ? fill_tile(tile, TILE_VECTORS / 2, 1) : fill_tile(tile, TILE_VECTORS, 1);
 }
 
 // All rows of a against one block of b, which starts at row `i` and column `j`.
 static void multiply_block(const Product *p, long i, long j, long depth, long width, const float *panels, long apart) {
     float copy[BLOCK_DEPTH * BLOCK_ROWS] __attribute__((aligned(64)));
-    bool copied = p->a.column != 1;  // a column's values would lie far apart, and evict each other from the cache
+    bool copied = p->a.column != 1;  // a row's values lie far apart, so tiles of rows are copied as (depth, TILE_ROWS)
     Tile tile = {.depth = depth, .c_row = p->c_row, .start_row = i || p->add ? p->c_row : 0};
     for (long row = 0; row < p->m; row += TILE_ROWS) {
         if (copied && row % BLOCK_ROWS == 0)
             for (long at = 0; at < depth; at++) {
                 const float *from = p->a.values + (i + at) * p->a.column + row;
-                for (int line = 0; line < BLOCK_ROWS; line += 16) __builtin_prefetch(from + 16 * p->a.column + line);
-                EACH_VECTOR(r, n, MIN(BLOCK_ROWS, p->m - row))
-                    store(copy + at * BLOCK_ROWS + r, LANES, load(from + r, n));
+                for (int line = 0; line < BLOCK_ROWS; line += 16) __builtin_prefetch(from + 6 * p->a.column + line);
+                for (long r = 0, rows = MIN(BLOCK_ROWS, p->m - row); r < rows; r += TILE_ROWS) {
+                    float *to = copy + r * depth + at * TILE_ROWS;
+                    if (rows - r >= TILE_ROWS) memcpy(to, from + r, sizeof(float) * TILE_ROWS);
+                    else
+                        for (long last = r; last < rows; last++) to[last - r] = from[last];
+                }
             }
         tile.height = MIN(TILE_ROWS, p->m - row);
         for (int r = 0; r < TILE_ROWS; r++) {
             long own = row + MIN(r, tile.height - 1);
-            tile.rows[r] = copied ? copy + own % BLOCK_ROWS : p->a.values + own * p->a.row + i;
+            tile.rows[r] = copied ? copy + row % BLOCK_ROWS * depth + own - row : p->a.values + own * p->a.row + i;
         }
         for (long column = 0; column < width; column += PANEL) {
             if (!copied && column / PANEL < TILE_ROWS)  // each of the first tiles fetches one of the next rows
