@@ -41,14 +41,14 @@ def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
     return value + (mean_logit - ops.stop_gradient(mean_logit))
 
 
-def own_logits(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+def _own_logits(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
     logits = (ops.gather(table, targets, 0) * hidden).sum(1)
     return logits if bias is None else logits + ops.gather(bias, targets, 0)
 
 
 def word_losses(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0) -> Tensor:
     """`cross_entropies` over a large vocabulary, from the hidden states and the output table."""
-    total, own = log_partition(hidden, table, bias), own_logits(hidden, table, bias, targets)
+    total, own = log_partition(hidden, table, bias), _own_logits(hidden, table, bias, targets)
     if smoothing == 0:
         return total - own
     every = _by_rows(hidden, table.sum(0, keepdims=True)).reshape(-1)

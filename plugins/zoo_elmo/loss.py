@@ -6,8 +6,9 @@ import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
 from zoo_models.elmo import ElmoNetwork
+from zoo_models.elmo.network import OutputTable
 from zoo_models.layers import gather, reshape
-from zoo_models.losses import log_partition, own_logits, word_losses
+from zoo_models.losses import log_partition, word_losses
 
 
 def draw_negatives(targets: np.ndarray, words: int, count: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
@@ -30,11 +31,12 @@ def draw_negatives(targets: np.ndarray, words: int, count: int, dice: np.random.
     }
 
 
-def sampled_losses(hidden: Tensor, table: Tensor, bias: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
+def sampled_losses(hidden: Tensor, table: OutputTable, batch: Mapping[str, Tensor]) -> Tensor:
     """Cross-entropy over each row's target and the negatives. A target that was drawn too counts once."""
-    negatives = batch["negatives"]
-    total = log_partition(hidden, gather(table, negatives, 0), gather(bias, negatives, 0) - batch["negatives_expected"])
-    excess = total - (own_logits(hidden, table, bias, batch["targets"]) - batch["targets_expected"])
+    negatives, targets = batch["negatives"], batch["targets"]
+    total = log_partition(hidden, table(negatives), gather(table.bias, negatives, 0) - batch["negatives_expected"])
+    own = (table(targets) * hidden).sum(1) + gather(table.bias, targets, 0)
+    excess = total - (own - batch["targets_expected"])
     return ops.where(batch["among_negatives"], excess, ops.softplus(excess))
 
 
@@ -42,6 +44,8 @@ class LanguageModelLoss(nn.Cell):
     def __init__(self, network: ElmoNetwork, lanes: int, *, sampled: bool) -> None:
         super().__init__()
         self.network, self.sampled, self.depth = network, sampled, len(network.lstms)
+        assert network.softmax is not None
+        network.softmax.sparse = sampled
         shape = lanes, self.depth, 2, network.cell_width + network.width
         self.carried = Parameter(Tensor(np.zeros(shape, np.float32)), requires_grad=False)
         self.store = ops.ScatterUpdate()
@@ -54,10 +58,11 @@ class LanguageModelLoss(nn.Cell):
         after = ops.stack([ops.concat(state, 2) for state in later]).transpose(2, 0, 1, 3)
         self.store(self.carried, batch["lanes"], ops.stop_gradient(after))
 
-        hidden, table, bias = network.top(layers), network.softmax.weight, network.softmax.bias  # type: ignore[union-attr]
+        hidden = network.top(layers)
+        table: OutputTable = network.softmax  # type: ignore[assignment]
         if self.sampled:
-            return {"words": sampled_losses(hidden, table, bias, batch).sum()}
-        return {"words": word_losses(hidden, table, bias, reshape(batch["targets"], (-1,))).sum()}
+            return {"words": sampled_losses(hidden, table, batch).sum()}
+        return {"words": word_losses(hidden, table.weight, table.bias, reshape(batch["targets"], (-1,))).sum()}
 
     def term_weights(self, batch: Mapping[str, np.ndarray]) -> dict[str, float]:
         return {"words": batch["targets"].size}

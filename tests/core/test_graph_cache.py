@@ -60,6 +60,10 @@ class Shifted(nn.Cell):
         self.shift, self.inner = Tensor(shift), nn.SequentialCell(Dropout(p), nn.Dense(3, width))
 
 
+def times(factor):
+    return lambda cell, inputs, output: output * factor
+
+
 def test_all_that_shapes_a_graph_changes_its_key(monkeypatch):
     inputs = [Tensor(np.ones((2, 3), np.float32))]
     key = graph_key(Shifted(), inputs)
@@ -67,6 +71,10 @@ def test_all_that_shapes_a_graph_changes_its_key(monkeypatch):
     keys = [graph_key(cell, inputs) for cell in (Shifted(2.0), Shifted(p=0.2), Shifted(width=4), Shifted().set_train())]
     keys += [graph_key(Shifted(), other) for other in ([inputs[0][:1]], [inputs[0].half()], [{"x": inputs[0]}])]
     keys.append(graph_key(Shifted(), inputs, "an option"))
+    for factor in (2, 3):
+        hooked = Shifted()
+        hooked.inner.register_forward_hook(times(factor))
+        keys.append(graph_key(hooked, inputs))
     monkeypatch.setattr("zoo_core.step.dropout._PIECE", 32)
     keys.append(graph_key(Shifted(), inputs))
     assert len({key, *keys}) == len(keys) + 1

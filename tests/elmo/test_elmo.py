@@ -16,6 +16,7 @@ from zoo_elmo.batches import RunningText, distinct_words
 from zoo_elmo.loss import draw_negatives, sampled_losses
 from zoo_models.elmo import Elmo
 from zoo_models.elmo.characters import SENTENCE_END, SENTENCE_START, spell
+from zoo_models.elmo.network import OutputTable
 
 RECIPE = "elmo-lm"
 SENTENCES = ["the baker reads a long letter .", "naïve " + "x" * 70, "cat"]
@@ -116,9 +117,9 @@ def test_the_sampled_softmax_equals_its_formula_and_draws_as_often_as_it_assumes
     logits = hidden @ table.T + bias - drawn["targets_expected"]
     expected = [np.logaddexp.reduce(logits[n, list({n, *drawn["negatives"]})]) - logits[n, n] for n in range(30)]
     batch = {name: Tensor(values) for name, values in (drawn | {"targets": np.arange(30)}).items()}
-    np.testing.assert_allclose(
-        sampled_losses(*map(Tensor, (hidden, table, bias)), batch).asnumpy(), expected, atol=1e-5
-    )
+    cell = OutputTable(30, 4)
+    zoo_core.load_weights(cell, {"weight": table, "bias": bias}, "the test")
+    np.testing.assert_allclose(sampled_losses(Tensor(hidden), cell, batch).asnumpy(), expected, atol=1e-5)
 
     draws = [draw_negatives(np.arange(300), 300, 60, generator(seed)) for seed in range(600)]
     seen = np.mean([each["among_negatives"] for each in draws], axis=0)

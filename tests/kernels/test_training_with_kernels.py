@@ -16,7 +16,7 @@ from zoo_core.engine import assign, eager
 from zoo_core.kernels.library import GROUPS, fused
 from zoo_core.step.clipping import ClipGlobalNorm, ClipValue
 from zoo_core.step.loss_scale import DynamicLossScale
-from zoo_core.step.optimizers import Adam, AdamW, Momentum
+from zoo_core.step.optimizers import Adagrad, Adam, AdamW, Momentum
 from zoo_core.step.step import TrainStep
 from zoo_models import Embedding
 
@@ -35,7 +35,9 @@ class TwoLookUps(nn.Cell):
         return {"pairs": batch["ids"].shape[1], "penalty": 1}
 
 
-@pytest.mark.parametrize("optimizer", [Adam(weight_decay=0.1, eps=1e-3), AdamW(eps=1e-3), Momentum(nesterov=True)])
+@pytest.mark.parametrize(
+    "optimizer", [Adam(weight_decay=0.1, eps=1e-3), AdamW(eps=1e-3), Momentum(nesterov=True), Adagrad()]
+)
 @settings(max_examples=5)
 @given(st.integers(1, 90), st.integers(1, 19), st.integers(1, 40))
 @example(2003, 17, 600)

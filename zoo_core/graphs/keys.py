@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
-from types import ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import mindspore
@@ -45,7 +45,9 @@ def shapes_of(inputs: Any) -> Any:
 
 @cache
 def _usual() -> frozenset[str]:
-    return frozenset([*vars(nn.Cell()), *_TRACES])
+    """MindSpore's bookkeeping, less what a program can change a graph with."""
+    own = (name for name in vars(nn.Cell()) if not name.endswith(("_hook", "_buffers", "_graph_flags")))
+    return frozenset([*own, *_TRACES])
 
 
 def _name(kind: type) -> str:
@@ -66,6 +68,10 @@ def _described(value: Any) -> Any:
         return list(map(_described, value))
     if value is None or isinstance(value, int | float | str | np.number | mindspore.dtype.Type):
         return repr(value)
+    if isinstance(value, FunctionType):
+        held = [cell.cell_contents for cell in value.__closure__ or ()]
+        constants = [each for each in (*held, *value.__code__.co_consts) if not callable(each)]
+        return value.__qualname__, value.__code__.co_code.hex(), value.__code__.co_names, _described(constants)
     return _name(type(value))
 
 

@@ -214,7 +214,7 @@ class Adagrad(Optimizer):
         return _AdagradRule()
 
 
-class _AdagradRule(nn.Cell):
+class _AdagradRule(RuleWithKernel):
     def __init__(self) -> None:
         super().__init__()
         self.apply_adagrad = ops.ApplyAdagrad()
@@ -224,3 +224,6 @@ class _AdagradRule(nn.Cell):
             gradient = add(gradient, mul(weight, scalars["weight_decay"]))
         self.apply_adagrad(weight, slots[0], scalars["lr"], gradient)
         return scalars["lr"]
+
+    def kernel(self, scalars: Mapping[str, float]) -> Kernel:
+        return Kernel("adagrad", (scalars["lr"],), scalars["weight_decay"])

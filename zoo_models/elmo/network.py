@@ -10,7 +10,7 @@ from mindspore import Tensor, float32, int32, nn, ops
 from zoo_core import Dropout, Model
 from zoo_models.elmo.characters import SENTENCE_END, SENTENCE_START, CharacterEncoder, fan_in_normal, spell
 from zoo_models.elmo.lstm import State, TwoLstms
-from zoo_models.layers import Dense, add, gather, reshape
+from zoo_models.layers import Embedding, add, filled, gather, reshape
 
 Count = Annotated[int, Ge(1)]
 _FILTERS = ((1, 32), (2, 32), (3, 64), (4, 128), (5, 256), (6, 512), (7, 1024))
@@ -58,6 +58,14 @@ class Elmo(Model):
         return min(longest + 2 + max(width for width, _ in self.filters), self.max_characters)
 
 
+class OutputTable(Embedding):
+    """The softmax's vector and bias for each word."""
+
+    def __init__(self, words: int, width: int) -> None:
+        super().__init__(words, width, fan_in_normal)
+        self.bias = filled(words, 0)
+
+
 class ElmoNetwork(nn.Cell):
     def __init__(self, sizes: Elmo, words: int) -> None:
         super().__init__()
@@ -72,7 +80,7 @@ class ElmoNetwork(nn.Cell):
             ]
         )
         self.dropout = Dropout(sizes.dropout)
-        self.softmax = Dense(sizes.projection, words, fan_in_normal) if words else None
+        self.softmax = OutputTable(words, sizes.projection) if words else None
         self.markers = Tensor(spell([SENTENCE_START, SENTENCE_END], sizes.max_characters))
 
     def construct(self, characters: Tensor) -> Tensor:

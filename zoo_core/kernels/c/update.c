@@ -3,7 +3,7 @@
 
 #define CHUNK 16384
 
-// A row of the first tensor of `gradient_squares`, `adam` and `momentum`: mirrored in zoo_core/step/updating.py.
+// A row of the first tensor of each kernel here: mirrored in zoo_core/step/updating.py.
 typedef struct {
     float *weight, *gradient, *slots[2];
     int64_t size, width;
@@ -114,3 +114,20 @@ static double momentum_rule(const Job *job, const Weight *given, long first, lon
 
 // weights, (rate, momentum, nesterov)
 KERNEL(momentum) { run_all(&(Job){call, momentum_rule}); }
+
+static double adagrad_rule(const Job *job, const Weight *given, long first, long size, bool has_gradient) {
+    const Weight w = *given;
+    const float rate = *(float *)job->call->tensors[1], multiple = w.multiple, factor = w.factor, decay = w.decay;
+    if (!has_gradient && multiple == 0 && decay == 0) return 0;  // nothing would change
+    EACH_VECTOR(offset, n, size) {
+        long at = first + offset;
+        Vec weight = load(w.weight + at, n);
+        Vec gradient = gradient_at(&w, at, n, has_gradient, multiple) * factor + decay * weight;
+        Vec squares = load(w.slots[0] + at, n) + gradient * gradient;
+        store(w.slots[0] + at, n, squares), store(w.weight + at, n, weight - rate * gradient / root(squares));
+    }
+    return 0;
+}
+
+// weights, (rate)
+KERNEL(adagrad) { run_all(&(Job){call, adagrad_rule}); }
