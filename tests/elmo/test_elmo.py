@@ -103,7 +103,7 @@ def test_perplexity_is_that_of_the_full_softmax_over_both_directions(run):
     model, vocabulary = zoo_core.load(run), Path(run, "assets", "vocab.txt").read_text().split()
     words, places = distinct_words([[b"\xfe the zebra eats".split(), b"\xff eats zebra the".split()]])
     top = model.network.read(Tensor(spell(words, 50)), Tensor(places), None)[0][-1].asnumpy().reshape(8, -1)
-    logs = metrics.log_softmax(model.network.softmax(Tensor(top)).asnumpy())
+    logs = metrics.log_softmax(top @ model.network.softmax.weight.asnumpy().T + model.network.softmax.bias.asnumpy())
     targets = [vocabulary.index(word) for word in ["the", "<UNK>", "eats", "</S>", "eats", "<UNK>", "the", "<S>"]]
     assert model.evaluate("text.txt").metrics["perplexity"] == pytest.approx(
         np.exp(-logs[range(8), targets].mean()), 1e-4
