@@ -2,7 +2,8 @@
 
 python benchmarks/results.py ../shared/data RUNS_FOLDER [ROW...]
 
-A row's teacher is trained first, unless the folder has it. A run that was stopped goes on where it was.
+A row's teacher is trained first, unless the folder has it. A run that was stopped goes on where it was. The rows
+of TCN and PLATO need the packages in plugins/external installed.
 """
 
 import argparse
