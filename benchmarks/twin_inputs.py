@@ -10,7 +10,7 @@ import numpy as np
 from zoo_core.runs.folder import RunFolder
 from zoo_core.training.starting import new_job
 
-GROUPED_TOGETHER = 50  # batches, as in transformers' length-grouped sampler
+BATCHES = 250  # of text: more than any twin takes
 
 
 def main() -> None:
@@ -21,7 +21,7 @@ def main() -> None:
     about = {"recipe": request["recipe"], "options": options}
     about["shapes"] = {path: weight.shape for path, weight in job.task.network.parameters_and_names()}
     if "segments" in rows or "source" in rows:
-        chosen = np.random.default_rng(0).permutation(len(rows))[: GROUPED_TOGETHER * options["train.batch_size"] * 5]
+        chosen = np.random.default_rng(0).permutation(len(rows))[: BATCHES * options["train.batch_size"]]
         about["rows"] = [{name: rows[name][row].tolist() for name in rows if name != "reference"} for row in chosen]
     out.mkdir()
     for step in () if "rows" in about else range(options["train.steps"]):

@@ -10,7 +10,7 @@ import pytest
 from importlib_metadata import version
 
 import zoo_core
-from helpers import FIXTURES, ROOT, code_blocks
+from helpers import ROOT, code_blocks
 from zoo_core import registry
 from zoo_core.cli.parser import parse
 from zoo_core.cli.showing import describe
@@ -48,8 +48,8 @@ def test_the_commands_on_a_spreadsheet_run(page, written, reviews, zoo):
     assert [name for name in written if not Path(name).exists()] == []
 
 
-def test_predictions_are_not_written_under_the_name_of_another_format(zoo):
-    assert zoo("predict", FIXTURES / "run_format_1", "x", "--out", "answers.xlsx").refused(".xlsx", ".csv")
+def test_predictions_are_not_written_under_the_name_of_another_format(zoo, tiny_run):
+    assert zoo("predict", tiny_run("bert-glue").run, "x", "--out", "answers.xlsx").refused(".xlsx", ".csv")
 
 
 def test_the_python_example_runs(reviews, monkeypatch):

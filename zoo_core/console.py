@@ -1,7 +1,8 @@
 """Messages for the person who runs zoo. They go to stderr, so that stdout holds only results."""
 
+import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import cache
 
@@ -50,6 +51,12 @@ def muted() -> Iterator[None]:
 
 def warn(message: str) -> None:
     say(f"Warning: {message}", style="yellow")
+
+
+def format_metrics(metrics: Mapping[str, float]) -> str:
+    return ", ".join(
+        f"{name} {value:.4f}" if math.isfinite(value) else f"{name} undefined" for name, value in metrics.items()
+    )
 
 
 def duration(seconds: float) -> str:

@@ -153,6 +153,11 @@ def parameters_of(cell: nn.Cell) -> dict[str, Parameter]:
     return {path: parameter for path, parameter in cell.parameters_and_names() if id(parameter) not in unsaved}
 
 
+def arrays_of(parameters: Mapping[str, Parameter]) -> dict[str, np.ndarray]:
+    """On a CPU these are views, not copies."""
+    return {path: parameter.asnumpy() for path, parameter in parameters.items()}
+
+
 def assign(parameter: Parameter, values: np.ndarray) -> None:
     parameter.set_data(Tensor(np.asarray(values), parameter.dtype))
 

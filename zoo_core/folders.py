@@ -13,6 +13,7 @@ from typing import Any
 
 from zoo_core.errors import UserError
 
+PathLike = str | os.PathLike[str]
 PARTIAL = ".partial"
 
 

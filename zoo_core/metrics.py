@@ -5,6 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+__all__ = ["binary", "classification", "log_softmax", "regression"]
+
 LOWER_IS_BETTER = ("loss", "perplexity")
 
 

@@ -10,6 +10,7 @@ from zoo_core.data.dataset import Dataset
 from zoo_core.errors import UserError
 from zoo_core.options import Options
 from zoo_core.parts import Model, Preset
+from zoo_core.registry import bare
 from zoo_core.settings import SCRATCH
 
 if TYPE_CHECKING:
@@ -148,13 +149,19 @@ class Setup:
         """For start weights that only a run of this model can give. Settles the options `keys` to that run's, and
         returns the first of `files` among its assets; if none is named, its weights file.
         """
-        start, model = self.start, self.config.names["model"].rpartition(":")[2]
+        start, model = self.start, bare(self.config.names["model"])
         assert start is not None
+        if start.options and (theirs := bare(start.options["model.name"])) != model:
+            raise UserError(
+                f"{start.name} is a run of the model {theirs}, not of {model}. "
+                f"Use its own recipe, {start.options['recipe.name']}, or give a run of {model}."
+            )
         found = next(filter(None, map(start.file, files)), None) if files else start.files[0]
-        if not start.options or start.options["model.name"].rpartition(":")[2] != model or found is None:
+        if not start.options or found is None:
             cause = f", so its {files[0]} is not known" if files else ""
             raise UserError(f"{start.name} is not a run of {model}{cause}. Give such a run.")
-        self.settle({key: start.options[key] for key in keys if key in start.options}, start.name)
+        stored = {key: start.options[key] for key in keys if key in start.options}
+        self.settle(stored, f"{start.name} (--init-from scratch allows any size)")
         return found
 
     def cached(self, split: Split, fill: Callable[[Path], object], *key: object) -> Path:

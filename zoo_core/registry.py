@@ -108,24 +108,29 @@ def _distributions() -> Iterator[tuple[str, str, importlib_metadata.EntryPoints]
 
 def find(kind: str, name: str, prefer: Sequence[str] = ()) -> Entry:
     """The entry for `name` or `package:name`. Only the packages in `prefer` may settle a clash."""
-    package, _, bare = name.rpartition(":")
+    package, _, own = name.rpartition(":")
     installed = entries(kind)
-    matches = [entry for entry in installed if entry.name == bare and _canonical(package) in ("", entry.package)]
+    matches = [entry for entry in installed if entry.name == own and _canonical(package) in ("", entry.package)]
     matches = [entry for entry in matches if entry.api == API] or matches
     for preferred in prefer:
         matches = [entry for entry in matches if entry.package == preferred] or matches
     if len(matches) == 1:
         return matches[0]
     if matches:
-        choices = " or ".join(f"{entry.package}:{bare}" for entry in matches)
-        raise UserError(f"More than one package registers the {kind} '{bare}'. Choose one by writing {choices}.")
+        choices = " or ".join(f"{entry.package}:{own}" for entry in matches)
+        raise UserError(f"More than one package registers the {kind} '{own}'. Choose one by writing {choices}.")
     names = sorted({entry.name for entry in installed})
     if package:
-        raise UserError(f"The {kind} '{bare}' of the package {package} is not installed. Run: pip install {package}")
+        raise UserError(f"The {kind} '{own}' of the package {package} is not installed. Run: pip install {package}")
     raise UserError(
         f"No installed package provides the {kind} '{name}'.{suggest(name, names)} Installed: {', '.join(names)}. "
         "If it comes from a plugin, install that plugin in the same environment as zoo."
     )
+
+
+def bare(name: str) -> str:
+    """Without the `package:` that may stand before it."""
+    return name.rpartition(":")[2]
 
 
 def _canonical(package: str) -> str:

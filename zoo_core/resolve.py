@@ -1,56 +1,24 @@
 """Layers of options -> a checked Config. Later wins: defaults, preset, config file, flags and `--set`."""
 
 import re
-import tomllib
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 from zoo_core import registry
 from zoo_core.config import SECTIONS, WRAP_CELLS, Config
-from zoo_core.data.text_files import read_text
 from zoo_core.errors import UserError, suggest
+from zoo_core.layers import REGISTERED, Layer, cell_names, flatten, merged
 from zoo_core.options import Options, check, fields_of
 from zoo_core.recipe import Recipe
-from zoo_core.registry import Entry
+from zoo_core.registry import Entry, bare
 from zoo_core.schedules import SCHEDULES
 from zoo_core.settings import ExportOptions, TrainOptions
 
-Layer = dict[str, Any]
-"""Options by dotted key."""
-
 SAMPLE_PRESETS = ("demo", "tiny")
-_REGISTERED = {"data": "dataset", "model": "model", "optimizer": "optimizer"}
 _BASE = {"optimizer.name": "adamw", "schedule.name": "constant"}
 _PATH_KEYS = ("data.path", "data.train", "data.dev", "train.init_from", "train.teacher")
-_ALTERNATIVES = [("train.epochs", "train.steps"), ("schedule.warmup", "schedule.warmup_steps")]
 _SWITCH = {"true": True, "on": True, "1": True, "false": False, "off": False, "0": False}
-
-
-def flatten(options: Mapping[str, Any], prefix: str = "") -> Layer:
-    """Nested tables or dotted keys -> dotted keys."""
-    flat: Layer = {}
-    for name, value in options.items():
-        key = prefix + name
-        if isinstance(value, Mapping):
-            flat |= flatten(value, f"{key}.") or ({key: True} if prefix == f"{WRAP_CELLS}." else {})
-        else:
-            flat[key] = str(value) if isinstance(value, Path) else value
-    return flat
-
-
-def read_layer(path: Path) -> Layer:
-    try:
-        return flatten(tomllib.loads(read_text(path)))
-    except tomllib.TOMLDecodeError as error:
-        raise UserError(f"{path} is not valid TOML: {error}. A run's config.toml shows the form.") from error
-    except (RecursionError, ValueError) as error:
-        raise UserError(f"{path} has a value that is too deep or too large. Mend it.") from error
-
-
-def merged(layers: Sequence[Layer]) -> Layer:
-    """The user's own layers as one."""
-    return _merge(layers, Recipe)
 
 
 def resolve(recipe_name: str, user: Sequence[Layer], *, assume_data: bool = False) -> Config:
@@ -59,7 +27,7 @@ def resolve(recipe_name: str, user: Sequence[Layer], *, assume_data: bool = Fals
     recipe: type[Recipe] = entry.load()
     user = [_located(layer) for layer in user]
     finder = _Finder(entry, recipe)
-    given = _merge(user, recipe)
+    given = merged(user, recipe)
     preset = given.get("preset", "")
     if preset and preset not in recipe.presets:
         raise UserError(
@@ -71,17 +39,17 @@ def resolve(recipe_name: str, user: Sequence[Layer], *, assume_data: bool = Fals
         if preset not in SAMPLE_PRESETS:
             raise UserError(f"The preset '{preset}' is for real data. Add --data, such as --data {recipe.real_data}.")
     layers = [_BASE, flatten(recipe.defaults), flatten(recipe.presets.get(preset, {})), *user, {"preset": preset}]
-    combined = _with_loss_scale(_with_included_cells(_merge(layers, recipe), finder), given, finder)
+    combined = _with_loss_scale(_with_included_cells(merged(layers, recipe), finder), given, finder)
     return _build(recipe_name, combined, finder, frozenset(given))
 
 
 def resolve_stored(stored: Layer, packages: Mapping[str, str], user: Sequence[Layer] = ()) -> Config:
     """The options of a stored run, which today's defaults and presets must not touch."""
     name = stored["recipe.name"]
-    entry = registry.find("recipe", f"{packages['recipe']}:{name.rpartition(':')[2]}")
+    entry = registry.find("recipe", f"{packages['recipe']}:{bare(name)}")
     recipe = entry.load()
     pinned = {(section, stored.get(f"{section}.name", "")): package for section, package in packages.items()}
-    combined = _merge([stored, *map(_located, user)], recipe)
+    combined = merged([stored, *map(_located, user)], recipe)
     return _build(name, combined, _Finder(entry, recipe, pinned), frozenset(combined))
 
 
@@ -92,18 +60,18 @@ class _Finder:
         self.entry, self.recipe, self._pinned = entry, recipe, pinned or {}
         self.own: set[tuple[str, str]] = set()
         for layer in map(flatten, [_BASE, recipe.defaults, *recipe.presets.values()]):
-            self.own |= {("wrap-cell", name) for name in _cell_names(layer)}
-            self.own |= {(kind, layer.get(f"{section}.name", "")) for section, kind in _REGISTERED.items()}
+            self.own |= {("wrap-cell", name) for name in cell_names(layer)}
+            self.own |= {(kind, layer.get(f"{section}.name", "")) for section, kind in REGISTERED.items()}
 
     def part(self, section: str, name: str) -> Entry:
-        return self._find(_REGISTERED[section], name, self._pinned.get((section, name)))
+        return self._find(REGISTERED[section], name, self._pinned.get((section, name)))
 
     def cell(self, name: str) -> Entry:
         return self._find("wrap-cell", name, self._pinned.get((f"{WRAP_CELLS}.{name}", "")))
 
     def _find(self, kind: str, name: str, package: str | None) -> Entry:
         if package:
-            return registry.find(kind, f"{package}:{name.rpartition(':')[2]}")
+            return registry.find(kind, f"{package}:{bare(name)}")
         own = (kind, name) in self.own
         return registry.find(kind, str(name), (self.entry.package, registry.OUR_PACKAGE) if own else ())
 
@@ -120,7 +88,7 @@ def _located(layer: Layer) -> Layer:
             layer[key] = str(path.resolve())
         elif key == "data.path" and re.fullmatch(r"([\w.-]+:)?[\w-]+", value):
             names = {entry.name for entry in registry.entries("dataset")}
-            if value.rpartition(":")[2] not in names:
+            if bare(value) not in names:
                 raise UserError(
                     f"There is no file, folder or registered data set '{value}'.{suggest(value, names)} "
                     "`zoo list datasets` shows the registered ones."
@@ -139,35 +107,6 @@ def _names_data(given: Layer, recipe: type[Recipe], finder: _Finder) -> bool:
     return "data.name" in given and finder.part("data", given["data.name"]).load().brings_data()
 
 
-def _merge(layers: Sequence[Layer], recipe: type[Recipe]) -> Layer:
-    combined: Layer = {}
-    for layer in layers:
-        for section in (*_REGISTERED, "schedule"):
-            key = f"{section}.name"
-            if key in layer and key in combined and _bare(layer[key]) != _bare(combined[key]):
-                # Options of the old part go, except those that every data set of this recipe has.
-                kept = {f"data.{name}" for name in fields_of(recipe.data_kind)}
-                combined = {k: v for k, v in combined.items() if not k.startswith(f"{section}.") or k in kept}
-        for one, other in _ALTERNATIVES:
-            if one in layer or other in layer:
-                combined = {k: v for k, v in combined.items() if k not in (one, other)}
-        if "train.batch_size" in layer:
-            combined.pop("train.batch_tokens", None)
-        if layer.keys() & {"train.epochs", "train.steps"}:
-            combined.pop("train.budget", None)
-        # Tuning a wrap-cell turns it on, unless the same layer says otherwise.
-        combined |= {f"{WRAP_CELLS}.{name}": True for name in _cell_names(layer)} | layer
-    return combined
-
-
-def _bare(name: object) -> str:
-    return str(name).rpartition(":")[2]
-
-
-def _cell_names(layer: Layer) -> list[str]:
-    return list(dict.fromkeys(key.split(".")[1] for key in layer if key.startswith(f"{WRAP_CELLS}.")))
-
-
 def _is_on(layer: Layer, name: str) -> bool:
     value = layer[f"{WRAP_CELLS}.{name}"]
     if str(value).lower() not in _SWITCH:
@@ -178,7 +117,7 @@ def _is_on(layer: Layer, name: str) -> bool:
 
 
 def _with_included_cells(layer: Layer, finder: _Finder) -> Layer:
-    pending = _cell_names(layer)
+    pending = cell_names(layer)
     for name in pending:
         if _is_on(layer, name):
             for member, options in finder.cell(name).load().includes.items():
@@ -192,8 +131,8 @@ def _with_included_cells(layer: Layer, finder: _Finder) -> Layer:
 
 def _with_loss_scale(layer: Layer, given: Layer, finder: _Finder) -> Layer:
     """Small gradients vanish in float16, so it gets a loss scale unless the user has decided about one."""
-    scales = [name for name in _cell_names(layer) if name.endswith("loss-scale")]
-    decided = any(_is_on(layer, name) or name in _cell_names(given) for name in scales)
+    scales = [name for name in cell_names(layer) if name.endswith("loss-scale")]
+    decided = any(_is_on(layer, name) or name in cell_names(given) for name in scales)
     if layer.get("train.precision") != "float16" or decided:
         return layer
     finder.own.add(("wrap-cell", "dynamic-loss-scale"))
@@ -201,7 +140,7 @@ def _with_loss_scale(layer: Layer, given: Layer, finder: _Finder) -> Layer:
 
 
 def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str]) -> Config:
-    if _bare(layer.get("recipe.name", recipe_name)) != finder.entry.name:
+    if bare(str(layer.get("recipe.name", recipe_name))) != finder.entry.name:
         raise UserError(f"These options are for the recipe {layer['recipe.name']}, not for {recipe_name}.")
     names = {"recipe": recipe_name}
     entries = {"recipe": finder.entry}
@@ -216,7 +155,7 @@ def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str
         kinds[section] = entries[section].load()
         if not issubclass(kinds[section], needed):
             raise UserError(
-                f"{recipe_name} cannot use the {_REGISTERED[section]} '{names[section]}': "
+                f"{recipe_name} cannot use the {REGISTERED[section]} '{names[section]}': "
                 f"it needs one that derives from {needed.__module__}.{needed.__name__}."
             )
     schedule = names["schedule"] = str(layer["schedule.name"])
@@ -225,7 +164,7 @@ def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str
             f"There is no schedule '{schedule}'.{suggest(schedule, SCHEDULES)} Use: {', '.join(SCHEDULES)}."
         )
     kinds["schedule"] = SCHEDULES[schedule]
-    for name in _cell_names(layer):
+    for name in cell_names(layer):
         entry = finder.cell(name)  # also for one that is off, so that a misspelt name is caught
         if _is_on(layer, name):
             entries[f"{WRAP_CELLS}.{name}"], kinds[f"{WRAP_CELLS}.{name}"] = entry, entry.load()
@@ -234,7 +173,7 @@ def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str
         section: check(kind, _section(layer, section, named=section in names), section)
         for section, kind in kinds.items()
     }
-    cells = {name: built.pop(f"{WRAP_CELLS}.{name}", None) for name in _cell_names(layer)}
+    cells = {name: built.pop(f"{WRAP_CELLS}.{name}", None) for name in cell_names(layer)}
     return Config(preset=layer["preset"], wrap_cells=cells, names=names, entries=entries, given=given, **built)
 
 

@@ -4,7 +4,6 @@ from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any
 
-import mindspore
 import numpy as np
 from annotated_types import Ge, Lt
 from mindspore import Tensor, float16, float32, int32, nn, ops
@@ -44,8 +43,8 @@ class DeepFmNetwork(nn.Cell):
         for inputs, outputs in pairwise((fields * sizes.embedding, *sizes.tower, 1)):
             layers += [Dropout(sizes.dropout), Dense(inputs, outputs, start), Relu()]
         self.tower = nn.CellList(layers[:-1])  # no ReLU at the end: the tower must be able to subtract
-        on_accelerator = mindspore.get_context("device_target") != "CPU"
-        self.tower_type = float16 if (on_accelerator if sizes.half_tower is None else sizes.half_tower) else float32
+        half = not kernels.on_cpu() if sizes.half_tower is None else sizes.half_tower
+        self.tower_type = float16 if half else float32
         self.outer, self.ones = ops.MatMul(), Tensor(np.ones((1, sizes.embedding), np.float32))
 
     def construct(self, ids: Tensor, values: Tensor) -> Tensor:

@@ -27,12 +27,18 @@ def _generator() -> np.random.Generator:
     return np.random.default_rng(np.random.randint(2**31))
 
 
+def _drawn(shape: tuple[int, ...], draw: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
+    if kernels.weights_are_blank():
+        return Tensor.from_numpy(np.zeros(shape, np.float32))  # it takes no memory until it is written
+    return Tensor(draw(_generator()))
+
+
 def normal(shape: tuple[int, ...], deviation: float) -> Tensor:
-    return Tensor(_generator().standard_normal(shape, np.float32) * np.float32(deviation))
+    return _drawn(shape, lambda dice: dice.standard_normal(shape, np.float32) * np.float32(deviation))
 
 
 def uniform(shape: tuple[int, ...], bound: float) -> Tensor:
-    return Tensor((_generator().random(shape, np.float32) - np.float32(0.5)) * np.float32(2 * bound))
+    return _drawn(shape, lambda dice: (dice.random(shape, np.float32) - np.float32(0.5)) * np.float32(2 * bound))
 
 
 def xavier(shape: tuple[int, ...]) -> Tensor:
@@ -41,16 +47,17 @@ def xavier(shape: tuple[int, ...]) -> Tensor:
 
 def truncated_normal(shape: tuple[int, ...], deviation: float = 0.02) -> Parameter:
     """Normal values, drawn again if beyond two deviations."""
-    if kernels.weights_are_blank():
-        return Parameter(Tensor.from_numpy(np.zeros(shape, np.float32)))  # it takes no memory until it is written
-    generator = _generator()
-    values = generator.standard_normal(math.prod(shape), np.float32)
-    outside = np.flatnonzero(np.abs(values) > 2)
-    while len(outside):
-        values[outside] = generator.standard_normal(len(outside), np.float32)
-        outside = outside[np.abs(values[outside]) > 2]
-    values *= deviation
-    return Parameter(Tensor(values.reshape(shape)))
+
+    def draw(dice: np.random.Generator) -> np.ndarray:
+        values = dice.standard_normal(math.prod(shape), np.float32)
+        outside = np.flatnonzero(np.abs(values) > 2)
+        while len(outside):
+            values[outside] = dice.standard_normal(len(outside), np.float32)
+            outside = outside[np.abs(values[outside]) > 2]
+        values *= deviation
+        return values.reshape(shape)
+
+    return Parameter(_drawn(shape, draw))
 
 
 def filled(size: int, value: float) -> Parameter:

@@ -30,9 +30,7 @@ def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
     """
     if hidden.dtype == float32 and kernels.fused("log-sum-exp"):
         return kernels.log_sum_exp(linear(hidden, table, bias))
-    logits = _by_rows(ops.stop_gradient(hidden), ops.stop_gradient(table))
-    if bias is not None:
-        logits = ops.bias_add(logits, ops.stop_gradient(bias))
+    logits = ops.stop_gradient(linear(hidden, table, bias))
     shares = ops.stop_gradient(ops.softmax(logits, -1))
     value = ops.stop_gradient(ops.amax(logits, 1) - ops.log(ops.amax(shares, 1)))
     mean_logit = (_product(shares, table) * hidden).sum(1)

@@ -60,10 +60,8 @@ class TransformerNetwork(nn.Cell):
         )  # fmt: skip
         self.heads = sizes.heads
         self.words = Embedding(words, sizes.hidden, partial(normal, deviation=sizes.hidden**-0.5))
-        self.scale, self.positions = (
-            Tensor(math.sqrt(sizes.hidden), float32),
-            Tensor(sinusoids(positions, sizes.hidden)),
-        )
+        self.scale = Tensor(math.sqrt(sizes.hidden), float32)
+        self.positions = Tensor(sinusoids(positions, sizes.hidden))
         self.dropout = Dropout(sizes.dropout)
         self.encoder = PreNormStack(layer, sizes.layers)
         self.decoder = PreNormStack(layer, sizes.layers, reads_memory=True)
@@ -92,9 +90,8 @@ class TransformerNetwork(nn.Cell):
         hidden = self.embed(tokens, ops.broadcast_to(position, tokens.shape), 1)
         sees_all = packed_mask(own[:, :1], own, self.heads)
         # The hypotheses of a source are the queries of one row, so that they share its keys and values.
-        hidden, cache = self.decoder(
-            hidden, sees_all, past, memory, packed_mask(ops.ones_like(tokens), real, self.heads)
-        )
+        sees_source = packed_mask(ops.ones_like(tokens), real, self.heads)
+        hidden, cache = self.decoder(hidden, sees_all, past, memory, sees_source)
         return self.log_probabilities(hidden), cache
 
     def log_probabilities(self, hidden: Tensor) -> Tensor:

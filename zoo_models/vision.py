@@ -104,7 +104,6 @@ def renamed(tensors: Tensors, modules: Mapping[str, str]) -> dict[str, np.ndarra
         if module not in modules:
             ours[name] = tensor
         elif own != "num_batches_tracked":
-            ours[f"{modules[module]}.{_NORM_TENSORS.get(own, own) if modules[module].endswith('.norm') else own}"] = (
-                tensor
-            )
+            own = _NORM_TENSORS.get(own, own) if modules[module].endswith(".norm") else own
+            ours[f"{modules[module]}.{own}"] = tensor
     return ours

@@ -82,7 +82,7 @@ class ArrayRecipe(Recipe):
 
     def task(self, setup: Setup) -> ArrayTask:
         scaling, model = text_files.read_json(setup.assets / _SCALING), setup.config.model
-        labels = Labels.load(setup.assets) if (setup.assets / Labels.FILE).exists() else None
+        labels = Labels.find(setup.assets)
         shape, outputs = tuple(scaling["shape"]), len(labels) if labels else 1
         if isinstance(model, OwnNetwork):
             return ArrayTask(self.network(shape, outputs), scaling, labels)

@@ -121,7 +121,7 @@ def _config(sizes: Bert, architecture: str) -> dict[str, Any]:
 
 
 def _head(setup: Setup, weights: Mapping[str, np.ndarray]) -> dict[str, Any]:
-    if (setup.assets / Labels.FILE).exists():
-        labels = Labels.load(setup.assets).names
-        return {"id2label": dict(enumerate(labels)), "label2id": {name: number for number, name in enumerate(labels)}}
+    if labels := Labels.find(setup.assets):
+        by_id = dict(enumerate(labels.names))
+        return {"id2label": by_id, "label2id": {name: number for number, name in by_id.items()}}
     return {"id2label": {0: "LABEL_0"}, "problem_type": "regression"} if "classifier.bias" in weights else {}

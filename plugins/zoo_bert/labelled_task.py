@@ -30,7 +30,7 @@ class LabelledTask(Task):
         self.sizes, self.max_length = sizes or sizes_of(setup), max_length_of(setup)
         self.kind, self.metric_names = data_of(setup).known.kind, data_of(setup).known.metrics
         self.tokenizer = WordPiece.load(setup.assets)
-        self.labels = Labels.load(setup.assets) if (setup.assets / Labels.FILE).exists() else Labels([])
+        self.labels = Labels.find(setup.assets) or Labels([])
         self.network = self.build_network(self.sizes)
         self.forward = Compiled(self.network)
 

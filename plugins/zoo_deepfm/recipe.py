@@ -77,11 +77,10 @@ class DeepFmCriteo(Recipe):
                 f"Every row of {data.train.origin} has the same label, so there is nothing to learn. Check the data."
             )
         features.save(setup.assets)
-        if features.largest_id is None:
-            if not (setup.given("model.vocab_size") and setup.config.value("model.vocab_size") > features.vocab_size):
-                setup.settle({"model.vocab_size": features.vocab_size}, "this data")
-        else:  # the records do not say how many ids there are, and the dev split may use more
-            setup.prefer({"model.vocab_size": max(features.vocab_size, setup.config.value("model.vocab_size"))})
+        # The user may ask for spare rows. Records need them: they do not say how many ids there are besides their own.
+        spare = setup.given("model.vocab_size") or features.largest_id is not None
+        rows = max(features.vocab_size, setup.config.value("model.vocab_size") if spare else 0)
+        setup.settle({"model.vocab_size": rows}, "this data")
         say(
             f"{features.fields} fields and {setup.config.value('model.vocab_size'):,} ids. "
             f"{features.clicks / features.rows:.1%} of the rows are clicks."

@@ -106,9 +106,8 @@ class OutputGap(nn.Cell):
     def construct(self, student: Tensor, batch: Arrays) -> Tensor:
         if self.regression:
             return self.squared_error(student, batch)
-        by_class = ops.softmax(batch["teacher_outputs"] * self.cooling, -1) * ops.log_softmax(
-            student * self.cooling, -1
-        )
+        wanted = ops.softmax(batch["teacher_outputs"] * self.cooling, -1)
+        by_class = wanted * ops.log_softmax(student * self.cooling, -1)
         return -(by_class.mean(1) * batch["counted"]).sum()
 
 

@@ -9,7 +9,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import IO
 
-import mindspore
 import numpy as np
 from mindspore import Tensor, nn, ops
 
@@ -45,7 +44,7 @@ class Teacher:
 
     def __init__(self, network: nn.Cell, sizes: Bert, layers: Sequence[int] = (), *, outputs: bool = False) -> None:
         self._cell, self._sizes, self._layers = Frozen(_Lessons(network, layers, outputs)), sizes, len(layers)
-        self._run = Compiled(self._cell)
+        self._run = Compiled(self._cell.set_train(False))
         self._names = ["teacher_states", "teacher_scores"] * bool(layers) + ["teacher_outputs"] * outputs
         self._outputs = network.classifier.weight.shape[0] if outputs else 0
         self._tags = isinstance(network, BertTagger)
@@ -57,10 +56,8 @@ class Teacher:
         if epochs < _WORTH_FROM_EPOCHS or not self._ignores_neighbours():
             return
         lengths = rows["length"].astype(np.float64)
-        per_token, per_pair = (
-            self._layers * self._sizes.hidden + self._outputs,
-            max(self._layers - 1, 0) * self._sizes.heads,
-        )
+        per_token = self._layers * self._sizes.hidden + self._outputs
+        per_pair = max(self._layers - 1, 0) * self._sizes.heads
         needed = 4 * (lengths.sum() * per_token + (lengths**2).sum() * per_pair)
         if needed > _SHARE_OF_DISK * shutil.disk_usage(scratch).free:
             say(f"The teacher runs in each epoch: its outputs, {needed / 1e9:.1f} GB, would crowd {scratch}.")
@@ -81,17 +78,13 @@ class Teacher:
         return lessons
 
     def _taught(self, packed: Packed) -> Lessons:
-        self._cell.set_train(False)
         tokens = {name: packed.arrays[name] for name in ("ids", "segments", "positions", "owners", "starts")}
         return dict(zip(self._names, self._run(tokens), strict=True))
 
     def _ignores_neighbours(self) -> bool:
         """Stock operators round differently at different places of a batch, which would break an exact resume."""
-        exact = (
-            all(map(kernels.fused, ("activation", "attention", "dense", "layer-norm")))
-            and not self._sizes.relative_reach
-        )
-        return exact or mindspore.get_context("device_target") != "CPU"
+        fused = all(map(kernels.fused, ("activation", "attention", "dense", "layer-norm")))
+        return (fused and not self._sizes.relative_reach) or not kernels.on_cpu()
 
     def _write(self, file: IO[bytes], packed: Packed, keys: Sequence[bytes], lessons: Lessons) -> None:
         for key, parts in zip(keys, _parts(packed, lessons, self._tags), strict=True):

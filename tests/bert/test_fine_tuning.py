@@ -16,7 +16,7 @@ from zoo_bert.tagging_task import Output
 from zoo_core.data.encoding import encode_split
 from zoo_core.data.splits import Split
 from zoo_core.report.cases import reviewed
-from zoo_core.runs.trained import load_run
+from zoo_core.runs.loaded import load_run
 from zoo_core.training.feed import Feed
 from zoo_datasets.text import Span, TextExample
 from zoo_models.bert.names import to_our_names

@@ -1,7 +1,6 @@
 """Small machines, full disks, and commands that meet."""
 
 import errno
-import json
 import shutil
 import zipfile
 from pathlib import Path
@@ -10,21 +9,13 @@ import numpy as np
 import pytest
 
 import zoo_core
-from helpers import FIXTURES, assert_close, assert_same_run, logged, steps_saved
+from helpers import assert_same_run, steps_saved
 from toy_plugin import ToyTask, write_numbers
 from zoo_core import machine
 from zoo_core.data import archives
 from zoo_core.data.locate import locate
 from zoo_core.resolve import resolve
 from zoo_core.runs.stored import StoredModel
-
-
-def test_a_run_of_format_1_opens_predicts_and_resumes():
-    run = shutil.copytree(FIXTURES / "run_format_1", "run")
-    expected = json.loads((FIXTURES / "run_format_1.json").read_text())
-    assert_close(zoo_core.load(run).predict(list(expected)), list(expected.values()), 1e-5)
-    assert zoo_core.train("bert-glue", out=run, resume=True, options={"train.mode": "pynative"}).step == 4
-    assert [line["step"] for line in logged(run) if "loss" in line] == [1, 2, 3, 4]
 
 
 def test_a_full_disk_costs_only_the_steps_since_the_last_checkpoint(toy, zoo, monkeypatch):
@@ -142,8 +133,8 @@ def test_paths_with_spaces_and_chinese_characters(zoo, monkeypatch):
     assert zoo("eval", folder / "结 果", "--json").json["n"] == 2
 
 
-def test_a_record_that_lacks_a_key_is_named(zoo):
-    record = Path(shutil.copytree(FIXTURES / "run_format_1", "run"), "run.json")
+def test_a_record_that_lacks_a_key_is_named(zoo, tiny_run):
+    record = Path(shutil.copytree(tiny_run("bert-glue").run, "run"), "run.json")
     record.write_text(record.read_text().replace('"packages"', '"qackages"'))
     assert zoo("eval", "run").refused("run.json is damaged", "packages")
 

@@ -3,7 +3,8 @@ from pathlib import Path
 import pytest
 
 import zoo_core
-from zoo_core.resolve import read_layer, resolve
+from zoo_core.layers import read_layer
+from zoo_core.resolve import resolve
 
 
 def options(*layers):

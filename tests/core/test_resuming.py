@@ -118,7 +118,7 @@ def test_a_kill_before_the_first_checkpoint_or_while_the_run_is_made(zoo, unbrok
         patch.setattr("zoo_core.runs.folder.write_json", lambda *_: 1 / 0)
         assert zoo(*SHORT, "--out", "run", "--resume").status == 1
     with monkeypatch.context() as patch:
-        patch.setattr("zoo_core.training.loop.snapshot", lambda *_: 1 / 0)
+        patch.setattr("zoo_core.training.journal.snapshot", lambda *_: 1 / 0)
         assert zoo(*SHORT, "--out", "run", "--resume").status == 1
     assert "from step 0" in zoo(*SHORT, "--out", "run", "--resume").err
     assert_same_run("run", unbroken)

@@ -19,7 +19,7 @@ from helpers import FIXTURES, criteo_line, write_tfrecord
 from zoo_bert.wordpiece import MARKERS, WordPiece
 from zoo_core import UserError
 from zoo_core.data.locate import locate
-from zoo_core.resolve import read_layer
+from zoo_core.layers import read_layer
 from zoo_core.weights.formats import read_weights
 from zoo_datasets import Images, LabelledText, ParallelText
 from zoo_datasets.arrays import Arrays

@@ -14,7 +14,7 @@ from PIL import Image
 from zoo_core import Labels, UserError, text_files
 from zoo_core.data import archives
 from zoo_core.data.locate import locate
-from zoo_core.resolve import read_layer
+from zoo_core.layers import read_layer
 from zoo_datasets import Images, LabelledText
 
 

@@ -13,14 +13,14 @@ from zoo_core import registry
 from zoo_core.checks.subject import Broken, Subject
 from zoo_core.errors import a_few
 from zoo_core.folders import json_safe
+from zoo_core.layers import read_layer
 from zoo_core.options import field_docs, values_of
-from zoo_core.resolve import read_layer, resolve
+from zoo_core.resolve import resolve
 from zoo_core.runs.checkpoints import STATE, WEIGHTS
 from zoo_core.runs.folder import METRICS, RunFolder
 from zoo_core.runs.inference import answers
 from zoo_core.runs.result import Result
 from zoo_core.runs.trained import load
-from zoo_core.training.log import losses_by_phase
 from zoo_core.training.train import train
 
 _GRADIENT_BATCHES = 4
@@ -85,7 +85,7 @@ def overfit(subject: Subject) -> None:
 
 def learns(subject: Subject) -> None:
     result = subject.trained
-    losses = next(iter(losses_by_phase(RunFolder(Path(result.run))).values()))
+    losses = next(iter(RunFolder(Path(result.run)).losses_by_phase().values()))
     window = min(_LEARNING_WINDOW, math.ceil(len(losses) / 2))
     first, last = np.mean(losses[:window]), np.mean(losses[-window:])
     if not last < min(first, _LEARNING_SHARE * first):  # a loss may be negative

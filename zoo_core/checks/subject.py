@@ -11,8 +11,8 @@ import numpy as np
 from zoo_core.engine import parameters_of
 from zoo_core.recipe import OWN_TEACHER
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.loaded import load_run
 from zoo_core.runs.result import Result
-from zoo_core.runs.trained import load_run
 from zoo_core.step.step import TrainStep
 from zoo_core.task import Task
 from zoo_core.training.callbacks import Callback, TrainState

@@ -9,7 +9,7 @@ from typing import Any, TextIO
 
 import zoo_core
 from zoo_core.cli.output import check_destination, check_not_an_input, print_json, print_table
-from zoo_core.console import say
+from zoo_core.console import format_metrics, say
 from zoo_core.errors import UserError
 
 _NOT_FOR_TRAIN = ("command", "json", "debug", "options")
@@ -41,8 +41,6 @@ def _load(args: Namespace) -> "zoo_core.TrainedModel":
 
 
 def _eval(args: Namespace, stdout: TextIO) -> None:
-    from zoo_core.training.display import format_metrics
-
     result = _load(args).evaluate(args.data, batch_size=args.batch_size)
     if args.json:
         print_json(asdict(result), stdout)

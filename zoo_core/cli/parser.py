@@ -1,7 +1,7 @@
 """The commands and their flags."""
 
 import argparse
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from zoo_core.errors import UserError
@@ -23,7 +23,8 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def parse(arguments: Sequence[str]) -> argparse.Namespace:
+def new_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
+    """The main parser, and that of each command."""
     parser = _Parser(prog="zoo", description="Train, evaluate and use models on MindSpore.", allow_abbrev=False)
     parser.epilog = "Start with: zoo train bert-clue"
     parser.add_argument(
@@ -44,14 +45,21 @@ def parse(arguments: Sequence[str]) -> argparse.Namespace:
         ("check", "hold a recipe to the plugin contract", _check),
         ("doctor", "show the devices, the kernels, the cache folder and any broken plugin", lambda parser: None),
     ):
-        command = commands.add_parser(name, help=summary, description=f"{summary.capitalize()}.", allow_abbrev=False)
+        command = commands.add_parser(
+            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
+        )
         add_flags(command)
         _add_common(command, default=argparse.SUPPRESS)
+    return parser, commands.choices
+
+
+def parse(arguments: Sequence[str]) -> argparse.Namespace:
+    parser, commands = new_parser()
     args, rest = parser.parse_known_args(arguments or ["--help"])
     if args.command == "predict" and not any(word.startswith("--") for word in rest if word != "--"):
         args.inputs += [word for word in rest if word != "--"]  # argparse takes none that follow a flag
     elif rest:
-        (commands.choices[args.command] if args.command else parser).error(f"Unknown arguments: {' '.join(rest)}")
+        commands.get(args.command, parser).error(f"Unknown arguments: {' '.join(rest)}")
     if args.command is None:
         parser.error("Name a command")
     return args

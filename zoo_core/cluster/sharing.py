@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from zoo_core.cluster.group import Group
-from zoo_core.data.splits import training_splits
+from zoo_core.data.splits import own_files, training_splits
 from zoo_core.errors import UserError
+from zoo_core.layers import flatten
 from zoo_core.recipe import Setup
-from zoo_core.resolve import flatten, resolve_stored
-from zoo_core.runs.trained import own_files
+from zoo_core.resolve import resolve_stored
 from zoo_core.training.job import Job, build_job
 
 

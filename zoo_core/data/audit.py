@@ -18,7 +18,7 @@ def audit(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
     for name, rows in scored.items():
         if list(rows) == list(train) and (shared := count_shared(rows, train)):
             warn(f"{shared:,} of the {len(rows):,} {name} rows also stand in train, which flatters the score.")
-    labels = Labels.load(assets) if (assets / Labels.FILE).exists() else None
+    labels = Labels.find(assets)
     for name, rows in {"train": train, **scored}.items():
         for column in (rows[own] for own in _TARGETS if own in rows):
             if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i":

@@ -7,6 +7,7 @@ from typing import Any
 
 from zoo_core.config import Config
 from zoo_core.console import said_once, say
+from zoo_core.data.dataset import way_of_reading
 from zoo_core.data.splits import Split
 from zoo_core.data.text_files import read_json
 from zoo_core.folders import cached_folder, digest, sha256, write_json
@@ -23,8 +24,7 @@ def cached_for(config: Config, split: Split, fill: Callable[[Path], object], key
         fill(folder)
         write_json(folder / _NOTICES, said_once()[said_before:])
 
-    reading = {name: value for name, value in values_of(config.data).items() if name not in ("path", "train", "dev")}
-    code = code_stamp(config.recipe, config.data)
+    reading, code = way_of_reading(config.data), code_stamp(config.recipe, config.data)
     names = [file.name for file in split.files]  # a suffix decides how a file is read
     folder = cached_folder(
         "encoded", digest(split.fingerprint, names, reading, values_of(config.recipe), code, key), fill_and_note

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from zoo_core.errors import UserError, a_few
-from zoo_core.options import Options
+from zoo_core.options import Options, values_of
 
 _ROLES = {
     "train": ("train", "training"),
@@ -113,6 +113,11 @@ class Dataset(Options):
     def _unnamed(self, groups: Sequence[Sequence[Path]]) -> dict[str, list[Path]]:
         files = sorted({file for group in groups for file in group})
         return {"train": files} if _are_shards(files) or (files and self.reads_any_names) else {}
+
+
+def way_of_reading(dataset: Dataset) -> dict[str, Any]:
+    """Its options, less those that say where the files are."""
+    return {name: value for name, value in values_of(dataset).items() if name not in ("path", "train", "dev")}
 
 
 def visible(folder: Path) -> list[Path]:

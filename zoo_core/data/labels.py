@@ -49,6 +49,11 @@ class Labels:
     def load(cls, folder: Path) -> "Labels":
         return cls(read_json(folder / cls.FILE))
 
+    @classmethod
+    def find(cls, folder: Path) -> "Labels | None":
+        """`load`, for a run that may have no classes."""
+        return cls.load(folder) if (folder / cls.FILE).exists() else None
+
     def save(self, folder: Path) -> None:
         write_json(folder / self.FILE, self.values)
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 import numpy as np
 
 from zoo_core.bars import row_progress
+from zoo_core.config import Config
 from zoo_core.console import say
 from zoo_core.data.dataset import Dataset, visible
 from zoo_core.data.keys import mix
@@ -127,6 +128,16 @@ def find_files(dataset: Dataset, sample: Path | None = None) -> Files:
             "Call the files train and dev, or name them with --set data.train=FILE --set data.dev=FILE."
         )
     return found | named
+
+
+def own_files(config: Config, scratch: Path) -> Files:
+    """The files that the options name, or the recipe's sample."""
+    if not config.demo:
+        return find_files(config.data)
+    sample = scratch / "sample"
+    sample.mkdir()
+    config.recipe.write_sample(sample)
+    return find_files(config.data, sample)
 
 
 def _unwrapped(dataset: Dataset, path: Path) -> Path:

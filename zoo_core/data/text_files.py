@@ -15,6 +15,8 @@ from typing import IO, Any, cast
 from zoo_core.data import binary_tables
 from zoo_core.errors import UserError
 
+__all__ = ["first_line", "first_lines", "open_bytes", "parse_json", "read_json", "read_lines", "read_text"]
+
 MAX_LINE, MAX_NESTING = 16 * 2**20, 100
 _MARKS = [
     (codecs.BOM_UTF32_LE, "utf-32"),

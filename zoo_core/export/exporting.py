@@ -9,9 +9,10 @@ import numpy as np
 
 from zoo_core.config import Config
 from zoo_core.console import say
+from zoo_core.data.dataset import way_of_reading
 from zoo_core.data.labels import Labels
 from zoo_core.data.rows import Rows
-from zoo_core.engine import parameters_of
+from zoo_core.engine import arrays_of, parameters_of
 from zoo_core.errors import UserError, a_few
 from zoo_core.export.formats import GRAPH_FORMATS, weight_formats
 from zoo_core.export.graphs import write_graph
@@ -23,7 +24,6 @@ from zoo_core.recipe import Setup
 from zoo_core.runs.packed import read_packed, write_packed
 from zoo_core.runs.stored import StoredModel
 from zoo_core.task import Task
-from zoo_core.training.state import arrays
 
 _OWN_FOLDER = ".zoo-export"
 
@@ -66,15 +66,15 @@ def _check_place(out: Path, format: str) -> None:
 
 
 def _describe(stored: StoredModel, config: Config) -> dict[str, Any]:
-    reading = {name: value for name, value in values_of(config.data).items() if name not in ("path", "train", "dev")}
+    labels = Labels.find(stored.assets)
     return {
         "recipe": config.name,
         "format": config.export.format,
         "step": stored.step,
         "demo": stored.record["demo"],
-        "labels": Labels.load(stored.assets).values if (stored.assets / Labels.FILE).exists() else None,
+        "labels": labels.values if labels else None,
         "model": {"name": config.names["model"], **values_of(config.model)},
-        "preprocessing": {"name": config.names["data"], **reading},
+        "preprocessing": {"name": config.names["data"], **way_of_reading(config.data)},
     }
 
 
@@ -92,7 +92,7 @@ def _write_graphs(config: Config, task: Task, out: Path, own_rows: Callable[[], 
 
 
 def _write_weights(stored: StoredModel, config: Config, task: Task, out: Path) -> None:
-    name, weights = config.export.format, arrays(parameters_of(task.network))
+    name, weights = config.export.format, arrays_of(parameters_of(task.network))
     if packing := config.recipe.packed_formats.get(name):
         write_packed(stored.run, stored.step, weights, name, packing, out)
         _check_unchanged(name, weights, read_packed(out))

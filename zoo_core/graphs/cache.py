@@ -52,16 +52,14 @@ def compile_cached(cell: nn.Cell, inputs: Any, arguments: list[Any]) -> None:
             file.unlink()
     offered = _offer(entry, folder, next(_compiles))
     os.environ.update({_SWITCH: "1", _PATH: str(_own_folder())})
-    # A graph that cannot be kept costs the next run a few seconds, and nothing else.
     try:
-        with suppress(OSError, RuntimeError):
+        with suppress(OSError, RuntimeError):  # a graph that cannot be kept costs the next run only a few seconds
             cell.compile(*arguments)
             _keep(entry, folder, offered)
+            return
     finally:
         del os.environ[_SWITCH], os.environ[_PATH]
-    cell.compile(
-        *arguments
-    )  # nothing more to do, unless that failed: then this succeeds, or shows the cell's own error
+    cell.compile(*arguments)  # without the cache this succeeds, or shows the cell's own error
 
 
 @cache

@@ -12,7 +12,7 @@ import mindspore
 import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
-from zoo_core.folders import digest
+from zoo_core.folders import digest, sha256
 
 _ENGINE = ("mindspore", "numpy")  # known by their versions
 # What compiling a cell leaves on it.
@@ -85,7 +85,7 @@ def _code(names: Iterable[str]) -> Iterator[str]:
         if name in seen or package in _ENGINE or package in sys.stdlib_module_names or not file:
             continue
         seen.add(name)
-        yield name + hashlib.sha256(Path(file).read_bytes()).hexdigest()
+        yield name + sha256(Path(file))
         if package not in own and not package.startswith("zoo_"):
             continue
         for key, value in vars(sys.modules[name]).items():

@@ -3,6 +3,7 @@
 Other packages gain through those cells: this module is not public.
 """
 
+from zoo_core.engine import on_cpu
 from zoo_core.kernels.fields import mix_fields
 from zoo_core.kernels.library import fused
 from zoo_core.kernels.maps import batch_norm, convolve, max_pool
@@ -15,6 +16,6 @@ from zoo_core.weights.loading import weights_are_blank
 
 __all__ = [
     "Table", "activate", "add_layer_norm", "attend", "attention_scores", "batch_norm", "convolve", "dense", "draw",
-    "fused", "largest_response", "layer_norm", "log_sum_exp", "lstm", "max_pool", "mix_fields", "round_in_range",
-    "ternary", "weights_are_blank",
+    "fused", "largest_response", "layer_norm", "log_sum_exp", "lstm", "max_pool", "mix_fields", "on_cpu",
+    "round_in_range", "ternary", "weights_are_blank",
 ]  # fmt: skip

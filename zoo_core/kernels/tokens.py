@@ -5,7 +5,7 @@ from mindspore import Tensor, ops
 from zoo_core.kernels.operators import Gradient, Shape, constant, define, operator
 
 Draw = tuple[Tensor, Tensor]
-"""What `Dropout.draw` gives."""
+"""What `step.dropout.draw` gives."""
 Gradients = tuple[Tensor | None, ...]
 Tensors = tuple[Tensor, ...]
 

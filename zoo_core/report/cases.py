@@ -5,7 +5,7 @@ from typing import Any
 from zoo_core.data.encoding import encode_split
 from zoo_core.folders import scratch_folder
 from zoo_core.runs.inference import outputs_for
-from zoo_core.runs.trained import LoadedRun
+from zoo_core.runs.loaded import LoadedRun
 from zoo_core.task import Task
 
 

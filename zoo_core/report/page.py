@@ -15,9 +15,8 @@ from zoo_core.report.charts import COLOURS, chart
 from zoo_core.report.findings import findings
 from zoo_core.report.markup import Html, joined, table, tag
 from zoo_core.runs.checkpoints import Checkpoint
+from zoo_core.runs.loaded import load_run
 from zoo_core.runs.stored import StoredModel
-from zoo_core.runs.trained import load_run
-from zoo_core.training.log import logged
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
@@ -64,7 +63,7 @@ def _scored_step(result: Mapping[str, Any]) -> int | None:
 def _curves(runs: Sequence[StoredModel]) -> Html:
     curves: dict[str, dict[int, list[tuple[float, float]]]] = {}
     for number, run in enumerate(runs):
-        for line in logged(run.run):
+        for line in run.run.logged():
             values = {"Training loss": line["loss"], "Learning rate": line["lr"]} if "loss" in line else {}
             values |= {f"Scored {name}": value for name, value in line.get("metrics", {}).items()}
             for title, value in values.items():

@@ -32,7 +32,7 @@ class Checkpoint:
             manifest = None
         if not (isinstance(manifest, dict) and manifest.keys() >= {"step", "files", "progress"}):
             raise Damaged(self.folder, f"{MANIFEST} is missing or unreadable")
-        if manifest.get("checksum") not in (None, _sealed(manifest)["checksum"]):  # early runs have none
+        if manifest.get("checksum") != _sealed(manifest)["checksum"]:
             raise Damaged(self.folder, f"{MANIFEST} has the wrong checksum")
         return manifest
 

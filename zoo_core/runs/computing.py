@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
+from functools import cache
 from pathlib import Path
 
 from zoo_core.config import Config
@@ -19,9 +20,13 @@ _OUTSIDE_GRAPHS = (
 
 @contextmanager
 def computing(config: Config, assets: Path) -> Iterator[None]:
+    @cache
+    def files() -> dict[str, str]:
+        return {file.name: sha256(file) for file in assets.iterdir() if file.is_file()}
+
     def shapes_graphs() -> object:
         options = {key: value for key, value in config.flat().items() if not key.startswith(_OUTSIDE_GRAPHS)}
-        return options, {file.name: sha256(file) for file in assets.iterdir() if file.is_file()}, in_use()
+        return options, files(), in_use()
 
     # On other devices the cache holds kernels too, and has not been tried.
     with (

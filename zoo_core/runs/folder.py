@@ -4,7 +4,7 @@ import json
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +15,8 @@ from zoo_core.config import Config
 from zoo_core.data.text_files import read_json
 from zoo_core.errors import UserError
 from zoo_core.folders import json_safe, whole_file, whole_folder, write_json, write_text
+from zoo_core.layers import Layer, read_layer
 from zoo_core.registry import OUR_PACKAGE
-from zoo_core.resolve import Layer, read_layer
 from zoo_core.runs.checkpoints import Checkpoints
 
 FORMAT = 1
@@ -112,15 +112,24 @@ class RunFolder:
         with (self.path / METRICS).open("a", encoding="utf-8") as file:
             file.write(json.dumps(json_safe(line)) + "\n")
 
+    def logged(self) -> Iterator[dict[str, Any]]:
+        """A packed file and an imported run have no lines."""
+        with suppress(FileNotFoundError), (self.path / METRICS).open("rb") as file:
+            for line in file:
+                with suppress(ValueError):  # it is being written, or a crash cut it short
+                    yield json.loads(line)
+
+    def losses_by_phase(self) -> dict[str, list[float]]:
+        """Each phase has a loss of its own, so they are not comparable. Skipped updates may have none."""
+        losses: dict[str, list[float]] = {}
+        for line in self.logged():
+            if line.get("loss") is not None:
+                losses.setdefault(line.get("phase", ""), []).append(line["loss"])
+        return losses
+
     def rewind_log(self, step: int, *, evaluated: bool) -> None:
         """Drop what a resumed run will log again, and any line that a crash cut short."""
-        path = self.path / METRICS
-        path.touch()
-        with whole_file(path) as partial, path.open("rb") as old, partial.open("wb") as new:
-            for line in old:
-                try:
-                    logged = json.loads(line)
-                except ValueError:
-                    continue
-                if logged["step"] < step or (logged["step"] == step and (evaluated or "metrics" not in logged)):
-                    new.write(line.rstrip(b"\n") + b"\n")
+        with whole_file(self.path / METRICS) as partial, partial.open("w", encoding="utf-8") as kept:
+            for line in self.logged():
+                if line["step"] < step or (line["step"] == step and (evaluated or "metrics" not in line)):
+                    kept.write(json.dumps(line) + "\n")

@@ -43,7 +43,7 @@ def read_packed(file: Path) -> Mapping[str, np.ndarray]:
             record, packed = json.loads(archive.read(RECORD)), safetensors.numpy.load(archive.read(_WEIGHTS))
     except (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError) as error:
         raise UserError(f"{file} is damaged: {error}. Copy or export it again.") from error
-    recipe = registry.find("recipe", f"{record['packages']['recipe']}:{record['recipe'].rpartition(':')[2]}").load()
+    recipe = registry.find("recipe", f"{record['packages']['recipe']}:{registry.bare(record['recipe'])}").load()
     if record["packed"]["format"] not in recipe.packed_formats:
         raise UserError(f"This {record['recipe']} does not read the format {record['packed']['format']}. Upgrade it.")
     return recipe.packed_formats[record["packed"]["format"]].unpack(packed)

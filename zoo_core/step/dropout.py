@@ -32,15 +32,15 @@ class Dropout(nn.Cell):
     def __init__(self, p: float) -> None:
         super().__init__()
         self.p, self.site = p, 0
-        self.keyed = False
+        self.key: DropoutKey | None = None
 
     def construct(self, values: Tensor, salt: int = 0) -> Tensor:
         if not self.training or self.p == 0:
             return values
-        if not self.keyed:
+        if self.key is None:
             return ops.dropout(values, self.p)
         if values.dtype == float32 and fused("activation"):
-            return activate("apply_identity", values, (self.key.numbers, _for_kernels(self.p, self.site, salt)))
+            return activate("apply_identity", values, draw(self, salt))
         size, first = values.size, _first_counter(self.site, salt)
         mask = _gather(_table(self.p), self.key(ops.arange(first, first + (size + _PIECE - 1) // _PIECE)), 0)
         if size % _PIECE != 0:
@@ -52,7 +52,7 @@ def draw(dropout: Dropout | None, salt: int = 0) -> Draw:
     """For a kernel that applies a layer's mask itself."""
     if dropout is None or not dropout.training or dropout.p == 0:
         return constant((0,), "int64"), constant((0,), "int64")
-    key = dropout.key.numbers if dropout.keyed else ops.randint(1, _PRIME, (2,), dtype=int64)
+    key = ops.randint(1, _PRIME, (2,), dtype=int64) if dropout.key is None else dropout.key.numbers
     return key, _for_kernels(dropout.p, dropout.site, salt)
 
 
@@ -65,7 +65,7 @@ class DropoutKey(Unsaved):
         self.prime, self.table_pieces = Tensor(_PRIME, int64), Tensor(_TABLE_PIECES, int64)
         layers = [inner for _, inner in cell.cells_and_names() if isinstance(inner, Dropout) and inner.p > 0]
         for site, layer in enumerate(layers):
-            layer.key, layer.site, layer.keyed = self, site, True
+            layer.key, layer.site = self, site
 
     def set(self, key: int) -> None:
         assign(self.numbers, generator(key).integers(1, _PRIME, size=2))

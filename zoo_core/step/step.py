@@ -18,17 +18,18 @@ from zoo_core.cluster.group import ALONE, Group
 from zoo_core.cluster.state import Statistics
 from zoo_core.data.keys import key_of
 from zoo_core.engine import Compiled, assign, is_eager, on_cpu, parameters_of, set_training
-from zoo_core.kernels.library import GROUPS, fused, stock_operators
+from zoo_core.kernels.library import GROUPS, stock_operators
 from zoo_core.parts import Optimizer, WrapCell
+from zoo_core.registry import bare
 from zoo_core.settings import TrainOptions
 from zoo_core.step.dropout import DropoutKey
 from zoo_core.step.gradients import Gradients, observed_by
 from zoo_core.step.hooks import Tensors, overrides
 from zoo_core.step.subnormals import flushing_subnormals
 from zoo_core.step.swap import WeightSwap
-from zoo_core.step.table import Collector, Table
+from zoo_core.step.table import collect_tables
 from zoo_core.step.tensor_math import add, each
-from zoo_core.step.updating import KernelUpdater, updater
+from zoo_core.step.updating import GraphUpdater, KernelUpdater, fits_kernel
 from zoo_core.task import Batch
 
 Readings = tuple[dict[str, float], list[dict[str, np.ndarray]]]
@@ -67,8 +68,12 @@ class TrainStep:
         self._hooks = list(named_hooks.values())
         self._dropout = DropoutKey(loss)
         self._half = options.precision == "float16"
-        self._updater = updater(self.weights, optimizer, self._hooks)
-        self._collectors = self._collect_tables()
+        parts = self.weights, optimizer, self._hooks
+        in_kernel = fits_kernel(*parts)
+        # Other workers, float16 and swapped weights need a table's dense gradient.
+        dense = group.size > 1 or self._half or any(overrides(hooks, "forward_weights") for hooks in self._hooks)
+        self._collectors = collect_tables(loss, self.weights.values(), allowed=in_kernel and not dense)
+        self._updater = KernelUpdater(*parts, self._collectors) if in_kernel else GraphUpdater(*parts)
         pairs = zip(self.weights.items(), self._collectors, strict=True)
         targets = {path: weight if table is None else table.anchor for (path, weight), table in pairs}
         self._gradients = Compiled(Gradients(loss, targets, self._hooks, half=self._half))
@@ -85,19 +90,7 @@ class TrainStep:
         """What the loss cell keeps from one update to the next."""
         for name, hooks in named_hooks.items():
             own = {path: p for path, p in parameters_of(hooks).items() if id(p) not in map(id, used.values())}
-            self.state |= {f"wrap_cells/{name.rpartition(':')[2]}/{path}": p for path, p in own.items()}
-
-    def _collect_tables(self) -> list[Collector | None]:
-        """For each weight, what stands in for its dense gradient. Other workers and other hooks need the dense one."""
-        alone = self._group.size == 1 and not any(overrides(hooks, "forward_weights") for hooks in self._hooks)
-        allowed = isinstance(self._updater, KernelUpdater) and alone and not self._half and fused("table")
-        tables = [cell for _, cell in self._loss.cells_and_names() if isinstance(cell, Table)]
-        for table in tables:
-            table.collector = (
-                Collector(table.weight) if allowed and table.sparse and table.weight.requires_grad else None
-            )
-        by_weight = {id(table.weight): table.collector for table in tables}
-        return [by_weight.get(id(weight)) for weight in self.weights.values()]
+            self.state |= {f"wrap_cells/{bare(name)}/{path}": p for path, p in own.items()}
 
     @property
     def evaluates_other_weights(self) -> bool:
@@ -112,7 +105,8 @@ class TrainStep:
         """Without `wait`, the loss is read from the device, and found not to be finite, only by what this returns."""
         read, gradients = self._summed(batches, key)
         reports = {name: value for hooks in self._hooks for name, value in hooks.report().items()}
-        applied = self._updater.accepts(gradients, self._collectors)
+        apply = self._updater.propose(gradients)
+        applied = apply is not None
 
         @cache
         def result() -> Update:
@@ -124,9 +118,11 @@ class TrainStep:
 
         if wait:
             result()
-        if applied:
-            self._count = (int(self._applied.asnumpy()) if wait or not self._count else self._count) + 1
-            self._updater.apply(gradients, self._optimizer.scalars(lr, self._count))
+        if wait or not self._count:  # a checkpoint may have set it; in a burst, reading it would wait for the device
+            self._count = int(self._applied.asnumpy())
+        if apply is not None:
+            self._count += 1
+            apply(self._optimizer.scalars(lr, self._count))
             assign(self._applied, np.asarray(self._count))
         for hooks in self._hooks:
             hooks.after_update(applied)
@@ -165,9 +161,8 @@ class TrainStep:
                 else:
                     summed = self._accumulate(summed, gradients)
                 del gradients  # or they would stay in memory through the next micro-batch
-        return partial(self._read, list(shares), results), self._accumulate(
-            reduced, self._group.total_of_tensors(summed)
-        )
+        reduced = self._accumulate(reduced, self._group.total_of_tensors(summed))
+        return partial(self._read, list(shares), results), reduced
 
     def _read(self, names: Sequence[str], results: Sequence[Tensors]) -> Readings:
         terms, outputs = np.zeros(len(names)), []

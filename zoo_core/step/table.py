@@ -1,5 +1,7 @@
 """A table of vectors whose gradient is kept only for the rows that were read."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from mindspore import Parameter, Tensor, int32, nn, ops
 
@@ -51,6 +53,16 @@ class Collector(Unsaved):
     def dense(self, weight: Parameter, multiple: Tensor) -> Tensor:
         rows = np.where(self.touched.asnumpy()[:, None], self.sums.asnumpy(), np.float32(0))
         return Tensor(rows + multiple.asnumpy() * weight.asnumpy())
+
+
+def collect_tables(loss: nn.Cell, weights: Iterable[Parameter], *, allowed: bool) -> list[Collector | None]:
+    """Gives each sparse table of the loss a collector, or none. Returns that of each weight."""
+    tables = [cell for _, cell in loss.cells_and_names() if isinstance(cell, Table)]
+    for table in tables:
+        collects = allowed and table.sparse and table.weight.requires_grad and fused("table")
+        table.collector = Collector(table.weight) if collects else None
+    by_weight = {id(table.weight): table.collector for table in tables}
+    return [by_weight.get(id(weight)) for weight in weights]
 
 
 def _look_up_back(

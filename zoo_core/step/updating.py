@@ -1,7 +1,7 @@
 """From the summed gradients to new weights: as a graph, or where every part allows it, as one kernel."""
 
-from collections.abc import Mapping, Sequence
-from functools import cache, partial
+from collections.abc import Callable, Mapping, Sequence
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -22,21 +22,19 @@ _WEIGHT = np.dtype(
 )
 
 
-def updater(weights: Mapping[str, Parameter], optimizer: Optimizer, hooks: Sequence[StepHooks]) -> "Updater":
-    rule = optimizer.build()
+Apply = Callable[[Mapping[str, float]], object]
+"""Changes the weights, given the optimizer's scalars."""
+
+
+def fits_kernel(weights: Mapping[str, Parameter], optimizer: Optimizer, hooks: Sequence[StepHooks]) -> bool:
     known = all(isinstance(own, Rescaling) or not overrides(own, "accepts", "transform") for own in hooks)
     plain = all(weight.dtype == float32 and weight.size for weight in weights.values())
-    kind = KernelUpdater if isinstance(rule, RuleWithKernel) and known and plain and fused("update") else GraphUpdater
-    return kind(weights, optimizer, rule, hooks)
+    return isinstance(optimizer.build(), RuleWithKernel) and known and plain and fused("update")
 
 
 class Updater:
-    """`accepts` is asked first, and `apply` then works on the same gradients."""
-
-    def __init__(
-        self, weights: Mapping[str, Parameter], optimizer: Optimizer, rule: nn.Cell, hooks: Sequence[StepHooks]
-    ) -> None:
-        self._weights, self._rule, self._hooks = list(weights.values()), rule, hooks
+    def __init__(self, weights: Mapping[str, Parameter], optimizer: Optimizer, hooks: Sequence[StepHooks]) -> None:
+        self._weights, self._rule, self._hooks = list(weights.values()), optimizer.build(), hooks
         # Biases and the scales of norm layers are the tensors with one axis, whatever their names.
         self._decays = [optimizer.weight_decay > 0 and (w.ndim > 1 or optimizer.decay_all) for w in self._weights]
         self.slots = [
@@ -47,46 +45,52 @@ class Updater:
             for path, weight in weights.items()
         ]
 
-    def accepts(self, gradients: Tensors, collectors: Sequence[Collector | None]) -> bool:
-        raise NotImplementedError
-
-    def apply(self, gradients: Tensors, scalars: Mapping[str, float]) -> None:
+    def propose(self, gradients: Tensors) -> Apply | None:
+        """None if a hook refuses these gradients. No weight changes until the answer is called."""
         raise NotImplementedError
 
 
 class GraphUpdater(Updater):
-    _graph: Compiled | None = None
+    def propose(self, gradients: Tensors) -> Apply | None:
+        if not all([hooks.accepts(gradients) for hooks in self._hooks]):  # noqa: C419 (each must be asked)
+            return None
+        return lambda scalars: self._graph(gradients, {name: np.float32(value) for name, value in scalars.items()})
 
-    def accepts(self, gradients: Tensors, collectors: Sequence[Collector | None]) -> bool:
-        return all([hooks.accepts(gradients) for hooks in self._hooks])  # noqa: C419 (each must be asked)
-
-    def apply(self, gradients: Tensors, scalars: Mapping[str, float]) -> None:
-        self._graph = self._graph or Compiled(_Apply(self._weights, self.slots, self._decays, self._rule, self._hooks))
-        self._graph(gradients, {name: np.float32(value) for name, value in scalars.items()})
+    @cached_property
+    def _graph(self) -> Compiled:
+        return Compiled(_Apply(self._weights, self.slots, self._decays, self._rule, self._hooks))
 
 
 class KernelUpdater(Updater):
     """Loss scales and clipping become one factor for each tensor, so that no gradient is written again."""
 
-    def accepts(self, gradients: Tensors, collectors: Sequence[Collector | None]) -> bool:
-        self._arrays = [np.require(gradient.asnumpy(), np.float32, "C") for gradient in gradients]
-        table: Any = np.array(list(map(_row, self._weights, self._arrays, self.slots, collectors)), _WEIGHT)
-        self._table = table
+    def __init__(
+        self,
+        weights: Mapping[str, Parameter],
+        optimizer: Optimizer,
+        hooks: Sequence[StepHooks],
+        collectors: Sequence[Collector | None],
+    ) -> None:
+        super().__init__(weights, optimizer, hooks)
+        self._collectors = collectors
+
+    def propose(self, gradients: Tensors) -> Apply | None:
+        arrays = [np.require(gradient.asnumpy(), np.float32, "C") for gradient in gradients]
+        table: Any = np.array(list(map(_row, self._weights, arrays, self.slots, self._collectors)), _WEIGHT)
         squares = cache(partial(_squares, table))
         rescalings = [hooks for hooks in self._hooks if isinstance(hooks, Rescaling)]
         if not all([hooks.accepts_squares(squares) for hooks in rescalings]):  # noqa: C419
-            self._arrays = []
-            return False
+            return None
         for hooks in rescalings:
             table["factor"] *= hooks.factors(lambda: squares() * table["factor"] ** 2)
-        return True
+        return partial(self._apply, table, arrays)
 
-    def apply(self, gradients: Tensors, scalars: Mapping[str, float]) -> None:
+    def _apply(self, table: Any, kept_alive: Sequence[np.ndarray], scalars: Mapping[str, float]) -> None:
+        """The table holds only the addresses of the gradients, so their arrays come along."""
         kernel = self._rule.kernel(scalars)
-        self._table["decay"] = np.where(self._decays, kernel.decay, 0)
-        self._table["shrink"] = np.where(self._decays, kernel.shrink, 1)
-        call(kernel.name, self._table, np.array(kernel.scalars, np.float32))
-        self._arrays = []  # they kept the gradients' memory alive
+        table["decay"] = np.where(self._decays, kernel.decay, 0)
+        table["shrink"] = np.where(self._decays, kernel.shrink, 1)
+        call(kernel.name, table, np.array(kernel.scalars, np.float32))
 
 
 def _row(weight: Parameter, gradient: np.ndarray, slots: Sequence[Parameter], table: Collector | None) -> tuple:

@@ -8,10 +8,9 @@ from rich.table import Table
 from zoo_core.bars import row_progress
 from zoo_core.config import Config
 from zoo_core.console import stderr
-from zoo_core.engine import parameters_of
+from zoo_core.engine import arrays_of, parameters_of
 from zoo_core.runs.inference import Scorer
 from zoo_core.task import Task
-from zoo_core.training.state import arrays
 
 
 def compare(student: Task, teacher: Task, scorer: Scorer, *, config: Config) -> dict[str, Any]:
@@ -20,7 +19,7 @@ def compare(student: Task, teacher: Task, scorer: Scorer, *, config: Config) -> 
     for role, task, its_scorer in (("teacher", teacher, scorer.for_task(teacher)), ("student", student, scorer)):
         with row_progress(f"Scoring the {role}", scorer.total_rows) as advance:
             scores = its_scorer(advance)
-        weights: Mapping[str, Any] = arrays(parameters_of(task.network))
+        weights: Mapping[str, Any] = arrays_of(parameters_of(task.network))
         if task is student and config.recipe.packed_formats:
             weights = next(iter(config.recipe.packed_formats.values())).pack(weights)
         size = sum(values.nbytes for values in weights.values())

@@ -8,18 +8,12 @@ from rich.progress import TextColumn
 
 from zoo_core.bars import SECONDS_BETWEEN_LINES, new_bar
 from zoo_core.config import Config
-from zoo_core.console import duration, say
+from zoo_core.console import duration, format_metrics, say
 from zoo_core.training.callbacks import Callback, TrainState
 
 _LINES_IN_A_RUN = 20
 _STEPS_TO_ESTIMATE = 5
 _TOO_LONG = 3 * 3600
-
-
-def format_metrics(metrics: Mapping[str, float]) -> str:
-    return ", ".join(
-        f"{name} {value:.4f}" if math.isfinite(value) else f"{name} undefined" for name, value in metrics.items()
-    )
 
 
 class Display(Callback):
@@ -62,9 +56,8 @@ class Display(Callback):
             self._bar.stop()
 
     def _seconds_left(self, state: TrainState) -> float:
-        return (
-            (state.total_steps - state.step) * self._config.train.global_batch / (state.examples_per_second or math.inf)
-        )
+        examples = (state.total_steps - state.step) * self._config.train.global_batch
+        return examples / (state.examples_per_second or math.inf)
 
     def _status(self, state: TrainState) -> str:
         status = f"loss {sum(self._losses) / len(self._losses):.4f}  lr {state.lr:.2e}"

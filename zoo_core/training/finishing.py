@@ -19,26 +19,28 @@ from zoo_core.training.summary import print_summary
 from zoo_core.weights.loading import load_weights
 
 
-def run_to_result(loop: Loop, job: Job, run: RunFolder, stop_after: int | None) -> Result:
+def run_to_result(loop: Loop, job: Job, run: RunFolder) -> Result:
+    journal, state = loop.journal, loop.journal.state
     again = f"Continue with: zoo train {job.config.name} --out {shlex.quote(run.name)} --resume"
     try:
-        loop.run(stop_after)
+        loop.run()
     except KeyboardInterrupt as interrupt:
         run.update(status="interrupted")
-        saved = f", and saved at step {loop.state.step}" if isinstance(interrupt, Interrupted) else ""
+        saved = f", and saved at step {state.step}" if isinstance(interrupt, Interrupted) else ""
         say(f"Interrupted{saved}. {again}")
         raise
     except Exception:
         run.update(status="failed")
         raise
-    finished = loop.state.step == loop.state.total_steps or loop.out_of_patience
+    finished = state.step == state.total_steps or journal.out_of_patience
     run.update(status="finished" if finished else "stopped")
     best = run.checkpoints.best()
     assert best is not None
-    result = result_of(job, run, loop.state.step, best, _metrics_of(job, best), loop.progress.examples_per_second)
-    if finished and job.scorer and job.task.teacher:
-        load_weights(job.task.network, best.read(WEIGHTS), str(best.folder))
-        result = replace(result, comparison=compare(job.task, job.task.teacher, job.scorer, config=job.config))
+    with job.computing():
+        result = result_of(job, run, state.step, best, _metrics_of(job, best), journal.progress.examples_per_second)
+        if finished and job.scorer and job.task.teacher:
+            load_weights(job.task.network, best.read(WEIGHTS), str(best.folder))
+            result = replace(result, comparison=compare(job.task, job.task.teacher, job.scorer, config=job.config))
     run.update(result=asdict(result))
     print_summary(run, result, best.step)
     if finished and (export := job.config.export).format:

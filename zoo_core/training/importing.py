@@ -6,18 +6,16 @@ from typing import Any
 
 from zoo_core.console import forget_what_was_said, say
 from zoo_core.data.splits import Split, Splits, find_files
-from zoo_core.engine import parameters_of
-from zoo_core.folders import scratch_folder
+from zoo_core.engine import arrays_of, parameters_of
+from zoo_core.folders import PathLike, scratch_folder
+from zoo_core.layers import user_layers
 from zoo_core.resolve import resolve
 from zoo_core.runs.checkpoints import WEIGHTS
 from zoo_core.runs.folder import CHECKPOINTS, RunFolder
 from zoo_core.runs.result import Result
-from zoo_core.runs.trained import PathLike
 from zoo_core.settings import TrainOptions
 from zoo_core.storage.mirror import opened_run
 from zoo_core.training.job import build_task, new_setup
-from zoo_core.training.state import arrays
-from zoo_core.training.train import user_layers
 
 
 def import_model(
@@ -54,4 +52,4 @@ def _import(
         setup.config.recipe.start(setup, task)
         with run.locked():
             run.create(setup.config, setup.assets, data={}, demo=False, status="imported")
-            run.checkpoints.save(0, {WEIGHTS: arrays(parameters_of(task.network))}, {})
+            run.checkpoints.save(0, {WEIGHTS: arrays_of(parameters_of(task.network))}, {})

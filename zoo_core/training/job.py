@@ -1,6 +1,7 @@
 """Everything that is read, checked and built before a run's first update. It compiles nothing and writes no run."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -14,9 +15,11 @@ from zoo_core.data.audit import audit
 from zoo_core.data.encoding import encode_once
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Splits
-from zoo_core.engine import parameters_of, use_device, use_fusion
+from zoo_core.engine import eager, parameters_of, use_device, use_fusion
 from zoo_core.errors import UserError, suggest
+from zoo_core.folders import cache_folder
 from zoo_core.recipe import Setup
+from zoo_core.runs.computing import computing
 from zoo_core.runs.inference import Scorer
 from zoo_core.step.step import TrainStep
 from zoo_core.task import Phase, Task
@@ -44,6 +47,18 @@ class Job:
     def step_for(self, phase: Phase, group: Group = ALONE) -> TrainStep:
         cells = {name: cell for name, cell in self.config.wrap_cells.items() if cell is not None}
         return TrainStep(self.task.network, phase.loss, self.config.optimizer, cells, self.config.train, group)
+
+    def begin(self, phase: Phase, updates: int, group: Group) -> TrainStep:
+        """The step of a phase, which is told that it has so many updates to go."""
+        step = self.step_for(phase, group)
+        if phase.begin:
+            phase.begin(self.rows, updates / self.updates_per_epoch, cache_folder("scratch"))
+        return step
+
+    @contextmanager
+    def computing(self) -> Iterator[None]:
+        with eager(self.config.train.mode == "pynative"), computing(self.config, self.assets):
+            yield
 
 
 def new_setup(config: Config, scratch: Path, files: Sequence[Path], *, importing: bool = False) -> Setup:

@@ -6,7 +6,8 @@ from zoo_core import registry
 from zoo_core.config import Config
 from zoo_core.console import say
 from zoo_core.errors import UserError, a_few
-from zoo_core.resolve import Layer, resolve_stored
+from zoo_core.layers import Layer
+from zoo_core.resolve import resolve_stored
 from zoo_core.runs.folder import RunFolder
 from zoo_core.training.job import Job
 from zoo_core.training.plan import plan
@@ -27,7 +28,7 @@ def resumed_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> tuple[
     record = run.record
     if record["status"] == "imported":
         raise UserError(f"{run.name} was imported, so there is no training to continue. Use it with --init-from.")
-    if recipe != record["recipe"] and registry.find("recipe", recipe).name != record["recipe"].rpartition(":")[2]:
+    if recipe != record["recipe"] and registry.find("recipe", recipe).name != registry.bare(record["recipe"]):
         raise UserError(f"{run.name} is a run of {record['recipe']}, not of {recipe}. {_REMEDY}")
     stored = resolve_stored(run.options, record["packages"])
     config = resolve_stored(run.options, record["packages"], user)

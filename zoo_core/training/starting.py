@@ -9,18 +9,18 @@ from zoo_core.cluster.group import ALONE, Group
 from zoo_core.cluster.sharing import brief, briefed_job
 from zoo_core.config import Config
 from zoo_core.console import muted, say
-from zoo_core.data.splits import training_files, training_splits
+from zoo_core.data.splits import own_files, training_files, training_splits
 from zoo_core.engine import use_device
 from zoo_core.errors import UserError
 from zoo_core.export.formats import check_format
 from zoo_core.folders import scratch_folder
+from zoo_core.layers import Layer
 from zoo_core.machine import explaining_lack_of_memory
 from zoo_core.recipe import OWN_TEACHER, Setup
-from zoo_core.resolve import Layer, resolve
+from zoo_core.resolve import resolve
 from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.result import Result
-from zoo_core.runs.trained import own_files
 from zoo_core.storage.mirror import opened_run
 from zoo_core.training import resuming
 from zoo_core.training.callbacks import Callback
@@ -28,6 +28,7 @@ from zoo_core.training.display import Display
 from zoo_core.training.events import Events, check_tensorboard
 from zoo_core.training.finishing import result_of, run_to_result
 from zoo_core.training.job import Job, build_job, fingerprints, new_setup
+from zoo_core.training.journal import Journal
 from zoo_core.training.loop import Loop
 
 
@@ -48,7 +49,7 @@ def run_request(request: Request, group: Group) -> Result:
             with muted():
                 job = briefed_job(group, scratch)
                 if not request.dry_run:
-                    Loop(job, group, None, None, ()).run(request.stop_after)
+                    Loop(job, group, Journal(job, group), request.stop_after).run()
             return group.from_first()
         with opened_run(request.out, resume=request.resume) as (run, upload), ExitStack() as held:
             job, start = _prepared(request, run, scratch, held)
@@ -59,8 +60,9 @@ def run_request(request: Request, group: Group) -> Result:
             else:
                 with upload(job.config.train.upload_patience) as uploader:
                     events = [Events()] if job.config.train.tensorboard else []
-                    loop = Loop(job, group, run, start, [Display(job.config), *events, *uploader, *request.callbacks])
-                    result = run_to_result(loop, job, run, request.stop_after)
+                    callbacks = [Display(job.config), *events, *uploader, *request.callbacks]
+                    loop = Loop(job, group, Journal(job, group, run, start, callbacks), request.stop_after)
+                    result = run_to_result(loop, job, run)
     _say_if_demo(job.config)
     return group.from_first(result)
 

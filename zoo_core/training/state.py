@@ -1,10 +1,8 @@
 """A train step's tensors as the two files of a checkpoint, and back."""
 
-from collections.abc import Mapping
-
 import numpy as np
-from mindspore import Parameter
 
+from zoo_core.engine import arrays_of
 from zoo_core.errors import a_few
 from zoo_core.runs.checkpoints import STATE, WEIGHTS, Checkpoint
 from zoo_core.step.step import TrainStep
@@ -17,12 +15,12 @@ _TRAINED = "trained/"
 
 def snapshot(step: TrainStep, running: Running) -> dict[str, dict[str, np.ndarray]]:
     """Raises FloatingPointError rather than return anything that is not finite."""
-    weights, state = arrays(step.network), arrays(step.state)
+    weights, state = arrays_of(step.network), arrays_of(step.state)
     if step.evaluates_other_weights:
         state |= {_TRAINED + path: values.copy() for path, values in weights.items()}
         with step.evaluating():
-            weights = {path: values.copy() for path, values in arrays(step.network).items()}
-        state |= arrays(step.state)
+            weights = {path: values.copy() for path, values in arrays_of(step.network).items()}
+        state |= arrays_of(step.state)
     if broken := not_finite(weights | state):
         raise FloatingPointError(f"{a_few(broken, 2)} became NaN or infinite")
     return {WEIGHTS: weights, STATE: state | running.tensors()}
@@ -35,8 +33,3 @@ def restore(step: TrainStep, running: Running, checkpoint: Checkpoint) -> None:
     load_parameters(step.state, state, str(checkpoint.folder / STATE))
     del state
     load_parameters(step.network, trained or checkpoint.read(WEIGHTS), str(checkpoint.folder / WEIGHTS))
-
-
-def arrays(parameters: Mapping[str, Parameter]) -> dict[str, np.ndarray]:
-    """On a CPU these are views, not copies."""
-    return {path: parameter.asnumpy() for path, parameter in parameters.items()}

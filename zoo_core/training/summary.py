@@ -4,19 +4,17 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from zoo_core.console import say, stderr
+from zoo_core.console import format_metrics, say, stderr
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.result import Result
 from zoo_core.training.comparison import print_comparison
-from zoo_core.training.display import format_metrics
-from zoo_core.training.log import losses_by_phase
 
 _COLUMNS, _ROWS = 50, 4
 _BLOCKS, _ASCII = " ▁▂▃▄▅▆▇█", " .:#"
 
 
 def print_summary(run: RunFolder, result: Result, scored_step: int) -> None:
-    for phase, losses in losses_by_phase(run).items():
+    for phase, losses in run.losses_by_phase().items():
         if len(losses) > 1:
             say(f"Loss over {len(losses):,} steps{f' ({phase})' if phase else ''}:")
             say("\n".join(curve(losses, _ASCII if stderr().options.ascii_only else _BLOCKS)))

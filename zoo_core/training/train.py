@@ -11,9 +11,11 @@ from zoo_core.cluster.launch import launch
 from zoo_core.console import forget_what_was_said, say
 from zoo_core.engine import use_device
 from zoo_core.errors import UserError
-from zoo_core.resolve import Layer, flatten, merged, read_layer, resolve
+from zoo_core.folders import PathLike
+from zoo_core.layers import Layer, merged, user_layers
+from zoo_core.registry import bare
+from zoo_core.resolve import resolve
 from zoo_core.runs.result import Result
-from zoo_core.runs.trained import PathLike
 from zoo_core.storage.mirror import opened_run
 from zoo_core.training import resuming
 from zoo_core.training.callbacks import Callback
@@ -101,14 +103,7 @@ def _workers_to_launch(recipe: str, user: Sequence[Layer], out: str, resume: boo
     return config.train.workers
 
 
-def user_layers(config: PathLike | None, flags: Mapping[str, Any], options: Mapping[str, Any] | None) -> list[Layer]:
-    given = {key: os.fspath(v) if isinstance(v, os.PathLike) else v for key, v in flags.items() if v is not None}
-    if empty := [key for key, value in given.items() if value == ""]:
-        raise UserError(f"The flag for {empty[0]} was given an empty value. Give it one, or leave it out.")
-    return [read_layer(Path(config).expanduser()) if config else {}, given, flatten(options or {})]
-
-
 def _new_folder(recipe: str) -> str:
-    name = f"{recipe.rpartition(':')[2]}-{time.strftime('%Y%m%d-%H%M%S')}"
+    name = f"{bare(recipe)}-{time.strftime('%Y%m%d-%H%M%S')}"
     folder = Path("runs", name)
     return f"{folder}-{os.getpid()}" if folder.exists() else str(folder)

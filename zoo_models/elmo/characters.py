@@ -21,7 +21,7 @@ from zoo_models.layers import (
     sub,
     transpose,
     uniform,
-)
+)  # fmt: skip
 
 SENTENCE_START, SENTENCE_END = b"\xfe", b"\xff"
 """The markers as words. No UTF-8 text holds these bytes."""
@@ -72,9 +72,8 @@ class Convolution(nn.Cell):
         self.product, self.largest = ops.MatMul(transpose_b=True), ops.ArgMaxWithValue(1)
 
     def construct(self, characters: Tensor, table: Tensor) -> Tensor:
-        if kernels.fused(
-            "spelling"
-        ):  # there are far fewer characters than windows, so each one's part is worked out once
+        if kernels.fused("spelling"):
+            # There are far fewer characters than windows, so each one's part is worked out once.
             by_place = transpose(reshape(self.dense.weight, (-1, self.width, table.shape[1])), (1, 0, 2))
             parts = reshape(linear(table, reshape(by_place, (-1, table.shape[1]))), (CHARACTERS, self.width, -1))
             largest = kernels.largest_response(transpose(parts, (1, 0, 2)), ops.cast(characters, int32))

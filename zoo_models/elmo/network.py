@@ -73,12 +73,8 @@ class ElmoNetwork(nn.Cell):
         self.encoder = CharacterEncoder(
             sizes.embedding, sizes.filters, sizes.activation, sizes.highways, sizes.projection, sizes.max_characters
         )
-        self.lstms = nn.CellList(
-            [
-                TwoLstms(sizes.cell, sizes.projection, sizes.cell_clip, sizes.projection_clip)
-                for _ in range(sizes.layers)
-            ]
-        )
+        clips = sizes.cell_clip, sizes.projection_clip
+        self.lstms = nn.CellList([TwoLstms(sizes.cell, sizes.projection, *clips) for _ in range(sizes.layers)])
         self.dropout = Dropout(sizes.dropout)
         self.softmax = OutputTable(words, sizes.projection) if words else None
         self.markers = Tensor(spell([SENTENCE_START, SENTENCE_END], sizes.max_characters))
