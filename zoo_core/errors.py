@@ -40,6 +40,10 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f" Did you mean '{near[0]}'?" if near else ""
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
 def a_few(names: Iterable[object], limit: int = 4) -> str:
     """The first names of a list that may be long."""
     spelled = [str(name) for name in names]

@@ -12,7 +12,8 @@ import numpy as np
 from zoo_core import MissingLabels, UserError, say
 from zoo_datasets.headers import column_name
 from zoo_datasets.numerals import numbers_among
-from zoo_datasets.tables import LABEL_NAMES, Row, TableData
+from zoo_datasets.roles import LABEL_NAMES, is_row_number, named_labels
+from zoo_datasets.tables import Row, TableData
 
 _SAMPLE, _MOST_CLASSES = 2000, 20
 
@@ -35,7 +36,7 @@ class Arrays(TableData):
     label: str = ""
     """The table's column to predict. Unset, the one with a usual name, else the only one with few values."""
     columns: tuple[str, ...] = ()
-    """The table's columns to predict from. Unset, all the others but `id`."""
+    """The table's columns to predict from. Unset, all the others but one that numbers the rows."""
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         found: dict[str, Any] = {}
@@ -45,8 +46,9 @@ class Arrays(TableData):
             rows = list(islice(self._rows(files), _SAMPLE))
             if not rows:
                 raise UserError(f"There are no examples in {files[0]}. Check the file.")
-            label = column_name(self.label) or _label_of(rows, files[0])
-            others = [name for name in rows[0].cells if name not in (label, "id")]
+            content = [name for name in rows[0].cells if not is_row_number(name, [row.text(name) for row in rows])]
+            label = column_name(self.label) or _label_of(rows, content, files[0])
+            others = [name for name in content if name != label]
             found = {"label": label, "columns": tuple(map(column_name, self.columns or others))}
             targets = [row.text(label) for row in rows]
             say(f"Predicting the column {label} from {', '.join(found['columns'])}.")
@@ -84,10 +86,11 @@ class Arrays(TableData):
         return Point(row.where, inputs, row.number(self.label) if self.task == "regress" else row.text(self.label))
 
 
-def _label_of(rows: Sequence[Row], path: Path) -> str:
-    names = [name for name in LABEL_NAMES if name in rows[0].cells]
-    few = min(_MOST_CLASSES, len(rows) // 2)
-    names = names[:1] or [name for name in rows[0].cells if 1 < len({row.text(name) for row in rows}) <= few]
+def _label_of(rows: Sequence[Row], columns: Sequence[str], path: Path) -> str:
+    most = min(_MOST_CLASSES, len(rows) // 2)
+    few = [name for name in columns if 1 < len({row.text(name) for row in rows}) <= most]
+    in_words = [name for name in few if not any(row.is_number(name) for row in rows if row.text(name))]
+    names = named_labels(columns)[:1] or in_words or few  # an input cannot be words
     if len(names) != 1:
         raise UserError(
             f"Which column of {path} is the label? Name one of {', '.join(rows[0].cells)}: --set data.label=NAME."

@@ -23,12 +23,12 @@ from zoo_datasets.numerals import (
     parse_number,
     without_thousands,
 )
+from zoo_datasets.roles import LABEL_NAMES
 from zoo_datasets.stray_rows import Policy, Strays
 
 _SAMPLE = 200
 _TAB_SPELLINGS = ("tab", "\\t")
 BINARY_TABLES = r"\.xlsx|\.parquet"
-LABEL_NAMES = ("label", "labels", "target", "class", "click", "y")
 
 
 @dataclass(frozen=True, slots=True)

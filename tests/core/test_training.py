@@ -77,6 +77,14 @@ def test_the_best_and_the_last_checkpoints_are_kept(worsening, zoo):
     assert last["step"] == 20 and last["metrics"]["loss"] > best["metrics"]["loss"]
 
 
+def test_of_equal_scores_the_lowest_loss_is_the_best():
+    options = {"train.mode": "pynative", "train.best_by": "accuracy"}
+    result = zoo_core.train("bert-glue", preset="tiny", steps=70, eval_every=7, options=options)
+    scored = [line["metrics"] for line in logged(result.run) if "metrics" in line]
+    equals = [each["loss"] for each in scored if each["accuracy"] == max(each["accuracy"] for each in scored)]
+    assert result.metrics["loss"] == min(equals) < equals[0]
+
+
 def test_early_stopping_holds_across_a_resume(worsening):
     options = {"data": worsening, "eval_every": 2, "options": {"train.patience": 3}, "out": "run", "resume": True}
     assert zoo_core.train("toy", stop_after=5, **options).step == 5

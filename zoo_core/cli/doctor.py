@@ -9,7 +9,7 @@ import importlib_metadata
 
 from zoo_core import machine, registry
 from zoo_core.cli.output import print_json, print_table
-from zoo_core.errors import UserError
+from zoo_core.errors import UserError, counted
 from zoo_core.folders import cache_folder, cache_root
 
 _EXTRAS = {"s3": "s3fs", "onnx": "onnxruntime", "tensorboard": "tensorboardX"}
@@ -39,7 +39,7 @@ def examine(stdout: TextIO, *, as_json: bool) -> None:
     rows = [
         ("versions", ", ".join(f"{name} {version}" for name, version in found["versions"].items())),
         ("devices", ", ".join(found["devices"])),
-        ("machine", f"{found['cores']} cores, {found['memory'] / 1e9:.1f} GB"),
+        ("machine", f"{counted(found['cores'], 'core')}, {found['memory'] / 1e9:.1f} GB"),
         ("kernels", found["kernels"]),
         ("cache", cache.get("error") or f"{cache['folder']}, with {cache['free'] / 1e9:.1f} GB free"),
         ("extras", ", ".join(found["extras"]) or "none"),

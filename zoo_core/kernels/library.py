@@ -15,7 +15,7 @@ from mindspore import ops
 from zoo_core import machine
 from zoo_core.console import say
 from zoo_core.engine import on_cpu
-from zoo_core.errors import UserError, suggest
+from zoo_core.errors import UserError, counted, suggest
 from zoo_core.kernels.building import CannotBuild, built_library
 
 GROUPS = (
@@ -61,7 +61,9 @@ def describe() -> str:
         return "stock operators, as ZOO_STOCK asks"
     if isinstance(reason := _library(), str):
         return f"stock operators: {reason}"
-    return f"fused, on {machine.core_quota()} threads" + (f", but for {', '.join(sorted(off))}" if off else "")
+    return f"fused, on {counted(machine.core_quota(), 'thread')}" + (
+        f", but for {', '.join(sorted(off))}" if off else ""
+    )
 
 
 def library_file() -> Path:

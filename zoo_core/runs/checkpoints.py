@@ -1,6 +1,7 @@
 """Checkpoints: written under another name, synced and renamed, and verified by checksum when they are read."""
 
 import json
+import math
 import re
 import shutil
 from collections.abc import Mapping
@@ -81,10 +82,13 @@ class Checkpoints:
         return sorted(map(Checkpoint, folders), key=lambda checkpoint: checkpoint.step)
 
     def best(self) -> Checkpoint | None:
-        """The one with the best score, the earliest of equals; else the last."""
-        checkpoints = self.all()
-        scores = {each: score for each in checkpoints if (score := each.manifest["progress"].get("score")) is not None}
-        return max(scores, key=scores.__getitem__) if scores else next(reversed(checkpoints), None)
+        """The one with the best score; else the last. Few rows give many equal scores, so then the loss decides."""
+        checkpoints, ranks = self.all(), {}
+        for each in checkpoints:
+            if (progress := each.manifest["progress"]).get("score") is not None:
+                loss = progress["metrics"].get("loss")
+                ranks[each] = progress["score"], -math.inf if loss is None else -loss
+        return max(ranks, key=ranks.__getitem__) if ranks else next(reversed(checkpoints), None)
 
     def last_whole(self) -> Checkpoint | None:
         """The checkpoint to resume from. Damaged ones are set aside under another name."""

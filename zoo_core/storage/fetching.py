@@ -7,7 +7,7 @@ from pathlib import Path
 
 from zoo_core.bars import row_progress
 from zoo_core.console import say
-from zoo_core.errors import UserError
+from zoo_core.errors import UserError, counted
 from zoo_core.folders import cache_folder, digest, write_json
 from zoo_core.storage.buckets import Place, is_remote
 
@@ -71,7 +71,7 @@ def _mirrored(place: Place, objects: Mapping[str, str], source: str, use: str = 
         tags = json.loads(index.read_text(encoding="utf-8")) if index.exists() else {}
         stale = [name for name, tag in objects.items() if tags.get(name) != tag or not (folder / name).is_file()]
         if stale:
-            say(f"Fetching {len(stale):,} {'file' if len(stale) == 1 else 'files'} from {source}.")
+            say(f"Fetching {counted(len(stale), 'file')} from {source}.")
         try:
             with row_progress("Fetching", len(stale)) as advance:
                 for name in stale:

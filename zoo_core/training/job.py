@@ -137,8 +137,8 @@ def _announce(job: Job) -> None:
     size = sum(weight.size for weight in parameters_of(job.task.network).values() if weight.requires_grad)
     cells = "".join(f", {name}" for name, cell in config.wrap_cells.items() if cell is not None)
     say(
-        f"Training {config.names['model']} ({size:,} parameters) on {len(job.rows):,} rows: {total:,} steps of "
-        f"{config.train.global_batch} ({total / job.updates_per_epoch:.3g} epochs) with "
+        f"Training the model '{config.names['model']}' ({size:,} parameters) on {len(job.rows):,} rows: {total:,} "
+        f"steps of {config.train.global_batch} ({total / job.updates_per_epoch:.3g} epochs) with "
         f"{config.names['optimizer']}{cells}{f', on {workers} workers' if workers > 1 else ''}."
     )
     needed = 4 * size * (2 + len(config.optimizer.slots()))

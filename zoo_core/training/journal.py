@@ -76,7 +76,7 @@ class Journal:
         self._tell("on_step")
 
     def add_evaluation(self, metrics: Mapping[str, float], *, last_phase: bool) -> bool:
-        """Returns whether these are the best weights so far."""
+        """Returns whether these may be the best weights so far."""
         job = self._job
         self.progress.metrics = json_safe(metrics)
         self._log({"step": self.state.step, "split": job.splits.scored[0].name, "metrics": metrics})

@@ -23,10 +23,10 @@ class Progress:
         return self.timed_examples / self.timed_seconds if self.timed_examples else None
 
     def compete(self, metrics: Mapping[str, float], best_by: str) -> bool:
-        """Enter this step's metrics for the best checkpoint, and say whether they are the best so far."""
+        """Enter this step's metrics for the best checkpoint, and say whether it may be the best so far."""
         score = -metrics[best_by] if best_by.endswith(LOWER_IS_BETTER) else metrics[best_by]
         self.score = score if math.isfinite(score) else None
-        best = self.score is not None and (self.best_score is None or self.score > self.best_score)
-        self.best_score = self.score if best else self.best_score
-        self.evaluations_since_best = 0 if best else self.evaluations_since_best + 1
-        return best
+        better = self.score is not None and (self.best_score is None or self.score > self.best_score)
+        self.best_score = self.score if better else self.best_score
+        self.evaluations_since_best = 0 if better else self.evaluations_since_best + 1
+        return self.score is not None and self.score == self.best_score

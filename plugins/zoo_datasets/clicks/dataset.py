@@ -15,9 +15,9 @@ from zoo_datasets import records
 from zoo_datasets.clicks.blocks import Block, parse_label, parse_labels, parse_numbers
 from zoo_datasets.headers import column_name
 from zoo_datasets.numerals import is_missing, is_number, parse_number
+from zoo_datasets.roles import LABEL_NAMES, is_row_number, named_labels
 from zoo_datasets.tables import (
     BINARY_TABLES,
-    LABEL_NAMES,
     TableData,
     is_json,
     open_delimited,
@@ -28,7 +28,6 @@ from zoo_datasets.tables import (
 CRITEO = (*(f"i{n}" for n in range(1, 14)), *(f"c{n}" for n in range(1, 27)))
 ENCODED = ("feat_ids", "feat_vals")
 _LABEL_NAMES = (*LABEL_NAMES, "clicked", "is_click")
-_ROW_NUMBER = re.compile(r"id|idx|index|row|unnamed: \d+")
 _CODE = re.compile(r"c\d+|.*[ _]id|.*(zip|code)")
 _SAMPLE = 5000
 
@@ -173,7 +172,7 @@ def _ends_in_text(sample: Sequence[Sequence[str]]) -> bool:
 
 
 def _label_of(values: Mapping[str, Sequence[str]], file: Path) -> str:
-    named = [name for name in _LABEL_NAMES if name in values]
+    named = named_labels(list(values), _LABEL_NAMES)
     binary = [name for name, cells in values.items() if set(map(parse_label, set(cells))) == {0, 1}]
     candidates = named[:1] if "label" in named else named or [name for name in binary if name not in CRITEO]
     if not candidates:
@@ -184,8 +183,7 @@ def _label_of(values: Mapping[str, Sequence[str]], file: Path) -> str:
 
 
 def _role_of(name: str, cells: Sequence[str], names: Sequence[str]) -> str:
-    counts_rows = len(cells) > 2 and any(cells == [str(n + first) for n in range(len(cells))] for first in (0, 1))
-    if _ROW_NUMBER.fullmatch(name) or (counts_rows and name == "1"):
+    if is_row_number(name, cells):
         return "ignore"
     if name in CRITEO and set(CRITEO) <= set(names):
         return "numeric" if name.startswith("i") else "categorical"

@@ -7,7 +7,8 @@ import numpy as np
 
 from zoo_core import UserError
 from zoo_datasets.numerals import is_number, numbers_among
-from zoo_datasets.tables import LABEL_NAMES, Row, scalar
+from zoo_datasets.roles import LABEL_NAMES, are_dates, counts_rows, named_labels
+from zoo_datasets.tables import Row, scalar
 from zoo_datasets.text.spans import TAG
 from zoo_datasets.text.tasks import CLASSIFICATION, REGRESSION, TAGGING, TASKS
 
@@ -39,7 +40,7 @@ class Sample:
         return next((name for name, task in TASKS.items() if task.fits(self.names, self.distinct(task.label))), None)
 
     def usual_label(self) -> str | None:
-        named = [name for name in _LABEL_NAMES if name in self.names]
+        named = named_labels(self.names, _LABEL_NAMES)
         if len(named) > 1 and "label" not in named:
             raise self._ambiguous("label", f"the label could be {' or '.join(named)}")
         return named[0] if named else None
@@ -96,14 +97,13 @@ class Sample:
         return CLASSIFICATION
 
     def _content(self) -> list[str]:
-        """The columns that are not empty, and do not just number or name the rows."""
+        """The columns that are not empty, and do not just number, name or date the rows."""
+        spelled = {name: [str(value).strip() for value in values] for name, values in self._values.items() if values}
         return [
-            name for name in self.names if self._values[name] and not (_ID_NAME.fullmatch(name) or self._counts(name))
+            name
+            for name, own in spelled.items()
+            if not (_ID_NAME.fullmatch(name) or counts_rows(own) or are_dates(own))
         ]
-
-    def _counts(self, name: str) -> bool:
-        spelled = [str(value).strip() for value in self._values[name]]
-        return len(spelled) > 2 and any(spelled == [str(n + first) for n in range(len(spelled))] for first in (0, 1))
 
     def _is_numeric(self, name: str) -> bool:
         return sum(map(is_number, self._values[name])) >= 0.9 * len(self._values[name])
