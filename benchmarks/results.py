@@ -50,15 +50,14 @@ def split_criteo(data: Path, runs: Path) -> None:
     (runs / "criteo/test.txt").write_bytes(b"".join(lines[8000:]))
 
 
-def repeat(row: str, data: Path, runs: Path) -> None:
+def repeat(row: str, data: Path, runs: Path, seed: int = 0) -> None:
     for word in ROWS[row].split():
         if (needed := word.removeprefix("{R}/")) in ROWS and word != needed and not (runs / needed).exists():
             repeat(needed, data, runs)
     arguments = [word.format(D=data, R=runs) for word in ROWS[row].split()]
-    resumed = " (resumed)" if (runs / row).exists() else ""
-    run = run_measured(
-        [sys.executable, "-m", "zoo_core", "train", *arguments, "--out", str(runs / row), "--resume", "--json"]
-    )
+    arguments, out = ([*arguments, "--seed", str(seed)], runs / f"{row}-{seed}") if seed else (arguments, runs / row)
+    resumed = " (resumed)" if out.exists() else ""
+    run = run_measured([sys.executable, "-m", "zoo_core", "train", *arguments, "--out", str(out), "--resume", "--json"])
     result = json.loads(run.stdout)
     scores = ", ".join(f"{name} {value:.4f}" for name, value in result["metrics"].items() if value is not None)
     print(f"{row}: zoo train {shlex.join(arguments)}")
@@ -70,11 +69,13 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of public data sets")
     parser.add_argument("runs", type=Path, help="where the runs go")
     parser.add_argument("rows", nargs="*", metavar="ROW", help=f"some of {', '.join(ROWS)}; all by default")
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="N", help="a teacher keeps the seed 0")
     args = parser.parse_args()
     print(cpu_model())
     split_criteo(args.data, args.runs)
     for row in args.rows or ROWS:
-        repeat(row, args.data, args.runs)
+        for seed in args.seeds:
+            repeat(row, args.data, args.runs, seed)
 
 
 if __name__ == "__main__":
