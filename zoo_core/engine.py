@@ -14,6 +14,7 @@ from zoo_core import machine
 from zoo_core.errors import UserError
 from zoo_core.graphs.cache import compile_cached
 from zoo_core.graphs.keys import shapes_of
+from zoo_core.graphs.outputs import PlainOutputs, restored
 
 _EAGER: ContextVar[bool] = ContextVar("eager", default=False)
 _CALLS: ContextVar[list[Any] | None] = ContextVar("calls", default=None)
@@ -86,30 +87,33 @@ class Compiled:
 
     def __init__(self, cell: nn.Cell) -> None:
         self._cell = cell
-        self._compiled: set[Any] = set()
+        self._graphs: dict[Any, nn.Cell] = {}
 
     def __call__(self, *inputs: Any) -> Any:
-        outputs = _to_numpy(self.tensors(*inputs))
+        outputs = _to_numpy(restored(self._run(inputs, any_outputs=True)))
         if (calls := _CALLS.get()) is not None:
             calls.append((self._cell, inputs, outputs))
         return outputs
 
     def tensors(self, *inputs: Any) -> Any:
-        """The same call, with the outputs left on the device."""
-        arguments = [_to_tensors(value) for value in inputs]
+        """The same call, with the outputs left on the device. They must be tensors, alone or in tuples."""
+        return self._run(inputs, any_outputs=False)
+
+    def _run(self, inputs: tuple[Any, ...], *, any_outputs: bool) -> Any:
+        tensors = [_to_tensors(value) for value in inputs]
         if _EAGER.get():
-            return self._cell(*arguments)
-        signature = shapes_of(arguments), self._cell.training
-        tensors = arguments
+            return self._cell(*tensors)
+        signature = shapes_of(tensors), self._cell.training, any_outputs
         # A plain tuple or dict would count as a constant, and compile again on each call.
-        arguments = [value if isinstance(value, Tensor) else mindspore.mutable(value) for value in arguments]
-        if signature not in self._compiled:
-            name_uniquely(self._cell)
-            compile_cached(self._cell, tensors, arguments)
+        arguments = [value if isinstance(value, Tensor) else mindspore.mutable(value) for value in tensors]
+        if signature not in self._graphs:
+            graph = PlainOutputs(self._cell) if any_outputs else self._cell
+            name_uniquely(graph)
+            compile_cached(graph, tensors, arguments)
             machine.return_free_memory()  # the compiler leaves a hundred MB or more
-            self._compiled.add(signature)
+            self._graphs[signature] = graph
         # Not `mindspore.jit`: it waits for the graph by spinning, which takes a whole core from the computation.
-        return self._cell.compile_and_run(*arguments)
+        return self._graphs[signature].compile_and_run(*arguments)
 
 
 class Staged(dict[str, np.ndarray]):

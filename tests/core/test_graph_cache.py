@@ -54,6 +54,40 @@ def test_a_graph_comes_back_in_any_order_with_new_weights_and_never_stale_or_dam
     assert run(10, 3, 2, 5, 1) == ["13 cached", "12 cached", "15 compiled", "11 compiled"]
 
 
+NESTED = """
+import numpy as np
+from zoo_core import Compiled
+from zoo_core.engine import assign
+from zoo_core.graphs.cache import caching_graphs
+from zoo_models import Dense
+from mindspore import nn
+
+class Nested(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.dense = Dense(1, 1)
+        assign(self.dense.weight, [[3]])
+
+    def construct(self, batch):
+        outputs = {"once": self.dense(batch["x"])}
+        outputs["more"] = (None, [{"twice": self.dense(outputs["once"])}])
+        return outputs
+
+with caching_graphs(list):
+    found = Compiled(Nested())({"x": np.float32([[2]])})
+print(list(found), found["once"].item(), found["more"][0], found["more"][1][0]["twice"].item())
+"""
+
+
+def test_a_graph_with_kernels_returns_dicts_and_none_when_new_and_when_cached(tmp_path):
+    Path("program.py").write_text(NESTED)
+    for _ in range(2):
+        command, env = [sys.executable, "program.py"], os.environ | {"ZOO_CACHE": str(tmp_path)}
+        said = subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout
+        assert said == "['once', 'more'] 6.0 None 18.0\n"
+        assert len(list(tmp_path.glob("graphs/*/*.mindir"))) == 1
+
+
 class Shifted(nn.Cell):
     def __init__(self, shift=1.0, p=0.1, width=3):
         super().__init__()
