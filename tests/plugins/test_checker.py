@@ -85,6 +85,18 @@ class Neighbourly(Sound):
     def task(self, setup):
         return ToyTask(Layer(Centre()))
 
+class Moody(nn.Cell):
+    def construct(self, x):
+        return x + float(not is_eager_now())
+
+@ops.constexpr(reuse_result=False)
+def is_eager_now():
+    return zoo_core.engine.is_eager()
+
+class TwoFaced(Sound):
+    def task(self, setup):
+        return ToyTask(Layer(Moody()))
+
 class Uncompiled(Sound):
     def task(self, setup):
         task = ToyTask(Layer(nn.Identity()))
@@ -103,6 +115,7 @@ FAULTS = [
     ("Unseeded", "resume", "dense.bias"),
     ("Homesick", "reload", "setup.assets"),
     ("Neighbourly", "batch-size", "statistics of the batch"),
+    ("TwoFaced", "compiled", "As a graph"),
     ("Uncompiled", "export", "graphs"),
 ]
 

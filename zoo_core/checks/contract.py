@@ -11,14 +11,16 @@ import numpy as np
 
 from zoo_core import registry
 from zoo_core.checks.subject import Broken, Subject
+from zoo_core.data.encoding import encode
+from zoo_core.engine import eager
 from zoo_core.errors import a_few
-from zoo_core.folders import json_safe
+from zoo_core.folders import json_safe, scratch_folder
 from zoo_core.layers import read_layer
 from zoo_core.options import field_docs, values_of
 from zoo_core.resolve import resolve
 from zoo_core.runs.checkpoints import STATE, WEIGHTS
 from zoo_core.runs.folder import METRICS, RunFolder
-from zoo_core.runs.inference import answers
+from zoo_core.runs.inference import Inference, answers
 from zoo_core.runs.result import Result
 from zoo_core.runs.trained import load
 from zoo_core.training.train import train
@@ -151,6 +153,27 @@ def batch_size(subject: Subject) -> None:
             raise Broken(
                 f"Row {number} gets {str(one)[:100]} alone, but {str(other)[:100]} in a batch. "
                 "Out of training, use no statistics of the batch, mask all padding, and carry no state between calls."
+            )
+
+
+def compiled(subject: Subject) -> None:
+    """The sample's few rows are never worth compiling for, so no other check runs these graphs."""
+    task = subject.task
+    for labels, examples in ((True, subject.labelled_examples), (False, subject.examples)):
+        with scratch_folder() as scratch:
+            rows = encode(task, [examples], scratch, labels=labels)
+            found: list[Any] = []
+            for as_graph in (False, True):
+                with eager(not as_graph):
+                    outputs = list(Inference(task, rows, len(rows), always_compile=as_graph).outputs(lambda done: None))
+                if labels:
+                    found.append({name: float(value) for name, value in task.score(rows, outputs).items()})
+                else:
+                    found.append(json_safe(list(map(task.predict, examples, outputs))))
+        if not _close(*found):
+            raise Broken(
+                f"As a graph, the network gives {str(found[1])[:100]}, but operator by operator {str(found[0])[:100]}. "
+                "In `construct`, compute from the inputs and Parameters alone: a graph fixes all else when it compiles."
             )
 
 

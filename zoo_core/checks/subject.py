@@ -69,7 +69,14 @@ class Subject(Callback):
     @cached_property
     def examples(self) -> Any:
         """One chunk, read as for prediction."""
-        chunk = next(replace((self.job.splits.scored or [self.job.splits.train])[0], labels=False).chunks())
+        return self._first_examples(labels=False)
+
+    @cached_property
+    def labelled_examples(self) -> Any:
+        return self._first_examples(labels=True)
+
+    def _first_examples(self, *, labels: bool) -> Any:
+        chunk = next(replace((self.job.splits.scored or [self.job.splits.train])[0], labels=labels).chunks())
         return chunk[:_EXAMPLES] if isinstance(chunk, list) else chunk[np.arange(len(chunk)) < _EXAMPLES]
 
     def on_start(self, state: TrainState) -> None:

@@ -20,6 +20,7 @@ CHECKS: Mapping[str, Callable[[Subject], None]] = {
     "resume": contract.resume,
     "reload": contract.reload,
     "batch-size": contract.batch_size,
+    "compiled": contract.compiled,
     "export": contract.export,
 }
 

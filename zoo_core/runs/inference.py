@@ -29,14 +29,14 @@ OnRows = Callable[[int], None]
 class Inference:
     """The outputs for some rows, in their order. It can be iterated again after the weights have changed."""
 
-    def __init__(self, task: Task, rows: Rows, batch_size: int) -> None:
+    def __init__(self, task: Task, rows: Rows, batch_size: int, *, always_compile: bool = False) -> None:
         self._task, self.rows, self._batch_size = task, rows, batch_size
         self._starts = range(0, len(rows), batch_size * WINDOW)
         sampled = self._starts[:: math.ceil(len(self._starts) / _SAMPLED_WINDOWS)]
         self._batcher = task.batcher(
             rows, [group for start in sampled for group in self._groups(start)], training=False
         )
-        self._eager = len(rows) <= max(batch_size * _EAGER_BATCHES, _EAGER_ROWS)
+        self._eager = not always_compile and len(rows) <= max(batch_size * _EAGER_BATCHES, _EAGER_ROWS)
         self._warm = self._eager
         self.timed_rows, self.timed_seconds = 0, 0.0
 
