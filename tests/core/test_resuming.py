@@ -95,6 +95,16 @@ def test_a_signal_during_an_evaluation_loses_none(zoo, unbroken):
     assert_same_run("run", unbroken)
 
 
+def test_an_evaluation_that_fails_loses_no_update(zoo, unbroken):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(ToyTask, "infer", lambda *arguments: 1 / 0)
+        failed = zoo(*SHORT, "--out", "run")
+    assert failed.status != 0 and "ZeroDivisionError" in failed.err
+    assert steps_saved("run")[-1] == 10
+    zoo(*SHORT, "--out", "run", "--resume")
+    assert_same_run("run", unbroken)
+
+
 def test_sigkill_at_random_moments(zoo):
     """With a checkpoint at each step, most kills land in a save."""
     command = ["train", "toy", "--steps", 300, "--save-every", 1, "--eval-every", 7, "--resume", "--out"]

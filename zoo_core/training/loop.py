@@ -64,7 +64,13 @@ class Loop:
         self._heed_requests()
         at, best = self._state.step, False
         if calendar.evaluates(at) and self.journal.progress.metrics is None:
-            best = self.journal.add_evaluation(self._scores(step), last_phase=calendar.stretch is self._job.plan[-1])
+            try:
+                scores = self._scores(step)
+            except Exception:
+                if self._group.size == 1:  # several workers save together, and the others may not have failed
+                    self._save(step)
+                raise
+            best = self.journal.add_evaluation(scores, last_phase=calendar.stretch is self._job.plan[-1])
             self._heed_requests()
         if best or calendar.saves(at) or self._done():
             self._save(step)
