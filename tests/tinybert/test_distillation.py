@@ -133,6 +133,8 @@ def test_a_general_student_starts_a_task_student(job_of):
     )
     first, last = (line["metrics"]["loss"] for line in logged(general.run) if "metrics" in line)
     assert last < first
+    assert general.comparison["student"]["examples_per_second"] is None  # its scoring runs the teacher too
+    assert general.comparison["teacher"]["examples_per_second"] > 0
     job = job_of("tinybert-task", data=write_texts("a.json", LABELS), teacher=CLASSIFIER, init_from=general.run)
     assert (job.config.model.hidden, job.config.model.layers) == (6, 1)
 

@@ -24,6 +24,8 @@ def compare(student: Task, teacher: Task, scorer: Scorer, *, config: Config) -> 
             weights = next(iter(config.recipe.packed_formats.values())).pack(weights)
         size = sum(values.nbytes for values in weights.values())
         comparison[role] = {"metrics": scores.metrics, "bytes": size, "examples_per_second": scores.examples_per_second}
+    if not comparison["teacher"]["metrics"]:  # the student is scored against it, so that time is of both
+        comparison["student"]["examples_per_second"] = None
     return comparison
 
 
