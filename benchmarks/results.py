@@ -25,7 +25,7 @@ ROWS = {
     "tinybert-task": f"tinybert-task --data {{D}}/sst-2 --teacher {{R}}/sst-2 --epochs 1 {SMALL}",
     "sts-b": f"bert-glue --data {{D}}/sts-b --init-from {TINY} --epochs 3 {SMALL}",
     "ternarybert": f"ternarybert --data {{D}}/sts-b --teacher {{R}}/sts-b --epochs 3 {SMALL}",
-    "bert-pretrain": f"bert-pretrain {WIKI} --init-from {TINY} --steps 200 {SMALL} --eval-every 0",
+    "bert-pretrain": f"bert-pretrain {WIKI} --preset cpu --init-from {TINY} --steps 200 {SMALL} --eval-every 0",
     "tinybert-general": f"tinybert-general {WIKI} --teacher {TINY} --steps 200 {SMALL} --eval-every 0",
     "vgg16": f"vgg16-cifar10 {CIFAR}",
     "mobilenetv2": f"mobilenetv2-cifar10 {CIFAR}",
@@ -38,7 +38,7 @@ ROWS = {
     # At full size. Each takes from a quarter of an hour to more than one.
     "tnews-epoch": "bert-clue --data {D}/tnews --epochs 1 --batch-size 32 --lr 3e-5",
     "sts-b-base": "bert-glue --data {D}/sts-b",
-    "ternarybert-base": "ternarybert --data {D}/sts-b --teacher {R}/sts-b-base",
+    "ternarybert-base": "ternarybert --data {D}/sts-b --teacher {R}/sts-b-base --epochs 3",
 }
 
 
