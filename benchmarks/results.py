@@ -34,7 +34,7 @@ ROWS = {
     "elmo": "elmo-lm --set data.train={D}/ptb/ptb.valid.txt --set data.dev={D}/ptb/ptb.test.txt --preset cpu",
     "tcn": "tcn-binary --data {D}/ucr/ECG200 --preset cpu",
     "plato-nsp": "plato-nsp --data {D}/dailydialog --preset cpu",
-    "plato-dialog": "plato-dialog --data {D}/dailydialog --preset cpu --steps 1000",
+    "plato-dialog": "plato-dialog --data {D}/dailydialog --preset cpu",
     # At full size. Each takes from a quarter of an hour to more than one.
     "tnews-epoch": "bert-clue --data {D}/tnews --epochs 1 --batch-size 32 --lr 3e-5",
     "sts-b-base": "bert-glue --data {D}/sts-b",
