@@ -15,9 +15,12 @@ from itertools import chain, pairwise
 from pathlib import Path
 
 import numpy as np
+from sklearn.compose import make_column_transformer
+from sklearn.ensemble import HistGradientBoostingClassifier as Boosting
 from sklearn.feature_extraction.text import TfidfVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
+from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import zoo_core
 from zoo_datasets import Pieces
@@ -85,6 +88,22 @@ def tcn(data: Path, run: Path) -> str:
     return f"logistic regression: AUC {roc_auc_score(test[:, 0], margins):.3f}"
 
 
+def tabular(data: Path, run: Path) -> str:
+    """scikit-learn's default settings, on standardised numbers and one-hot categories."""
+    train, test = (np.loadtxt(data / f"adult/adult-{split}.csv.gz", str, delimiter=",") for split in ("train", "test"))
+    numeric = [0, 2, 4, 10, 11, 12]
+    categorical = [column for column in range(14) if column not in numeric]
+    one_hot = OneHotEncoder(handle_unknown="ignore", sparse_output=False)
+    columns = make_column_transformer((StandardScaler(), numeric), (one_hot, categorical)).fit(train)
+    rich, truth = (np.char.find(rows[:, 14], ">") >= 0 for rows in (train, test))
+    models = {"logistic regression": LogisticRegression(max_iter=500), "gradient boosting": Boosting(random_state=0)}
+    margins = {
+        name: model.fit(columns.transform(train), rich).decision_function(columns.transform(test))
+        for name, model in models.items()
+    }
+    return "; ".join(f"{name}: AUC {roc_auc_score(truth, own):.3f}" for name, own in margins.items())
+
+
 def start_weights(data: Path, run: Path) -> str:
     """One update that changes nothing leaves them to be scored on the same rows and masks."""
     with tempfile.TemporaryDirectory() as out:
@@ -97,6 +116,7 @@ BASELINES = {
     "tinybert-general": start_weights,
     "elmo": elmo,
     "tcn": tcn,
+    "tabular": tabular,
     "plato-nsp": plato_nsp,
     "plato-dialog": plato_dialog,
 }

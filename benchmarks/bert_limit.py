@@ -12,9 +12,9 @@ from zoo_core import Batch
 # isort: split
 from mindspore import Tensor, nn
 
-from zoo_core.engine import use_device
-from zoo_core.step.optimizers import AdamW
-from zoo_core.step.step import TrainStep
+from zoo_core.optim.optimizers import AdamW
+from zoo_core.runtime.device import use_device
+from zoo_core.training.step.step import TrainStep
 from zoo_models import Dense
 
 

@@ -36,7 +36,7 @@ def start(out: Path) -> int:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--kills", type=int, default=100)
-    kills, dice, moments = parser.parse_args().kills, random.Random(0), Counter[str]()
+    kills, rng, moments = parser.parse_args().kills, random.Random(0), Counter[str]()
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ZOO_CACHE"] = f"{folder}/cache"
         zoo_core.metrics.binary([0, 1], [0, 1])  # imports what the forks need
@@ -50,7 +50,7 @@ def main() -> None:
             while number % 2 and sorted(killed.glob("checkpoints/step-*")) == last:
                 assert os.waitpid(pid, os.WNOHANG) == (0, 0), "the run ended before its kill"
                 time.sleep(0.01)
-            time.sleep(dice.uniform(0, 0.3 if number % 2 else 1.0))
+            time.sleep(rng.uniform(0, 0.3 if number % 2 else 1.0))
             os.kill(pid, signal.SIGKILL)
             assert os.WIFSIGNALED(os.waitpid(pid, 0)[1]), "the run ended before its kill"
             saving = any(killed.glob("checkpoints/.*"))

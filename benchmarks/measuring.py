@@ -9,6 +9,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+INSTRUCTION_SETS = (
+    "avx2",
+    "avx_vnni",
+    "avx512f",
+    "avx512_vnni",
+    "avx512_bf16",
+    "amx_bf16",
+    "amx_int8",
+    "asimd",
+    "bf16",
+)
+
 
 @dataclass(frozen=True)
 class Measured:
@@ -42,8 +54,8 @@ def run_measured(command: Sequence[str], mark: Path | None = None) -> Measured:
 
 
 def cpu_model() -> str:
-    fields = dict(
-        re.findall(r"^(model name|cpu family|model)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE)
-    )
+    """With the instruction sets that decide the speed of a matrix product."""
+    fields = dict(re.findall(r"^(\w[\w ]*?)\s*: (.*)$", Path("/proc/cpuinfo").read_text(), re.MULTILINE))
+    sets = [name for name in INSTRUCTION_SETS if name in fields.get("flags", fields.get("Features", "")).split()]
     name = f"{fields.get('model name')} (family {fields.get('cpu family')}, model {fields.get('model')})"
-    return f"{name}, {len(os.sched_getaffinity(0))} cores"
+    return f"{name}, {len(os.sched_getaffinity(0))} cores, {' '.join(sets)}"

@@ -7,18 +7,31 @@ of TCN and PLATO need the packages in plugins/external installed.
 """
 
 import argparse
+import csv
 import gzip
 import json
 import shlex
 import sys
+from collections import Counter
 from pathlib import Path
 
-from measuring import cpu_model, run_measured
+from measuring import Measured, cpu_model, run_measured
 
+ZOO = [sys.executable, "-m", "zoo_core"]
 TINY = "google/bert_uncased_L-2_H-128_A-2"
 SMALL = "--batch-size 32 --lr 3e-4"
 CIFAR = "--data {D}/cifar10-jpeg/cifar10-jpeg.tar.gz --preset cpu --steps 312"
 WIKI = "--set data.train={D}/wikitext-2/wiki.valid.tokens.gz --set data.dev={D}/wikitext-2/wiki.test.tokens.gz"
+CHINESE = (
+    "--init-from scratch --set recipe.vocab={D}/vocab/bert-base-chinese/vocab.txt --set model.layers=2 "
+    "--set model.hidden=64 --set model.heads=2 --set model.ffn=256 --steps 200 --batch-size 16 --lr 2e-3 --eval-every 0"
+)
+CMRC = "--set data.train={D}/cmrc2018/cmrc2018_dev.json.gz --set data.dev={D}/cmrc2018/cmrc2018_trial.json.gz"
+# Models that are scored as they were published: the recipe, the weights and the data.
+IMPORTS = {
+    "squad": ("bert-glue", "distilbert/distilbert-base-cased-distilled-squad", "squad"),
+    "minilm": ("sentence-embedding", "sentence-transformers/all-MiniLM-L6-v2", "sts-b"),
+}
 ROWS = {
     "tnews-100": "bert-clue --data {D}/tnews --steps 100 --batch-size 32 --lr 5e-5",
     "sst-2": f"bert-glue --data {{D}}/sst-2 --init-from {TINY} --epochs 1 {SMALL}",
@@ -27,9 +40,16 @@ ROWS = {
     "ternarybert": f"ternarybert --data {{D}}/sts-b --teacher {{R}}/sts-b --epochs 3 {SMALL}",
     "bert-pretrain": f"bert-pretrain {WIKI} --preset cpu --init-from {TINY} --steps 200 {SMALL} --eval-every 0",
     "tinybert-general": f"tinybert-general {WIKI} --teacher {TINY} --steps 200 {SMALL} --eval-every 0",
+    "goemotions": f"bert-glue --data {{D}}/goemotions --init-from {TINY} --epochs 2 --batch-size 32 --lr 1e-3",
+    "cmrc2018": f"bert-clue {CMRC} {CHINESE} --set data.max_length=256",
+    "c3": f"bert-clue --data {{D}}/c3 {CHINESE} --set data.max_length=96",
+    "sentence-embedding": "sentence-embedding --data {D}/sts-b",
+    "few-shot": "few-shot --set data.train={R}/banking77/train.csv --set data.dev={D}/banking77/test.csv",
     "vgg16": f"vgg16-cifar10 {CIFAR}",
     "mobilenetv2": f"mobilenetv2-cifar10 {CIFAR}",
+    "flowers": "image-classifier --data {D}/flowers-750/flowers-750.tar.gz",
     "deepfm": "deepfm-criteo --data {R}/criteo --preset cpu",
+    "tabular": "tabular --data {D}/adult --set data.label=15 --set data.rename_labels=<=50K.-><=50K,>50K.->>50K",
     "transformer": "transformer-nmt --data {D}/multi30k --preset cpu --steps 900",
     "elmo": "elmo-lm --set data.train={D}/ptb/ptb.valid.txt --set data.dev={D}/ptb/ptb.test.txt --preset cpu",
     "tcn": "tcn-binary --data {D}/ucr/ECG200 --preset cpu",
@@ -50,6 +70,24 @@ def split_criteo(data: Path, runs: Path) -> None:
     (runs / "criteo/test.txt").write_bytes(b"".join(lines[8000:]))
 
 
+def cut_banking77(data: Path, runs: Path) -> None:
+    """The first ten training rows of each class."""
+    (runs / "banking77").mkdir(parents=True, exist_ok=True)
+    seen: Counter[str] = Counter()
+    with (data / "banking77/train.csv").open(newline="") as rows, (runs / "banking77/train.csv").open("w") as out:
+        for row in csv.reader(rows):
+            seen[row[1]] += 1
+            csv.writer(out).writerows([row] if seen[row[1]] <= 10 else [])
+
+
+def score_import(row: str, data: Path, runs: Path) -> None:
+    recipe, weights, folder = IMPORTS[row]
+    if not (runs / row).exists():
+        run_measured([*ZOO, "import", recipe, weights, "--out", str(runs / row)])
+    print(f"{row}: zoo import {recipe} {weights}, and zoo eval --data {data / folder}")
+    print_result(run_measured([*ZOO, "eval", str(runs / row), "--data", str(data / folder), "--json"]))
+
+
 def repeat(row: str, data: Path, runs: Path, seed: int = 0) -> None:
     for word in ROWS[row].split():
         if (needed := word.removeprefix("{R}/")) in ROWS and word != needed and not (runs / needed).exists():
@@ -57,10 +95,13 @@ def repeat(row: str, data: Path, runs: Path, seed: int = 0) -> None:
     arguments = [word.format(D=data, R=runs) for word in ROWS[row].split()]
     arguments, out = ([*arguments, "--seed", str(seed)], runs / f"{row}-{seed}") if seed else (arguments, runs / row)
     resumed = " (resumed)" if out.exists() else ""
-    run = run_measured([sys.executable, "-m", "zoo_core", "train", *arguments, "--out", str(out), "--resume", "--json"])
+    print(f"{row}: zoo train {shlex.join(arguments)}")
+    print_result(run_measured([*ZOO, "train", *arguments, "--out", str(out), "--resume", "--json"]), resumed)
+
+
+def print_result(run: Measured, resumed: str = "") -> None:
     result = json.loads(run.stdout)
     scores = ", ".join(f"{name} {value:.4f}" for name, value in result["metrics"].items() if value is not None)
-    print(f"{row}: zoo train {shlex.join(arguments)}")
     print(f"    {scores} on {result['n']:,} rows; {run.seconds:.0f} s{resumed}, {run.peak_gb:.1f} GB", flush=True)
 
 
@@ -68,12 +109,16 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("data", type=Path, help="the folder of public data sets")
     parser.add_argument("runs", type=Path, help="where the runs go")
-    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"some of {', '.join(ROWS)}; all by default")
+    parser.add_argument("rows", nargs="*", metavar="ROW", help=f"of {', '.join(ROWS | IMPORTS)}; all by default")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0], metavar="N", help="a teacher keeps the seed 0")
     args = parser.parse_args()
     print(cpu_model())
     split_criteo(args.data, args.runs)
-    for row in args.rows or ROWS:
+    cut_banking77(args.data, args.runs)
+    for row in args.rows or ROWS | IMPORTS:
+        if row in IMPORTS:
+            score_import(row, args.data, args.runs)
+            continue
         for seed in args.seeds:
             repeat(row, args.data, args.runs, seed)
 

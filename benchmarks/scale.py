@@ -24,23 +24,23 @@ CATEGORIES = np.geomspace(4, 10_000_000, 26).astype(np.int64)
 WORDS = 30_000
 
 
-def text_block(dice: np.random.Generator) -> bytes:
-    words = (WORDS ** dice.random((BLOCK, 24))).astype(np.int64).tolist()
-    texts = (" ".join(f"w{word:x}" for word in row[: dice.integers(8, 25)]) for row in words)
-    rows = ({"text": text, "label": int(dice.integers(15))} for text in texts)
+def text_block(rng: np.random.Generator) -> bytes:
+    words = (WORDS ** rng.random((BLOCK, 24))).astype(np.int64).tolist()
+    texts = (" ".join(f"w{word:x}" for word in row[: rng.integers(8, 25)]) for row in words)
+    rows = ({"text": text, "label": int(rng.integers(15))} for text in texts)
     return "".join(json.dumps(row) + "\n" for row in rows).encode()
 
 
-def image_block(dice: np.random.Generator) -> bytes:
-    records = dice.integers(256, size=(BLOCK, 1 + 3 * 32 * 32), dtype=np.uint8)
+def image_block(rng: np.random.Generator) -> bytes:
+    records = rng.integers(256, size=(BLOCK, 1 + 3 * 32 * 32), dtype=np.uint8)
     records[:, 0] %= 10
     return records.tobytes()
 
 
-def click_block(dice: np.random.Generator) -> bytes:
-    numbers = dice.geometric(0.05, (BLOCK, 13)) - 3
-    categories = (CATEGORIES ** dice.random((BLOCK, 26))).astype(np.int64)
-    clicks = dice.random(BLOCK) < 0.1 + 0.3 * (categories[:, 5] % 2)
+def click_block(rng: np.random.Generator) -> bytes:
+    numbers = rng.geometric(0.05, (BLOCK, 13)) - 3
+    categories = (CATEGORIES ** rng.random((BLOCK, 26))).astype(np.int64)
+    clicks = rng.random(BLOCK) < 0.1 + 0.3 * (categories[:, 5] % 2)
     line = "\t".join(["%d"] * 14 + ["%08x"] * 26) + "\n"
     text = "".join(line % tuple(row) for row in np.c_[clicks, numbers, categories].tolist())
     return text.replace("\t-2\t", "\t\t").encode()
@@ -65,11 +65,11 @@ KINDS = {
 def train_on(kind: Kind, rows: int) -> Measured:
     with tempfile.TemporaryDirectory() as folder:
         os.environ["ZOO_CACHE"] = f"{folder}/cache"
-        dice, data = np.random.default_rng(0), Path(folder, "data")
+        rng, data = np.random.default_rng(0), Path(folder, "data")
         data.mkdir()
         for split, blocks in (("train", rows // BLOCK), ("dev", 1)):
             with (data / f"{split}{kind.suffix}").open("wb") as file:
-                file.writelines(kind.block(dice) for _ in range(blocks))
+                file.writelines(kind.block(rng) for _ in range(blocks))
         command = f"zoo train {kind.arguments} --preset tiny --steps {STEPS} --eval-every {STEPS} --json".split()
         return run_measured([*command, "--data", str(data), "--out", f"{folder}/run"])
 

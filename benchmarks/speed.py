@@ -2,7 +2,8 @@
 
 python benchmarks/speed.py ../shared/data --torch-python PYTHON_WITH_TORCH_AND_TRANSFORMERS [WORK...]
 
---without GROUP... compares zoo with itself on stock operators for each of those groups of kernels instead.
+--without GROUP... compares zoo with itself on stock operators for each of those groups of kernels instead. The works in
+bfloat16 are left out on a CPU that lacks it.
 """
 
 import argparse
@@ -13,7 +14,7 @@ import statistics
 import sys
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,7 @@ class Work:
 
 BATCH = {"train.batch_size": 32}
 CPU = {"preset": "cpu"}
+PRECISION = "train.precision"
 CIFAR = "cifar10-jpeg/*.tar.gz"
 WORKS = {
     "bert-base": Work("bert-clue", "tnews", 7, {"dynamic": 1.6, "grouped": 1.05, "limit": 0.8}, BATCH),
@@ -48,12 +50,21 @@ WORKS = {
     "transformer": Work("transformer-nmt", "multi30k", 16, {"grouped": 1.2}, CPU),
     "vgg16": Work("vgg16-cifar10", CIFAR, 13, {"channels-last": 1.05}, CPU),
     "mobilenetv2": Work("mobilenetv2-cifar10", CIFAR, 16, {"channels-last": 1.05}, CPU),
+    "resnet18": Work(
+        "image-classifier", "flowers-750/*.tar.gz", 7, {"channels-last": 1.1},
+        BATCH | {"model.name": "mindcv", "model.arch": "resnet18", "train.init_from": "scratch"},
+    ),
     "deepfm": Work(
         "deepfm-criteo", "criteo/train.txt*", 31, {"dense": 2},
         {"train.batch_size": 1000, "model.vocab_size": 184_965, "recipe.min_count": 1},
     ),
     "elmo": Work("elmo-lm", "ptb/ptb.valid.txt*", 61, {"same-cell": 1.2}, CPU),
 }  # fmt: skip
+IN_BFLOAT16 = {"bert-base": {"autocast": 1.6}, "transformer": {"float32": 1.3}, "vgg16": {"float32": 1.3}}
+WORKS |= {
+    f"{name}-bfloat16": replace(WORKS[name], against=ways, options={**WORKS[name].options, PRECISION: "bfloat16"})
+    for name, ways in IN_BFLOAT16.items()
+}
 
 
 class Contest:
@@ -70,15 +81,17 @@ class Contest:
         request = json.dumps({"recipe": self.work.recipe, "options": self.options})
         run_measured([sys.executable, str(HERE / "twin_inputs.py"), request, str(folder / "inputs")])
 
-    def ours(self, stock: str = "") -> Measured:
+    def ours(self, stock: str = "", changed: Mapping[str, Any] | None = None) -> Measured:
         shutil.rmtree(self.folder / "run", ignore_errors=True)
-        command = self._train(self.work.recipe, self.options, "run")
+        command = self._train(self.work.recipe, {**self.options, **(changed or {})}, "run")
         if self.scores:
             command = [*ZOO, "eval", str(self.folder / "first"), "--data", self.options["data.path"], "--json"]
         return run_measured(["env", f"ZOO_STOCK={stock}", *command], self.folder / "run/metrics.jsonl")
 
     def theirs(self, way: str) -> Measured:
         inputs, mark = str(self.folder / "inputs"), self.folder / "mark"
+        if way == "float32":
+            return self.ours(changed={PRECISION: way})
         if way == "limit":  # with whichever matrix product is faster here
             command = [sys.executable, str(HERE / "bert_limit.py"), inputs]
             return max((run_measured(["env", f"ZOO_STOCK={stock}", *command]) for stock in ("", "dense")), key=speed)
@@ -122,6 +135,9 @@ def main() -> None:
     print("| Work | Against | Ratio (least to most) | Target | Examples a second | Peak GB | First step, s |")
     print("| --- " * 7 + "|")
     for name in args.works or WORKS:
+        if PRECISION in WORKS[name].options and "avx512_bf16" not in cpu_model():
+            print(f"| {name} | not measured: this CPU lacks bfloat16 |")
+            continue
         with tempfile.TemporaryDirectory() as folder:
             contest = Contest(name, args.data, Path(folder), args.torch_python)
             ways = dict.fromkeys(args.without, "") if args.without else WORKS[name].against

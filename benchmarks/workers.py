@@ -45,7 +45,7 @@ def main() -> None:
     print(cpu_model(), flush=True)
     cores = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, cores[int(os.environ["RANK_ID"]) :: 2])
-    from zoo_core.cluster.group import join
+    from zoo_core.runtime.collectives import join
 
     group, clock = join("cpu"), Clock()
     for name in ("total", "total_of_tensors"):

@@ -1,10 +1,12 @@
 """Installs the last commit as users will, each case into a fresh environment outside the checkout, and runs the demo.
 
-A case is SOURCE or SOURCE@PYTHON. SOURCE is wheel, sdist or git. PYTHON is a version, such as 3.12 for python3.12 on
-the PATH, or an interpreter's path; by default it is the oldest version that pyproject.toml claims. With no case named,
-every source is tried on the oldest version, and the wheel on the later ones.
+A case is SOURCE or SOURCE@PYTHON. SOURCE is wheel, sdist, git or lowest. PYTHON is a version, such as 3.12 for
+python3.12 on the PATH, or an interpreter's path; by default it is the oldest version that pyproject.toml claims. With
+no case named, every source is tried on the oldest version, and the wheel on the later ones.
 
-Each case is installed where no C compiler can be found, and then used without one and with one.
+Each case is installed where no C compiler can be found, and then used without one and with one. `lowest` is the wheel
+with its extras, and with every dependency at the lowest version that pyproject.toml allows. It also runs the tests that
+need no download, since the demo reaches few of those libraries.
 """
 
 import argparse
@@ -22,8 +24,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
-SOURCES = ("wheel", "sdist", "git")
-DEMO_SECONDS = 180
+SOURCES = ("wheel", "sdist", "git", "lowest")
+EXTRAS = [name for name in PROJECT["optional-dependencies"] if name not in ("test", "lint", "docs")]
+DEMO_SECONDS = 60
 COMPILER = re.compile(r"(.*-)?(cc|c\+\+|c89|c99|gcc|g\+\+|clang|clang\+\+|tcc)(-[\d.]+)?")
 
 Environment = Mapping[str, str]
@@ -51,7 +54,9 @@ def main() -> int:
             print(f"{source} on Python {python}", flush=True)
             try:
                 with tempfile.TemporaryDirectory(dir=scratch) as folder:
-                    try_case(targets[source], python, Path(folder), all_demos=args.all_demos)
+                    environment = try_case(targets[source], python, Path(folder), all_demos=args.all_demos)
+                    if source == "lowest":
+                        run_tests(Path(scratch, "clone"), environment)
             except Failed as failure:
                 failures += 1
                 print(f"  FAILED. {failure}", flush=True)
@@ -64,17 +69,31 @@ def claimed_pythons() -> list[str]:
     return [f"3.{minor}" for minor in range(first, beyond)]
 
 
-def build(scratch: Path) -> dict[str, str]:
+def build(scratch: Path) -> dict[str, list[str]]:
     """What to hand to pip for each source. A clone, so that no stray file of the checkout gets in."""
     run(["git", "clone", "--quiet", ROOT, "clone"], scratch)
     run([sys.executable, "-m", "venv", "builder"], scratch)
     run([scratch / "builder/bin/pip", "install", "build"], scratch)
     run([scratch / "builder/bin/python", "-m", "build", "--outdir", "dist", "clone"], scratch)
     (wheel,), (sdist,) = scratch.glob("dist/*.whl"), scratch.glob("dist/*.tar.gz")
-    return {"wheel": str(wheel), "sdist": str(sdist), "git": f"git+{(scratch / 'clone').as_uri()}"}
+    return {
+        "wheel": [str(wheel)],
+        "sdist": [str(sdist)],
+        "git": [f"git+{(scratch / 'clone').as_uri()}"],
+        "lowest": [f"{wheel}[{','.join(EXTRAS)},test]", *lowest_versions()],
+    }
 
 
-def try_case(target: str, python: str, folder: Path, *, all_demos: bool) -> None:
+def lowest_versions() -> list[str]:
+    extras = (each for name in EXTRAS for each in PROJECT["optional-dependencies"][name])
+    return [
+        name.replace(">=", "==") + semicolon + marker
+        for name, semicolon, marker in (each.partition(";") for each in (*PROJECT["dependencies"], *extras))
+    ]
+
+
+def try_case(target: Sequence[str], python: str, folder: Path, *, all_demos: bool) -> Environment:
+    """Returns the variables that put the installation to use."""
     interpreter = shutil.which(python if os.sep in python else f"python{python}")
     if not interpreter:
         raise Failed(f"There is no Python {python} on the PATH. Name it as SOURCE@/path/to/python.")
@@ -82,12 +101,21 @@ def try_case(target: str, python: str, folder: Path, *, all_demos: bool) -> None
     usual = own_environment() | {"PATH": f"{folder / 'env/bin'}{os.pathsep}{os.environ['PATH']}"}
     bare = {name: value for name, value in usual.items() if name not in ("CC", "CXX")}
     bare["PATH"] = f"{folder / 'env/bin'}{os.pathsep}{programs_but_compilers(folder / 'programs')}"
-    run(["pip", "install", target], folder, bare)
+    run(["pip", "install", *target], folder, bare)
     for name, environment, kernels in (("without", bare, "stock"), ("with", usual, "fused")):
         print(f"  {name} a C compiler", flush=True)
         (work := folder / name).mkdir()
         offline = {"ZOO_CACHE": str(work / "cache"), "HF_HUB_OFFLINE": "1"}
         use(work, environment | offline, kernels, all_demos=all_demos)
+    return usual
+
+
+def run_tests(clone: Path, environment: Environment) -> None:
+    server = {name: value for name, value in os.environ.items() if name == "ZOO_TEST_S3"}
+    print("  the tests" if server else "  the tests, less those that need the S3 server in ZOO_TEST_S3", flush=True)
+    # Not `python -m pytest`, which would import the clone's packages in place of the installed ones.
+    report = run(["pytest", "--quiet", "-m", "not real_data and not pretrained"], clone, {**environment, **server})
+    print(f"    {report.splitlines()[-1]}", flush=True)
 
 
 def use(work: Path, environment: Environment, kernels: str, *, all_demos: bool) -> None:

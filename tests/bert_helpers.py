@@ -10,13 +10,18 @@ from safetensors.numpy import load_file
 
 from helpers import FIXTURES, write_json_lines
 from zoo_core import Setup, load_weights
-from zoo_core.data.encoding import encode
-from zoo_core.resolve import resolve_stored
-from zoo_core.runs.stored import StoredModel
+from zoo_core.inference.encoding import encode
+from zoo_core.runs.resolve import resolve_stored
+from zoo_core.runs.stored import StoredModel, open_weights
+from zoo_text.encoders.bert import BertAdapter
 
 REFERENCES = json.loads((FIXTURES / "references.json").read_text(encoding="utf-8"))
 CLASSIFIER, PRETRAINER = FIXTURES / "bert_classifier", FIXTURES / "bert_pretrainer"
 TEXTS = ["the film was wonderful", "bad , bad film", "a play from start to finish", "the start was unplayable !"]
+
+
+def to_our_names(tensors):
+    return BertAdapter().ours(tensors, {})
 
 
 def write_texts(name, labels, count=24):
@@ -29,7 +34,7 @@ def write_texts(name, labels, count=24):
 def opened(run):
     """The setup and the task of a stored run, with its weights."""
     stored = StoredModel(Path(run))
-    setup = Setup(resolve_stored(stored.options, stored.record["packages"]), stored.assets)
+    setup = Setup(resolve_stored(stored.options, stored.record["packages"]), stored.assets, open_weights)
     task = setup.config.recipe.task(setup)
     load_weights(task.network, stored.tensors(), "the run")
     return setup, task

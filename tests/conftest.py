@@ -1,19 +1,21 @@
+import gc
 import json
 import os
 import shutil
 import sys
 import tempfile
-import tomllib
 from functools import cache
 from pathlib import Path
 
 import pytest
+from backports import tarfile  # before Python 3.11.4, the standard one has no `filter`
 from filelock import FileLock
 from hypothesis import settings
+from hypothesis.internal.conjecture import providers
 
-from helpers import EXTERNAL, Outcome, write_distribution
-from zoo_core.console import forget_what_was_said
-from zoo_core.quiet import quiet_engine
+from helpers import EXTERNAL, FIXTURES, Outcome, write_distribution, write_project
+from zoo_core.base.console import forget_what_was_said
+from zoo_core.base.environment import quiet_engine
 
 # MindSpore's threads wait by spinning, so test processes that shared cores would slow each other badly.
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
@@ -22,6 +24,8 @@ if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
 quiet_engine()  # before a test module imports MindSpore
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
+# Hypothesis also draws constants from whichever of our modules have been imported, which depends on the order of tests.
+providers._get_local_constants = lambda: providers._local_constants
 
 TESTS = Path(__file__).parent
 DATA = Path(os.environ.get("ZOO_TEST_DATA") or TESTS.parent.parent / "shared" / "data")
@@ -31,13 +35,23 @@ def pytest_xdist_auto_num_workers(config):
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
 
 
+def pytest_runtest_setup(item):
+    """MindSpore collects garbage before each compile, and would walk all that earlier tests have imported or kept."""
+    gc.collect()
+    gc.freeze()
+
+
+def pytest_collection_modifyitems(config, items):
+    if "slow" not in config.option.markexpr:
+        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+
+
 def pytest_configure(config):
-    """The two outside packages are found as if they were installed. tests/plugins/test_pip.py really installs one."""
+    """The two outside packages are found as if they were installed. tests/test_pip.py really installs one."""
     site = Path(tempfile.mkdtemp())
     config.add_cleanup(lambda: shutil.rmtree(site))
     for folder in EXTERNAL:
-        groups = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["entry-points"]
-        write_distribution(site, folder.name, {group.rpartition(".")[2]: points for group, points in groups.items()})
+        write_project(site, folder)
     paths = list(map(str, [site, *EXTERNAL]))
     sys.path[:0] = paths
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
@@ -53,7 +67,7 @@ def own_cache(tmp_path_factory):
 @pytest.fixture(scope="session", autouse=True)
 def engine_as_zoo_sets_it():
     """Before any test runs an operator of its own: eager queues that have started go on spinning."""
-    from zoo_core.engine import use_device
+    from zoo_core.runtime.device import use_device
 
     use_device("cpu")
 
@@ -71,6 +85,15 @@ def data(request):
     if not DATA.is_dir():
         pytest.skip(f"there is no folder of public data sets at {DATA}; ZOO_TEST_DATA names another")
     return DATA
+
+
+@pytest.fixture(scope="session")
+def inputs(tmp_path_factory):
+    """Small generated, model-labelled files, each in a shape that users bring."""
+    folder = tmp_path_factory.mktemp("inputs")
+    with tarfile.open(FIXTURES / "inputs.tar.xz") as archive:
+        archive.extractall(folder, filter="data")
+    return folder
 
 
 @pytest.fixture

@@ -4,7 +4,8 @@ import json
 import re
 import subprocess
 import sys
-from dataclasses import dataclass
+import tomllib
+from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +57,12 @@ def write_distribution(site, name, entry_points, modules=None):
         (site / module).write_text(source)
 
 
+def write_project(site, folder):
+    """Register the entry points of the project in `folder`."""
+    groups = tomllib.loads((folder / "pyproject.toml").read_text())["project"]["entry-points"]
+    write_distribution(site, folder.name, {group.rpartition(".")[2]: points for group, points in groups.items()})
+
+
 def write_json_lines(path, rows):
     path.write_text("".join(json.dumps(row, ensure_ascii=False) + "\n" for row in rows), encoding="utf-8")
     return path
@@ -67,6 +74,13 @@ def code_blocks(document, language):
         rf"(?:`([^`\n]+)`:\n\n)?```{language}\n(.*?)```", (ROOT / document).read_text("utf-8"), re.DOTALL
     )
     return {name or number: code for number, (name, code) in enumerate(found)}
+
+
+def comparable(examples):
+    """Examples as dicts, less where they come from."""
+    return [
+        {f.name: getattr(each, f.name) for f in fields(each) if f.compare and f.name != "where"} for each in examples
+    ]
 
 
 def criteo_line(label, number, category="0000abcd"):
@@ -86,22 +100,22 @@ def shapes_only(monkeypatch):
 
         random = standard_normal
 
-    monkeypatch.setattr("zoo_models.layers._generator", Zeros)
+    monkeypatch.setattr("zoo_models.nn.layers._generator", Zeros)
 
 
 def job_of(recipe, options, scratch):
     """All that a new run builds before its first step."""
     from zoo_core.runs.folder import RunFolder
-    from zoo_core.training.starting import new_job
+    from zoo_core.training.train import set_up_new
 
     scratch.mkdir()
-    return new_job(RunFolder(scratch / "run"), recipe, [options], scratch)
+    return set_up_new(RunFolder(scratch / "run"), recipe, [options], scratch)
 
 
 def gradients_of(job, *batch_lists):
     """For each list of micro-batches, the loss and the gradients of one update, as arrays."""
-    from zoo_core.engine import eager
-    from zoo_core.step.step import TrainStep
+    from zoo_core.runtime.compiled import eager
+    from zoo_core.training.step.step import TrainStep
 
     step = TrainStep(job.task.network, job.plan[0].phase.loss, job.config.optimizer, {})
     with eager():

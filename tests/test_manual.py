@@ -2,27 +2,29 @@
 
 import csv
 import re
-import runpy
 import shlex
 from pathlib import Path
 
 import pytest
 from importlib_metadata import version
 
+import reference
 import zoo_core
 from helpers import ROOT, code_blocks
-from zoo_core import registry
 from zoo_core.cli.parser import parse
 from zoo_core.cli.showing import describe
-from zoo_core.resolve import resolve
+from zoo_core.config import registry
+from zoo_core.runs.resolve import resolve
 
-PAGES = ["README.md", *(f"docs/{page.name}" for page in sorted((ROOT / "docs").glob("*.md")))]
+PAGES = ["README.md", "README.zh.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 QUICKLY = ["--preset", "tiny", "--steps", "2", "--set", "train.mode=pynative"]
 
 
 def commands(page):
     blocks = "\n".join(code_blocks(page, "sh").values()).replace("\\\n", " ")
-    return [shlex.split(line, comments=True)[1:] for line in blocks.splitlines() if line.startswith("zoo ")]
+    in_tables = re.findall(r"\| `(zoo train [^`]+)` \|", (ROOT / page).read_text("utf-8")) * page.startswith("README")
+    lines = [*blocks.splitlines(), *in_tables]
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("zoo ")]
 
 
 @pytest.fixture
@@ -38,18 +40,19 @@ def reviews():
     [
         ("README.md", ["predictions.csv", "report.html", "reviews-model/model.safetensors"]),
         ("docs/training.md", ["reviews.html", "reviews/tensorboard"]),
+        ("docs/predicting.md", ["predictions.xlsx"]),
         ("docs/export.md", ["reviews/export/model.ckpt", "model.onnx"]),
     ],
 )
 def test_the_commands_on_a_spreadsheet_run(page, written, reviews, zoo):
-    for words in (words for words in commands(page) if "reviews" in words):
+    for words in (words for words in commands(page) if "reviews" in words and words[0] != "serve"):
         done = zoo(*words, *(QUICKLY if words[0] == "train" else []))
         assert done.status == 0, done.err
     assert [name for name in written if not Path(name).exists()] == []
 
 
 def test_predictions_are_not_written_under_the_name_of_another_format(zoo, tiny_run):
-    assert zoo("predict", tiny_run("bert-glue").run, "x", "--out", "answers.xlsx").refused(".xlsx", ".csv")
+    assert zoo("predict", tiny_run("bert-glue").run, "x", "--out", "answers.ods").refused(".ods", ".csv")
 
 
 def test_the_python_example_runs(reviews, monkeypatch):
@@ -60,14 +63,15 @@ def test_the_python_example_runs(reviews, monkeypatch):
 
     monkeypatch.setattr(zoo_core, "train", quickly)
     names = {}
-    exec(code_blocks("docs/api.md", "python")[0], names)
+    exec(code_blocks("docs/predicting.md", "python")[0], names)
     assert names["result"].n == 4 and Path("model.mindir").is_file()
 
 
 def test_every_command_parses_and_its_options_resolve():
     installed, resolved = {entry.name for entry in registry.entries("recipe")}, 0
+    models = {None, *(entry.name for entry in registry.entries("model"))}  # the how-to pages' own are tested elsewhere
     for args in (parse(words) for page in PAGES for words in commands(page)):
-        if args.command == "train" and args.recipe in installed:
+        if args.command == "train" and args.recipe in installed and dict(args.options).get("model.name") in models:
             config = resolve(args.recipe, [{"preset": args.preset or ""}, dict(args.options)], assume_data=True)
             assert dict(args.options).keys() <= config.flat().keys()
             resolved += 1
@@ -88,9 +92,25 @@ def test_the_options_flags_and_presets_beside_modelzoos_exist(zoo, capsys):
     assert set(re.findall(r"--preset ([\w-]+)", ours)) <= {name for each in shown for name in each["presets"]}
 
 
-def test_the_page_of_recipes_is_current():
-    written = runpy.run_path(str(ROOT / "scripts/recipes_page.py"))["page"]()
-    assert (ROOT / "docs/recipes.md").read_text("utf-8") == written, "Run: python scripts/recipes_page.py"
+def test_the_reference_is_current():
+    written, stored = reference.pages(), {*ROOT.glob("docs/api/*.md")}
+    stale = [
+        path.name
+        for path in stored | written.keys()
+        if not path.exists() or path.read_text("utf-8") != written.get(path)
+    ]
+    assert stale == [], "Run: python scripts/reference.py"
+
+
+def test_the_chinese_readme_has_the_same_code_figures_and_links():
+    def facts(page):
+        text = (ROOT / page).read_text("utf-8")
+        blocks = re.findall(r"```.*?```", text, re.DOTALL)
+        prose = re.sub(r"```.*?```", "", text, flags=re.DOTALL)
+        inline = re.findall(r"`((?:zoo|pip) [^`]+)`", prose)
+        return blocks, inline, set(re.findall(r"\d+\.\d+", prose)), set(re.findall(r"\((docs/[^)]+)\)", prose))
+
+    assert all(facts("README.md")) and facts("README.zh.md") == facts("README.md")
 
 
 @pytest.mark.parametrize("page", PAGES)
@@ -98,7 +118,9 @@ def test_its_links_lead_somewhere(page):
     source, dead = ROOT / page, []
     for name, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", source.read_text("utf-8")):
         target = source.parent / name if name else source
-        headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if target.is_file() else []
+        headings = (
+            re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE) if anchor and target.is_file() else []
+        )
         anchors = [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
         if not target.exists() or anchor not in ("", *anchors):
             dead.append(f"{name}#{anchor}")

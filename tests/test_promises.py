@@ -1,6 +1,9 @@
 """What a release promises: its programs keep working, and its runs keep opening."""
 
 import json
+import os
+import subprocess
+import sys
 import zipfile
 from pathlib import Path
 
@@ -8,7 +11,8 @@ import pytest
 
 import interface
 import zoo_core
-from helpers import FIXTURES, assert_close, losses
+from helpers import FIXTURES, assert_close, losses, write_project
+from zoo_core.config import registry
 
 ARCHIVES = sorted(FIXTURES.glob("runs_of_format_*.zip"))
 STORED = [(archive, folder.name) for archive in ARCHIVES for folder in zipfile.Path(archive).iterdir()]
@@ -17,14 +21,18 @@ STORED = [(archive, folder.name) for archive in ARCHIVES for folder in zipfile.P
 def test_all_that_was_released_is_still_there():
     released, current = interface.released(), interface.current()
     assert released["zoo_core.train"] >= {"0=recipe", "=data", "needs(recipe)"}
+    assert ".config" in released["zoo_core.Setup"] and ".network" in released["zoo_core.TrainedModel"]
     assert sorted(released.keys() - current.keys()) == []
     assert {name: gone for name, facts in released.items() if (gone := facts - current[name])} == {}
 
 
-def test_the_current_format_has_stored_runs():
+def test_every_format_has_stored_runs_and_the_current_one_has_each_recipe():
     from zoo_core.runs.folder import FORMAT
 
-    assert {archive.stem for archive, _ in STORED} == {f"runs_of_format_{n + 1}" for n in range(FORMAT)}
+    formats = [(archive.name.partition(".")[0], case) for archive, case in STORED]
+    assert {own for own, _ in formats} == {f"runs_of_format_{n + 1}" for n in range(FORMAT)}
+    recipes = {entry.name for entry in registry.entries("recipe")}
+    assert recipes - {case for own, case in formats if own == f"runs_of_format_{FORMAT}"} == set()
 
 
 @pytest.mark.parametrize(("archive", "recipe"), STORED, ids=lambda value: getattr(value, "stem", value))
@@ -32,7 +40,33 @@ def test_a_stored_run_scores_as_it_did_and_trains_on_as_it_would_have(archive, r
     with zipfile.ZipFile(archive) as stored:
         stored.extractall(members=[name for name in stored.namelist() if name.startswith(f"{recipe}/")])
     monkeypatch.chdir(recipe)
+    assert_scores_and_trains_on(recipe.partition("+")[0], 82)
+
+
+def test_so_does_a_stored_run_whose_stock_cells_are_now_converted(install, capsys):
+    with zipfile.ZipFile(FIXTURES / "run_of_stock_cells.zip") as stored:
+        stored.extractall()
+    install("zoo-stock", {"recipes": {"stock": "zoo_stock:Stock"}}, {"zoo_stock.py": Path("zoo_stock.py").read_text()})
+    assert_scores_and_trains_on("stock", 22)
+    assert "No stock cell is left" in capsys.readouterr().err
+
+
+def assert_scores_and_trains_on(recipe, steps):
     expected = json.loads(Path("expected.json").read_text())
     assert_close(dict(zoo_core.load("run").evaluate().metrics), expected["metrics"], 1e-3)
-    assert zoo_core.train(recipe, out="run", resume=True).step == 82
+    assert zoo_core.train(recipe, out="run", resume=True).step == steps
     assert_close(losses("run")[-2:], expected["losses"], 2e-3)
+
+
+@pytest.mark.parametrize("recipe", ["plato-dialog", "plato-nsp", "tcn-binary"])
+@pytest.mark.end_to_end
+def test_the_outside_packages_as_they_were_released_keep_the_contract(recipe):
+    with zipfile.ZipFile(FIXTURES / "released_plugins.zip") as archive:
+        archive.extractall("released")
+    folders = sorted(Path("released").absolute().iterdir())
+    for folder in folders:
+        write_project(Path("site").absolute(), folder)
+    program = f"import zoo_core, zoo_tcn; print(zoo_tcn.__file__, zoo_core.check({recipe!r}, compiled=False).failures)"
+    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [Path("site").absolute(), *folders]))}
+    printed = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
+    assert printed.stdout == f"{folders[1] / 'zoo_tcn/__init__.py'} {{}}\n", printed.stderr

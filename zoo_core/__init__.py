@@ -3,29 +3,36 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from zoo_core.runtime import lock as _lock  # noqa: F401 (it must see every fork)
+
 if TYPE_CHECKING:
     from zoo_core import metrics
+    from zoo_core.api import export_steps
+    from zoo_core.api.callback import Callback, TrainState
+    from zoo_core.api.hooks import Rescaling, StepHooks
+    from zoo_core.api.outcomes import Outcomes
+    from zoo_core.api.parts import Adapter, Metric, Model, Optimizer, Schedule, WrapCell
+    from zoo_core.api.recipe import Recipe, Setup, WeightFormat
+    from zoo_core.api.task import Batch, Graph, Objective, Phase, Task
+    from zoo_core.base import binary_tables, text_files
+    from zoo_core.base.console import say
+    from zoo_core.base.errors import MissingLabels, UserError
+    from zoo_core.base.rng import generator
+    from zoo_core.base.ternary import TernaryMatrix
     from zoo_core.checks.suite import CheckReport, check
-    from zoo_core.console import say
-    from zoo_core.data import text_files
     from zoo_core.data.dataset import Dataset
-    from zoo_core.data.keys import generator
+    from zoo_core.data.formats import DataFile, FileDataset, Format
     from zoo_core.data.labels import Labels
     from zoo_core.data.packing import Packer
     from zoo_core.data.rows import Rows
     from zoo_core.data.splits import Splits
-    from zoo_core.engine import Compiled, Frozen
-    from zoo_core.errors import MissingLabels, UserError
-    from zoo_core.kernels import cells as _kernels  # noqa: F401
-    from zoo_core.kernels.library import stock_operators
-    from zoo_core.parts import Model, Optimizer, WrapCell
-    from zoo_core.recipe import Recipe, Setup, WeightFormat
+    from zoo_core.inference.model import TrainedModel, load
+    from zoo_core.ops import kernels
+    from zoo_core.ops.dropout import Dropout
+    from zoo_core.ops.library import stock_operators
     from zoo_core.runs.result import Result
-    from zoo_core.runs.trained import TrainedModel, load
-    from zoo_core.step.dropout import Dropout
-    from zoo_core.step.hooks import StepHooks
-    from zoo_core.task import Batch, Graph, Phase, Task
-    from zoo_core.training.callbacks import Callback, TrainState
+    from zoo_core.runtime.compiled import Compiled
+    from zoo_core.runtime.parameters import Frozen
     from zoo_core.training.importing import import_model
     from zoo_core.training.train import train
     from zoo_core.weights.loading import load_weights
@@ -35,60 +42,117 @@ _HOMES = {
     # Using zoo
     "train": "training.train",
     "import_model": "training.importing",
-    "load": "runs.trained",
+    "load": "inference.model",
     "check": "checks.suite",
     "CheckReport": "checks.suite",
-    "TrainedModel": "runs.trained",
+    "TrainedModel": "inference.model",
     "Result": "runs.result",
-    "Callback": "training.callbacks",
-    "TrainState": "training.callbacks",
-    "UserError": "errors",
+    "Callback": "api.callback",
+    "TrainState": "api.callback",
+    "UserError": "base.errors",
     # The parts that a plugin registers
-    "Recipe": "recipe",
-    "Model": "parts",
+    "Recipe": "api.recipe",
+    "Model": "api.parts",
     "Dataset": "data.dataset",
-    "Optimizer": "parts",
-    "WrapCell": "parts",
+    "Optimizer": "api.parts",
+    "WrapCell": "api.parts",
+    "Schedule": "api.parts",
+    "Metric": "api.parts",
+    "Adapter": "api.parts",
+    "Format": "data.formats",
+    "FileDataset": "data.formats",
+    "DataFile": "data.formats",
     # What those parts receive and build
-    "Setup": "recipe",
+    "Setup": "api.recipe",
     "Splits": "data.splits",
     "Weights": "weights.sources",
-    "Task": "task",
-    "Phase": "task",
+    "Task": "api.task",
+    "Phase": "api.task",
+    "Objective": "api.task",
     "Rows": "data.rows",
-    "Batch": "task",
-    "Graph": "task",
-    "WeightFormat": "recipe",
-    "StepHooks": "step.hooks",
-    "MissingLabels": "errors",
+    "Batch": "api.task",
+    "Outcomes": "api.outcomes",
+    "Graph": "api.task",
+    "WeightFormat": "api.recipe",
+    "StepHooks": "api.hooks",
+    "Rescaling": "api.hooks",
+    "MissingLabels": "base.errors",
     # Helpers
-    "Compiled": "engine",
-    "Frozen": "engine",
-    "Dropout": "step.dropout",
+    "Compiled": "runtime.compiled",
+    "Frozen": "runtime.parameters",
+    "Dropout": "ops.dropout",
     "Labels": "data.labels",
     "Packer": "data.packing",
-    "generator": "data.keys",
+    "TernaryMatrix": "base.ternary",
+    "generator": "base.rng",
     "load_weights": "weights.loading",
-    "stock_operators": "kernels.library",
-    "say": "console",
+    "stock_operators": "ops.library",
+    "say": "base.console",
     "metrics": "metrics",
-    "text_files": "data.text_files",
-    # For zoo's own networks, and not public
-    "_kernels": "kernels.cells",
+    "binary_tables": "base.binary_tables",
+    "text_files": "base.text_files",
+    "kernels": "ops.kernels",
+    "export_steps": "api.export_steps",
 }
 __all__ = [
-    "Batch", "Callback", "CheckReport", "Compiled", "Dataset", "Dropout", "Frozen", "Graph", "Labels", "MissingLabels",
-    "Model", "Optimizer", "Packer", "Phase", "Recipe", "Result", "Rows", "Setup", "Splits", "StepHooks", "Task",
-    "TrainState", "TrainedModel", "UserError", "WeightFormat", "Weights", "WrapCell", "check", "generator",
-    "import_model", "load", "load_weights", "metrics", "say", "stock_operators", "text_files", "train",
-]  # fmt: skip
+    "Adapter",
+    "Batch",
+    "Callback",
+    "CheckReport",
+    "Compiled",
+    "DataFile",
+    "Dataset",
+    "Dropout",
+    "FileDataset",
+    "Format",
+    "Frozen",
+    "Graph",
+    "Labels",
+    "Metric",
+    "MissingLabels",
+    "Model",
+    "Objective",
+    "Optimizer",
+    "Outcomes",
+    "Packer",
+    "Phase",
+    "Recipe",
+    "Rescaling",
+    "Result",
+    "Rows",
+    "Schedule",
+    "Setup",
+    "Splits",
+    "StepHooks",
+    "Task",
+    "TernaryMatrix",
+    "TrainState",
+    "TrainedModel",
+    "UserError",
+    "WeightFormat",
+    "Weights",
+    "WrapCell",
+    "binary_tables",
+    "check",
+    "export_steps",
+    "generator",
+    "import_model",
+    "kernels",
+    "load",
+    "load_weights",
+    "metrics",
+    "say",
+    "stock_operators",
+    "text_files",
+    "train",
+]
 
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'zoo_core' has no attribute '{name}'")
-        import_module("zoo_core.quiet").quiet_engine()
+        import_module("zoo_core.base.environment").quiet_engine()
         home = import_module(f"zoo_core.{_HOMES[name]}")
         return getattr(home, name, home)
 

@@ -1,13 +1,68 @@
-"""Networks, and the blocks that they share. Plugins may use these names; the modules are private."""
+"""Networks, and the layers that they share. Other packages may use these names; the modules are private."""
 
-from zoo_models.attention import attention_cost, causal_mask, packed_mask
-from zoo_models.decoding import Decoding, Generated, Markers
-from zoo_models.layers import Dense, Embedding, LayerNorm, WordHead
-from zoo_models.losses import cross_entropies, word_losses
-from zoo_models.pre_norm import LayerSizes, PreNormStack
-from zoo_models.vision import ImageClassifier
+from zoo_models.bert.model import Bert
+from zoo_models.deepfm.model import DeepFm
+from zoo_models.elmo import spelling
+from zoo_models.elmo.model import Elmo, ElmoNetwork
+from zoo_models.mobilenet.model import MobileNetV2
+from zoo_models.nn.attention import (
+    Attention,
+    Rotary,
+    attention_cost,
+    causal_mask,
+    local_mask,
+    packed_mask,
+    same_example,
+)
+from zoo_models.nn.cached_decoder import CachedDecoder
+from zoo_models.nn.decoding import Decoding, Generated, Markers
+from zoo_models.nn.layers import Dense, Embedding, LayerNorm, WordHead, activation_named, filled, linear
+from zoo_models.nn.losses import cross_entropies, log_partition, word_losses
+from zoo_models.nn.pre_norm import LayerSizes, PreNormStack
+from zoo_models.nn.vision import ImageClassifier
+from zoo_models.text.encoder import EncoderCell, TextEncoder
+from zoo_models.text.networks import TextClassifier, TextEmbedder, WordPredictor, unit_length
+from zoo_models.transformer.model import Transformer, TransformerNetwork
+from zoo_models.vgg.model import Vgg16
 
 __all__ = [
-    "Decoding", "Dense", "Embedding", "Generated", "ImageClassifier", "LayerNorm", "LayerSizes", "Markers",
-    "PreNormStack", "WordHead", "attention_cost", "causal_mask", "cross_entropies", "packed_mask", "word_losses",
-]  # fmt: skip
+    "Attention",
+    "Bert",
+    "CachedDecoder",
+    "Decoding",
+    "DeepFm",
+    "Dense",
+    "Elmo",
+    "ElmoNetwork",
+    "Embedding",
+    "EncoderCell",
+    "Generated",
+    "ImageClassifier",
+    "LayerNorm",
+    "LayerSizes",
+    "Markers",
+    "MobileNetV2",
+    "PreNormStack",
+    "Rotary",
+    "TextClassifier",
+    "TextEmbedder",
+    "TextEncoder",
+    "Transformer",
+    "TransformerNetwork",
+    "Vgg16",
+    "WordHead",
+    "WordPredictor",
+    "activation_named",
+    "attention_cost",
+    "causal_mask",
+    "cross_entropies",
+    "filled",
+    "linear",
+    "local_mask",
+    "log_partition",
+    "packed_mask",
+    "same_example",
+    "spelling",
+    "unit_length",
+    "word_losses",
+]

@@ -1,4 +1,4 @@
-"""PyTorch twins of VGG16, MobileNetV2 and DeepFM. The first two have torchvision's parameter names."""
+"""PyTorch twins of VGG16, MobileNetV2, ResNet-18 and DeepFM. The first two have torchvision's parameter names."""
 
 from itertools import pairwise
 
@@ -73,6 +73,24 @@ class MobileNetV2(nn.Module):
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.classifier(self.features(images).mean((2, 3)))
+
+
+class Residual(nn.Module):
+    def __init__(self, inputs: int, outputs: int, stride: int) -> None:
+        super().__init__()
+        first, second = unit(inputs, outputs, 3, stride)[:2], unit(outputs, outputs, 3)[:2]
+        self.change = nn.Sequential(*first, nn.ReLU(True), *second)
+        self.skip = unit(inputs, outputs, 1, stride)[:2] if stride > 1 else nn.Identity()
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        return self.change(maps).add_(self.skip(maps)).relu_()
+
+
+def resnet18(classes: int) -> nn.Module:
+    widths = (64, 64, 64, 128, 128, 256, 256, 512, 512)
+    blocks = [Residual(inputs, outputs, outputs // inputs) for inputs, outputs in pairwise(widths)]
+    stem = *unit(3, 64, 7, 2)[:2], nn.ReLU(True), nn.MaxPool2d(3, 2, 1)
+    return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, classes))
 
 
 class DeepFm(nn.Module):

@@ -2,6 +2,7 @@
 
 It has zoo's network, batch size, loss, clipping and threads, in float32, with a fused optimizer. Its batches are ready
 before the clock starts, whereas zoo's speed includes making them. The first step of each phase is left out, as in zoo.
+The way `autocast` is `grouped` with PyTorch's bfloat16.
 """
 
 import json
@@ -12,12 +13,12 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import text
 import torch
-from networks import DeepFm, MobileNetV2, Vgg16
+from networks import DeepFm, MobileNetV2, Vgg16, resnet18
 from torch import nn
 from torch.nn import functional
 
+import text
 from elmo import Elmo
 
 Batch = dict[str, torch.Tensor]
@@ -53,8 +54,9 @@ def stored_batches(folder: Path, steps: int) -> Iterator[Batch]:
 
 
 def phases_of(recipe: str, options: dict[str, Any], shapes: dict[str, list[int]]) -> tuple[nn.Module, Sequence[Loss]]:
-    if recipe.endswith("cifar10"):
-        network = Vgg16(10, options["data.size"]) if recipe.startswith("vgg") else MobileNetV2(10)
+    if "data.size" in options:
+        models = {"vgg16": lambda n: Vgg16(n, options["data.size"]), "mobilenetv2": MobileNetV2, "mindcv": resnet18}
+        network = models[options["model.name"]](shapes["classifier.bias"][0])
         network, smoothing = network.to(memory_format=torch.channels_last), options["recipe.label_smoothing"]
         return network, [
             lambda b: functional.cross_entropy(network(b["images"]), b["targets"], label_smoothing=smoothing)
@@ -97,13 +99,13 @@ def main() -> None:
     torch.set_flush_denormal(True)
     network, phases = phases_of(recipe, options, about["shapes"])
     batches = list(text_batches(about["rows"], size, steps, way) if "rows" in about else stored_batches(folder, steps))
-    clips = not recipe.endswith(("cifar10", "criteo"))
+    clips = not recipe.endswith(("cifar10", "criteo", "image-classifier"))
     network.train(way != "sorted")
     seconds = []
     for loss, own in zip(phases, np.array_split(np.arange(len(batches)), len(phases)), strict=True):
         optimizer, ends = optimizer_for(network, recipe, options), []
         for number in own:
-            with torch.inference_mode(way == "sorted"):
+            with torch.inference_mode(way == "sorted"), torch.autocast("cpu", enabled=way == "autocast"):
                 value = loss(batches[number])
             if way != "sorted":
                 value.backward()

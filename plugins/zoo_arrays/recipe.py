@@ -9,8 +9,21 @@ import numpy as np
 from mindspore import nn
 
 from zoo_arrays.task import ArrayTask, RowLoss, checked_inputs
-from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, text_files
-from zoo_datasets.arrays import Arrays
+from zoo_core import (
+    Dataset,
+    Labels,
+    Model,
+    Phase,
+    Recipe,
+    Setup,
+    Splits,
+    UserError,
+    Weights,
+    load_weights,
+    say,
+    text_files,
+)
+from zoo_datasets import Arrays
 
 _SCALING = "scaling.json"
 
@@ -63,11 +76,31 @@ class ArrayRecipe(Recipe):
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         if data is None:
             raise UserError("The shape of the inputs and the labels come from the data. Add --data.")
-        known = setup.start and setup.start.file(_SCALING)
-        scaling = text_files.read_json(known) if known else self._scaling(data)
+        scaling = (setup.start and self._start_scaling(setup, setup.start)) or self._scaling(data)
         (setup.assets / _SCALING).write_text(json.dumps(scaling), encoding="utf-8")
         if setup.config.value("data.task") == "classify":
-            Labels.learn((point.target for point in data.whole_train), data.train.origin).save(setup.assets)
+            found = Labels.learn((point.target for point in data.whole_train), data.train.origin)
+            known = _labels_of(setup.start) if setup.start else None
+            # A head that is kept keeps its order.
+            (known if known and (setup.importing or known.same_classes(found)) else found).save(setup.assets)
+
+    def _start_scaling(self, setup: Setup, start: Weights) -> dict[str, Any] | None:
+        """The one that the start weights were trained with, unless the user has asked for the other kind."""
+        if not (file := start.file(_SCALING)):
+            return None
+        theirs, ours = (start.options or {}).get("data.columns"), setup.config.value("data.columns")
+        if theirs and ours and list(theirs) != list(ours):
+            say(
+                f"{start.name} was trained on the columns {', '.join(theirs)}, in that order, and this run differs. "
+                f"--set data.columns={','.join(theirs)} gives the same."
+            )
+        scaling = text_files.read_json(file)
+        standardized = (scaling["mean"], scaling["deviation"]) != (0, 1)
+        if setup.given("recipe.standardize") and self.standardize != standardized:
+            say(f"{start.name} was trained on {'standardised' if standardized else 'raw'} inputs, and this run is not.")
+            return None
+        setup.prefer({"recipe.standardize": standardized})
+        return scaling
 
     def _scaling(self, data: Splits) -> dict[str, Any]:
         shape, count, sums = None, 0, np.zeros((2, 1))
@@ -81,13 +114,30 @@ class ArrayRecipe(Recipe):
         return {"shape": shape, "mean": mean.tolist(), "deviation": np.where(deviation > 1e-6, deviation, 1).tolist()}
 
     def task(self, setup: Setup) -> ArrayTask:
-        scaling, model = text_files.read_json(setup.assets / _SCALING), setup.config.model
-        labels = Labels.find(setup.assets)
-        shape, outputs = tuple(scaling["shape"]), len(labels) if labels else 1
+        scaling, labels = text_files.read_json(setup.assets / _SCALING), Labels.find(setup.assets)
+        return ArrayTask(self._build(setup, len(labels) if labels else 1), scaling, labels)
+
+    def start(self, setup: Setup, task: ArrayTask) -> None:
+        if setup.start is not None:
+            new = () if setup.importing else self._new_head(setup, setup.start, task.network)
+            load_weights(task.network, setup.start.tensors, setup.start.name, new=new)
+
+    def _new_head(self, setup: Setup, start: Weights, network: nn.Cell) -> list[str]:
+        """The weights whose shapes depend on the number of outputs, if those of `start` stand for other ones."""
+        labels, known, shapes = Labels.find(setup.assets), _labels_of(start), _shapes(network)
+        same_outputs = known.same_order(labels) if labels and known else not (labels or known)
+        same_outputs |= start.options is None  # of a mere file, only the shapes can tell
+        if same_outputs and all(np.shape(start.tensors.get(path, ())) == shape for path, shape in shapes.items()):
+            return []
+        wider = _shapes(self._build(setup, (len(labels) if labels else 1) + 1))
+        return [path for path, shape in shapes.items() if wider.get(path) != shape]
+
+    def _build(self, setup: Setup, outputs: int) -> nn.Cell:
+        shape, model = tuple(text_files.read_json(setup.assets / _SCALING)["shape"]), setup.config.model
         if isinstance(model, OwnNetwork):
-            return ArrayTask(self.network(shape, outputs), scaling, labels)
+            return self.network(shape, outputs)
         try:
-            return ArrayTask(model.build(shape=shape, outputs=outputs), scaling, labels)
+            return model.build(shape=shape, outputs=outputs)
         except (KeyError, TypeError) as error:
             raise UserError(
                 f"{setup.config.name} cannot use the model '{setup.config.names['model']}' ({error!r}): "
@@ -97,7 +147,19 @@ class ArrayRecipe(Recipe):
     def phases(self, setup: Setup, task: ArrayTask) -> Sequence[Phase]:
         usual = nn.CrossEntropyLoss if setup.config.value("data.task") == "classify" else nn.MSELoss
         criterion = self.criterion()
-        criterion = usual() if criterion is None else criterion
+        weighted = bool(setup.config.train.class_weights)
+        criterion = usual(reduction="none" if weighted else "mean") if criterion is None else criterion
+        if weighted and getattr(criterion, "reduction", "none") != "none":
+            raise UserError("train.class_weights needs each row's loss. Give the recipe's criterion reduction='none'.")
         if getattr(criterion, "reduction", "") == "sum":
             raise UserError("The recipe's criterion sums over the rows. Give it reduction='none' or 'mean'.")
         return [Phase(RowLoss(task.network, criterion))]
+
+
+def _labels_of(weights: Weights) -> Labels | None:
+    file = weights.file(Labels.FILE) if weights.options else None
+    return Labels.load(file.parent) if file else None
+
+
+def _shapes(network: nn.Cell) -> dict[str, tuple[int, ...]]:
+    return {path: tuple(parameter.shape) for path, parameter in network.parameters_and_names()}

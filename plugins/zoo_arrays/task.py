@@ -6,8 +6,8 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Compiled, Graph, Labels, Rows, Task, UserError, metrics
-from zoo_datasets.arrays import Point
+from zoo_core import Batch, Compiled, Graph, Labels, Outcomes, Rows, Task, UserError, export_steps, metrics
+from zoo_datasets import Point
 
 
 class RowLoss(nn.Cell):
@@ -16,12 +16,14 @@ class RowLoss(nn.Cell):
         self.network, self.criterion = network, criterion
 
     def construct(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
+        losses, count = self.criterion(self.network(batch["inputs"]), batch["targets"]), batch["inputs"].shape[0]
+        if "weights" in batch:
+            return {"rows": (losses.reshape(count, -1).mean(1) * batch["weights"]).sum()}
         # The mean is the same whether the criterion gives a value for each row or their mean.
-        mean = ops.mean(self.criterion(self.network(batch["inputs"]), batch["targets"]))
-        return {"rows": mean * batch["inputs"].shape[0]}
+        return {"rows": ops.mean(losses) * count}
 
     def term_weights(self, batch: Mapping[str, np.ndarray]) -> dict[str, float]:
-        return {"rows": len(batch["inputs"])}
+        return {"rows": float(batch["weights"].sum()) if "weights" in batch else len(batch["inputs"])}
 
 
 def checked_inputs(points: Sequence[Point], shape: Sequence[int]) -> np.ndarray:
@@ -53,13 +55,22 @@ class ArrayTask(Task):
             columns["targets"] = np.array([[example.target] for example in examples], np.float32)
         return columns
 
+    def class_counts(self, rows: Rows) -> Mapping[str, float] | None:
+        return self._labels.counts(rows["targets"]) if self._labels else None
+
+    def collate(self, rows: Rows, chosen: np.ndarray, key: int | None) -> Mapping[str, np.ndarray]:
+        arrays = dict(super().collate(rows, chosen, key))
+        if key is not None and self.class_weights is not None:
+            arrays["weights"] = self.class_weights[arrays["targets"]]
+        return arrays
+
     def infer(self, rows: Rows, batch: Batch) -> Sequence[np.ndarray]:
         return self._forward(batch.arrays["inputs"])[: len(batch.rows)]
 
-    def score(self, rows: Rows, outputs: Sequence[np.ndarray]) -> Mapping[str, float]:
+    def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[np.ndarray]) -> Outcomes:
         if self._labels:
-            return metrics.classification(np.stack(outputs), rows["targets"], self.metric_names)
-        return metrics.regression(np.ravel(outputs), rows["targets"].ravel())
+            return Outcomes.of_classes(np.stack(outputs), rows["targets"][chosen])
+        return Outcomes.of_numbers(np.ravel(outputs), rows["targets"][chosen].ravel())
 
     def predict(self, example: Point, output: np.ndarray) -> dict[str, Any]:
         if self._labels:
@@ -72,10 +83,17 @@ class ArrayTask(Task):
         return self.predict(example, output) | {"input": example.where, "truth": truth}
 
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
-        def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
-            return {"inputs": dice.standard_normal((size, *self._shape), np.float32)}
+        def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+            return {"inputs": rng.standard_normal((size, *self._shape), np.float32)}
 
-        about = (
-            "Subtract scaling.json's mean and divide by its deviation. There is a logit for each label, or one number."
+        rule = "Give the numbers the `shape` that `file` has, subtract its `mean`, and divide by its `deviation`."
+        classes = self._labels and (export_steps.softmax(), export_steps.best_label(self._labels))
+        graph = Graph(
+            cell=self.network,
+            example=example,
+            outputs=("outputs",),
+            about="It takes standardised numbers, and gives a logit for each label, or one number.",
+            preprocessing=(export_steps.step("standardize", rule, file="scaling.json"),),
+            postprocessing=classes or (export_steps.number(),),
         )
-        return {"network": Graph(cell=self.network, example=example, outputs=("outputs",), about=about)}
+        return {"network": graph}

@@ -1,16 +1,14 @@
 """`bert-clue` and `bert-glue`."""
 
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any, ClassVar
 
-from zoo_bert import samples
-from zoo_bert.base import DEFAULTS, DEMO, TINY
-from zoo_bert.fine_tuning import FineTuning
 from zoo_bert.step import modelzoo_step
 from zoo_core import Setup, Splits
+from zoo_text import FineTuning
 
-_FINE_TUNING = DEFAULTS | {"data.name": "labelled-text", "train.epochs": 3, "train.lr": 2e-5}
+_DEMO, _TINY = FineTuning.presets["demo"], FineTuning.presets["tiny"]
+_FINE_TUNING = {**FineTuning.defaults}
 _CPU = {"train.batch_size": 32, "train.lr": 5e-5, "train.budget": 480_000, "train.eval_every": 0}
 _TINYMS = modelzoo_step(2.0**32) | {
     "optimizer.name": "lamb",
@@ -27,31 +25,29 @@ _CLUE_TASKS: Mapping[str, Mapping[str, Any]] = {
 
 
 class BertClue(FineTuning):
-    """Fine-tune Chinese BERT on a CLUE task, or on your own texts."""
+    """Fine-tune Chinese BERT, or any other encoder, on a CLUE task, or on your own texts."""
 
     real_data: ClassVar[str] = "tnews"
+    sample: ClassVar[str] = "headlines"
     defaults: ClassVar[Mapping[str, Any]] = _FINE_TUNING | {
         "train.init_from": "google-bert/bert-base-chinese",
         "train.batch_size": 16,
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": DEMO,
-        "tiny": TINY | {"train.steps": 80},
+        "demo": _DEMO,
+        "tiny": {**_TINY} | {"train.steps": 80},
         "cpu": _CPU,
         "tinyms": _TINYMS,
     }
 
-    def write_sample(self, folder: Path) -> None:
-        samples.write_headlines(folder)
-
     def prepare(self, setup: Setup, data: Splits | None) -> None:
-        super().prepare(setup, data)
         if not setup.config.preset:
             setup.prefer(_CLUE_TASKS.get(setup.config.value("data.task"), {}))
+        super().prepare(setup, data)
 
 
 class BertGlue(FineTuning):
-    """Fine-tune English BERT on a GLUE task, or on your own texts."""
+    """Fine-tune English BERT, or any other encoder, on a GLUE task, or on your own texts."""
 
     real_data: ClassVar[str] = "sst-2"
     defaults: ClassVar[Mapping[str, Any]] = _FINE_TUNING | {
@@ -59,11 +55,8 @@ class BertGlue(FineTuning):
         "train.batch_size": 32,
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": DEMO,
-        "tiny": TINY,
+        "demo": _DEMO,
+        "tiny": _TINY,
         "cpu": _CPU,
         "tinyms": _TINYMS,
     }
-
-    def write_sample(self, folder: Path) -> None:
-        samples.write_reviews(folder)

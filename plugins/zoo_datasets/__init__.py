@@ -1,19 +1,54 @@
-"""Readers that families share. Plugins may use these names; the modules are private."""
+"""Readers that families share. Other packages may use these names; the modules are private."""
 
+from zoo_datasets.arrays import Arrays, Point
+from zoo_datasets.columns import Columns
 from zoo_datasets.images import ImageExample, Images
 from zoo_datasets.parallel_text import Pair, ParallelText
 from zoo_datasets.pieces import Pieces
-from zoo_datasets.tables import Row, TableData
-from zoo_datasets.text import LabelledText, TextExample
+from zoo_datasets.pipelines import ArrayPipeline, ImagePipeline, Pipeline
+from zoo_datasets.plain_text import Masking, Passage, PlainText
+from zoo_datasets.rows import Row
+from zoo_datasets.sentence_pairs import SentencePairs
+from zoo_datasets.sentences import Sentence, Sentences
+from zoo_datasets.tables import LabelledData, TableData
+from zoo_datasets.tabular import Block, BlockRow, Clicks, Features, Table, TableFields
+from zoo_datasets.text import LabelledText, Span, TextExample, TokenIds
+from zoo_datasets.text.notes import describe_unknown, say_what_follows, unknown_share
+from zoo_datasets.text.spans import spans_of_tags
 
 __all__ = [
+    "ArrayPipeline",
+    "Arrays",
+    "Block",
+    "BlockRow",
+    "Clicks",
+    "Columns",
+    "Features",
     "ImageExample",
+    "ImagePipeline",
     "Images",
+    "LabelledData",
     "LabelledText",
+    "Masking",
     "Pair",
     "ParallelText",
+    "Passage",
     "Pieces",
+    "Pipeline",
+    "PlainText",
+    "Point",
     "Row",
+    "Sentence",
+    "SentencePairs",
+    "Sentences",
+    "Span",
+    "Table",
     "TableData",
+    "TableFields",
     "TextExample",
+    "TokenIds",
+    "describe_unknown",
+    "say_what_follows",
+    "spans_of_tags",
+    "unknown_share",
 ]

@@ -1,116 +1,157 @@
 """Inputs of one shape with a class or a number each."""
 
-import zipfile
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from zoo_core import MissingLabels, UserError, say
+from zoo_datasets.columns import LABEL_NAMES, SAMPLE, Columns, refuse_overlap
+from zoo_datasets.formats.tables import Npz
 from zoo_datasets.headers import column_name
 from zoo_datasets.numerals import numbers_among
-from zoo_datasets.roles import LABEL_NAMES, is_row_number, named_labels
-from zoo_datasets.tables import Row, TableData
+from zoo_datasets.rows import Row, as_list
+from zoo_datasets.tables import LabelledData, TableData, named_columns
 
-_SAMPLE, _MOST_CLASSES = 2000, 20
+_MOST_CLASSES = 20
 
 
 @dataclass(frozen=True, slots=True)
 class Point:
+    """An array of inputs, and its target if it has one."""
+
     where: str
     """The file and the line, for errors."""
     inputs: np.ndarray
     target: Any = None
+    row: Row | None = field(default=None, compare=False, repr=False)
+    """The row of a table that it comes from."""
 
 
-class Arrays(TableData):
+class Arrays(LabelledData):
     """An .npz file with the arrays x and y, or a table of numbers with a column for the label."""
 
     suffixes: ClassVar[Sequence[str]] = (r"\.npz", *TableData.suffixes)
 
     task: Literal["", "classify", "regress"] = ""
     """Unset, it regresses on fractions or on more than 20 different numbers."""
-    label: str = ""
-    """The table's column to predict. Unset, the one with a usual name, else the only one with few values."""
     columns: tuple[str, ...] = ()
-    """The table's columns to predict from. Unset, all the others but one that numbers the rows."""
+    """The table's columns to predict from. Unset, all the others but those that number or name the rows."""
+
+    @property
+    def header_names(self) -> Collection[str]:
+        return {*super().header_names, *named_columns(*self.columns)}
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         found: dict[str, Any] = {}
-        if files[0].suffix == ".npz":
-            targets = [point.target for point in islice(self.read(files, labels=True), _SAMPLE)]
+        if isinstance(self.name_format(files[0])[0], Npz):
+            if self.label not in ("", "y") or self.columns:
+                raise UserError(
+                    f"{files[0]} holds the arrays x and y, not columns. Leave data.label and data.columns out."
+                )
+            targets = [point.target for point in islice(self.read(files, labels=True), SAMPLE)]
         else:
-            rows = list(islice(self._rows(files), _SAMPLE))
-            if not rows:
-                raise UserError(f"There are no examples in {files[0]}. Check the file.")
-            content = [name for name in rows[0].cells if not is_row_number(name, [row.text(name) for row in rows])]
-            label = column_name(self.label) or _label_of(rows, content, files[0])
-            others = [name for name in content if name != label]
-            found = {"label": label, "columns": tuple(map(column_name, self.columns or others))}
-            targets = [row.text(label) for row in rows]
-            say(f"Predicting the column {label} from {', '.join(found['columns'])}.")
-        numbers = set(numbers_among(targets))
-        continuous = len(numbers) > _MOST_CLASSES or not all(number.is_integer() for number in numbers)
-        return found | {"task": self.task or ("regress" if continuous else "classify")}
+            columns = Columns(self.rows_of(files), files[0], aside=[self.split_by]).need_rows()
+            inputs = [columns.named("columns", name) for name in self.columns]
+            label = columns.named("label", self.label)
+            refuse_overlap({"label": [label], "columns": inputs})
+            label = label or columns.usual_label(inputs) or columns._label_among_features(inputs, takes="numbers")
+            inputs = inputs or [name for name in columns.names if name != label and _is_input(columns, name)]
+            if not inputs:
+                raise UserError(f"{files[0]} has no column to learn from besides '{label}'. Check its separator.")
+            found = {"label": self.label if column_name(self.label) == label else label, "columns": tuple(inputs)}
+            targets = [own for own in map(self.label_in, columns[label].cells) if own is not None]
+            say(f"Predicting the column {label} from {', '.join(inputs)}.")
+        task = self.task or task_for(targets)
+        marks = self._minus_one(columns[label].cells if found else targets, files[0]) if task == "classify" else {}
+        return found | {"task": task} | marks
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Point]:
         for path in files:
-            if path.suffix == ".npz":
-                yield from _stored_points(path, labels)
-            else:
-                yield from (self._point_of(row, labels) for row in self._rows([path]))
+            is_stored = isinstance(self.format_of(path, labels=labels)[0], Npz)
+            yield from self._stored_points(path, labels) if is_stored else self._points_of_table(path, labels)
+
+    @property
+    def input_kind(self) -> Literal["numbers"]:
+        return "numbers"
+
+    @property
+    def input_columns(self) -> Sequence[str]:
+        return self.columns
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Point]:
+        """Each is an array, a list, numbers in a text, or a dict by column."""
         for number, given in enumerate(inputs, 1):
+            if isinstance(given, Mapping):
+                yield self._point_of(Row.of(f"input {number}", given), None)
+                continue
             try:
                 with np.errstate(over="raise"):
                     values = np.array(given.replace(",", " ").split() if isinstance(given, str) else given, np.float32)
-            except (ValueError, FloatingPointError):
+            except (ValueError, TypeError, FloatingPointError):
                 raise UserError(f"input {number}: {given!r} is not numbers. Write them as '0.5, 2'.") from None
             yield Point(f"input {number}", values)
 
-    def _rows(self, files: Sequence[Path]) -> Iterator[Row]:
-        named = [name for name in map(column_name, (self.label, *self.columns)) if name and not name.isdigit()]
-        return self.rows_of(files, (*LABEL_NAMES, *named))
+    def show(self, example: Point) -> str:
+        values = ", ".join(f"{value:g}" for value in example.inputs.ravel()[:12].tolist())
+        more = ", ..." if example.inputs.size > 12 else ""
+        shape = f" of the shape {list(example.inputs.shape)}" if example.inputs.ndim > 1 else ""
+        return f"[{values}{more}]{shape} -> {example.target}"
 
-    def _point_of(self, row: Row, labels: bool) -> Point:
-        columns = self.columns or [name for name in row.cells if name not in (*LABEL_NAMES, "id")]
-        inputs = np.array([row.number(name) for name in columns], np.float32)
+    def classes_of(self, examples: Sequence[Point]) -> Sequence[Any] | None:
+        return [point.target for point in examples] if self.task == "classify" else None
+
+    def _points_of_table(self, path: Path, labels: bool) -> Iterator[Point]:
+        rows, label = self.rows_of([path], labels=labels), column_name(self.label)
         if not labels:
-            return Point(row.where, inputs)
-        if self.label not in row.cells or not row.text(self.label):
-            raise MissingLabels(row.where)
-        return Point(row.where, inputs, row.number(self.label) if self.task == "regress" else row.text(self.label))
+            yield from (self._point_of(row, None) for row in rows)
+            return
+        first = list(islice(rows, 1))
+        label = label or next((name for row in first for name in LABEL_NAMES if name in row.cells), "")
+        found = ((row.where, self.label_in(row.cells.get(label)), row) for row in chain(first, rows))
+        for own, row in self.labelled(found, path, classes=self.task != "regress"):
+            target = Row(row.where, {label: own}, row.decimal_comma)
+            yield self._point_of(row, target.number(label) if self.task == "regress" else target.text(label))
 
+    def _point_of(self, row: Row, target: Any) -> Point:
+        columns = self.columns or [name for name in row.cells if name not in (*LABEL_NAMES, "id")]
+        if len(columns) == 1 and (listed := as_list(row.cells.get(columns[0]))) is not None:
+            try:
+                return Point(row.where, np.array(listed, np.float32), target, row)
+            except (ValueError, TypeError):
+                raise UserError(f"{row.where}: '{columns[0]}' is not an array of numbers. Mend that row.") from None
+        return Point(row.where, np.array([row.number(name) for name in columns], np.float32), target, row)
 
-def _label_of(rows: Sequence[Row], columns: Sequence[str], path: Path) -> str:
-    most = min(_MOST_CLASSES, len(rows) // 2)
-    few = [name for name in columns if 1 < len({row.text(name) for row in rows}) <= most]
-    in_words = [name for name in few if not any(row.is_number(name) for row in rows if row.text(name))]
-    names = named_labels(columns)[:1] or in_words or few  # an input cannot be words
-    if len(names) != 1:
-        raise UserError(
-            f"Which column of {path} is the label? Name one of {', '.join(rows[0].cells)}: --set data.label=NAME."
+    def _stored_points(self, path: Path, labels: bool) -> Iterator[Point]:
+        inputs, targets = Npz().arrays(path)
+        if labels and targets is None:
+            raise MissingLabels(path)
+        points = (
+            Point(
+                f"{path}, row {n + 1}",
+                np.atleast_1d(own).astype(np.float32),
+                targets[n].item() if labels and targets is not None else None,
+            )
+            for n, own in enumerate(inputs)
         )
-    return names[0]
-
-
-def _stored_points(path: Path, labels: bool) -> Iterator[Point]:
-    try:
-        with np.load(path, allow_pickle=False) as file:
-            inputs, targets = file["x"].astype(np.float32), file["y"] if labels and "y" in file else None
-    except (KeyError, ValueError, OSError, EOFError, zipfile.BadZipFile) as error:
-        raise UserError(
-            f"Cannot read {path} ({error}). Write it with numpy.savez(FILE, x=inputs, y=targets)."
-        ) from error
-    if labels and targets is None:
-        raise MissingLabels(path)
-    if targets is not None and not targets.size == len(targets) == len(inputs):
-        raise UserError(f"{path}: x has {len(inputs):,} rows, and y the shape {targets.shape}. Give one target a row.")
-    for number, own in enumerate(inputs):
-        yield Point(
-            f"{path}, row {number + 1}", np.atleast_1d(own), None if targets is None else targets[number].item()
+        if not labels:
+            return points
+        found = ((point.where, self.label_in(point.target), point) for point in points)
+        return (
+            Point(own.where, own.inputs, target)
+            for target, own in self.labelled(found, path, classes=self.task != "regress")
         )
+
+
+def task_for(targets: Sequence[Any]) -> str:
+    numbers = set(numbers_among(targets))
+    continuous = len(numbers) > _MOST_CLASSES or not all(number.is_integer() for number in numbers)
+    return "regress" if continuous else "classify"
+
+
+def _is_input(columns: Columns, name: str) -> bool:
+    column = columns[name]
+    return columns._feature_role(name) != "ignore" and not (column.is_id and column.is_always_new)

@@ -3,9 +3,9 @@
 import csv
 import re
 from collections.abc import Iterator
-from pathlib import Path
 
-from zoo_core import UserError, text_files
+from zoo_core import DataFile, UserError, text_files
+from zoo_datasets.numerals import is_number
 
 _DELIMITERS = "\t;,|"
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
@@ -14,24 +14,28 @@ Cells = tuple[int, list[str]]
 """The line on which a row begins, and its fields."""
 
 
-def is_workbook(path: Path) -> bool:
-    return path.suffix.lower() == ".xlsx"
-
-
-def guess_delimiter(path: Path) -> str:
+def guess_delimiter(lines: list[str], name: str, otherwise: str = ",") -> str:
     """The one that splits the first lines most evenly. A file called .tsv is split at tabs if it has any."""
-    if is_workbook(path):
-        return "\t"
     _allow_long_fields()
-    lines = text_files.first_lines(path, 50)
     if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
         return declared[1]
-
+    lines = [line.replace("\r", " ") for line in lines]
     evenness = {delimiter: _evenness(lines, delimiter) for delimiter in _DELIMITERS}
     best = max(evenness, key=evenness.__getitem__)
-    if ".tsv" in path.name.lower() and (any("\t" in line for line in lines) or evenness[best] < 2):
+    if ".tsv" in name and (any("\t" in line for line in lines) or evenness[best] < 2):
         return "\t"
-    return best if evenness[best] > 0.8 else ","
+    return best if evenness[best] > 0.8 else otherwise
+
+
+def delimiter_of_numbers(lines: list[str]) -> str:
+    """MovieLens's `::` or runs of spaces, if that alone makes even rows that are mostly numbers. Otherwise nothing."""
+    if not any(usual in line for line in lines for usual in _DELIMITERS):
+        for delimiter in ("::", " "):
+            rows = [line.split(delimiter.strip() or None) for line in lines]
+            cells = [cell for row in rows[1:] for cell in row]
+            if len({*map(len, rows)}) == 1 < len(rows[0]) and sum(map(is_number, cells)) > len(cells) / 2:
+                return delimiter
+    return ""
 
 
 def _evenness(lines: list[str], delimiter: str) -> float:
@@ -42,43 +46,51 @@ def _evenness(lines: list[str], delimiter: str) -> float:
     return 0 if usual == 1 else widths.count(usual) / len(widths) + (widths[0] == usual)
 
 
-def read_cells(path: Path, delimiter: str, quotes: bool | None) -> Iterator[Cells]:
-    """The line on which each row begins, and its cells. `quotes` says whether a double quote is special, if known."""
+def read_cells(file: DataFile, delimiter: str, quotes: bool | None) -> Iterator[Cells]:
+    """Every row, with no cells for an empty line. `quotes` says whether a double quote is special, if that is known."""
     if quotes is None:
-        quotes = delimiter != "\t" or is_workbook(path) or _tsv_is_quoted(path)
-    rows = _quoted_rows(path, delimiter) if quotes else _plain_rows(path, delimiter)
-    for line, cells in rows:
-        if any(map(str.strip, cells)) and not (line == 1 and _SEPARATOR_LINE.fullmatch(delimiter.join(cells))):
-            yield line, cells
+        quotes = _tsv_is_quoted(file) if delimiter == "\t" else len(delimiter) == 1
+    elif quotes and len(delimiter) > 1:
+        raise UserError(f"Quotes cannot enclose fields that '{delimiter}' separates. Leave data.quotes out.")
+    rows = _quoted_rows(file, delimiter) if quotes else _plain_rows(file, delimiter)
+    return (row for row in rows if row[0] > 1 or not _SEPARATOR_LINE.fullmatch(delimiter.join(row[1])))
 
 
-def _plain_rows(path: Path, delimiter: str) -> Iterator[Cells]:
-    return ((number, line.split(delimiter)) for number, line in enumerate(text_files.read_lines(path), 1))
+def _plain_rows(file: DataFile, delimiter: str) -> Iterator[Cells]:
+    return ((number, line.split(delimiter) if line else []) for number, line in enumerate(file.lines(), 1))
 
 
-def _quoted_rows(path: Path, delimiter: str) -> Iterator[Cells]:
+def _quoted_rows(file: DataFile, delimiter: str) -> Iterator[Cells]:
     _allow_long_fields()
-    lines = (line + "\n" for line in text_files.read_lines(path))
-    reader = csv.reader(lines, delimiter=delimiter, strict=True, skipinitialspace=delimiter in ",;")
+    has_return = False
+
+    def lines() -> Iterator[str]:
+        """The csv module would end a row at a lone CR, so that travels as a NUL, which no text has."""
+        nonlocal has_return
+        for line in file.lines():
+            has_return |= "\r" in line
+            yield (line.rstrip(" ") if delimiter == " " else line).replace("\r", "\0") + "\n"
+
+    reader = csv.reader(lines(), delimiter=delimiter, strict=True, skipinitialspace=delimiter in ",; ")
     start = 1
     try:
         for cells in reader:
-            yield start, cells
-            start = reader.line_num + 1
+            yield start, [cell.replace("\0", "\n") for cell in cells] if has_return else cells
+            start, has_return = reader.line_num + 1, False
     except csv.Error as error:
         raise UserError(
-            f"{path}, line {start}: a quoted field is not closed properly ({error}). "
+            f"{file.path}, line {start}: a quoted field is not closed properly ({error}). "
             "Double each quote inside a quoted field, or add --set data.quotes=false if quotes are ordinary text."
         ) from error
 
 
-def _tsv_is_quoted(path: Path) -> bool:
+def _tsv_is_quoted(file: DataFile) -> bool:
     """In GLUE a quote is ordinary text, but spreadsheets quote as in CSV. Only clear signs of the second count."""
-    with text_files.open_bytes(path) as file:  # far quicker than lines, and large files such as Criteo have no quote
-        if not any(b'"' in block for block in iter(lambda: file.read(2**20), b"")):
+    with text_files.open_bytes(file.path) as raw:  # far quicker than lines, and Criteo has no quote
+        if not any(b'"' in block for block in iter(lambda: raw.read(2**20), b"")):
             return False
     widths, well_formed, clear_sign = set(), True, False
-    for number, line in enumerate(text_files.read_lines(path), 1):
+    for number, line in enumerate(file.lines(), 1):
         if line.strip():
             widths.add(line.count("\t"))
         for cell in line.split("\t") if '"' in line else ():
@@ -88,7 +100,7 @@ def _tsv_is_quoted(path: Path) -> bool:
     if len(widths) <= 1:
         return well_formed and clear_sign
     try:  # the lines differ in width: line breaks or tabs inside quotes would explain that
-        return len({len(cells) for _, cells in _quoted_rows(path, "\t") if any(map(str.strip, cells))}) == 1
+        return len({len(cells) for _, cells in _quoted_rows(file, "\t") if any(map(str.strip, cells))}) == 1
     except UserError:
         return False
 

@@ -1,5 +1,6 @@
 """Finds the row of a table that names its columns."""
 
+import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
@@ -7,6 +8,14 @@ from zoo_datasets.numerals import is_number
 
 TOP = 10
 """A header stands within so many rows of the start."""
+_HEADING_WORDS = re.compile(
+    r"(text|review|comment|sentence|message|content|description|title|body|feedback|question|answer|tweet|post|"
+    r"response|input|output|query|utterance|headline|summary|note|remark|document|subject|prompt|completion|phrase|"
+    r"verbatim|source|target|translation|original|translated|reference|customer|user|product|raw|clean(ed)?|full|"
+    r"english|german|french|spanish|chinese|japanese|korean|russian|italian|portuguese|dutch|arabic|hindi|turkish|"
+    r"deutsch|englisch|français|español|texte?|texto|satz|kommentar|bewertung|\d|"
+    r"文本|内容|评论|句子|标题|正文|评价|问题|描述|原文|译文|中文|英文|文本内容|评论内容)s?"
+)
 Grid = Sequence[Sequence[str]]
 
 
@@ -45,6 +54,28 @@ def guessed_header(top: Grid) -> int | None:
         if len(cells) > 1 and (numbered or not _looks_like_data(cells, below)):
             return number
     return None
+
+
+def heading_evidence(first: Sequence[str], below: Grid) -> str:
+    """For a first row above columns of free text: whether it is `named` as a header is, `partly named`, only `short`
+    beside the texts below it, or none of these.
+    """
+    cells = {column: cell.strip() for column, cell in enumerate(first) if cell.strip()}
+    if not below or not cells or _looks_like_data(list(first), below):
+        return ""
+    if any(len(cell.split()) > 3 or cell[-1] in ".!?。！？" for cell in cells.values()):
+        return ""
+    words = [word for cell in cells.values() for word in re.findall(r"[A-Z]?[^\W\d_A-Z]+|[A-Z]+|\d", cell)]
+    known = [bool(_HEADING_WORDS.fullmatch(word.lower())) for word in words]
+    longest = [
+        max((len(row[column]) / len(cell) for column, cell in cells.items() if column < len(row)), default=0)
+        for row in below
+    ]
+    if known and all(known):
+        return "named"
+    if any(known) and all(len(cell.split()) == 1 or cell == cell.title() for cell in cells.values()):
+        return "partly named"
+    return "short" if sum(ratio >= 2 for ratio in longest) > 0.8 * len(below) else ""
 
 
 def _looks_like_data(cells: Sequence[str], below: Grid) -> bool:

@@ -5,7 +5,9 @@ import re
 import unicodedata
 from collections.abc import Iterable, Sequence
 
-_MISSING = ("", "na", "n/a", "nan", "null", "none", "?", "#n/a")
+from zoo_core import binary_tables
+
+MISSING = ("", "na", "n/a", "nan", "null", "none", "?", "#n/a")
 _LARGEST = 1e30
 _PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
 _THOUSANDS_OR_NOT = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
@@ -15,10 +17,12 @@ _DRESSED = re.compile(r"[-+(\s]*[$€£¥]?[-+\s]*\d[\d.,'’ ]*[$€£¥%]?[-)]
 
 def parse_number(value: object, *, decimal_comma: bool = False) -> float | None:
     """NaN for a value that is missing, and None for one that is no plain, finite number."""
+    if isinstance(value, binary_tables.Typed) and isinstance(value.value, float):
+        return value.value if abs(value.value) <= _LARGEST or math.isnan(value.value) else None
     text = _normal(value)
     if text.isascii() and text.isdigit() and len(text) < 30:  # most are, and a large file has billions
         return float(text)
-    if text in _MISSING:
+    if text in MISSING:
         return math.nan
     if unclear := _THOUSANDS_OR_NOT.fullmatch(text):
         if (unclear[1] == ",") != decimal_comma:
@@ -47,7 +51,7 @@ def may_have_decimal_commas(columns: Iterable[Sequence[str]], *, semicolons: boo
 
     Without semicolons the second also needs a column such as 24, 980, 1.382, since 3.800 and 5.000 are just scores.
     """
-    numbers = [[_normal(cell) for cell in cells if is_number(cell)] for cells in columns]
+    numbers = [[_normal(cell) for cell in cells if type(cell) is str and is_number(cell)] for cells in columns]
     marked = [text for column in numbers for text in column if "," in text or "." in text]
     if semicolons and any("," in text for text in marked):
         return True
@@ -59,7 +63,7 @@ def may_have_decimal_commas(columns: Iterable[Sequence[str]], *, semicolons: boo
 
 def without_thousands(cell: str, mark: str) -> str:
     """Settles a number that could mean two things, once the user has said which mark is the decimal one."""
-    unclear = mark in cell and _THOUSANDS_OR_NOT.fullmatch(cell.strip().replace("−", "-"))
+    unclear = type(cell) is str and mark in cell and _THOUSANDS_OR_NOT.fullmatch(cell.strip().replace("−", "-"))
     return cell.replace(mark, "") if unclear else cell
 
 
@@ -76,7 +80,7 @@ def _is_dotted_code(text: str) -> bool:
 
 
 def is_missing(value: object) -> bool:
-    return _normal(value) in _MISSING
+    return _normal(value) in MISSING
 
 
 def _normal(value: object) -> str:

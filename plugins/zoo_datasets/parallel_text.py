@@ -1,26 +1,31 @@
 """Sentences with their translations."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice, zip_longest
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from annotated_types import Ge
 
 from zoo_core import MissingLabels, UserError, say, text_files
 from zoo_datasets import records
-from zoo_datasets.delimited import guess_delimiter
+from zoo_datasets.columns import Columns
+from zoo_datasets.formats.tables import Csv, Records, Workbook
+from zoo_datasets.grids import Dialect
 from zoo_datasets.headers import TOP, column_name
-from zoo_datasets.tables import BINARY_TABLES, Row, TableData, is_json, read_rows
+from zoo_datasets.numerals import is_number
+from zoo_datasets.rows import Row
+from zoo_datasets.tables import BINARY_TABLES, TableData, named_columns, shortened
 from zoo_datasets.text.examples import checked_text
 
 _LANGUAGE = re.compile(r"[a-z]{2,3}([_-][a-z]{2,4})?|source|target")
 _NOT_LANGUAGES = ("txt", "tsv", "csv", "md", "db", "py", "sh", "log", "zip", "tar", "tgz", "bpe", "tok", "xml", "sgm")
 _SOURCES = ("source", "src", "en", "eng", "english")
-_HEADER_NAMES = (*_SOURCES, "target", "tgt", "trg")
+_TARGETS = ("target", "tgt", "trg")
+_HEADER_NAMES = (*_SOURCES, *_TARGETS)
 
 
 @dataclass(frozen=True, slots=True)
@@ -32,12 +37,16 @@ class Pair:
     source: str | np.ndarray
     """A text, or from a record its ids without markers."""
     target: str | np.ndarray | None = None
+    row: Row | None = field(default=None, compare=False, repr=False)
+    """The row of a table that it comes from."""
 
 
 class ParallelText(TableData):
-    """Line-aligned files such as train.en with train.de; pairs in a TSV, CSV or JSON lines; ModelZoo's MindRecord."""
+    """Line-aligned files such as train.en with train.de; WMT's SGML; a table of pairs; ModelZoo's MindRecord."""
 
     suffixes: ClassVar[Sequence[str]] = (r"\.(tsv|txt)", r"\.csv", r"\.jsonl?", BINARY_TABLES, *records.SUFFIXES)
+    takes: ClassVar[Sequence[str]] = ("rows", "lines")
+    delimiters_in_text: ClassVar[str] = "\t"
 
     source: str = ""
     """The language to translate from: the files' suffix, or a table's column. Unset, English if it is there."""
@@ -45,6 +54,13 @@ class ParallelText(TableData):
     """The language to translate into."""
     max_length: Annotated[int, Ge(2)] = 128
     """Tokens on each side, with its marker. Longer sentences are cut, and counted."""
+
+    @property
+    def header_names(self) -> Collection[str]:
+        return {*_HEADER_NAMES, *named_columns(self.source, self.target)}
+
+    def dialect(self, names: Collection[str], schema: str = "") -> Dialect:
+        return replace(super().dialect(names, schema), holds_sentences=True)
 
     def find(self, folder: Path) -> dict[str, list[Path]]:
         inside = [path for entry in self.contents(folder) for path in self._files_of(entry)]
@@ -63,39 +79,84 @@ class ParallelText(TableData):
         return list(group.values()) if file in group.values() else [file]
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
-        if records.is_record_file(files[0]):
+        aligned = _aligned(files)
+        format, _ = self.name_format(files[0], gives="lines" if aligned else "")
+        if isinstance(format, Records):
             return {}
-        if aligned := _aligned(files):
-            languages = sorted({language for group in aligned.values() for language in group})
-        else:
-            languages = [name for row in islice(self._rows(files[0]), 1) for name in row.cells if name != "id"]
-        if len(languages) < 2:
-            raise MissingLabels(f"{files[0]} (it needs its translation beside it, or after a tab on each line)")
         source, target = column_name(self.source), column_name(self.target)
-        if unknown := [name for name in (source, target) if name and name not in languages]:
-            raise UserError(f"The data has {', '.join(languages)}, but no '{unknown[0]}'. Choose among those.")
+        if aligned:
+            languages = sorted({language for group in aligned.values() for language in group})
+            if unknown := [name for name in (source, target) if name and name not in languages]:
+                raise UserError(f"The data has {', '.join(languages)}, but no '{unknown[0]}'. Choose among those.")
+            marked = [_name_parts(file)[1] for file in files if re.search(r"[._-]src\.[^.]+\.sgm", file.name)]
+            source = source or (marked[0] if len(set(marked)) == 1 and marked[0] != target else "")
+        elif format.gives == "lines":
+            raise _untranslated(files[0])
+        else:
+            columns = Columns(self._rows(files[0]), files[0], aside=[self.split_by]).need_rows()
+            source, target = columns.named("source", source), columns.named("target", target)
+            candidates = {*_sentence_columns(columns), source, target}
+            languages = [name for name in columns.names if name in candidates]
+            if len(languages) > 2 and not (source or target or set(languages) & set(_SOURCES)):
+                raise columns.ask("source", f"the sentences to translate could be {' or '.join(languages)}")
+        if len(languages) < 2:
+            raise _untranslated(files[0])
         others = [name for name in languages if name != target]
         source = source or next((name for name in others if name in _SOURCES), others[0])
         others = [name for name in languages if name != source]
-        if source == target or (not target and len(others) > 1 and not source.isdigit()):
+        others = [name for name in others if name in _TARGETS and not target] or others
+        if source == target or (not target and len(others) > 1):
             raise UserError(f"Translate {source} into {' or '.join(others)}? Say which with --set data.target=NAME.")
         target = target or others[0]
-        columns = "column " if source.isdigit() else ""
-        say(f"Translating {columns}{source} into {columns}{target}. data.source and data.target set the direction.")
+        noun = "column " if source.isdigit() else ""
+        say(f"Translating {noun}{source} into {noun}{target}. data.source and data.target set the direction.")
         return {"source": source, "target": target}
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Pair]:
-        if records.is_record_file(files[0]):
-            yield from (_pair_of(features, where, labels) for where, features in records.read_records(files))
-        elif aligned := _aligned(files):
+        if aligned := _aligned(files):
             for group in aligned.values():
                 yield from self._read_aligned(group, labels)
-        else:
-            for path in files:
-                yield from self._read_table(path, labels) if labels or _is_table(path) else _sentences(path)
+            return
+        for path in files:
+            format, _ = self.format_of(path, labels=labels)
+            if isinstance(format, Records):
+                yield from (_pair_of(features, where, labels) for where, features in records.read_records(files))
+                return
+            if format.gives == "lines" and labels:
+                raise _untranslated(path)
+            yield from self._sentences(path) if format.gives == "lines" else self._read_table(path, labels)
+
+    @property
+    def input_kind(self) -> Literal["text"]:
+        return "text"
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Pair]:
-        return (Pair(f"input {n}", checked_text(text, f"input {n}")) for n, text in enumerate(inputs, 1))
+        """Each is a text, or a dict by column."""
+        for number, given in enumerate(inputs, 1):
+            where = f"input {number}"
+            if isinstance(given, Mapping):
+                row = _unnested(Row.of(where, given))
+                given = row.cells[self._columns(Columns([row], where), labels=False)[0]]
+            yield Pair(where, "" if given is None else checked_text(given, where))
+
+    def show(self, example: Pair) -> str:
+        is_text = isinstance(example.source, str)
+        return f'"{shortened(example.source, 80)}" -> "{shortened(example.target, 80)}"' if is_text else ""
+
+    def doubts(self, examples: Sequence[Pair]) -> Iterator[str]:
+        pairs = [(pair.source, pair.target) for pair in examples if isinstance(pair.source, str)]
+        for side, texts in zip(("source", "target"), zip(*pairs, strict=True), strict=False):
+            if sum(map(is_number, texts)) > 0.9 * len(texts):
+                yield f"Nearly all the {side}s are numbers. Name the sentences with --set data.{side}=NAME."
+        if pairs and sum(source == target for source, target in pairs) > 0.9 * len(pairs):
+            yield "Nearly every target is the same as its source. Check the data."
+
+    def identities(self, examples: Sequence[Pair]) -> Iterable[str] | None:
+        return [str(pair.source) for pair in examples] if isinstance(examples[0].source, str) else None
+
+    def _sentences(self, path: Path) -> Iterator[Pair]:
+        format, file = self.format_of(path, labels=False, gives="lines")
+        return (Pair(row.where, row.cells["text"], row=row) for row in format.read(file))
 
     def _files_of(self, entry: Path) -> list[Path]:
         return [entry] if entry.is_file() else self.files_of_split(entry) if self.role_of(entry.name) else []
@@ -109,16 +170,16 @@ class ParallelText(TableData):
         source = files[self.source]
         if not labels:
             say(f"Translating {source}.", once=True)
-            yield from _sentences(source)
+            yield from self._sentences(source)
             return
         target = files[self.target]
         empty: list[Pair] = []  # those at the end are no examples, and one file may have more of them
-        for pair, translation in zip_longest(_sentences(source), text_files.read_lines(target)):
+        for pair, translation in zip_longest(self._sentences(source), (own.source for own in self._sentences(target))):
             if not f"{pair.source if pair else ''}{translation or ''}".strip():
                 empty += [replace(pair, target=translation)] if pair else []
                 continue
             if pair is None or translation is None:
-                one, other = (sum(1 for _ in text_files.read_lines(path)) for path in (source, target))
+                one, other = (sum(1 for _ in self._sentences(path)) for path in (source, target))
                 raise UserError(
                     f"{source} has {one:,} lines, but {target} has {other:,}. "
                     "Each line must be the translation of the same line of the other file: align them again."
@@ -127,34 +188,69 @@ class ParallelText(TableData):
             empty.clear()
 
     def _read_table(self, path: Path, labels: bool) -> Iterator[Pair]:
-        if not _is_table(path):
-            raise MissingLabels(f"{path} (it needs its translation beside it, or after a tab on each line)")
-        rows = self._rows(path)
-        top = list(islice(rows, 100))
+        rows = self._rows(path, labels)
+        if not (top := list(islice(rows, 100))):
+            return
+        columns = Columns(top, path, aside=[self.split_by])
+        source, target = self._columns(columns, labels=labels)
+        if labels and not columns[target].values:
+            raise MissingLabels(
+                f"{path} (its column '{target}' is empty)"
+                if target in columns
+                else f"{path} (it has no '{self.target}')"
+            )
         for row in chain(top, rows):
-            names = [name for name in row.cells if name != "id"]
-            source, target = self.source, self.target
-            if source not in names and target not in names and names:
-                source, target = (*names, "")[:2]
-                say(f"{path}: reading its first column as the source and its second as the target.", once=True)
-            if labels and target not in names:
-                raise MissingLabels(f"{row.where} (it has no '{target}')")
-            if labels and row is top[0] and all(other.cells.get(target) == "" for other in top):
-                raise MissingLabels(f"{path} (its column '{target}' is empty)")
-            if row.cells.get(source) is None:
-                raise UserError(f"{row.where}: '{source}' is missing. Mend or remove that row.")
-            translation = checked_text(row.cells[target], row.where) if labels else None
-            yield Pair(row.where, checked_text(row.cells[source], row.where), translation)
+            if absent := [name for name in (source, target) if labels and row.cells.get(name) is None]:
+                raise UserError(f"{row.where}: '{absent[0]}' is missing. Mend or remove that row.")
+            text = "" if row.cells.get(source) is None else checked_text(row.cells[source], row.where)
+            yield Pair(row.where, text, checked_text(row.cells[target], row.where) if labels else None, row)
 
-    def _rows(self, path: Path) -> Iterator[Row]:
-        """Short sentences look like names of columns, so only names that are known make a header."""
-        lines = text_files.first_lines(path, TOP)
-        named = {*_HEADER_NAMES, column_name(self.source), column_name(self.target)} - {"", "1", "2"}
-        dialect = self.dialect({name for line in lines for name in _header_names(line, named)})
-        delimiter = dialect.delimiter or ("\t" if _has_tabs(lines) else "")
-        for row in read_rows([path], replace(dialect, delimiter=delimiter, guesses_header=False)):
-            nested = row.cells.get("translation")  # as Hugging Face's data sets have it
-            yield replace(row, cells=nested) if isinstance(nested, dict) else row
+    def _columns(self, columns: Columns, *, labels: bool) -> tuple[str, str]:
+        """Those of the run, if this table has them. Numbers hold only if it has both, since it may lack any column."""
+        source, target = column_name(self.source), column_name(self.target)
+        if source in columns and (target in columns or not source.isdigit() or len(columns.names) == 1):
+            return source, target
+        if target in columns and not target.isdigit():
+            raise UserError(f"{columns.file} has no column '{source}' to translate. It has {', '.join(columns.names)}.")
+        found = _sentence_columns(columns) or [name for name in columns.names if name != "id"]
+        if not 1 <= len(found) <= 2:
+            raise columns.ask("source", f"the sentences to translate could be {' or '.join(found or columns.names)}")
+        if len(columns.names) > 1:
+            place = columns.file if isinstance(columns.file, Path) else "The inputs"
+            other = f" and '{found[-1]}' as the target" if labels and found[1:] else ""
+            say(f"{place}: reading '{found[0]}' as the source{other}.", once=True)
+        return found[0], "".join(found[1:])
+
+    def _rows(self, path: Path, labels: bool = True) -> Iterator[Row]:
+        """Short sentences look like names of columns, so a known name makes a header only among short ones."""
+        has_header = isinstance(self.format_of(path, labels=labels)[0], Csv | Workbook)
+        lines = text_files.first_lines(path, TOP, self.encoding) if has_header else []
+        names = {name for line in lines for name in _header_names(line, set(self.header_names))}
+        return map(_unnested, self.rows_of([path], names, labels=labels))
+
+
+def _unnested(row: Row) -> Row:
+    """Hugging Face's data sets have the languages in one cell."""
+    if not isinstance(nested := row.cells.get("translation"), dict):
+        return row
+    return Row.of(row.where, {name: cell for name, cell in row.cells.items() if name != "translation"} | nested)
+
+
+def _sentence_columns(columns: Columns) -> list[str]:
+    """Less scores, ids, a column of a few values such as the domain, and a note of credit such as Tatoeba's."""
+    words = [column for column in columns._content() if column.kind in ("prose", "word")]
+    varied = [column for column in words if len(column.distinct) > len(column.values) / 10 or column.kind == "prose"]
+    own = [column for column in varied if not _is_credit(column.texts)]
+    prose = [column for column in own if column.kind == "prose"]
+    return [column.name for column in next((tier for tier in (prose, own, varied) if len(tier) >= 2), words)]
+
+
+def _is_credit(texts: Sequence[str]) -> bool:
+    return all(re.match(r"CC[- ]?(BY|0)|https?://|\(c\)|©", text) for text in texts)
+
+
+def _untranslated(path: Path) -> UserError:
+    return MissingLabels(f"{path} (it needs its translation beside it, or on each line after a tab or data.delimiter)")
 
 
 def _header_names(line: str, named: set[str]) -> list[str]:
@@ -166,25 +262,11 @@ def _header_names(line: str, named: set[str]) -> list[str]:
     return names if is_named or are_codes else []
 
 
-def _has_tabs(lines: Sequence[str]) -> bool:
-    """A title has none, and a sentence may have a stray one."""
-    tabs = ["\t" in line for line in lines]
-    return any(tabs[:1]) or sum(tabs) > len(tabs) / 2
-
-
-def _is_table(path: Path) -> bool:
-    lines, name = text_files.first_lines(path, TOP), path.name.lower()
-    misnamed = ".tsv" in name and len(lines) == TOP and guess_delimiter(path) != "\t"
-    return is_json(path) or ".csv" in name or _has_tabs(lines) or misnamed
-
-
-def _sentences(path: Path) -> Iterator[Pair]:
-    return (Pair(f"{path}, line {number}", line) for number, line in enumerate(text_files.read_lines(path), 1))
-
-
 def _name_parts(file: Path) -> tuple[str, str]:
-    """`train.en.gz`, `train.en.txt` and `train_en.txt` -> the path up to `train`, and `en`."""
+    """`train.en.gz`, `train_en.txt` and `train-src.en.sgm` -> the path up to `train`, and `en`."""
     name = file.name.removesuffix(".gz")
+    if wmt := re.fullmatch(r"(.+?)([._-](?:src|ref))?\.([^.]+)\.sgml?", name):
+        return str(file.with_name(wmt[1])), wmt[3].lower()
     found = re.fullmatch(r"(.+)[._-]([^._-]+)\.txt", name) or re.fullmatch(r"(.+)\.([^.]+)", name)
     return (str(file.with_name(found[1])), found[2].lower()) if found else (str(file), "")
 

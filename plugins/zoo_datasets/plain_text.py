@@ -1,24 +1,32 @@
 """Unlabelled text, and pretraining examples that were already encoded and masked."""
 
 import re
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import groupby, islice
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 import numpy as np
 from annotated_types import Ge
 
-from zoo_core import Dataset, MissingLabels, UserError, text_files
+from zoo_core import DataFile, Format, MissingLabels, UserError, say
 from zoo_datasets import records
+from zoo_datasets.columns import TEXT_NAMES, Columns
+from zoo_datasets.formats.tables import Records
+from zoo_datasets.headers import column_name
+from zoo_datasets.rows import Row
+from zoo_datasets.tables import BINARY_TABLES, TableData, named_columns, shortened
 from zoo_datasets.text.examples import TokenIds, checked_text
 
 _LINES_IN_A_PASSAGE = 32
+_TABLE = re.compile(r"\.(jsonl?|[ct]sv|xlsx|parquet)(\.gz)?$")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
 
 
 class Masking(NamedTuple):
+    """The masked words of a record that was prepared for pretraining."""
+
     positions: np.ndarray
     targets: np.ndarray
     weights: np.ndarray
@@ -27,6 +35,8 @@ class Masking(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Passage:
+    """An example for pretraining."""
+
     where: str
     """The file and the line, for errors."""
     texts: tuple[str, ...] = ()
@@ -34,57 +44,144 @@ class Passage:
     tokens: TokenIds | None = None
     """In place of the texts, for a record."""
     masking: Masking | None = None
+    row: Row | None = field(default=None, compare=False, repr=False)
+    """The row of a table that it comes from."""
 
     @property
     def largest_id(self) -> int:
+        """Of a record's token ids, to check them against a vocabulary. It is 0 for text."""
         masked = self.masking.targets.max(initial=0) if self.masking else 0
         return int(max(self.tokens.ids.max(), masked)) if self.tokens else 0
 
 
-class PlainText(Dataset):
-    """Plain text, with an empty line between documents; or Google's pretraining examples, as TFRecord or MindRecord."""
+class UnlabelledText(TableData):
+    """Text with no labels: the lines of a file, or one column of a table."""
 
-    suffixes: ClassVar[Sequence[str]] = (r"\.(txt|text|tokens|raw|md)|", *records.SUFFIXES)
+    suffixes: ClassVar[Sequence[str]] = (
+        r"\.(txt|text|tokens|raw|md)|",
+        *records.SUFFIXES,
+        r"\.[ct]sv|\.jsonl?",
+        BINARY_TABLES,
+    )
+    takes: ClassVar[Sequence[str]] = ("lines", "rows")
+    delimiters_in_text: ClassVar[str] = ""
     reads_any_names: ClassVar[bool] = True
 
-    max_length: Annotated[int, Ge(8)] = 128
+    text: str = ""
+    """For a table, the column of the text. Each of its cells is a document. Unset, it is recognised."""
+
+    @property
+    def header_names(self) -> Collection[str]:
+        return {*super().header_names, *TEXT_NAMES, *named_columns(self.text)}
+
+    @property
+    def input_kind(self) -> Literal["text"]:
+        return "text"
+
+    def find(self, folder: Path) -> dict[str, list[Path]]:
+        """Where no name tells a split, a table beside the text files is about them, and is no part of the text."""
+        found = super().find(folder)
+        plain = {
+            split: [path for path in paths if not _TABLE.search(path.name.lower())] for split, paths in found.items()
+        }
+        return (
+            {split: paths for split, paths in plain.items() if paths}
+            if any(plain.values()) and not self.text
+            else found
+        )
+
+    def formats_that_fit(self, file: DataFile, formats: Mapping[str, Format] | None = None) -> list[str]:
+        """Running text may look like anything, so only its name or data.delimiter makes a file a table."""
+        formats = self.formats() if formats is None else formats
+        if not (_TABLE.search(file.name) or self.delimiter):
+            formats = {
+                name: own
+                for name, own in formats.items()
+                if own.rank >= 0 or own.gives != "rows" or isinstance(own, Records)
+            }
+        return super().formats_that_fit(file, formats)
+
+    def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
+        format, _ = self.name_format(files[0])
+        if format.gives != "rows" or isinstance(format, Records):
+            if self.text:
+                raise UserError(
+                    f"data.text names a column, but {files[0]} is not read as a table. "
+                    "Leave it out, or add --set data.format=csv."
+                )
+            return {}
+        columns = Columns(self.rows_of(files[:1]), files[0], aside=[self.split_by]).need_rows()
+        text = columns.named("text", self.text) or columns.texts(most=1)[0]
+        say(f"Text: '{text}'.")
+        return {} if column_name(self.text) == text else {"text": text}
+
+    def _is_encoded(self, files: Sequence[Path]) -> bool:
+        return isinstance(self.format_of(files[0])[0], Records)
+
+    def documents(self, path: Path, *, labels: bool) -> Iterator[Iterator[tuple[str, Row]]]:
+        """The lines of each document, each with its row. To predict on, a document is one line or one cell."""
+        format, file = self.format_of(path, labels=labels)
+        if format.gives == "lines":
+            lines = ((row.cells["text"], row) for row in format.read(file))
+            if not labels:
+                return (iter([line]) for line in lines)
+            return (own for is_text, own in groupby(lines, key=lambda line: bool(line[0].strip())) if is_text)
+        rows = self.rows_of([path], labels=labels)
+        top = list(islice(rows, 200))
+        column = self._column(Columns(top, path)) if top else ""
+        cells = ((_text_in(row, column), row) for row in chain(top, rows))
+        return (
+            iter([(line, row) for line in text.split("\n") if line.strip()] if labels else [(text, row)])
+            for text, row in cells
+        )
+
+    def _texts_of(self, inputs: Sequence[Any]) -> Iterator[tuple[str, str]]:
+        """Where each input stands, and its text. An input is a text, or a dict by column."""
+        for number, given in enumerate(inputs, 1):
+            where = f"input {number}"
+            row = Row.of(where, given if isinstance(given, Mapping) else {"text": given})
+            yield where, _text_in(row, self._column(Columns([row], where)) if isinstance(given, Mapping) else "text")
+
+    def _column(self, columns: Columns) -> str:
+        return column_name(self.text) if column_name(self.text) in columns else columns.texts(most=1)[0]
+
+
+def _text_in(row: Row, column: str) -> str:
+    if column not in row.cells:
+        raise UserError(f"{row.where}: '{column}' is missing. Mend or remove that row.")
+    return "" if row.cells[column] is None else checked_text(row.cells[column], row.where)
+
+
+class PlainText(UnlabelledText):
+    """Plain text, with an empty line between documents; a table's column; or Google's examples for pretraining."""
+
+    max_length: Annotated[int, Ge(5)] = 128
     """Tokens in an example, with its markers. Longer text runs on into further examples."""
     schema: str = ""
     """MindSpore's JSON schema for TFRecords. Unset, one beside them is used."""
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Passage]:
         """To train or score on, a passage is up to 32 lines of a document. To predict on, it is one line."""
-        if records.is_record_file(files[0]):
+        if self._is_encoded(files):
             yield from (_passage_of(features, where) for where, features in records.read_records(files, self.schema))
             return
-        for path in files:
-            refuse_table(path)
-            lines = enumerate(text_files.read_lines(path), 1)
-            if labels:
-                yield from _passages(lines, path)
-            else:
-                yield from (Passage(f"{path}, line {number}", (line,)) for number, line in lines)
+        for document in (document for path in files for document in self.documents(path, labels=labels)):
+            while part := list(islice(document, _LINES_IN_A_PASSAGE)):
+                sentences = (own for line, _ in part for own in _SENTENCE_END.split(line.strip()) if own)
+                first, row = part[0]
+                yield Passage(row.where, tuple(sentences) if labels else (first,), row=row)
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Passage]:
-        return (Passage(f"input {n}", (checked_text(text, f"input {n}"),)) for n, text in enumerate(inputs, 1))
+        return (Passage(where, (text,)) for where, text in self._texts_of(inputs))
 
-
-def refuse_table(path: Path) -> None:
-    if re.search(r"\.(jsonl?|[ct]sv|xlsx|parquet)(\.gz)?$", path.name.lower()):
-        raise UserError(f"{path} is a table, and this recipe reads plain text. Write its texts into a .txt file.")
-
-
-def _passages(lines: Iterator[tuple[int, str]], path: Path) -> Iterator[Passage]:
-    for is_text, document in groupby(lines, key=lambda item: bool(item[1].strip())):
-        while is_text and (part := list(islice(document, _LINES_IN_A_PASSAGE))):
-            sentences = (sentence for _, line in part for sentence in _SENTENCE_END.split(line.strip()))
-            yield Passage(f"{path}, line {part[0][0]}", tuple(filter(None, sentences)))
+    def show(self, example: Passage) -> str:
+        return f'"{shortened(" ".join(example.texts), 160)}"' if example.texts else ""
 
 
 def _passage_of(features: dict[str, Any], where: str) -> Passage:
     if "input_ids" not in features:
         raise UserError(f"{where} has {', '.join(features)}, but no input_ids. Give records in BERT's layout.")
-    tokens = TokenIds.of_record(features, where)
+    tokens = TokenIds._of_record(features, where)
     names = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights", "next_sentence_labels")
     if not any(name in features for name in names):
         return Passage(where, tokens=tokens)

@@ -1,13 +1,16 @@
 """TFRecord and MindRecord files as dicts, in the order in which they were written."""
 
+import io
 import re
 import struct
 import sys
+import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 import google_crc32c
 import numpy as np
@@ -15,6 +18,7 @@ import numpy as np
 from zoo_core import UserError, say, text_files
 
 SUFFIXES = (r"\.tf_?records?(-\d+-of-\d+)?", r"\.mindrecord\d*", r"\.data")
+_GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 Record = tuple[str, dict[str, Any]]
 """Where it stands, and its features."""
 
@@ -42,9 +46,67 @@ def _is_mindrecord(path: Path) -> bool:
 
 
 def _is_tfrecord(path: Path) -> bool:
-    with text_files.open_bytes(path) as file:
+    with _open_tfrecord(path) as file:
         head = file.read(12)
-    return bool(re.search(r"\.tf_?record", path.name.lower())) or (len(head) == 12 and head[8:] == _checksum(head[:8]))
+    return bool(re.search(r"\.tf_?record", path.name.lower())) or _is_head(head)
+
+
+def _is_head(head: bytes) -> bool:
+    """A record begins with its length and that length's checksum."""
+    return head[8:] == _checksum(head[:8])
+
+
+@contextmanager
+def _open_tfrecord(path: Path) -> Iterator[IO[bytes]]:
+    """TensorFlow compresses records with gzip or zlib, and leaves the file's name as it is."""
+    with text_files.open_bytes(path) as file:
+        start = file.read(2**12)
+        file.seek(0)
+        if _is_head(start[:12]) or not _is_compressed(start):
+            yield file
+            return
+        try:
+            yield io.BufferedReader(_Inflated(file))
+        except (zlib.error, EOFError) as error:
+            raise _damaged(str(path), "its compression is cut short or fails its checksum") from error
+
+
+def _is_compressed(start: bytes) -> bool:
+    stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+    try:
+        head = stream.decompress(start, 12)
+    except zlib.error:
+        return False
+    return _is_head(head) or (stream.eof and not head)
+
+
+class _Inflated(io.RawIOBase):
+    """The content of gzip or zlib streams, one after another. Python has no file object for zlib."""
+
+    def __init__(self, file: IO[bytes]) -> None:
+        self._file, self._stream, self._position = file, zlib.decompressobj(_GZIP_OR_ZLIB), 0
+
+    def readable(self) -> bool:
+        return True
+
+    def tell(self) -> int:
+        return self._position
+
+    def readinto(self, buffer: Any) -> int:
+        content = b""
+        while not content:
+            ended = self._stream.eof
+            packed = (self._stream.unused_data if ended else self._stream.unconsumed_tail) or self._file.read(2**16)
+            if ended and not packed:
+                return 0
+            if ended:
+                self._stream = zlib.decompressobj(_GZIP_OR_ZLIB)
+            content = self._stream.decompress(packed, len(buffer))
+            if not (content or packed or self._stream.eof):
+                raise EOFError
+        buffer[: len(content)] = content
+        self._position += len(content)
+        return len(content)
 
 
 def _checksum(raw: bytes) -> bytes:
@@ -56,12 +118,12 @@ def _read_tfrecord(path: Path) -> Iterator[Record]:
     """MindSpore's own reader neither checks the checksums nor says where a fault is."""
     from google.protobuf.message import DecodeError
 
-    with text_files.open_bytes(path) as file:
+    with _open_tfrecord(path) as file:
         for number in count(1):
             where = f"{path}, record {number} (byte {file.tell()})"
             if not (head := file.read(12)):
                 return
-            if head[8:] != _checksum(head[:8]):
+            if not _is_head(head):
                 raise _damaged(where, "its length is cut short or fails its checksum")
             body = file.read(min(struct.unpack("<Q", head[:8])[0], 2**31))
             if file.read(4) != _checksum(body):

@@ -1,23 +1,27 @@
 """Tokenised sentences, and bilm-tf's training examples."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from annotated_types import Ge
 
-from zoo_core import Dataset, UserError, text_files
+from zoo_core import UserError
 from zoo_datasets import records
-from zoo_datasets.plain_text import PlainText, refuse_table
-from zoo_datasets.text.examples import checked_text
+from zoo_datasets.plain_text import UnlabelledText
+from zoo_datasets.rows import Row
+from zoo_datasets.tables import shortened
 
 _CHARACTERS, _TARGETS = ("tokens_characters", "tokens_characters_reverse"), ("next_token_id", "next_token_id_reverse")
+_WORDS_IN_A_CHUNK = 2**19
 
 
 @dataclass(frozen=True, slots=True)
 class Sentence:
+    """An example for a language model over words."""
+
     where: str
     """The file and the line, for errors."""
     words: Sequence[str] = ()
@@ -25,32 +29,45 @@ class Sentence:
     """For a record, in place of the words: (2 directions, steps, slots)."""
     targets: np.ndarray | None = None
     """And (2, steps)."""
+    row: Row | None = field(default=None, compare=False, repr=False)
+    """The row of a table that it comes from."""
 
 
-class Sentences(Dataset):
-    """A sentence on each line with spaces between its tokens, in one file or in shards; or bilm-tf's MindRecord."""
+class Sentences(UnlabelledText):
+    """A sentence on each line with spaces between its tokens, in files or in a table; or bilm-tf's MindRecord."""
 
-    suffixes: ClassVar[Sequence[str]] = (*PlainText.suffixes, r"\..*-\d+-of-\d+")
-    reads_any_names: ClassVar[bool] = True
+    suffixes: ClassVar[Sequence[str]] = (*UnlabelledText.suffixes, r"\..*-\d+-of-\d+")
 
     lanes: Annotated[int, Ge(1)] = 128
     """For records: the batch size that they were written with. Each goes on in the one so many places later."""
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Sentence]:
         """An empty line is no sentence to train or score on, but it keeps its place among predictions."""
-        if records.is_record_file(files[0]):
+        if self._is_encoded(files):
             if not labels:
                 raise UserError(f"{files[0]} holds stretches of text, not sentences. Predict on a text file.")
             yield from (_stretch_of(features, where) for where, features in records.read_records(files))
             return
-        for path in files:
-            refuse_table(path)
-            for number, line in enumerate(text_files.read_lines(path), 1):
-                if (words := line.split()) or not labels:
-                    yield Sentence(f"{path}, line {number}", words)
+        for document in (document for path in files for document in self.documents(path, labels=labels)):
+            yield from (Sentence(row.where, line.split(), row=row) for line, row in document)
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Sentence]:
-        return (Sentence(f"input {n}", checked_text(text, f"input {n}").split()) for n, text in enumerate(inputs, 1))
+        return (Sentence(where, text.split()) for where, text in self._texts_of(inputs))
+
+    def show(self, example: Sentence) -> str:
+        return shortened(" | ".join(example.words[:60]), 160)
+
+    def in_chunks(self, examples: Iterable[Sentence]) -> Iterator[list[Sentence]]:
+        """Fewer at once if they are long, since each word is an object."""
+        chunk, words = [], 0
+        for sentence in examples:
+            chunk.append(sentence)
+            words += len(sentence.words)
+            if len(chunk) == self.chunk_size or words >= _WORDS_IN_A_CHUNK:
+                yield chunk
+                chunk, words = [], 0
+        if chunk:
+            yield chunk
 
 
 def _stretch_of(features: Mapping[str, Any], where: str) -> Sentence:

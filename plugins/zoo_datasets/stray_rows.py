@@ -66,11 +66,7 @@ class Strays:
         names = list(map(column_name, header)) if filled(header) > 1 else []
         for row in rows:
             cells = row[1]
-            if (
-                names
-                and column_name(cells[0].lstrip("\ufeff")) == names[0]
-                and names[1:] == [*map(column_name, cells[1:])]
-            ):
+            if names and column_name(cells[0]) == names[0] and names[1:] == [*map(column_name, cells[1:])]:
                 kind = "the header again"
             else:
                 kind = "a total" if (total := _TOTAL.fullmatch(cells[0])) and _is_subtotal(total, cells, top) else ""

@@ -1,98 +1,38 @@
-"""Any file of rows with named columns: JSON lines, a JSON array, CSV, TSV, TFRecord or MindRecord."""
+"""The bases of the data sets that read tables: any table, and one with a label for each row."""
 
-import re
-from collections import Counter
-from collections.abc import Collection, Iterator, Sequence
-from dataclasses import dataclass
-from functools import partial
-from itertools import chain, islice, zip_longest
+import math
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from functools import cached_property
+from itertools import chain
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
-import numpy as np
-
-from zoo_core import Dataset, UserError, say, text_files
+from zoo_core import FileDataset, Labels, MissingLabels, UserError, say
 from zoo_datasets import records
-from zoo_datasets.delimited import Cells, guess_delimiter, read_cells
-from zoo_datasets.headers import column_name, filled, guessed_header, named_header
-from zoo_datasets.numerals import (
-    how_to_write,
-    is_missing,
-    is_number,
-    may_have_decimal_commas,
-    parse_number,
-    without_thousands,
-)
-from zoo_datasets.roles import LABEL_NAMES
-from zoo_datasets.stray_rows import Policy, Strays
+from zoo_datasets.columns import LABEL_NAMES, is_id_name
+from zoo_datasets.formats.tables import Records, TableFormat, grid_of
+from zoo_datasets.grids import Dialect, Grid
+from zoo_datasets.headers import column_name
+from zoo_datasets.rows import Row, by_column, scalar
+from zoo_datasets.stray_rows import Policy
 
-_SAMPLE = 200
-_TAB_SPELLINGS = ("tab", "\\t")
 BINARY_TABLES = r"\.xlsx|\.parquet"
+_SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+_ARROW, _HIDDEN, _MOST_HIDDEN = "->", "-1", 100_000
+
+T = TypeVar("T")
 
 
-@dataclass(frozen=True, slots=True)
-class Row:
-    """One row of a table. Its methods raise errors that name the line."""
-
-    where: str
-    """The file and the line, for errors."""
-    cells: dict[str, Any]
-    """By lower-case name. The columns of a file with no header are called 1, 2 and so on."""
-    decimal_comma: bool = False
-
-    def text(self, column: str) -> str:
-        if column not in self.cells:
-            raise UserError(f"{self.where} has no column '{column}'. It has: {', '.join(self.cells)}.")
-        value = scalar(self.cells[column])
-        return "" if value is None else str(value).strip()
-
-    def is_number(self, column: str) -> bool:
-        """Whether the cell is meant as a number, or is missing."""
-        return is_missing(self.text(column)) or is_number(self.text(column))
-
-    def number(self, column: str) -> float:
-        """NaN if it is missing."""
-        number = parse_number(self.text(column), decimal_comma=self.decimal_comma)
-        if number is None:
-            raise UserError(
-                f"{self.where}: the column {column} has '{self.text(column)}', which is not a plain number. "
-                f"{how_to_write(self.text(column))}"
-            )
-        return number
-
-
-@dataclass(frozen=True)
-class Dialect:
-    """What is known about a delimited file. Whatever is left unset is recognised from the file."""
-
-    delimiter: str = ""
-    header: bool | None = None
-    quotes: bool | None = None
-    names: Collection[str] = ()
-    """Column names that mark a row as the header."""
-    schema: str = ""
-    """The schema file of TFRecords."""
-    decimal: str = ""
-    stray_rows: Policy = "refuse"
-    guesses_header: bool = True
-    """Whether a first row without a known name is a header if it does not look like data."""
-
-
-@dataclass(frozen=True)
-class Delimited:
-    names: Sequence[str]
-    rows: Iterator[Cells]
-    decimal_comma: bool
-
-
-class TableData(Dataset):
+class TableData(FileDataset):
     """A data set that reads tables."""
 
     suffixes: ClassVar[Sequence[str]] = (r"\.csv", r"\.(tsv|txt)", r"\.jsonl?", BINARY_TABLES)
+    may_be_random: ClassVar[bool] = False
+    delimiters_in_text: ClassVar[str] = "\t;,|"
+    """If it also takes `lines`: the delimiters that make a table of a file whose suffix does not say so."""
 
     delimiter: str = ""
-    """Between the fields of a table; `tab` for a tab. Unset, it is recognised."""
+    """Between the fields of a table: one or more characters, `tab` or `space`. Unset, it is recognised."""
     header: bool | None = None
     """Whether a table's first row names its columns. Unset, it is recognised."""
     quotes: bool | None = None
@@ -102,106 +42,140 @@ class TableData(Dataset):
     stray_rows: Policy = "refuse"
     """What to do with a row that looks like a total, a row of units or a further header."""
 
-    def __post_init__(self) -> None:
-        if len(self.delimiter) > 1 and self.delimiter not in _TAB_SPELLINGS:
-            raise ValueError(f"the delimiter is one character or `tab`, not '{self.delimiter}'.")
+    @property
+    def header_names(self) -> Collection[str]:
+        """Column names, in lower case, that mark a row as the header."""
+        return LABEL_NAMES
 
-    def rows_of(self, files: Sequence[Path], names: Collection[str] = LABEL_NAMES) -> Iterator[Row]:
-        """The rows of some tables. `names` holds column names, in lower case, that mark a row as the header."""
-        return read_rows(files, self.dialect(names))
+    def rows_of(
+        self, files: Sequence[Path], names: Collection[str] | None = None, *, labels: bool = True
+    ) -> Iterator[Row]:
+        """The rows of some tables. `names` replaces `header_names`. Without `labels`, empty rows are kept."""
+        dialect = self.dialect(self.header_names if names is None else names)
+        for path in files:
+            format, file = self.format_of(path, labels=labels)
+            if isinstance(format, Records):  # a schema counts the rows of all the files
+                yield from (Row.of(where, record) for where, record in records.read_records(files, dialect.schema))
+                return
+            yield from format.rows(file, dialect) if isinstance(format, TableFormat) else format.read(file)
+
+    def _grid_of(self, path: Path, *, labels: bool = True) -> Grid:
+        """`rows_of` for a large table of many columns, with a list of cells in place of each Row."""
+        format, file = self.format_of(path, labels=labels)
+        if isinstance(format, TableFormat):
+            return format.grid(file, self.dialect(self.header_names))
+        return grid_of(format.read(file), path)
 
     def dialect(self, names: Collection[str], schema: str = "") -> Dialect:
-        delimiter = "\t" if self.delimiter in _TAB_SPELLINGS else self.delimiter
+        """What the options say about a table, for its format. `names` are those that mark its header."""
+        delimiter = _SPELLED.get(self.delimiter, self.delimiter)
+        schema = schema or getattr(self, "schema", "")
         return Dialect(delimiter, self.header, self.quotes, names, schema, self.decimal, self.stray_rows)
 
+    def columns_of(self, examples: Any) -> Mapping[str, Sequence[Any]]:
+        """From the `row` of each example, if it has one."""
+        return by_column(row if isinstance(row := getattr(each, "row", None), Row) else None for each in examples)
 
-def scalar(value: Any) -> Any:
-    """A record stores one number as an array of one."""
-    return value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
+    def id_column(self, names: Sequence[str]) -> str | None:
+        own = [name for name in names if is_id_name(name)]
+        return super().id_column(names) or (own[0] if len(own) == 1 else None)
 
-
-def is_json(path: Path) -> bool:
-    return ".json" in path.name.lower() or bool(re.match(r'\s*\[?\s*\{\s*"', text_files.first_line(path)))
-
-
-def read_rows(files: Sequence[Path], dialect: Dialect) -> Iterator[Row]:
-    if records.is_record_file(files[0]):
-        for where, record in records.read_records(files, dialect.schema):
-            yield Row(where, {column_name(name): value for name, value in record.items()})
-        return
-    for path in files:
-        yield from _json_rows(path) if is_json(path) else _delimited_rows(path, dialect)
+    def _unset(self, found: Mapping[str, Any]) -> dict[str, Any]:
+        """What `recognise` has found, less what the user has given, which stays as it was spelled."""
+        return {option: value for option, value in found.items() if not getattr(self, option)}
 
 
-def _json_rows(path: Path) -> Iterator[Row]:
-    lines = ((number, line) for number, line in enumerate(text_files.read_lines(path), 1) if line.strip())
-    first = list(islice(lines, 1))
-    objects: Iterator[tuple[str, Any]]
-    if first and first[0][1].lstrip().startswith("["):
-        objects = ((f"{path}, item {number}", item) for number, item in enumerate(text_files.read_json(path), 1))
-    else:
-        objects = ((f"{path}, line {n}", text_files.parse_json(line, path, n)) for n, line in chain(first, lines))
-    for where, item in objects:
-        if not isinstance(item, dict):
-            raise UserError(f'{where}: expected an object, such as {{"text": "...", "label": "..."}}. Mend that row.')
-        yield Row(where, {column_name(name): value for name, value in item.items()})
+class LabelledData(TableData):
+    """A data set with a label for each row, which may be missing or need another name."""
 
+    label: str = ""
+    """The column of the label. Columns without a header are called 1, 2 and so on."""
+    unlabelled: Literal["refuse", "skip"] = "refuse"
+    """What to do with a row that has no label. `skip` leaves such rows out, and counts them."""
+    rename_labels: tuple[str, ...] = ()
+    """Labels to read as others, each as OLD->NEW. With nothing after the arrow, OLD means that a row has no label."""
 
-def _delimited_rows(path: Path, dialect: Dialect) -> Iterator[Row]:
-    table = open_delimited(path, dialect)
-    for line, cells in table.rows:
-        yield Row(f"{path}, line {line}", dict(zip(table.names, cells, strict=True)), table.decimal_comma)
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if wrong := [
+            rule for rule in self.rename_labels if not rule.partition(_ARROW)[0].strip() or _ARROW not in rule
+        ]:
+            raise ValueError(
+                f"data.rename_labels has '{wrong[0]}'. "
+                "Write it in quotes, as in --set 'data.rename_labels=Y->yes,N->no'."
+            )
 
+    @property
+    def header_names(self) -> Collection[str]:
+        return {*LABEL_NAMES, *named_columns(self.label, self.split_by)}
 
-def open_delimited(path: Path, dialect: Dialect) -> Delimited:
-    delimiter = dialect.delimiter or guess_delimiter(path)
-    read, strays = partial(read_cells, path, delimiter, dialect.quotes), Strays(path, dialect.stray_rows)
-    rest = read()
-    top = list(islice(rest, _SAMPLE))
-    if not top:
-        return Delimited((), iter(()), False)
-    header, top = _split_off_header(top, dialect, strays)
-    first_line, first = header or top[0]
-    names = [column_name(cell if header else "") or str(number) for number, cell in enumerate(first, 1)]
-    if repeated := [name for name, count in Counter(names).items() if count > 1]:
-        raise UserError(f"{path}, line {first_line}: two columns are called '{repeated[0]}'. Rename one.")
-    if header:  # a separator at the end of each line makes no column
-        grid = [first, *(cells for _, cells in top)]
-        del names[max(column for cells in grid for column, cell in enumerate(cells, 1) if cell.strip()) :]
+    @cached_property
+    def _renamed(self) -> dict[str, str]:
+        pairs = (rule.partition(_ARROW)[::2] for rule in self.rename_labels)
+        return {Labels.key(old): new.strip() for old, new in pairs}
 
-    def of_one_width() -> Iterator[Cells]:
-        width = len(names)
-        examples = strays.between(chain(top, rest), first if header else (), top)
-        for line, cells in strays.above_totals(examples, top, read):
-            if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
+    def label_in(self, cell: Any) -> Any:
+        """The label that a cell holds, under its new name if it has one. None if it holds none."""
+        value = scalar(cell)
+        if self._renamed and isinstance(value, str | int | float):
+            value = self._renamed.get(Labels.key(value), value)
+        if isinstance(value, str):
+            return value if value.strip() else None
+        return None if isinstance(value, float) and math.isnan(value) else value
+
+    def labelled(
+        self, rows: Iterable[tuple[Any, Any, T]], path: Path | None, *, classes: bool
+    ) -> Iterator[tuple[Any, T]]:
+        """Of rows given as their place, their `label_in` and anything, the last two of those that have a label.
+
+        A file in which all `classes` are -1 has none: that is how benchmarks hide the labels of their test rows.
+        """
+        rows, has_label = iter(rows), False
+        first: list[tuple[Any, Any, T]] = []
+        for row in rows:
+            has_label = row[1] is not None and not (classes and str(row[1]).strip() == _HIDDEN)
+            first.append(row)
+            if has_label or len(first) > _MOST_HIDDEN:
+                break
+        if first and not has_label and len(first) <= _MOST_HIDDEN:
+            raise MissingLabels(path if first[0][1] is None else f"{path} (every row has -1 in place of a label)")
+        skipped = 0
+        for place, label, item in chain(first, rows):
+            if label is not None:
+                yield label, item
+            elif self.unlabelled == "skip":
+                skipped += 1
+            else:
                 raise UserError(
-                    f"{path}, line {line}: {len(cells)} fields, but line {first_line} has {width}. Mend the row (put "
-                    f"a field that holds {delimiter!r} in double quotes), or name the separator with --set "
-                    "data.delimiter=X."
+                    f"{f'{path}, line {place}' if isinstance(place, int) else place}: the label is missing. "
+                    "Fill it in, or add --set data.unlabelled=skip to leave such rows out."
                 )
-            if dialect.decimal:
-                cells = [without_thousands(cell, "." if dialect.decimal == "comma" else ",") for cell in cells]
-            yield line, cells if len(cells) == width else cells[:width]
+        if skipped:
+            say(f"{path and path.name}: left out {skipped:,} rows that have no label.", once=True)
 
-    guess = may_have_decimal_commas(
-        zip_longest(*(cells for _, cells in top), fillvalue=""), semicolons=delimiter == ";"
-    )
-    return Delimited(names, of_one_width(), decimal_comma=dialect.decimal == "comma" if dialect.decimal else guess)
+    def _minus_one(self, cells: Sequence[Any], path: Path) -> dict[str, Any]:
+        """For `recognise`. Beside classes that are numbered from 0, a -1 is most likely the mark for no label."""
+        labels = [None if (label := self.label_in(cell)) is None else Labels.key(label) for cell in cells]
+        others, count = set(labels) - {None, _HIDDEN}, labels.count(_HIDDEN)
+        if not count or len(others) < 2 or others != set(map(str, range(len(others)))):
+            return {}
+        could_be_scale = len(others) == 2  # -1, 0 and 1 are often bad, neutral and good
+        if self.unlabelled == "skip" and not (could_be_scale and None in labels):
+            say(f"The label -1 is read as no label. --set 'data.rename_labels=-1{_ARROW}-1' keeps it as a class.")
+            return {} if _HIDDEN in self._renamed else {"rename_labels": (*self.rename_labels, f"-1{_ARROW}")}
+        if not could_be_scale or count < len(labels) / 10:
+            say(
+                f"Warning: {count:,} of the first {len(labels):,} rows of {path.name} have the label -1, which is "
+                "trained on as a class. If it marks rows that have no label, add --set data.unlabelled=skip.",
+                style="yellow",
+            )
+        return {}
 
 
-def _split_off_header(top: list[Cells], dialect: Dialect, strays: Strays) -> tuple[Cells | None, list[Cells]]:
-    """The header, if there is one, and the rows of `top` from the first example on."""
-    grid = [cells for _, cells in top]
-    place = None if dialect.header is False else named_header(grid, dialect.names)
-    if place and any(filled(cells) >= filled(grid[place]) for cells in grid[:place]):
-        kind = f"a heading above the header on line {top[place][0]}"
-        place = place if all(strays.drops(row, kind) for row in top[:place]) else None
-    if place is None and dialect.header is not False and dialect.guesses_header:
-        place = guessed_header(grid)
-    if place is None and dialect.header:
-        place = 0
-    if place is None:
-        return None, strays.below_titles(top)
-    if place:
-        say(f"{strays.path.name}: line {top[place][0]} is the header, and what stands above it is left out.", once=True)
-    return top[place], strays.below_units(top[place + 1 :], dialect.names)
+def named_columns(*names: str) -> set[str]:
+    """Those of some options that name a column of a header, rather than its number."""
+    return {column_name(name) for name in names if name and not name.strip().isdigit()}
+
+
+def shortened(text: object, most: int = 100) -> str:
+    return spelled if len(spelled := str(text)) <= most else f"{spelled[: most - 3]}..."

@@ -6,11 +6,12 @@ from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge
 
-from zoo_core import Dataset, Model, Phase, Recipe, Setup, Splits, UserError, Weights, WrapCell, say
-from zoo_datasets.clicks import Clicks, Features
+from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, Weights, WrapCell, say
+from zoo_datasets import Clicks, Features
 from zoo_deepfm.samples import write_visits
-from zoo_deepfm.task import ClickLoss, ClickTask
-from zoo_models.deepfm import DeepFm
+from zoo_deepfm.targets import TwoClasses
+from zoo_deepfm.task import DeepFmTask, PenalisedLoss
+from zoo_models import DeepFm
 
 _SMALL = {
     "recipe.buckets": 12, "recipe.min_count": 2, "model.embedding": 8, "model.tower": (32, 16),
@@ -25,7 +26,7 @@ class DeepFmStep(WrapCell):
 
 
 class DeepFmCriteo(Recipe):
-    """Train DeepFM to predict clicks, on Criteo or on your own table with a label of 0 or 1."""
+    """Train DeepFM to predict clicks, on Criteo or on your own table with two labels."""
 
     model_kind: ClassVar[type[Model]] = DeepFm
     data_kind: ClassVar[type[Dataset]] = Clicks
@@ -93,14 +94,18 @@ class DeepFmCriteo(Recipe):
         keys = "model.vocab_size", "model.embedding", "model.tower", "data.numeric", "data.categorical"
         file = setup.follow_run(keys, Features.FILE)
         setup.prefer({"data.label": setup.config.value("data.label") or (start.options or {})["data.label"]})
+        theirs = (start.options or {}).get("data.classes", ())
+        if set(theirs) == set(setup.config.value("data.classes")):  # the rarer label may be the other one here
+            setup.settle({"data.classes": tuple(theirs)}, start.name)
         return Features.load(file.parent)
 
-    def task(self, setup: Setup) -> ClickTask:
-        assert isinstance(setup.config.model, DeepFm)
-        return ClickTask(setup.config.model, Features.load(setup.assets))
+    def task(self, setup: Setup) -> DeepFmTask:
+        model, data = setup.config.model, setup.config.data
+        assert isinstance(model, DeepFm) and isinstance(data, Clicks)
+        return DeepFmTask(model, data, Features.load(setup.assets), TwoClasses(Labels(data.classes or ("0", "1"))))
 
-    def phases(self, setup: Setup, task: ClickTask) -> Sequence[Phase]:
-        return [Phase(ClickLoss(task.network, self.l2))]
+    def phases(self, setup: Setup, task: DeepFmTask) -> Sequence[Phase]:
+        return [Phase(PenalisedLoss(task.network, task.target.criterion(), self.l2, "clicks"))]
 
 
 def _suited_to(rows: int) -> dict[str, Any]:

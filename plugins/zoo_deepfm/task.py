@@ -1,78 +1,88 @@
-"""Predicting a click."""
+"""DeepFM on the rows of a table."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from mindspore import Tensor, nn
-from scipy.special import expit
 
-from zoo_core import Batch, Compiled, Graph, Labels, Rows, Task, metrics
-from zoo_datasets.clicks import Block, Features
-from zoo_models.deepfm import DeepFm
-from zoo_models.losses import binary_cross_entropies
-
-_LABELS = Labels(["0", "1"])
+from zoo_core import Batch, Compiled, Graph, Outcomes, Rows, Task
+from zoo_datasets import Block, BlockRow, Clicks, Features, Table, TableFields
+from zoo_deepfm.targets import Target
+from zoo_models import DeepFm
 
 
-class ClickLoss(nn.Cell):
-    """Log loss, and half the squared norm of both whole tables."""
+class PenalisedLoss(nn.Cell):
+    """The rows' losses under the name `term`, and half the squared norm of both whole tables."""
 
-    def __init__(self, network: nn.Cell, l2: float) -> None:
+    def __init__(self, network: nn.Cell, criterion: nn.Cell, l2: float, term: str = "rows") -> None:
         super().__init__()
-        self.network, self.half_l2 = network, l2 / 2
+        self.network, self.criterion, self.half_l2, self.term = network, criterion, l2 / 2, term
 
     def construct(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        logits = self.network(batch["ids"], batch["values"])
+        outputs = self.network(batch["ids"], batch["values"])
         squares = self.network.linear.squares() + self.network.embeddings.squares()
-        return {"clicks": binary_cross_entropies(logits, batch["targets"]).sum(), "l2": squares * self.half_l2}
+        losses = self.criterion(outputs, batch["targets"])
+        if "weights" in batch:
+            losses = losses * batch["weights"]
+        return {self.term: losses.sum(), "l2": squares * self.half_l2}
 
     def term_weights(self, batch: Mapping[str, np.ndarray]) -> dict[str, float]:
-        return {"clicks": len(batch["targets"]), "l2": 1}
+        return {self.term: float(batch["weights"].sum()) if "weights" in batch else len(batch["targets"]), "l2": 1}
 
 
-class ClickTask(Task):
-    metric_names = ("auc", "loss", "average_precision", "accuracy")
-
-    def __init__(self, sizes: DeepFm, features: Features) -> None:
-        self._features, self._vocab_size = features, sizes.vocab_size
-        self.network = sizes.build(fields=features.fields)
+class DeepFmTask(Task):
+    def __init__(self, sizes: DeepFm, data: Clicks | Table, encoding: Features | TableFields, target: Target) -> None:
+        self._data, self._encoding, self._vocab_size = data, encoding, sizes.vocab_size
+        self.target, self.metric_names = target, target.metric_names
+        self.network = sizes.build(fields=encoding.fields, outputs=target.outputs)
         self._forward = Compiled(self.network)
 
     def encode(self, examples: Block, *, labels: bool) -> dict[str, Any]:
-        ids, values = self._features.encode(examples, self._vocab_size)
-        return {"ids": ids, "values": values} | ({"target": examples.labels} if labels else {})
+        ids, values = self._encoding.encode(examples, self._vocab_size)
+        return {"ids": ids, "values": values} | ({"target": self.target.encode(examples)} if labels else {})
+
+    def class_counts(self, rows: Rows) -> Mapping[str, float] | None:
+        return self.target.labels.counts(rows["target"]) if self.target.labels else None
 
     def collate(self, rows: Rows, chosen: np.ndarray, key: int | None) -> dict[str, np.ndarray]:
-        values = np.ones((len(chosen), self._features.fields), np.float32)
+        values = np.ones((len(chosen), self._encoding.fields), np.float32)
         values[:, : rows["values"].shape[1]] = rows["values"][chosen]
-        targets = {} if key is None else {"targets": rows["target"][chosen].astype(np.float32)}
-        return {"ids": rows["ids"][chosen], "values": values, **targets}
+        arrays = {"ids": rows["ids"][chosen], "values": values}
+        if key is not None:
+            arrays["targets"] = self.target.for_training(truth := rows["target"][chosen])
+            if self.class_weights is not None:
+                arrays["weights"] = self.class_weights[truth]
+        return arrays
 
-    def infer(self, rows: Rows, batch: Batch) -> Sequence[float]:
-        return self._forward(batch.arrays["ids"], batch.arrays["values"])[: len(batch.rows)].tolist()
+    def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
+        return list(self._forward(batch.arrays["ids"], batch.arrays["values"])[: len(batch.rows)].astype(np.float64))
 
-    def score(self, rows: Rows, outputs: Sequence[float]) -> Mapping[str, float]:
-        return metrics.binary(np.array(outputs), rows["target"])
+    def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Any]) -> Outcomes:
+        return self.target.outcomes(np.array(outputs), rows["target"][chosen])
 
-    def predict(self, example: object, output: float) -> dict[str, Any]:
-        return _LABELS.answer([expit(-output), expit(output)])
+    def predict(self, example: BlockRow, output: Any) -> dict[str, Any]:
+        return self.target.answer(output)
 
-    def review(self, rows: Rows, row: int, example: object, output: float) -> dict[str, Any]:
-        return self.predict(example, output) | {"input": f"row {row + 1}", "truth": _LABELS.names[rows["target"][row]]}
+    def review(self, rows: Rows, row: int, example: BlockRow, output: Any) -> dict[str, Any]:
+        truth, labels = rows["target"][row].item(), self.target.labels
+        shown = {"input": self._data.spelled(example), "truth": labels.names[truth] if labels else truth}
+        return self.predict(example, output) | shown
 
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
-        def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
-            shape = size, self._features.fields
+        def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+            shape = size, self._encoding.fields
             return {
-                "ids": dice.integers(self._vocab_size, size=shape, dtype=np.int32),
-                "values": dice.random(shape, np.float32),
+                "ids": rng.integers(self._vocab_size, size=shape, dtype=np.int32),
+                "values": rng.random(shape, np.float32),
             }
 
-        about = (
-            "The fields are the numeric columns, then the categorical ones. Field f has the id f for its number (the "
-            "value is the number over its scale in features.json, or 0), its missing number or its unknown category. "
-            "The ids that follow go to each field's buckets and then to its categories, in the file's order, with the "
-            "value 1. The sigmoid of the logit is the probability of a click."
+        graph = Graph(
+            cell=self.network,
+            example=example,
+            outputs=(self.target.output_name,),
+            about=f"It takes an id and a value for each field, and gives {self.target.about}.",
+            preprocessing=self._encoding.export_steps(self._data.input_columns),
+            postprocessing=self.target.export_steps(),
         )
-        return {"deepfm": Graph(cell=self.network, example=example, outputs=("logit",), about=about)}
+        return {"deepfm": graph}

@@ -8,10 +8,11 @@ from collections.abc import Sequence
 import numpy as np
 
 from zoo_core import Rows
-from zoo_models.elmo.characters import SENTENCE_START, spell
+from zoo_models import spelling
 
 Both = list[list[bytes]]
 """The words that the forward and the backward LSTMs read."""
+_LONG_ROW = 10_000
 
 
 def words_of(rows: Rows, row: int) -> Both:
@@ -27,6 +28,7 @@ class RunningText:
         self._rows, self._steps = rows, steps
         self._order = np.concatenate([np.arange(lane, len(rows), lanes) for lane in range(lanes)])
         self._ends = np.cumsum(rows["length"][self._order], dtype=np.int64)
+        self._spaces: dict[int, np.ndarray] = {}
 
     def stretch(self, number: int) -> tuple[Both, np.ndarray]:
         """Its words, and its targets, (2, steps)."""
@@ -37,10 +39,21 @@ class RunningText:
             place = np.searchsorted(self._ends, position, side="right")
             row = self._order[place]
             start = position - self._ends[place] + self._rows["length"][row]
-            for so_far, own in zip(words, words_of(self._rows, row), strict=True):
-                so_far += own[start : start + left]
+            for so_far, own in zip(words, self._words(row, start, left), strict=True):
+                so_far += own
             targets.append(self._rows["targets"][row].reshape(2, -1)[:, start : start + left])
         return words, np.concatenate(targets, axis=1)
+
+    def _words(self, row: int, start: int, count: int) -> Both:
+        """A long row is split only where it is read, since each stretch would otherwise cost as much as the row."""
+        length = int(self._rows["length"][row])
+        if length <= _LONG_ROW:
+            return [own[start : start + count] for own in words_of(self._rows, row)]
+        text, end = self._rows["words"][row], min(start + count, length)
+        if row not in self._spaces:
+            self._spaces[row] = np.r_[-1, np.flatnonzero(text == ord(" ")), len(text)].astype(np.int32)
+        spaces = self._spaces[row]
+        return [text[spaces[first + start] + 1 : spaces[first + end]].tobytes().split(b" ") for first in (0, length)]
 
 
 def distinct_words(lanes: Sequence[Both]) -> tuple[list[bytes], np.ndarray]:
@@ -54,4 +67,4 @@ def distinct_words(lanes: Sequence[Both]) -> tuple[list[bytes], np.ndarray]:
 
 
 def spelled(words: Sequence[bytes], room: int, slots: int) -> np.ndarray:
-    return spell([*words, *[SENTENCE_START] * (room - len(words))], slots)
+    return spelling.spell([*words, *[spelling.SENTENCE_START] * (room - len(words))], slots)

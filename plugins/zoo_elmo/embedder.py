@@ -6,8 +6,7 @@ from collections.abc import Sequence
 from mindspore import Tensor, nn, ops
 
 from zoo_core import Frozen, UserError, load
-from zoo_models.elmo.network import ElmoNetwork, spell_sentences
-from zoo_models.layers import filled, reshape
+from zoo_models import ElmoNetwork, filled, spelling
 
 
 class ElmoEmbedder(nn.Cell):
@@ -33,8 +32,8 @@ class ElmoEmbedder(nn.Cell):
         longest = max([1, *map(len, words)])
         if length is not None and longest > length:
             raise UserError(f"A sentence has {longest} tokens, and the length is {length}. Raise it, or cut the text.")
-        return Tensor(spell_sentences(words, length or longest, self._slots))
+        return Tensor(spelling.spell_sentences(words, length or longest, self._slots))
 
     def construct(self, characters: Tensor) -> Tensor:
         layers = self.elmo(characters)
-        return (layers * reshape(ops.softmax(self.scores) * self.gamma, (1, -1, 1, 1))).sum(1)
+        return (layers * ops.reshape(ops.softmax(self.scores) * self.gamma, (1, -1, 1, 1))).sum(1)

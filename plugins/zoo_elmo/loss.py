@@ -5,17 +5,16 @@ from collections.abc import Mapping
 import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
-from zoo_models.elmo import ElmoNetwork
-from zoo_models.elmo.network import OutputTable
-from zoo_models.layers import gather, reshape
-from zoo_models.losses import log_partition, word_losses
+from zoo_models import ElmoNetwork, log_partition, word_losses
+
+gather, reshape = ops.Gather(), ops.Reshape()
 
 
-def draw_negatives(targets: np.ndarray, words: int, count: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
+def draw_negatives(targets: np.ndarray, words: int, count: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
     """`count` distinct words, drawn log-uniformly, and the log of how often each word is expected among them."""
     drawn = np.empty(0, np.int64)
     while len(firsts := np.sort(np.unique(drawn, return_index=True)[1])) < count:
-        more = np.exp(dice.random(max(len(drawn), 2 * count)) * np.log(words + 1)).astype(np.int64) - 1
+        more = np.exp(rng.random(max(len(drawn), 2 * count)) * np.log(words + 1)).astype(np.int64) - 1
         drawn = np.append(drawn, np.minimum(more, words - 1))
     negatives, tries = drawn[firsts[:count]], firsts[count - 1] + 1
 
@@ -31,7 +30,7 @@ def draw_negatives(targets: np.ndarray, words: int, count: int, dice: np.random.
     }
 
 
-def sampled_losses(hidden: Tensor, table: OutputTable, batch: Mapping[str, Tensor]) -> Tensor:
+def sampled_losses(hidden: Tensor, table: nn.Cell, batch: Mapping[str, Tensor]) -> Tensor:
     """Cross-entropy over each row's target and the negatives. A target that was drawn too counts once."""
     negatives, targets = batch["negatives"], batch["targets"]
     total = log_partition(hidden, table(negatives), gather(table.bias, negatives, 0) - batch["negatives_expected"])
@@ -59,7 +58,7 @@ class LanguageModelLoss(nn.Cell):
         self.store(self.carried, batch["lanes"], ops.stop_gradient(after))
 
         hidden = network.top(layers)
-        table: OutputTable = network.softmax  # type: ignore[assignment]
+        table: nn.Cell = network.softmax
         if self.sampled:
             return {"words": sampled_losses(hidden, table, batch).sum()}
         return {"words": word_losses(hidden, table.weight, table.bias, reshape(batch["targets"], (-1,))).sum()}

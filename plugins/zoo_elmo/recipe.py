@@ -17,24 +17,17 @@ from zoo_core import (
     Setup,
     Splits,
     StepHooks,
-    UserError,
-    Weights,
     WrapCell,
     load_weights,
     say,
-    text_files,
 )  # fmt: skip
-from zoo_datasets.sentences import Sentences
-from zoo_elmo import vocabulary
+from zoo_datasets import Sentences
+from zoo_elmo import adapter, vocabulary
 from zoo_elmo.loss import LanguageModelLoss
 from zoo_elmo.samples import write_sentences
 from zoo_elmo.task import LanguageModel
-from zoo_models.elmo import Elmo, names
+from zoo_models import Elmo
 
-_TRAINING_KEYS = {
-    "batch_size": "train.batch_size", "n_epochs": "train.epochs", "unroll_steps": "recipe.unroll",
-    "n_negative_samples_batch": "recipe.negatives", "n_tokens_vocab": "model.vocab_size", "dropout": "model.dropout",
-}  # fmt: skip
 _SHORT = {
     "model.highways": 1, "optimizer.name": "adamw", "schedule.name": "polynomial", "schedule.warmup": 0.05,
     "wrap_cells.dynamic-loss-scale": False, "train.eval_every": 0,
@@ -119,8 +112,12 @@ class ElmoLm(Recipe):
         start = setup.start
         if start is not None and start.options:
             setup.follow_run(f"model.{own.name}" for own in fields(Elmo) if own.name not in ("dropout", "vocab_size"))
-        elif start is not None or self.sizes:
-            self._read_sizes(setup, Path(self.sizes).expanduser() if self.sizes else _options_beside(start))
+        elif self.sizes:
+            sizes = Path(self.sizes).expanduser()
+            setup.settle(adapter.sizes_in(sizes), str(sizes))
+            setup.prefer(adapter.training_in(sizes))
+        elif start is not None:
+            setup.follow_foreign(start)
         if start is not None and "softmax.bias" in start.tensors and not self.vocab:
             setup.settle({"model.vocab_size": len(start.tensors["softmax.bias"])}, start.name)
             if file := start.file(vocabulary.FILE):
@@ -130,15 +127,6 @@ class ElmoLm(Recipe):
         else:
             assert data is not None
             self._find_words(setup, data)
-
-    def _read_sizes(self, setup: Setup, file: Path) -> None:
-        options = text_files.read_json(file)
-        try:
-            sizes = names.sizes_in(options)
-        except KeyError as error:
-            raise UserError(f"{file} has no {error.args[0]}. Give bilm-tf's options.json.") from None
-        setup.settle({f"model.{name}": value for name, value in sizes.items()}, str(file))
-        setup.prefer({ours: options[theirs] for theirs, ours in _TRAINING_KEYS.items() if theirs in options})
 
     def _find_words(self, setup: Setup, data: Splits) -> None:
         most, first = setup.config.value("model.vocab_size"), next(iter(data.train), None)
@@ -165,15 +153,7 @@ class ElmoLm(Recipe):
 
     def start(self, setup: Setup, task: LanguageModel) -> None:
         if setup.start is not None:
-            tensors = names.to_our_names(setup.start.tensors)
+            start = setup.start
+            tensors = start.tensors if start.options else setup.adapter(start).to_ours(start, setup.config.model)
             keeps_softmax = "softmax.bias" in tensors and not self.vocab
             load_weights(task.network, tensors, setup.start.name, new=() if keeps_softmax else ("softmax.",))
-
-
-def _options_beside(start: Weights | None) -> Path:
-    """The published files come in pairs, NAME_weights.hdf5 and NAME_options.json."""
-    assert start is not None
-    own = start.files[0].stem.replace("weights", "options") + ".json"
-    if file := start.file(own) or start.file("options.json"):
-        return file
-    raise UserError(f"{start.name} has no options.json beside it. Put it there, or name it: --set recipe.sizes=FILE.")

@@ -16,8 +16,8 @@ _WHEN = ("", "every day", "before dawn", "on sundays", "after the rain")
 
 def write_sentences(folder: Path) -> None:
     for split, count in (("train", 1200), ("dev", 40)):
-        dice, lines = generator("sentences", split), []
+        rng, lines = generator("sentences", split), []
         for _ in range(count):
-            verb = dice.choice(list(_DOES))
-            lines.append(f"{dice.choice(_WHO)} {verb} {dice.choice(_DOES[verb])} {dice.choice(_WHEN)}".strip() + " .\n")
+            verb = rng.choice(list(_DOES))
+            lines.append(f"{rng.choice(_WHO)} {verb} {rng.choice(_DOES[verb])} {rng.choice(_WHEN)}".strip() + " .\n")
         (folder / f"{split}.txt").write_text("".join(lines), encoding="utf-8")

@@ -8,16 +8,14 @@ import numpy as np
 from mindspore import Tensor, ops
 
 from zoo_core import Batch, Graph, Rows, Setup, Task, UserError, generator
-from zoo_datasets.sentences import Sentence
+from zoo_datasets import Sentence, describe_unknown, unknown_share
 from zoo_elmo import vocabulary
 from zoo_elmo.batches import RunningText, distinct_words, spelled, words_of
 from zoo_elmo.loss import draw_negatives
-from zoo_models.elmo import Elmo
-from zoo_models.elmo.characters import SENTENCE_END, SENTENCE_START, word_of
-from zoo_models.elmo.network import spell_sentences
-from zoo_models.losses import word_losses
+from zoo_models import Elmo, spelling, word_losses
 
 _MOST_CELL_VALUES, _MOST_LOGITS = 2**20, 2**24  # in one batch of inference
+_MOST_WORDS = 100_000
 _SAMPLED_BATCHES = 16
 _LEAD_IN, _EXPORTED_STEPS = 20, 32
 
@@ -52,9 +50,9 @@ class LanguageModel(Task):
     def _inputs(self, example: Sentence) -> list[bytes]:
         if example.characters is None:
             words = [word.encode()[: self._sizes.max_characters - 2] for word in example.words]
-            return [SENTENCE_START, *words, SENTENCE_END, *words[::-1]]
+            return [spelling.SENTENCE_START, *words, spelling.SENTENCE_END, *words[::-1]]
         try:
-            words = [word_of(ids) for direction in example.characters for ids in direction]
+            words = [spelling.word_of(ids) for direction in example.characters for ids in direction]
         except ValueError:
             words = [b" "]
         if any(b" " in word for word in words):
@@ -79,7 +77,13 @@ class LanguageModel(Task):
         if "targets" not in rows or self._vocabulary is None:
             return []
         targets = rows["targets"].values
-        return [f"{len(targets) // 2:,} tokens, {np.mean(targets == self._vocabulary.unknown):.1%} of them unknown."]
+        share = unknown_share(targets, self._vocabulary.unknown)
+        remedy = (
+            "Its perplexity means little. Put spaces between its tokens, and train with a vocabulary of them: "
+            "recipe.vocab, or a lower recipe.min_count and a larger model.vocab_size."
+        )
+        counts = f"{len(targets) // 2:,} tokens, {share:.1%} of them unknown."
+        return [counts, *describe_unknown(share, vocabulary.UNKNOWN, remedy)]
 
     def stretches(self, rows: Rows) -> int:
         return math.ceil(rows["length"].sum(dtype=np.int64) / self._unroll)
@@ -88,6 +92,11 @@ class LanguageModel(Task):
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
     ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
         if not training:
+            if (longest := int(rows["length"].max()) - 1) > _MOST_WORDS:
+                raise UserError(
+                    f"Sentence {rows['length'].argmax() + 1:,} has {longest:,} words. To score or predict, ELMo reads "
+                    f"a sentence at once, of at most {_MOST_WORDS:,}. Put each sentence on a line of its own."
+                )
             return lambda chosen, key: self._by_length(rows, chosen)
         text = RunningText(rows, self._unroll, self._lanes if rows["is_record"][0] else 1)
         slots, every = self._sizes.slots_for(int(rows["longest"].max())), 2 * len(sample[0]) * self._unroll
@@ -123,7 +132,9 @@ class LanguageModel(Task):
     def _layers(self, rows: Rows, chosen: np.ndarray) -> list[np.ndarray]:
         sentences = [words_of(rows, row)[0][1:] for row in chosen]
         slots = self._sizes.slots_for(int(rows["longest"][chosen].max()))
-        layers = self.network(Tensor(spell_sentences(sentences, max(1, *map(len, sentences)), slots))).asnumpy()
+        layers = self.network(
+            Tensor(spelling.spell_sentences(sentences, max(1, *map(len, sentences)), slots))
+        ).asnumpy()
         return [layers[lane, :, : len(words)].copy() for lane, words in enumerate(sentences)]
 
     def _losses(self, rows: Rows, chosen: np.ndarray) -> list[float]:
@@ -156,13 +167,14 @@ class LanguageModel(Task):
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
         steps, slots = length or _EXPORTED_STEPS, self._sizes.max_characters
 
-        def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
-            counts = dice.integers(1, steps + 1, size)
-            sentences = [[dice.bytes(dice.integers(2, 9)) for _ in range(count)] for count in counts]
-            return {"characters": spell_sentences(sentences, steps, slots)}
+        def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+            counts = rng.integers(1, steps + 1, size)
+            sentences = [[rng.bytes(rng.integers(2, 9)) for _ in range(count)] for count in counts]
+            return {"characters": spelling.spell_sentences(sentences, steps, slots)}
 
         about = (
             "A word is 259, each of its UTF-8 bytes plus 1, 260, and then 261 in the slots that are left. Absent words "
             "are all 0. The output is [sentence][layer][token][width]."
         )
-        return {"elmo": Graph(cell=self.network, example=example, outputs=("layers",), about=about)}
+        free = {"characters": (1,)}
+        return {"elmo": Graph(cell=self.network, example=example, outputs=("layers",), about=about, free_axes=free)}

@@ -1,12 +1,14 @@
-"""Quantises what goes into each matrix product of a BERT, on ranges that move while training and are then frozen."""
+"""Quantises the inputs of an encoder's matrix products, on ranges that move while training and are then frozen."""
 
 from collections.abc import Callable
 
 from mindspore import Parameter, Tensor, float32, nn, ops
 
-from zoo_core import _kernels as kernels
-from zoo_models.layers import Dense, add, linear, mul, sub
+from zoo_core import kernels
+from zoo_models import Attention, Dense, linear
+from zoo_ternarybert.rounding import round_in_range
 
+add, sub, mul = ops.Add(), ops.Sub(), ops.Mul()
 _START, _MOMENTUM, _NARROWEST = 2.5, 0.9, 1e-6
 
 
@@ -27,7 +29,7 @@ class Range(nn.Cell):
                 return values
             return self.rounded(self.at_least(self.at_most(values, self.high), self.low), self.low, self.high)
         if kernels.fused("rounding"):
-            return kernels.round_in_range(values, self.low, self.high, self.settings)
+            return round_in_range(values, self.low, self.high, self.settings)
         seen = ops.stop_gradient(values)
         low = add(self.low, mul(sub(self.least(self.least(seen, -1)), self.low), self.rate))
         high = add(self.high, mul(sub(self.greatest(self.greatest(seen, -1)), self.high), self.rate))
@@ -62,11 +64,12 @@ class _QuantisedProduct(nn.Cell):
 
 def quantise_activations(network: nn.Cell, new_range: Callable[[], Range]) -> None:
     """Changes the encoder's blocks in place. Every weight keeps its path."""
-    network.encoder.stock_attention = True
-    for block in network.encoder.layers:
-        attention = block.attention
-        for owner, names in ((attention, ("query", "key", "value", "output")), (block, ("expand", "contract"))):
-            for name in names:
-                setattr(owner, name, _QuantisedDense(getattr(owner, name), new_range))
-        attention.match = _QuantisedProduct(attention.match, new_range)
-        attention.mix = _QuantisedProduct(attention.mix, new_range)
+    network.encoder.stock_attention_in_training = True
+    network.encoder.stock_attention |= new_range().round_in_evaluation
+    for owner in [cell for block in network.encoder.layers for _, cell in block.cells_and_names()]:
+        for name, cell in owner.name_cells().items():
+            if isinstance(cell, Dense):
+                setattr(owner, name, _QuantisedDense(cell, new_range))
+        if isinstance(owner, Attention):
+            owner.match = _QuantisedProduct(owner.match, new_range)
+            owner.mix = _QuantisedProduct(owner.mix, new_range)

@@ -1,20 +1,16 @@
 """Ternary matrices at two bits a weight."""
 
-import math
 from collections.abc import Mapping
 
 import numpy as np
 
-from zoo_core import UserError
+from zoo_core import TernaryMatrix, UserError
 
 _SHIFTS = np.array([0, 2, 4, 6], np.uint8)
 
 
 class TernaryFormat:
-    """A ternary matrix NAME becomes NAME:codes, NAME:scales and NAME:shape. Every other tensor stays as it is.
-
-    A byte holds four weights, the first in its lowest bits, each as its sign plus 1.
-    """
+    """A ternary matrix NAME becomes NAME:codes, NAME:scales and NAME:shape. Every other tensor stays as it is."""
 
     def pack(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         packed = {}
@@ -30,15 +26,16 @@ class TernaryFormat:
             packed[f"{name}:shape"] = np.array(values.shape, np.int64)
         return packed
 
-    def unpack(self, packed: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-        weights = {name: values for name, values in packed.items() if ":" not in name}
+    def unpack(self, packed: Mapping[str, np.ndarray]) -> dict[str, np.ndarray | TernaryMatrix]:
+        weights: dict[str, np.ndarray | TernaryMatrix] = {
+            name: values for name, values in packed.items() if ":" not in name
+        }
         names = [name.removesuffix(":codes") for name in packed if name.endswith(":codes")]
         if not names:
             raise UserError(
                 "No weights of this model are ternary. Train it with the wrap-cell ternary-weights at 2 bits."
             )
         for name in names:
-            shape = tuple(packed[f"{name}:shape"])
-            codes = (packed[f"{name}:codes"][:, None] >> _SHIFTS & 3).ravel()[: math.prod(shape)]
-            weights[name] = (codes.reshape(shape).astype(np.float32) - 1) * packed[f"{name}:scales"]
+            rows, columns = packed[f"{name}:shape"].tolist()
+            weights[name] = TernaryMatrix(packed[f"{name}:codes"], packed[f"{name}:scales"], (rows, columns))
         return weights

@@ -9,27 +9,23 @@ import numpy as np
 from annotated_types import Ge, Le
 from mindspore import Tensor
 
-from zoo_bert.labelled_task import LabelledTask
-from zoo_bert.losses import Arrays, HostArrays
 from zoo_core import Phase, Setup, Splits, UserError, WeightFormat
 from zoo_ternarybert.activations import Range, quantise_activations
 from zoo_ternarybert.packing import TernaryFormat
-from zoo_tinybert import student
-from zoo_tinybert.labelled import LabelledDistillation
-from zoo_tinybert.losses import LayerGap, OutputGap, Taught, lengths_in, lift_for
-from zoo_tinybert.teacher import Teacher
+from zoo_text import Head
+from zoo_tinybert import LabelledDistillation, LayerGap, OutputGap, Teacher, TeacherLoss, lift_for
 
 
-class TernaryLoss(Taught):
+class TernaryLoss(TeacherLoss):
     """TinyBERT's two phases at once, and optionally the loss against the true label."""
 
-    def __init__(self, own: LabelledTask, teacher: LabelledTask, output_gap: OutputGap, *, with_labels: bool) -> None:
-        layer_gap = LayerGap(own.sizes, teacher.sizes, lift_for(own.sizes, teacher.sizes))
-        super().__init__(Teacher(teacher.network, teacher.sizes, layer_gap.layers, outputs=True))
+    def __init__(self, own: Head, teacher: Head, output_gap: OutputGap, *, with_labels: bool) -> None:
+        layer_gap = LayerGap(own.model, teacher.model, lift_for(own.model, teacher.model))
+        super().__init__(Teacher(teacher.network, teacher.model, layer_gap.layers, outputs=True))
         self.student, self.layer_gap = own.network, layer_gap
         self.output_gap, self.criterion, self.with_labels = output_gap, own.criterion(), with_labels
 
-    def construct(self, batch: Arrays) -> Mapping[str, Tensor]:
+    def construct(self, batch: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         trace = self.student.encoder.trace(batch)
         outputs = self.student.read_out(trace[0][-1], batch)
         hidden, attention = self.layer_gap(trace, batch)
@@ -42,13 +38,13 @@ class TernaryLoss(Taught):
             terms["labels"] = self.criterion(outputs, batch)
         return terms
 
-    def term_weights(self, batch: HostArrays) -> dict[str, float]:
+    def term_weights(self, batch: Mapping[str, np.ndarray]) -> dict[str, float]:
         by_output = dict.fromkeys(("outputs", "labels") if self.with_labels else ("outputs",), batch["counted"].sum())
-        return self.layer_gap.term_weights(lengths_in(batch)) | by_output
+        return self.layer_gap.weights_in(batch) | by_output
 
 
 class _WithoutRanges(WeightFormat):
-    """One of BERT's formats, none of which holds the ranges of activations."""
+    """One of the encoders' formats, none of which holds the ranges of activations."""
 
     def __init__(self, plain: WeightFormat) -> None:
         self._plain = plain
@@ -58,16 +54,20 @@ class _WithoutRanges(WeightFormat):
             raise UserError("This format cannot quantise activations. Add --set recipe.round_in_evaluation=false.")
         return self._plain.write(setup, task, weights, out)
 
+    def files(self, setup: Setup) -> Sequence[str]:
+        return self._plain.files(setup)
+
     def read(self, out: Path) -> Mapping[str, np.ndarray]:
         return self._plain.read(out)
 
 
 class TernaryBert(LabelledDistillation):
-    """Turn a fine-tuned BERT into one with 2-bit weights and 8-bit activations, by distilling from it."""
+    """Turn a fine-tuned encoder into one with 2-bit weights and 8-bit activations, by distilling from it."""
 
     loss: ClassVar[str] = "squared error of hidden states and attention scores, plus soft cross-entropy"
     real_data: ClassVar[str] = "sts-b --teacher YOUR_BERT_GLUE_RUN"
-    defaults: ClassVar[Mapping[str, Any]] = student.DEFAULTS | {
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **LabelledDistillation.defaults,
         "data.name": "labelled-text",
         "wrap_cells.ternarybert-step": True,
         "model.dropout": 0.0,
@@ -77,8 +77,7 @@ class TernaryBert(LabelledDistillation):
         "train.lr": 5e-5,
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": student.DEMO,
-        "tiny": student.TINY,
+        **LabelledDistillation.presets,
         "cpu": {"train.budget": 220_000, "train.eval_every": 0},
     }
     sample_teachers: ClassVar[Mapping[str, tuple[str, Mapping[str, Any]]]] = {
@@ -105,12 +104,12 @@ class TernaryBert(LabelledDistillation):
         if setup.importing:
             setup.settle({"recipe.activation_bits": 0}, "an imported model, which has no ranges for its activations,")
 
-    def task(self, setup: Setup) -> LabelledTask:
+    def task(self, setup: Setup) -> Head:
         task = super().task(setup)
         if self.activation_bits:
             new_range = partial(Range, self.activation_bits, round_in_evaluation=self.round_in_evaluation)
             quantise_activations(task.network, new_range)
         return task
 
-    def losses(self, own: LabelledTask, teacher: LabelledTask) -> Sequence[Phase]:
+    def losses(self, own: Head, teacher: Head) -> Sequence[Phase]:
         return [TernaryLoss(own, teacher, self.output_gap(own), with_labels=self.with_labels).phase()]

@@ -7,8 +7,8 @@ from typing import Annotated, Any, ClassVar
 from annotated_types import Ge, Gt, Le
 from mindspore import Parameter, ParameterTuple, Tensor, float32, nn, ops
 
-from zoo_core import Compiled, StepHooks, UserError, WrapCell
-from zoo_core import _kernels as kernels
+from zoo_core import Compiled, StepHooks, UserError, WrapCell, kernels
+from zoo_ternarybert.rounding import ternary
 
 _WORD_TABLE = "encoder.embeddings.words.weight"
 _MATRICES = (_WORD_TABLE, "encoder.layers.*.weight", "pooler.weight")
@@ -82,7 +82,7 @@ class _Quantise(StepHooks):
         if not chosen:
             return weight
         if self.levels == 4 and kernels.fused("rounding"):
-            return kernels.ternary(weight, by_row, self.limit, _THRESHOLD)
+            return ternary(weight, by_row, self.limit, _THRESHOLD)
         weight = ops.maximum(ops.minimum(weight, self.high), self.low)
         return self.ternary(weight, by_row) if self.levels == 4 else self.evenly_spaced(weight)
 

@@ -1,1 +1,10 @@
-"""TinyBERT: a small BERT that learns the hidden states, attention and outputs of a large one."""
+"""TinyBERT: a small encoder that learns the hidden states, attention and outputs of a large one.
+
+Other packages may use these names; the modules are private.
+"""
+
+from zoo_tinybert.labelled import LabelledDistillation
+from zoo_tinybert.losses import LayerGap, OutputGap, TeacherLoss, lift_for
+from zoo_tinybert.teacher import Teacher
+
+__all__ = ["LabelledDistillation", "LayerGap", "OutputGap", "Teacher", "TeacherLoss", "lift_for"]

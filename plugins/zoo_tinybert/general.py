@@ -2,34 +2,25 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 from mindspore import Tensor, nn
 
-from zoo_bert import samples
-from zoo_bert.batches import fit_packer, pack
-from zoo_bert.losses import Arrays
-from zoo_bert.pretrained import Pretrained, load_encoder_and_heads
-from zoo_bert.pretraining.pairs import PassageTask
-from zoo_core import Batch, Compiled, Dataset, Phase, Rows, Setup, Splits, UserError
-from zoo_datasets.plain_text import Passage, PlainText
-from zoo_models.bert import Bert
+from zoo_core import Batch, Compiled, Dataset, Phase, Rows, Setup, Splits, UserError, WeightFormat, export_steps, say
+from zoo_datasets import Passage, PlainText
+from zoo_models import TextEmbedder, TextEncoder
+from zoo_text import (
+    PassageTask,
+    Pretrained,
+    SentenceTransformersFolder,
+    fit_packer,
+    load_encoder_and_heads,
+    pack,
+)
 from zoo_tinybert import student
 from zoo_tinybert.losses import LayerGap, LayerLoss, lift_for
-
-
-class _Embedder(nn.Cell):
-    """The last layer at each example's first token. The lift is kept with it, since scoring needs it."""
-
-    def __init__(self, sizes: Bert, teacher: Bert | None) -> None:
-        super().__init__()
-        self.encoder = sizes.build(tied=False)
-        self.lift = lift_for(sizes, teacher) if teacher else None
-
-    def construct(self, batch: Arrays) -> Tensor:
-        return self.encoder(batch, batch["starts"])
+from zoo_tinybert.teacher import Arrays
 
 
 class _ByToken(nn.Cell):
@@ -44,15 +35,19 @@ class _ByToken(nn.Cell):
 class _Embedding(PassageTask):
     """Gives a vector for each text, and has no score of its own. That is all that the teacher is here."""
 
-    def __init__(self, setup: Setup, sizes: Bert | None = None, teacher: Bert | None = None) -> None:
-        super().__init__(setup)
-        self.network = _Embedder(sizes or self.sizes, teacher)
+    def __init__(self, setup: Setup, model: TextEncoder | None = None, teacher: TextEncoder | None = None) -> None:
+        super().__init__(setup, model)
+        pooling, normalize = setup.config.value("recipe.pooling"), setup.config.value("recipe.normalize")
+        self.network = TextEmbedder(self.model, pooling, normalize=normalize)
+        self.network.lift = lift_for(self.model, teacher) if teacher else None  # scoring needs it too
+        self.describe_vectors(pooling, normalize=normalize)
+        self.reads_pairs = not pooling
         self._embed = Compiled(self.network)
 
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
     ) -> Callable[[np.ndarray, int], list[Batch]]:
-        packer = fit_packer(rows["length"], sample, self.sizes.hidden)
+        packer = fit_packer(rows["length"], sample, self.model.hidden)
 
         def batches(chosen: np.ndarray, key: int) -> list[Batch]:
             packs = pack(packer, [rows["ids"][row] for row in chosen], [rows["segments"][row] for row in chosen])
@@ -70,24 +65,27 @@ class _Embedding(PassageTask):
         vector, cut = output
         return {"prediction": vector.tolist()} | ({"truncated": True} if cut else {})
 
+    def answer_steps(self) -> list[dict[str, Any]]:
+        return [export_steps.vector()]
+
 
 class GeneralDistillation(_Embedding):
     metric_names = ("loss", "hidden_loss", "attention_loss")
 
     def __init__(self, setup: Setup) -> None:
-        self._setup, self._teacher_sizes = setup, student.teacher_sizes(setup)
-        super().__init__(setup, teacher=self._teacher_sizes)
+        self._setup, self._teacher_model = setup, student.teacher_model(setup)
+        super().__init__(setup, teacher=self._teacher_model)
 
     @cached_property
     def loss(self) -> LayerLoss:
         """The teacher is opened only when it is needed, so that a student predicts without it."""
-        if self._teacher_sizes is None:
+        if self._teacher_model is None:
             raise UserError("This student was imported, so there is no teacher to score it against.")
-        weights = Pretrained(self._setup.teacher)
-        self.teacher = _Embedding(self._setup, self._teacher_sizes)
+        weights = Pretrained(self._setup, self._setup.teacher)
+        self.teacher = _Embedding(self._setup, self._teacher_model)
         load_encoder_and_heads(self.teacher.network, weights.tensors, weights.name, new=None)
-        gap = LayerGap(self.sizes, self._teacher_sizes, self.network.lift)
-        return LayerLoss(self.network.encoder, self.teacher.network, self._teacher_sizes, gap)
+        gap = LayerGap(self.model, self._teacher_model, self.network.lift)
+        return LayerLoss(self.network.encoder, self.teacher.network, self._teacher_model, gap)
 
     @cached_property
     def _gaps(self) -> Compiled:
@@ -110,12 +108,14 @@ class GeneralDistillation(_Embedding):
 
 
 class TinyBertGeneral(student.Distillation):
-    """Distil a pretrained BERT into a small one on plain text, as a start for any task."""
+    """Distil a pretrained encoder into a small one on plain text, as a start for any task."""
 
     data_kind: ClassVar[type[Dataset]] = PlainText
     loss: ClassVar[str] = "squared error of hidden states and of attention scores, against the teacher's"
     real_data: ClassVar[str] = "YOUR_TEXT.txt"
-    defaults: ClassVar[Mapping[str, Any]] = student.DEFAULTS | {
+    sample: ClassVar[str] = "documents"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **student.Distillation.defaults,
         "data.name": "plain-text",
         "wrap_cells.tinybert-step": True,
         "schedule.end_lr": 1e-14,
@@ -124,8 +124,8 @@ class TinyBertGeneral(student.Distillation):
         "train.lr": 5e-5,
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": student.DEMO | {"train.epochs": 6},
-        "tiny": student.TINY,
+        "demo": {**student.Distillation.presets["demo"], "train.epochs": 6},
+        "tiny": student.Distillation.presets["tiny"],
         "cpu": {"train.batch_size": 8, "train.lr": 1e-4, "train.budget": 600_000, "train.eval_every": 0},
         **student.STUDENTS,
     }
@@ -133,15 +133,36 @@ class TinyBertGeneral(student.Distillation):
         "demo": ("bert-pretrain", {"model.layers": 3, "train.steps": 150}),
         "tiny": ("bert-pretrain", {"model.layers": 2, "train.steps": 20}),
     }
+    weight_formats: ClassVar[Mapping[str, WeightFormat]] = {
+        **student.Distillation.weight_formats,
+        "huggingface": SentenceTransformersFolder(),
+    }
 
-    def write_sample(self, folder: Path) -> None:
-        samples.write_documents(folder)
+    pooling: Literal["", "cls", "mean"] = ""
+    """A text's vector is the last layer at [CLS], or its mean. Unset, it follows the weights, or else is at [CLS]."""
+    normalize: bool = False
+    """Scale each vector to length 1. Unset, it follows the weights."""
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
+        start = self.start_weights(setup)
         if setup.importing:
-            self.prepare_encoder(setup, Pretrained(setup.start) if setup.start else None, data)
+            assert start is not None
+            setup.prefer(self._pooling_of(setup, start))
+            self.prepare_encoder(setup, start, data)
         else:
-            self.prepare_student(setup, Pretrained(setup.teacher))
+            teacher = Pretrained(setup, setup.teacher)
+            setup.prefer((self._pooling_of(setup, start) if start else {}) or self._pooling_of(setup, teacher))
+            self.prepare_student(setup, teacher)
+
+    def _pooling_of(self, setup: Setup, weights: Pretrained) -> dict[str, Any]:
+        try:
+            return weights.pooling()
+        except UserError as error:
+            if setup.importing and not self.pooling:
+                raise
+            if not self.pooling:  # training compares layers, so it needs no pooling
+                say(f"The student's vectors will be at [CLS]. {error}")
+            return {}
 
     def task(self, setup: Setup) -> GeneralDistillation:
         return GeneralDistillation(setup)
@@ -153,6 +174,6 @@ class TinyBertGeneral(student.Distillation):
         if setup.start is None:
             student.start_from_teacher(task, setup, new=())
             return
-        start, lift = Pretrained(setup.start), task.network.lift
+        start, lift = Pretrained(setup, setup.start), task.network.lift
         fits = lift is None or np.shape(start.tensors.get("lift.weight", ())) == lift.weight.shape
         load_encoder_and_heads(task.network, start.tensors, start.name, new=() if fits else ["lift."])

@@ -1,50 +1,49 @@
 """Distilling on labelled text: what `tinybert-task` and `ternarybert` share."""
 
 from collections.abc import Sequence
-from pathlib import Path
 from typing import Annotated
 
 from annotated_types import Gt
 
-from zoo_bert import samples
-from zoo_bert.fine_tuning import FineTuning
-from zoo_bert.labelled_task import LabelledTask
-from zoo_bert.pretrained import Pretrained, load_encoder_and_heads
 from zoo_core import Phase, Setup, Splits
-from zoo_datasets.text import tasks
+from zoo_text import FineTuning, Head, Pretrained, load_encoder_and_heads
 from zoo_tinybert import student
 from zoo_tinybert.losses import OutputGap
 
 
 class LabelledDistillation(student.Distillation, FineTuning):
+    """The base of a recipe that distils a fine-tuned teacher, with any head. A subclass writes `losses`."""
+
     temperature: Annotated[float, Gt(0)] = 1.0
     """Both models' logits are divided by this before they are compared."""
-
-    def write_sample(self, folder: Path) -> None:
-        samples.write_reviews(folder)
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         if setup.importing:
             super().prepare(setup, data)
             return
-        teacher = Pretrained(setup.teacher)
+        teacher = Pretrained(setup, setup.teacher)
+        teacher.check_head()
+        self.check_tokenizers(teacher)
+        self.prefer_for(setup, self.head_for(setup), teacher)
         self.prepare_student(setup, teacher)
         self.adopt_head(setup, teacher, data, role="teacher")
 
-    def start(self, setup: Setup, task: LabelledTask) -> None:
+    def start(self, setup: Setup, task: Head) -> None:
         if setup.start is None:
             student.start_from_teacher(task, setup, new=None)
         else:
             super().start(setup, task)
 
-    def phases(self, setup: Setup, task: LabelledTask) -> Sequence[Phase]:
-        weights = Pretrained(setup.teacher)
-        task.teacher = teacher = type(task)(setup, student.teacher_sizes(setup))
-        load_encoder_and_heads(teacher.network, weights.tensors, weights.name, new=None)
+    def phases(self, setup: Setup, task: Head) -> Sequence[Phase]:
+        weights = Pretrained(setup, setup.teacher)
+        task.teacher = teacher = type(task)(setup, student.teacher_model(setup))
+        load_encoder_and_heads(teacher.network, teacher.own_weights(weights.tensors), weights.name, new=None)
         return self.losses(task, teacher)
 
-    def losses(self, own: LabelledTask, teacher: LabelledTask) -> Sequence[Phase]:
+    def losses(self, own: Head, teacher: Head) -> Sequence[Phase]:
+        """The phases of training, from the student's task and the teacher's."""
         raise NotImplementedError
 
-    def output_gap(self, task: LabelledTask) -> OutputGap:
-        return OutputGap(self.temperature, regression=task.kind == tasks.REGRESSION)
+    def output_gap(self, task: Head) -> OutputGap:
+        """The loss of the student's outputs against the teacher's."""
+        return OutputGap(task.criterion(), self.temperature)

@@ -5,12 +5,10 @@ from collections.abc import Mapping
 import numpy as np
 from mindspore import Tensor, float32, nn, ops
 
-from zoo_bert.losses import Arrays, HostArrays, SquaredError
 from zoo_core import Batch, Phase
-from zoo_models.attention import same_example
-from zoo_models.bert import Bert
-from zoo_models.layers import Dense
-from zoo_tinybert.teacher import Teacher
+from zoo_models import Dense, TextEncoder, same_example
+from zoo_text import Criterion
+from zoo_tinybert.teacher import Arrays, HostArrays, Teacher
 
 Trace = tuple[tuple[Tensor, ...], tuple[Tensor, ...]]
 
@@ -21,7 +19,7 @@ class LayerGap(nn.Cell):
     Student layer m of M is held to teacher layer m T / M of T, rounded up; layer 0 is the embeddings.
     """
 
-    def __init__(self, student: Bert, teacher: Bert, lift: nn.Cell | None) -> None:
+    def __init__(self, student: TextEncoder, teacher: TextEncoder, lift: nn.Cell | None) -> None:
         super().__init__()
         self.layers = tuple(-(-m * teacher.layers // student.layers) for m in range(student.layers + 1))
         """Of the teacher."""
@@ -29,22 +27,26 @@ class LayerGap(nn.Cell):
 
     def construct(self, student: Trace, batch: Arrays) -> tuple[Tensor, Tensor]:
         states, scores = ops.unstack(batch["teacher_states"]), ops.unstack(batch["teacher_scores"])
-        hidden = self.squared(student[0][0], states[0])
+        hidden = self._squared(student[0][0], states[0])
         attention = None
         for layer in range(len(scores)):
-            hidden = hidden + self.squared(student[0][layer + 1], states[layer + 1])
+            hidden = hidden + self._squared(student[0][layer + 1], states[layer + 1])
             error = student[1][layer] - scores[layer]
             attention = error * error if attention is None else attention + error * error
-        owners = batch["owners"]
-        real = ops.cast(owners > 0, float32).reshape(-1)
-        by_query = (attention * same_example(owners, owners, self.heads)).sum(3).sum(1)
+        sequence_ids = batch["sequence_ids"]
+        real = ops.cast(sequence_ids > 0, float32).reshape(-1)
+        by_query = (attention * same_example(sequence_ids, sequence_ids, self.heads)).sum(3).sum(1)
         return hidden * real, by_query.reshape(-1) * real
 
-    def squared(self, state: Tensor, wanted: Tensor) -> Tensor:
+    def _squared(self, state: Tensor, wanted: Tensor) -> Tensor:
         if self.lift is not None:
             state = self.lift(state)
         error = state - wanted
         return (error * error).sum(1)
+
+    def weights_in(self, batch: HostArrays) -> dict[str, float]:
+        """`term_weights` for the sequences of a batch."""
+        return self.term_weights(_lengths_in(batch))
 
     def term_weights(self, lengths: np.ndarray) -> dict[str, float]:
         """How many numbers each layer's two errors are the mean of."""
@@ -52,16 +54,16 @@ class LayerGap(nn.Cell):
         return {"hidden": lengths.sum() * self.width, "attention": (lengths**2).sum() * self.heads}
 
 
-def lengths_in(batch: HostArrays) -> np.ndarray:
-    return np.concatenate([np.bincount(owners)[1:] for owners in batch["owners"]])
+def _lengths_in(batch: HostArrays) -> np.ndarray:
+    return np.concatenate([np.bincount(sequence_ids)[1:] for sequence_ids in batch["sequence_ids"]])
 
 
-def lift_for(student: Bert, teacher: Bert) -> Dense | None:
+def lift_for(student: TextEncoder, teacher: TextEncoder) -> Dense | None:
     """The layer that widens the student's states to the teacher's, if they differ."""
     return None if student.hidden == teacher.hidden else Dense(student.hidden, teacher.hidden)
 
 
-class Taught(nn.Cell):
+class TeacherLoss(nn.Cell):
     """A loss whose batches get the teacher's outputs before the graph runs."""
 
     def __init__(self, teacher: Teacher) -> None:
@@ -69,16 +71,18 @@ class Taught(nn.Cell):
         self.teacher = teacher
 
     def complete(self, batch: Batch) -> HostArrays:
+        """The teacher's outputs, which zoo adds to the batch."""
         return self.teacher(batch.places)
 
     def phase(self, name: str = "", epochs: int = 1, lr: float = 1e-3) -> Phase:
+        """A phase of training with this loss."""
         return Phase(self, name, epochs, lr, begin=self.teacher.begin)
 
 
-class LayerLoss(Taught):
-    def __init__(self, encoder: nn.Cell, teacher: nn.Cell, sizes: Bert, gap: LayerGap) -> None:
-        """Takes the student's encoder, and the teacher's whole network with its sizes."""
-        super().__init__(Teacher(teacher, sizes, gap.layers))
+class LayerLoss(TeacherLoss):
+    def __init__(self, encoder: nn.Cell, teacher: nn.Cell, model: TextEncoder, gap: LayerGap) -> None:
+        """Takes the student's encoder, and the teacher's whole network with its model's options."""
+        super().__init__(Teacher(teacher, model, gap.layers))
         self.encoder, self.gap = encoder, gap
 
     def construct(self, batch: Arrays) -> Mapping[str, Tensor]:
@@ -89,31 +93,23 @@ class LayerLoss(Taught):
         return self.gap(self.encoder.trace(batch), batch)
 
     def term_weights(self, batch: HostArrays) -> dict[str, float]:
-        return self.gap.term_weights(lengths_in(batch))
+        return self.gap.weights_in(batch)
 
 
 class OutputGap(nn.Cell):
-    """Cross-entropy against the teacher's probabilities, divided by the number of classes as published.
+    """The head's loss against the teacher's outputs. For regression it is against the label, as published."""
 
-    For regression it is the squared error against the label, also as published.
-    """
-
-    def __init__(self, temperature: float, *, regression: bool) -> None:
+    def __init__(self, criterion: Criterion, temperature: float) -> None:
         super().__init__()
-        self.cooling, self.regression = 1 / temperature, regression
-        self.squared_error = SquaredError()
+        self.criterion, self.cooling = criterion, 1 / temperature
 
     def construct(self, student: Tensor, batch: Arrays) -> Tensor:
-        if self.regression:
-            return self.squared_error(student, batch)
-        wanted = ops.softmax(batch["teacher_outputs"] * self.cooling, -1)
-        by_class = wanted * ops.log_softmax(student * self.cooling, -1)
-        return -(by_class.mean(1) * batch["counted"]).sum()
+        return self.criterion.imitating(student, batch, self.cooling)
 
 
-class OutputLoss(Taught):
-    def __init__(self, student: nn.Cell, teacher: nn.Cell, sizes: Bert, gap: OutputGap) -> None:
-        super().__init__(Teacher(teacher, sizes, outputs=True))
+class OutputLoss(TeacherLoss):
+    def __init__(self, student: nn.Cell, teacher: nn.Cell, model: TextEncoder, gap: OutputGap) -> None:
+        super().__init__(Teacher(teacher, model, outputs=True))
         self.student, self.gap = student, gap
 
     def construct(self, batch: Arrays) -> Mapping[str, Tensor]:

@@ -2,21 +2,20 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import asdict, replace
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from annotated_types import Ge
 
-from zoo_bert.base import BertRecipe, max_length_of, model_options, sizes_of
-from zoo_bert.pretrained import Pretrained, load_encoder_and_heads
-from zoo_core import Setup, Task, UserError, say, text_files
-from zoo_models.bert import Bert
+from zoo_core import Model, Setup, UserError, say, text_files
+from zoo_models import TextEncoder
+from zoo_text import Pretrained, TextRecipe, TextTask, load_encoder_and_heads
 
 _TEACHER_SIZES = "teacher.json"
-_SHAPE = ("hidden", "heads", "ffn", "vocab_size", "max_positions", "segments", "relative_reach")
+_MAY_DIFFER = ("layers", "dropout", "activation", "norm_eps", "pooled_relu")
+"""A student that differs from its teacher in these alone can take its weights."""
 
-DEFAULTS = {
+_DEFAULTS = {
     "model.name": "bert",
     "optimizer.name": "adam-weight-decay",
     "optimizer.weight_decay": 1e-4,
@@ -24,10 +23,16 @@ DEFAULTS = {
     "schedule.warmup": 0.1,
     "train.batch_size": 32,
 }
-TINY = {"train.teacher": "", "train.steps": 40, "train.batch_size": 16, "train.lr": 2e-3, "train.eval_every": 0}
-DEMO = {"train.teacher": "", "train.epochs": 2, "train.lr": 1e-3}
+_TINY = {"train.teacher": "", "train.steps": 40, "train.batch_size": 16, "train.lr": 2e-3, "train.eval_every": 0}
+_DEMO = {"train.teacher": "", "train.epochs": 2, "train.lr": 1e-3}
 STUDENTS = {
-    name: model_options({"layers": layers, "hidden": hidden, "heads": 12, "ffn": ffn, "pooled_relu": True})
+    name: {
+        "model.layers": layers,
+        "model.hidden": hidden,
+        "model.heads": 12,
+        "model.ffn": ffn,
+        "model.pooled_relu": True,
+    }
     for name, (layers, hidden, ffn) in {
         "4l-312": (4, 312, 1200),
         "4l-384": (4, 384, 1536),
@@ -36,7 +41,12 @@ STUDENTS = {
 }
 
 
-class Distillation(BertRecipe):
+class Distillation(TextRecipe):
+    """The base of a recipe whose student learns from `--teacher`, which may be any text encoder."""
+
+    defaults: ClassVar[Mapping[str, Any]] = _DEFAULTS
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"demo": _DEMO, "tiny": _TINY}
+
     teacher_heads: Annotated[int, Ge(0)] = 0
     """The teacher's attention heads, where no file beside its weights says."""
     teacher_pooled_relu: bool = False
@@ -47,56 +57,79 @@ class Distillation(BertRecipe):
         return max(teacher_layers // 3, 1)
 
     def prepare_student(self, setup: Setup, teacher: Pretrained) -> None:
-        values = teacher.sizes(self.teacher_heads, "recipe.teacher_heads") | teacher.habits()
-        values["pooled_relu"] |= self.teacher_pooled_relu
-        big = Bert(**values, dropout=0.0)
-        tokenizer = self.tokenizer_of(teacher)
-        if setup.start is not None:
-            start = Pretrained(setup.start)
+        """Settle the student's model and sizes, and store the tokenizer and the teacher's sizes."""
+        start = self.start_weights(setup)
+        self.check_tokenizers(teacher, start)
+        options = teacher.sizes(self.teacher_heads, "recipe.teacher_heads") | teacher.defaults()
+        options |= {"model.pooled_relu": True} if self.teacher_pooled_relu else {}
+        values = {key.removeprefix("model."): value for key, value in options.items() if key.startswith("model.")}
+        big = _model(values | {"dropout": 0.0})
+        tokenizer = self.tokenizer_of(setup, teacher)
+        if start is not None:
             self.follow_sizes(setup, start)
             other_words = start.tokenizer and start.tokenizer.tokens != tokenizer.tokens
-            if other_words or sizes_of(setup).vocab_size < len(tokenizer.tokens):
+            if other_words or _student(setup).vocab_size < tokenizer.size:
                 raise UserError(
                     f"The teacher {teacher.name} has another vocabulary than {start.name}, so they would read "
                     "different tokens. Choose two models with one vocabulary, or leave --init-from out to start from "
                     "the teacher."
                 )
         else:
+            if not setup.given("model.name"):
+                self.use_model(setup, values["name"], f"the teacher {teacher.name}")
             self._size_student(setup, big)
-        _check_fit(sizes_of(setup), big)
-        if max_length_of(setup) > big.max_positions and not big.relative_reach:
-            setup.settle({"data.max_length": big.max_positions}, f"a teacher of {big.max_positions} positions")
+        _check_fit(_student(setup), big)
+        if big.longest and setup.config.value("data.max_length") > big.longest:
+            setup.settle({"data.max_length": big.longest}, f"a teacher of {big.longest} positions")
         self.store_tokenizer(setup, tokenizer)
-        (setup.assets / _TEACHER_SIZES).write_text(json.dumps(asdict(big)), encoding="utf-8")
+        (setup.assets / _TEACHER_SIZES).write_text(json.dumps(vars(big) | {"name": values["name"]}), encoding="utf-8")
 
-    def _size_student(self, setup: Setup, teacher: Bert) -> None:
+    def _size_student(self, setup: Setup, teacher: TextEncoder) -> None:
         """Whatever neither the user nor the preset has set follows the teacher."""
-        preset = self.presets.get(setup.config.preset, {})
-        wanted = asdict(replace(teacher, layers=self.student_layers(teacher.layers)))
+        preset, student = self.presets.get(setup.config.preset, {}), _student(setup)
+        wanted = vars(teacher) | {"layers": self.student_layers(teacher.layers)}
         if setup.given("model.hidden") and "model.ffn" not in preset:
-            wanted["ffn"] = teacher.ffn * sizes_of(setup).hidden // teacher.hidden
-        options = model_options({name: value for name, value in wanted.items() if name != "dropout"})
+            wanted["ffn"] = teacher.ffn * student.hidden // teacher.hidden
+        options = {f"model.{name}": wanted[name] for name in vars(student) if name in wanted and name != "dropout"}
         setup.prefer({key: value for key, value in options.items() if key not in preset})
-        if _same_shape(sizes_of(setup), teacher):  # it takes the teacher's head too, which must read what it knows
-            setup.prefer({"model.pooled_relu": teacher.pooled_relu})
+        # It takes the teacher's head too, which must read what it knows.
+        if _same_shape(_student(setup), teacher) and "model.pooled_relu" in options:
+            setup.prefer({"model.pooled_relu": options["model.pooled_relu"]})
 
 
-def teacher_sizes(setup: Setup) -> Bert | None:
+def _student(setup: Setup) -> TextEncoder:
+    assert isinstance(setup.config.model, TextEncoder)
+    return setup.config.model
+
+
+def _model(values: Mapping[str, Any]) -> TextEncoder:
+    """The first runs do not name their teacher's model."""
+    kind, own = Model.named(values.get("name", "bert")), {key: own for key, own in values.items() if key != "name"}
+    if unknown := own.keys() - vars(kind()).keys():
+        raise UserError(f"The teacher's model has no option {min(unknown)}. Leave out what sets it.")
+    model = kind(**own)
+    assert isinstance(model, TextEncoder)
+    return model
+
+
+def teacher_model(setup: Setup) -> TextEncoder | None:
     """None for a run that was imported."""
     path = setup.assets / _TEACHER_SIZES
-    return Bert(**text_files.read_json(path)) if path.exists() else None
+    return _model(text_files.read_json(path)) if path.exists() else None
 
 
-def start_from_teacher(task: Task, setup: Setup, new: tuple[str, ...] | None) -> None:
-    student, teacher = sizes_of(setup), teacher_sizes(setup)
+def start_from_teacher(task: TextTask, setup: Setup, new: tuple[str, ...] | None) -> None:
+    student, teacher = _student(setup), teacher_model(setup)
     assert teacher is not None
     if not _same_shape(student, teacher):
-        say("The student has another width than its teacher, so it starts from random weights.")
+        cause = "has another width" if type(student) is type(teacher) else "is another model"
+        say(f"The student {cause} than its teacher, so it starts from random weights.")
         return
     depth = f"first {student.layers} of {teacher.layers}" if student.layers < teacher.layers else str(teacher.layers)
     say(f"The student starts from the teacher's embeddings and its {depth} layers.")
-    weights = Pretrained(setup.teacher)
-    load_encoder_and_heads(task.network, _first_layers(weights.tensors, student.layers), weights.name, new)
+    weights = Pretrained(setup, setup.teacher)
+    tensors = _first_layers(task.own_weights(weights.tensors), student.layers)
+    load_encoder_and_heads(task.network, tensors, weights.name, new)
 
 
 def _first_layers(tensors: Mapping[str, np.ndarray], count: int) -> dict[str, Any]:
@@ -107,11 +140,12 @@ def _first_layers(tensors: Mapping[str, np.ndarray], count: int) -> dict[str, An
     }
 
 
-def _same_shape(student: Bert, teacher: Bert) -> bool:
-    return all(getattr(student, name) == getattr(teacher, name) for name in _SHAPE)
+def _same_shape(student: TextEncoder, teacher: TextEncoder) -> bool:
+    differing = {name for name, value in vars(teacher).items() if getattr(student, name, None) != value}
+    return isinstance(student, type(teacher)) and differing <= set(_MAY_DIFFER)
 
 
-def _check_fit(student: Bert, teacher: Bert) -> None:
+def _check_fit(student: TextEncoder, teacher: TextEncoder) -> None:
     if student.heads != teacher.heads:
         raise UserError(
             f"The student has {student.heads} attention heads and the teacher {teacher.heads}, but their attention is "

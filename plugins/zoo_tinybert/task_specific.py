@@ -5,26 +5,26 @@ from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Gt
 
-from zoo_bert.labelled_task import LabelledTask
 from zoo_core import Phase
+from zoo_text import Head
 from zoo_tinybert import student
 from zoo_tinybert.labelled import LabelledDistillation
 from zoo_tinybert.losses import LayerGap, LayerLoss, OutputLoss, lift_for
 
 
 class TinyBertTask(LabelledDistillation):
-    """Distil a fine-tuned BERT into a small one: first its layers, then its outputs."""
+    """Distil a fine-tuned encoder into a small one: first its layers, then its outputs."""
 
     loss: ClassVar[str] = "first the squared error of hidden states and attention scores, then soft cross-entropy"
     real_data: ClassVar[str] = "sst-2 --teacher YOUR_BERT_GLUE_RUN"
-    defaults: ClassVar[Mapping[str, Any]] = student.DEFAULTS | {
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **student.Distillation.defaults,
         "data.name": "labelled-text",
         "wrap_cells.tinybert-step": True,
         "wrap_cells.dynamic-loss-scale.window": 50,
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": student.DEMO,
-        "tiny": student.TINY,
+        **student.Distillation.presets,
         "cpu": {"train.lr": 1e-4, "train.budget": 300_000, "train.eval_every": 0},
         **student.STUDENTS,
     }
@@ -42,10 +42,10 @@ class TinyBertTask(LabelledDistillation):
     output_lr: Annotated[float, Gt(0)] = 2e-5
     """Peak rate of the second phase, unless train.lr is set."""
 
-    def losses(self, own: LabelledTask, teacher: LabelledTask) -> Sequence[Phase]:
-        gap = LayerGap(own.sizes, teacher.sizes, lift_for(own.sizes, teacher.sizes))
-        layers = LayerLoss(own.network.encoder, teacher.network, teacher.sizes, gap)
-        outputs = OutputLoss(own.network, teacher.network, teacher.sizes, self.output_gap(own))
+    def losses(self, own: Head, teacher: Head) -> Sequence[Phase]:
+        gap = LayerGap(own.model, teacher.model, lift_for(own.model, teacher.model))
+        layers = LayerLoss(own.network.encoder, teacher.network, teacher.model, gap)
+        outputs = OutputLoss(own.network, teacher.network, teacher.model, self.output_gap(own))
         return [
             layers.phase("layers", self.layer_epochs, self.layer_lr),
             outputs.phase("outputs", self.output_epochs, self.output_lr),

@@ -4,7 +4,7 @@ import hashlib
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import IO
@@ -12,18 +12,18 @@ from typing import IO
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_bert.batches import Packed
-from zoo_bert.losses import Arrays
-from zoo_core import Compiled, Frozen, Rows, say
-from zoo_core import _kernels as kernels
-from zoo_models.bert import Bert, BertTagger
+from zoo_core import Compiled, Frozen, Rows, kernels, say
+from zoo_models import TextEncoder
+from zoo_text import Packed
 
 _SHARE_OF_DISK = 0.5
 _WORTH_FROM_EPOCHS = 1.1
-Lessons = dict[str, np.ndarray]
+Arrays = Mapping[str, Tensor]
+HostArrays = Mapping[str, np.ndarray]
+TeacherOutputs = dict[str, np.ndarray]
 
 
-class _Lessons(nn.Cell):
+class _Traced(nn.Cell):
     def __init__(self, network: nn.Cell, layers: Sequence[int], outputs: bool) -> None:
         super().__init__()
         self.network, self.layers, self.outputs = network, tuple(layers), outputs
@@ -40,72 +40,79 @@ class _Lessons(nn.Cell):
 
 
 class Teacher:
-    """Gives `teacher_states` and `teacher_scores` of some layers (0 is the embeddings), and `teacher_outputs`."""
+    """A frozen teacher. Called with a `Packed` batch, it gives the arrays that a distillation loss needs.
 
-    def __init__(self, network: nn.Cell, sizes: Bert, layers: Sequence[int] = (), *, outputs: bool = False) -> None:
-        self._cell, self._sizes, self._layers = Frozen(_Lessons(network, layers, outputs)), sizes, len(layers)
+    They are `teacher_states` and `teacher_scores` for the chosen `layers`, of which 0 is the embeddings, and with
+    `outputs` also `teacher_outputs`.
+    """
+
+    def __init__(
+        self, network: nn.Cell, model: TextEncoder, layers: Sequence[int] = (), *, outputs: bool = False
+    ) -> None:
+        self._cell, self._model, self._layers = Frozen(_Traced(network, layers, outputs)), model, len(layers)
         self._run = Compiled(self._cell.set_train(False))
         self._names = ["teacher_states", "teacher_scores"] * bool(layers) + ["teacher_outputs"] * outputs
         self._outputs = network.classifier.weight.shape[0] if outputs else 0
-        self._tags = isinstance(network, BertTagger)
+        self._tags, self._stock_attention = network.per_token, network.encoder.stock_attention
         self._file: IO[bytes] | None = None
         self._offsets: dict[bytes, int] = {}
 
     def begin(self, rows: Rows, epochs: float, scratch: Path) -> None:
+        """Start a phase. If it has several epochs and the disk has room, each example is computed only once."""
         self._forget()
         if epochs < _WORTH_FROM_EPOCHS or not self._ignores_neighbours():
             return
         lengths = rows["length"].astype(np.float64)
-        per_token = self._layers * self._sizes.hidden + self._outputs
-        per_pair = max(self._layers - 1, 0) * self._sizes.heads
+        per_token = self._layers * self._model.hidden + self._outputs
+        per_pair = max(self._layers - 1, 0) * self._model.heads
         needed = 4 * (lengths.sum() * per_token + (lengths**2).sum() * per_pair)
         if needed > _SHARE_OF_DISK * shutil.disk_usage(scratch).free:
             say(f"The teacher runs in each epoch: its outputs, {needed / 1e9:.1f} GB, would crowd {scratch}.")
             return
         self._file = tempfile.TemporaryFile(dir=scratch)  # noqa: SIM115 (it has no name, so a kill leaves nothing)
 
-    def __call__(self, packed: Packed) -> Lessons:
+    def __call__(self, packed: Packed) -> TeacherOutputs:
         keys = list(_keys(packed)) if self._file else []
         if self._file and all(key in self._offsets for key in keys):
             return self._read(self._file, packed, keys)
-        lessons = self._taught(packed)
+        found = self._computed(packed)
         if self._file:
             try:
-                self._write(self._file, packed, keys, lessons)
+                self._write(self._file, packed, keys, found)
             except OSError as error:
                 say(f"The teacher runs in each epoch, since its outputs cannot be kept: {error.strerror}.")
                 self._forget()
-        return lessons
+        return found
 
-    def _taught(self, packed: Packed) -> Lessons:
-        tokens = {name: packed.arrays[name] for name in ("ids", "segments", "positions", "owners", "starts")}
+    def _computed(self, packed: Packed) -> TeacherOutputs:
+        tokens = {name: packed.arrays[name] for name in ("ids", "segments", "positions", "sequence_ids", "starts")}
         return dict(zip(self._names, self._run(tokens), strict=True))
 
     def _ignores_neighbours(self) -> bool:
         """Stock operators round differently at different places of a batch, which would break an exact resume."""
         fused = all(map(kernels.fused, ("activation", "attention", "dense", "layer-norm")))
-        return (fused and not self._sizes.relative_reach) or not kernels.on_cpu()
+        return (fused and not self._stock_attention) or not kernels.on_cpu()
 
-    def _write(self, file: IO[bytes], packed: Packed, keys: Sequence[bytes], lessons: Lessons) -> None:
-        for key, parts in zip(keys, _parts(packed, lessons, self._tags), strict=True):
+    def _write(self, file: IO[bytes], packed: Packed, keys: Sequence[bytes], found: TeacherOutputs) -> None:
+        for key, parts in zip(keys, _parts(packed, found, self._tags), strict=True):
             if key not in self._offsets:
                 self._offsets[key] = file.seek(0, os.SEEK_END)
                 file.writelines(part.tobytes() for part in parts)
         file.flush()
 
-    def _read(self, file: IO[bytes], packed: Packed, keys: Sequence[bytes]) -> Lessons:
+    def _read(self, file: IO[bytes], packed: Packed, keys: Sequence[bytes]) -> TeacherOutputs:
         rows, width = packed.arrays["ids"].shape
         shapes = {
-            "teacher_states": (self._layers, rows * width, self._sizes.hidden),
-            "teacher_scores": (self._layers - 1, rows, self._sizes.heads, width, width),
+            "teacher_states": (self._layers, rows * width, self._model.hidden),
+            "teacher_scores": (self._layers - 1, rows, self._model.heads, width, width),
             "teacher_outputs": (packed.arrays["ids" if self._tags else "starts"].size, self._outputs),
         }
-        lessons = {name: np.zeros(shapes[name], np.float32) for name in self._names}
-        for key, parts in zip(keys, _parts(packed, lessons, self._tags), strict=True):
+        found = {name: np.zeros(shapes[name], np.float32) for name in self._names}
+        for key, parts in zip(keys, _parts(packed, found, self._tags), strict=True):
             file.seek(self._offsets[key])
             for part in parts:
                 part[...] = np.frombuffer(file.read(part.nbytes), np.float32).reshape(part.shape)
-        return lessons
+        return found
 
     def _forget(self) -> None:
         if self._file:
@@ -120,13 +127,13 @@ def _keys(packed: Packed) -> Iterator[bytes]:
         yield hashlib.blake2b(tokens[start : start + length].tobytes(), digest_size=16).digest()
 
 
-def _parts(packed: Packed, lessons: Lessons, tags: bool) -> Iterator[list[np.ndarray]]:
+def _parts(packed: Packed, found: TeacherOutputs, tags: bool) -> Iterator[list[np.ndarray]]:
     """For each example, views of what belongs to it."""
     for slot, start, length in zip(packed.slots, packed.starts, packed.lengths, strict=True):
         row, first = divmod(start, packed.arrays["ids"].shape[1])
         tokens, within, parts = slice(start, start + length), slice(first, first + length), []
-        if "teacher_states" in lessons:
-            parts += [lessons["teacher_states"][:, tokens], lessons["teacher_scores"][:, row, :, within, within]]
-        if (outputs := lessons.get("teacher_outputs")) is not None:
+        if "teacher_states" in found:
+            parts += [found["teacher_states"][:, tokens], found["teacher_scores"][:, row, :, within, within]]
+        if (outputs := found.get("teacher_outputs")) is not None:
             parts.append(outputs[tokens if tags else slot])
         yield parts

@@ -5,8 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from zoo_core import Batch, Packer, Rows
-from zoo_models.attention import attention_cost
-from zoo_models.decoding import Markers
+from zoo_models import Markers, attention_cost
 
 _SIDES = ("source", "target")
 
@@ -20,19 +19,19 @@ def lay_out(rows: Rows, members: Sequence[np.ndarray], widths: Sequence[int], ma
     arrays = {
         f"{side}_{name}": np.zeros((len(members), width), np.int32)
         for side, width in zip(_SIDES, widths, strict=True)
-        for name in ("ids", "positions", "owners")
+        for name in ("ids", "positions", "sequence_ids")
     }
     starts, reads, labels = [], [], []
     for row, pairs in enumerate(members):
         ends = dict.fromkeys(_SIDES, 0)
-        for owner, pair in enumerate(pairs, 1):
+        for sequence_id, pair in enumerate(pairs, 1):
             target = rows["target"][pair] if "target" in rows else np.array([markers.end])
             starts.append(row * widths[0] + ends["source"])
             reads.append(row * widths[1] + ends["target"] + np.arange(len(target)))
             labels.append(target)
             for side, ids in (("source", rows["source"][pair]), ("target", np.append(markers.start, target[:-1]))):
                 place = row, slice(ends[side], ends[side] + len(ids))
-                arrays[f"{side}_ids"][place], arrays[f"{side}_owners"][place] = ids, owner
+                arrays[f"{side}_ids"][place], arrays[f"{side}_sequence_ids"][place] = ids, sequence_id
                 arrays[f"{side}_positions"][place] = np.arange(len(ids))
                 ends[side] += len(ids)
     arrays |= {"reads": np.concatenate(reads).astype(np.int32), "labels": np.concatenate(labels).astype(np.int32)}

@@ -4,10 +4,7 @@ import numpy as np
 from mindspore import Tensor, int32, nn, ops
 
 from zoo_core import Graph
-from zoo_models.attention import packed_mask
-from zoo_models.decoding import Markers
-from zoo_models.pre_norm import PreNormStack
-from zoo_models.transformer import TransformerNetwork
+from zoo_models import Markers, PreNormStack, TransformerNetwork, packed_mask
 
 
 class _Encoder(nn.Cell):
@@ -17,7 +14,7 @@ class _Encoder(nn.Cell):
 
     def construct(self, ids: Tensor, mask: Tensor) -> Tensor:
         positions = ops.zeros_like(ids) + ops.arange(ids.shape[1], dtype=int32)[None]
-        encoded = self.network.encode({"ids": ids, "positions": positions, "owners": mask})
+        encoded = self.network.encode({"ids": ids, "positions": positions, "sequence_ids": mask})
         return PreNormStack.joined(self.network.decoder.memory_of(encoded, ids.shape[0]))
 
 
@@ -44,17 +41,17 @@ class _Step(nn.Cell):
 def translation_graphs(network: TransformerNetwork, markers: Markers, source: int, target: int) -> dict[str, Graph]:
     words, width = network.words.weight.shape
 
-    def sources(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
-        mask = (np.arange(source) < dice.integers(1, source + 1, (size, 1))).astype(np.int32)
-        return {"source_ids": dice.integers(words, size=mask.shape, dtype=np.int32) * mask, "source_mask": mask}
+    def sources(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        mask = (np.arange(source) < rng.integers(1, source + 1, (size, 1))).astype(np.int32)
+        return {"source_ids": rng.integers(words, size=mask.shape, dtype=np.int32) * mask, "source_mask": mask}
 
-    def steps(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
+    def steps(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         def cache(places: int) -> np.ndarray:
             shape = size, 2 * len(network.decoder.layers), network.heads, places, width // network.heads
-            return dice.standard_normal(shape, np.float32)
+            return rng.standard_normal(shape, np.float32)
 
-        token, position = (dice.integers(most, size=(size, 1), dtype=np.int32) for most in (words, target))
-        mask = sources(size, dice)["source_mask"]
+        token, position = (rng.integers(most, size=(size, 1), dtype=np.int32) for most in (words, target))
+        mask = sources(size, rng)["source_mask"]
         return {
             "token": token,
             "position": position,
@@ -69,6 +66,18 @@ def translation_graphs(network: TransformerNetwork, markers: Markers, source: in
         f"that position of axis 3, and go on with the chosen token until that is {markers.end}."
     )
     return {
-        "encoder": Graph(cell=_Encoder(network), example=sources, outputs=("memory",), about=about_encoder),
-        "step": Graph(cell=_Step(network), example=steps, outputs=("log_probabilities", "present"), about=about_step),
+        "encoder": Graph(
+            cell=_Encoder(network),
+            example=sources,
+            outputs=("memory",),
+            about=about_encoder,
+            free_axes={"source_ids": (1,), "source_mask": (1,)},
+        ),
+        "step": Graph(
+            cell=_Step(network),
+            example=steps,
+            outputs=("log_probabilities", "present"),
+            about=about_step,
+            free_axes={"past": (3,), "memory": (3,), "source_mask": (1,)},
+        ),
     }

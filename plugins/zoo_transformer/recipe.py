@@ -9,16 +9,15 @@ from typing import Annotated, Any, ClassVar
 from annotated_types import Ge, Lt
 
 from zoo_core import Dataset, Model, Phase, Recipe, Setup, Splits, UserError, Weights, WrapCell, say
-from zoo_datasets.parallel_text import ParallelText
-from zoo_datasets.pieces import Pieces
-from zoo_models.decoding import Decoding
-from zoo_models.transformer import Transformer
+from zoo_datasets import ParallelText, Pieces, say_what_follows
+from zoo_models import Decoding, Transformer
 from zoo_transformer import vocabulary
 from zoo_transformer.samples import write_captions
 from zoo_transformer.task import Translation, TranslationLoss
 
 _WARMUP = 8000
 _PAIRS_FOR_PIECES = 1_000_000
+_FOLLOWED = ("data.source", "data.target", "data.max_length")
 
 
 def _sized(layers: int, hidden: int, heads: int, ffn: int) -> dict[str, Any]:
@@ -85,6 +84,23 @@ class TransformerNmt(Recipe, Decoding):
 
     def write_sample(self, folder: Path) -> None:
         write_captions(folder)
+
+    def settle_data(self, setup: Setup, files: Sequence[Path]) -> None:
+        """The direction and the length are those of the run that this one starts from."""
+        earlier = setup.start.options if setup.start else None
+        if not earlier or not all(key in earlier for key in _FOLLOWED):
+            super().settle_data(setup, files)
+            return
+        setup.prefer({"data.max_length": earlier["data.max_length"]})
+        as_given = setup.config
+        if not (setup.given("data.source") or setup.given("data.target")):
+            setup.prefer({key: earlier[key] for key in _FOLLOWED})
+        try:
+            super().settle_data(setup, files)
+        except UserError:  # the data has other languages; any other fault is raised again
+            setup.config = as_given
+            super().settle_data(setup, files)
+        say_what_follows(setup, setup.config.train.init_from, earlier, _FOLLOWED)
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         if setup.start is not None:

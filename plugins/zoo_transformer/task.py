@@ -8,15 +8,14 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from zoo_core import Batch, Graph, Rows, Setup, Task, UserError, generator
-from zoo_datasets.parallel_text import Pair
-from zoo_models.decoding import Decoding, Generated, Markers
-from zoo_models.losses import word_losses
-from zoo_models.transformer import CachedSteps, Tokens
+from zoo_datasets import Pair, describe_unknown, unknown_share
+from zoo_models import Decoding, Generated, Markers, word_losses
 from zoo_transformer import batches, vocabulary
 from zoo_transformer.bleu import corpus_bleu
 from zoo_transformer.exporting import translation_graphs
 
 Arrays = Mapping[str, Tensor]
+_LONG_REFERENCE, _MOST_IN_LONG_REFERENCES = 10_000, 2_000_000  # in bytes
 
 
 class Translated(NamedTuple):
@@ -26,13 +25,29 @@ class Translated(NamedTuple):
     source_cut: bool
 
 
-def side_of(batch: Arrays, side: str) -> Tokens:
-    return {"ids": batch[side + "_ids"], "positions": batch[side + "_positions"], "owners": batch[side + "_owners"]}
+def side_of(batch: Arrays, side: str) -> Arrays:
+    return {
+        "ids": batch[side + "_ids"],
+        "positions": batch[side + "_positions"],
+        "sequence_ids": batch[side + "_sequence_ids"],
+    }
 
 
 def token_losses(network: nn.Cell, batch: Arrays, smoothing: float) -> Tensor:
     hidden = ops.gather(network(side_of(batch, "source"), side_of(batch, "target")), batch["reads"], 0)
     return word_losses(hidden, network.words.weight, None, batch["labels"], smoothing)
+
+
+def _check_references(rows: Rows) -> None:
+    """BLEU is measured against whole references, and sacreBLEU keeps every n-gram of each."""
+    cut = np.flatnonzero(rows["cut"]) if "reference" in rows else ()
+    long = {row: size for row in cut if (size := len(rows["reference"][row])) > _LONG_REFERENCE}
+    if sum(long.values()) > _MOST_IN_LONG_REFERENCES:
+        row = max(long, key=long.__getitem__)
+        raise UserError(
+            f"The rows to score on hold documents, not sentences: the translation in row {row + 1:,} has "
+            f"{long[row]:,} bytes, which is too long for BLEU. Split them into sentences, or train with --no-eval."
+        )
 
 
 class TranslationLoss(nn.Cell):
@@ -61,6 +76,7 @@ class Translation(Task):
         self._markers = Markers(start=self.vocabulary.start, end=self.vocabulary.end, banned=self.vocabulary.special)
         positions = max(self._max_length, decoding.max_tokens)
         self.network = setup.config.model.build(words=self.vocabulary.size, positions=positions)
+        self._decoder = self.network.decoder_with_cache()
 
     def encode(self, examples: Sequence[Pair], *, labels: bool) -> dict[str, Any]:
         sides = {
@@ -81,7 +97,7 @@ class Translation(Task):
 
     def _ids(self, sentence: str | np.ndarray, where: str) -> Sequence[int]:
         if isinstance(sentence, str):
-            return self.vocabulary.encode(sentence)
+            return self.vocabulary.encode(sentence, self._max_length, where)
         if len(sentence) and not 0 <= sentence.min() <= sentence.max() < self.vocabulary.size:
             raise UserError(
                 f"{where} has ids from {sentence.min()} to {sentence.max()}, but the vocabulary has "
@@ -91,14 +107,17 @@ class Translation(Task):
 
     def describe(self, rows: Rows) -> Sequence[str]:
         cut = int(rows["cut"].sum())
-        return (
-            [f"{cut:,} of {len(rows):,} rows were cut to {self._max_length} tokens (data.max_length)."] if cut else []
-        )
+        notes = [f"{cut:,} of {len(rows):,} rows were cut to {self._max_length} tokens (data.max_length)."] * bool(cut)
+        sides = (rows[side].values for side in ("source", "target") if side in rows)
+        share = max(unknown_share(ids, self.vocabulary.unknown, [self.vocabulary.end]) for ids in sides)
+        remedy = "Train on such text with neither --init-from nor recipe.vocab, so that one is learned from it."
+        return notes + describe_unknown(share, "<unk>", remedy)
 
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
     ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
         if not training:
+            _check_references(rows)
             return lambda chosen, key: self._fitted(rows, chosen)
         if self._buckets:
             packers = batches.bucket_packers(rows, sample, self._buckets)
@@ -129,11 +148,10 @@ class Translation(Task):
         real = np.arange(lengths.max()) < lengths[:, None]
         places = batch.places[:, None] + real * np.arange(lengths.max())
         encoded = ops.gather(self.network.encode(side_of(arrays, "source")), Tensor(places.ravel()), 0)
-        dice = [generator(self._seed, "sample", source.tobytes().hex()) for source in sources]
+        rng = [generator(self._seed, "sample", source.tobytes().hex()) for source in sources]
         # No translation is three times as long as its source, but a network that has learned little may never stop.
-        outputs = self._decoding.generate(
-            CachedSteps(self.network, encoded, real), self._markers, dice, 3 * lengths + 10
-        )
+        steps = self.network.steps(self._decoder, encoded, real)
+        outputs = self._decoding.generate(steps, self._markers, rng, 3 * lengths + 10)
         return [
             Translated(output if length > 1 else Generated([], 0.0, True), loss, bool(rows["cut"][row]))
             for output, length, loss, row in zip(outputs, lengths, losses, batch.rows, strict=True)

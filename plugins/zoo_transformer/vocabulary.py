@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from zoo_core import UserError, text_files
-from zoo_datasets.pieces import Pieces
+from zoo_datasets import Pieces
 
 PIECES, WORDS = Pieces.FILE, "vocab.txt"
 
@@ -22,12 +22,18 @@ class Subwords:
             )
         self._ids = {word: number for number, word in enumerate(self._words)}
         self.size, self.start, self.end, self.special = len(self._words), 1, 2, [0, 1]
+        self.unknown = 0
 
-    def encode(self, text: str) -> list[int]:
-        """Text that is split into these subwords already stays so. Any other word is split by longest match."""
-        ids = []
-        for word in text.split():
+    def encode(self, text: str, limit: int | None = None, where: str = "") -> list[int]:
+        """Text that is split into these subwords already stays so. Any other word is split by longest match.
+
+        With a `limit`, it may stop anywhere after so many subwords.
+        """
+        ids: list[int] = []
+        for word in text.split(maxsplit=limit or -1)[:limit]:
             while word and word not in self._ids:
+                if limit and len(ids) >= limit:
+                    return ids
                 end = next((n for n in range(min(len(word) - 1, 64), 0, -1) if f"{word[:n]}@@" in self._ids), 0)
                 ids.append(self._ids[f"{word[:end]}@@"] if end else 0)
                 word = word[end:] if end else ""

@@ -1,5 +1,6 @@
 """Image classification: what the recipes of VGG, MobileNet and any other image network share."""
 
+from zoo_vision.adapters import TimmAdapter, TorchvisionAdapter
 from zoo_vision.recipe import ImageRecipe
 
-__all__ = ["ImageRecipe"]
+__all__ = ["ImageRecipe", "TimmAdapter", "TorchvisionAdapter"]

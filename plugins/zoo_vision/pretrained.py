@@ -5,44 +5,46 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import Labels, Setup, Weights, say, text_files
-from zoo_models.vision import ImageClassifier
+from zoo_core import Adapter, Labels, Setup, UserError, Weights, say
+from zoo_models import ImageClassifier
+from zoo_vision.adapters import TimmAdapter, TorchvisionAdapter
 
-_IMAGENET = {
-    "data.crop": 224 / 256,
-    "data.padding": 0.0,
-    "data.mean": (0.485, 0.456, 0.406),
-    "data.std": (0.229, 0.224, 0.225),
-}
-_PREPARATION = ("data.size", "data.crop", "data.padding", "data.mean", "data.std")
+_PREPARATION = ("data.size", "data.crop", "data.padding", "data.mean", "data.std", "data.interpolation")
 _ONLY_FOR_TRAINING = ("dropout", "init")
+
+
+def follow_model(setup: Setup, weights: Weights) -> None:
+    """Takes the model that the weights are of, unless the user has named one."""
+    name = weights.options["model.name"] if weights.options else getattr(setup.adapter(weights), "model_name", "")
+    if name and not setup.given("model.name"):
+        setup.settle({"model.name": name}, weights.name)
 
 
 def follow_weights(setup: Setup, weights: Weights) -> None:
     """The network's sizes follow the weights, and so does the preparation of images, unless the user has set it."""
-    model, source = model_of(setup), f"{weights.name} (--init-from scratch allows any size)"
+    model = model_of(setup)
     if stored := weights.options:
         setup.follow_run(f"model.{field.name}" for field in fields(model) if field.name not in _ONLY_FOR_TRAINING)
-        setup.prefer({key: stored[key] for key in _PREPARATION})
+        setup.prefer({"data.interpolation": "bilinear"} | {key: stored[key] for key in _PREPARATION if key in stored})
         return
-    dictated = model.options_of(_unwrapped(weights))
-    setup.settle(dictated, source)
-    if dictated.get("data.size", 224) == 224:
-        setup.prefer(_IMAGENET)
-    shown = ", ".join(f"{key}={_rounded(setup.config.value(key))}" for key in _PREPARATION)
-    say(f"{weights.name} does not say how its images were prepared, so this run has {shown}.")
+    adapter = _adapter(setup, weights)
+    setup.settle(adapter.options(weights, model), f"{weights.name} (--init-from scratch allows any size)")
+    setup.prefer(adapter.defaults(weights, setup.config.model))
+    if not (isinstance(adapter, TimmAdapter) and "pretrained_cfg" in adapter.config(weights)):
+        shown = ", ".join(f"{key}={_rounded(setup.config.value(key))}" for key in _PREPARATION)
+        say(f"{weights.name} does not say how its images were prepared, so this run has {shown}.")
 
 
 def tensors_of(setup: Setup, weights: Weights) -> dict[str, np.ndarray]:
-    return dict(weights.tensors) if weights.options else model_of(setup).from_torchvision(_unwrapped(weights))
+    return dict(weights.tensors if weights.options else _adapter(setup, weights).to_ours(weights, setup.config.model))
 
 
-def labels_of(weights: Weights) -> Labels | None:
-    """From a run, or from a labels.txt beside a file, with one name on each line."""
-    if weights.options and (stored := weights.file(Labels.FILE)):
-        return Labels.load(stored.parent)
-    listed = weights.file("labels.txt")
-    return Labels([name for name in map(str.strip, text_files.read_lines(listed)) if name]) if listed else None
+def labels_of(setup: Setup, weights: Weights) -> Labels | None:
+    if weights.options:
+        return Labels.load(stored.parent) if (stored := weights.file(Labels.FILE)) else None
+    adapter = _adapter(setup, weights)
+    names = (adapter if isinstance(adapter, TorchvisionAdapter) else TorchvisionAdapter()).labels(weights)
+    return Labels(names) if names else None
 
 
 def model_of(setup: Setup) -> ImageClassifier:
@@ -50,10 +52,17 @@ def model_of(setup: Setup) -> ImageClassifier:
     return setup.config.model
 
 
-def _unwrapped(weights: Weights) -> dict[str, np.ndarray]:
-    """PyTorch's DataParallel puts `module.` before every name."""
-    return {name.removeprefix("module."): tensor for name, tensor in weights.tensors.items()}
+def _adapter(setup: Setup, weights: Weights) -> Adapter:
+    adapter, model = setup.adapter(weights), model_of(setup)
+    if isinstance(model, adapter.model_kind) or not (name := getattr(adapter, "model_name", "")):
+        return adapter
+    if type(model).from_torchvision.__module__.partition(".")[0] != "zoo_models":  # it may know the same names
+        return TorchvisionAdapter()
+    raise UserError(
+        f"{weights.name} has weights of the model {name}, not of {setup.config.names['model']}. "
+        f"Add --set model.name={name}, or give other weights."
+    )
 
 
 def _rounded(value: Any) -> str:
-    return ",".join(f"{each:g}" for each in np.ravel(value))
+    return value if isinstance(value, str) else ",".join(f"{each:g}" for each in np.ravel(value))

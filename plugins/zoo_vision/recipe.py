@@ -8,14 +8,21 @@ from annotated_types import Ge, Lt
 from mindspore import nn
 
 from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, Weights, load_weights, say
-from zoo_datasets.images import Images
-from zoo_models.vision import ImageClassifier
+from zoo_datasets import Images
+from zoo_models import ImageClassifier
 from zoo_vision import pretrained
+from zoo_vision.head import head_of
 from zoo_vision.samples import write_shapes
 from zoo_vision.task import ImageLoss, ImageTask
 
 
 class ImageRecipe(Recipe):
+    """The base of a recipe that classifies images with any `ImageClassifier`.
+
+    It reads the data, loads start weights through their adapter, and trains with cross-entropy. A subclass needs only
+    `defaults` and `presets`.
+    """
+
     model_kind: ClassVar[type[Model]] = ImageClassifier
     data_kind: ClassVar[type[Dataset]] = Images
     loss: ClassVar[str] = "cross-entropy, with optional label smoothing"
@@ -23,8 +30,12 @@ class ImageRecipe(Recipe):
 
     label_smoothing: Annotated[float, Ge(0), Lt(1)] = 0.0
     """Share of the target that is spread over the other classes."""
+    mixup: Annotated[float, Ge(0)] = 0.0
+    """Above 0, training blends pairs of images, by a share drawn from Beta(mixup, mixup). 0.2 is usual."""
+    cutmix: Annotated[float, Ge(0)] = 0.0
+    """Above 0, training pastes a patch of one image into another, with an area from Beta(cutmix, cutmix), such as 1."""
     freeze_backbone: bool = False
-    """Train only the dense layers on top of the start weights. Batch norm keeps its statistics."""
+    """Freeze the network's cell `features`, or if it has none, all but the head. Batch norm keeps its statistics."""
     labels: tuple[str, ...] = ()
     """Names for the outputs of weights that were trained elsewhere, in order."""
 
@@ -37,7 +48,7 @@ class ImageRecipe(Recipe):
         found = Labels.learn((example.label for example in data.whole_train), data.train.origin) if data else None
         if setup.start is not None:
             pretrained.follow_weights(setup, setup.start)
-            known = self._labels_of(setup.start)
+            known = self._labels_of(setup, setup.start)
             if setup.importing:
                 found = self._imported_labels(setup, setup.start, known, found)
             elif known and found and known.same_classes(found):  # the head is kept, and with it the order
@@ -48,30 +59,34 @@ class ImageRecipe(Recipe):
     def task(self, setup: Setup) -> ImageTask:
         data, labels = setup.config.data, Labels.load(setup.assets)
         assert isinstance(data, Images)
-        return ImageTask(setup.config.model.build(classes=len(labels), size=data.size), data, labels)
+        network = setup.config.model.build(classes=len(labels), size=data.size)
+        return ImageTask(network, data, labels, self.mixup, self.cutmix)
 
     def phases(self, setup: Setup, task: ImageTask) -> Sequence[Phase]:
         if self.freeze_backbone:
-            for parameter in task.network.features.get_parameters():
-                parameter.requires_grad = False
-            for _, cell in task.network.features.cells_and_names():
-                if isinstance(cell, nn.BatchNorm2d):
-                    cell.use_batch_statistics = False
+            _freeze_backbone(task.network, _head(setup, task.network, len(task.labels)))
         return [Phase(ImageLoss(task.network, self.label_smoothing))]
 
     def start(self, setup: Setup, task: ImageTask) -> None:
         if setup.start is not None:
-            known = self._labels_of(setup.start)
-            keep_head = setup.importing or (known is not None and known.same_order(task.labels))
             tensors = pretrained.tensors_of(setup, setup.start)
-            load_weights(task.network, tensors, setup.start.name, new=() if keep_head else ["classifier."])
+            load_weights(task.network, tensors, setup.start.name, new=self._new_head(setup, task))
 
-    def _labels_of(self, weights: Weights) -> Labels | None:
-        return Labels(self.labels) if self.labels else pretrained.labels_of(weights)
+    def _new_head(self, setup: Setup, task: ImageTask) -> list[str]:
+        """The weights that the start weights do not supply, because those are for other labels."""
+        assert setup.start is not None
+        known = self._labels_of(setup, setup.start)
+        keeps_head = setup.importing or (known is not None and known.same_order(task.labels))
+        return [] if keeps_head else _head(setup, task.network, len(task.labels))
+
+    def _labels_of(self, setup: Setup, weights: Weights) -> Labels | None:
+        return Labels(self.labels) if self.labels else pretrained.labels_of(setup, weights)
 
     def _imported_labels(self, setup: Setup, weights: Weights, known: Labels | None, found: Labels | None) -> Labels:
         # Without a head any count will do: the loader goes on to say what is missing.
-        outputs = len(pretrained.tensors_of(setup, weights).get("classifier.weight", found or "ab"))
+        tensors = pretrained.tensors_of(setup, weights)
+        head = ["classifier.weight"] if "classifier.weight" in tensors else _head(setup, None, 2)
+        outputs = next((len(tensors[path]) for path in head if path in tensors), len(found or "ab"))
         # torchvision's ImageFolder numbers its classes in plain alphabetical order.
         labels = known or Labels(sorted(found.names) if found else range(outputs))
         if len(labels) != outputs or len(set(labels.names)) != outputs:
@@ -86,3 +101,18 @@ class ImageRecipe(Recipe):
                 "recipe.labels gives other names."
             )
         return labels
+
+
+def _head(setup: Setup, network: nn.Cell | None, classes: int) -> list[str]:
+    model, size = setup.config.model, setup.config.value("data.size")
+    return head_of(model.build(classes=classes, size=size) if network is None else network, model, classes, size)
+
+
+def _freeze_backbone(network: nn.Cell, head: Sequence[str]) -> None:
+    named = isinstance(getattr(network, "features", None), nn.Cell)
+    for path, parameter in network.parameters_and_names():
+        if path not in head and (not named or path.startswith("features.")):
+            parameter.requires_grad = False
+    for _, cell in network.cells_and_names():
+        if hasattr(cell, "use_batch_statistics") and not cell.gamma.requires_grad:
+            cell.use_batch_statistics = False

@@ -19,11 +19,11 @@ def write_shapes(folder: Path) -> None:
                 _shape(name, colour, generator(split, name, number)).save(folder / split / name / f"{number}.png")
 
 
-def _shape(name: str, colour: tuple[int, int, int], dice: np.random.Generator) -> Image.Image:
-    image = Image.fromarray(dice.integers(70, 170, (_SIDE, _SIDE, 3), np.uint8))
-    side = int(dice.integers(14, 24))
-    left, top = dice.integers(_SIDE - side, size=2).tolist()
-    right, bottom, fill = left + side, top + side, tuple((colour + dice.integers(-35, 35, 3)).tolist())
+def _shape(name: str, colour: tuple[int, int, int], rng: np.random.Generator) -> Image.Image:
+    image = Image.fromarray(rng.integers(70, 170, (_SIDE, _SIDE, 3), np.uint8))
+    side = int(rng.integers(14, 24))
+    left, top = rng.integers(_SIDE - side, size=2).tolist()
+    right, bottom, fill = left + side, top + side, tuple((colour + rng.integers(-35, 35, 3)).tolist())
     draw = ImageDraw.Draw(image)
     if name.endswith("cross"):
         draw.line((left, top, right, bottom), fill, 5)

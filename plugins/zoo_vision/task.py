@@ -7,9 +7,12 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, nn
 
-from zoo_core import Batch, Compiled, Graph, Labels, Rows, Task, generator, metrics
-from zoo_datasets.images import ImageExample, Images
-from zoo_models.losses import cross_entropies
+from zoo_core import Batch, Compiled, Graph, Labels, Outcomes, Rows, Task, export_steps, generator, metrics
+from zoo_datasets import ImageExample, Images
+from zoo_models import cross_entropies
+from zoo_vision.mixing import mixed
+
+_AUXILIARY = 0.4
 
 
 class ImageLoss(nn.Cell):
@@ -18,17 +21,33 @@ class ImageLoss(nn.Cell):
         self.network, self.smoothing = network, smoothing
 
     def construct(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
-        return {"labels": cross_entropies(self.network(batch["images"]), batch["targets"], self.smoothing).sum()}
+        outputs = self.network(batch["images"])
+        if not isinstance(outputs, tuple):
+            return {"labels": self.summed(outputs, batch)}
+        total = self.summed(outputs[0], batch)
+        for auxiliary in outputs[1:]:  # as Inception gives while it trains
+            total = total + self.summed(auxiliary, batch) * _AUXILIARY
+        return {"labels": total}
+
+    def summed(self, logits: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
+        losses = cross_entropies(logits, batch["targets"], self.smoothing)
+        if "weights" in batch:
+            losses = losses * batch["weights"]
+        if "other_targets" in batch:
+            losses = losses + cross_entropies(logits, batch["other_targets"], self.smoothing) * batch["other_weights"]
+        return losses.sum()
 
     def term_weights(self, batch: Mapping[str, np.ndarray]) -> dict[str, float]:
-        return {"labels": len(batch["targets"])}
+        weights = [float(batch[name].sum()) for name in ("weights", "other_weights") if name in batch]
+        return {"labels": sum(weights) if weights else len(batch["targets"])}
 
 
 class ImageTask(Task):
     metric_names = ("accuracy", "loss")
 
-    def __init__(self, network: nn.Cell, data: Images, labels: Labels) -> None:
+    def __init__(self, network: nn.Cell, data: Images, labels: Labels, mixup: float = 0, cutmix: float = 0) -> None:
         self.network, self.data, self.labels = network, data, labels
+        self._mixup, self._cutmix = mixup, cutmix
         self._forward = Compiled(network)
 
     def encode(self, examples: Sequence[ImageExample], *, labels: bool) -> dict[str, Any]:
@@ -42,14 +61,28 @@ class ImageTask(Task):
         stored = [rows["pixels"][row].reshape(rows["height"][row], -1, 3) for row in chosen]
         if key is None:
             return {"images": self.data.to_input(stored, None)}
-        dice = [generator(key, "crop", row) for row in chosen]
-        return {"images": self.data.to_input(stored, dice), "targets": rows["target"][chosen]}
+        rng = [generator(key, "crop", row) for row in chosen]
+        images, targets = self.data.to_input(stored, rng), rows["target"][chosen]
+        weights = np.ones(len(chosen), np.float32) if self.class_weights is None else self.class_weights[targets]
+        if not (self._mixup or self._cutmix):
+            return {"images": images, "targets": targets} | ({} if self.class_weights is None else {"weights": weights})
+        images, share = mixed(images, self._mixup, self._cutmix, generator(key, "mix", chosen[0]))
+        return {
+            "images": images,
+            "targets": targets,
+            "weights": weights * np.float32(share),
+            "other_targets": np.roll(targets, 1),
+            "other_weights": np.roll(weights, 1) * np.float32(1 - share),
+        }
+
+    def class_counts(self, rows: Rows) -> Mapping[str, float]:
+        return self.labels.counts(rows["target"])
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[np.ndarray]:
         return self._forward(batch.arrays["images"])[: len(batch.rows)]
 
-    def score(self, rows: Rows, outputs: Sequence[np.ndarray]) -> Mapping[str, float]:
-        return metrics.classification(np.stack(outputs), rows["target"], self.metric_names)
+    def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[np.ndarray]) -> Outcomes:
+        return Outcomes.of_classes(np.stack(outputs), rows["target"][chosen])
 
     def predict(self, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
         return {"input": example.where} | self.labels.answer(np.exp(metrics.log_softmax(output)).tolist())
@@ -60,12 +93,15 @@ class ImageTask(Task):
         return self.predict(example, output) | {"input": name, "truth": truth, "picture": picture}
 
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
-        def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
-            return {"images": dice.standard_normal((size, 3, self.data.size, self.data.size), np.float32)}
+        def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+            return {"images": rng.standard_normal((size, 3, self.data.size, self.data.size), np.float32)}
 
-        about = (
-            "Cut the central square of `crop` times the shorter side from an upright RGB image, resize it bilinearly "
-            "to `size`, divide by 255, subtract `mean`, divide by `std`, and put the channels first. There is a logit "
-            "for each label."
+        graph = Graph(
+            cell=self.network,
+            example=example,
+            outputs=("logits",),
+            about="It takes normalised RGB images with their channels first, and gives a logit for each label.",
+            preprocessing=self.data.export_steps(),
+            postprocessing=(export_steps.softmax(), export_steps.best_label(self.labels)),
         )
-        return {"classifier": Graph(cell=self.network, example=example, outputs=("logits",), about=about)}
+        return {"classifier": graph}

@@ -9,13 +9,12 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import zoo_core
-from bert_helpers import CLASSIFIER, PRETRAINER, REFERENCES, encoded, opened, write_modelzoo_ckpt
+from bert_helpers import CLASSIFIER, PRETRAINER, REFERENCES, encoded, opened, to_our_names, write_modelzoo_ckpt
 from helpers import FIXTURES, assert_close
-from zoo_bert.batches import pack
 from zoo_core import Packer
-from zoo_core.step.step import TrainStep
+from zoo_core.training.step.step import TrainStep
 from zoo_datasets.text import TextExample
-from zoo_models.bert.names import to_our_names
+from zoo_text.batches import pack
 
 ANSWERS = REFERENCES["classifier"]
 
@@ -84,7 +83,7 @@ def test_packed_padded_and_split_batches_all_give_the_loss_and_gradients_of_tran
         (Packer(1, (longest + 5, 3)), 2),
     ]:
         packs = pack(packer, [rows["ids"][row] for row in range(4)], [rows["segments"][row] for row in range(4)])
-        batches = [task.batch(packed, rows, packed.members, training=True) for packed in packs]
+        batches = [task._training_batch(packed, rows, packed.members) for packed in packs]
         terms, gradients = step.gradients(batches, key=0)
         assert len(batches) == micro_batches and terms["labels"] == pytest.approx(loss, abs=1e-5)
         assert step.weights.keys() == expected.keys()
@@ -106,6 +105,7 @@ def test_a_published_tagger_finds_the_same_entities(zoo):
     assert zoo("import", "bert-glue", "dslim/bert-base-NER", "--out", "run").status == 0
     answers = zoo("predict", "run", *REFERENCES["entities"], "--json").json
     for answer, (text, entities) in zip(answers, REFERENCES["entities"].items(), strict=True):
+        assert all(1 / 9 < entity.pop("score") <= 1 for entity in answer["prediction"])
         assert answer["prediction"] == [
             {"text": text[s:e], "label": label, "start": s, "end": e} for s, e, label in entities
         ]

@@ -10,16 +10,16 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import zoo_core
-from bert_helpers import CLASSIFIER, PRETRAINER, encoded, opened, write_texts
+from bert_helpers import CLASSIFIER, PRETRAINER, encoded, opened, to_our_names, write_texts
 from helpers import ZOO, assert_close, last_tensors, logged, write_json_lines, write_tfrecord
-from zoo_bert.tagging_task import Output
-from zoo_core.data.encoding import encode_split
 from zoo_core.data.splits import Split
+from zoo_core.inference.encoding import encode_split
+from zoo_core.inference.model import load_run
 from zoo_core.report.cases import reviewed
-from zoo_core.runs.loaded import load_run
-from zoo_core.training.feed import Feed
+from zoo_core.training.loader import Loader
 from zoo_datasets.text import Span, TextExample
-from zoo_models.bert.names import to_our_names
+from zoo_text import Output
+from zoo_text.heads.tagging import Entities
 
 
 @pytest.fixture
@@ -30,7 +30,7 @@ def imported():
 def started(monkeypatch, zoo, *arguments):
     """The network as training would start it, and what was said."""
     networks = []
-    monkeypatch.setattr("zoo_core.training.job._announce", lambda job: networks.append(job.task.network))
+    monkeypatch.setattr("zoo_core.training.setup._announce", lambda job: networks.append(job.task.network))
     done = zoo("train", *arguments, "--dry-run")
     assert done.status == 0, done.err
     return {path: weight.asnumpy() for path, weight in networks[0].parameters_and_names()}, done.err
@@ -110,7 +110,8 @@ def test_103_rows_at_any_batch_size_in_any_order(imported):
     answers = [model.predict(data=path, batch_size=size) for size in (1, 32, 256)]
     lines = path.read_text().splitlines(keepends=True)
     path.write_text("".join(lines[::-1]))
-    for result, found in zip([*scored, model.evaluate(path)], [*answers, model.predict(data=path)[::-1]], strict=True):
+    backwards = [answer | {"row": 104 - answer["row"]} for answer in model.predict(data=path)[::-1]]
+    for result, found in zip([*scored, model.evaluate(path)], [*answers, backwards], strict=True):
         assert result.n == len(found) == 103
         assert_close(result.metrics, scored[0].metrics, 1e-5)
         assert_close(found, answers[0], 1e-5)
@@ -164,7 +165,7 @@ def test_chinese_in_a_c_locale_into_a_pipe_that_closes(tiny_run):
         first = json.loads(process.stdout.readline())
         process.stdout.close()
         said = process.stderr.read()
-    assert process.returncode == 0 and b"Error" not in said
+    assert process.returncode == 0 and b"Error" not in said and first.pop("row") == 1
     assert_close([first], zoo_core.load(tiny_run("bert-clue").run).predict(["主场球队在决赛中逆转获胜"]), 1e-5)
 
 
@@ -185,6 +186,10 @@ def test_regression_on_pairs(zoo):
     assert zoo("predict", "run", "alone").refused("[SEP]")
 
 
+def without_score(entity):
+    return {name: value for name, value in entity.items() if name != "score"}
+
+
 def test_tagging_learns_and_answers_with_character_offsets():
     sentences = [
         f"{verb} O\n{name}\nin O\n{place} B-LOC\n\n"
@@ -200,14 +205,14 @@ def test_tagging_learns_and_answers_with_character_offsets():
     assert zoo_core.load(trained.run).predict(["saw  Ada Lovelace in Zürich", ""]) == [
         {
             "prediction": [
-                {"text": "Ada Lovelace", "label": "PER", "start": 5, "end": 17},
-                {"text": "Zürich", "label": "LOC", "start": 21, "end": 27},
+                {"text": "Ada Lovelace", "label": "PER", "start": 5, "end": 17, "score": pytest.approx(1, abs=0.1)},
+                {"text": "Zürich", "label": "LOC", "start": 21, "end": 27, "score": pytest.approx(1, abs=0.1)},
             ]
         },
         {"prediction": []},
     ]
     cases = reviewed(load_run(trained.run))
-    assert all(case["truth"] == case["prediction"] and "(PER); " in case["truth"] for case in cases) and cases
+    assert all(case["truth"] == [without_score(own) for own in case["prediction"]] for case in cases) and cases
 
     _, task = opened(trained.run)
     rows = encoded(
@@ -215,7 +220,7 @@ def test_tagging_learns_and_answers_with_character_offsets():
         [TextExample("", "met Grace in " + "in " * 200 + "Oslo", label=(Span(4, 9, "PER"), Span(613, 617, "LOC")))],
     )
     found = [Span(4, 9, "PER"), Span(4, 8, "PER"), Span(4, 9, "LOC")]
-    scores = task.score(rows, [Output(found, 0.0, True)])
+    scores = task.score(rows, [Output(Entities(found, [1.0] * 3, 0.0), False)])
     assert [scores[name] for name in ("precision", "recall", "f1")] == pytest.approx([1 / 3, 1 / 2, 0.4])
 
 
@@ -243,13 +248,13 @@ def test_tnews_keeps_its_label_ids_and_packs_tightly(data):
     assert answer["prediction"] in answer["probabilities"]
 
     setup, task = opened(trained.run)
-    feed = Feed(
+    feed = Loader(
         task,
         encode_split(task, Split("train", setup.config.data, [data / "tnews/train.json.gz"]), Path()),
         setup.config.train,
     )
-    owners = np.stack([batch.arrays["owners"] for update in range(1700) for batch in feed.batches(update)])
-    assert (owners > 0).mean() > 0.9
+    sequence_ids = np.stack([batch.arrays["sequence_ids"] for update in range(1700) for batch in feed.batches(update)])
+    assert (sequence_ids > 0).mean() > 0.9
 
 
 @pytest.mark.real_data

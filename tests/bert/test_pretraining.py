@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 import zoo_core
 from bert_helpers import PRETRAINER, encoded, opened, write_texts
 from helpers import write_mindrecord, write_tfrecord
-from zoo_bert.pretraining.masking import Masker
-from zoo_bert.pretraining.pairs import is_text, pairs_of
-from zoo_bert.wordpiece import MARKERS, WordPiece
-from zoo_core.step.step import TrainStep
+from zoo_bert.pretraining.masking import Masker, is_text
+from zoo_core.training.step.step import TrainStep
 from zoo_datasets.plain_text import Passage, PlainText
+from zoo_text.passages import pairs_of
+from zoo_text.tokenizer.wordpiece import MARKERS, WordPiece
 
 TOKENIZER = WordPiece([*MARKERS, "##tail", *(f"w{n}" for n in range(500))], lowercase=True)
 

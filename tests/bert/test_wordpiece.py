@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from bert_helpers import PRETRAINER
-from zoo_bert.wordpiece import MARKERS, WordPiece
 from zoo_core import UserError
 from zoo_datasets.text import LabelledText
+from zoo_text.tokenizer.wordpiece import MARKERS, WordPiece
 
 
 @given(st.integers(0, 20), st.integers(0, 20), st.integers(5, 30))
@@ -39,7 +39,7 @@ def test_a_learned_vocabulary_repeats_covers_its_text_and_keeps_to_its_size():
     learned = WordPiece.learn(texts, 40, lowercase=True)
     assert learned.tokens == WordPiece.learn(texts[::-1], 40, lowercase=True).tokens
     assert len(learned.tokens) <= 40 and "play" in learned.tokens
-    assert not any("[UNK]" in pieces.tokens for pieces in learned.split(texts))
+    assert not any(learned.unknown in pieces.ids for pieces in learned.split(texts))
 
 
 @pytest.mark.real_data

@@ -1,3 +1,4 @@
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -5,9 +6,9 @@ import openpyxl
 import polars
 import pytest
 
-from zoo_core import UserError
+from zoo_core import UserError, text_files
 from zoo_datasets import LabelledText, ParallelText
-from zoo_datasets.clicks import Clicks
+from zoo_datasets.tabular import Clicks
 
 
 def as_workbook(rows, above=()):
@@ -52,3 +53,20 @@ def test_a_damaged_file_is_named(name):
     Path(name).write_text("text,label\na,1\n")
     with pytest.raises(UserError, match=f"Cannot read {name}"):
         read(LabelledText)
+
+
+@pytest.mark.parametrize("far", [["XFD1", "A1048576"], ["XFD2", "XFD3", "XFD1048576"]])
+def test_formatted_empty_cells_add_nothing(far):
+    book = openpyxl.Workbook()
+    for row in [("text", "label"), ("good", 1), (), ("bad", 0)]:
+        book.active.append(row)
+    for place in far:
+        book.active[place].number_format = "0.00"
+    book.save("train.xlsx")
+    assert list(islice(text_files.read_lines(Path("train.xlsx")), 5)) == ["text\tlabel", "good\t1", "", "bad\t0"]
+    assert [(each.text, each.label) for each in read(LabelledText)] == [("good", "1"), ("bad", "0")]
+
+
+def test_all_rows_are_as_wide_as_the_widest():
+    as_workbook([("a", 0)] * 200 + [("b", None, None, "a note")])
+    assert set(text_files.read_lines(Path("train.xlsx"))) == {"a\t0\t\t", "b\t\t\ta note"}

@@ -6,8 +6,8 @@ import pytest
 
 from helpers import criteo_line, write_mindrecord
 from zoo_core import MissingLabels, UserError
-from zoo_datasets.clicks import Clicks, Features, counting
-from zoo_datasets.clicks.features import canonical
+from zoo_datasets.tabular import Clicks, Features, counting
+from zoo_datasets.tabular.features import canonical
 
 
 def opened(path, **options):

@@ -6,7 +6,7 @@ import pytest
 
 from zoo_core import UserError
 from zoo_datasets.arrays import Arrays
-from zoo_datasets.clicks import Clicks
+from zoo_datasets.tabular import Clicks
 from zoo_datasets.text import LabelledText
 
 

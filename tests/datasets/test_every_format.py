@@ -1,7 +1,6 @@
 """Each text format, as other programs save it, and with its bytes damaged."""
 
 import dataclasses
-import gzip
 import json
 import tarfile
 import zipfile
@@ -15,28 +14,29 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
-from helpers import FIXTURES, criteo_line, write_tfrecord
-from zoo_bert.wordpiece import MARKERS, WordPiece
+from helpers import FIXTURES, comparable, criteo_line, write_tfrecord
+from reading import SAVED
 from zoo_core import UserError
+from zoo_core.config.layers import read_layer
 from zoo_core.data.locate import locate
-from zoo_core.layers import read_layer
 from zoo_core.weights.formats import read_weights
 from zoo_datasets import Images, LabelledText, ParallelText
 from zoo_datasets.arrays import Arrays
-from zoo_datasets.clicks import Clicks
 from zoo_datasets.plain_text import PlainText
 from zoo_datasets.sentences import Sentences
+from zoo_datasets.tabular import Clicks
 from zoo_elmo.vocabulary import Vocabulary
 from zoo_plato.data import Dialogues
 from zoo_tcn.data import Sequences
+from zoo_text.tokenizer.wordpiece import MARKERS, WordPiece
 from zoo_transformer.vocabulary import Subwords
-from zoo_vision.pretrained import labels_of
+from zoo_vision.pretrained import TorchvisionAdapter
 
 
 def examples_of(kind):
     def read(file):
         found = kind(**kind().recognise([file])).read([file], labels=True)
-        return [{k: v for k, v in dataclasses.asdict(each).items() if k != "where"} for each in found]
+        return comparable(found)
 
     read.kind = kind
     return read
@@ -74,17 +74,9 @@ FORMATS = {
     "words.txt": (lambda file: Vocabulary(file).words, "<S>\n</S>\n<UNK>\ncafé\n"),
     "subwords.txt": (lambda file: Subwords(file).encode("cafés"), "<unk>\n<s>\n</s>\ncafé@@ 7\ns 5\n"),
     "tokenizer.json": (lambda file: WordPiece.read(file).tokens, json.dumps(TOKENIZER, indent=1) + "\n"),
-    "labels.txt": (lambda file: labels_of(Mock(options=None, file=lambda name: file)).names, "café\nwild rose\n"),
+    "labels.txt": (lambda file: list(TorchvisionAdapter().labels(Mock(file=lambda name: file))), "café\nwild rose\n"),
     "config.toml": (read_layer, '[data]\nlabel = "é"\n[train]\nlr = 0.1\n'),
 }  # fmt: skip
-SAVED = {
-    "windows": lambda text: text.replace("\n", "\r\n").encode("utf-8-sig"),
-    "old mac": lambda text: text.replace("\n", "\r").encode(),
-    "utf-16": lambda text: text.replace("\n", "\r\n").encode("utf-16"),
-    "no last newline": lambda text: text.removesuffix("\n").encode(),
-    "empty lines at the end": lambda text: f"{text}\n\n".encode(),
-    "gz": lambda text: gzip.compress(text.encode()),
-}
 
 
 @pytest.mark.parametrize("name", FORMATS)
@@ -204,6 +196,12 @@ def test_damaged_bytes_give_examples_or_our_own_error(name, edits):
     Path(name).write_bytes(damaged(original(Path(name)), edits))
     with suppress(UserError):
         assert isinstance(read(Path(name)), list | dict)
+
+
+def test_a_pickle_that_states_an_impossible_length_is_damaged():
+    Path("legacy.bin").write_bytes(b"\x8d" + (FIXTURES / "torch_files/legacy.bin").read_bytes())
+    with pytest.raises(UserError, match="damaged"):
+        read_weights(Path("legacy.bin"))
 
 
 @pytest.mark.parametrize("name", BINARY)

@@ -12,9 +12,9 @@ import pytest
 from PIL import Image
 
 from zoo_core import Labels, UserError, text_files
-from zoo_core.data import archives
+from zoo_core.base import archives
+from zoo_core.config.layers import read_layer
 from zoo_core.data.locate import locate
-from zoo_core.layers import read_layer
 from zoo_datasets import Images, LabelledText
 
 
@@ -41,7 +41,7 @@ def test_nesting():
 
 
 def test_too_many_classes():
-    with pytest.raises(UserError, match=r"100,001 distinct labels.*data\.label"):
+    with pytest.raises(UserError, match=r"100,001 distinct labels"):
         Labels.learn(range(100_001), "train.csv")
 
 

@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zoo_core import Labels, UserError
-from zoo_datasets.clicks import Clicks
 from zoo_datasets.numerals import is_number, parse_number
+from zoo_datasets.tabular import Clicks
 
 
 @pytest.mark.parametrize(

@@ -1,21 +1,20 @@
 """What people put around a table, through every reader of tables."""
 
-import dataclasses
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from helpers import criteo_line
-from zoo_bert.wordpiece import MARKERS, WordPiece
+from helpers import comparable, criteo_line
 from zoo_core import Labels, MissingLabels, UserError
 from zoo_datasets import LabelledText, ParallelText
 from zoo_datasets.arrays import Arrays
-from zoo_datasets.clicks import Clicks
-from zoo_datasets.clicks.features import canonical
+from zoo_datasets.tabular import Clicks
+from zoo_datasets.tabular.features import canonical
 from zoo_elmo.vocabulary import Vocabulary
 from zoo_plato.data import Dialogues
 from zoo_tcn.data import Sequences
+from zoo_text.tokenizer.wordpiece import MARKERS, WordPiece
 
 TEXTS = [f"one more film of the year {1900 + n}" for n in range(12)]
 TABLES = {
@@ -35,13 +34,9 @@ def written(lines, name="train.csv"):
     return [Path(name)]
 
 
-def plain(examples):
-    return [{k: v for k, v in dataclasses.asdict(each).items() if k != "where"} for each in examples]
-
-
 def read(kind, lines, name="train.csv", **options):
     files = written(lines, name)
-    return plain(kind(**options | kind(**options).recognise(files)).read(files, labels=True))
+    return comparable(kind(**options | kind(**options).recognise(files)).read(files, labels=True))
 
 
 @pytest.mark.parametrize("table", TABLES)

@@ -9,8 +9,9 @@ import zoo_core
 from helpers import assert_close, criteo_line, losses
 from seeded import seeded_clicks
 from zoo_core import metrics
-from zoo_deepfm.task import ClickLoss
-from zoo_models.deepfm import DeepFm
+from zoo_deepfm.targets import LogLoss
+from zoo_deepfm.task import PenalisedLoss
+from zoo_models.deepfm.model import DeepFm
 
 
 def test_auc_counts_a_tie_as_half_and_is_undefined_for_one_class():
@@ -24,7 +25,9 @@ def test_auc_counts_a_tie_as_half_and_is_undefined_for_one_class():
 def test_the_penalty_covers_both_whole_tables():
     network = DeepFm(vocab_size=500, embedding=8, tower=(4,)).build(fields=6)
     ids, values = seeded_clicks()
-    terms = ClickLoss(network, 0.3)({"ids": Tensor(ids), "values": Tensor(values), "targets": Tensor(values[:, 0])})
+    terms = PenalisedLoss(network, LogLoss(), 0.3)(
+        {"ids": Tensor(ids), "values": Tensor(values), "targets": Tensor(values[:, 0])}
+    )
     squares = sum(np.square(table.weight.asnumpy()).sum() for table in (network.linear, network.embeddings))
     assert float(terms["l2"]) == pytest.approx(0.3 * squares / 2, rel=1e-4)
 
@@ -42,6 +45,7 @@ def test_raw_rows_from_training_to_prediction(zoo):
     Path("unlabelled.tsv").write_text("\n".join(rows))
     answers = zoo("predict", "run", "--data", "unlabelled.tsv", "--json").json
     assert [list(answer["probabilities"]) for answer in answers] == [["0", "1"]] * 2
+    assert [answer.pop("row") for answer in answers] == [1, 2]
     assert_close(zoo("predict", "run", rows[1], "--json").json, answers[1:], 1e-6)
     assert zoo("eval", "run", "--data", "unlabelled.tsv").refused("labels are missing")
 
@@ -51,3 +55,13 @@ def test_training_on_from_a_run_keeps_its_ids(tiny_run):
     Path("more.csv").write_text("click,price,visits,device,product\n" + "1,9,2,watch,books\n0,99,,phone,hats\n" * 10)
     zoo_core.train("deepfm-criteo", data="more.csv", init_from=start, steps=1, batch_size=4, out="run")
     assert Path("run/assets/features.json").read_text() == Path(start, "assets/features.json").read_text()
+
+
+def test_a_tower_that_trains_in_float16_is_scored_and_exported_in_float32():
+    def logits(half, training):
+        np.random.seed(0)
+        network = DeepFm(vocab_size=500, embedding=8, tower=(4,), half_tower=half).build(fields=6)
+        return network.set_train(training)(*map(Tensor, seeded_clicks())).asnumpy()
+
+    np.testing.assert_array_equal(logits(half=True, training=False), logits(half=False, training=False))
+    assert 0 < np.abs(logits(half=True, training=True) - logits(half=False, training=True)).max() < 1e-3

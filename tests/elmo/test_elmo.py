@@ -14,9 +14,9 @@ from zoo_core import generator, metrics
 from zoo_elmo import ElmoEmbedder
 from zoo_elmo.batches import RunningText, distinct_words
 from zoo_elmo.loss import draw_negatives, sampled_losses
-from zoo_models.elmo import Elmo
-from zoo_models.elmo.characters import SENTENCE_END, SENTENCE_START, spell
-from zoo_models.elmo.network import OutputTable
+from zoo_models import Elmo
+from zoo_models.elmo.model import OutputTable
+from zoo_models.elmo.spelling import SENTENCE_END, SENTENCE_START, spell
 
 RECIPE = "elmo-lm"
 SENTENCES = ["the baker reads a long letter .", "naïve " + "x" * 70, "cat"]
@@ -78,7 +78,7 @@ def test_a_sentence_has_the_same_vectors_wherever_it_stands(run):
 def test_hdf5_gets_a_dataset_for_each_line_and_an_empty_line_keeps_its_place(run, zoo):
     Path("input.txt").write_text("a cat\n\nthe birds sing\n")
     answers = zoo("predict", run, "--data", "input.txt", "--out", "vectors.hdf5", "--json").json
-    assert answers[1] == {"prediction": []}
+    assert answers[1] == {"prediction": [], "row": 2}
     with h5py.File("vectors.hdf5") as file:
         assert [file[name].shape for name in file] == [(3, 2, 16), (0,), (3, 3, 16)]
         np.testing.assert_array_equal(file["2"], np.float32(answers[2]["prediction"]))
@@ -111,8 +111,8 @@ def test_perplexity_is_that_of_the_full_softmax_over_both_directions(run):
 
 
 def test_the_sampled_softmax_equals_its_formula_and_draws_as_often_as_it_assumes():
-    dice = np.random.default_rng(0)
-    hidden, table, bias = (dice.normal(size=shape).astype(np.float32) for shape in ((30, 4), (30, 4), 30))
+    rng = np.random.default_rng(0)
+    hidden, table, bias = (rng.normal(size=shape).astype(np.float32) for shape in ((30, 4), (30, 4), 30))
     drawn = draw_negatives(np.arange(30), 30, 10, generator(0))
     logits = hidden @ table.T + bias - drawn["targets_expected"]
     expected = [np.logaddexp.reduce(logits[n, list({n, *drawn["negatives"]})]) - logits[n, n] for n in range(30)]
@@ -131,15 +131,15 @@ def test_carried_state_makes_two_short_stretches_one_long_one(tmp_path):
     options = {"preset": "tiny", "model.dropout": 0, "recipe.negatives": 0, "train.batch_size": 1}
     short = job_of(RECIPE, options, tmp_path / "short")
     long = job_of(RECIPE, options | {"recipe.unroll": 6}, tmp_path / "long")
-    first, second = gradients_of(short, short.feed.batches(0), short.feed.batches(1))
-    assert (first[0] + second[0]) / 2 == pytest.approx(gradients_of(long, long.feed.batches(0))[0][0], abs=1e-6)
+    first, second = gradients_of(short, short.loader.batches(0), short.loader.batches(1))
+    assert (first[0] + second[0]) / 2 == pytest.approx(gradients_of(long, long.loader.batches(0))[0][0], abs=1e-6)
 
 
 def test_text_runs_on_in_stretches_and_records_are_put_back_in_its_order(tmp_path):
     Path("text.txt").write_text("a b c\n\nd e\nf g h i\n")
     options = {"preset": "tiny", "train.evaluate": False, "recipe.min_count": 1, "train.batch_size": 2}
     job = job_of(RECIPE, options | {"data.path": "text.txt"}, tmp_path / "text")
-    stretches = list(map(RunningText(job.rows, 3, 1).stretch, range(job.feed.size)))
+    stretches = list(map(RunningText(job.rows, 3, 1).stretch, range(job.loader.size)))
     assert [b"".join(words[0]) for words, _ in stretches] == [b"\xfeab", b"c\xfed", b"e\xfef", b"ghi"]
     assert [b"".join(words[1]) for words, _ in stretches] == [b"\xffcb", b"a\xffe", b"d\xffi", b"hgf"]
     assert stretches[1][1].tolist() == [[1, 6, 7], [0, 7, 6]]
@@ -150,7 +150,7 @@ def test_text_runs_on_in_stretches_and_records_are_put_back_in_its_order(tmp_pat
     options |= {"data.path": str(file), "data.lanes": 2, "model.vocab_size": 12}
     from_records = job_of(RECIPE, options, tmp_path / "records")
     for update in (0, 1):
-        np.testing.assert_equal(from_records.feed.batches(update)[0].arrays, job.feed.batches(update)[0].arrays)
+        np.testing.assert_equal(from_records.loader.batches(update)[0].arrays, job.loader.batches(update)[0].arrays)
 
 
 def test_sizes_and_the_batch_come_from_an_options_file(tmp_path, zoo):
@@ -161,3 +161,19 @@ def test_sizes_and_the_batch_come_from_an_options_file(tmp_path, zoo):
     assert (config.model.cell, config.model.layers, config.train.batch_size, config.recipe.unroll) == (12, 1, 5, 7)
     Path("options.json").write_text(json.dumps({"char_cnn": cnn}))
     assert zoo("train", RECIPE, "--set", "recipe.sizes=options.json").refused("options.json has no lstm.dim")
+
+
+def test_a_long_line_is_read_in_stretches_as_short_ones_are_but_is_not_predicted(run, zoo, tmp_path, monkeypatch):
+    Path("a.txt").write_text("the cat\n" + "the baker reads a letter " * 20_001 + "\ncat\n")
+    job = job_of(RECIPE, {"preset": "tiny", "data.path": "a.txt", "train.evaluate": False}, tmp_path / "job")
+    numbers = (0, 1, 5000, 14_286, 14_287)
+    found = [RunningText(job.rows, 7, 1).stretch(number)[0] for number in numbers]
+    assert found[0][0] == [SENTENCE_START, b"the", b"cat", SENTENCE_START, b"the", b"baker", b"reads"]
+    monkeypatch.setattr("zoo_elmo.batches._LONG_ROW", 10**9)
+    assert found == [RunningText(job.rows, 7, 1).stretch(number)[0] for number in numbers]
+    assert zoo("predict", run, "--data", "a.txt").refused("Sentence 2 has 100,005 words")
+
+
+def test_text_that_is_largely_unknown_is_warned_of(run, zoo):
+    Path("a.txt").write_text("пекарь читает письмо\n", encoding="utf-8")
+    assert "Warning: 75% of the tokens are <UNK>" in zoo("eval", run, "--data", "a.txt").err

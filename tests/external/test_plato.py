@@ -27,7 +27,7 @@ def test_cached_steps_equal_the_pass_of_training_which_sees_no_later_token(laten
     network = Plato(layers=2, hidden=16, heads=2, vocab_size=20, latents=latents, roles=True).build()
     layout, each = Layout(end=2, slot=bool(latents)), max(latents, 1)
     contexts, response = [np.array([1, 5, 2, 6, 7, 2]), np.array([1, 9, 2])], np.array([1, 11, 12, 13])
-    steps, count = CachedSteps(network, layout, contexts), 2 * each
+    steps, count = CachedSteps(network, network.decoder_with_cache(), layout, contexts), 2 * each
     stepped = np.stack([steps(np.arange(count)[:, None], np.full((count, 1), token)) for token in response], axis=1)
     packed = [Dialogue(own, response, len(own) + np.arange(4), response) for own in contexts for _ in range(each)]
     arrays = {name: Tensor(values) for name, values in layout.lay_out([packed], (48, count, 4 * count)).items()}
@@ -61,7 +61,7 @@ def test_perplexity_leaves_the_bag_of_words_out(tiny_run):
 def test_batches_by_tokens_and_the_oldest_turns_dropped(tmp_path):
     options = {"preset": "tiny", "train.batch_tokens": 400, "data.max_context": 14}
     job = job_of("plato-dialog", options, tmp_path / "job")
-    tokens = [sum(job.rows["length"][batch.rows].sum() for batch in job.feed.batches(n)) for n in range(20)]
+    tokens = [sum(job.rows["length"][batch.rows].sum() for batch in job.loader.batches(n)) for n in range(20)]
     assert 370 < min(tokens) <= max(tokens) < 430
     cut = [job.task.pieces.decode(job.rows["context"][row]) for row in np.flatnonzero(job.rows["cut"])]
     assert cut and not any("good morning" in text for text in cut)

@@ -6,7 +6,7 @@ import pytest
 from mindspore import Tensor
 
 import zoo_core
-from helpers import assert_close, logged, parameter_count
+from helpers import assert_close, job_of, logged, parameter_count
 from zoo_tcn.network import Tcn
 from zoo_tcn.samples import write_readings
 
@@ -47,9 +47,13 @@ def test_rows_are_grouped_and_sorted_and_every_step_can_be_predicted(tiny_run, z
     random.Random(0).shuffle(rows)
     Path("shuffled.csv").write_text("\n".join([header, *rows]))
     model = zoo_core.load(tiny_run(RECIPE).run, options={"recipe.all_steps": True})
-    ordered, shuffled = ({a["entity"]: a for a in model.predict(data=name)} for name in ("valid.csv", "shuffled.csv"))
+    ordered, shuffled = (
+        {a["entity"]: a | {"row": 0} for a in model.predict(data=name)} for name in ("valid.csv", "shuffled.csv")
+    )
     assert_close(shuffled, ordered, 1e-5)
     assert [step["time"] for step in ordered["valid-0"]["steps"]][:8] == list("01234567")
+    own = [dict(zip(header.split(","), row.split(","), strict=True)) for row in rows if row.startswith("valid-0,")]
+    assert_close(model.predict([own])[0]["steps"], ordered["valid-0"]["steps"], 1e-5)
     Path("bad.csv").write_text(f"{header}\nm,0,1,1,fan,0\nm,1,hot,1,fan,0\n")
     assert zoo("eval", tiny_run(RECIPE).run, "--data", "bad.csv").refused("bad.csv, line 3", "heat", "hot")
 
@@ -59,3 +63,12 @@ def test_ecg200(data):
     result = zoo_core.train(RECIPE, data=data / "ucr/ECG200", preset="cpu", out="run")
     assert result.n == 100 and result.metrics["auc"] >= 0.88
     assert zoo_core.load("run").predict(["0.5, 1, 2"])[0]["probabilities"].keys() == {"-1", "1"}
+
+
+def test_balanced_class_weights_give_both_classes_the_same_total(tmp_path):
+    job = job_of(RECIPE, {"preset": "tiny", "train.class_weights": "balanced"}, tmp_path / "job")
+    every = np.arange(len(job.rows))
+    [batch] = job.task.batcher(job.rows, [every], training=True)(every, 0)
+    weights, positive = batch.arrays["counted"], batch.arrays["targets"] == 1
+    assert np.ptp(job.task.class_weights) > 0.1
+    assert weights[positive].sum() == pytest.approx(weights[~positive].sum(), 1e-4)

@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from mindspore import Tensor
 
-from zoo_core.engine import parameters_of
-from zoo_core.resolve import resolve
-from zoo_models import layers
-from zoo_models.attention import Attention, packed_mask, relative_offsets
-from zoo_models.bert import BertClassifier, BertPretrainer
+from zoo_core.runs.resolve import resolve
+from zoo_core.runtime.parameters import parameters_of
+from zoo_models import TextClassifier, WordPredictor
+from zoo_models.nn import layers
+from zoo_models.nn.attention import Attention, packed_mask, relative_offsets
 
 
 @pytest.fixture
@@ -18,7 +18,7 @@ def count(monkeypatch):
         return Parameter(Tensor(np.float64(np.prod(shape))))
 
     monkeypatch.setattr(layers, "truncated_normal", stand_in)
-    monkeypatch.setattr("zoo_models.attention.truncated_normal", stand_in)
+    monkeypatch.setattr("zoo_models.nn.attention.truncated_normal", stand_in)
 
     def count(network, leaving_out=()):
         tensors = [p for path, p in parameters_of(network).items() if not path.startswith(leaving_out)]
@@ -40,8 +40,8 @@ def sizes(recipe, preset, **options):
     ],
 )
 def test_published_parameter_counts(count, preset, encoder, with_heads):
-    assert count(BertPretrainer(sizes("bert-pretrain", preset))) == with_heads
-    assert count(BertClassifier(sizes("bert-pretrain", preset), 2), "classifier") == encoder
+    assert count(WordPredictor(sizes("bert-pretrain", preset), next_sentence=True)) == with_heads
+    assert count(TextClassifier(sizes("bert-pretrain", preset), 2), "classifier") == encoder
 
 
 @pytest.mark.parametrize(
@@ -49,7 +49,7 @@ def test_published_parameter_counts(count, preset, encoder, with_heads):
 )
 def test_published_sizes_of_the_students(count, preset, expected):
     assert (
-        count(BertClassifier(sizes("tinybert-task", preset, **{"model.vocab_size": 30522}), 2), "classifier")
+        count(TextClassifier(sizes("tinybert-task", preset, **{"model.vocab_size": 30522}), 2), "classifier")
         == expected
     )
 
@@ -67,11 +67,11 @@ def test_relative_attention_against_its_formula():
     for path, parameter in parameters_of(attention).items():
         parameter.set_data(Tensor(weights[path]))
     x = generator.normal(size=(6, 8)).astype(np.float32)
-    owners, positions = Tensor(np.ones((1, 6), np.int32)), Tensor(np.arange(6, dtype=np.int32)[None])
+    sequence_ids, positions = Tensor(np.ones((1, 6), np.int32)), Tensor(np.arange(6, dtype=np.int32)[None])
     found = attention(
         Tensor(x),
         attention.keys_values(Tensor(x), 1),
-        packed_mask(owners, owners, 2, True),
+        packed_mask(sequence_ids, sequence_ids, 2, True),
         relative_offsets(positions, positions, 2),
     )[0]
 

@@ -11,8 +11,8 @@ from mindspore import Parameter, Tensor, nn
 import zoo_core
 from helpers import last_tensors
 from zoo_core import Batch
-from zoo_core.step.optimizers import Momentum
-from zoo_core.step.step import TrainStep
+from zoo_core.optim.optimizers import Momentum
+from zoo_core.training.step.step import TrainStep
 from zoo_ternarybert.activations import Range
 from zoo_ternarybert.packing import TernaryFormat
 from zoo_ternarybert.step import ClipWeights, TernaryWeights
@@ -75,7 +75,7 @@ def test_packing_loses_nothing(rows, columns, by_row):
     weights = {"ternary": ternary, "plain": generator.normal(size=(3, 3)), "bias": np.ones(4)}
     packed = TernaryFormat().pack(weights)
     assert packed["ternary:codes"].nbytes == -(-ternary.size // 4)
-    np.testing.assert_equal(TernaryFormat().unpack(packed), weights)
+    np.testing.assert_equal({name: np.asarray(own) for name, own in TernaryFormat().unpack(packed).items()}, weights)
 
 
 def test_the_saved_model_is_ternary_where_the_paper_says(tiny_run):
@@ -97,8 +97,18 @@ def test_a_packed_file_stands_alone_and_answers_as_its_run(tiny_run, zoo):
     expected = zoo("predict", "run", *texts, "--json").json
     assert zoo("export", "run", "--format", "ternary", "--out", "model", "--json").json["format"] == "ternary"
     shutil.rmtree("run")
-    assert zoo("predict", "model", *texts, "--json").json == expected
-    assert zoo("eval", "model", "--json").json["metrics"] == trained.metrics
+    assert zoo("predict", "model", *texts, "--precision", "float32", "--json").json == expected
+    assert zoo("eval", "model", "--precision", "float32", "--json").json["metrics"] == trained.metrics
+    with pytest.MonkeyPatch.context() as patch:
+        patch.delattr(zoo_core.TernaryMatrix, "__array__")  # the only way to expand one
+        on_integers = zoo("predict", "model", *texts, "--json").json
+    assert on_integers != expected
+    for own, exact in zip(on_integers, expected, strict=True):
+        assert own["probabilities"] == pytest.approx(exact["probabilities"], abs=0.01)
+    weights = dict(zoo_core.load("model").network.parameters_and_names())
+    for path, exact in zoo_core.load("model", precision="float32").network.parameters_and_names():
+        np.testing.assert_array_equal(weights.pop(path).asnumpy(), exact.asnumpy())
+    assert not weights
     raw = bytearray(Path("model").read_bytes())
     raw[-1500] ^= 1
     Path("model").write_bytes(raw)
@@ -120,4 +130,4 @@ def test_bert_tiny_on_sts_b_keeps_its_score_at_a_tenth_of_the_size(data):
     assert student.metrics["pearson"] > 0.95 * teacher.metrics["pearson"]
     zoo_core.load("student").export("ternary", "packed")
     assert Path("packed").stat().st_size * 10 < Path(student.checkpoint, "weights.safetensors").stat().st_size
-    assert zoo_core.load("packed").evaluate().metrics == student.metrics
+    assert zoo_core.load("packed").evaluate().metrics["pearson"] == pytest.approx(student.metrics["pearson"], abs=0.005)

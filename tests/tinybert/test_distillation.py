@@ -7,12 +7,12 @@ from mindspore import Tensor
 from safetensors.numpy import load_file
 
 import zoo_core
-from bert_helpers import CLASSIFIER, PRETRAINER, encoded, opened, write_modelzoo_ckpt, write_texts
+from bert_helpers import CLASSIFIER, PRETRAINER, encoded, opened, to_our_names, write_modelzoo_ckpt, write_texts
 from helpers import assert_same_run, logged, write_tfrecord
-from zoo_bert.batches import pack
 from zoo_core import Compiled, Packer
-from zoo_core.engine import eager, parameters_of, set_training
-from zoo_models.bert.names import to_our_names
+from zoo_core.runtime.compiled import eager
+from zoo_core.runtime.parameters import parameters_of, set_training
+from zoo_text.batches import pack
 from zoo_tinybert.teacher import Teacher
 
 LABELS = ["bad", "good", "so-so"]
@@ -69,9 +69,9 @@ def test_the_losses_against_their_formulas():
 @pytest.mark.parametrize("recipe", ["tinybert-task", "ternarybert"])
 def test_the_teacher_reads_each_example_once_and_nothing_changes(recipe, monkeypatch, capsys):
     data, read = write_texts("a.json", LABELS, 24), []
-    original = Teacher._taught
+    original = Teacher._computed
     monkeypatch.setattr(
-        Teacher, "_taught", lambda self, packed: read.append(len(packed.slots)) or original(self, packed)
+        Teacher, "_computed", lambda self, packed: read.append(len(packed.slots)) or original(self, packed)
     )
     phases, options = 2 if recipe == "tinybert-task" else 1, {"train.mode": "pynative", "train.batch_size": 8}
     arguments = {"data": data, "teacher": CLASSIFIER, "epochs": 3, "evaluate": False, "options": options}
@@ -104,7 +104,7 @@ def test_it_resumes_exactly_at_the_change_of_phase_and_ends_with_a_table(tiny_ru
 def job_of(monkeypatch):
     def job_of(recipe, **arguments):
         jobs = []
-        monkeypatch.setattr("zoo_core.training.job._announce", jobs.append)
+        monkeypatch.setattr("zoo_core.training.setup._announce", jobs.append)
         zoo_core.train(recipe, dry_run=True, **arguments)
         return jobs[0]
 
@@ -114,7 +114,7 @@ def job_of(monkeypatch):
 def test_by_default_the_student_is_the_start_of_its_teacher(job_of):
     job = job_of("tinybert-task", data=write_texts("a.json", LABELS, 320), teacher=CLASSIFIER, evaluate=False)
     assert job.config.model.layers == 1
-    assert [(stretch.end, stretch.lr) for stretch in job.plan] == [(100, 5e-5), (130, 2e-5)]
+    assert [(planned.updates.stop, planned.lr) for planned in job.plan] == [(100, 5e-5), (130, 2e-5)]
     teacher = to_our_names(load_file(CLASSIFIER / "model.safetensors"))
     for path, parameter in parameters_of(job.task.network).items():
         np.testing.assert_array_equal(parameter.asnumpy(), teacher[path])
@@ -149,7 +149,7 @@ def test_a_modelzoo_teacher_and_records(job_of, zoo, recipe):
     job = job_of(
         recipe, data=records, teacher=teacher, options={"recipe.teacher_heads": 3, "recipe.vocab": "words.txt"}
     )
-    assert (len(job.rows), job.task.labels.values, job.task.teacher.sizes.activation) == (18, [0, 1, 2], "gelu-tanh")
+    assert (len(job.rows), job.task.labels.values, job.task.teacher.model.activation) == (18, [0, 1, 2], "gelu-tanh")
 
 
 @pytest.mark.parametrize("recipe", ["tinybert-task", "ternarybert"])

@@ -11,9 +11,9 @@ from safetensors.numpy import load_file
 import zoo_core
 from helpers import gradients_of, job_of, parameter_count, shapes_only, write_mindrecord
 from zoo_core import metrics
-from zoo_core.resolve import resolve
+from zoo_core.runs.resolve import resolve
 from zoo_datasets.parallel_text import ParallelText
-from zoo_models.transformer import CachedSteps, Transformer, sinusoids
+from zoo_models.transformer.model import Transformer, sinusoids
 from zoo_transformer.bleu import corpus_bleu
 from zoo_transformer.samples import write_captions
 
@@ -46,20 +46,32 @@ def test_the_published_rate_and_positions():
     np.testing.assert_allclose(sinusoids(4, 8)[3], [*np.sin(angles), *np.cos(angles)], atol=1e-6)
 
 
-def test_cached_steps_equal_running_the_whole_prefix_again():
+@pytest.mark.parametrize("stock", ["", "all"])
+def test_cached_steps_equal_running_the_whole_prefix_again(stock, monkeypatch):
+    monkeypatch.setenv("ZOO_STOCK", stock)
+    monkeypatch.setattr("zoo_models.nn.cached_decoder._FEWEST_SLOTS", 1)  # so that the cache grows on the way
     network = Transformer(layers=2, hidden=16, heads=2, ffn=32, vocab_size=20).build()
-    dice = np.random.default_rng(0)
-    sources, real = dice.integers(20, size=(3, 6)), np.arange(6) < np.array([[6], [2], [4]])
+    rng = np.random.default_rng(0)
+    sources, real = rng.integers(20, size=(3, 6)), np.arange(6) < np.array([[6], [2], [4]])
 
-    def tokens(ids, owners):
+    def tokens(ids, sequence_ids):
         positions = np.broadcast_to(np.arange(ids.shape[1]), ids.shape)
-        return {k: Tensor(np.int32(v)) for k, v in {"ids": ids, "positions": positions, "owners": owners}.items()}
+        return {
+            k: Tensor(np.int32(v))
+            for k, v in {"ids": ids, "positions": positions, "sequence_ids": sequence_ids}.items()
+        }
 
-    steps = CachedSteps(network, network.encode(tokens(sources, real)), real)
+    steps = network.steps(network.decoder_with_cache(), network.encode(tokens(sources, real)), real)
     origins, prefixes = np.arange(3), np.empty((3, 0), int)
     # The beam widens, its hypotheses change places, and the middle source is closed.
-    for parents in ([[0], [1], [2]], [[0, 0], [1, 1], [2, 2]], [[1, 0], [5, 5]], [[1, 1], [3, 2]]):
-        chosen = dice.integers(20, size=np.shape(parents))
+    for parents in (
+        [[0], [1], [2]],
+        [[0, 0], [1, 1], [2, 2]],
+        [[1, 0], [5, 5]],
+        [[1, 1], [3, 2]],
+        [[0] * 33, [3] * 33],
+    ):
+        chosen = rng.integers(20, size=np.shape(parents))
         origins, prefixes = origins[np.ravel(parents)], np.c_[prefixes[np.ravel(parents)], chosen.ravel()]
         hidden = network(tokens(sources[origins], real[origins]), tokens(prefixes, np.ones_like(prefixes))).asnumpy()
         logits = hidden.reshape(len(origins), -1, 16)[:, -1] @ network.words.weight.asnumpy().T
@@ -72,12 +84,12 @@ def test_packed_bucketed_and_accumulated_batches_give_one_gradient(tmp_path):
     options = {"preset": "tiny", "data.path": "pairs.tsv", "recipe.vocab": "vocab.txt", "model.dropout": 0}
     options |= {"train.evaluate": False, "train.batch_size": 3}
     job = job_of(RECIPE, options, tmp_path / "one")
-    bucketed = job_of(RECIPE, options | {"recipe.buckets": (4, 16)}, tmp_path / "other").feed.batches(0)
+    bucketed = job_of(RECIPE, options | {"recipe.buckets": (4, 16)}, tmp_path / "other").loader.batches(0)
     singly = job.task.batcher(job.rows, [np.array([1])], training=True)
     apart = [batch for row in range(3) for batch in singly(np.array([row]), 0)]
     assert [batch.arrays["counted"].sum() for batch in apart] == [10, 100, 3]
     assert [batch.arrays["source_ids"].shape[1] for batch in bucketed] == [4, 16, 128]
-    together, *others = gradients_of(job, job.feed.batches(0), bucketed, apart)
+    together, *others = gradients_of(job, job.loader.batches(0), bucketed, apart)
     for other in others:
         for ours, theirs in zip(other, together, strict=True):
             np.testing.assert_allclose(ours, theirs, atol=1e-5)

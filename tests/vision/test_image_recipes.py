@@ -7,6 +7,11 @@ from safetensors.numpy import load_file
 
 import zoo_core
 from helpers import last_tensors
+from seeded import seeded_images
+from zoo_core.inference.engine import Engine
+from zoo_core.runtime.compiled import eager
+from zoo_mindcv import MindCv
+from zoo_models import MobileNetV2, Vgg16
 from zoo_vision.samples import write_shapes
 
 RECIPE = "mobilenetv2-cifar10"
@@ -68,3 +73,16 @@ def test_weights_of_another_network_and_a_frozen_random_backbone_are_refused(run
 def test_a_lenet_checkpoint_matches_nothing(data, zoo):
     lenet = next((data / "lenet-ckpt").glob("*.ckpt"))
     assert zoo("import", RECIPE, lenet, "--out", "run").refused("None of the")
+
+
+@pytest.mark.parametrize("model", [MobileNetV2(max_blocks=3), Vgg16(width=0.1, hidden=8, conv_bias=True), MindCv()])
+def test_a_loaded_network_is_replayed_whole_and_a_single_image_gets_what_it_gets_in_a_batch(model):
+    zoo_core.kernels.convert(network := model.build(classes=3, size=32).set_train(False))
+    with eager():
+        expected = zoo_core.Compiled(network)(images := seeded_images(32))
+    engine = Engine(network, "float32", {})
+    with engine.active():
+        together, alone = (zoo_core.Compiled(network)(own) for own in (images, images[:1]))
+    assert engine.replayer.untraceable == {}
+    np.testing.assert_array_equal(together, expected)
+    np.testing.assert_allclose(alone, expected[:1], atol=1e-5 * np.abs(expected).max())

@@ -9,20 +9,23 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import registry
+from zoo_core.base.errors import a_few
+from zoo_core.base.files import json_safe, scratch_folder
 from zoo_core.checks.subject import Broken, Subject
-from zoo_core.data.encoding import encode
-from zoo_core.engine import eager
-from zoo_core.errors import a_few
-from zoo_core.folders import json_safe, scratch_folder
-from zoo_core.layers import read_layer
-from zoo_core.options import field_docs, values_of
-from zoo_core.resolve import resolve
+from zoo_core.config import registry
+from zoo_core.config.fields import field_docs, values_of
+from zoo_core.config.layers import read_layer
+from zoo_core.inference.encoding import encode
+from zoo_core.inference.model import load
+from zoo_core.inference.predictor import Inference, answers
+from zoo_core.inference.scoring import Scorer
+from zoo_core.ops.conversion import random_cells
 from zoo_core.runs.checkpoints import STATE, WEIGHTS
-from zoo_core.runs.folder import METRICS, RunFolder
-from zoo_core.runs.inference import Inference, answers
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.layout import METRICS
+from zoo_core.runs.resolve import resolve
 from zoo_core.runs.result import Result
-from zoo_core.runs.trained import load
+from zoo_core.runtime.compiled import eager
 from zoo_core.training.train import train
 
 _GRADIENT_BATCHES = 4
@@ -59,11 +62,11 @@ def presets(subject: Subject) -> None:
 def gradients(subject: Subject) -> None:
     job = subject.job
     idle = {path for path, weight in subject.first_step.network.items() if weight.requires_grad}
-    for number, stretch in enumerate(job.plan):
-        step = job.step_for(stretch.phase) if number and idle else subject.first_step
+    for number, planned in enumerate(job.plan):
+        step = job.step_for(planned) if number and idle else subject.first_step
         for update in range(_GRADIENT_BATCHES):
             if idle:
-                found = step.gradients(job.feed.batches(update), update)[1]
+                found = step.gradients(job.loader.batches(update), update)[1]
                 idle -= {path for path, gradient in zip(step.weights, found, strict=True) if gradient.asnumpy().any()}
     if idle:
         raise Broken(
@@ -73,7 +76,7 @@ def gradients(subject: Subject) -> None:
 
 
 def overfit(subject: Subject) -> None:
-    batches, rate, losses = subject.job.feed.batches(0), subject.job.plan[0].lr, []
+    batches, rate, losses = subject.job.loader.batches(0), subject.job.plan[0].lr, []
     for update in range(_OVERFIT_UPDATES):
         decay = min((update + 1) / _OVERFIT_WARMUP, 1 - update / _OVERFIT_UPDATES)
         losses.append(subject.first_step(batches, rate * decay, 0).loss)
@@ -101,7 +104,7 @@ def learns(subject: Subject) -> None:
 
 def resume(subject: Subject) -> None:
     unbroken = RunFolder(Path(subject.trained.run))
-    if changed := _differing(*subject.start_weights[-2:]):
+    if changed := differing(*subject.start_weights[-2:]):
         raise Broken(
             f"With one seed, two runs start from different {a_few(changed)}. Draw start values with MindSpore's "
             "initializers or from np.random, inside `task`, and make sample data from a fixed seed."
@@ -112,12 +115,14 @@ def resume(subject: Subject) -> None:
             shutil.rmtree(checkpoint.folder)
     result = train(subject.recipe, out=resumed.path, resume=True)
     ends = [run.checkpoints.all()[-1] for run in (unbroken, resumed)]
-    changed = _differing(*(end.read(WEIGHTS) | end.read(STATE) for end in ends))
+    changed = differing(*(end.read(WEIGHTS) | end.read(STATE) for end in ends))
     logs = {(run.path / METRICS).read_bytes() for run in (unbroken, resumed)}
     if changed or len(logs) > 1 or _scores(result) != _scores(subject.trained):
+        cells = random_cells(subject.job.task.network, *subject.job.plan[-1].phase.losses)
+        culprits = f"Random numbers that cannot be replayed are drawn in {a_few(cells)}. " if cells else ""
         raise Broken(
             f"A run resumed at step {subject.pause} ends with other {a_few(changed) or 'metrics'} than otherwise. "
-            "Use zoo_core.Dropout in place of nn.Dropout, draw from zoo_core.generator with the batch's key, "
+            f"{culprits}Use zoo_core.Dropout for dropout, draw from zoo_core.generator with the batch's key, "
             "and keep any other state in a Parameter."
         )
 
@@ -136,7 +141,11 @@ def reload(subject: Subject) -> None:
     finally:
         moved.rename(trained.run)
         hidden.rename(subject.job.assets)
-    if _scores(scored) != _scores(trained):
+    # Training scores a compiled graph, and a loaded model is replayed, so stock operators may round differently.
+    again = [scored.metrics.get(name, math.inf) for name in trained.metrics]
+    if _scores(scored)[:2] != _scores(trained)[:2] or not np.allclose(
+        again, list(trained.metrics.values()), 1e-6, 1e-9, equal_nan=True
+    ):
         raise Broken(f"Training reported {dict(trained.metrics)}, but the run reloads to {scored.metrics}. {remedy}")
 
 
@@ -165,11 +174,11 @@ def compiled(subject: Subject) -> None:
             found: list[Any] = []
             for as_graph in (False, True):
                 with eager(not as_graph):
-                    outputs = list(Inference(task, rows, len(rows), always_compile=as_graph).outputs(lambda done: None))
-                if labels:
-                    found.append({name: float(value) for name, value in task.score(rows, outputs).items()})
-                else:
-                    found.append(json_safe(list(map(task.predict, examples, outputs))))
+                    if labels:
+                        found.append(Scorer(task, {"dev": rows}, len(rows), always_compile=as_graph)().metrics)
+                    else:
+                        outputs = Inference(task, rows, len(rows), always_compile=as_graph).outputs(lambda done: None)
+                        found.append(json_safe(list(map(task.predict, examples, outputs))))
         if not _close(*found):
             raise Broken(
                 f"As a graph, the network gives {str(found[1])[:100]}, but operator by operator {str(found[0])[:100]}. "
@@ -185,7 +194,7 @@ def _scores(result: Result) -> tuple[Any, ...]:
     return Path(result.checkpoint or "").name, result.n, json_safe(result.metrics)
 
 
-def _differing(one: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) -> list[str]:
+def differing(one: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) -> list[str]:
     """By their bytes, since 0.0 equals -0.0."""
     ours, theirs = ({name: (t.dtype, t.shape, t.tobytes()) for name, t in own.items()} for own in (one, other))
     return [name for name in ours | theirs if ours.get(name) != theirs.get(name)]

@@ -8,17 +8,16 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.engine import parameters_of
-from zoo_core.recipe import OWN_TEACHER
+from zoo_core.api.callback import Callback, TrainState
+from zoo_core.api.recipe import OWN_TEACHER
+from zoo_core.api.task import Task
+from zoo_core.inference.encoding import first_examples
+from zoo_core.inference.model import load_run
 from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.loaded import load_run
 from zoo_core.runs.result import Result
-from zoo_core.step.step import TrainStep
-from zoo_core.task import Task
-from zoo_core.training.callbacks import Callback, TrainState
-from zoo_core.training.job import Job
-from zoo_core.training.starting import new_job
-from zoo_core.training.train import train
+from zoo_core.runtime.parameters import parameters_of
+from zoo_core.training.job import Job, Step
+from zoo_core.training.train import set_up_new, train
 
 _EXAMPLES = 37
 
@@ -37,18 +36,18 @@ class Subject(Callback):
     def job(self) -> Job:
         """To make updates with, outside any run."""
         (folder := self.scratch / f"job-{len(list(self.scratch.iterdir()))}").mkdir()
-        job = new_job(RunFolder(folder / "run"), self.recipe, [{"preset": "tiny", "train.mode": self._mode}], folder)
+        job = set_up_new(RunFolder(folder / "run"), self.recipe, [{"preset": "tiny", "train.mode": self._mode}], folder)
         self._note_start(job.task.network)
         return job
 
     @cached_property
-    def first_step(self) -> TrainStep:
-        return self.job.step_for(self.job.plan[0].phase)
+    def first_step(self) -> Step:
+        return self.job.step_for(self.job.plan[0])
 
     @cached_property
     def pause(self) -> int:
         """A step that `trained` has a checkpoint of."""
-        return self.job.plan[-1].end * 3 // 5 + 1
+        return self.job.total_steps * 3 // 5 + 1
 
     @cached_property
     def trained(self) -> Result:
@@ -76,8 +75,8 @@ class Subject(Callback):
         return self._first_examples(labels=True)
 
     def _first_examples(self, *, labels: bool) -> Any:
-        chunk = next(replace((self.job.splits.scored or [self.job.splits.train])[0], labels=labels).chunks())
-        return chunk[:_EXAMPLES] if isinstance(chunk, list) else chunk[np.arange(len(chunk)) < _EXAMPLES]
+        splits = self.job.splits
+        return first_examples(replace((splits.scored or [splits.train])[0], labels=labels), _EXAMPLES)
 
     def on_start(self, state: TrainState) -> None:
         self._note_start(state.network)

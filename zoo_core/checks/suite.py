@@ -1,15 +1,19 @@
-"""Runs the checks on a recipe, and collects what fails."""
+"""Runs the checks on a recipe or another part, and collects what fails."""
 
+import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
-from zoo_core import registry
+from zoo_core.base.console import muted, say
+from zoo_core.base.errors import UserError, first_lines, suggest
+from zoo_core.base.files import scratch_folder
 from zoo_core.checks import contract
+from zoo_core.checks.parts import PART_CHECKS
 from zoo_core.checks.subject import Broken, Subject
-from zoo_core.console import muted, say
-from zoo_core.engine import eager
-from zoo_core.errors import UserError, suggest
-from zoo_core.folders import scratch_folder
+from zoo_core.config import registry
+from zoo_core.runtime.cell_errors import naming_cells
+from zoo_core.runtime.compiled import eager
+from zoo_core.runtime.lock import engine_lock
 
 CHECKS: Mapping[str, Callable[[Subject], None]] = {
     "documented": contract.documented,
@@ -36,34 +40,55 @@ class CheckReport:
     """The names of those that were run."""
     failures: Mapping[str, str]
     """For each that failed, what is wrong and what to change."""
+    skipped: Mapping[str, str] = field(default_factory=dict)
+    """Those that the recipe says do not suit it, with its reasons."""
 
     @property
     def passed(self) -> bool:
         return not self.failures
 
 
-def check(recipe: str, only: Collection[str] = (), *, compiled: bool = True) -> CheckReport:
+@engine_lock()
+def check(recipe: str, only: Collection[str] = (), *, compiled: bool = True, kind: str | None = None) -> CheckReport:
     """Hold a recipe to the plugin contract, on its `tiny` preset. In a test: `assert check(NAME).failures == {}`.
 
     The checks that train whole runs do so in graph mode, or, which is quicker, without `compiled` in PyNative mode.
+    The name may also be that of a schedule, callback, metric, adapter or format; `kind` says which, if several have it.
     """
-    if unknown := [name for name in only if name not in CHECKS]:
-        raise UserError(f"There is no check '{unknown[0]}'.{suggest(unknown[0], CHECKS)} Use: {', '.join(CHECKS)}.")
-    registry.find("recipe", recipe).load()
-    names, failures = [name for name in CHECKS if not only or name in only], {}
+    entry = registry.find(kind or _kind_of(recipe), recipe)
+    if entry.kind not in ("recipe", *PART_CHECKS):
+        raise UserError(f"The {entry.kind} '{recipe}' is checked through a recipe that uses it. Name such a recipe.")
+    known = PART_CHECKS.get(entry.kind, CHECKS)
+    if unknown := [name for name in only if name not in known]:
+        raise UserError(f"There is no check '{unknown[0]}'.{suggest(unknown[0], known)} Use: {', '.join(known)}.")
+    unsuited = getattr(entry.load(), "unsuited_checks", {})
+    if wrong := [name for name, reason in unsuited.items() if name not in known or not reason.strip()]:
+        raise UserError(f"unsuited_checks has '{wrong[0]}'. It maps some of {', '.join(known)} to a reason each.")
+    skipped = {} if only else dict(unsuited)
+    names, failures = [name for name in known if name in (only or known) and name not in skipped], {}
     with scratch_folder() as scratch:
         subject = Subject(recipe, scratch, "graph" if compiled else "pynative")
         for name in names:
             say(f"Checking {recipe}: {name}")
             try:
-                with muted(), eager(compiled and name in _IN_THE_OTHER_MODE):
-                    CHECKS[name](subject)
+                with muted(), naming_cells(), eager(compiled and name in _IN_THE_OTHER_MODE):
+                    CHECKS[name](subject) if known is CHECKS else PART_CHECKS[entry.kind][name](entry, scratch)
             except (Broken, UserError) as error:
                 failures[name] = str(error)
             except Exception as error:
-                cause = " ".join(str(error).strip().splitlines()[:3])
-                failures[name] = (
-                    f"{type(error).__name__}: {cause} Mend the code that raised this; "
-                    f"`zoo train {recipe} --preset tiny --debug` shows where."
-                )
-    return CheckReport(recipe, names, failures)
+                place = traceback.extract_tb(error.__traceback__)[-1]
+                where = f", in {place.filename}, line {place.lineno}."
+                where = f"; `zoo train {recipe} --preset tiny --debug` shows where." if known is CHECKS else where
+                remedy = " ".join(getattr(error, "__notes__", ())) or f"Mend the code that raised this{where}"
+                failures[name] = f"{type(error).__name__}: {first_lines(error)} {remedy}"
+    return CheckReport(recipe, names, failures, skipped)
+
+
+def _kind_of(name: str) -> str:
+    kinds = {entry.kind for entry in registry.entries() if entry.name == registry.bare(name)}
+    checked = [kind for kind in PART_CHECKS if kind in kinds]
+    if "recipe" in kinds or not kinds:
+        return "recipe"
+    if len(checked) > 1:
+        raise UserError(f"'{name}' names a {' and a '.join(checked)}. Say which with --kind {checked[0]}.")
+    return checked[0] if checked else min(kinds)

@@ -1,16 +1,13 @@
 """Writes predictions as JSON lines, as a table or as arrays."""
 
-import csv
-import json
 import re
-import tempfile
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, TextIO
 
+from zoo_core.base.errors import UserError
 from zoo_core.cli.output import print_json
-from zoo_core.errors import UserError
-from zoo_core.folders import whole_file
+from zoo_core.cli.tables import TABLES, write_table
 
 Answers = Iterable[Mapping[str, Any]]
 
@@ -20,17 +17,34 @@ def print_answers(answers: Answers, file: TextIO) -> None:
         print_json(answer, file)
 
 
+def holds_answers(start: bytes) -> bool:
+    """Whether a file that begins so was written by `save_answers`."""
+    return (
+        bool(re.search(rb'"prediction": |(^|[,\t])prediction[,\t\r]', start.partition(b"\n")[0]))
+        or start[1:4] == b"HDF"
+    )
+
+
 def save_answers(answers: Answers, out: Path) -> None:
     suffix = out.suffix.lower()
-    with whole_file(out) as partial:
-        if suffix in (".hdf5", ".h5"):
-            _write_arrays(answers, partial)
-        else:
-            with partial.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
-                if suffix == ".csv":
-                    _write_table(answers, file, out.parent)
-                else:
-                    print_answers(answers, file)
+    if suffix in (".hdf5", ".h5"):
+        _write_arrays(answers, out)
+    elif suffix == ".npy":
+        _write_matrix(answers, out)
+    elif suffix in TABLES:
+        write_table(map(_flat, answers), out)
+    else:
+        with out.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
+            print_answers(answers, file)
+
+
+def _flat(answer: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The model's own cells with a column for each probability, and the cells that come from the data."""
+    keys = list(answer)
+    end = keys.index("row") if "row" in answer else len(keys)
+    own = {key: answer[key] for key in keys[:end] if key != "probabilities"}
+    own |= {f"probability_{label}": value for label, value in answer.get("probabilities", {}).items()}
+    return own, {f"data_{key}" if key in own else key: answer[key] for key in keys[end:] if key != "probabilities"}
 
 
 def _write_arrays(answers: Answers, path: Path) -> None:
@@ -46,24 +60,26 @@ def _write_arrays(answers: Answers, path: Path) -> None:
             file[str(number)] = values.astype(np.float32) if values.dtype.kind == "f" else values
 
 
-def _write_table(answers: Answers, file: TextIO, folder: Path) -> None:
-    # The header must cover keys that only some rows have, so the rows wait in a file until all are seen.
-    columns: dict[str, None] = {}
-    with tempfile.TemporaryFile("w+", encoding="utf-8", dir=folder) as waiting:
-        for answer in answers:
-            cells = {key: value for key, value in answer.items() if key != "probabilities"}
-            cells |= {f"probability_{label}": value for label, value in answer.get("probabilities", {}).items()}
-            columns |= dict.fromkeys(cells)
-            waiting.write(json.dumps(cells) + "\n")
-        waiting.seek(0)
-        writer = csv.writer(file)
-        writer.writerow(columns)
-        writer.writerows([_cell(row.get(column, "")) for column in columns] for row in map(json.loads, waiting))
+def _write_matrix(answers: Answers, path: Path) -> None:
+    """One float32 row for each answer. The header has room for any count, and is written again once that is known."""
+    import numpy as np
 
-
-def _cell(value: Any) -> str:
-    """A text that a spreadsheet would run as a formula gets a leading apostrophe."""
-    if not isinstance(value, str):
-        return json.dumps(value, ensure_ascii=False)
-    is_formula = re.match(r"[\t\r]|\s*[=+\-@]", value) and not re.fullmatch(r"[+-]?\d+(\.\d+)?", value)
-    return f"'{value}" if is_formula else value
+    count, shape = 0, None
+    with path.open("wb") as file:
+        for count, answer in enumerate(answers, 1):
+            try:
+                values = np.asarray(answer["prediction"])
+            except ValueError:
+                values = np.array(None)
+            if values.dtype.kind not in "fiu" or shape not in (None, values.shape):
+                raise UserError(
+                    f"An .npy file holds rows of numbers of one shape, and prediction {count:,} is no such row. "
+                    "Write .jsonl or .parquet."
+                )
+            if shape is None:
+                shape = values.shape
+                np.save(file, np.empty((0, *shape), "<f4"))
+            file.write(values.astype("<f4").tobytes())
+        file.seek(0)
+        header = {"descr": "<f4", "fortran_order": False, "shape": (count, *(shape or ()))}
+        np.lib.format.write_array_header_1_0(file, header)

@@ -1,19 +1,20 @@
 """One function for each command. Each imports what it needs, so that `zoo list` never waits for MindSpore."""
 
+import os
 from argparse import Namespace
 from collections.abc import Callable
-from contextlib import nullcontext
 from dataclasses import asdict
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TextIO
 
 import zoo_core
-from zoo_core.cli.output import check_destination, check_not_an_input, print_json, print_table
-from zoo_core.console import format_metrics, say
-from zoo_core.errors import UserError
+from zoo_core.base.console import format_metrics, say
+from zoo_core.base.errors import UserError, missing_extra
+from zoo_core.cli.output import print_json, print_table
 
 _NOT_FOR_TRAIN = ("command", "json", "debug", "options")
-_NOT_WRITTEN = (".xlsx", ".xls", ".tsv", ".parquet")  # they would get JSON lines under a name that says otherwise
+_NOT_WRITTEN = (".xls", ".ods")  # they would get JSON lines under a name that says otherwise
 
 
 def _list(args: Namespace, stdout: TextIO) -> None:
@@ -36,40 +37,77 @@ def _train(args: Namespace, stdout: TextIO) -> None:
         print_json(asdict(result), stdout)
 
 
-def _load(args: Namespace) -> "zoo_core.TrainedModel":
-    return zoo_core.load(args.run, device=args.device, average=args.average, options=dict(args.options))
+def _load(args: Namespace, precision: Any = "float32") -> "zoo_core.TrainedModel":
+    return zoo_core.load(
+        args.run, device=args.device, average=args.average, options=dict(args.options), precision=precision
+    )
 
 
 def _eval(args: Namespace, stdout: TextIO) -> None:
-    result = _load(args).evaluate(args.data, batch_size=args.batch_size)
+    result = _load(args, args.precision).evaluate(args.data, batch_size=args.batch_size)
+    exact = None
+    if args.precision not in (None, "float32"):
+        say(f"Scoring in float32 too, to show what {args.precision} costs.")
+        exact = _load(args, "float32").evaluate(args.data, batch_size=args.batch_size)
     if args.json:
-        print_json(asdict(result), stdout)
+        beside = exact and {"metrics": exact.metrics, "examples_per_second": exact.examples_per_second}
+        print_json(asdict(result) | ({"precision": args.precision, "float32": beside} if beside else {}), stdout)
     else:
         demo = " (a demo run)" if result.demo else ""
         print(f"Step {result.step} on {result.n:,} rows{demo}: {format_metrics(result.metrics)}", file=stdout)
         for metric, signature in result.signatures.items():
             print(f"{metric}: {signature}", file=stdout)
+        if exact:
+            changes = ", ".join(f"{name} {own - exact.metrics[name]:+.4f}" for name, own in result.metrics.items())
+            rates = result.examples_per_second, exact.examples_per_second
+            speed = f"; {rates[0] / rates[1]:.1f} times as fast" if rates[0] and rates[1] else ""
+            print(f"{args.precision} against float32: {changes}{speed}", file=stdout)
 
 
 def _predict(args: Namespace, stdout: TextIO) -> None:
-    from zoo_core.cli.answers import print_answers, save_answers
-    from zoo_core.storage.buckets import destination
+    from zoo_core.cli.answers import holds_answers, print_answers, save_answers
+    from zoo_core.inference.model import load_run
+    from zoo_core.runs.destination import Destination
 
     if args.out and Path(args.out).suffix.lower() in _NOT_WRITTEN:
-        raise UserError(f"zoo does not write predictions as {Path(args.out).suffix}. Use .csv, .jsonl or .hdf5.")
-    with destination(args.out) if args.out else nullcontext() as out:
-        if out:
-            check_destination(out, args.data, args.run)
-        answers: Any = _load(args).stream(args.inputs or None, data=args.data, batch_size=args.batch_size)
-        answers = list(answers) if args.json else answers
-        if out:
-            save_answers(answers, out)
-    if out:
+        raise UserError(f"zoo does not write {Path(args.out).suffix} files. Use .csv, .xlsx, .parquet or .jsonl.")
+    if args.submission:
+        _check_submission(args)
+    run = load_run(
+        args.run, device=args.device, average=args.average, options=dict(args.options), precision=args.precision
+    )
+    if args.out:
+        # An INPUT may be an image's path, or a folder of images.
+        inputs = [*run.inputs(args.data), *filter(os.path.exists, args.inputs)]
+        destination = Destination(args.out, inputs, force=args.force)
+        destination.is_ours = destination.by_content(holds_answers)
+        destination.check([destination.name])
+    answers: Any = zoo_core.TrainedModel(run).stream(
+        args.inputs or None, data=args.data, batch_size=args.batch_size, keep=args.keep
+    )
+    answers = list(answers) if args.json else answers
+    lines = (f"{line}\n" for line in run.config.data.submission(args.submission, answers)) if args.submission else None
+    if args.out:
+        with destination.staged() as out:
+            if lines:
+                out.write_text("".join(lines), encoding="utf-8", newline="\n")
+            else:
+                save_answers(answers, out)
         say(f"The predictions are in {args.out}.")
     if args.json:
         print_json(answers, stdout)
-    elif not out:
+    elif lines and not args.out:
+        stdout.writelines(lines)
+    elif not args.out:
         print_answers(answers, stdout)
+
+
+def _check_submission(args: Namespace) -> None:
+    suffix = {"clue": ".json", "glue": ".tsv"}[args.submission]
+    if not args.data or args.keep:
+        raise UserError("--submission answers the rows of a test file. Give that with --data, and leave --keep out.")
+    if (args.json and not args.out) or (args.out and Path(args.out).suffix.lower() not in (suffix, f"{suffix}l")):
+        raise UserError(f"This leaderboard takes a {suffix} file. Name one with --out NAME{suffix}.")
 
 
 def _import(args: Namespace, stdout: TextIO) -> None:
@@ -79,23 +117,42 @@ def _import(args: Namespace, stdout: TextIO) -> None:
 
 
 def _export(args: Namespace, stdout: TextIO) -> None:
-    check_not_an_input(Path(args.out), args.run)
-    description = _load(args).export(args.format, args.out, batch_size=args.batch_size, length=args.length)
+    options = {"batch_size": args.batch_size, "length": args.length, "precision": args.precision, "force": args.force}
+    description = _load(args).export(args.format, args.out, **options)
     if args.json:
         print_json({"run": args.run, "out": args.out, **description}, stdout)
 
 
-def _report(args: Namespace, stdout: TextIO) -> None:
-    from zoo_core.folders import write_text
-    from zoo_core.report.page import page
-    from zoo_core.storage.buckets import destination
+def _serve(args: Namespace, stdout: TextIO) -> None:
+    from zoo_core.serving.limits import Limits
 
-    with destination(args.out) as out:
-        check_destination(out, *args.runs)
-        write_text(out, page(args.runs))
+    if not all(map(find_spec, ("fastapi", "uvicorn", "orjson", "prometheus_client", "python_multipart"))):
+        raise missing_extra("Serving", "serve", "fastapi 'uvicorn[standard]' orjson prometheus-client python-multipart")
+    from zoo_core.serving.server import serve
+
+    def load(run: str) -> "zoo_core.TrainedModel":
+        options = [
+            *args.options,
+            *([("train.eval_batch_size", args.batch_size)] if args.batch_size is not None else []),
+        ]
+        return _load(Namespace(**vars(args) | {"run": run, "options": options}), args.precision)
+
+    def on_ready(description: dict[str, Any]) -> None:
+        if args.json:
+            print_json(description, stdout)
+            stdout.flush()
+
+    limits = Limits(**{name[4:]: value for name, value in vars(args).items() if name.startswith("max_")})
+    serve(args.runs, load, host=args.host, port=args.port, limits=limits, on_ready=on_ready)
+
+
+def _report(args: Namespace, stdout: TextIO) -> None:
+    from zoo_core.report.page import write_report
+
+    summaries = write_report(args.runs, args.out)
     say(f"The report is {args.out}.")
     if args.json:
-        print_json({"runs": args.runs, "out": args.out}, stdout)
+        print_json({"runs": args.runs, "out": args.out, "results": summaries}, stdout)
 
 
 def _new(args: Namespace, stdout: TextIO) -> None:
@@ -107,13 +164,13 @@ def _new(args: Namespace, stdout: TextIO) -> None:
 
 
 def _check(args: Namespace, stdout: TextIO) -> int:
-    report = zoo_core.check(args.recipe)
+    report = zoo_core.check(args.recipe, kind=args.kind)
     if args.json:
         print_json({"passed": report.passed, **asdict(report)}, stdout)
     else:
         rows = [
             (name, f"FAILED. {report.failures[name]}" if name in report.failures else "ok") for name in report.checks
-        ]
+        ] + [(name, f"skipped. {reason}") for name, reason in report.skipped.items()]
         print_table(f"zoo check {args.recipe}", ("", ""), rows, stdout)
     return 0 if report.passed else 2
 
@@ -132,6 +189,7 @@ COMMANDS: dict[str, Callable[[Namespace, TextIO], int | None]] = {
     "predict": _predict,
     "import": _import,
     "export": _export,
+    "serve": _serve,
     "report": _report,
     "new": _new,
     "check": _check,

@@ -3,9 +3,9 @@
 from itertools import groupby
 from typing import TextIO
 
-from zoo_core import registry
+from zoo_core.base.console import say
 from zoo_core.cli.output import print_json, print_table
-from zoo_core.console import say
+from zoo_core.config import registry
 
 
 def list_entries(kind: str | None, stdout: TextIO, *, check: bool, as_json: bool) -> None:
@@ -14,6 +14,7 @@ def list_entries(kind: str | None, stdout: TextIO, *, check: bool, as_json: bool
         listed.append({"kind": entry.kind, "name": entry.name, "package": entry.package, "summary": entry.summary})
         if check and (fault := entry.fault()):
             listed[-1]["error"] = fault
+    listed += [stray | {"summary": ""} for stray in registry.stray_entries()] if check else []
     if as_json:
         print_json(listed, stdout)
         return
@@ -22,6 +23,11 @@ def list_entries(kind: str | None, stdout: TextIO, *, check: bool, as_json: bool
             (item["name"], item["package"], f"BROKEN. {item['error']}" if "error" in item else item["summary"])
             for item in group
         ]
-        print_table(f"{each_kind.capitalize()}s", ("name", "package", "summary"), rows, stdout)
+        print_table(
+            f"{each_kind.capitalize()}s" if each_kind in registry.KINDS else each_kind,
+            ("name", "package", "summary"),
+            rows,
+            stdout,
+        )
     if check:
         say(f"{sum('error' in item for item in listed)} of {len(listed)} entries are broken.")

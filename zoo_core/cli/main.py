@@ -11,10 +11,10 @@ import traceback
 from collections.abc import Sequence
 from typing import TextIO
 
+from zoo_core.base.environment import quiet_engine
+from zoo_core.base.errors import UserError, WorkerError, first_lines
 from zoo_core.cli.parser import parse
 from zoo_core.cli.signals import hide_sigint_from_the_engine, sigterm_interrupts
-from zoo_core.errors import UserError, WorkerError
-from zoo_core.quiet import quiet_engine
 
 _DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EROFS, errno.EACCES, errno.EFBIG)
 
@@ -49,7 +49,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if debug:
             traceback.print_exc()
         if not isinstance(error, KeyboardInterrupt):
-            from zoo_core.console import say
+            from zoo_core.base.console import say
 
             say(f"Error: {message}", style="red")
         if "--json" in arguments:
@@ -74,5 +74,5 @@ def explain(error: BaseException) -> tuple[int, str]:
         return 1, str(error)
     if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
         return 2, f"{error}. Make room or mend the permissions; a run goes on from its last checkpoint with --resume."
-    first_lines = " ".join(str(error).strip().splitlines()[:3])
-    return 1, f"{type(error).__name__}: {first_lines}\nThis is a fault in zoo or in a plugin. --debug shows where."
+    where = " ".join(getattr(error, "__notes__", ())) or "This is a fault in zoo or in a plugin."
+    return 1, f"{type(error).__name__}: {first_lines(error)}\n{where} --debug shows where."

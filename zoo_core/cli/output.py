@@ -3,31 +3,16 @@
 import json
 import re
 from collections.abc import Iterable, Sequence
-from pathlib import Path
 from typing import Any, TextIO
 
 from rich.console import Console
 from rich.table import Table
 
-from zoo_core.console import plain
-from zoo_core.errors import UserError
-from zoo_core.folders import json_safe
+from zoo_core.base.console import plain
+from zoo_core.base.files import json_safe
 
 _WIDTH_IN_A_FILE = 200
 _LATER_CONTROLS = re.compile("[\x7f-\x9f]")  # json leaves these as they are, and a terminal obeys them
-
-
-def check_destination(out: Path, *sources: str | None) -> None:
-    if out.is_dir() or not out.parent.is_dir():
-        raise UserError(f"Cannot write {out}: --out needs the name of a file in a folder that exists.")
-    check_not_an_input(out, *sources)
-
-
-def check_not_an_input(out: Path, *sources: str | None) -> None:
-    for source in filter(None, sources):
-        one, other = out.expanduser().resolve(), Path(source).expanduser().resolve()
-        if one == other or (one.exists() and other.exists() and one.samefile(other)):
-            raise UserError(f"--out would overwrite its own input, {source}. Choose another name.")
 
 
 def print_json(value: Any, stdout: TextIO) -> None:

@@ -4,9 +4,22 @@ import argparse
 from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
-from zoo_core.errors import UserError
+from zoo_core.base.errors import UserError
+from zoo_core.serving.limits import Limits
 
-LIST_KINDS = ("recipes", "models", "datasets", "optimizers", "wrap-cells")
+LIST_KINDS = (
+    "recipes",
+    "models",
+    "datasets",
+    "optimizers",
+    "wrap-cells",
+    "schedules",
+    "callbacks",
+    "metrics",
+    "adapters",
+    "formats",
+    "kernels",
+)
 _RUN_HELP = "a run folder (its best checkpoint, else its last), a checkpoint folder, or a packed file"
 
 
@@ -40,9 +53,10 @@ def new_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argumen
         ("predict", "predict with a run", _predict),
         ("import", "make a run from weights that were trained elsewhere", _import),
         ("export", "write a run's model for other programs", _export),
+        ("serve", "answer HTTP requests with one run or several", _serve),
         ("report", "write a page that shows one run, or several side by side", _report),
         ("new", "write a working plugin package into ./NAME", _new),
-        ("check", "hold a recipe to the plugin contract", _check),
+        ("check", "hold a recipe or another part to the plugin contract", _check),
         ("doctor", "show the devices, the kernels, the cache folder and any broken plugin", lambda parser: None),
     ):
         command = commands.add_parser(
@@ -76,7 +90,7 @@ def _list(parser: argparse.ArgumentParser) -> None:
 
 
 def _show(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", metavar="RECIPE")
+    parser.add_argument("recipe", metavar="RECIPE", help="one of `zoo list recipes`")
     parser.add_argument("--preset", metavar="P", help="show the options as this preset sets them")
     _add_set(parser)
 
@@ -120,12 +134,19 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         "inputs", metavar="INPUT", nargs="*", default=[], help="a text (join a pair with ' [SEP] '), or an image's path"
     )
     parser.add_argument("--data", metavar="D", help="a file to predict on, or a folder (its test split)")
-    parser.add_argument("--out", metavar="F", help="write JSON lines here, or a .csv table, or .hdf5 arrays")
+    parser.add_argument(
+        "--out",
+        metavar="F",
+        help="write JSON lines here, or a .csv, .tsv, .xlsx or .parquet table, or .npy or .hdf5 arrays",
+    )
+    parser.add_argument("--keep", default="", metavar="COLUMN,...", help="columns of --data to repeat, or `all`")
+    parser.add_argument("--submission", choices=("clue", "glue"), help="write the file that this leaderboard takes")
+    _add_force(parser)
     _add_inference(parser)
 
 
 def _import(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", metavar="RECIPE")
+    parser.add_argument("recipe", metavar="RECIPE", help="one of `zoo list recipes`")
     parser.add_argument("weights", metavar="WEIGHTS", help="a Hugging Face name or folder, or a weights file")
     parser.add_argument("--out", metavar="RUN", required=True, help="the new run's folder")
     parser.add_argument("--data", metavar="D", help="data that tells the task and the labels, and is scored by default")
@@ -138,11 +159,33 @@ def _export(parser: argparse.ArgumentParser) -> None:
         "--format", required=True, help="mindir, onnx, air, ckpt; for BERT, huggingface; or a plugin's, such as ternary"
     )
     parser.add_argument("--out", metavar="F", required=True, help="the file to write; F.json describes it")
-    parser.add_argument("--batch-size", type=int, metavar="N", help="a graph's batch size (default: free, or else 1)")
-    parser.add_argument("--length", type=int, metavar="N", help="the tokens or steps that a graph takes")
+    parser.add_argument("--batch-size", type=int, metavar="N", help="fix a graph's batch size (default: free)")
+    parser.add_argument(
+        "--length", type=int, metavar="N", help="fix the tokens or steps that a graph takes (default: free)"
+    )
+    parser.add_argument("--precision", default="float32", metavar="P", help="for onnx: float32, bfloat16 or int8")
+    _add_force(parser)
     _add_average(parser)
     _add_set(parser)
     _add_device(parser, default="cpu")
+
+
+def _serve(parser: argparse.ArgumentParser) -> None:
+    add, usual = parser.add_argument, Limits()
+    add("runs", metavar="RUN", nargs="+", help=f"{_RUN_HELP}; NAME=RUN gives it another name")
+    add("--host", default="127.0.0.1", metavar="H", help="the address to listen on (default: 127.0.0.1)")
+    add("--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes any that is free")
+    for name, meaning in (
+        ("body", "bytes in a request"),
+        ("rows", "inputs in a request"),
+        ("text", "characters in a text"),
+        ("pixels", "pixels in an image"),
+        ("queue", "rows that wait, past which a request gets 429"),
+    ):
+        most = getattr(usual, name)
+        add(f"--max-{name}", type=_positive, default=most, metavar="N", help=f"{meaning} (default: {most:,})")
+    _add_inference(parser)
+    parser.epilog = "If the variable ZOO_API_KEY is set, clients must send that key."
 
 
 def _report(parser: argparse.ArgumentParser) -> None:
@@ -155,14 +198,25 @@ def _new(parser: argparse.ArgumentParser) -> None:
 
 
 def _check(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", metavar="RECIPE")
+    parser.add_argument(
+        "recipe", metavar="NAME", help="a recipe, schedule, callback, metric, adapter, format or kernel"
+    )
+    kinds = ("recipe", "schedule", "callback", "metric", "adapter", "format", "kernel")
+    parser.add_argument("--kind", choices=kinds, help="which of those it is, if several have that name")
 
 
 def _add_inference(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch-size", type=int, metavar="N", help="examples in a batch; it changes no result")
+    parser.add_argument(
+        "--precision", choices=("float32", "bfloat16", "int8"), help="of the matrix products (default: float32)"
+    )
     _add_average(parser)
     _add_set(parser)
     _add_device(parser, default="cpu")
+
+
+def _add_force(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--force", action="store_true", help="replace files beside --out that zoo did not write")
 
 
 def _add_average(parser: argparse.ArgumentParser) -> None:
@@ -178,6 +232,12 @@ def _add_set(parser: argparse.ArgumentParser) -> None:
         "--set", dest="options", action="append", default=[], type=_assignment, metavar="KEY=VALUE",
         help="set any option of `zoo show RECIPE`; may be repeated",
     )  # fmt: skip
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) < 1:
+        raise argparse.ArgumentTypeError(f"'{text}' should be a whole number above 0")
+    return int(text)
 
 
 def _assignment(text: str) -> tuple[str, str]:

@@ -7,10 +7,10 @@ from importlib.resources import files
 from pathlib import Path
 from string import Template
 
-from zoo_core import registry
-from zoo_core.console import say
-from zoo_core.errors import UserError
-from zoo_core.folders import whole_folder
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError
+from zoo_core.base.files import whole_folder
+from zoo_core.config import registry
 
 _FILES = {
     "pyproject.toml": "pyproject.txt",

@@ -6,9 +6,9 @@ from collections.abc import Mapping
 from typing import Any, TextIO
 
 from zoo_core.cli.output import print_table
-from zoo_core.layers import flatten
-from zoo_core.options import field_docs, values_of
-from zoo_core.resolve import resolve
+from zoo_core.config.fields import field_docs, values_of
+from zoo_core.config.layers import flatten
+from zoo_core.runs.resolve import resolve
 
 
 def describe(name: str, preset: str | None, options: Mapping[str, Any]) -> dict[str, Any]:

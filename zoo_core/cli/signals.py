@@ -7,7 +7,7 @@ import threading
 from collections.abc import Iterator
 from types import FrameType
 
-from zoo_core.errors import Interrupted
+from zoo_core.base.errors import Interrupted
 
 
 def hide_sigint_from_the_engine() -> None:

@@ -1,17 +1,49 @@
-"""Warnings about splits that would make a score mislead."""
+"""What a run shows of its data before the first step, and its warnings about data that would mislead."""
 
-from collections.abc import Iterator, Mapping
+import hashlib
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import islice
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
-from zoo_core.console import warn
+from zoo_core.base.console import say, warn
+from zoo_core.base.errors import a_few
+from zoo_core.data.dataset import Dataset
 from zoo_core.data.labels import Labels
 from zoo_core.data.rows import Rows
-from zoo_core.errors import a_few
+from zoo_core.data.splits import Split
 
 _TARGETS = ("target", "targets")
 _ROWS_AT_ONCE = 2**16
+_IDENTITIES = "identities"
+_SHOWN = 3
+
+
+def show_examples(split: Split) -> None:
+    """A few examples from far apart in the first chunk, since a file may be sorted by its label."""
+    dataset = split.dataset
+    if (type(dataset).show, type(dataset).doubts) == (Dataset.show, Dataset.doubts):
+        return
+    for chunk in islice(split.chunks(), 1):
+        places = np.unique(np.linspace(0, len(chunk) - 1, _SHOWN).astype(int))
+        chosen = (
+            [chunk[n] for n in places] if isinstance(chunk, list) else chunk[np.isin(np.arange(len(chunk)), places)]
+        )
+        if lines := [line for example in chosen if (line := dataset.show(example))]:
+            say("\n  ".join(["Examples, as they were read:", *(" ".join(line.split()) for line in lines)]))
+        for doubt in dataset.doubts(chunk):
+            warn(doubt)
+
+
+def noting_identities(split: Split, chunks: Iterable[Any], folder: Path) -> Iterator[Any]:
+    """Passes the chunks on, and writes a hash of each row's raw inputs beside the encoded rows."""
+    with (folder / _IDENTITIES).open("wb") as file:
+        for chunk in chunks:
+            for text in split.dataset.identities(chunk) or ():
+                file.write(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest())
+            yield chunk
 
 
 def audit(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
@@ -34,16 +66,29 @@ def _check_classes(split: str, targets: np.ndarray, labels: Labels | None) -> No
 
 
 def count_shared(rows: Rows, others: Rows) -> int:
-    """How many rows have the encoded inputs of one of the others."""
-    distinct, counts = np.unique(np.concatenate(list(_hashes(rows))), return_counts=True)
+    """How many rows have the inputs of one of the others: the raw ones, where the data set tells them."""
+    hashes = _raw_hashes if _has_identities(rows) and _has_identities(others) else _encoded_hashes
+    distinct, counts = np.unique(np.concatenate(list(hashes(rows))), return_counts=True)
     found = np.zeros(len(distinct), bool)
-    for hashes in _hashes(others):
-        places = np.minimum(np.searchsorted(distinct, hashes), len(distinct) - 1)
-        found[places[distinct[places] == hashes]] = True
+    for part in hashes(others):
+        places = np.minimum(np.searchsorted(distinct, part), len(distinct) - 1)
+        found[places[distinct[places] == part]] = True
     return int(counts[found].sum())
 
 
-def _hashes(rows: Rows) -> Iterator[np.ndarray]:
+def _has_identities(rows: Rows) -> bool:
+    file = rows.folder and rows.folder / _IDENTITIES
+    return bool(file and file.is_file() and file.stat().st_size)
+
+
+def _raw_hashes(rows: Rows) -> Iterator[np.ndarray]:
+    assert rows.folder is not None
+    with (rows.folder / _IDENTITIES).open("rb") as file:
+        while block := file.read(8 * _ROWS_AT_ONCE):
+            yield np.frombuffer(block, np.int64)
+
+
+def _encoded_hashes(rows: Rows) -> Iterator[np.ndarray]:
     """They are compared only within this process, so Python's own hash will do."""
     inputs = [rows[name] for name in rows if name not in _TARGETS]
     for start in range(0, len(rows), _ROWS_AT_ONCE):

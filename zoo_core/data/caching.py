@@ -1,33 +1,42 @@
 """What is worked out from a split once and kept in the cache, under a key of all that shapes it."""
 
+import shutil
 import sys
+import tempfile
+import weakref
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from zoo_core.config import Config
-from zoo_core.console import said_once, say
+from zoo_core.base.console import recorded_notices, say
+from zoo_core.base.errors import offering_options_of
+from zoo_core.base.files import cache_folder, cached_folder, digest, sha256, write_json
+from zoo_core.base.text_files import read_json
 from zoo_core.data.dataset import way_of_reading
+from zoo_core.data.formats import FileDataset
 from zoo_core.data.splits import Split
-from zoo_core.data.text_files import read_json
-from zoo_core.folders import cached_folder, digest, sha256, write_json
-from zoo_core.options import values_of
 
 _NOTICES = "notices.json"
 
 
-def cached_for(config: Config, split: Split, fill: Callable[[Path], object], key: object) -> Path:
+def cached_for(split: Split, fill: Callable[[Path], object], key: object) -> Path:
     """A reader's notices, such as that rows were left out, are said again each time that the folder is used."""
+    if not split.has_fingerprint:
+        folder = Path(tempfile.mkdtemp(dir=cache_folder("scratch")))
+        weakref.finalize(split.dataset, shutil.rmtree, folder, ignore_errors=True)
+        fill(folder)
+        return folder
 
     def fill_and_note(folder: Path) -> None:
-        said_before = len(said_once())
-        fill(folder)
-        write_json(folder / _NOTICES, said_once()[said_before:])
+        with recorded_notices() as notices, offering_options_of(split.dataset):
+            fill(folder)
+        write_json(folder / _NOTICES, notices)
 
-    reading, code = way_of_reading(config.data), code_stamp(config.recipe, config.data)
+    formats = split.dataset.formats().values() if isinstance(split.dataset, FileDataset) else ()
+    reading = way_of_reading(split.dataset), code_stamp(split.dataset, *formats)
     names = [file.name for file in split.files]  # a suffix decides how a file is read
     folder = cached_folder(
-        "encoded", digest(split.fingerprint, names, reading, values_of(config.recipe), code, key), fill_and_note
+        "encoded", digest(split.fingerprint, split.side_fingerprint, names, reading, key), fill_and_note
     )
     for notice in read_json(folder / _NOTICES):
         say(notice, once=True)

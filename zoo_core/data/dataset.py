@@ -1,26 +1,33 @@
 """The part that finds and reads a kind of data."""
 
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
-from zoo_core.errors import UserError, a_few
-from zoo_core.options import Options, values_of
+from zoo_core.base.errors import UserError, a_few
+from zoo_core.base.files import visible
+from zoo_core.config.fields import Options, values_of
 
 _ROLES = {
     "train": ("train", "training"),
     "dev": ("dev", "val", "valid", "validation", "eval"),
     "test": ("test", "testing"),
 }
+_ID_NAMES = ("id", "guid", "uuid", "_id", "idx", "index")
 
 
 class Dataset(Options):
     """Reads files as examples. Its fields are the `data` options."""
 
+    _kind: ClassVar[str] = "dataset"
+
     url: ClassVar[str] = ""
     """Where to download the data from, for a data set that `--data NAME` stands for."""
+    mirrors: ClassVar[Sequence[str]] = ()
+    """Further places that have the same file, to try in turn if `url` fails."""
     checksum: ClassVar[str] = ""
     """Of the download, as `sha256:HEX` or `md5:HEX`."""
     suffixes: ClassVar[Sequence[str]] = ()
@@ -29,6 +36,11 @@ class Dataset(Options):
     """Whether a folder of files whose names tell no split is one training set, rather than ambiguous."""
     chunk_size: ClassVar[int] = 2048
     """Examples that are in memory at once."""
+    may_be_random: ClassVar[bool] = True
+    """Whether zoo reads the first examples with two seeds, to find out if each epoch needs a new reading.
+
+    False saves that time. It holds for subclasses in the same package only, since another's may add augmentation.
+    """
 
     path: str = ""
     """A folder, a file, an archive or a URL. `--data` sets it."""
@@ -44,12 +56,13 @@ class Dataset(Options):
 
     @property
     def has_source(self) -> bool:
+        """Whether there is any data to read. Without any, a run is a demo."""
         return bool(self.path or self.train or self.brings_data())
 
     def find(self, folder: Path) -> dict[str, list[Path]]:
         """The files of each split that a folder holds: `train`, `test`, and `dev` or several `dev_SOMETHING`."""
         files = [file for entry in visible(folder) for file in _files_of(entry)]
-        groups = [[file for file in files if re.fullmatch(suffix, _suffix(file))] for suffix in self.suffixes]
+        groups = [[file for file in files if re.fullmatch(suffix, _suffix(file))] for suffix in self.file_suffixes()]
         if self.train:
             groups = [[file for file in group if role_of(file.name) != "train"] for group in groups]
         found = [_by_split(group, folder) for group in groups if group]
@@ -59,6 +72,10 @@ class Dataset(Options):
             main = main | {name: paths for name, paths in other.items() if name.partition("_")[0] not in roles}
         return main or self._unnamed(groups)
 
+    def file_suffixes(self) -> Sequence[str]:
+        """What `find` looks for: `suffixes`, and those of any formats that it can use."""
+        return self.suffixes
+
     def files_of_split(self, folder: Path) -> list[Path]:
         """What `read` gets of a folder that is one split."""
         return [path for path in visible(folder) if path.is_file()]
@@ -67,9 +84,23 @@ class Dataset(Options):
         """What `read` gets when one file is named, if its examples go on in others beside it."""
         return [file]
 
+    def side_files(self, files: Sequence[Path]) -> Sequence[Path]:
+        """Files or folders that `read` reads besides those that it gets, such as a list of labels.
+
+        A change in one of them makes cached rows stale, and stops a resume, as a change in the data does.
+        """
+        return ()
+
     def is_wrapper(self, folder: Path) -> bool:
         """Whether a folder that stands alone in its parent is just an extra level, rather than a split or a class."""
         return not role_of(folder.name) or any(role_of(path.name) for path in visible(folder))
+
+    def version(self) -> str:
+        """For data that is not all in its files, such as a database: a text that changes whenever the data does.
+
+        Data with neither files nor a version is read afresh by each command, and is never cached.
+        """
+        return ""
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         """Options that the training files settle, such as which column is the label. They are stored with the run."""
@@ -79,9 +110,28 @@ class Dataset(Options):
         """The examples of one split. With `labels`, raise MissingLabels if it has none; without, ignore them."""
         raise NotImplementedError
 
+    def read_split(self, name: str, files: Sequence[Path], *, labels: bool) -> Iterator[Any]:
+        """`read`, told the name of the split too. Override it for data whose splits have no files to tell them by."""
+        return self.read(files, labels=labels)
+
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Any]:
         """Examples from the INPUTs of `zoo predict`."""
         raise UserError("This recipe predicts from a file. Give one with --data.")
+
+    @property
+    def input_kind(self) -> Literal["text", "pair", "choices", "image", "row", "numbers"] | None:
+        """What `parse_inputs` takes, so that `zoo serve` can check a request and show the right form.
+
+        A `text` is a string, and a `pair` is two of them. `choices` is a dict of a question, its choices and perhaps a
+        context. An `image` is the bytes of a file, a `row` is a dict by column, and `numbers` is a list of them. Name a
+        kind only if `parse_inputs` never takes any part of an input for a path.
+        """
+        return None
+
+    @property
+    def input_columns(self) -> Sequence[str]:
+        """The names of the values of a `row`, a `pair` or `numbers`, in order. `zoo serve` shows a field for each."""
+        return ()
 
     def in_chunks(self, examples: Iterable[Any]) -> Iterator[Any]:
         """Groups what `read` or `parse_inputs` gave into the chunks that a task encodes at once.
@@ -92,6 +142,43 @@ class Dataset(Options):
         remaining = iter(examples)
         while chunk := list(islice(remaining, self.chunk_size)):
             yield chunk
+
+    def show(self, example: Any) -> str:
+        """An example with its label on one line. A run shows a few of them before it trains."""
+        return ""
+
+    def doubts(self, examples: Any) -> Iterable[str]:
+        """Warnings about the first chunk of training examples, where it was read without error but is implausible."""
+        return ()
+
+    def identities(self, examples: Any) -> Iterable[str] | None:
+        """The raw inputs of each example of a chunk, by which duplicates are counted. With None, the encoded ones."""
+        return None
+
+    def classes_of(self, examples: Any) -> Sequence[Any] | None:
+        """The class of each example of a chunk, so that a held-out split keeps their shares. None if there are none."""
+        return None
+
+    def columns_of(self, examples: Any) -> Mapping[str, Sequence[Any]]:
+        """The cells behind a chunk of examples, by the names that the file gives its columns.
+
+        A prediction takes its `id` and the columns of `--keep` from here, and a split its times or groups.
+        """
+        return {}
+
+    def submission(self, leaderboard: str, answers: Iterable[Mapping[str, Any]]) -> Iterable[str]:
+        """The lines of the file that a leaderboard takes, from the answers for the rows of a test file."""
+        raise UserError(f"The leaderboard {leaderboard} has no task for this recipe. Leave --submission out.")
+
+    def id_column(self, names: Sequence[str]) -> str | None:
+        """The one among a file's columns that names its rows."""
+        return next(filter(None, (self._column_called(name, names) for name in _ID_NAMES)), None)
+
+    @staticmethod
+    def _column_called(name: str, names: Iterable[str]) -> str | None:
+        """The column that a user means by a name, whatever its case and spacing."""
+        wanted = unicodedata.normalize("NFC", name).lower().split()
+        return next((own for own in names if unicodedata.normalize("NFC", own).lower().split() == wanted), None)
 
     @staticmethod
     def contents(folder: Path) -> list[Path]:
@@ -118,16 +205,6 @@ class Dataset(Options):
 def way_of_reading(dataset: Dataset) -> dict[str, Any]:
     """Its options, less those that say where the files are."""
     return {name: value for name, value in values_of(dataset).items() if name not in ("path", "train", "dev")}
-
-
-def visible(folder: Path) -> list[Path]:
-    """What a folder holds, less what operating systems and editors leave there."""
-    litter = ("__macosx", "thumbs.db", "desktop.ini")
-    try:
-        paths = sorted(folder.iterdir())
-    except OSError as error:
-        raise UserError(f"Cannot read the folder {folder}: {error.strerror}. Check its permissions.") from error
-    return [path for path in paths if not path.name.startswith((".", "~$")) and path.name.lower() not in litter]
 
 
 def role_of(name: str) -> str | None:

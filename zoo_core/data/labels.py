@@ -2,15 +2,18 @@
 
 import json
 import re
+import shlex
 import unicodedata
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from zoo_core.console import say, warn
-from zoo_core.data.text_files import read_json
-from zoo_core.errors import UserError, a_few, suggest
-from zoo_core.folders import write_json
+import numpy as np
+
+from zoo_core.base.console import say, warn
+from zoo_core.base.errors import DataError, a_few, suggest
+from zoo_core.base.files import write_json
+from zoo_core.base.text_files import read_json
 
 Label = str | int | float | bool
 MAX_CLASSES = 100_000
@@ -22,9 +25,11 @@ class Labels:
     FILE = "labels.json"
 
     def __init__(self, values: Sequence[Label]) -> None:
-        self.values = list(values)
-        self.names = [value if isinstance(value, str) else json.dumps(value) for value in values]
-        self._index = {_key(value): index for index, value in enumerate(values)}
+        self.values: list[Label] = list(values)
+        """The labels with the types that they have in the data."""
+        self.names: list[str] = [value if isinstance(value, str) else json.dumps(value) for value in values]
+        """The same as texts, which are the keys of an answer's `probabilities`."""
+        self._index = {label_key(value): index for index, value in enumerate(values)}
 
     @classmethod
     def learn(cls, seen: Iterable[Label], source: str) -> "Labels":
@@ -32,21 +37,28 @@ class Labels:
         counts: Counter[str] = Counter()
         spelling: dict[str, Label] = {}
         for value, count in Counter(seen).items():
-            key = _key(value)
+            key = label_key(value)
             counts[key] += count
             spelling[key] = min(spelling.get(key, value), value, key=lambda each: (len(str(each)), str(each)))
         if not 2 <= len(counts) <= MAX_CLASSES:
-            raise UserError(
+            raise DataError(
                 f"{source} has {len(counts):,} distinct labels ({a_few(counts)}), and a classifier needs 2 to "
-                f"{MAX_CLASSES:,}. Check the data, or name the label's column with --set data.label=NAME."
+                f"{MAX_CLASSES:,}. Check the data.",
+                {"label": "If the labels are in another column, name it with --set data.label=NAME."},
             )
         keys = sorted(counts, key=_natural)
         say(f"{len(keys)} labels: {a_few((f'{key} ({counts[key]:,})' for key in keys), limit=20)}.")
         _warn_of_slips(counts)
+        if len(keys) > 20 and len(keys) > counts.total() / 2:
+            warn(
+                f"{source} has {len(keys):,} classes in {counts.total():,} rows, too few rows of each to learn it. "
+                "Are these really the labels, and not ids, amounts or texts?"
+            )
         return cls([spelling[key].strip() if isinstance(spelling[key], str) else spelling[key] for key in keys])  # type: ignore[union-attr]
 
     @classmethod
     def load(cls, folder: Path) -> "Labels":
+        """The labels that `save` wrote into a folder."""
         return cls(read_json(folder / cls.FILE))
 
     @classmethod
@@ -55,13 +67,19 @@ class Labels:
         return cls.load(folder) if (folder / cls.FILE).exists() else None
 
     def save(self, folder: Path) -> None:
+        """Writes them into a folder, which is usually `setup.assets`."""
         write_json(folder / self.FILE, self.values)
+
+    @staticmethod
+    def key(label: Label) -> str:
+        """A spelling that is the same for labels that are the same, such as 1, "1" and "1.0"."""
+        return label_key(label)
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __contains__(self, label: Label) -> bool:
-        return _key(label) in self._index
+        return label_key(label) in self._index
 
     def __str__(self) -> str:
         return a_few(self.names, limit=8)
@@ -71,17 +89,34 @@ class Labels:
         return self._index.keys() == other._index.keys()
 
     def same_order(self, other: "Labels") -> bool:
+        """True if both hold the same labels in the same order."""
         return self._index == other._index
 
     def index(self, label: Label, where: str) -> int:
         """The output that stands for a label. `where` names the file and line, for the error if there is none."""
         try:
-            return self._index[_key(label)]
+            return self._index[label_key(label)]
         except KeyError:
-            raise UserError(
+            renaming = shlex.quote(f"data.rename_labels={self._renaming(str(label).strip())}")
+            raise DataError(
                 f"{where}: the model does not know the label '{label}'.{suggest(str(label), self.names)} "
-                f"It knows {self}. Mend the row, or train on data that has this label."
+                f"It knows {self}. Mend the row, or train on data that has this label.",
+                {"rename_labels": f"If it is only spelled otherwise, add --set {renaming}"},
             ) from None
+
+    def counts(self, targets: np.ndarray) -> dict[str, int]:
+        """How often each label occurs among these numbers of outputs, as `Task.class_counts` gives it."""
+        return dict(zip(self.names, np.bincount(targets, minlength=len(self)).tolist(), strict=True))
+
+    def _renaming(self, unknown: str) -> str:
+        """A file that spells one label otherwise, with a full stop say, most likely spells them all so."""
+        for respell in (str, str.upper, str.lower, str.capitalize):
+            for known in map(respell, self.names):
+                if known and unknown.startswith(known) and not any(map(str.isalnum, end := unknown[len(known) :])):
+                    pairs = {respell(name) + end: name for name in self.names} if len(self) <= 8 else {}
+                    pairs = pairs or {unknown: next(name for name in self.names if respell(name) == known)}
+                    return ",".join(f"{old}->{new}" for old, new in pairs.items() if old not in self.names)
+        return f"{unknown}->LABEL"
 
     def answer(self, probabilities: Sequence[float]) -> dict[str, object]:
         """The JSON object that `predict` gives for one row."""
@@ -90,12 +125,13 @@ class Labels:
         return {"prediction": self.values[best], "probabilities": by_label}
 
 
-def _key(label: Label) -> str:
+def label_key(label: Label) -> str:
     """1, "1", "1.0", " 1" and NumPy's "1.00e+00" are one label. So are true and "TRUE", and é in either form."""
     text = unicodedata.normalize("NFC", str(label).strip())
     if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", text) and float(text).is_integer():
         return str(int(float(text)))
-    if whole := re.fullmatch(r"(-?\d+)([.,]0+)?", text):
+    # 1,000 is most likely a thousand.
+    if whole := re.fullmatch(r"(-?\d+)(\.0+|,0{1,2}|,0{4,})?", text):
         return unicodedata.normalize("NFKC", whole[1])
     return text.lower() if text.lower() in ("true", "false") else text
 

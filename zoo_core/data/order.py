@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from zoo_core.data.keys import generator, key_of, permuted
+from zoo_core.base.rng import generator, key_of, permuted
 
 WINDOW = 64
 """Batches whose rows are dealt out together, so that each gets nearly the same total length."""
@@ -51,7 +51,9 @@ class Lanes:
 
 def deal(rows: np.ndarray, hands: int, lengths: np.ndarray | None) -> list[np.ndarray]:
     """Split rows into groups whose sizes differ by at most one and whose total lengths are nearly equal."""
-    if lengths is None or hands == 1:
+    if hands == 1:
+        return [rows]
+    if lengths is None:
         return np.array_split(rows, hands)
     sizes = np.asarray(lengths[rows], np.int64)
     longest_first = np.argsort(-sizes, kind="stable")

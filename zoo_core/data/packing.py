@@ -1,6 +1,8 @@
 """Packs examples of different lengths side by side into rows of one shape, so that little padding is computed."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
@@ -9,6 +11,17 @@ import numpy as np
 _BREAK_EVEN = 2.6
 _SPILL = 2  # what a further micro-batch is taken to cost: it also holds a second set of gradients in memory
 _MAX_TRIED_BATCHES = 64
+_FEW_SHAPES: ContextVar[bool] = ContextVar("few_shapes", default=False)
+
+
+@contextmanager
+def few_shapes(enabled: bool) -> Iterator[None]:
+    """Single rows get up to 6% of padding, so that requests of nearly one size share a shape, and its trace."""
+    token = _FEW_SHAPES.set(enabled)
+    try:
+        yield
+    finally:
+        _FEW_SHAPES.reset(token)
 
 
 @dataclass(frozen=True)
@@ -29,6 +42,11 @@ class Packer:
         `largest` is the most of each resource that any one example needs, and `hidden` the network's width. With
         None for that, a wide row costs no more for each token, so there is one, and next to no padding.
         """
+        if hidden is None and _FEW_SHAPES.get():
+            tokens, *more = (
+                max(*each, 1) for each in zip(largest, *(own.sum(0).tolist() for own in sample), strict=True)
+            )
+            return cls(1, (_rounded_up(int(tokens), 5), *(_rounded_up(int(size), 2) for size in more)), shared)
         sample = sample[:: -(-len(sample) // _MAX_TRIED_BATCHES)]
         tokens = max(int(sizes[:, 0].sum()) for sizes in sample)
         most_rows = min(max(map(len, sample)), -(-tokens // max(largest[0], 1)))
@@ -49,6 +67,8 @@ class Packer:
     def pack(self, sizes: np.ndarray) -> list[list[list[int]]]:
         """Batches -> rows -> positions in `sizes`. What does not fit in the first batch goes into further ones."""
         assert (sizes <= self.room).all(), "an example is larger than `largest` said"
+        if self.rows == 1 and len(sizes) and (sizes.sum(axis=0) <= self.room).all():
+            return [[list(range(len(sizes)))]]
         waiting = np.arange(len(sizes))
         batches = []
         while len(waiting):
@@ -56,6 +76,11 @@ class Packer:
             batches.append([waiting[row_of == row].tolist() for row in range(self.rows)])
             waiting = waiting[row_of < 0]
         return batches
+
+
+def _rounded_up(size: int, bits: int) -> int:
+    """To the next number with this many significant bits."""
+    return size + -size % (1 << max(size.bit_length() - bits, 0))
 
 
 def _spread(sizes: np.ndarray, rows: int, room: np.ndarray | None, shared: int = 0) -> tuple[np.ndarray, np.ndarray]:

@@ -1,5 +1,6 @@
 """Encoded examples as columns on disk, read through memory maps, so that memory does not grow with the data."""
 
+import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import ExitStack
@@ -8,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.folders import write_json
+from zoo_core.base.files import write_json
 
 Columns = Mapping[str, np.ndarray | Sequence[np.ndarray]]
 _INDEX = "columns.json"
@@ -31,6 +32,7 @@ class Rows:
     """`rows[name]` is a column: an array with one entry for each row, or a list-like of 1-D arrays."""
 
     def __init__(self, folder: Path) -> None:
+        self.folder: Path | None = folder
         index = json.loads((folder / _INDEX).read_text(encoding="utf-8"))
         self._count = index["rows"]
         self._columns: dict[str, Any] = {}
@@ -40,6 +42,21 @@ class Rows:
                 self._columns[name] = Ragged(values, _mapped(folder / f"{number}.ends", "int64"))
             else:
                 self._columns[name] = values.reshape(self._count, *column["shape"])
+
+    @classmethod
+    def of(cls, chunks: Iterable[Columns]) -> "Rows":
+        """Rows that stay in memory, from chunks that all have the same columns."""
+        filled = [chunk for chunk in chunks if len(next(iter(chunk.values())))]
+        rows = cls.__new__(cls)
+        rows.folder, rows._count, rows._columns = None, 0, {}
+        for name, first in filled[0].items() if filled else ():
+            if isinstance(first, np.ndarray):
+                column: Any = np.concatenate([chunk[name] for chunk in filled]) if len(filled) > 1 else first
+            else:
+                parts = [part for chunk in filled for part in chunk[name]]
+                column = Ragged(np.concatenate(parts), np.cumsum([len(part) for part in parts], dtype=np.int64))
+            rows._count, rows._columns[name] = len(column), column
+        return rows
 
     def __len__(self) -> int:
         return self._count
@@ -55,6 +72,7 @@ class Rows:
 
     @property
     def lengths(self) -> np.ndarray | None:
+        """The column `length`, by which batches are balanced, if there is one."""
         return self._columns.get("length")
 
 
@@ -86,6 +104,14 @@ def write_rows(folder: Path, chunks: Iterable[Columns]) -> None:
                 stored["values"] += len(values)
             count += size
     write_json(folder / _INDEX, {"rows": count, "columns": columns})
+
+
+def checksum(rows: Rows) -> str:
+    running = hashlib.sha256()
+    for column in (rows[name] for name in rows):
+        for array in (column.values, column._ends) if isinstance(column, Ragged) else (column,):
+            running.update(array.data)
+    return running.hexdigest()
 
 
 def _mapped(path: Path, dtype: str) -> np.ndarray:

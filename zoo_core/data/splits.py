@@ -1,6 +1,5 @@
 """Decides which examples are trained on, scored on, or predicted for."""
 
-import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -10,16 +9,17 @@ from typing import Any, Literal
 
 import numpy as np
 
-from zoo_core.bars import row_progress
-from zoo_core.config import Config
-from zoo_core.console import say
-from zoo_core.data.dataset import Dataset, visible
-from zoo_core.data.keys import mix
+from zoo_core.base.console import say
+from zoo_core.base.errors import MissingLabels, UserError, a_few
+from zoo_core.base.files import content_hash, digest, visible
+from zoo_core.base.progress import row_progress
+from zoo_core.data.dataset import Dataset
+from zoo_core.data.formats import FileDataset
+from zoo_core.data.holding_out import held_out, one_in_ten
 from zoo_core.data.locate import locate
-from zoo_core.errors import MissingLabels, UserError, a_few
-from zoo_core.folders import digest, sha256
 
 Files = dict[str, list[Path]]
+_EVEN_BY_ITSELF = 2**28  # any tenth of so many bytes has the classes' shares, and a further pass would take minutes
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Split:
     files: Sequence[Path]
     labels: bool = True
     part: Literal["all", "kept", "held out"] = "all"
+    _known: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+    """Shared by the parts of one set of files, so that what is held out is worked out once."""
 
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(self.chunks())
@@ -46,7 +48,7 @@ class Split:
                 advance(len(chunk))
 
     def _chunks(self) -> Iterator[Any]:
-        read = self.dataset.read(self.files, labels=self.labels)
+        read = self.dataset.read_split(self.name if self.part == "all" else "train", self.files, labels=self.labels)
         first = 0
         for chunk in self.dataset.in_chunks(read):
             if len(own := self.among(chunk, first)):
@@ -57,15 +59,35 @@ class Split:
         """Those that belong to this split, of a list or a block of its files' examples that begins at row `first`."""
         if self.part == "all":
             return examples
-        wanted = _is_held_out(np.arange(first, first + len(examples))) == (self.part == "held out")
+        wanted = self._are_held_out(first, first + len(examples)) == (self.part == "held out")
         return list(compress(examples, wanted)) if isinstance(examples, list) else examples[wanted]
+
+    def _are_held_out(self, start: int, end: int) -> np.ndarray:
+        if not isinstance(self.dataset, FileDataset) or self.dataset.split in ("", "rows"):
+            return one_in_ten(np.arange(start, end))
+        if "held out" not in self._known:
+            whole = replace(self, name="train", part="all")
+            self._known["held out"] = held_out(self.dataset, whole.chunks(), whole.origin)
+        return self._known["held out"][start:end]
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([_content(file) for file in self.files], self.part)
+        return digest([content_hash(file) for file in self.files], self.part, *filter(None, [self.dataset.version()]))
+
+    @cached_property
+    def side_fingerprint(self) -> str:
+        """Of the side files, if there are any. It stands apart because stored runs hold `fingerprint` without them."""
+        files = sorted(set(self.dataset.side_files(self.files)))
+        return digest([(file.name, content_hash(file)) for file in files if file.exists()]) if files else ""
+
+    @property
+    def has_fingerprint(self) -> bool:
+        """Whether `fingerprint` changes when the data does. A generator or a database has no files to tell by."""
+        return bool(self.files or self.dataset.version())
 
     @property
     def origin(self) -> str:
+        """Where its rows come from, for a message to the user."""
         files = a_few([file.name for file in self.files], limit=2) or "the data set"
         return f"a tenth of {files}" if self.part == "held out" else files
 
@@ -89,25 +111,23 @@ class Splits:
         return bool(self.scored) and self.scored[0].name != "test"
 
 
-def _is_held_out(rows: np.ndarray) -> np.ndarray:
-    """One row of every ten, the same for every seed, so that runs can be compared. Of two rows, the second is."""
-    block, place = np.divmod(rows.astype(np.uint64), np.uint64(10))
-    return place == (mix(block) + np.uint64(1)) % np.uint64(10)
-
-
-def _content(path: Path) -> str:
-    if path.is_file():
-        return sha256(path)
-    running = hashlib.sha256()
-    for inner in visible(path):
-        running.update(f"{inner.name}/{_content(inner)}".encode(errors="surrogateescape"))
-    return running.hexdigest()
+def usual_split(dataset: Dataset, files: Sequence[Path]) -> dict[str, str]:
+    """The `split` of a new run that names none. It is stored, since a run without one holds out by rows."""
+    if not isinstance(dataset, FileDataset) or dataset.split or type(dataset).classes_of is Dataset.classes_of:
+        return {}
+    if sum(file.stat().st_size for file in files) > _EVEN_BY_ITSELF:
+        return {}
+    first = next(Split("train", dataset, files).chunks(), None)
+    return {} if first is None or dataset.classes_of(first) is None else {"split": "classes"}
 
 
 def find_files(dataset: Dataset, sample: Path | None = None) -> Files:
     """The files of each split. `sample` is the folder that stands in when the options name no data."""
-    source = dataset.path or dataset.url
-    root = _unwrapped(dataset, locate(source, "" if dataset.path else dataset.checksum)) if source else sample
+    root = sample
+    if dataset.path:
+        root = _unwrapped(dataset, locate(dataset.path))
+    elif dataset.url:
+        root = _unwrapped(dataset, locate(dataset.url, dataset.checksum, dataset.mirrors))
     named = {
         split: _named_files(dataset, name, root) for split in ("train", "dev") if (name := getattr(dataset, split))
     }
@@ -130,16 +150,6 @@ def find_files(dataset: Dataset, sample: Path | None = None) -> Files:
     return found | named
 
 
-def own_files(config: Config, scratch: Path) -> Files:
-    """The files that the options name, or the recipe's sample."""
-    if not config.demo:
-        return find_files(config.data)
-    sample = scratch / "sample"
-    sample.mkdir()
-    config.recipe.write_sample(sample)
-    return find_files(config.data, sample)
-
-
 def _unwrapped(dataset: Dataset, path: Path) -> Path:
     """Steps through extra top folders, as archives have."""
     while path.is_dir() and len(inside := visible(path)) == 1 and inside[0].is_dir() and dataset.is_wrapper(inside[0]):
@@ -157,8 +167,14 @@ def training_splits(dataset: Dataset, files: Files, *, evaluate: bool) -> Splits
     train = Split("train", dataset, training_files(files))
     if not evaluate:
         return Splits(train)
-    if scored := _scored(dataset, files):
-        return Splits(train, scored)
+    if not (isinstance(dataset, FileDataset) and dataset.split_by):
+        if scored := _scored(dataset, files):
+            return Splits(train, scored)
+    elif dev := [file.name for name in files if name.startswith("dev") for file in files[name]]:
+        raise UserError(
+            f"data.split={dataset.split} holds rows out to score on, but there is a dev split already, {dev[0]}. "
+            "Leave data.split and data.split_by out, or give --data the training file alone."
+        )
     say("There is no dev split, so a tenth of the training rows is held out to score on.")
     return Splits(replace(train, part="kept"), [replace(train, name="dev", part="held out")])
 

@@ -1,12 +1,16 @@
 """A run's answers on the rows that it is scored on, beside the truth."""
 
+from collections.abc import Iterable, Iterator
 from typing import Any
 
-from zoo_core.data.encoding import encode_split
-from zoo_core.folders import scratch_folder
-from zoo_core.runs.inference import outputs_for
-from zoo_core.runs.loaded import LoadedRun
-from zoo_core.task import Task
+from zoo_core.api.task import Task
+from zoo_core.base.files import scratch_folder
+from zoo_core.inference.encoding import encode_split
+from zoo_core.inference.model import LoadedRun
+from zoo_core.inference.predictor import outputs_for
+
+LEAST_CHANCE = 0.1
+"""Where a row has any number of labels, nearly all are unlikely, and would hide how reliable the others are."""
 
 
 def reviewed(run: LoadedRun) -> list[dict[str, Any]]:
@@ -18,4 +22,17 @@ def reviewed(run: LoadedRun) -> list[dict[str, Any]]:
         split = run.scored_splits(scratch)[0]
         rows = encode_split(task, split, scratch)
         pairs = enumerate(outputs_for(task, split, rows, run.config.train.eval_batch_size))
-        return [case for row, (example, output) in pairs if (case := task.review(rows, row, example, output))]
+        cases = (task.review(rows, row, example, output) for row, (example, output) in pairs)
+        return list(_condensed(filter(None, cases)))
+
+
+def _condensed(cases: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
+    """The first case names all the classes. The others keep only the probabilities that the report looks at."""
+    for number, case in enumerate(cases):
+        if number and len(every := case.get("probabilities", ())) > 2:
+            if isinstance(case["truth"], list):
+                kept = [name for name, own in every.items() if own >= LEAST_CHANCE or name in case["truth"]]
+            else:
+                kept = [max(every, key=every.__getitem__), case["truth"]]
+            case["probabilities"] = {name: every[name] for name in kept}
+        yield case

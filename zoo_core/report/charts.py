@@ -12,13 +12,24 @@ _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 420, 250, 56, 16, 10, 40
 _MOST_POINTS, _MOST_DOTS = 300, 2000
 
 
-def chart(title: str, across: str, series: Mapping[int, np.ndarray], *, upward: str = "", dots: bool = False) -> Html:
-    """Each series, (points, 2), has the number of its colour. A long line shows the means of neighbouring points."""
+def chart(
+    title: str,
+    across: str,
+    series: Mapping[int, np.ndarray],
+    *,
+    upward: str = "",
+    dots: bool = False,
+    diagonal: bool = False,
+) -> Html:
+    """Each series, (points, 2), has the number of its colour. A long line shows the means of neighbouring points.
+
+    `diagonal` makes both axes run from 0 to 1, with a line where they are equal.
+    """
     finite = {number: own[np.isfinite(own).all(axis=1)] for number, own in series.items() if len(own)}
     shown = {number: _thinned(own, dots) for number, own in finite.items() if len(own)}
     if not shown:
         return Html()
-    xs, ys = (_ticks(values) for values in np.concatenate(list(shown.values())).T)
+    xs, ys = (_ticks(values) for values in np.concatenate([*shown.values(), *[np.eye(2)] * diagonal]).T)
 
     def x(value: float) -> float:
         return round(_LEFT + (value - xs[0]) / (xs[-1] - xs[0]) * (_WIDTH - _LEFT - _RIGHT), 1)
@@ -30,6 +41,8 @@ def chart(title: str, across: str, series: Mapping[int, np.ndarray], *, upward: 
     parts += [tag("text", f"{value:,.6g}", x=_LEFT - 6, y=y(value) + 4, text_anchor="end") for value in ys]
     parts += [tag("text", f"{value:,.7g}", x=x(value), y=_HEIGHT - _BOTTOM + 16, text_anchor="middle") for value in xs]
     parts.append(tag("text", across, x=(_LEFT + _WIDTH - _RIGHT) / 2, y=_HEIGHT - 4, text_anchor="middle"))
+    if diagonal:
+        parts.append(tag("line", x1=x(0), x2=x(1), y1=y(0), y2=y(1), stroke="#888", stroke_dasharray="4 4"))
     if upward:
         place = f"translate(12 {(_TOP + _HEIGHT - _BOTTOM) / 2}) rotate(-90)"
         parts.append(tag("text", upward, transform=place, text_anchor="middle"))

@@ -3,19 +3,29 @@
 import base64
 import io
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from zoo_core.report.cases import LEAST_CHANCE
 from zoo_core.report.charts import chart
 from zoo_core.report.markup import Html, joined, table, tag
 
 Cases = Sequence[Mapping[str, Any]]
 _SHOWN, _MOST_CLASSES, _LONGEST_TEXT, _PICTURE = 12, 30, 400, 96
+_BINS, _MOST_COMPARED = 10, 2000
+_COUNTED = ("rows", "precision", "recall", "F1")
+_SIDES: Sequence[Callable[[set, set], set]] = (lambda true, _: true, lambda _, found: found, set.intersection)
 
 
 def findings(cases: Cases, colour: int) -> Html:
+    if isinstance(cases[0].get("truth"), list):
+        return (_labels if "probabilities" in cases[0] else _entities)(cases, colour)
+    if "right" in cases[0]:
+        return _answers(cases, colour)
+    if "vectors" in cases[0]:
+        return _matches(cases, colour)
     if "probabilities" in cases[0]:
         return _classes(cases, colour)
     if isinstance(cases[0]["prediction"], float):
@@ -28,24 +38,137 @@ def findings(cases: Cases, colour: int) -> Html:
 
 def _classes(cases: Cases, colour: int) -> Html:
     names = list(cases[0]["probabilities"])
-    chances = np.array([list(case["probabilities"].values()) for case in cases])
-    truth, guesses = np.array([names.index(case["truth"]) for case in cases]), chances.argmax(axis=1)
+    numbers, chances = {name: n for n, name in enumerate(names)}, [case["probabilities"] for case in cases]
+    truth = np.array([numbers[case["truth"]] for case in cases])
+    guesses = np.array([numbers[max(own, key=own.__getitem__)] for own in chances])
+    of_truth = np.array([own[case["truth"]] for own, case in zip(chances, cases, strict=True)])
     rows, guessed, right = (np.bincount(own, minlength=len(names)) for own in (truth, guesses, truth[truth == guesses]))
-    ratios = [map(_share, right, guessed), map(_share, right, rows), map(_share, 2 * right, rows + guessed)]
-    scores = list(zip(names, rows.tolist(), *ratios, strict=True))
-    blocks = [tag("div", tag("h3", "Each class"), table(("class", "rows", "precision", "recall", "F1"), scores))]
+    scores = [(name, *own) for name, own in zip(names, map(_counted, rows.tolist(), guessed, right), strict=True)]
+    blocks = [tag("div", tag("h3", "Each class"), table(("class", *_COUNTED), scores))]
     if len(names) <= _MOST_CLASSES:
         blocks.append(tag("div", tag("h3", "Confusion matrix"), _confusion(names, truth, guesses)))
     else:
         blocks.append(tag("div", tag("h3", "The most frequent confusions"), _confused_pairs(names, truth, guesses)))
     if len(names) == 2 and rows.all():
-        blocks.append(_roc(names[1], truth, chances[:, 1], colour))
-    worst = [
-        row for row in np.argsort(chances[np.arange(len(truth)), truth], kind="stable") if guesses[row] != truth[row]
-    ]
+        blocks.append(_roc(names[1], truth, np.array([own[names[1]] for own in chances]), colour))
+    blocks.append(_reliability([max(own.values()) for own in chances], truth == guesses, colour))
+    worst = [row for row in np.argsort(of_truth, kind="stable") if guesses[row] != truth[row]]
     mistakes = [
-        {**cases[row], "prediction": f"{names[guesses[row]]} ({chances[row].max():.0%})"} for row in worst[:_SHOWN]
+        {**cases[row], "prediction": f"{names[guesses[row]]} ({max(chances[row].values()):.0%})"}
+        for row in worst[:_SHOWN]
     ]
+    return _with_mistakes(blocks, mistakes)
+
+
+def _labels(cases: Cases, colour: int) -> Html:
+    """Each row has any number of labels."""
+    names, sides = list(cases[0]["probabilities"]), [(set(case["truth"]), set(case["prediction"])) for case in cases]
+    counts = [Counter(name for true, found in sides for name in own(true, found)) for own in _SIDES]
+    header, rows = ["label", *_COUNTED], [[name, *_counted(*(own[name] for own in counts))] for name in names]
+    if thresholds := cases[0].get("thresholds"):
+        header, rows = [*header, "threshold"], [[*row, own] for row, own in zip(rows, thresholds, strict=True)]
+    likely = [
+        (chance, name in case["truth"])
+        for case in cases
+        for name, chance in case["probabilities"].items()
+        if chance >= LEAST_CHANCE
+    ]
+    blocks = [
+        tag("div", tag("h3", "Each label"), table(header, rows)),
+        _reliability([own for own, _ in likely], [own for _, own in likely], colour, f" from {LEAST_CHANCE} up"),
+    ]
+    return _with_mistakes(blocks, _most_different(cases, sides, ", ".join))
+
+
+def _entities(cases: Cases, colour: int) -> Html:
+    def keys(entities: Cases) -> list[tuple[Any, ...]]:
+        return [(own["start"], own["end"], own["text"], own["label"]) for own in entities]
+
+    sides = [(set(keys(case["truth"])), set(keys(case["prediction"]))) for case in cases]
+    counts = [Counter(key[-1] for true, found in sides for key in own(true, found)) for own in _SIDES]
+    rows = [(name, *_counted(*(own[name] for own in counts))) for name in sorted(counts[0] | counts[1])]
+    scores = [entity["score"] for case in cases for entity in case["prediction"]]
+    right = [key in true for case, (true, _) in zip(cases, sides, strict=True) for key in keys(case["prediction"])]
+    types = table(("type", "entities", *_COUNTED[1:]), rows)
+    blocks = [tag("div", tag("h3", "Each type"), types), _reliability(scores, right, colour)]
+    listed = _most_different(cases, sides, lambda found: "; ".join(f"{text} ({label})" for *_, text, label in found))
+    return _with_mistakes(blocks, listed)
+
+
+def _answers(cases: Cases, colour: int) -> Html:
+    """Each answer has a `score`, is `right` or not, and may have partial `credit`."""
+    credits = np.array([case.get("credit", case["right"]) for case in cases], float)
+    right = np.array([case["right"] for case in cases])
+    grades = {"right": right, "partly right": ~right & (credits > 0), "wrong": ~right & (credits == 0)}
+    rows = [(name, int(own.sum()), float(own.mean())) for name, own in grades.items() if own.any()]
+    blocks = [
+        tag("div", tag("h3", "The answers"), table(("answer", "rows", "share"), rows)),
+        _reliability([case["score"] for case in cases], right, colour),
+    ]
+    worst = sorted(np.flatnonzero(~right), key=lambda row: (credits[row], -cases[row]["score"]))[:_SHOWN]
+    mistakes = [
+        {
+            **cases[row],
+            "truth": cases[row]["truth"] or "(no answer)",
+            "prediction": f"{cases[row]['prediction'] or '(no answer)'} ({cases[row]['score']:.0%})",
+        }
+        for row in worst
+    ]
+    return _with_mistakes(blocks, mistakes)
+
+
+def _matches(cases: Cases, colour: int) -> Html:
+    """Each row has the `vectors`, of length 1, of two texts that match."""
+    cases = cases[:: -(-len(cases) // _MOST_COMPARED)]
+    firsts, seconds = (np.stack([case["vectors"][side] for case in cases]) for side in (0, 1))
+    cosines = firsts @ seconds.T
+    own = cosines.diagonal().copy()
+    cosines[seconds @ seconds.T > 1 - 1e-6] = -1  # its own match, in whichever row
+    pairs = np.c_[cosines.max(axis=1), own]
+    title = "Each first text's cosine with its match, against that with the nearest other"
+    dots = chart(title, "nearest other second text", {colour: pairs}, upward="own match", dots=True)
+    worst = [row for row in np.argsort(own - pairs[:, 0], kind="stable")[:_SHOWN] if own[row] < pairs[row, 0]]
+    rows = [
+        (_input(cases[row]), float(own[row]), _input(cases[cosines[row].argmax()]), float(pairs[row, 0]))
+        for row in worst
+    ]
+    listed = table(("pair", "cosine", "the pair whose second text is nearer", "cosine"), rows)
+    return joined([dots, tag("h3", "The worst mistakes"), listed if rows else tag("p", "There are none.")])
+
+
+def reliability(scores: Any, right: Any) -> tuple[np.ndarray, float]:
+    """The mean score and the share that is right in each tenth of the scale, and the expected calibration error."""
+    scores, right = np.asarray(scores, float), np.asarray(right, float)
+    bins = np.minimum(scores * _BINS, _BINS - 1).astype(int)
+    sizes, total_score, total_right = (np.bincount(bins, own, _BINS) for own in (None, scores, right))
+    used = sizes > 0
+    return np.c_[total_score, total_right][used] / sizes[used, None], float(
+        abs(total_score - total_right).sum() / len(bins)
+    )
+
+
+def _reliability(scores: Any, right: Any, colour: int, which: str = "") -> Html:
+    if not len(scores):
+        return Html()
+    points, error = reliability(scores, right)
+    title = f"Reliability of the probabilities{which}: expected calibration error {error:.4f}"
+    return chart(title, "probability", {colour: points}, upward="share that is right", diagonal=True)
+
+
+def _counted(true: int, predicted: int, right: int) -> tuple[Any, ...]:
+    return true, _share(right, predicted), _share(right, true), _share(2 * right, true + predicted)
+
+
+def _most_different(cases: Cases, sides: Sequence[tuple[set, set]], spell: Callable[[list], str]) -> Cases:
+    """The rows whose true and predicted sets differ most."""
+    wrong = sorted((-len(true ^ found), row) for row, (true, found) in enumerate(sides) if true != found)
+    return [
+        {**cases[row], "truth": spell(sorted(sides[row][0])), "prediction": spell(sorted(sides[row][1]))}
+        for _, row in wrong[:_SHOWN]
+    ]
+
+
+def _with_mistakes(blocks: Sequence[Html], mistakes: Cases) -> Html:
     listed = _listed(mistakes) if mistakes else tag("p", "There are none.")
     return joined([tag("div", *blocks, class_="beside"), tag("h3", "The worst mistakes"), listed])
 

@@ -8,21 +8,34 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.console import warn
-from zoo_core.errors import UserError
+from zoo_core.base.console import warn
+from zoo_core.base.errors import UserError
+from zoo_core.inference.model import load_run
 from zoo_core.report.cases import reviewed
 from zoo_core.report.charts import COLOURS, chart
 from zoo_core.report.findings import findings
 from zoo_core.report.markup import Html, joined, table, tag
 from zoo_core.runs.checkpoints import Checkpoint
-from zoo_core.runs.loaded import load_run
+from zoo_core.runs.destination import Destination
 from zoo_core.runs.stored import StoredModel
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 
 
-def page(names: Sequence[str]) -> str:
-    runs, sections = zip(*(_examined(name, number) for number, name in enumerate(names)), strict=True)
+def write_report(names: Sequence[str], out: str) -> list[dict[str, Any]]:
+    """Returns each run's row of the table at the top."""
+    runs = list(map(StoredModel, names))
+    inputs = [place for run in runs for place in (*run.data, *[run.source] * run.is_packed)]
+    destination = Destination(out, inputs)
+    destination.is_ours = destination.by_content(lambda start: b"<title>zoo report" in start)
+    destination.check([destination.name])
+    with destination.staged() as file:
+        file.write_text(_page(runs), encoding="utf-8", errors="backslashreplace")
+    return list(map(_summary_of, runs))
+
+
+def _page(runs: Sequence[StoredModel]) -> str:
+    names, sections = [run.source for run in runs], [_examined(run, number) for number, run in enumerate(runs)]
     titles = [
         joined([tag("span", "● ", style=f"color: {COLOURS[number % len(COLOURS)]}"), name])
         for number, name in enumerate(names)
@@ -42,22 +55,28 @@ def page(names: Sequence[str]) -> str:
     return "<!doctype html>\n" + tag("html", tag("head", *head), tag("body", *body), lang="en")
 
 
+def _summary_of(run: StoredModel) -> dict[str, Any]:
+    result = run.record["result"] or {}
+    return {
+        "run": run.source,
+        **{key: run.record[key] for key in ("recipe", "demo", "status")},
+        **{key: result.get(key) for key in ("step", "examples_per_second", "n")},
+        "scored_step": Checkpoint(Path(result["checkpoint"])).step if result.get("metrics") else None,
+        "metrics": result.get("metrics", {}),
+    }
+
+
 def _summary(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:
-    results = [run.record["result"] or {} for run in runs]
-    metrics = list(dict.fromkeys(name for result in results for name in result.get("metrics", {})))
+    summaries = list(map(_summary_of, runs))
+    metrics = list(dict.fromkeys(name for own in summaries for name in own["metrics"]))
     rows = [
         (
-            title, run.record["recipe"] + " (demo)" * run.record["demo"], run.record["status"], result.get("step"),
-            result.get("examples_per_second"), _scored_step(result), result.get("n"),
-            *map(result.get("metrics", {}).get, metrics),
+            title, own["recipe"] + " (demo)" * own["demo"], own["status"], own["step"], own["examples_per_second"],
+            own["scored_step"], own["n"], *map(own["metrics"].get, metrics),
         )
-        for title, run, result in zip(titles, runs, results, strict=True)
+        for title, own in zip(titles, summaries, strict=True)
     ]  # fmt: skip
     return table(("run", "recipe", "status", "steps", "examples/s", "step scored", "rows scored", *metrics), rows)
-
-
-def _scored_step(result: Mapping[str, Any]) -> int | None:
-    return Checkpoint(Path(result["checkpoint"])).step if result.get("metrics") else None
 
 
 def _curves(runs: Sequence[StoredModel]) -> Html:
@@ -73,17 +92,14 @@ def _curves(runs: Sequence[StoredModel]) -> Html:
     return tag("div", *charts, class_="beside") if charts else tag("p", "There is no log of training.")
 
 
-def _examined(name: str, colour: int) -> tuple[StoredModel, Html]:
+def _examined(run: StoredModel, colour: int) -> Html:
     """A run whose plugin or data is gone still has curves and options to show."""
-    run = None
     try:
-        run = load_run(name)
-        cases = reviewed(run)
+        cases = reviewed(load_run(run.source))
     except UserError as error:
-        stored = run.stored if run else StoredModel(name)
-        warn(f"The report shows no predictions of {name}. {error}")
-        return stored, tag("p", f"Its predictions cannot be shown. {error}")
-    return run.stored, findings(cases, colour) if cases else Html()
+        warn(f"The report shows no predictions of {run.source}. {error}")
+        return tag("p", f"Its predictions cannot be shown. {error}")
+    return findings(cases, colour) if cases else Html()
 
 
 def _options(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:

@@ -1,1 +1,1 @@
-"""A run on disk, and using the model that it holds."""
+"""A run on disk or in a bucket: its options, its checkpoints and its format."""

@@ -12,9 +12,9 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from zoo_core.console import warn
-from zoo_core.errors import UserError
-from zoo_core.folders import PARTIAL, digest, json_safe, sha256, whole_folder, write_json
+from zoo_core.base.console import warn
+from zoo_core.base.errors import UserError
+from zoo_core.base.files import PARTIAL, digest, json_safe, sha256, whole_folder, write_json
 from zoo_core.weights.formats import read_weights
 
 WEIGHTS, STATE, MANIFEST = "weights.safetensors", "state.safetensors", "manifest.json"

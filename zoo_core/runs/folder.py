@@ -1,6 +1,7 @@
 """The folder of a run. docs/runs.md describes the format."""
 
 import json
+import os
 import shutil
 import uuid
 from collections.abc import Iterator, Mapping
@@ -11,17 +12,16 @@ from typing import Any
 import importlib_metadata
 from filelock import FileLock, Timeout
 
-from zoo_core.config import Config
-from zoo_core.data.text_files import read_json
-from zoo_core.errors import UserError
-from zoo_core.folders import json_safe, whole_file, whole_folder, write_json, write_text
-from zoo_core.layers import Layer, read_layer
-from zoo_core.registry import OUR_PACKAGE
+from zoo_core.api.recipe import Config
+from zoo_core.base.errors import UserError
+from zoo_core.base.files import json_safe, whole_file, whole_folder, write_json, write_text
+from zoo_core.base.text_files import read_json
+from zoo_core.config.layers import Layer, read_layer
+from zoo_core.config.registry import OUR_PACKAGE
 from zoo_core.runs.checkpoints import Checkpoints
+from zoo_core.runs.layout import ASSETS, CHECKPOINTS, CONFIG, EXPORT, LOCK, METRICS, RECORD, UNFINISHED
 
 FORMAT = 1
-RECORD, CONFIG, METRICS, ASSETS = "run.json", "config.toml", "metrics.jsonl", "assets"
-CHECKPOINTS, EVENTS, EXPORT, UNFINISHED, _LOCK = "checkpoints", "tensorboard", "export", ".creating", ".lock"
 
 
 class RunFolder:
@@ -52,13 +52,17 @@ class RunFolder:
     def options(self) -> Layer:
         return read_layer(self.path / CONFIG)
 
-    def check_free(self) -> None:
+    def check_free(self, *, exports: bool = False) -> None:
         """Refuse a place where a new run would overwrite something."""
         if self.exists():
             raise UserError(f"{self.name} already holds a run. Continue it with --resume, or choose another --out.")
+        for inner in (path := self.path.resolve(), *path.parents):
+            if inner.name in (ASSETS, CHECKPOINTS) and inner.with_name(RECORD).is_file():
+                raise UserError(f"{self.name} lies among the files of the run {inner.parent}. Choose another --out.")
         if self.path.is_file():
             raise UserError(f"{self.path} is a file, and --out needs a folder. Choose another --out.")
-        taken = [name for name in (CONFIG, METRICS, ASSETS, CHECKPOINTS) if (self.path / name).exists()]
+        written = (CONFIG, METRICS, ASSETS, CHECKPOINTS, *[EXPORT] * exports)
+        taken = [name for name in written if os.path.lexists(self.path / name)]
         if taken and not (self.path / UNFINISHED).exists():
             raise UserError(
                 f"{self.name} holds no run, but a new one would replace its {taken[0]}. Choose another --out."
@@ -67,7 +71,7 @@ class RunFolder:
     @contextmanager
     def locked(self) -> Iterator[None]:
         """The operating system holds the lock, so it cannot outlive its process."""
-        lock = FileLock(self.path / _LOCK, blocking=False)
+        lock = FileLock(self.path / LOCK, blocking=False)
         try:
             self.path.mkdir(parents=True, exist_ok=True)
             lock.acquire()

@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from zoo_core import registry
-from zoo_core.errors import UserError
-from zoo_core.recipe import PackedFormat
-from zoo_core.runs.folder import ASSETS, CONFIG, RECORD, RunFolder
+from zoo_core.api.recipe import PackedFormat
+from zoo_core.base.errors import UserError
+from zoo_core.base.ternary import TernaryMatrix
+from zoo_core.config import registry
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.layout import ASSETS, CONFIG, RECORD
 
 _WEIGHTS = "packed.safetensors"
 
@@ -37,7 +39,11 @@ def write_packed(
         archive.writestr(_WEIGHTS, safetensors.numpy.save(dict(format.pack(weights))))
 
 
-def read_packed(file: Path) -> Mapping[str, np.ndarray]:
+def read_packed(file: Path) -> dict[str, np.ndarray]:
+    return {path: np.asarray(weight) for path, weight in read_unexpanded(file).items()}
+
+
+def read_unexpanded(file: Path) -> Mapping[str, np.ndarray | TernaryMatrix]:
     try:
         with zipfile.ZipFile(file) as archive:
             record, packed = json.loads(archive.read(RECORD)), safetensors.numpy.load(archive.read(_WEIGHTS))

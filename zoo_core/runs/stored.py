@@ -7,14 +7,21 @@ from pathlib import Path
 
 import numpy as np
 
-from zoo_core.console import say
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError
 from zoo_core.data.locate import unpacked
-from zoo_core.errors import UserError
 from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.packed import is_packed, read_packed
 from zoo_core.storage.buckets import is_remote
 from zoo_core.storage.fetching import local_model
+from zoo_core.weights.sources import Weights
+
+
+def open_weights(source: str) -> Weights:
+    """What `--init-from` or `--teacher` names."""
+    path = local_model(source)
+    return Weights(source, path, StoredModel(path) if is_stored_model(path) else None)
 
 
 def is_stored_model(path: Path) -> bool:
@@ -31,16 +38,17 @@ class StoredModel:
     """One set of weights with the options and assets of its run."""
 
     def __init__(self, source: str | os.PathLike[str], average: int = 1) -> None:
-        self._source, self._local = os.fspath(source), local_model(os.fspath(source))
+        self.source, self._local = os.fspath(source), local_model(os.fspath(source))
         path = self._local
         if not is_stored_model(path):
             cause = "has no run.json" if path.is_dir() else "does not exist"
             cause = "is not a run, or is damaged" if path.is_file() else cause
             raise UserError(
-                f"{self._source} {cause}. Give a folder that `zoo train` wrote, or make one with `zoo import`."
+                f"{self.source} {cause}. Give a folder that `zoo train` wrote, or make one with `zoo import`."
             )
         self.path = path.resolve().parents[1] if _is_checkpoint(path) else path
-        self.run = RunFolder(unpacked(path) if path.is_file() else self.path)
+        self.is_packed = path.is_file()
+        self.run = RunFolder(unpacked(path) if self.is_packed else self.path)
         self.record, self.options, self.assets = self.run.record, self.run.options, self.run.assets
         self._checkpoint = Checkpoint(path) if _is_checkpoint(path) else self.run.checkpoints.best()
         self._averaged = self._last(average, _is_checkpoint(path)) if average != 1 else []
@@ -55,10 +63,15 @@ class StoredModel:
 
     def shown(self, path: Path) -> str:
         """A path of this run as the user would write it."""
-        if not is_remote(self._source):
+        if not is_remote(self.source):
             return str(path)
         relative = os.path.relpath(path.resolve(), self._local.resolve())
-        return posixpath.normpath(f"{self._source}/{relative}").replace(":/", "://", 1)
+        return posixpath.normpath(f"{self.source}/{relative}").replace(":/", "://", 1)
+
+    @property
+    def data(self) -> list[str]:
+        """Where the run's options say that its data is."""
+        return [place for key in ("data.path", "data.train", "data.dev") if (place := self.options.get(key))]
 
     def tensors(self) -> Mapping[str, np.ndarray]:
         if not self._averaged:

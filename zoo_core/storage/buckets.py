@@ -1,15 +1,15 @@
-"""A place in a bucket. Credentials and the endpoint come from the standard AWS variables, and zoo never holds them."""
+"""A place in a bucket. Credentials and the endpoint come from AWS's usual sources, and zoo never holds them."""
 
 import ipaddress
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
-from zoo_core.errors import UserError, missing_extra
-from zoo_core.folders import digest, scratch_folder, whole_file
+from zoo_core.base.errors import UserError, missing_extra
+from zoo_core.base.files import digest, whole_file
 
 
 class Unreachable(UserError):
@@ -20,9 +20,8 @@ def is_remote(source: str) -> bool:
     return source.startswith(("s3://", "obs://"))
 
 
-def client_settings(scheme: str, environment: Mapping[str, str]) -> dict[str, Any]:
+def client_settings(scheme: str, endpoint: str | None) -> dict[str, Any]:
     """OBS refuses a bucket in the path, and like many other stores the checksums that AWS's libraries add unasked."""
-    endpoint = _endpoint(environment)
     settings: dict[str, Any] = {"connect_timeout": 10, "read_timeout": 60, "retries": {"max_attempts": 1}}
     if endpoint:
         settings |= {"request_checksum_calculation": "when_required", "response_checksum_validation": "when_required"}
@@ -33,8 +32,25 @@ def client_settings(scheme: str, environment: Mapping[str, str]) -> dict[str, An
     return settings
 
 
-def _endpoint(environment: Mapping[str, str]) -> str | None:
-    return environment.get("AWS_ENDPOINT_URL_S3") or environment.get("AWS_ENDPOINT_URL")
+def _endpoint() -> str | None:
+    """The one that botocore will use, which it has no public way to tell before there is a client."""
+    from botocore.exceptions import BotoCoreError
+    from botocore.session import Session
+
+    session = Session()
+    try:
+        if session.get_config_variable("ignore_configured_endpoint_urls"):
+            return None
+        profile = session.get_scoped_config()
+    except BotoCoreError as error:
+        raise UserError(f"Cannot read AWS's settings. {error}. Check AWS_PROFILE and ~/.aws/config.") from None
+    services = session.full_config.get("services", {}).get(profile.get("services"), {})
+    return (
+        os.environ.get("AWS_ENDPOINT_URL_S3")
+        or os.environ.get("AWS_ENDPOINT_URL")
+        or services.get("s3", {}).get("endpoint_url")
+        or profile.get("endpoint_url")
+    )
 
 
 def _takes_subdomains(endpoint: str) -> bool:
@@ -44,6 +60,11 @@ def _takes_subdomains(endpoint: str) -> bool:
     except ValueError:
         return "." in host
     return False
+
+
+def size_in(tag: str) -> int:
+    """Of the object that a listing gave this tag."""
+    return int(tag.partition(" ")[0])
 
 
 class Place:
@@ -60,12 +81,13 @@ class Place:
             import s3fs
         except ImportError:
             raise missing_extra(f"{scheme}://", "s3", "fsspec s3fs") from None
+        endpoint = _endpoint()
         self._files = s3fs.S3FileSystem(
-            config_kwargs=client_settings(scheme, os.environ), use_listings_cache=False, skip_instance_cache=True
+            config_kwargs=client_settings(scheme, endpoint), use_listings_cache=False, skip_instance_cache=True
         )
         self._files.retries = 2
         self.name = self._key.rpartition("/")[2]
-        self.id = digest(self._key, _endpoint(os.environ))
+        self.id = digest(self._key, endpoint)
 
     @property
     def parent(self) -> "Place":
@@ -80,12 +102,29 @@ class Place:
 
     def listing(self, prefix: str = "") -> dict[str, str]:
         """The objects below it whose names start with `prefix`, each with a tag that changes when it does."""
+        bucket, _, folder = f"{self._key}/".partition("/")
         with self._reaching("list"):
-            found = self._files.find(self._key, prefix=prefix, detail=True)
-        tags = {key.removeprefix(f"{self._key}/"): f"{info['size']} {info.get('ETag')}" for key, info in found.items()}
-        return {
-            name: tag for name, tag in tags.items() if name.startswith(prefix) and not {"", ".."} & {*name.split("/")}
-        }
+            found = list(self._objects(bucket, folder + prefix))
+        tags = {each["Key"].removeprefix(folder): f"{each['Size']} {each.get('ETag')}" for each in found}
+        return {name: tag for name, tag in tags.items() if not {"", ".."} & {*name.split("/")}}
+
+    def _objects(self, bucket: str, prefix: str) -> Iterator[dict[str, Any]]:
+        """OBS is reported to give no continuation token. Then the first version of the call goes on from a key."""
+        call, position = "list_objects_v2", dict[str, str]()
+        while True:
+            page = self._files.call_s3(call, Bucket=bucket, Prefix=prefix, **position)
+            yield from page.get("Contents", ())
+            if not page.get("IsTruncated"):
+                return
+            before = position
+            if token := page.get("NextContinuationToken"):
+                position = {"ContinuationToken": token}
+            else:
+                call, position = "list_objects", {"Marker": page.get("NextMarker") or page["Contents"][-1]["Key"]}
+            if position == before:
+                raise UserError(
+                    f"The server lists only the first objects of {self.url}. Copy them here, or give one archive."
+                )
 
     def get(self, name: str, file: Path) -> None:
         file.parent.mkdir(parents=True, exist_ok=True)
@@ -106,7 +145,7 @@ class Place:
         try:
             yield
         except Exception as error:  # botocore, aiohttp and s3fs each have their own kinds
-            if isinstance(error, OSError) and error.filename:  # on this machine
+            if isinstance(error, UserError) or (isinstance(error, OSError) and error.filename):  # on this machine
                 raise
             cause, remedy = type(error).__name__, "Check the network and AWS_ENDPOINT_URL."
             if isinstance(error, PermissionError) or "Credentials" in cause:
@@ -117,18 +156,3 @@ class Place:
             elif isinstance(error, FileNotFoundError):
                 cause, remedy = "there is no such bucket or object", "Check the name."
             raise Unreachable(f"Cannot {verb} {self.url}: {cause}. {remedy}") from None
-
-
-@contextmanager
-def destination(out: str | os.PathLike[str]) -> Iterator[Path]:
-    """A path to write to. For a place in a bucket, it and whatever is written beside it are uploaded afterwards."""
-    if not is_remote(os.fspath(out)):
-        yield Path(out).expanduser()
-        return
-    place = Place(os.fspath(out))
-    folder = place.parent
-    folder.listing(place.name)  # so that a wrong bucket is found before the work
-    with scratch_folder() as scratch:
-        yield scratch / place.name
-        for file in sorted(filter(Path.is_file, scratch.rglob("*")), key=lambda file: file.name == place.name):
-            folder.put(file.relative_to(scratch).as_posix(), file)

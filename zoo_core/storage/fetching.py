@@ -5,14 +5,16 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
-from zoo_core.bars import row_progress
-from zoo_core.console import say
-from zoo_core.errors import UserError, counted
-from zoo_core.folders import cache_folder, digest, write_json
-from zoo_core.storage.buckets import Place, is_remote
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError, counted
+from zoo_core.base.files import cache_folder, digest, write_json
+from zoo_core.base.progress import row_progress
+from zoo_core.storage.buckets import Place, is_remote, size_in
 
 _CHECKPOINT_FILE = re.compile(r"(checkpoints/step-\d+)/.+")
-_BESIDE_WEIGHTS = re.compile(r"[^/]*(config|options|tokenizer)\.json|vocab\.txt")
+# Any recipe may ask for any file beside weights. sentence-transformers keeps some in folders such as 1_Pooling.
+_DESCRIPTION = re.compile(r"(\d+_[A-Z]\w*/)?[^/]+\.(json|txt|model|spm|vocab|toml|ya?ml)")
+_LARGEST_DESCRIPTION = 2**26  # the largest tokenizers have half of that; a larger file is data
 
 
 def local_data(source: str) -> Path:
@@ -37,7 +39,9 @@ def local_model(source: str) -> Path:
     place = Place(source)
     if place.is_object():
         beside = {
-            n: tag for n, tag in place.parent.listing().items() if n == place.name or _BESIDE_WEIGHTS.fullmatch(n)
+            name: tag
+            for name, tag in place.parent.listing().items()
+            if name == place.name or (_DESCRIPTION.fullmatch(name) and size_in(tag) <= _LARGEST_DESCRIPTION)
         }
         return _mirrored(place.parent, beside, source) / place.name
     objects = whole_checkpoints(place.listing())

@@ -1,1 +1,1 @@
-"""The runner: setting a run up, and the loop that trains it."""
+"""Setting a run up, and the trainer that takes it through its updates."""

@@ -1,51 +1,59 @@
-"""How a program watches and steers a run."""
+"""The built-in callbacks."""
 
+import importlib.util
+import time
 from collections.abc import Mapping
-from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+
+from zoo_core.api.callback import Callback, TrainState
+from zoo_core.base.errors import missing_extra
+from zoo_core.config.fields import Positive
+from zoo_core.runs.layout import EVENTS
 
 
-@dataclass(kw_only=True)
-class TrainState:
-    """Where a run stands. Callbacks read it; only `stop` changes the run."""
+class TimeLimit(Callback):
+    """Saves and stops after some minutes of training, for a job that a cluster would otherwise kill."""
 
-    run: Path
-    network: Any
-    """The MindSpore cell that is being trained."""
-    step: int
-    """Updates made so far."""
-    total_steps: int
-    epoch: float = 0.0
-    """Passes over the data so far, in this phase."""
-    phase: str = ""
-    loss: float = float("nan")
-    """Of the last update."""
-    lr: float = 0.0
-    examples_per_second: float | None = None
-    running: Mapping[str, float] = field(default_factory=dict)
-    """Metrics of the epoch's training batches so far, after the updates at which a recipe reports them."""
-    stopping: bool = field(default=False, init=False)
-
-    def stop(self) -> None:
-        """Save and leave after this update, as `--stop-after` does."""
-        self.stopping = True
-
-
-class Callback:
-    """Override what you need, and pass it to `zoo_core.train(..., callbacks=[...])`."""
+    minutes: Positive = 60.0
+    """Counted from the start of this command's training, so each resume gets them again."""
 
     def on_start(self, state: TrainState) -> None:
-        """Before the first update, of a new run or a resumed one."""
+        self._deadline = time.monotonic() + 60 * self.minutes
 
     def on_step(self, state: TrainState) -> None:
-        """After each update."""
+        if time.monotonic() >= self._deadline:
+            state.stop()
+
+
+class TensorBoard(Callback):
+    """Writes the loss, the rate and the metrics as TensorBoard events, into the run's folder `tensorboard`."""
+
+    def __init__(self) -> None:
+        if not importlib.util.find_spec("tensorboardX"):
+            raise missing_extra("Writing for TensorBoard", "tensorboard", "tensorboardX 'numpy<2'")
+        self._open = False
+
+    def on_start(self, state: TrainState) -> None:
+        from tensorboardX import SummaryWriter
+
+        # After a kill, the steps since the last checkpoint are made again, and TensorBoard must forget their events.
+        self._writer = SummaryWriter(str(state.run.absolute() / EVENTS), purge_step=state.step + 1, flush_secs=10)
+        self._open = True
+
+    def on_step(self, state: TrainState) -> None:
+        self._write("train", {"loss": state.loss, "lr": state.lr}, state.step)
+        self._write("running", state.running, state.step)
 
     def on_evaluation(self, state: TrainState, metrics: Mapping[str, float]) -> None:
-        """After each evaluation during training."""
+        self._write("eval", metrics, state.step)
 
     def on_checkpoint(self, state: TrainState, folder: Path) -> None:
-        """After a checkpoint is complete on the disk."""
+        self._writer.flush()
 
     def on_end(self, state: TrainState) -> None:
-        """When the loop ends, for whatever reason."""
+        if self._open:
+            self._writer.close()
+
+    def _write(self, group: str, values: Mapping[str, float], step: int) -> None:
+        for name, value in values.items():
+            self._writer.add_scalar(f"{group}/{name}", value, step)

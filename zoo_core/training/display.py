@@ -6,10 +6,10 @@ from collections.abc import Mapping
 
 from rich.progress import TextColumn
 
-from zoo_core.bars import SECONDS_BETWEEN_LINES, new_bar
-from zoo_core.config import Config
-from zoo_core.console import duration, format_metrics, say
-from zoo_core.training.callbacks import Callback, TrainState
+from zoo_core.api.callback import Callback, TrainState
+from zoo_core.api.recipe import Config
+from zoo_core.base.console import duration, format_metrics, say
+from zoo_core.base.progress import SECONDS_BETWEEN_LINES, new_bar
 
 _LINES_IN_A_RUN = 20
 _STEPS_TO_ESTIMATE = 5

@@ -4,20 +4,23 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
-from zoo_core.console import forget_what_was_said, say
+from zoo_core.base.console import forget_what_was_said, say
+from zoo_core.base.files import PathLike, scratch_folder
+from zoo_core.config.layers import user_layers
+from zoo_core.config.settings import TrainOptions
 from zoo_core.data.splits import Split, Splits, find_files
-from zoo_core.engine import arrays_of, parameters_of
-from zoo_core.folders import PathLike, scratch_folder
-from zoo_core.layers import user_layers
-from zoo_core.resolve import resolve
 from zoo_core.runs.checkpoints import WEIGHTS
-from zoo_core.runs.folder import CHECKPOINTS, RunFolder
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.layout import CHECKPOINTS
+from zoo_core.runs.resolve import resolve
 from zoo_core.runs.result import Result
-from zoo_core.settings import TrainOptions
-from zoo_core.storage.mirror import opened_run
-from zoo_core.training.job import build_task, new_setup
+from zoo_core.runtime.lock import engine_lock
+from zoo_core.runtime.parameters import arrays_of, parameters_of
+from zoo_core.training.setup import build_task, new_setup
+from zoo_core.training.train import open_run
 
 
+@engine_lock()
 def import_model(
     recipe: str,
     weights: PathLike,
@@ -28,7 +31,7 @@ def import_model(
 ) -> Result:
     """Make a run from weights that were trained elsewhere. `data` tells the task and labels if they do not."""
     forget_what_was_said()
-    with opened_run(os.fspath(out), resume=False) as (run, upload):
+    with open_run(os.fspath(out), resume=False) as (run, upload):
         run.check_free()
         with upload(TrainOptions().upload_patience):
             _import(recipe, weights, run, data, options)
@@ -51,5 +54,5 @@ def _import(
         task = build_task(setup)
         setup.config.recipe.start(setup, task)
         with run.locked():
-            run.create(setup.config, setup.assets, data={}, demo=False, status="imported")
+            run.create(setup.config, setup.assets, data={}, demo=False, status="imported", revisions=setup.revisions)
             run.checkpoints.save(0, {WEIGHTS: arrays_of(parameters_of(task.network))}, {})

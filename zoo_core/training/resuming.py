@@ -2,22 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 
-from zoo_core import registry
-from zoo_core.config import Config
-from zoo_core.console import say
-from zoo_core.errors import UserError, a_few
-from zoo_core.layers import Layer
-from zoo_core.resolve import resolve_stored
+from zoo_core.api.recipe import Config
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError, a_few
+from zoo_core.config import registry
+from zoo_core.config.layers import Layer
+from zoo_core.runs.checkpoints import Checkpoints
 from zoo_core.runs.folder import RunFolder
-from zoo_core.training.job import Job
-from zoo_core.training.plan import plan
+from zoo_core.runs.resolve import resolve_stored
+from zoo_core.training.job import Job, plan
 
 # None of these changes an update. The data and the teacher may move, and are compared by their content.
 _FREE = {
     "train.epochs", "train.steps", "train.budget", "train.patience", "train.teacher", "train.evaluate",
     "train.eval_every", "train.eval_batch_size", "train.save_every", "train.keep", "train.log_every",
     "train.device", "train.mode", "train.fusion", "train.sink", "train.reduce", "train.upload_patience",
-    "data.path", "data.train", "data.dev", "export.format", "export.batch_size", "export.length", "train.tensorboard",
+    "data.path", "data.train", "data.dev", "export.format", "export.batch_size", "export.length", "export.precision",
+    "train.tensorboard", "train.metrics", "train.convert",
 }  # fmt: skip
 _SPLIT_OF_THE_BATCH = {"train.batch_size", "train.accumulate", "train.workers"}
 _REMEDY = "Resume it as it was, or start a new run with another --out (--init-from takes this one's weights)."
@@ -36,6 +37,11 @@ def resumed_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> tuple[
     free = _FREE | _SPLIT_OF_THE_BATCH | (set() if config.train.batch_tokens else {"train.batch_tokens"})
     if config.train.global_batch != stored.train.global_batch:
         free -= _SPLIT_OF_THE_BATCH
+    watching = (
+        "callbacks.",
+        *(f"metrics.{name}." for name in {*stored.metrics, *config.metrics} - {config.train.best_by}),
+    )
+    free |= {key for key in before | now if key.startswith(watching)}
     changed = [key for key in before | now if key not in free and before.get(key) != now.get(key)]
     if changed:
         differences = a_few(f"{key} was {before.get(key)!r} and is now {now.get(key)!r}" for key in changed)
@@ -48,19 +54,35 @@ def resumed_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> tuple[
 def check_same_inputs(run: RunFolder, fingerprints: Mapping[str, str]) -> None:
     before = run.record["data"]
     if changed := [name for name, now in fingerprints.items() if before.get(name, now) != now]:
-        what = " and ".join(name if name == "teacher" else f"{name} data" for name in changed)
+        what = " and ".join(name if name == "teacher" else f"{name.split()[0]} data" for name in changed)
         raise UserError(f"Cannot resume {run.name}: the {what} has changed since it began. {_REMEDY}")
 
 
 def check_length(job: Job, stored: Config, step: int) -> None:
-    old, new = plan([stretch.phase for stretch in job.plan], stored.train, job.feed), job.plan
-    if step > new[-1].end:
-        raise UserError(f"The run is at step {step:,}, past the {new[-1].end:,} asked for. Raise --steps or --epochs.")
+    phases = [planned.phase for planned in job.plan]
+    old, new = ([planned.updates for planned in own] for own in (plan(phases, stored.train, job.loader), job.plan))
+    if step > new[-1].stop:
+        raise UserError(f"The run is at step {step:,}, past the {new[-1].stop:,} asked for. Raise --steps or --epochs.")
     if any(a.start != b.start and step > min(a.start, b.start) for a, b in zip(old, new, strict=True)):
         raise UserError(f"Another length would move a change of phase that this run has passed. {_REMEDY}")
-    if new[-1].end != old[-1].end:
+    if new[-1].stop != old[-1].stop:
         say(
-            f"The run now ends at step {new[-1].end:,}, not {old[-1].end:,}. "
+            f"The run now ends at step {new[-1].stop:,}, not {old[-1].stop:,}. "
             "From here on the rate follows the schedule "
             "of the new length, so the result differs from that of a run planned so from the start."
         )
+
+
+def mend_scores(checkpoints: Checkpoints, job: Job) -> None:
+    """For a run that was begun while the metric was taken the wrong way round."""
+    metric, sign, kept = job.best_by, 1 if job.greater_is_better else -1, checkpoints.all()
+    progress = [checkpoint.manifest["progress"] for checkpoint in kept]
+    if all(own["score"] == sign * own["metrics"][metric] for own in progress if own["score"] is not None):
+        return
+    say(f"This run's checkpoints were ranked by {metric} the wrong way round. They are ranked again.")
+    scores: list[float] = []
+    for checkpoint, own in zip(kept, progress, strict=True):
+        score = None if own["score"] is None else sign * own["metrics"][metric]
+        scores += [] if score is None else [score]
+        changes = {"score": score, "best_score": max(scores, default=None), "evaluations_since_best": 0}
+        checkpoints.save(checkpoint.step, {}, own | changes)

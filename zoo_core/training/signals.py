@@ -6,7 +6,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from types import FrameType
 
-from zoo_core.errors import Interrupted
+from zoo_core.base.errors import Interrupted
 
 
 class Signals:

@@ -1,19 +1,88 @@
-"""A train step's tensors as the two files of a checkpoint, and back."""
+"""What a checkpoint holds: the progress in its manifest, and the train step's tensors in its two files."""
+
+import math
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 
 import numpy as np
 
-from zoo_core.engine import arrays_of
-from zoo_core.errors import a_few
+from zoo_core.base.errors import a_few
 from zoo_core.runs.checkpoints import STATE, WEIGHTS, Checkpoint
-from zoo_core.step.step import TrainStep
-from zoo_core.training.running import Running
+from zoo_core.runtime.parameters import arrays_of
+from zoo_core.training.job import Step
 from zoo_core.weights.loading import load_parameters, not_finite
 
 # The weights file holds the model as it is evaluated. If training goes on from other values, the state holds those.
 _TRAINED = "trained/"
+_RUNNING = "running/"
+
+Seen = Mapping[str, np.ndarray]
 
 
-def snapshot(step: TrainStep, running: Running) -> dict[str, dict[str, np.ndarray]]:
+@dataclass
+class Progress:
+    """What the trainer knows besides tensors."""
+
+    metrics: dict[str, float | None] | None = None
+    """Of this step's weights, if the trainer has evaluated them."""
+    score: float | None = None
+    """What this step competes with to be the best checkpoint. Higher is better."""
+    best_score: float | None = None
+    evaluations_since_best: int = 0
+    one_answer: bool = False
+    """Whether that evaluation found the same answer for every row."""
+    timed_examples: int = 0
+    timed_seconds: float = 0.0
+
+    @property
+    def examples_per_second(self) -> float | None:
+        return self.timed_examples / self.timed_seconds if self.timed_examples else None
+
+    def compete(self, value: float, *, greater_is_better: bool) -> bool:
+        """Enter this step's metric for the best checkpoint, and say whether it may be the best so far."""
+        score = value if greater_is_better else -value
+        self.score = score if math.isfinite(score) else None
+        better = self.score is not None and (self.best_score is None or self.score > self.best_score)
+        self.best_score = self.score if better else self.best_score
+        self.evaluations_since_best = 0 if better else self.evaluations_since_best + 1
+        return self.score is not None and self.score == self.best_score
+
+
+class RunningMetrics:
+    """Metrics over the training batches of the epoch so far."""
+
+    def __init__(self, score: Callable[[Seen], Mapping[str, float]] | None) -> None:
+        self._score = score
+        self._seen: defaultdict[str, list[np.ndarray]] = defaultdict(list)
+
+    def add(self, batches: Iterable[Seen]) -> None:
+        for outputs in batches:
+            real = outputs["counted"] > 0 if "counted" in outputs else slice(None)
+            for name in outputs.keys() - {"counted"}:
+                self._seen[name].append(outputs[name][real])
+
+    def metrics(self) -> dict[str, float]:
+        joined = self._joined()
+        return dict(self._score(joined)) if self._score and any(map(len, joined.values())) else {}
+
+    def clear(self) -> None:
+        self._seen.clear()
+
+    def tensors(self) -> dict[str, np.ndarray]:
+        """For a checkpoint, so that a resumed run logs what an unbroken one does."""
+        return {_RUNNING + name: values for name, values in self._joined().items()}
+
+    def restore(self, state: dict[str, np.ndarray]) -> None:
+        """Takes its own tensors out of `state`."""
+        for name in [name for name in state if name.startswith(_RUNNING)]:
+            self._seen[name.removeprefix(_RUNNING)] = [state.pop(name)]
+
+    def _joined(self) -> dict[str, np.ndarray]:
+        return {name: np.concatenate(parts) for name, parts in self._seen.items()}
+
+
+def snapshot(step: Step, running: RunningMetrics) -> dict[str, dict[str, np.ndarray]]:
     """Raises FloatingPointError rather than return anything that is not finite."""
     weights, state = arrays_of(step.network), arrays_of(step.state)
     if step.evaluates_other_weights:
@@ -26,7 +95,7 @@ def snapshot(step: TrainStep, running: Running) -> dict[str, dict[str, np.ndarra
     return {WEIGHTS: weights, STATE: state | running.tensors()}
 
 
-def restore(step: TrainStep, running: Running, checkpoint: Checkpoint) -> None:
+def restore(step: Step, running: RunningMetrics, checkpoint: Checkpoint) -> None:
     state = checkpoint.read(STATE)
     running.restore(state)
     trained = {name.removeprefix(_TRAINED): state.pop(name) for name in list(state) if name.startswith(_TRAINED)}

@@ -1,31 +1,56 @@
-"""`zoo train` as one call."""
+"""`zoo train` from top to bottom: the arguments, the workers, the setup, the trainer and the result."""
 
 import os
+import shlex
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager, nullcontext
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
-from zoo_core.cluster.group import ALONE, is_launched, join
-from zoo_core.cluster.launch import launch
-from zoo_core.console import forget_what_was_said, say
-from zoo_core.engine import use_device
-from zoo_core.errors import UserError
-from zoo_core.folders import PathLike
-from zoo_core.layers import Layer, merged, user_layers
-from zoo_core.registry import bare
-from zoo_core.resolve import resolve
+from zoo_core.api.callback import Callback
+from zoo_core.api.recipe import OWN_TEACHER, Config
+from zoo_core.base.console import forget_what_was_said, muted, say
+from zoo_core.base.errors import Interrupted, UserError
+from zoo_core.base.files import PathLike, scratch_folder
+from zoo_core.config.layers import Layer, merged, user_layers
+from zoo_core.config.registry import bare
+from zoo_core.data import memory
+from zoo_core.inference.model import load
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.layout import ASSETS, EXPORT
+from zoo_core.runs.mirror import Upload, mirrored_run
+from zoo_core.runs.resolve import resolve
 from zoo_core.runs.result import Result
-from zoo_core.storage.mirror import opened_run
-from zoo_core.training import resuming
-from zoo_core.training.callbacks import Callback
-from zoo_core.training.starting import Request, run_request
+from zoo_core.runtime.collectives import ALONE, Group, is_launched, join
+from zoo_core.runtime.device import use_device
+from zoo_core.runtime.lock import engine_lock, engine_unlocked
+from zoo_core.storage.buckets import is_remote
+from zoo_core.training import resuming, setup
+from zoo_core.training.display import Display
+from zoo_core.training.job import Job
+from zoo_core.training.launch import launch
+from zoo_core.training.result import final_result, result_of
+from zoo_core.training.trainer import Trainer
 
 
+@dataclass(frozen=True)
+class _Request:
+    recipe: str
+    user: Sequence[Layer]
+    out: str
+    stop_after: int | None
+    resume: bool
+    dry_run: bool
+    callbacks: Sequence[Callback]
+
+
+@engine_lock()
 def train(
     recipe: str,
     *,
-    data: PathLike | None = None,
+    data: Any = None,
     preset: str | None = None,
     config: PathLike | None = None,
     options: Mapping[str, Any] | None = None,
@@ -50,8 +75,12 @@ def train(
 ) -> Result:
     """Train a recipe. The arguments are the flags of `zoo train`, and `options` is `--set`, by dotted key.
 
+    `data` is a path, or data in memory: a frame, a dict of columns, a list of dicts, a pair of inputs and labels, a
+    Hugging Face data set, or a dict of such data by split.
+
     Raises UserError for anything that the caller can mend, and KeyboardInterrupt, after saving, on SIGINT or SIGTERM.
     """
+    data = data if data is None or memory.is_path(data) else memory.kept_in_cache(data)
     flags = {
         "preset": preset, "data.path": data, "train.init_from": init_from, "train.teacher": teacher,
         "train.epochs": epochs, "train.steps": steps, "train.batch_size": batch_size, "train.lr": lr,
@@ -66,21 +95,125 @@ def train(
     if stop_after is not None and stop_after < 1:
         raise UserError(f"--stop-after must be at least 1, not {stop_after}.")
     out = os.fspath(out) if out else _new_folder(recipe)
+    group = ALONE
     if is_launched():
         group = join(merged(user).get("train.device", "cpu"))
         user = [*user, {"train.workers": _number_of_workers(user, group.size)}]
-        return run_request(Request(recipe, user, out, stop_after, resume, dry_run, callbacks), group)
-    if "train.workers" not in merged(user) and os.environ.get("DEVICE_NUM"):
-        user = [*user, {"train.workers": os.environ["DEVICE_NUM"]}]
-    if not dry_run and (count := _workers_to_launch(recipe, user, out, resume)) > 1:
-        if callbacks:
-            raise UserError(
-                "Callbacks cannot follow a run into other processes. Start your program with msrun instead."
+    else:
+        if "train.workers" not in merged(user) and os.environ.get("DEVICE_NUM"):
+            user = [*user, {"train.workers": os.environ["DEVICE_NUM"]}]
+        if not dry_run and (count := _workers_to_launch(recipe, user, out, resume)) > 1:
+            if callbacks:
+                raise UserError(
+                    "Callback objects cannot follow a run into other processes. Register them and turn them on with "
+                    "callbacks.NAME, or start your program with msrun."
+                )
+            say(f"Starting {count} workers.")
+            call = {"recipe": recipe, "options": merged(user), "out": out, "stop_after": stop_after, "resume": resume}
+            with engine_unlocked():
+                return launch(count, call)
+
+    request = _Request(recipe, user, out, stop_after, resume, dry_run, callbacks)
+    with scratch_folder() as scratch:
+        if group.rank == 0:
+            return group.from_first(_lead(request, group, scratch))
+        with muted():
+            job = setup.shared_job(group, scratch)
+            if not dry_run:
+                Trainer(job, group, stop_after=stop_after).train()
+        return group.from_first()
+
+
+def _lead(request: _Request, group: Group, scratch: Path) -> Result:
+    """What rank 0 does, or a process alone: set up, write the run, train, report."""
+    with open_run(request.out, resume=request.resume) as (run, upload), ExitStack() as held:
+        resumes = request.resume and run.exists()
+        if resumes:
+            held.enter_context(run.locked())
+            job, checkpoint = setup.resumed_job(run, request.recipe, request.user, scratch)
+        else:
+            job, checkpoint = set_up_new(run, request.recipe, request.user, scratch), None
+        if request.dry_run:
+            setup.share_job(job, group)
+            say("This was a dry run: nothing was trained or written.")
+            setup.say_if_demo(job.config)
+            return result_of(job, run, checkpoint.step if checkpoint else 0, None, {}, None)
+
+        if resumes:
+            run.write_config(job.config)
+            packages = run.record["packages"] | job.config.packages  # a callback or a metric may be new
+            run.update(status="training", packages=packages, data=run.record["data"] | job.fingerprints)
+            resuming.mend_scores(run.checkpoints, job)
+        else:
+            held.enter_context(run.locked())
+            run.create(job.config, job.assets, data=job.fingerprints, revisions=job.revisions)
+        setup.share_job(job, group)
+
+        with upload(job.config.train.upload_patience) as uploader:
+            registered = [options.build() for options in job.config.callbacks.values() if options]
+            callbacks = [Display(job.config), *registered, *uploader, *request.callbacks]
+            trainer = Trainer(
+                job, group, run=run, checkpoint=checkpoint, callbacks=callbacks, stop_after=request.stop_after
             )
-        say(f"Starting {count} workers.")
-        call = {"recipe": recipe, "options": merged(user), "out": out, "stop_after": stop_after, "resume": resume}
-        return launch(count, call)
-    return run_request(Request(recipe, user, out, stop_after, resume, dry_run, callbacks), ALONE)
+            result = _train_to_result(trainer, job, run)
+    setup.say_if_demo(job.config)
+    return result
+
+
+def set_up_new(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> Job:
+    config = setup.new_config(run, recipe, user)
+    if not config.train.teacher and config.preset in config.recipe.sample_teachers:
+        _train_demo_teacher(config, RunFolder(scratch / ASSETS / OWN_TEACHER))
+    return setup.new_job(config, scratch)
+
+
+def _train_demo_teacher(student: Config, run: RunFolder) -> None:
+    recipe, own_options = student.recipe.sample_teachers[student.preset]
+    say(f"No --teacher was given, so a small one is trained first, with {recipe}.")
+    data = {key: value for key, value in student.flat().items() if key.startswith("data.") and key in student.given}
+    options = {"preset": student.preset, **data, **own_options, "train.evaluate": False}
+    options |= {"train.device": student.train.device, "train.mode": student.train.mode}
+    with muted(), scratch_folder() as scratch:
+        job = setup.new_job(setup.new_config(run, recipe, [options]), scratch)
+        run.path.mkdir(parents=True)
+        run.create(job.config, job.assets, data=job.fingerprints)
+        Trainer(job, run=run).train()
+        run.update(status="finished")
+
+
+def _train_to_result(trainer: Trainer, job: Job, run: RunFolder) -> Result:
+    again = f"Continue with: zoo train {job.config.name} --out {shlex.quote(run.name)} --resume"
+    try:
+        trainer.train()
+    except KeyboardInterrupt as interrupt:
+        run.update(status="interrupted")
+        saved = f", and saved at step {trainer.state.step}" if isinstance(interrupt, Interrupted) else ""
+        say(f"Interrupted{saved}. {again}")
+        raise
+    except Exception:
+        run.update(status="failed")
+        raise
+    run.update(status="finished" if trainer.finished else "stopped")
+    speed = trainer.progress.examples_per_second
+    result = final_result(job, run, trainer.state.step, speed, finished=trainer.finished)
+    run.update(result=asdict(result))
+    if trainer.finished and (export := job.config.export).format:
+        model, file = load(run.path, device=job.config.train.device), run.path / EXPORT / f"model.{export.format}"
+        model.export(
+            export.format, file, batch_size=export.batch_size, length=export.length, precision=export.precision
+        )
+    say(f"The run is in {run.name}." if trainer.finished else f"Stopped and saved at step {result.step}. {again}")
+    return result
+
+
+@contextmanager
+def open_run(out: str, *, resume: bool, only_options: bool = False) -> Iterator[tuple[RunFolder, Upload]]:
+    """The folder to work in, and what keeps a bucket up with it."""
+    if is_remote(out):
+        with mirrored_run(out, resume=resume, only_options=only_options) as opened:
+            yield opened
+    else:
+        yield RunFolder(Path(out).expanduser()), lambda patience: nullcontext(())
 
 
 def _number_of_workers(user: Sequence[Layer], started: int) -> int:
@@ -93,7 +226,7 @@ def _workers_to_launch(recipe: str, user: Sequence[Layer], out: str, resume: boo
     """What can be refused without them is refused here, since starting workers takes a while."""
     if "train.workers" not in merged(user) and not resume:
         return 1
-    with opened_run(out, resume=resume, only_options=True) as (run, _):
+    with open_run(out, resume=resume, only_options=True) as (run, _):
         if resume and run.exists():
             config = resuming.resumed_config(run, recipe, user)[1]
         else:

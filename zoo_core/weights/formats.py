@@ -1,16 +1,18 @@
 """Weights files -> numpy arrays by name."""
 
+import re
 import shutil
+import zlib
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
 import safetensors
 import safetensors.numpy
 
-from zoo_core.errors import UserError
-from zoo_core.folders import scratch_folder
+from zoo_core.base.errors import UserError
+from zoo_core.base.files import scratch_folder
 from zoo_core.weights.dtypes import from_bytes
 from zoo_core.weights.torch_file import read_torch_file
 
@@ -18,6 +20,11 @@ _CKPT_TYPES = {
     "Float64": "F64", "Float32": "F32", "Float16": "F16", "BFloat16": "BF16",
     "Int64": "I64", "Int32": "I32", "Int16": "I16", "Int8": "I8", "UInt8": "U8", "Bool": "BOOL",
 }  # fmt: skip
+_STARTS = {
+    rb".{4}\0{4}\{": ".safetensors",  # the length of a JSON header
+    rb"PK\x03\x04|\x80[\x02-\x05]": ".pt",  # a zip file or a pickle
+    rb"\x89HDF": ".hdf5",
+}
 
 
 def write_ckpt(tensors: Mapping[str, np.ndarray], out: Path) -> None:
@@ -34,7 +41,7 @@ def read_weights(path: Path, suffix: str = "") -> dict[str, np.ndarray]:
     if reader is None:
         raise UserError(f"{path} is not a weights file that zoo reads. It reads {', '.join(READERS)}.")
     try:
-        return reader(path)
+        return (_reader_by_content(path) or reader)(path)
     except (UserError, MemoryError):
         raise
     except Exception as error:  # each library has its own ways to fail on a damaged file
@@ -42,6 +49,13 @@ def read_weights(path: Path, suffix: str = "") -> dict[str, np.ndarray]:
             if file.read(23) == b"version https://git-lfs":
                 raise UserError(f"{path} is only a Git LFS pointer. Run `git lfs pull` in its folder.") from error
         raise UserError(f"{path} is damaged or cut short ({error}). Download or copy it again.") from error
+
+
+def _reader_by_content(path: Path) -> Callable[[Path], dict[str, np.ndarray]] | None:
+    """Suffixes are shared: MindSpore and PyTorch Lightning both write .ckpt."""
+    with path.open("rb") as file:
+        head = file.read(16)
+    return next((READERS[suffix] for start, suffix in _STARTS.items() if re.match(start, head, re.DOTALL)), None)
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
@@ -65,7 +79,11 @@ def _read_ckpt(path: Path) -> dict[str, np.ndarray]:
     from mindspore.train.checkpoint_pb2 import Checkpoint
 
     raw = path.read_bytes()
-    checkpoint = Checkpoint.FromString(raw[:-17] if raw[-17:-10] == b"crc_num" else raw)
+    if raw[-17:-10] == b"crc_num":
+        raw, crc = raw[:-17], int.from_bytes(raw[-10:], "big")
+        if zlib.crc32(raw) != crc:
+            raise ValueError("it fails its CRC")
+    checkpoint = Checkpoint.FromString(raw)
     slices = defaultdict(list)  # a large tensor is stored as several entries of one name
     for entry in checkpoint.value:
         if entry.tensor.tensor_type in _CKPT_TYPES:

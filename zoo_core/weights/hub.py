@@ -1,48 +1,93 @@
 """Files of a model on the Hugging Face hub."""
 
+import errno
 import json
 import os
+import re
+import time
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
-from zoo_core.console import say, stderr
-from zoo_core.errors import UserError
-from zoo_core.folders import cache_folder, cached_folder, digest, write_json
+from zoo_core.base.console import say, stderr
+from zoo_core.base.errors import UserError
+from zoo_core.base.files import cache_folder, digest, scratch_folder, write_json
+from zoo_core.weights.formats import READERS
+
+HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?")
+_RETRIES, _LONGEST_WAIT = 5, 300  # the hub counts requests in windows of five minutes
+
+Listing = dict[str, Any]
+"""A commit as `revision`, and the names of its `files`: None if the hub never told us."""
 
 
 class HubModel:
-    """Asks the hub once which files a model has, and after that works offline with whatever was downloaded."""
+    """One commit of `NAME` or `NAME@REVISION`: the one that the hub gives now, or without it the one last used."""
 
-    def __init__(self, name: str) -> None:
-        self._name = name
-        try:
-            folder = cached_folder("hub-listings", digest(name), self._list)
-            self._listing = json.loads((folder / "listing.json").read_text(encoding="utf-8"))
-        except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it uses
-            if self._cached("config.json", None) is None:
-                raise self._unreachable(error) from error
-            self._listing = {"revision": None, "files": None}
+    def __init__(self, source: str) -> None:
+        self._source = source
+        self._name, _, self._asked = source.partition("@")
+        self._listing = self._find()
+        self.revision: str = self._listing["revision"]
+        """The commit that every file comes from. `NAME@COMMIT` opens the same files again."""
 
     def file(self, name: str) -> Path | None:
+        files = self._listing["files"]
+        path = self._cached(name, self.revision)
+        if path is None and files is not None and name in files:
+            path = self._download(name)
+        if path and files is not None and path.suffix in READERS:  # till now, an earlier commit is of more use offline
+            for source in (self._source, f"{self._name}@{self.revision}"):
+                _remember(source, self._listing)
+        return path
+
+    def _find(self) -> Listing:
+        from huggingface_hub import constants
+
+        known = _remembered(self._source)
+        if known and known["revision"] == self._asked:  # a commit never changes
+            return known
+        if not known and (config := self._cached("config.json", self._asked or None)):
+            known = {"revision": config.parent.name, "files": None}
+        try:
+            return self._list(retries=0 if known else _RETRIES)
+        except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it uses
+            if not known:
+                raise self._refusal(error) from error
+            if not constants.HF_HUB_OFFLINE:
+                copy = f"its downloaded commit {known['revision'][:7]}"
+                say(f"The Hugging Face hub did not supply {self._source} ({_cause(error)}). Using {copy}.", once=True)
+            return known
+
+    def _list(self, retries: int) -> Listing:
+        """The client retries a download that is rate-limited, but not this request."""
+        from huggingface_hub import model_info
+
+        try:
+            info = model_info(self._name, revision=self._asked or None, timeout=10)
+        except Exception as error:
+            response = _response(error)
+            if not retries or response is None or response.status_code != 429:
+                raise
+            wait = min(_wait_asked(response.headers) or 2 ** (_RETRIES - retries), _LONGEST_WAIT)
+            say(f"The Hugging Face hub limits the rate of requests. Trying again in {wait} s.")
+            time.sleep(wait)
+            return self._list(retries - 1)
+        return {"revision": info.sha, "files": [file.rfilename for file in info.siblings or ()]}
+
+    def _download(self, name: str) -> Path:
         from huggingface_hub import hf_hub_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
-        revision, files = self._listing["revision"], self._listing["files"]
-        cached = self._cached(name, revision)
-        if cached or files is None or name not in files:
-            return cached
-        say(f"Downloading {name} of {self._name} from the Hugging Face hub.")
+        say(f"Downloading {name} of {self._source} from the Hugging Face hub.")
         if not stderr().is_terminal:
             disable_progress_bars()
         try:
-            return Path(hf_hub_download(self._name, name, revision=revision, cache_dir=_download_folder()))
+            return Path(hf_hub_download(self._name, name, revision=self.revision, cache_dir=_download_folder()))
         except Exception as error:
-            raise self._unreachable(error) from error
-
-    def _list(self, folder: Path) -> None:
-        from huggingface_hub import model_info
-
-        info = model_info(self._name, timeout=30)
-        write_json(folder / "listing.json", {"revision": info.sha, "files": [f.rfilename for f in info.siblings or ()]})
+            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):  # no fault of the hub
+                raise
+            raise self._refusal(error) from error
 
     def _cached(self, name: str, revision: str | None) -> Path | None:
         from huggingface_hub import try_to_load_from_cache
@@ -56,13 +101,69 @@ class HubModel:
                 return Path(found)
         return None
 
-    def _unreachable(self, error: Exception) -> UserError:
-        status = getattr(getattr(error, "response", None), "status_code", None)
+    def _refusal(self, error: Exception) -> UserError:
+        from huggingface_hub import constants, errors
+
+        status = getattr(_response(error), "status_code", None)
+        if isinstance(error, errors.GatedRepoError):
+            return UserError(
+                f"{self._name} is a gated model. Accept its terms on its page of the Hugging Face hub, "
+                "and set HF_TOKEN to an access token of that account."
+            )
+        if isinstance(error, errors.RevisionNotFoundError):
+            return UserError(
+                f"{self._name} has no revision '{self._asked}' on the Hugging Face hub. "
+                "After the @, give a branch, a tag or a commit."
+            )
+        if status == 429:
+            remedy = "It limits the rate of requests: try again later, or set HF_TOKEN, which raises the limit."
+        elif status in (401, 403, 404):
+            remedy = "Check the name. For a private model, set HF_TOKEN to an access token that may read it."
+        elif constants.HF_HUB_OFFLINE:
+            remedy = "Unset HF_HUB_OFFLINE."
+        else:
+            remedy = "Check the name and the network (HF_ENDPOINT names a mirror)."
         return UserError(
-            f"'{self._name}' is no file or folder here, and the Hugging Face hub did not supply it "
-            f"({f'HTTP {status}' if status else type(error).__name__}). Check the name and the network (HF_ENDPOINT "
-            "names a mirror), or get the model's folder another way and give its path."
+            f"'{self._source}' is no file or folder here, and the Hugging Face hub did not supply it "
+            f"({_cause(error)}). {remedy} Or get the model's folder another way and give its path."
         )
+
+
+def _response(error: BaseException) -> Any:
+    """The hub's answer. A failed download has it in its cause."""
+    return getattr(error, "response", None) or getattr(error.__cause__, "response", None)
+
+
+def _cause(error: Exception) -> str:
+    response = _response(error)
+    return type(error.__cause__ or error).__name__ if response is None else f"HTTP {response.status_code}"
+
+
+def _wait_asked(headers: Mapping[str, str]) -> int:
+    """Seconds, from the standard header or from the hub's own, as in `RateLimit: "api";r=0;t=55`."""
+    found = re.fullmatch(r"(\d+)", headers.get("Retry-After", "")) or re.search(
+        r"\bt=(\d+)", headers.get("RateLimit", "")
+    )
+    return int(found[1]) if found else 0
+
+
+def _listing_file(source: str) -> Path:
+    return cache_folder("hub-listings") / digest(source) / "listing.json"
+
+
+def _remembered(source: str) -> Listing | None:
+    try:
+        return json.loads(_listing_file(source).read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):  # a damaged one is written again
+        return None
+
+
+def _remember(source: str, listing: Listing) -> None:
+    if _remembered(source) != listing:
+        _listing_file(source).parent.mkdir(exist_ok=True)
+        with scratch_folder() as scratch:  # several workers may write it at once
+            write_json(scratch / "listing.json", listing)
+            (scratch / "listing.json").replace(_listing_file(source))
 
 
 def _download_folder() -> Path | None:

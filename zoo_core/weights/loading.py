@@ -1,33 +1,18 @@
 """Puts tensors into a network, strictly. MindSpore's own loader only warns when nothing matches."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Mapping, Sequence
 
 import numpy as np
-from mindspore import Parameter, nn
+from mindspore import Parameter, Tensor, nn
 
-from zoo_core.console import say
-from zoo_core.engine import assign, parameters_of
-from zoo_core.errors import UserError, a_few
-
-_BLANK: ContextVar[bool] = ContextVar("blank", default=False)
-
-
-@contextmanager
-def blank_weights() -> Iterator[None]:
-    """For building a network whose every weight is loaded next. Drawing BERT-base's takes two seconds."""
-    token = _BLANK.set(True)
-    try:
-        yield
-    finally:
-        _BLANK.reset(token)
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError, a_few
+from zoo_core.base.ternary import TernaryMatrix
+from zoo_core.runtime.lock import engine_lock
+from zoo_core.runtime.parameters import assign, parameters_of
 
 
-def weights_are_blank() -> bool:
-    return _BLANK.get()
-
-
+@engine_lock()
 def load_weights(
     network: nn.Cell,
     tensors: Mapping[str, np.ndarray],
@@ -48,8 +33,14 @@ def load_weights(
         say(f"Loaded {len(wanted)} tensors from {source}. The head is new: {a_few(fresh)}.")
 
 
-def load_parameters(parameters: Mapping[str, Parameter], tensors: dict[str, np.ndarray], source: str) -> None:
-    """It empties `tensors` as it goes, so that a model need not be in memory twice."""
+def load_parameters(
+    parameters: Mapping[str, Parameter], tensors: dict[str, np.ndarray], source: str, *, share: bool = False
+) -> None:
+    """It empties `tensors` as it goes, so that a model need not be in memory twice. With `share`, the parameters use
+    the memory of the tensors.
+
+    A TernaryMatrix is checked like the rest, but its parameter is left for the caller to replace.
+    """
     remedy = "Give weights of this kind of network."
     missing = [path for path in parameters if path not in tensors]
     if missing and len(missing) == len(parameters):
@@ -75,8 +66,12 @@ def load_parameters(parameters: Mapping[str, Parameter], tensors: dict[str, np.n
     if broken := not_finite(tensors):
         raise UserError(f"{source} holds NaN or infinite values, in {a_few(broken)}. Use an earlier checkpoint.")
     for path, parameter in parameters.items():
-        assign(parameter, np.require(tensors.pop(path), parameter.asnumpy().dtype, ["C", "W"]))
+        if not isinstance(values := tensors.pop(path), TernaryMatrix):
+            own = np.require(values, parameter.asnumpy().dtype, ["C", "W"])
+            # MindSpore's own memory is never given back, so a weight that is packed later must not lie there.
+            parameter.set_data(Tensor.from_numpy(own)) if share and own.ndim == 2 else assign(parameter, own)
 
 
 def not_finite(tensors: Mapping[str, np.ndarray]) -> list[str]:
-    return [name for name, tensor in tensors.items() if not np.isfinite(tensor).all()]
+    values = {name: own.scales if isinstance(own, TernaryMatrix) else own for name, own in tensors.items()}
+    return [name for name, own in values.items() if not np.isfinite(own).all()]

@@ -1,20 +1,17 @@
 """What `--init-from` and `--teacher` name: a run, a Hugging Face name or folder, or a weights file."""
 
-import re
 from collections.abc import Callable, Mapping
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Protocol
 
 import numpy as np
 
-from zoo_core.data.text_files import read_json
-from zoo_core.errors import UserError, a_few
-from zoo_core.folders import digest, sha256
-from zoo_core.runs.stored import StoredModel, is_stored_model
-from zoo_core.storage.fetching import local_model
+from zoo_core.base.errors import UserError, a_few
+from zoo_core.base.files import digest, sha256
+from zoo_core.base.text_files import read_json
 from zoo_core.weights.formats import READERS, read_weights
-from zoo_core.weights.hub import HubModel
+from zoo_core.weights.hub import HUB_NAME, HubModel
 
 _USUAL_FILES = (
     "model.safetensors",
@@ -24,42 +21,60 @@ _USUAL_FILES = (
 )
 
 
-class Weights:
-    """Tensors under the names that they were saved with, and the files that come with them."""
+class StoredWeights(Protocol):
+    """A checkpoint of a run."""
 
-    def __init__(self, source: str) -> None:
-        self.name = source
+    options: dict[str, Any]
+    assets: Path
+    file: Path
+
+    def tensors(self) -> Mapping[str, np.ndarray]: ...
+
+
+class Weights:
+    """Tensors under the names that they were saved with, and the files that come with them.
+
+    A model on the hub downloads each file when it is first asked for, so read its settings before its `tensors`.
+    """
+
+    def __init__(self, source: str, path: Path, run: StoredWeights | None = None) -> None:
+        """`path` is where `source` is, or would be, on this machine."""
+        self.name, self._stored = source, run
         self.options: Mapping[str, Any] | None = None
         """If zoo made these weights, the options of their run by dotted key."""
+        self.revision: str | None = None
+        """For a model on the hub, the commit that its files are from."""
         self._file: Callable[[str], Path | None] = self._beside
-        self._stored: StoredModel | None = None
-        path = local_model(source)
-        if is_stored_model(path):
-            self._stored = StoredModel(path)
-            self.options, self._folder, self.files = self._stored.options, self._stored.assets, [self._stored.file]
+        if run is not None:
+            self.options, self._folder, self.files = run.options, run.assets, [run.file]
         elif path.is_file():
             self._folder, self.files = path.parent, [path]
         elif path.is_dir():
             self._folder = path
             self.files = self._usual_files() or _only_weights_file(path)
-        elif re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", source) and not _meant_as_path(path):
-            self._file = HubModel(source).file
-            self.files = self._usual_files()
-            if not self.files:
-                raise UserError(
-                    f"No weights of {source} were found in a format that zoo reads, or none are downloaded."
-                )
+        elif HUB_NAME.fullmatch(source) and not _meant_as_path(Path(source.partition("@")[0])):
+            model = HubModel(source)
+            self._file, self.revision = model.file, model.revision
         else:
             raise UserError(f"There is no run, folder or weights file {source}. Check the path.")
 
     @cached_property
+    def files(self) -> list[Path]:
+        """The files of the tensors. Only a model on the hub has yet to find them."""
+        if files := self._usual_files():
+            return files
+        raise UserError(f"No weights of {self.name} were found in a format that zoo reads, or none are downloaded.")
+
+    @cached_property
     def tensors(self) -> Mapping[str, np.ndarray]:
+        """The tensors by their saved names. They are read, and if need be downloaded, on first use."""
         if self._stored is not None:
             return self._stored.tensors()
         return {name: tensor for file in self.files for name, tensor in read_weights(file).items()}
 
     @cached_property
     def fingerprint(self) -> str:
+        """A text that changes whenever the tensors do."""
         return digest([sha256(file) for file in self.files])
 
     def file(self, name: str) -> Path | None:

@@ -11,7 +11,7 @@ from typing import IO, Any
 
 import numpy as np
 
-from zoo_core.errors import UserError
+from zoo_core.base.errors import UserError, a_few
 from zoo_core.weights.dtypes import from_bytes, item_size
 
 _STORAGES = {
@@ -19,6 +19,7 @@ _STORAGES = {
     "LongStorage": "I64", "IntStorage": "I32", "ShortStorage": "I16", "CharStorage": "I8",
     "ByteStorage": "U8", "BoolStorage": "BOOL",
 }  # fmt: skip
+_USUAL_KEYS = ("state_dict", "model", "model_state_dict", "model_state")
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 
 
@@ -47,6 +48,12 @@ class _Unpickler(pickle.Unpickler):
         self._path = path
         self.dtypes: dict[str, str] = {}
 
+    def load(self) -> Any:
+        try:
+            return super().load()
+        except MemoryError as error:  # the tensors are not in the pickle, so a sound one is small
+            raise ValueError("it states a length that it cannot have") from error
+
     def find_class(self, module: str, name: str) -> Any:
         match module, name:
             case "collections", "OrderedDict":
@@ -70,10 +77,23 @@ class _Unpickler(pickle.Unpickler):
 
 def read_torch_file(path: Path) -> dict[str, np.ndarray]:
     saved, storages = _read_zip(path) if zipfile.is_zipfile(path) else _read_legacy(path)
-    for wrapper in ("state_dict", "model"):
-        if isinstance(saved.get(wrapper), Mapping):
-            saved = saved[wrapper]
-    return {name: view.of(storages[view.storage]) for name, view in saved.items() if isinstance(view, _View)}
+    return {name: view.of(storages[view.storage]) for name, view in _state_dict(saved, path).items()}
+
+
+def _state_dict(saved: Mapping[str, Any], path: Path) -> dict[str, _View]:
+    """A training checkpoint holds it under some key, beside such things as the optimizer's state and the loss."""
+    if key := next((key for key in _USUAL_KEYS if isinstance(saved.get(key), Mapping)), None):
+        return _state_dict(saved[key], path)
+    inner = [key for key, value in saved.items() if isinstance(value, Mapping) and _has_weights(value)]
+    if _has_weights(saved) or not inner:
+        return {name: view for name, view in saved.items() if isinstance(view, _View)}
+    if len(inner) > 1:
+        raise UserError(f"{path} holds several state dicts: {a_few(inner)}. Save the one that you want alone.")
+    return _state_dict(saved[inner[0]], path)
+
+
+def _has_weights(saved: Mapping[str, Any]) -> bool:
+    return any(isinstance(value, _View) and value.shape for value in saved.values())
 
 
 def _read_zip(path: Path) -> tuple[Any, dict[str, np.ndarray]]:

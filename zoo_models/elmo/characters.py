@@ -1,14 +1,16 @@
-"""Words as bilm-tf spells them, and the cell that makes a vector of each. Shapes: U words of C characters."""
+"""The cell that makes a vector of each word from its spelling. Shapes: U words of C characters."""
 
 import math
 from collections.abc import Sequence
 from functools import partial
+from typing import ClassVar
 
 import numpy as np
 from mindspore import Tensor, int32, nn, ops
 
-from zoo_core import _kernels as kernels
-from zoo_models.layers import (
+from zoo_core import kernels
+from zoo_models.elmo.spelling import CHARACTERS
+from zoo_models.nn.layers import (
     Dense,
     Embedding,
     add,
@@ -23,29 +25,21 @@ from zoo_models.layers import (
     uniform,
 )  # fmt: skip
 
-SENTENCE_START, SENTENCE_END = b"\xfe", b"\xff"
-"""The markers as words. No UTF-8 text holds these bytes."""
-CHARACTERS = 261
-_MARKER_IDS = {SENTENCE_START: [256], SENTENCE_END: [257]}
-_WORD_START, _WORD_END, _PADDING = 258, 259, 260
+
+class Spelling(kernels.Group):
+    """ELMo's convolutions over characters, with their maximum."""
+
+    name: ClassVar[str] = "spelling"
+    sources: ClassVar[tuple[str, ...]] = ("characters.c",)
 
 
-def spell(words: Sequence[bytes], slots: int) -> np.ndarray:
-    """(U, slots) ids. A word keeps as many bytes as fit between its two markers."""
-    ids = np.full((len(words), slots), _PADDING, np.int32)
-    for row, word in zip(ids, words, strict=True):
-        own = [_WORD_START, *_MARKER_IDS.get(word, word[: slots - 2]), _WORD_END]
-        row[: len(own)] = own
-    return ids
+def _gradient(responses: Tensor, words: Tensor, out: Sequence[Tensor], dout: Sequence[Tensor]) -> tuple[Tensor, ...]:
+    return _back(responses, words, out[1], dout[0]), ops.zeros_like(words)
 
 
-def word_of(ids: np.ndarray) -> bytes:
-    """The reverse of `spell`. Raises ValueError for ids that it cannot have made."""
-    listed = ids.tolist()
-    if listed[0] != _WORD_START:
-        raise ValueError
-    inner = listed[1 : listed.index(_WORD_END)]
-    return next((word for word, own in _MARKER_IDS.items() if own == inner), None) or bytes(inner)
+# (window, characters, filters) and (U, C) -> the largest sum over each word's windows, (U, filters), and its place.
+_largest = Spelling.define("largest_response", lambda parts, words: ((words[0], parts[2]),) * 2, _gradient, "KVF #UC")
+_back = Spelling.define("largest_response_back", lambda parts, *_: parts)
 
 
 def fan_in_normal(shape: tuple[int, ...]) -> Tensor:
@@ -76,7 +70,7 @@ class Convolution(nn.Cell):
             # There are far fewer characters than windows, so each one's part is worked out once.
             by_place = transpose(reshape(self.dense.weight, (-1, self.width, table.shape[1])), (1, 0, 2))
             parts = reshape(linear(table, reshape(by_place, (-1, table.shape[1]))), (CHARACTERS, self.width, -1))
-            largest = kernels.largest_response(transpose(parts, (1, 0, 2)), ops.cast(characters, int32))
+            largest = _largest(transpose(parts, (1, 0, 2)), ops.cast(characters, int32))[0]
             return ops.bias_add(largest, self.dense.bias)
         words, positions = characters.shape[0], characters.shape[1] - self.width + 1
         windows = gather(characters, self.windows[:positions], 1)
@@ -102,6 +96,7 @@ class CharacterEncoder(nn.Cell):
         self.characters = Embedding(CHARACTERS, embedding, partial(uniform, bound=1.0))
         self.convolutions = nn.CellList([Convolution(size, embedding, count, slots) for size, count in filters])
         self.activation = nn.ReLU() if activation == "relu" else nn.Tanh()
+        self.activation.keeps_stock_cells = True  # the values are few
         self.highways = nn.CellList([Highway(width) for _ in range(highways)])
         self.project = Dense(width, projection, fan_in_normal) if width != projection else None
 

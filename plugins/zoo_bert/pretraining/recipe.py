@@ -1,25 +1,23 @@
 """`bert-pretrain`."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Gt, Le
 
-from zoo_bert import samples
-from zoo_bert.base import DEFAULTS, DEMO, TINY, BertRecipe
-from zoo_bert.pretrained import Pretrained, load_encoder_and_heads
 from zoo_bert.pretraining.task import Pretraining, PretrainingLoss
 from zoo_bert.step import modelzoo_step
-from zoo_core import Dataset, Phase, Setup, Splits
-from zoo_datasets.plain_text import PlainText
+from zoo_core import Dataset, Phase, Setup, Splits, UserError
+from zoo_datasets import PlainText
+from zoo_text import TextRecipe, Tokenizer, load_encoder_and_heads
 
+_DEFAULTS, _DEMO, _TINY = {**TextRecipe.defaults}, {**TextRecipe.presets["demo"]}, {**TextRecipe.presets["tiny"]}
 _LAMB = modelzoo_step(2.0**16) | {
     "optimizer.name": "lamb", "optimizer.weight_decay": 0.01, "optimizer.eps": 1e-8,
     "schedule.power": 2.0, "schedule.warmup_steps": 10_000,
 }  # fmt: skip
 # A short run needs the plain step of fine-tuning, not ten thousand updates of warm-up.
-_SHORT = DEFAULTS | {
+_SHORT = _DEFAULTS | {
     "schedule.power": 1.0, "schedule.decay_from_zero": False,
     "wrap_cells.clip-global-norm": True, "wrap_cells.clip-per-tensor": False, "wrap_cells.dynamic-loss-scale": False,
 }  # fmt: skip
@@ -31,20 +29,21 @@ _CPU = {
 }  # fmt: skip
 
 
-class BertPretrain(BertRecipe):
-    """Pretrain BERT on plain text or on Google's records, from scratch or from other weights."""
+class BertPretrain(TextRecipe):
+    """Pretrain BERT, or any other encoder, on plain text or on Google's records, from scratch or from other weights."""
 
     data_kind: ClassVar[type[Dataset]] = PlainText
-    loss: ClassVar[str] = "cross-entropy of the masked words, plus that of the next sentence"
+    loss: ClassVar[str] = "cross-entropy of the masked words, plus for BERT that of the next sentence"
     real_data: ClassVar[str] = "YOUR_TEXT.txt"
+    sample: ClassVar[str] = "documents"
     defaults: ClassVar[Mapping[str, Any]] = (
-        {key: value for key, value in DEFAULTS.items() if key != "schedule.warmup"}
+        {key: value for key, value in _DEFAULTS.items() if key != "schedule.warmup"}
         | _LAMB
         | {"data.name": "plain-text", "train.batch_size": 128, "train.epochs": 1, "train.lr": 3e-4}
     )
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": _SHORT | DEMO | {"train.epochs": 20, "train.lr": 4e-3, "train.eval_every": 100},
-        "tiny": _SHORT | TINY,
+        "demo": _SHORT | _DEMO | {"train.epochs": 20, "train.lr": 4e-3, "train.eval_every": 100},
+        "tiny": _SHORT | _TINY,
         "cpu": _SHORT | _CPU,
         "base-chinese": {"model.vocab_size": 21128},
         "base-english": {"model.vocab_size": 30522},
@@ -59,11 +58,17 @@ class BertPretrain(BertRecipe):
     whole_words: bool = False
     """Mask all the pieces of a word together."""
 
-    def write_sample(self, folder: Path) -> None:
-        samples.write_documents(folder)
-
     def prepare(self, setup: Setup, data: Splits | None) -> None:
-        self.prepare_encoder(setup, Pretrained(setup.start) if setup.start else None, data)
+        start = self.start_weights(setup)
+        if start and setup.importing:
+            start.config.check_masked_lm()
+        self.prepare_encoder(setup, start, data)
+
+    def check_tokenizer(self, tokenizer: Tokenizer, source: str) -> None:
+        if tokenizer.mask is None:
+            raise UserError(
+                f"Pretraining needs a mask token, and the tokenizer of {source} has none. Give another model."
+            )
 
     def task(self, setup: Setup) -> Pretraining:
         return Pretraining(setup, share=self.mask_share, most=self.max_masks, whole_words=self.whole_words)
@@ -72,6 +77,5 @@ class BertPretrain(BertRecipe):
         return [Phase(PretrainingLoss(task.network))]
 
     def start(self, setup: Setup, task: Pretraining) -> None:
-        if setup.start is not None:
-            start = Pretrained(setup.start)
+        if start := self.start_weights(setup):
             load_encoder_and_heads(task.network, start.tensors, start.name, new=None if setup.importing else ())

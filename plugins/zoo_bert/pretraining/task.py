@@ -1,23 +1,23 @@
 """The pretraining task."""
 
 import math
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_bert.batches import Packed, needs, pack
-from zoo_bert.encoded import check_in_vocabulary
-from zoo_bert.losses import Arrays, HostArrays
-from zoo_bert.pretraining.masking import Masker
-from zoo_bert.pretraining.pairs import PassageTask, is_text, with_random_second
-from zoo_core import Batch, Compiled, MissingLabels, Packer, Rows, Setup, UserError, generator
-from zoo_datasets.plain_text import Masking, Passage
-from zoo_models.bert import BertPretrainer
-from zoo_models.losses import cross_entropies
+from zoo_bert.pretraining.masking import Masker, is_text, with_random_second
+from zoo_core import Batch, Compiled, MissingLabels, Rows, Setup, UserError, generator
+from zoo_datasets import Masking, Passage
+from zoo_models import WordPredictor, cross_entropies
+from zoo_text import Packed, PassageTask, fit_packer, pack
 
 _CANDIDATES = 5
+Arrays = Mapping[str, Tensor]
+HostArrays = Mapping[str, np.ndarray]
 
 
 class Output(NamedTuple):
@@ -35,45 +35,54 @@ class Output(NamedTuple):
 
 
 class PretrainingLoss(nn.Cell):
-    def __init__(self, network: BertPretrainer) -> None:
+    def __init__(self, network: WordPredictor) -> None:
         super().__init__()
         self.network = network
 
     def construct(self, batch: Arrays) -> dict[str, Tensor]:
-        words, next_sentence = self.network(batch)
-        return {
-            "masked_words": (cross_entropies(words, batch["words"]) * batch["word_weights"]).sum(),
-            "next_sentence": (cross_entropies(next_sentence, batch["is_random"]) * batch["counted"]).sum(),
-        }
+        logits = self.network(batch)
+        terms = {"masked_words": (cross_entropies(logits[0], batch["words"]) * batch["word_weights"]).sum()}
+        if len(logits) > 1:
+            terms["next_sentence"] = (cross_entropies(logits[1], batch["is_random"]) * batch["counted"]).sum()
+        return terms
 
     def term_weights(self, batch: HostArrays) -> dict[str, float]:
-        return {"masked_words": batch["word_weights"].sum(), "next_sentence": batch["counted"].sum()}
+        pairs = {} if self.network.next_sentence is None else {"next_sentence": batch["counted"].sum()}
+        return {"masked_words": batch["word_weights"].sum()} | pairs
 
 
 class _Guesses(nn.Cell):
     """Keeps the logits over the vocabulary on the device."""
 
-    def __init__(self, network: BertPretrainer) -> None:
+    def __init__(self, network: WordPredictor) -> None:
         super().__init__()
         self.network = network
 
     def construct(self, batch: Arrays) -> tuple[Tensor, ...]:
-        words, next_sentence = self.network(batch)
+        logits = self.network(batch)
+        words = logits[0]
         best, candidates = ops.topk(ops.log_softmax(words, -1), _CANDIDATES)
-        next_losses = cross_entropies(next_sentence, batch["is_random"])
+        next_losses = cross_entropies(logits[1], batch["is_random"]) if len(logits) > 1 else batch["counted"] * 0
         return cross_entropies(words, batch["words"]), candidates, ops.exp(best), next_losses
 
 
 class Pretraining(PassageTask):
-    metric_names = ("loss", "accuracy", "next_sentence_accuracy", "perplexity")
+    """Only an encoder that was pretrained with the next sentence is asked for it."""
 
     def __init__(self, setup: Setup, *, share: float, most: int, whole_words: bool) -> None:
         super().__init__(setup)
         self.masker = Masker(self.tokenizer, share, most, whole_words)
-        self.network = BertPretrainer(self.sizes)
+        self.in_pairs = self.model.predicts_next_sentence and self.tokenizer.has_segments
+        self.metric_names = ("loss", "accuracy", *["next_sentence_accuracy"] * self.in_pairs, "perplexity")
+        self.architecture = "ForPreTraining" if self.in_pairs else "ForMaskedLM"
+        self.output_names = ("word_logits", *["next_sentence_logits"] * self.in_pairs)
+        self.about_outputs = "Class 1 is a random second text." * self.in_pairs
+        self.network = WordPredictor(self.model, next_sentence=self.in_pairs)
         self._guess = Compiled(_Guesses(self.network))
 
     def encode(self, examples: Sequence[Passage], *, labels: bool) -> dict[str, Any]:
+        if not labels:
+            examples = [replace(example, texts=tuple(map(self._spelled, example.texts))) for example in examples]
         columns = super().encode(examples, labels=labels)
         if "passage" in columns or not columns["ids"]:  # masked afresh for each batch
             return columns | {"masks": self.masker.count(columns["length"])}
@@ -88,13 +97,17 @@ class Pretraining(PassageTask):
             "is_random": np.array([each.second_is_random for each in given], np.int32),
         }
 
+    def _spelled(self, text: str) -> str:
+        """A user may write [MASK] for any model."""
+        return text.replace("[MASK]", self.tokenizer.mask_token)
+
     def _given_masking(self, example: Passage, ids: np.ndarray, cut: bool, labels: bool) -> Masking:
         if example.masking is None:
             if labels:
                 raise MissingLabels(f"{example.where} (it has no masked_lm features)")
-            positions = np.flatnonzero(ids == self.tokenizer.mask)
-            if len(positions) < sum(text.count("[MASK]") for text in example.texts):
-                raise UserError(f"{example.where}: a [MASK] lies beyond {self.max_length} tokens. Shorten the text.")
+            positions, mask = np.flatnonzero(ids == self.tokenizer.mask), self.tokenizer.mask_token
+            if len(positions) < sum(text.count(mask) for text in example.texts):
+                raise UserError(f"{example.where}: a {mask} lies beyond {self.max_length} tokens. Shorten the text.")
             return Masking(positions, np.zeros_like(positions), np.zeros(len(positions)), 0)
         if cut:
             assert example.tokens is not None
@@ -102,7 +115,7 @@ class Pretraining(PassageTask):
                 f"{example.where} has {len(example.tokens.ids)} tokens, and a masked record cannot be cut to "
                 f"{self.max_length}. Raise the limit with --set data.max_length=N."
             )
-        check_in_vocabulary(example.masking.targets, example.where, self.tokenizer)
+        self.tokenizer.check_ids(example.masking.targets, example.where)
         return example.masking
 
     def draw(self, rows: Rows, row: int, key: int) -> tuple[np.ndarray, Masking]:
@@ -111,18 +124,17 @@ class Pretraining(PassageTask):
             return rows["ids"][row], Masking(
                 *(rows[name][row] for name in ("positions", "words", "weights", "is_random"))
             )
-        dice = generator(key, "mask", row)
-        replaced = with_random_second(rows, row, dice) if dice.random() < 0.5 else None
+        rng = generator(key, "mask", row)
+        replaced = with_random_second(rows, row, rng) if self.in_pairs and rng.random() < 0.5 else None
         ids = rows["ids"][row] if replaced is None else replaced
-        shown, positions = self.masker(ids, is_text(rows["segments"][row]), dice)
+        shown, positions = self.masker(ids, is_text(rows["segments"][row]), rng)
         return shown, Masking(positions, ids[positions], np.ones(len(positions), np.float32), int(replaced is not None))
 
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
     ) -> Callable[[np.ndarray, int], list[Batch]]:
-        lengths, masks = rows["length"], rows["masks"]
-        sizes = [needs(lengths[each], masks[each]) for each in sample]
-        packer = Packer.fit(sizes, (lengths.max(), 1, masks.max()), self.network.encoder.attention_cost())
+        masks = rows["masks"]
+        packer = fit_packer(rows["length"], sample, self.attention_cost(), masks)
 
         def batches(chosen: np.ndarray, key: int) -> list[Batch]:
             ids, maskings = zip(*(self.draw(rows, row, key) for row in chosen), strict=True)
@@ -150,31 +162,31 @@ class Pretraining(PassageTask):
         shares = weights / (weights.sum() or 1)
         word_loss = float(np.concatenate([output.losses for output in outputs]) @ shares)
         right = np.concatenate([output.candidates[:, 0] == output.masking.targets for output in outputs])
-        return {
+        scores = {
             "loss": word_loss + float(np.mean([output.next_loss for output in outputs])),
             "accuracy": float(right @ shares),
             "next_sentence_accuracy": float(np.mean([output.next_is_right for output in outputs])),
             "perplexity": math.exp(min(word_loss, 700)),
         }
+        return {name: scores[name] for name in self.metric_names}
 
     def predict(self, example: Passage, output: Output) -> dict[str, Any]:
-        tokens = self.tokenizer.tokens + [f"[id{n}]" for n in range(len(self.tokenizer.tokens), self.sizes.vocab_size)]
-        masks = [
-            {tokens[word]: float(probability) for word, probability in zip(words, probabilities, strict=True)}
-            for words, probabilities in zip(output.candidates, output.probabilities, strict=True)
-        ]
+        piece, masks = self.tokenizer.piece, [Counter[str]() for _ in output.candidates]
+        for own, words, probabilities in zip(masks, output.candidates, output.probabilities, strict=True):
+            for word, probability in zip(words.tolist(), probabilities.tolist(), strict=True):
+                own[piece(word)] += probability  # a word may have a token with a space before it and one without
         best = [next(iter(candidates)) for candidates in masks]
         if example.texts:
-            parts = example.texts[0].split("[MASK]")
+            parts = self._spelled(example.texts[0]).split(self.tokenizer.mask_token)
         else:
             assert output.ids is not None
-            shown = ["\0" if at in output.masking.positions else tokens[each] for at, each in enumerate(output.ids)]
+            shown = ["\0" if at in output.masking.positions else piece(each) for at, each in enumerate(output.ids)]
             parts = " ".join(shown[1:-1]).replace(" ##", "").split("\0")
             best = [best[number] for number in np.argsort(output.masking.positions)]
         text = parts[0]
         for word, rest in zip(best, parts[1:], strict=False):
             text = (text.rstrip() + word[2:] if word.startswith("##") else text + word) + rest
-        return {"prediction": text, "masks": masks} | ({"truncated": True} if output.cut else {})
+        return {"prediction": text, "masks": list(map(dict, masks))} | ({"truncated": True} if output.cut else {})
 
 
 def _batch(packed: Packed, rows: np.ndarray, maskings: Sequence[Masking], masks_in_row: int) -> Batch:

@@ -1,5 +1,6 @@
-"""Images with classes: folders of class folders, and CIFAR-10's binary files."""
+"""Images with classes: in folders, in file names, in a table, or in CIFAR-10's binary files."""
 
-from zoo_datasets.images.dataset import ImageExample, Images
+from zoo_datasets.images.dataset import Images
+from zoo_datasets.images.examples import ImageExample
 
 __all__ = ["ImageExample", "Images"]

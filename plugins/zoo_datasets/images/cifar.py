@@ -1,24 +1,62 @@
 """CIFAR-10's binary files: for each image one byte of label, then 1,024 bytes each of red, green and blue."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Sequence
+from functools import partial
 from itertools import count
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
+from PIL import Image
 
-from zoo_core import UserError, text_files
+from zoo_core import DataFile, Format, UserError, text_files
+from zoo_datasets.images.examples import ImageExample
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
+_NAMES = "batches.meta.txt"
 _RECORD = 1 + 3 * 32 * 32
 
 
+class Cifar(Format):
+    """The binary version of CIFAR-10."""
+
+    gives: ClassVar[str] = "images"
+
+    def recognises(self, file: DataFile) -> bool:
+        return is_cifar(file.path)
+
+    def read(self, file: DataFile) -> Iterator[ImageExample]:
+        if _is_pickle(file.path):
+            raise UserError(
+                f"{file.path} is of CIFAR's Python version, a pickle, which could run code when it is opened. "
+                "Give the binary version, cifar-10-binary.tar.gz, or let --data cifar10 download it."
+            )
+        for number, label, image in _records(file.path):
+            yield ImageExample(f"{file.path}, record {number}", label, partial(Image.fromarray, image))
+
+    def side_files(self, file: DataFile) -> Sequence[Path]:
+        return [listed] if (listed := file.path.with_name(_NAMES)).is_file() else []
+
+    def write_sample(self, folder: Path) -> Path:
+        (folder / "data_batch_1.bin").write_bytes(bytes(_RECORD))
+        return folder / "data_batch_1.bin"
+
+
 def is_cifar(path: Path) -> bool:
-    return path.is_file() and path.name.lower().removesuffix(".gz").endswith(".bin")
+    return path.is_file() and (path.name.lower().removesuffix(".gz").endswith(".bin") or _is_pickle(path))
 
 
-def read_cifar(path: Path) -> Iterator[tuple[int, str, np.ndarray]]:
+def _is_pickle(path: Path) -> bool:
+    if not re.fullmatch(r"data_batch_\d|test_batch|train|test", path.name):
+        return False
+    with text_files.open_bytes(path) as file:
+        return file.read(1) == b"\x80"
+
+
+def _records(path: Path) -> Iterator[tuple[int, str, np.ndarray]]:
     """The number of each record, counted from 1, its class and its pixels."""
-    listed = path.with_name("batches.meta.txt")
+    listed = path.with_name(_NAMES)
     classes = tuple(filter(None, map(str.strip, text_files.read_lines(listed)))) if listed.is_file() else CLASSES
     with text_files.open_bytes(path) as file:
         for number in count(1):

@@ -1,43 +1,40 @@
 """The data set of the image recipes."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from annotated_types import Ge, Gt, Le
 from PIL import Image
 
-from zoo_core import Dataset, MissingLabels, UserError, say
-from zoo_datasets.images import pixels
-from zoo_datasets.images.cifar import is_cifar, read_cifar
+from zoo_core import DataFile, UserError, say
+from zoo_datasets.headers import column_name
+from zoo_datasets.images import augmentation, pixels
+from zoo_datasets.images.cifar import is_cifar
+from zoo_datasets.images.examples import ImageExample, example_of, folders_in, images_in
+from zoo_datasets.images.layouts import innermost
+from zoo_datasets.images.listed import ImageTable, tables_in
+from zoo_datasets.images.steps import image_steps
+from zoo_datasets.rows import Row
+from zoo_datasets.tables import LabelledData, shortened
 
-# Every other file is taken for an image, so that one that cannot be read is reported rather than passed over.
-_NOT_IMAGES = (".txt", ".md", ".json", ".csv", ".tsv", ".xml", ".html", ".pdf", ".ini", ".db", ".yaml")
-_BESIDE_PHOTOS = (".aae", ".xmp", ".mov", ".mp4")  # edits, and the films of live photos
-_ABOUT = ("readme", "license", "licence")
 _Deviation = Annotated[float, Gt(0)]
+_LOOKED_AT, _BLACK = 16, 3
 
 
-@dataclass(frozen=True, slots=True)
-class ImageExample:
-    """What Images reads: an image that is not decoded yet, perhaps with its class."""
+class Images(LabelledData):
+    """Images of any size with their classes in folders, in file names or in a table; or CIFAR-10's binary files.
 
-    where: str
-    """The file, and the record if it holds many."""
-    label: str | None
-    open: Callable[[], Image.Image]
-
-
-class Images(Dataset):
-    """A folder for each class, at any image size, or CIFAR-10's binary files; unpacked or as an archive.
-
-    The class folders may stand in folders called train, val and test.
+    They may stand in folders called train, val and test, and in an archive.
     """
 
+    takes: ClassVar[Sequence[str]] = ("images",)
     chunk_size: ClassVar[int] = 128
 
     size: Annotated[int, Ge(8)] = 224
@@ -46,6 +43,12 @@ class Images(Dataset):
     """Side of the square that is cut out, as a share of the image's shorter side: random in training, else central."""
     padding: Annotated[float, Ge(0), Le(1)] = 0.125
     """Black margin that training adds before it crops, as a share of the shorter side: 4 pixels of 32."""
+    min_area: Annotated[float, Ge(0), Le(1)] = 0.0
+    """Above 0, training takes random resized crops with at least this share of the area, and ignores `padding`."""
+    trivial_augment: bool = False
+    """Give each training image one random change of colour or geometry, as TrivialAugment does."""
+    interpolation: Literal["bilinear", "bicubic"] = "bilinear"
+    """Of resizing. With bicubic, a small image is enlarged before its centre is cut out, as timm does."""
     flip: bool = True
     """Mirror half the images in training."""
     mean: tuple[float, float, float] = (0.4914, 0.4822, 0.4465)
@@ -54,6 +57,10 @@ class Images(Dataset):
     """What they are then divided by."""
     skip_bad: bool = False
     """Leave out images that cannot be read, and count them, rather than stop."""
+    image: str = ""
+    """In a table of labels, the column that names or holds the images. Unset, it is recognised."""
+    white: Annotated[float, Ge(0)] = 0
+    """The value of white in images of floats or 16 bits. At 0, it is the least of 1, 255 and 65535 that fits."""
 
     def is_wrapper(self, folder: Path) -> bool:
         inside = self.contents(folder)
@@ -65,62 +72,132 @@ class Images(Dataset):
 
     def find(self, folder: Path) -> dict[str, list[Path]]:
         batches: dict[str, list[Path]] = {}
-        for path in filter(is_cifar, self.contents(folder)):
-            batches.setdefault(self.role_of(path.name) or "train", []).append(path)
-        return batches or self._splits_in(folder) or ({"train": [folder]} if any(self._images_in(folder)) else {})
+        for path in self.contents(folder):
+            if is_cifar(path) or path.suffix.lower() == ".npz":
+                batches.setdefault(self.role_of(path.name) or "train", []).append(path)
+        if batches and not (any(images_in(folder)) and all(path.suffix == ".npz" for path in batches.get("train", ()))):
+            return batches
+        splits = self._splits_in(folder) or ({"train": [folder]} if any(images_in(folder)) else {})
+        has_classes = any(len(folders_in(innermost(path))) > 1 for paths in splits.values() for path in paths)
+        if has_classes and self.format != "image-table" and not self.label:
+            return splits
+        tables: dict[str | None, list[Path]] = {}
+        for table in tables_in(DataFile(folder, self)):
+            tables.setdefault(self.role_of(table.path.name), []).append(table.path)
+        unnamed = tables.pop(None, [])
+        if len(unnamed) > 1 and "train" not in tables:
+            raise UserError(
+                f"{folder} has several tables of images: {', '.join(path.name for path in unnamed)}. "
+                "Name one with --set data.train=FILE."
+            )
+        listed = ({"train": unnamed} if unnamed else {}) | {str(role): paths for role, paths in tables.items()}
+        return {role: paths for role, paths in splits.items() if not (listed and paths == [folder])} | listed
 
     def files_of_split(self, folder: Path) -> list[Path]:
         return list(filter(is_cifar, self.contents(folder))) or [folder]
+
+    def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
+        format, _ = self.name_format(files[0])
+        for option in ("label", "image") if not isinstance(format, ImageTable) else ():
+            if getattr(self, option):
+                raise UserError(
+                    f"data.{option} names a column, but no table lists the images of {files[0]}. Leave it out."
+                )
+        if self.white or not (isinstance(format, ImageTable) or files[0].is_dir()):
+            return {}
+        whites = []
+        for example in islice(replace(self, skip_bad=False).read(files[:1], labels=True), 4 * _LOOKED_AT):
+            with (
+                suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError),
+                Image.open(example.where) as image,
+            ):
+                whites += [pixels.white_of(np.asarray(image))] if pixels.is_deep(image) else []
+        if whites:
+            say(f"The images have floats or 16 bits, and {max(whites)} is read as white. data.white changes that.")
+        return {"white": max(whites)} if whites else {}
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[ImageExample]:
         examples = (example for path in files for example in self._read(path, labels))
         return self._readable(examples) if self.skip_bad else examples
 
+    @property
+    def input_kind(self) -> Literal["image"]:
+        return "image"
+
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[ImageExample]:
+        """Each is a path, the bytes of a file, a Pillow image, an array, or a dict with one of those."""
         for number, given in enumerate(inputs, 1):
+            where = f"input {number}"
+            while isinstance(given, Mapping):
+                given = self._image_among(Row.of(where, given))
             if isinstance(given, Image.Image):
-                yield ImageExample(f"input {number}", None, partial(pixels.as_rgb, given))
+                yield ImageExample(where, None, partial(pixels.as_rgb, given, self.white))
+            elif isinstance(given, np.ndarray):
+                yield ImageExample(where, None, partial(pixels.of_array, given, where, self.white))
+            elif isinstance(given, bytes | bytearray):
+                yield example_of(bytes(given), None, self, where)
             elif not isinstance(given, str | os.PathLike) or not (path := Path(given).expanduser()).exists():
-                raise UserError(f"There is no image or folder {given}. Check the path.")
-            elif path.is_dir() and not any(self._images_in(path)):
+                raise UserError(f"There is no image or folder {shortened(given)}. Check the path.")
+            elif path.is_dir() and not any(images_in(path)):
                 raise UserError(f"The folder {given} holds no images. Check the path.")
             else:
-                yield from self.read([path], labels=False)
+                yield from replace(self, format="").read([path], labels=False)
+
+    def _image_among(self, row: Row) -> Any:
+        names = (column_name(self.image), "image", "img", "bytes", "file", "file_name", "filename", "path")
+        usual = [row.cells[name] for name in names if row.cells.get(name) is not None]
+        if not usual and len(row.cells) != 1:
+            raise UserError(f"{row.where} has {', '.join(row.cells)}. Call the column of the images `image`.")
+        return usual[0] if usual else next(iter(row.cells.values()))
+
+    def show(self, example: ImageExample) -> str:
+        return f"{Path(*Path(example.where).parts[-3:])} -> {example.label}"
+
+    def doubts(self, examples: Sequence[ImageExample]) -> Iterator[str]:
+        ranges = []
+        for example in examples[:: -(-len(examples) // _LOOKED_AT)]:
+            with suppress(UserError):  # it is reported when it is encoded
+                ranges.append(np.array(example.open().getextrema()))
+        for shade, is_so in (
+            ("black", lambda own: own.max() <= _BLACK),
+            ("white", lambda own: own.min() >= 255 - _BLACK),
+        ):
+            if ranges and all(map(is_so, ranges)):
+                yield (
+                    f"All {len(ranges)} images that were looked at are {shade}. If they have floats or more than 8 "
+                    "bits, name the value of white with --set data.white=N."
+                )
+
+    def classes_of(self, examples: Sequence[ImageExample]) -> Sequence[Any]:
+        return [example.label for example in examples]
 
     @property
     def stored_side(self) -> int:
         """The shorter side beyond which an image has more detail than the network sees."""
         return round(self.size / self.crop)
 
+    @property
+    def _resampling(self) -> Image.Resampling:
+        return Image.Resampling[self.interpolation.upper()]
+
     def _splits_in(self, folder: Path) -> dict[str, list[Path]]:
-        """A class may be called train too, so a folder is a split only if it holds folders, or another split does."""
-        named = [(role, path) for path in self.contents(folder) if path.is_dir() and (role := self.role_of(path.name))]
-        if not any(inner.is_dir() for _, path in named for inner in self.contents(path)):
+        """A class may be called train too, so folders are splits only if one holds folders, or all are named so."""
+        inside = folders_in(folder)
+        named = [(role, path) for path in inside if (role := self.role_of(path.name))]
+        are_all_named = len(named) == len(inside) and len({role for role, _ in named}) > 1
+        if not (are_all_named or any(folders_in(path) for _, path in named)):
             return {}
         splits: dict[str, list[Path]] = {}
         for role, path in named:
             splits.setdefault(role, []).append(path)
         return splits
 
-    def _images_in(self, folder: Path) -> Iterator[Path]:
-        for path in self.contents(folder):
-            if path.is_dir():
-                yield from self._images_in(path)
-            elif path.suffix.lower() not in _NOT_IMAGES + _BESIDE_PHOTOS and path.stem.lower() not in _ABOUT:
-                yield path
-
     def _read(self, path: Path, labels: bool) -> Iterator[ImageExample]:
-        if is_cifar(path):
-            for number, label, image in read_cifar(path):
-                yield ImageExample(f"{path}, record {number}", label, partial(Image.fromarray, image))
-            return
-        if labels and not (path.is_dir() and any(inner.is_dir() for inner in self.contents(path))):
-            raise MissingLabels(f"{path} (it needs a folder for each class)")
-        for file in self._images_in(path) if path.is_dir() else [path]:
-            if labels and file.parent == path:
-                raise UserError(f"{file} is in no class folder. Move it into one, or remove it.")
-            folder = file.relative_to(path).parts[0] if labels else None
-            yield ImageExample(str(file), folder, partial(pixels.decode, file, self.stored_side))
+        format, file = self.format_of(path, labels=labels)
+        if not (labels and self.rename_labels) or isinstance(format, ImageTable):
+            return format.read(file)
+        found = ((example.where, self.label_in(example.label), example) for example in format.read(file))
+        return (replace(example, label=label) for label, example in self.labelled(found, path, classes=False))
 
     def _readable(self, examples: Iterable[ImageExample]) -> Iterator[ImageExample]:
         skipped = []
@@ -136,17 +213,33 @@ class Images(Dataset):
 
     def to_store(self, example: ImageExample) -> np.ndarray:
         """The pixels, decoded once and no larger than training can use."""
-        return pixels.shrunk(example.open(), self.stored_side)
+        return pixels.shrunk(example.open(), self.stored_side, self._resampling)
 
     def to_input(self, stored: Sequence[np.ndarray], dice: Sequence[np.random.Generator] | None) -> np.ndarray:
-        """(N, 3, size, size), normalised. With dice for each image, it is cropped and flipped at random."""
-        if dice is None:
-            squares = [pixels.centre_square(image, self.crop) for image in stored]
-        else:
-            squares = [
-                pixels.random_square(image, self.crop, self.padding, self.flip, own)
-                for image, own in zip(stored, dice, strict=True)
-            ]
-        planes = np.stack([pixels.resized(square, self.size) for square in squares]).transpose(0, 3, 1, 2)
+        """(N, 3, size, size), normalised. `dice`, a random generator for each image, crops and flips it."""
+        squares = map(self._centre, stored) if dice is None else map(self._augmented, stored, dice)
+        planes = np.stack(list(squares)).transpose(0, 3, 1, 2)
         mean, std = (np.array(each, np.float32)[:, None, None] * 255 for each in (self.mean, self.std))
         return (np.ascontiguousarray(planes, np.float32) - mean) / std
+
+    def export_steps(self) -> Sequence[Mapping[str, Any]]:
+        """`to_store` and `to_input` for an export's description. A subclass that changes them must say how."""
+        is_usual = type(self).to_store is Images.to_store and type(self).to_input is Images.to_input
+        return image_steps(self) if is_usual else ()
+
+    def _centre(self, image: np.ndarray) -> np.ndarray:
+        if self.interpolation == "bicubic" and min(image.shape[:2]) < self.stored_side:
+            image = np.asarray(pixels.scaled(Image.fromarray(image), self.stored_side, self._resampling))
+        return pixels.resized(pixels.centre_square(image, self.crop), self.size, self._resampling)
+
+    def _augmented(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.min_area:
+            box = augmentation.random_box(image.shape[1], image.shape[0], self.min_area, rng)
+            square = np.asarray(Image.fromarray(image).resize((self.size, self.size), self._resampling, box))
+            square = square[:, ::-1] if self.flip and rng.random() < 0.5 else square
+        else:
+            square = pixels.random_square(image, self.crop, self.padding, self.flip, rng)
+            square = pixels.resized(square, self.size, self._resampling)
+        if self.trivial_augment:
+            square = np.asarray(augmentation.trivial_augment(Image.fromarray(square), rng))
+        return square

@@ -1,5 +1,6 @@
 """Decoding, cropping and resizing."""
 
+import io
 import warnings
 from importlib import import_module
 from pathlib import Path
@@ -7,30 +8,33 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from zoo_core import UserError
+from zoo_core import UserError, say
 
-_LONGEST = 2  # a stored image is at most this many times as long as it is wide
+LONGEST = 2  # a stored image is at most this many times as long as it is wide
 
 
 class BadImage(UserError):
     pass
 
 
-def decode(path: Path, shorter: int) -> Image.Image:
+def decode(file: Path | bytes, shorter: int, where: str = "", white: float = 0) -> Image.Image:
     """As RGB, upright, and as a viewer shows it. A large JPEG is decoded only as finely as `shorter` pixels need."""
-    if path.suffix.lower() in (".heic", ".heif"):
-        _learn_heif(path)
+    if isinstance(file, Path) and file.suffix.lower() in (".heic", ".heif"):
+        _learn_heif(file)
+    source = file if isinstance(file, Path) else io.BytesIO(file)
     try:
-        with warnings.catch_warnings(action="ignore"), Image.open(path) as opened:
+        with warnings.catch_warnings(action="ignore"), Image.open(source) as opened:
             opened.draft(None, (2 * shorter, 2 * shorter))
             opened.load()
-            return as_rgb(ImageOps.exif_transpose(opened))
+            return as_rgb(ImageOps.exif_transpose(opened), white)
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
         cause = (
             "it is empty, or not in a format that Pillow reads" if isinstance(error, UnidentifiedImageError) else error
         )
+        if isinstance(file, bytes):
+            raise UserError(f"Cannot read {where} as an image: {cause}. Give the whole of its file.") from error
         raise BadImage(
-            f"Cannot read the image {path}: {cause}. Replace or remove it, or add --set data.skip_bad=true."
+            f"Cannot read the image {file}: {cause}. Replace or remove it, or add --set data.skip_bad=true."
         ) from error
 
 
@@ -42,21 +46,73 @@ def _learn_heif(path: Path) -> None:
         raise UserError(f"{path} is a HEIF photo. To read those, run: pip install pillow-heif") from None
 
 
-def as_rgb(image: Image.Image) -> Image.Image:
-    if image.mode.startswith("I"):  # Pillow would clip 16 bits to 8 rather than scale them
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+def is_deep(image: Image.Image) -> bool:
+    """Whether it has floats, or more than 8 bits."""
+    return image.mode.startswith(("I", "F"))
+
+
+def white_of(values: np.ndarray) -> float:
+    """The least of the usual ranges that holds some pixels. Their type does not tell: 8 bits are often saved as 16."""
+    peak = float(np.nanmax(values, initial=0))
+    return 1 if values.dtype.kind in "fb" and peak <= 1.01 else 255 if peak <= 255.5 else 65535
+
+
+def _in_bytes(values: np.ndarray, white: float) -> np.ndarray:
+    if white == 65535:
+        return (np.nan_to_num(values).clip(0, 65535).astype(np.uint16) >> 8).astype(np.uint8)
+    return (np.nan_to_num(values) * (255 / white)).round().clip(0, 255).astype(np.uint8)
+
+
+def of_array(values: np.ndarray, where: str, white: float = 0) -> Image.Image:
+    """(height, width), or with 1, 3 or 4 channels last or first."""
+    if values.ndim == 3 and values.shape[2] not in (1, 3, 4):
+        values = values.transpose(1, 2, 0)
+    if values.ndim == 3 and values.shape[2] == 1:
+        values = values[..., 0]
+    if (
+        values.dtype.kind not in "biuf"
+        or not values.size
+        or values.ndim < 2
+        or values.shape[2:] not in ((), (3,), (4,))
+    ):
+        raise UserError(
+            f"{where} has the shape {values.shape}. Give an image as (height, width) or (height, width, 3)."
+        )
+    if values.min() < -0.01:
+        raise UserError(
+            f"{where} has values below 0. Give the pixels before they are normalised: zoo does that itself."
+        )
+    return as_rgb(Image.fromarray(values if values.dtype == np.uint8 else _in_bytes(values, white or white_of(values))))
+
+
+def as_rgb(image: Image.Image, white: float = 0) -> Image.Image:
+    """`white` is for a deep image, which Pillow would clip to 8 bits rather than scale."""
+    if is_deep(image):
+        values = np.asarray(image)
+        if not white and (white := white_of(values)) != 65535:
+            kind = "floats" if image.mode == "F" else "16 bits or more"
+            say(
+                f"Some images have {kind} but no value above {white}, which is read as white. data.white names "
+                "another.",
+                once=True,
+            )
+        image = Image.fromarray(_in_bytes(values, white))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
 
 
-def shrunk(image: Image.Image, shorter: int) -> np.ndarray:
+def scaled(image: Image.Image, shorter: int, resampling: Image.Resampling) -> Image.Image:
+    width, height = (side * shorter // min(image.size) for side in image.size)
+    return image.resize((width, height), resampling)
+
+
+def shrunk(image: Image.Image, shorter: int, resampling: Image.Resampling = Image.Resampling.BILINEAR) -> np.ndarray:
     """(height, width, 3), with the shorter side at most `shorter`. Nothing is enlarged."""
     if min(image.size) > shorter:
-        width, height = (side * shorter // min(image.size) for side in image.size)
-        image = image.resize((width, height), Image.Resampling.BILINEAR)
+        image = scaled(image, shorter, resampling)
     pixels = np.asarray(image)
-    return _centre(pixels, *(min(side, _LONGEST * min(image.size)) for side in pixels.shape[:2]))
+    return _centre(pixels, *(min(side, LONGEST * min(image.size)) for side in pixels.shape[:2]))
 
 
 def centre_square(pixels: np.ndarray, share: float) -> np.ndarray:
@@ -64,20 +120,18 @@ def centre_square(pixels: np.ndarray, share: float) -> np.ndarray:
     return _centre(pixels, side, side)
 
 
-def random_square(
-    pixels: np.ndarray, share: float, padding: float, flip: bool, dice: np.random.Generator
-) -> np.ndarray:
+def random_square(pixels: np.ndarray, share: float, padding: float, flip: bool, rng: np.random.Generator) -> np.ndarray:
     side, margin = _side(pixels, share), round(min(pixels.shape[:2]) * padding)
     padded = np.pad(pixels, ((margin, margin), (margin, margin), (0, 0)))
-    top, left = (dice.integers(length - side + 1) for length in padded.shape[:2])
+    top, left = (rng.integers(length - side + 1) for length in padded.shape[:2])
     square = padded[top : top + side, left : left + side]
-    return square[:, ::-1] if flip and dice.random() < 0.5 else square
+    return square[:, ::-1] if flip and rng.random() < 0.5 else square
 
 
-def resized(square: np.ndarray, size: int) -> np.ndarray:
+def resized(square: np.ndarray, size: int, resampling: Image.Resampling) -> np.ndarray:
     if len(square) == size:
         return square
-    return np.asarray(Image.fromarray(square).resize((size, size), Image.Resampling.BILINEAR))
+    return np.asarray(Image.fromarray(square).resize((size, size), resampling))
 
 
 def _side(pixels: np.ndarray, share: float) -> int:

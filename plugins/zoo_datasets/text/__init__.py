@@ -1,4 +1,4 @@
-"""Labelled text: CLUE, GLUE, users' own tables, BIO columns and encoded records."""
+"""Labelled text: CLUE, GLUE, users' own tables, tagged words and encoded records."""
 
 from zoo_datasets.text.dataset import LabelledText
 from zoo_datasets.text.examples import Span, TextExample, TokenIds

@@ -1,113 +1,136 @@
-"""The data set of the fine-tuning recipes."""
+"""The data set of the fine-tuning recipes: how its files and inputs become examples."""
 
 import math
-import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Any, Literal
 
-from annotated_types import Ge
-
-from zoo_core import MissingLabels, UserError, say, text_files
-from zoo_datasets import records
+from zoo_core import Format, Labels, MissingLabels, UserError, say
+from zoo_datasets.columns import Columns, split_cell
+from zoo_datasets.formats.questions import QuestionFormat
+from zoo_datasets.formats.tables import Records
 from zoo_datasets.headers import column_name
-from zoo_datasets.numerals import how_to_write, parse_number
-from zoo_datasets.tables import BINARY_TABLES, Row, TableData, is_json, read_rows, scalar
-from zoo_datasets.text import spans, tasks
-from zoo_datasets.text.columns import ENCODED, KNOWN_NAMES, Sample
-from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, TokenIds, checked_text
+from zoo_datasets.numerals import how_to_write, is_number, parse_number
+from zoo_datasets.rows import Row, as_list, scalar
+from zoo_datasets.tables import shortened
+from zoo_datasets.text import kinds, questions, spans, submissions, tasks
+from zoo_datasets.text.examples import PAIR_SEPARATOR, Span, TextExample, TokenIds, checked_text
+from zoo_datasets.text.options import ENCODED, TEXT_LABEL_NAMES, TextOptions, known_task, texts_of, usual_texts
 
-_SAMPLE = 5000
+_REJECTED = ("reject", "ignore")
+_YES, _NO = ("1", "true"), ("0", "false")
 
 
-class LabelledText(TableData):
-    """Texts or pairs of texts, each with a class, a number or entities.
+class LabelledText(TextOptions):
+    """Texts or pairs of texts, each with a class, several labels, a number or entities; or questions with answers.
 
-    CLUE and GLUE as they ship; your own CSV, TSV or JSON lines; CoNLL's BIO columns; TFRecord and MindRecord.
+    CLUE, GLUE and SQuAD as they ship; your own table; CoNLL's columns; exports of annotation tools; encoded records.
     """
 
-    suffixes: ClassVar[Sequence[str]] = (
-        r"\.jsonl?|\.ndjson",
-        r"\.tsv",
-        r"\.csv",
-        r"\.(conll|bio|iob2?|bmes|txt)",
-        BINARY_TABLES,
-        *records.SUFFIXES,
-    )
+    def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[TextExample]:
+        for path in files:
+            format, file = self.format_of(path, labels=labels)
+            if isinstance(format, Records):
+                yield from self._read_table(files, labels)
+                return
+            if format.gives == "examples":
+                self._refuse_other_questions(format, path)
+                yield from map(self._with_new_names, format.read(file)) if self.rename_labels else format.read(file)
+            elif format.gives != "lines":
+                yield from self._read_table([path], labels)
+            elif labels and file.start.strip():
+                raise self._no_columns(path)
+            elif not labels:
+                yield from (replace(self._typed(row.cells["text"], row.where), row=row) for row in format.read(file))
 
-    task: str = ""
-    """classification, regression, tagging, or a CLUE or GLUE task by name. Unset, the data decides."""
-    text: str = ""
-    """The column of the text. Columns without a header are called 1, 2 and so on."""
-    second: str = ""
-    """The column of a pair's second text."""
-    label: str = ""
-    """The column of the label."""
-    max_length: Annotated[int, Ge(5)] = 128
-    """Tokens in an example, with its markers. Longer ones are cut, and counted."""
-    schema: str = ""
-    """MindSpore's JSON schema for TFRecords. Unset, one beside them is used."""
-
-    def __post_init__(self) -> None:
-        if self.task:
-            tasks.task_named(self.task)
-        super().__post_init__()
+    def _refuse_other_questions(self, format: Format, path: Path) -> None:
+        held = format.task if isinstance(format, QuestionFormat) else None
+        if self.task and held != (self.known.kind if self._has_questions else None):
+            raise UserError(f"{path} is data for {held or 'another task'}. Give data for {self.known.kind}.")
 
     @property
-    def known(self) -> tasks.TextTask:
-        """The task, once it is recognised."""
-        return tasks.TASKS[tasks.task_named(self.task or tasks.CLASSIFICATION)]
+    def input_kind(self) -> Literal["text", "pair", "choices"]:
+        if self._has_questions:
+            return "pair" if self.known.kind == tasks.QUESTIONS else "choices"
+        return "pair" if self.second and self.known.kind != tasks.TAGGING else "text"
 
-    def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
-        if _is_text(files[0]) and spans.is_conll(files[0]) and (not self.task or self.known.kind == tasks.TAGGING):
-            say("Task: tagging, from words in the first column and tags in the last.")
-            return {"task": self.task or tasks.TAGGING}
-        sample = Sample(list(islice(self._rows(files), _SAMPLE)), files[0])
-        if not sample.names:
-            raise UserError(f"{files[0]} has no rows. Give a file with examples in it.")
-        for option in ("text", "second", "label"):
-            if (name := getattr(self, option)) and column_name(name) not in sample.names:
-                raise UserError(f"{files[0]} has no column '{name}' (data.{option}). It has {', '.join(sample.names)}.")
-        named = tasks.task_named(self.task) if self.task else None if self.text or self.label else sample.known_task()
-        known = tasks.TASKS[named or tasks.CLASSIFICATION]
-        own = known.texts if known.texts and set(known.texts) <= set(sample.names) else ()
-        texts = self._texts or own
-        label = column_name(self.label) or (known.label if own and known.label in sample.names else sample.label(texts))
-        if label is None or not sample.distinct(label):
-            columns = f"{files[0]} (its columns are {', '.join(sample.names)}; --set data.label=NAME names the label's)"
-            raise MissingLabels(columns)
-        texts = texts or sample.texts(label)
-        if self.second and not self.text:
-            texts = (
-                next((name for name in texts if name != column_name(self.second)), texts[0]),
-                column_name(self.second),
-            )
-        task = named or sample.kind(label)
-        kind = "" if task == tasks.TASKS[task].kind else f" ({tasks.TASKS[task].kind})"
-        say(f"Task: {task}{kind}. Text: {' and '.join(map(repr, texts))}. Label: {label!r}.")
-        found = {"task": task, "text": texts[0], "second": "".join(texts[1:]), "label": label}
-        return {option: value for option, value in found.items() if not getattr(self, option)}
-
-    def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[TextExample]:
-        if records.is_record_file(files[0]):
-            yield from self._read_table(files, labels)
-            return
-        for path in files:
-            if self.known.kind == tasks.TAGGING and _is_text(path) and spans.is_conll(path):
-                yield from spans.read_conll(path, labels=labels)
-            elif not labels and self._is_plain(path):
-                for number, line in enumerate(text_files.read_lines(path), 1):
-                    yield self._typed(line, f"{path}, line {number}")
-            else:
-                yield from self._read_table([path], labels)
+    @property
+    def input_columns(self) -> Sequence[str]:
+        if self.input_kind != "pair":
+            return ()
+        return ("question", "context") if self._has_questions else (self.text, self.second)
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[TextExample]:
-        for number, text in enumerate(inputs, 1):
-            is_pair = isinstance(text, tuple | list) and len(text) == 2 and all(isinstance(part, str) for part in text)
-            if not (is_pair or isinstance(text, str)):
-                raise UserError(f"Input {number} is {text!r}. Give a text, or a pair of texts.")
-            yield self._typed(PAIR_SEPARATOR.join(text) if is_pair else text, f"input {number}")
+        """Each is a text, a pair of texts, a dict by column, or for a tagger a list of words."""
+        is_tagger = self.known.kind == tasks.TAGGING
+        for number, given in enumerate(inputs, 1):
+            where = f"input {number}"
+            row = Row.of(where, given) if isinstance(given, Mapping) else None
+            if row and is_tagger and "tokens" in row.cells and column_name(self.text) not in row.cells:
+                given, row = row.cells["tokens"], None
+            if row and self._has_questions:
+                yield from self._questions(Columns([row], where), labels=False).examples([row], labels=False)
+            elif row:
+                names = self._texts
+                if not names or not all(name in row.cells for name in names):
+                    columns = Columns([row], where)
+                    names = self._text_columns(columns, self._label_column(columns, labels=False))
+                yield self._example(row, names, None, labels=False)
+            elif given is None or isinstance(given, str):
+                yield self._typed(given or "", where)
+            elif self._has_questions:
+                yield questions.typed(given, self.known.kind, where)
+            elif not (hasattr(given, "__len__") and all(isinstance(part, str) for part in given)):
+                raise UserError(f"Input {number} is {shortened(repr(given))}. Give a text, or a pair of texts.")
+            elif is_tagger:
+                yield spans.sentence_of(where, [checked_text(word, where) for word in given], None)
+            elif len(given) != 2:
+                raise UserError(f"Input {number} has {len(given)} texts. Give a text, or a pair of texts.")
+            else:
+                yield TextExample(where, checked_text(given[0], where), checked_text(given[1], where))
+
+    def show(self, example: TextExample) -> str:
+        if example.tokens is not None:
+            return f"{len(example.tokens.ids)} token ids -> {example.label}"
+        texts = PAIR_SEPARATOR.join(f'"{shortened(text, 160 // len(example.texts))}"' for text in example.texts)
+        if self.known.kind == tasks.TAGGING:
+            found = (f"{example.text[start:end]} ({label})" for start, end, label in example.label)
+            return f"{texts} -> {shortened(', '.join(found)) or 'no entities'}"
+        if self.known.kind == tasks.QUESTIONS:
+            return f"{texts} -> {shortened(example.label[0].text) if example.label else 'no answer'}"
+        if self.known.kind == tasks.CHOICES:
+            return f"{texts} -> {shortened(example.choices[example.label])} (of {len(example.choices)} choices)"
+        if self.known.kind == tasks.MULTI_LABEL:
+            return f"{texts} -> {shortened(', '.join(map(str, example.label)) or 'no label')}"
+        return f"{texts} -> {shortened(example.label)}"
+
+    def doubts(self, examples: Sequence[TextExample]) -> Iterator[str]:
+        texts = [example.text for example in examples if example.tokens is None]
+        if len(texts) >= 10 and sum(map(is_number, texts)) > 0.9 * len(texts):
+            yield "Nearly all the texts are numbers. If they are in another column, name it with --set data.text=NAME."
+        if len(texts) >= 10 and sum(not text.strip() for text in texts) > len(texts) / 2:
+            yield "Most of the texts are empty. If they are in another column, name it with --set data.text=NAME."
+        if self.known.kind == tasks.TAGGING:
+            yield from spans.doubts(examples)
+        answers = [
+            str(own.row.cells.get("answer")) for own in examples if own.row and column_name(self.label) != "answer"
+        ]
+        if "accept" in answers and (rejected := sum(answer in _REJECTED for answer in answers)):
+            yield (
+                f"{rejected:,} of the first {len(examples):,} rows have the answer 'reject' or 'ignore', as Prodigy "
+                "marks wrong annotations, and they are read like the others. If they are wrong, remove them."
+            )
+
+    def identities(self, examples: Sequence[TextExample]) -> Iterable[str] | None:
+        return ["\0".join((*own.texts, *own.choices)) for own in examples] if examples[0].tokens is None else None
+
+    def classes_of(self, examples: Sequence[TextExample]) -> Sequence[Any] | None:
+        return [example.label for example in examples] if self.known.kind == tasks.CLASSIFICATION else None
+
+    def submission(self, leaderboard: str, answers: Iterable[Mapping[str, Any]]) -> Iterable[str]:
+        return (submissions.clue if leaderboard == "clue" else submissions.glue)(self.known.kind, answers)
 
     @property
     def _texts(self) -> tuple[str, ...]:
@@ -119,106 +142,160 @@ class LabelledText(TableData):
         return self._texts in ((), (ENCODED,))
 
     def _typed(self, line: str, where: str) -> TextExample:
-        if self.known.kind == tasks.TAGGING:
+        if self._has_questions:
+            return questions.typed(line, self.known.kind, where)
+        if self.known.kind == tasks.TAGGING or not (self.second or self._takes_any_texts):
             return TextExample(where, checked_text(line, where))
         text, separator, second = checked_text(line, where).partition(PAIR_SEPARATOR)
-        if self.second and not separator:
+        if self.second and not separator and line.strip():
             raise UserError(f"{where}: this model reads pairs of texts. Join the two with '{PAIR_SEPARATOR}'.")
-        return TextExample(where, text, second if separator else None)
-
-    def _rows(self, files: Sequence[Path]) -> Iterator[Row]:
-        return read_rows(files, self.dialect(self._header_names, self.schema))
-
-    @property
-    def _header_names(self) -> set[str]:
-        return KNOWN_NAMES | {name for name in (*self._texts, column_name(self.label)) if name and not name.isdigit()}
-
-    def _is_plain(self, path: Path) -> bool:
-        """One input on each line, rather than a table."""
-        if re.search(r"\.([ct]sv|xlsx)", path.name.lower()) or is_json(path):
-            return False
-        lines = text_files.first_lines(path, 50)
-        header = re.split("[,;\t]", lines[0]) if lines else []
-        is_header = len(header) > 1 and all(len(name.split()) < 3 for name in header)
-        if is_header and any(column_name(name.strip('"')) in self._header_names for name in header):
-            return False
-        return sum("\t" in line for line in lines) <= len(lines) / 2
+        return TextExample(where, text, second if separator or self.second else None)
 
     def _read_table(self, files: Sequence[Path], labels: bool) -> Iterator[TextExample]:
-        rows = self._rows(files)
+        # Google's scripts pad the last batch with records that are not real.
+        rows = (row for row in self.rows_of(files, labels=labels) if scalar(row.cells.get("is_real_example", 1)) != 0)
         top = list(islice(rows, 200))
         if not top:
             return
-        sample = Sample(top, files[0])
-        label = column_name(self.label) if column_name(self.label) in sample.names else sample.usual_label()
-        if labels and not self.label:
-            label = tasks.TASKS[known].label if (known := sample.known_task()) else sample.label(())
-        if labels and (label is None or not sample.distinct(label)):
+        columns = Columns(top, files[0], aside=[self.split_by])
+        if self._has_questions:
+            table, skips = self._questions(columns, labels=labels), self.unlabelled == "skip"
+            yield from table.examples(chain(top, rows), labels=labels, skips=skips)
+            return
+        label = self._label_column(columns, labels=labels)
+        if labels and not (label or (self.label_columns and column_name(self.label_columns[0]) in columns)):
             raise MissingLabels(files[0])
-        texts = self._text_columns(sample, label)
+        texts = self._text_columns(columns, label)
+        if not labels:
+            yield from (self._example(row, texts, None, labels=False) for row in chain(top, rows))
+            return
+        is_lists = self.known.kind == tasks.MULTI_LABEL and kinds.are_flags(columns[label].values)
+        found = ((row.where, self._cell_of(row, label, is_lists), row) for row in chain(top, rows))
         skipped = 0
-        for row in chain(top, rows):
-            if scalar(row.cells.get("is_real_example", 1)) == 0:  # Google's scripts pad the last batch with these
-                continue
-            value = scalar(row.cells.get(label or ""))
-            if labels and self.known.skips_no_majority and value == tasks.NO_MAJORITY:
+        for value, row in self.labelled(found, files[0], classes=self.known.kind == tasks.CLASSIFICATION):
+            if self.known.skips_no_majority and value == tasks.NO_MAJORITY:
                 skipped += 1
             else:
-                yield self._example(row, texts, value, labels)
+                yield self._example(row, texts, value, labels=True)
         if skipped:
             say(
                 f"{files[0].name}: left out {skipped:,} rows labelled '-', on which the annotators disagreed.",
                 once=True,
             )
 
-    def _text_columns(self, sample: Sample, label: str | None) -> tuple[str, ...]:
-        if self._texts and set(self._texts) <= set(sample.names):
-            return self._texts
-        known = [
-            task.texts for task in tasks.TASKS.values() if len(task.texts) == 2 and set(task.texts) <= set(sample.names)
-        ]
-        texts = known[0] if known else sample.texts(label)
+    def _questions(self, columns: Columns, *, labels: bool) -> questions.QuestionTable:
+        named = (self.text, self.second, self.label, *self.choices)
+        is_own = all(column_name(name) in columns for name in named if name)
+        table = questions.QuestionTable.find(self, columns, labels=labels, is_own=is_own)
+        assert table is not None
+        return table
+
+    def _label_column(self, columns: Columns, *, labels: bool) -> str:
+        if self.label_columns or column_name(self.label) in columns:
+            return "" if self.label_columns else column_name(self.label)
+        if labels and not self.label and (known := known_task(columns)):
+            return tasks.TASKS[known].label
+        if usual := columns.usual_label(self._texts, TEXT_LABEL_NAMES) if labels else "label" * ("label" in columns):
+            return usual
+        return (columns._label_beside_texts(usual_texts(columns, ())) or "") if labels and not self.label else ""
+
+    def _text_columns(self, columns: Columns, label: str) -> tuple[str, ...]:
+        if self._texts and set(self._texts) <= set(columns.names):
+            is_shifted = self.label.isdigit() and self._texts[0].isdigit() and len(columns.names) == len(self._texts)
+            return tuple(columns.names) if is_shifted else self._texts
+        pairs = [task.texts for task in tasks.TASKS.values() if len(task.texts) == 2]
+        known = [texts for texts in pairs if set(texts) <= set(columns.names)]
+        # A file without a header and without labels may have its texts under the label's number.
+        taken = {*map(column_name, self.label_columns), *([] if label.isdigit() and self._texts else [label])}
+        texts = known[0] if known else texts_of(columns, taken)
         if self._takes_any_texts or texts == (ENCODED,):
             return texts
         if len(texts) != len(self._texts):
             raise UserError(
-                f"{sample.file} has the columns {', '.join(sample.names)}, but this model reads "
+                f"{columns.file} has the columns {', '.join(columns.names)}, but this model reads "
                 f"{' and '.join(self._texts)}. Rename them, or name them with --set data.text=NAME."
             )
         say(
-            f"{sample.file}: reading {' and '.join(map(repr, texts))} as {' and '.join(map(repr, self._texts))}.",
+            f"{columns.file if isinstance(columns.file, Path) else 'The inputs'}: reading "
+            f"{' and '.join(map(repr, texts))} as {' and '.join(map(repr, self._texts))}.",
             once=True,
         )
         return texts
 
-    def _example(self, row: Row, columns: Sequence[str], value: Any, labels: bool) -> TextExample:
-        if absent := [name for name in columns if row.cells.get(name) is None]:
+    def _example(self, row: Row, columns: Sequence[str], value: Any, *, labels: bool) -> TextExample:
+        if absent := [name for name in columns if row.cells.get(name) is None and (labels or name not in row.cells)]:
             raise UserError(f"{row.where}: '{absent[0]}' is missing. Mend or remove that row.")
         if columns[0] == ENCODED:
             label = self._label(value, row, "", numbered=True) if labels else None
-            return TextExample(row.where, label=label, tokens=TokenIds.of_record(row.cells, row.where))
-        text, *second = (checked_text(scalar(row.cells[name]), row.where) for name in columns)
+            return TextExample(row.where, label=label, tokens=TokenIds._of_record(row.cells, row.where), row=row)
+        cells = (scalar(row.cells[name]) for name in columns)
+        text, *second = ("" if cell is None else checked_text(cell, row.where) for cell in cells)
         label = self._label(value, row, text, numbered=False) if labels else None
         if self.known is tasks.TASKS["wsc"]:
             text = tasks.mark_wsc_spans(text, row.cells.get("target"), row.where)
-        return TextExample(row.where, text, second[0] if second else None, label)
+        return TextExample(row.where, text, second[0] if second else None, label, row=row)
+
+    def _cell_of(self, row: Row, column: str, is_flags: bool) -> Any:
+        """What a row has for its label, or None. Where there may be several, an empty list is not a missing one."""
+        if self.label_columns:
+            return self._flagged(row, {name: row.text(column_name(name)) for name in self.label_columns})
+        cell = row.cells.get(column)
+        if self.known.kind == tasks.MULTI_LABEL:
+            if is_flags and (flags := as_list(cell)) is not None:
+                return self._flagged(row, dict(zip(map(str, range(len(flags))), map(str, flags), strict=True)))
+            is_blank = isinstance(cell, str) and not cell.strip()
+            return None if cell is None or is_blank else split_cell(scalar(cell), self.label_separator or ",")
+        if self.known.kind == tasks.CLASSIFICATION and (listed := as_list(cell)) is not None and len(listed) < 2:
+            cell = listed[0] if listed else None
+        return self.label_in(cell)
+
+    def _flagged(self, row: Row, flags: Mapping[str, str]) -> list[str] | None:
+        keys = {name: Labels.key(flag) for name, flag in flags.items()}
+        if set(keys.values()) <= {"", "-1"}:  # Jigsaw marks the rows that it does not score with -1
+            return None
+        if wrong := [name for name, key in keys.items() if key not in (*_YES, *_NO)]:
+            raise UserError(f"{row.where}: the label '{wrong[0]}' is '{flags[wrong[0]]}', not 0 or 1. Mend that row.")
+        return [name for name, key in keys.items() if key in _YES]
 
     def _label(self, value: Any, row: Row, text: str, *, numbered: bool) -> Any:
-        if value is None or not str(value).strip() or (isinstance(value, float) and math.isnan(value)):
-            raise UserError(f"{row.where}: the label is missing. Fill it in, or remove that row.")
-        if self.known.kind == tasks.TAGGING:
-            return spans.spans_of_json(value, text, row.where)
-        if self.known.kind == tasks.REGRESSION:
+        kind = self.known.kind
+        if kind == tasks.TAGGING:
+            found = spans.spans_of_json(value, text, row.where, inclusive=self.span_ends == "inclusive")
+            return self._renamed_spans(found)
+        if kind == tasks.REGRESSION:
             number = parse_number(value, decimal_comma=row.decimal_comma)
             if number is None or math.isnan(number):
                 raise UserError(f"{row.where}: the label '{value}' is not a plain number. {how_to_write(value)}")
             return number
-        if not isinstance(value, str | int | float):
-            raise UserError(f"{row.where}: the label {value!r} is not one class. Give each row one label.")
+        if kind == tasks.MULTI_LABEL:
+            named = (self.label_in(self._named(self._one_label(own, row), row)) for own in value)
+            return tuple(dict.fromkeys(label for label in named if label is not None))
+        if len(as_list(value) or ()) > 1:
+            raise UserError(
+                f"{row.where}: this row has the labels {value}. Give it one, or train with --set data.task=multi-label."
+            )
         if numbered and isinstance(value, int) and 0 <= value < len(self.known.classes):
             return self.known.classes[value]
+        return self._named(self._one_label(value, row), row)
+
+    def _one_label(self, value: Any, row: Row) -> Any:
+        if not isinstance(value, str | int | float):
+            raise UserError(f"{row.where}: the label {value!r} is not one class. Give each row one label.")
         return value
 
+    def _named(self, label: Any, row: Row) -> Any:
+        if not (self.label_names and (key := Labels.key(label)).isascii() and key.isdigit()):
+            return label
+        if int(key) >= len(self.label_names):
+            raise UserError(
+                f"{row.where}: the label {key} is not among the {len(self.label_names)} that are named, from 0 on. "
+                "Mend the row, or list all the names with --set data.label_names=A,B,..."
+            )
+        return self.label_names[int(key)]
 
-def _is_text(path: Path) -> bool:
-    return not (records.is_record_file(path) or is_json(path))
+    def _renamed_spans(self, found: Iterable[Span]) -> tuple[Span, ...]:
+        return tuple(span._replace(label=own) for span in found if (own := self.label_in(span.label)) is not None)
+
+    def _with_new_names(self, example: TextExample) -> TextExample:
+        has_spans = self.known.kind == tasks.TAGGING and example.label is not None
+        return replace(example, label=self._renamed_spans(example.label)) if has_spans else example

@@ -37,10 +37,12 @@ class Ocnli(LabelledText):
     checksum: ClassVar[str] = "sha256:93abd5dbe417101d4c7526920fae59cc67969936c1868b1559fa4802839c49d0"
 
     def find(self, folder: Path) -> dict[str, list[Path]]:
-        """The download is the authors' whole repository, with training sets of several sizes."""
-        names = {"train": "train.50k.json", "dev": "dev.json", "test": "test.json"}
+        """The download is the authors' whole repository. Its later commits call the training set train.50k.json."""
         inner = folder / "data" / "ocnli"
-        return {split: [inner / name] for split, name in names.items()} if inner.is_dir() else super().find(folder)
+        if not inner.is_dir():
+            return super().find(folder)
+        train = "train.50k.json" if (inner / "train.50k.json").is_file() else "train.json"
+        return {"train": [inner / train], "dev": [inner / "dev.json"], "test": [inner / "test.json"]}
 
 
 class Sst2(LabelledText):

@@ -1,12 +1,13 @@
 """What the readers of text yield."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from zoo_core import UserError
+from zoo_datasets.rows import Row
 
 PAIR_SEPARATOR = " [SEP] "
 
@@ -26,7 +27,8 @@ class TokenIds(NamedTuple):
     segments: np.ndarray
 
     @classmethod
-    def of_record(cls, features: dict[str, Any], where: str) -> "TokenIds":
+    def _of_record(cls, features: dict[str, Any], where: str) -> "TokenIds":
+        """From a record's features, under Google's names or Hugging Face's."""
         ids = np.ravel(features["input_ids"])
         real = np.ravel(features.get("input_mask", features.get("attention_mask", ids != 0))) != 0
         segments = np.ravel(features.get("segment_ids", features.get("token_type_ids", np.zeros_like(ids))))
@@ -47,18 +49,29 @@ class TextExample:
     """The file and the line, for errors."""
     text: str = ""
     second: str | None = None
-    """The other text of a pair."""
+    """The other text of a pair, or the context of a question."""
     label: Any = None
-    """A class as the data spells it, a float, or a tuple of spans. None when labels were not asked for."""
+    """A class as the data spells it, a float, a choice's number, or a tuple of labels, spans or answers.
+
+    None if labels were not asked for.
+    """
     tokens: TokenIds | None = None
     """In place of the texts."""
+    words: tuple[tuple[int, int], ...] | None = None
+    """Where each word begins and ends, if the file has its own words. They are the units of tagging and scoring."""
+    row: Row | None = field(default=None, compare=False, repr=False)
+    """The row of a table that it comes from."""
+    choices: tuple[str, ...] = ()
+    """Those of a multiple-choice question; from `SentencePairs`, the texts that do not match."""
 
     @property
     def texts(self) -> tuple[str, ...]:
+        """The one text, or both of a pair."""
         return (self.text,) if self.second is None else (self.text, self.second)
 
     @property
     def largest_id(self) -> int:
+        """Of a record's token ids, to check them against a vocabulary. It is 0 for text."""
         return int(self.tokens.ids.max()) if self.tokens else 0
 
 

@@ -1,16 +1,33 @@
-"""Entities as spans of characters: from CLUENER's JSON, from lists of spans, and from CoNLL's columns of tags."""
+"""Entities as spans of characters: from the tags of words, and from the offsets that annotation tools write."""
 
 import re
-from collections.abc import Iterator, Sequence
-from itertools import groupby
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
-from zoo_core import UserError, text_files
+from zoo_core import DataFile, UserError, say
+from zoo_datasets.rows import as_list
 from zoo_datasets.text.examples import Span, TextExample
+from zoo_datasets.text.label_lists import listed_labels
+from zoo_datasets.text.tasks import TAGGING, TASKS, task_named
 
 TAG = re.compile(r"O|[BIMESLU][-_]\S+")
+UNTYPED = "ENTITY"
 _CJK = re.compile("[\u3000-\u9fff\uf900-\ufaff\uff00-\uffef]")
+_LOWER_CASE, _TYPE_FIRST = re.compile(r"([bimeslu])-(\S+)"), re.compile(r"(\S{2,})[-_]([BIES])")
+_LANGUAGE = re.compile(r"[a-z]{2,3}(-[a-z-]+)?:")
+_KEYS = (("start", "end"), ("start_offset", "end_offset"), ("start_idx", "end_idx"), ("begin", "end"))
+_TYPE_KEYS, _MENTION_KEYS = ("label", "labels", "type", "entity", "entity_group", "tag"), ("text", "word")
+
+
+def may_tag(data: object) -> bool:
+    """Whether a data set's task is tagging, or still open."""
+    task = getattr(data, "task", "")
+    return not task or TASKS[task_named(task)].kind == TAGGING
+
+
+def is_prefixed(tag: str) -> bool:
+    return bool(TAG.fullmatch(tag))
 
 
 def spans_of_tags(tags: Sequence[str], offsets: Sequence[Sequence[int]]) -> list[Span]:
@@ -27,56 +44,140 @@ def spans_of_tags(tags: Sequence[str], offsets: Sequence[Sequence[int]]) -> list
     return spans
 
 
-def spans_of_json(value: Any, text: str, where: str) -> tuple[Span, ...]:
-    """CLUENER's `{type: {mention: [[first, last]]}}`, or a list of `{"start", "end", "label"}` with exclusive ends."""
+class Tags:
+    """Respells the tags of one file as B-PER and the like. Its first tags show which scheme it has."""
+
+    def __init__(self, file: DataFile, first: Iterable[Any], names: Sequence[str] = ()) -> None:
+        """`names` are those that the file itself gives to numbered tags."""
+        seen = set(map(str, first))
+        self._names: dict[str, str] = {}
+        if file.labels and seen and all(re.fullmatch(r"-?\d+", tag) for tag in seen):
+            names = getattr(file.data, "label_names", ()) or names or listed_labels(file.path, file.data.encoding)
+            if not names:
+                raise UserError(
+                    f"{file.path}: the tags are numbers, and nothing names them. Put the names into labels.txt beside "
+                    "it, one on each line, or list them from 0 on: --set data.label_names=O,B-PER,I-PER,..."
+                )
+            self._names = {str(number): name for number, name in enumerate(names)}
+            seen = set(names)
+        typed = seen - {"O", "o"}
+
+        def are_most(pattern: re.Pattern[str]) -> bool:
+            return sum(bool(pattern.fullmatch(tag)) for tag in typed) > len(typed) / 2
+
+        schemes = {"prefixed": TAG, "lower case": _LOWER_CASE, "type first": _TYPE_FIRST, "bare": re.compile("[BIMES]")}
+        # Without an O, as with parts of speech, neighbours with one tag are still separate words.
+        plain = "" if not typed else "runs" if typed != seen else "words"
+        self._scheme = next((name for name, pattern in schemes.items() if are_most(pattern)), plain)
+
+    def read(self, given: Any, where: str) -> str:
+        tag = str(given)
+        if self._names and (tag := self._names.get(tag, "")) == "":
+            raise UserError(f"{where}: the tag {given} is not among the {len(self._names)} that are named. Mend it.")
+        if tag == "O" or (tag == "o" and self._scheme not in ("prefixed", "words")):
+            return "O"
+        if tag and self._scheme in ("runs", "words", "") and not (self._scheme != "words" and TAG.fullmatch(tag)):
+            if self._scheme == "runs" and tag in ("0", "_", "-"):
+                raise UserError(f"{where}: the tag '{tag}' may mean O, or no tag. Mend that line.")
+            return f"{'S' if self._scheme == 'words' else 'I'}-{tag}"
+        if TAG.fullmatch(tag):
+            return tag
+        if self._scheme == "lower case" and (found := _LOWER_CASE.fullmatch(tag)):
+            return f"{found[1].upper()}-{found[2]}"
+        if self._scheme == "type first" and (found := _TYPE_FIRST.fullmatch(tag)):
+            return f"{found[2]}-{found[1]}"
+        if self._scheme == "bare" and tag in tuple("BIMES"):
+            return f"{tag}-{UNTYPED}"
+        raise UserError(f"{where}: expected a word and a tag such as O, B-PER or I-PER, not '{tag}'. Mend that line.")
+
+
+def shared_prefix(words: Sequence[str], path: Path) -> str:
+    """The language that WikiANN writes before every word, as in `en:Paris`."""
+    found = _LANGUAGE.match(words[0]) if len(words) > 2 else None
+    if not (found and all(word.startswith(found[0]) for word in words)):
+        return ""
+    say(f"{path.name}: every word begins with '{found[0]}', which is left out.", once=True)
+    return found[0]
+
+
+def sentence_of(where: str, words: Sequence[str], tags: Sequence[str] | None) -> TextExample:
+    """The words are joined by spaces, unless they are the characters of a script that has none."""
+    by_character = all(len(word) == 1 for word in words) and any(map(_CJK.match, words))
+    gap, offsets, start = "" if by_character else " ", [], 0
+    for word in words:
+        offsets.append((start, start + len(word)))
+        start += len(word) + len(gap)
+    label = None if tags is None else tuple(spans_of_tags(tags, offsets))
+    return TextExample(where, gap.join(words), label=label, words=tuple(offsets))
+
+
+def holds_spans(value: Any) -> bool:
+    return isinstance(value, dict) or any(isinstance(item, dict | list | tuple) for item in as_list(value) or ())
+
+
+def spans_of_json(value: Any, text: str, where: str, *, inclusive: bool = False) -> tuple[Span, ...]:
+    """CLUENER's `{type: {mention: [[first, last]]}}`, or a list of `[start, end, type]` or of objects with such keys.
+
+    White space at either end of an entity is left out, since no word begins or ends there.
+    """
+    spans = set()
     try:
-        if isinstance(value, dict):
-            found = [
-                (Span(first, last + 1, label), mention)
-                for label, mentions in value.items()
-                for mention, places in mentions.items()
-                for first, last in places
-            ]
-        else:
-            found = [(Span(item["start"], item["end"], str(item["label"])), item.get("text")) for item in value]
-        for span, mention in found:
-            if not 0 <= span.start < span.end <= len(text) or mention not in (None, text[span.start : span.end]):
-                raise UserError(f"{where}: the entity {mention or span.label!r} is not at its offsets. Mend that row.")
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+        for (start, end, label), mention in _listed_spans(value, inclusive):
+            if not 0 <= start < end <= len(text) or not text[start:end].strip():
+                raise UserError(f"{where}: the entity {mention or label!r} is not at its offsets. Mend that row.")
+            if mention is not None and mention.strip() != text[start:end].strip():
+                is_short = mention == text[start : end + 1]
+                remedy = "Add --set data.span_ends=inclusive if all ends are so." if is_short else "Mend that row."
+                raise UserError(f"{where}: the entity {mention!r} is not at its offsets. {remedy}")
+            own = text[start:end]
+            spans.add(Span(end - len(own.lstrip()), start + len(own.rstrip()), label))
+    except (AttributeError, KeyError, TypeError, ValueError, StopIteration) as error:
         raise UserError(
             f'{where}: entities must look like [{{"start": 0, "end": 3, "label": "PER"}}]. Mend that row.'
         ) from error
-    return tuple(sorted({span for span, _ in found}))
+    return tuple(sorted(spans))
 
 
-def is_conll(path: Path) -> bool:
-    """A word on each line and a tag at its end, as most of the first lines have it."""
-    lines = [line.split() for line in text_files.first_lines(path, 200)]
-    tagged = [fields for fields in lines if 1 < len(fields) <= 6 and TAG.fullmatch(fields[-1])]
-    return len(tagged) > 0.8 * len(lines) and any(fields[-1] == "O" or fields[-1][0] == "B" for fields in tagged)
+def _listed_spans(value: Any, inclusive: bool) -> list[tuple[Span, str | None]]:
+    if isinstance(value, dict) and not isinstance(value.get("entities"), list):
+        return [
+            (Span(first, last + 1, label), mention)
+            for label, mentions in value.items()
+            for mention, places in mentions.items()
+            for first, last in places
+        ]
+    found: list[tuple[Span, str | None]] = []
+    items: Any = value["entities"] if isinstance(value, dict) else as_list(value)  # the first is spaCy's
+    for item in items:
+        if isinstance(item, dict):
+            start, end = next((item[one], item[other]) for one, other in _KEYS if one in item)
+            types = next(item[key] for key in _TYPE_KEYS if key in item)
+            mention = next((item[key] for key in _MENTION_KEYS if key in item), None)
+        else:
+            (start, end, types), mention = item, None
+        found += [
+            (Span(start, end + inclusive, str(own).strip()), mention)
+            for own in (types if isinstance(types, list) else [types])
+        ]
+    return found
 
 
-def read_conll(path: Path, *, labels: bool) -> Iterator[TextExample]:
-    lines = enumerate(text_files.read_lines(path), 1)
-    for is_sentence, group in groupby(lines, key=lambda item: bool(item[1].strip()) and "-DOCSTART-" not in item[1]):
-        if is_sentence:
-            sentence = list(group)
-            words, tags = zip(
-                *(_word_and_tag(line, f"{path}, line {number}") for number, line in sentence), strict=True
-            )
-            by_character = all(len(word) == 1 for word in words) and any(map(_CJK.match, words))
-            gap = "" if by_character else " "
-            offsets, start = [], 0
-            for word in words:
-                offsets.append((start, start + len(word)))
-                start += len(word) + len(gap)
-            label = tuple(spans_of_tags(tags, offsets)) if labels else None
-            yield TextExample(f"{path}, line {sentence[0][0]}", gap.join(words), label=label)
+def doubts(examples: Sequence[TextExample]) -> Iterator[str]:
+    """A warning if many entities begin or end inside a word, which is how wrong offsets show."""
+    found = [(example.text, span) for example in examples for span in example.label]
+    cut = {side: [(t, span) for t, span in found if _cuts_word(t, getattr(span, side))] for side in ("start", "end")}
+    side, wrong = max(cut.items(), key=lambda item: len(item[1]))
+    if len(wrong) > len(found) / 10:
+        text, first = wrong[0]
+        are_inclusive = not cut["start"] and sum(_cuts_word(t, span.end + 1) for t, span in found) < len(wrong) / 4
+        remedy = "If an end is the last character's own place, add --set data.span_ends=inclusive."
+        yield (
+            f"{len(wrong):,} of {len(found):,} spans {side} inside a word, such as '{text[first.start : first.end]}'. "
+            f"A model tags whole words, so it cannot find these. {remedy if are_inclusive else 'Check the offsets.'}"
+        )
 
 
-def _word_and_tag(line: str, where: str) -> tuple[str, str]:
-    fields = re.split(r"[ \t]+", line.rstrip(" \t"))
-    fields = fields[1:] if len(fields) > 2 and not fields[0] else fields
-    if len(fields) < 2 or not TAG.fullmatch(fields[-1]):
-        raise UserError(f"{where}: expected a word and, last, a tag such as O, B-PER or I-PER. Mend that line.")
-    return fields[0] or " ", fields[-1]
+def _cuts_word(text: str, place: int) -> bool:
+    """Whether a place lies between two letters of a script that puts spaces between its words."""
+    pair = text[max(place - 1, 0) : place + 1]
+    return len(pair) == 2 and place > 0 and pair.isalnum() and max(pair) < "\u0e00"

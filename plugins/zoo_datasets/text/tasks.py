@@ -8,6 +8,7 @@ from typing import Any
 from zoo_core import UserError
 
 CLASSIFICATION, REGRESSION, TAGGING = "classification", "regression", "tagging"
+MULTI_LABEL, QUESTIONS, CHOICES = "multi-label", "questions", "choices"
 NO_MAJORITY = "-"
 _INFERENCE = ("contradiction", "entailment", "neutral")
 _ENTAILMENT = ("entailment", "not_entailment")
@@ -36,8 +37,11 @@ _WITH_F1 = ("f1", "accuracy", "loss")
 _CORRELATIONS = ("pearson", "spearman", "loss")
 TASKS: Mapping[str, TextTask] = {
     CLASSIFICATION: TextTask(metrics=("accuracy", "f1", "matthews", "loss")),
+    MULTI_LABEL: TextTask(kind=MULTI_LABEL, metrics=("f1", "macro_f1", "loss")),
     REGRESSION: TextTask(kind=REGRESSION, metrics=_CORRELATIONS),
     TAGGING: TextTask(kind=TAGGING, metrics=("f1", "precision", "recall", "loss")),
+    QUESTIONS: TextTask(kind=QUESTIONS, metrics=("f1", "exact_match", "loss")),
+    CHOICES: TextTask(kind=CHOICES),
     # GLUE
     "cola": TextTask(("4",), "2", ("1", "3"), ("0", "1"), metrics=("matthews", "accuracy", "loss")),
     "sst-2": TextTask(("sentence",), classes=("0", "1")),
@@ -58,12 +62,15 @@ TASKS: Mapping[str, TextTask] = {
     "csl": TextTask(("keyword", "abst"), marks=("abst",), classes=("0", "1")),
     "cluener": TextTask(("text",), kind=TAGGING, metrics=("f1", "precision", "recall", "loss")),
 }
+_OTHER_NAMES = {
+    "cluewsc2020": "wsc", "ner": TAGGING, "squad": QUESTIONS, "cmrc2018": QUESTIONS, "c3": CHOICES, "chid": CHOICES,
+}  # fmt: skip
 
 
 @cache
 def task_named(name: str) -> str:
     """The known name for a spelling such as `STSB` or `sst_2`."""
-    spellings = {known.replace("-", ""): known for known in TASKS} | {"cluewsc2020": "wsc", "ner": TAGGING}
+    spellings = {known.replace("-", ""): known for known in TASKS} | _OTHER_NAMES
     try:
         return spellings[name.lower().replace("-", "").replace("_", "")]
     except KeyError:

@@ -43,7 +43,9 @@ class Layout:
     def lay_out(self, rows: Sequence[Sequence[Dialogue]], room: Sequence[int]) -> dict[str, np.ndarray]:
         """Besides the network's inputs: `reads` with their `labels`, the `readers` that own them, and what is real."""
         width, size = room[0], len(rows) * room[0]
-        arrays = {name: np.zeros(size, np.int32) for name in ("ids", "types", "positions", "roles", "owners", "order")}
+        arrays = {
+            name: np.zeros(size, np.int32) for name in ("ids", "types", "positions", "roles", "sequence_ids", "order")
+        }
         lists: dict[str, list[int]] = {"starts": [], "reads": [], "labels": [], "readers": []}
         for row, dialogues in enumerate(rows):
             start = row * width
@@ -56,7 +58,7 @@ class Layout:
                 lists["starts"].append(start)
                 lists["reads"].extend(first + dialogue.reads)
                 lists["labels"].extend(dialogue.labels)
-                arrays["owners"][start:end], start = len(lists["starts"]), end
+                arrays["sequence_ids"][start:end], start = len(lists["starts"]), end
         batch = {name: values.reshape(-1, width) for name, values in arrays.items()}
         for name, listed in lists.items():
             batch[name] = np.zeros(room[1 if name == "starts" else 2], np.int32)

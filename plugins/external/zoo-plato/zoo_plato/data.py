@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import chain, groupby, islice
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge
 
@@ -65,6 +65,10 @@ class Dialogues(TableData):
                 if labels and exchange.response is None:
                     raise MissingLabels(f"{exchange.where} (it has no response, tgt)")
                 yield exchange
+
+    @property
+    def input_kind(self) -> Literal["text"]:
+        return "text"
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Exchange]:
         for number, text in enumerate(inputs, 1):

@@ -65,6 +65,7 @@ class Dialog(DialogueTask):
         self._decoding, self._ranker_run, self._seed = decoding, ranker, setup.config.train.seed
         self._layout = Layout(self.pieces.end, slot=bool(self.sizes.latents))
         self._losses = Compiled(TokenLosses(self.network))
+        self._decoder = self.network.decoder_with_cache()
 
     def encode(self, examples: Sequence[Exchange], *, labels: bool) -> dict[str, Any]:
         return self.columns(examples, responses=labels)
@@ -98,10 +99,10 @@ class Dialog(DialogueTask):
             sums = [np.bincount(readers, losses.get(name, np.zeros(len(readers)))) for name in ("tokens", "bag")]
             return list(np.stack(sums, axis=1))
         contexts, each = [rows["context"][row] for row in batch.rows], max(self.sizes.latents, 1)
-        dice = [generator(self._seed, context.tobytes().hex(), n) for context in contexts for n in range(each)]
+        rng = [generator(self._seed, context.tobytes().hex(), n) for context in contexts for n in range(each)]
         markers = Markers(start=self.pieces.start, end=self.pieces.end, banned=[*self.pieces.special, self.pieces.size])
-        steps = CachedSteps(self.network, self._layout, contexts)
-        found = self._decoding.generate(steps, markers, dice, np.full(len(dice), self.data.max_response - 1))
+        steps = CachedSteps(self.network, self._decoder, self._layout, contexts)
+        found = self._decoding.generate(steps, markers, rng, np.full(len(rng), self.data.max_response - 1))
         return [(found[n * each : (n + 1) * each], bool(rows["cut"][row])) for n, row in enumerate(batch.rows)]
 
     def score(self, rows: Rows, outputs: Sequence[np.ndarray]) -> Mapping[str, float]:

@@ -25,10 +25,10 @@ class _Padded(nn.Cell):
 
 class _Judge(_Padded):
     def construct(self, ids: Tensor, types: Tensor, roles: Tensor, mask: Tensor) -> Tensor:
-        hidden = self.network.read(self.embed(ids, types, roles), {"owners": mask}, False)[0]
+        hidden = self.network.read(self.embed(ids, types, roles), {"sequence_ids": mask}, False)[0]
         rows = ops.arange(ids.shape[0], dtype=int32)
-        owners = mask * (rows.reshape(-1, 1) + 1)
-        return self.network.judge(hidden, {"starts": rows * ids.shape[1], "owners": owners, "types": types})
+        sequence_ids = mask * (rows.reshape(-1, 1) + 1)
+        return self.network.judge(hidden, {"starts": rows * ids.shape[1], "sequence_ids": sequence_ids, "types": types})
 
 
 class _Context(_Padded):
@@ -38,7 +38,7 @@ class _Context(_Padded):
             front, width = ops.gather(self.network.latent.weight, latent, 0), hidden.shape[1]
             hidden = ops.concat((front, hidden.reshape(-1, ids.shape[1], width)), 1).reshape(-1, width)
             mask = ops.concat((ops.ones_like(latent), mask), 1)
-        return PreNormStack.joined(self.network.read(hidden, {"owners": mask}, False)[1]), mask + 0
+        return PreNormStack.joined(self.network.read(hidden, {"sequence_ids": mask}, False)[1]), mask + 0
 
 
 class _Step(_Padded):
@@ -49,12 +49,12 @@ class _Step(_Padded):
         return logs, PreNormStack.joined(cache)[:, :, :, past.shape[3] :]
 
 
-def _ids(dice: np.random.Generator, most: int, *shape: int) -> np.ndarray:
-    return dice.integers(most, size=shape, dtype=np.int32)
+def _ids(rng: np.random.Generator, most: int, *shape: int) -> np.ndarray:
+    return rng.integers(most, size=shape, dtype=np.int32)
 
 
-def _mask(dice: np.random.Generator, size: int, width: int) -> np.ndarray:
-    return (np.arange(width) <= _ids(dice, width, size, 1)).astype(np.int32)
+def _mask(rng: np.random.Generator, size: int, width: int) -> np.ndarray:
+    return (np.arange(width) <= _ids(rng, width, size, 1)).astype(np.int32)
 
 
 def _check_width(width: int, sizes: Plato) -> None:
@@ -63,37 +63,50 @@ def _check_width(width: int, sizes: Plato) -> None:
 
 
 def ranker_graph(network: Ranker, sizes: Plato, width: int) -> dict[str, Graph]:
-    def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
+    def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         most = {"ids": network.mask_id, "types": 2, "roles": 2}
-        return {name: _ids(dice, own, size, width) for name, own in most.items()} | {"mask": _mask(dice, size, width)}
+        return {name: _ids(rng, own, size, width) for name, own in most.items()} | {"mask": _mask(rng, size, width)}
 
     _check_width(width, sizes)
     about = _LAYOUT + "The response follows between its own two markers, with type 1. The second logit says it is true."
-    return {"ranker": Graph(cell=_Judge(network), example=example, outputs=("logits",), about=about)}
+    free = dict.fromkeys(("ids", "types", "roles", "mask"), (1,))
+    return {"ranker": Graph(cell=_Judge(network), example=example, outputs=("logits",), about=about, free_axes=free)}
 
 
 def generator_graphs(network: Generator, sizes: Plato, context: int, response: int) -> dict[str, Graph]:
     places = bool(sizes.latents) + context + response
 
-    def contexts(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
-        ids, roles = (_ids(dice, most, size, context) for most in (network.mask_id, 2))
-        latent = _ids(dice, max(sizes.latents, 1), size, 1)
-        return {"ids": ids, "roles": roles, "mask": _mask(dice, size, context), "latent": latent}
+    def contexts(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        ids, roles = (_ids(rng, most, size, context) for most in (network.mask_id, 2))
+        latent = _ids(rng, max(sizes.latents, 1), size, 1)
+        return {"ids": ids, "roles": roles, "mask": _mask(rng, size, context), "latent": latent}
 
-    def steps(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
-        past = dice.standard_normal(
+    def steps(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
+        past = rng.standard_normal(
             (size, 2 * sizes.layers, sizes.heads, places, sizes.hidden // sizes.heads), np.float32
         )
-        token, position = (_ids(dice, most, size, 1) for most in (network.mask_id, sizes.max_positions))
-        return {"token": token, "position": position, "past": past, "seen": _mask(dice, size, places)}
+        token, position = (_ids(rng, most, size, 1) for most in (network.mask_id, sizes.max_positions))
+        return {"token": token, "position": position, "past": past, "seen": _mask(rng, size, places)}
 
     _check_width(context, sizes)
     about_step = (
-        f"Pad the context's `past` (axis 3) and `seen` with 0 to {places} places. Begin with the start id at the "
-        "position after the context. Write `present` into a free place of `past`, mark it in `seen`, and go on until "
-        "the end id."
+        f"Pad the context's `past` (axis 3) and `seen` with 0 to {places} places, or any number if that axis is free. "
+        "Begin with the start id at the position after the context. Write `present` into a free place of `past`, mark "
+        "it in `seen`, and go on until the end id."
     )
     return {
-        "context": Graph(cell=_Context(network), example=contexts, outputs=("past", "seen"), about=_LAYOUT.strip()),
-        "step": Graph(cell=_Step(network), example=steps, outputs=("log_probabilities", "present"), about=about_step),
+        "context": Graph(
+            cell=_Context(network),
+            example=contexts,
+            outputs=("past", "seen"),
+            about=_LAYOUT.strip(),
+            free_axes=dict.fromkeys(("ids", "roles", "mask"), (1,)),
+        ),
+        "step": Graph(
+            cell=_Step(network),
+            example=steps,
+            outputs=("log_probabilities", "present"),
+            about=about_step,
+            free_axes={"past": (3,), "seen": (1,)},
+        ),
     }

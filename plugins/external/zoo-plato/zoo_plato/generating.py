@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor
 
-from zoo_models import Generated, PreNormStack
+from zoo_models import CachedDecoder, Generated
 from zoo_plato.batches import Dialogue, Layout
 from zoo_plato.network import Generator
 
@@ -17,23 +17,22 @@ _NOTHING = np.empty(0, np.int32)
 class CachedSteps:
     """The network's next-token step, for each context with each latent value. It reads the contexts once."""
 
-    def __init__(self, network: Generator, layout: Layout, contexts: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self, network: Generator, decoder: CachedDecoder, layout: Layout, contexts: Sequence[np.ndarray]
+    ) -> None:
         each = max(network.latents, 1)
         rows = [[Dialogue(context, _NOTHING, _NOTHING, _NOTHING)] for context in contexts for _ in range(each)]
         arrays = layout.lay_out(rows, (layout.slot + max(map(len, contexts)), len(rows), 0))
         shares = Tensor(np.tile(np.eye(each, dtype=np.float32), (len(contexts), 1))) if network.latents else None
-        self._network, self._seen = network, np.minimum(arrays["owners"], 1)
-        self._past = network.prefix({name: Tensor(own) for name, own in arrays.items() if own.size}, shares)[1]
-        self._positions = np.repeat([len(context) for context in contexts], each) - 1
+        past = network.prefix({name: Tensor(own) for name, own in arrays.items() if own.size}, shares)[1]
+        decoder.begin(past, arrays["sequence_ids"] > 0, is_memory=False)
+        self._decoder, self._positions = decoder, np.repeat([len(context) for context in contexts], each) - 1
 
     def __call__(self, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
-        parents, ids = parents.ravel(), tokens.reshape(-1, 1)
+        parents, ids = parents.ravel(), tokens.ravel()
         self._positions = self._positions[parents] + 1
-        self._seen = np.pad(self._seen[parents], ((0, 0), (0, 1)), constant_values=1)
         inputs = {"ids": ids, "types": np.ones_like(ids), "roles": np.zeros_like(ids), "positions": self._positions}
-        past = PreNormStack.select(self._past, Tensor(parents))
-        logs, self._past = self._network.step({k: Tensor(v) for k, v in inputs.items()}, Tensor(self._seen), past)
-        return logs.asnumpy().copy()
+        return self._decoder(parents, inputs)
 
 
 def choose(candidates: Sequence[Generated], texts: Sequence[str], coherence: Sequence[float] | None) -> dict[str, Any]:

@@ -1,12 +1,12 @@
 """The Lion optimizer (Chen et al., 2023)."""
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge, Lt
 from mindspore import Parameter, Tensor, nn, ops
 
-from zoo_core import Optimizer
+from zoo_core import Optimizer, kernels
 
 
 class Lion(Optimizer):
@@ -27,7 +27,18 @@ class Lion(Optimizer):
         return _Rule()
 
 
+class LionKernel(kernels.Group):
+    """Lion's rule in the fused update."""
+
+    name: ClassVar[str] = "lion"
+    sources: ClassVar[tuple[str, ...]] = ("lion.c",)
+
+
 class _Rule(nn.Cell):
+    def fused_update(self, scalars: Mapping[str, float]) -> kernels.Update:
+        own = scalars["lr"], scalars["now"], scalars["kept"]
+        return kernels.Update(LionKernel.name, "lion", own, shrink=scalars["shrink"])
+
     def construct(
         self, scalars: Mapping[str, Tensor], decays: bool, weight: Parameter, gradient: Tensor, slots: tuple[Parameter]
     ) -> Tensor:

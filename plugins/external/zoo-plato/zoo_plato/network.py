@@ -1,7 +1,7 @@
 """One pre-norm Transformer for dialogue, with the heads of the generator, of PLATO and of the ranker.
 
-Its input is packed: R rows of W tokens hold up to E dialogues. `ids`, `types`, `positions`, `roles`, `owners` (which
-dialogue; 0 is padding) and `order` (0 in the context, then counting up) are (R, W). `starts`, (E,), holds the place of
+Its input is packed: R rows of W tokens hold up to E dialogues. `ids`, `types`, `positions`, `roles`, `sequence_ids`
+(0 is padding) and `order` (0 in the context, then counting up) are (R, W). `starts`, (E,), holds the place of
 each dialogue's first token in the flattened rows. With a latent, that token is a slot for it.
 """
 
@@ -12,7 +12,7 @@ from annotated_types import Ge, Gt, Lt
 from mindspore import Tensor, float32, int32, nn, ops
 
 from zoo_core import Dropout, Model
-from zoo_models import Dense, Embedding, LayerSizes, PreNormStack, WordHead, causal_mask, packed_mask
+from zoo_models import CachedDecoder, Dense, Embedding, LayerSizes, PreNormStack, WordHead, causal_mask, packed_mask
 
 Tokens = Mapping[str, Tensor]
 _EPS = 1e-5
@@ -71,8 +71,12 @@ class Backbone(nn.Cell):
 
     def read(self, hidden: Tensor, tokens: Tokens, causal: bool) -> tuple[Tensor, Any]:
         """The last layer, (R W, hidden), and the keys and values."""
-        owners = tokens["owners"]
-        mask = causal_mask(owners, tokens["order"], self.heads) if causal else packed_mask(owners, owners, self.heads)
+        sequence_ids = tokens["sequence_ids"]
+        mask = (
+            causal_mask(sequence_ids, tokens["order"], self.heads)
+            if causal
+            else packed_mask(sequence_ids, sequence_ids, self.heads)
+        )
         return self.stack(self.dropout(hidden, int(causal)), mask)
 
 
@@ -109,6 +113,9 @@ class Generator(Backbone):
     def with_fronts(self, tokens: Tokens, fronts: Tensor) -> Tensor:
         return ops.gather(ops.concat((self.embed(tokens), fronts)), tokens["sources"], 0)
 
+    def decoder_with_cache(self) -> CachedDecoder:
+        return CachedDecoder(self.stack, self.embed, lambda hidden: self.head(hidden, self.words.weight))
+
     def step(self, tokens: Tokens, seen: Tensor, past: Any) -> tuple[Tensor, Any]:
         """One more token for each of N hypotheses, (N, 1). `seen`, (N, K + 1), is 1 at their real tokens and at it."""
         hidden, cache = self.stack(self.embed(tokens), packed_mask(seen[:, -1:], seen, self.heads), past)
@@ -131,7 +138,7 @@ class Ranker(Backbone):
         if self.to_second is None:
             return logits
         numbers = ops.arange(logits.shape[0], dtype=int32).reshape(-1, 1) + 1
-        own = ops.cast(ops.equal(tokens["owners"].reshape(1, -1), numbers), float32)  # (E, R W)
+        own = ops.cast(ops.equal(tokens["sequence_ids"].reshape(1, -1), numbers), float32)  # (E, R W)
         in_response = own * ops.cast(tokens["types"].reshape(1, -1), float32)
         product = _mean(own - in_response, hidden) * _mean(in_response, hidden)
         return logits + product.sum(1, keepdims=True) * self.to_second

@@ -79,19 +79,19 @@ class Nsp(DialogueTask):
     def _pairs(self, rows: Rows, row: int, key: int | None) -> list[Dialogue]:
         """Without a key, nothing is masked and each row has the same false response each time."""
         context, responses = rows["context"][row], [rows["response"][row]]
-        dice = generator(key or 0, "false response", row)
+        rng = generator(key or 0, "false response", row)
         if rows["paired"][row]:
-            responses.append(rows["response"][(row + dice.integers(1, len(rows))) % len(rows)])
+            responses.append(rows["response"][(row + rng.integers(1, len(rows))) % len(rows)])
         pairs = [Dialogue(context, response, _NOTHING, _NOTHING) for response in responses]
-        return pairs if key is None else [self._mask(pair, dice) for pair in pairs]
+        return pairs if key is None else [self._mask(pair, rng) for pair in pairs]
 
-    def _mask(self, pair: Dialogue, dice: np.random.Generator) -> Dialogue:
+    def _mask(self, pair: Dialogue, rng: np.random.Generator) -> Dialogue:
         """As in BERT: of the chosen words, 80% become [MASK] and 10% another word."""
         ids = np.concatenate([pair.context, pair.response])
         words = np.flatnonzero((ids != self.pieces.start) & (ids != self.pieces.end))
-        reads = dice.choice(words, math.ceil(self._masked * len(words)), replace=False)
-        labels, rolls = ids[reads], dice.random(len(reads))
-        others = dice.integers(max(self.pieces.start, self.pieces.end) + 1, self.pieces.size, len(reads))
+        reads = rng.choice(words, math.ceil(self._masked * len(words)), replace=False)
+        labels, rolls = ids[reads], rng.random(len(reads))
+        others = rng.integers(max(self.pieces.start, self.pieces.end) + 1, self.pieces.size, len(reads))
         ids[reads] = np.select([rolls < 0.8, rolls < 0.9], [self.pieces.size, others], labels)
         return Dialogue(ids[: len(pair.context)], ids[len(pair.context) :], reads, labels)
 

@@ -12,8 +12,8 @@ _ANSWERS = ("yes , i love {} .", "no , {} is not for me .", "{} is fine now and 
 
 def write_dialogues(folder: Path) -> None:
     for split, count in (("train", 1500), ("valid", 40)):
-        dice, lines = generator("dialogues", split), ["src\ttgt"]
-        for thing in dice.choice(_THINGS, count):
-            question, answer = (dice.choice(forms).format(thing) for forms in (_QUESTIONS, _ANSWERS))
-            lines.append(f"{dice.choice(_OPENINGS)}{question}\t{answer}")
+        rng, lines = generator("dialogues", split), ["src\ttgt"]
+        for thing in rng.choice(_THINGS, count):
+            question, answer = (rng.choice(forms).format(thing) for forms in (_QUESTIONS, _ANSWERS))
+            lines.append(f"{rng.choice(_OPENINGS)}{question}\t{answer}")
         (folder / f"{split}.tsv").write_text("\n".join(lines) + "\n", encoding="utf-8")

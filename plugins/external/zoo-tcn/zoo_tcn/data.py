@@ -100,12 +100,27 @@ class Sequences(TableData):
             by_entity.setdefault(row.text(self.entity), []).append(row)
         yield from (self._series(sorted(rows, key=self._moment), labels) for rows in by_entity.values())
 
+    @property
+    def input_kind(self) -> Literal["numbers", "row"]:
+        return "numbers" if self.layout == "ucr" else "row"
+
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Series]:
-        if self.layout != "ucr":
-            raise UserError("This model was trained on a long table, and predicts from one. Give it with --data.")
+        """Each is a series of numbers, or for a long table the rows of one entity, as a list of dicts."""
         for number, given in enumerate(inputs, 1):
-            line = given if isinstance(given, str) else ";".join(map(str, given))
-            yield _values(_row_of(line, f"input {number}"), ())
+            if self.layout == "ucr":
+                line = given if isinstance(given, str) else ";".join(map(str, given))
+                yield _values(_row_of(line, f"input {number}"), ())
+            elif isinstance(given, list) and given and all(isinstance(row, Mapping) for row in given):
+                cells = [{str(name).strip().lower(): cell for name, cell in row.items()} for row in given]
+                rows = [Row(f"input {number}, row {step}", own) for step, own in enumerate(cells, 1)]
+                if len({row.text(self.entity) for row in rows}) > 1:
+                    raise UserError(f"input {number} has rows of more than one {self.entity}. Give each its own input.")
+                yield self._series(sorted(rows, key=self._moment), labels=False)
+            else:
+                raise UserError(
+                    "This model was trained on a long table, and predicts from one. Give it with --data, or give each "
+                    "input as a list of one entity's rows."
+                )
 
     def _ucr_rows(self, path: Path) -> Iterator[Row]:
         """The archive's older files have runs of spaces, which no table has."""

@@ -107,8 +107,8 @@ class TcnNetwork(nn.Cell):
     def __init__(self, sizes: Tcn, numeric: int, categories: Sequence[int], static: Sequence[int]) -> None:
         """`static` holds the numbers of the features that go straight to the head, the numeric ones counted first."""
         super().__init__()
-        owners = np.repeat(range(numeric + len(categories)), [1] * numeric + [sizes.embedding] * len(categories))
-        fixed = np.isin(owners, static)
+        feature = np.repeat(range(numeric + len(categories)), [1] * numeric + [sizes.embedding] * len(categories))
+        fixed = np.isin(feature, static)
         self.numeric, self.changing = numeric, Tensor(np.flatnonzero(~fixed))
         self.fixed = Tensor(np.flatnonzero(fixed)) if fixed.any() else None
         self.embeddings = nn.CellList([Embedding(count, sizes.embedding, _uniform) for count in categories])

@@ -9,10 +9,10 @@ from zoo_core import generator
 
 def write_readings(folder: Path) -> None:
     for split, count in (("train", 300), ("valid", 40)):
-        dice, lines = generator("readings", split), ["entity,time,heat,noise,kind,target"]
+        rng, lines = generator("readings", split), ["entity,time,heat,noise,kind,target"]
         for machine in range(count):
-            steps, kind = dice.integers(8, 20), dice.choice(["pump", "fan"])
-            heat, noise = dice.normal(size=(2, steps))
+            steps, kind = rng.integers(8, 20), rng.choice(["pump", "fan"])
+            heat, noise = rng.normal(size=(2, steps))
             at_risk = np.convolve(heat, np.ones(3))[:steps] > (0.5 if kind == "pump" else 1.5)
             lines += [
                 f"{split}-{machine},{t},{heat[t]:.3f},{noise[t]:.3f},{kind},{int(at_risk[t])}" for t in range(steps)

@@ -74,6 +74,10 @@ class SequenceTask(Task):
         notes += [f"{missing:,} missing numbers count as their column's mean."] if missing else []
         return notes + ([f"{short:,} are shorter than recipe.min_length."] if short else [])
 
+    def class_counts(self, rows: Rows) -> Mapping[str, float]:
+        counted = [rows["targets"][row][self._min_length - 1 :] for row in range(len(rows))]
+        return self._labels.counts(np.concatenate(counted).astype(int))
+
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
     ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
@@ -96,6 +100,8 @@ class SequenceTask(Task):
             arrays["real"][place, :length] = arrays["counted"][place, self._min_length - 1 : length] = 1
             arrays["scored"][place, :length][self._scored] = 1
             arrays["targets"][place, :length] = rows["targets"][row] if "targets" in rows else 0
+        if self.class_weights is not None:
+            arrays["counted"] *= self.class_weights[arrays["targets"].astype(int)]
         return arrays
 
     @property
@@ -117,14 +123,15 @@ class SequenceTask(Task):
         return steps[-1] | ({"steps": steps} if self._all_steps else {})
 
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
-        def example(size: int, dice: np.random.Generator) -> dict[str, np.ndarray]:
+        def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
             shape = size, length or _EXPORTED_STEPS
-            numbers = dice.normal(size=(*shape, len(self._features.means)))
-            ids = [dice.integers(len(values) + 1, size=(*shape, 1)) for values in self._features.categories]
+            numbers = rng.normal(size=(*shape, len(self._features.means)))
+            ids = [rng.integers(len(values) + 1, size=(*shape, 1)) for values in self._features.categories]
             return {"features": np.concatenate([numbers, *ids], axis=2).astype(np.float32)}
 
         about = (
             "Each step has its numeric columns, standardised by features.json, then each category's place in that "
             "file, counted from 1, or 0. Pad at the end. Each step gets the logit of the second label."
         )
-        return {"tcn": Graph(cell=self.network, example=example, outputs=("logits",), about=about)}
+        free = {"features": (1,)}
+        return {"tcn": Graph(cell=self.network, example=example, outputs=("logits",), about=about, free_axes=free)}

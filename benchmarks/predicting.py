@@ -1,0 +1,106 @@
+"""Times prediction in zoo and in ONNX Runtime in turn, with tokenising, and prints the table of docs/performance.md.
+
+python benchmarks/predicting.py ../shared/data --torch-python PYTHON_WITH_TORCH_TRANSFORMERS_AND_ONNXRUNTIME [WORK...]
+
+--keep FOLDER keeps the models there for the next time, since exporting them takes longer than timing them.
+The precision `ternary` times a packed file against zoo's own float32.
+"""
+
+import argparse
+import gzip
+import json
+import statistics
+import sys
+import tempfile
+from pathlib import Path
+
+from measuring import cpu_model, run_measured
+
+HERE = Path(__file__).parent
+ZOO = [sys.executable, "-m", "zoo_core"]
+ROWS = 640
+PRECISIONS = ("float32", "int8", "ternary")
+WORKS = {
+    "bert-base": ("bert-clue", "tnews", "google-bert/bert-base-chinese"),
+    "minilm": ("bert-glue", "sst-2", "sentence-transformers/all-MiniLM-L6-v2"),
+}
+
+
+def texts_of(folder: Path) -> list[str]:
+    file = next(folder.glob("dev.*"))
+    with (gzip.open if file.suffix == ".gz" else open)(file, "rt", encoding="utf-8") as lines:
+        if ".json" in file.suffixes:
+            return [json.loads(line)["sentence"] for line in lines][:ROWS]
+        return [line.split("\t")[0] for line in lines][1 : ROWS + 1]
+
+
+def prepare(name: str, data: Path, folder: Path, torch_python: str) -> None:
+    """One step of training is enough to measure speed."""
+    recipe, rows, weights = WORKS[name]
+    folder.mkdir(parents=True, exist_ok=True)
+    (folder / "texts.json").write_text(json.dumps(texts_of(data / rows)))
+    if not (folder / "hf").exists():
+        options = ["--data", str(data / rows), "--init-from", weights, "--steps", "1", "--no-eval"]
+        run_measured([*ZOO, "train", recipe, *options, "--out", str(folder / "run")])
+        run_measured([*ZOO, "export", str(folder / "run"), "--format", "huggingface", "--out", str(folder / "hf")])
+    if not (folder / "int8.onnx").exists():
+        run_measured([torch_python, str(HERE / "twins/to_onnx.py"), str(folder)])
+
+
+def prepare_ternary(name: str, data: Path, folder: Path) -> None:
+    if not (folder / "model.ternary").exists():
+        options = ["--data", str(data / WORKS[name][1]), "--teacher", str(folder / "run"), "--steps", "1", "--no-eval"]
+        run_measured([*ZOO, "train", "ternarybert", *options, "--batch-size", "2", "--out", str(folder / "student")])
+        run_measured(
+            [*ZOO, "export", str(folder / "student"), "--format", "ternary", "--out", str(folder / "model.ternary")]
+        )
+
+
+def one_round(folder: Path, precision: str, torch_python: str) -> tuple[dict[str, float], dict[str, float]]:
+    if precision == "ternary":
+        packed = timed(sys.executable, "zoo", folder / "model.ternary", "default")
+        return packed, timed(sys.executable, "zoo", folder / "run", "float32")
+    ours = timed(sys.executable, "zoo", folder / "run", precision)
+    return ours, timed(torch_python, "onnxruntime", folder / f"{precision}.onnx", precision)
+
+
+def timed(python: str, engine: str, model: Path, precision: str) -> dict[str, float]:
+    command = [python, str(HERE / "twins/time_predictions.py"), engine, str(model), precision]
+    return json.loads(run_measured([*command, str(model.parent / "texts.json")]).stdout)
+
+
+def cells(ours: list[dict[str, float]], theirs: list[dict[str, float]], figure: str, power: int) -> list[str]:
+    ratios = [(own[figure] / other[figure]) ** power for own, other in zip(ours, theirs, strict=True)]
+    both = " / ".join(f"{statistics.median(run[figure] for run in runs):,.1f}" for runs in (ours, theirs))
+    return [both, f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder of public data sets")
+    parser.add_argument("works", nargs="*", metavar="WORK", help=f"some of {', '.join(WORKS)}; all by default")
+    parser.add_argument("--torch-python", default=sys.executable)
+    parser.add_argument("--precision", nargs="+", default=PRECISIONS, choices=PRECISIONS)
+    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--keep", type=Path)
+    args = parser.parse_intermixed_args()
+
+    print(f"{cpu_model()}. Pairs are ours / theirs.\n")
+    print(f"| Work | Precision | One row, ms | Ratio | {ROWS} rows, a second | Ratio | First answer, s | Model, MB |")
+    print("| --- " * 8 + "|")
+    with tempfile.TemporaryDirectory() as temporary:
+        for name in args.works or WORKS:
+            folder = (args.keep or Path(temporary)) / name
+            prepare(name, args.data, folder, args.torch_python)
+            if "ternary" in args.precision:
+                prepare_ternary(name, args.data, folder)
+            for precision in args.precision if args.rounds else ():
+                rounds = [one_round(folder, precision, args.torch_python) for _ in range(args.rounds)]
+                ours, theirs = map(list, zip(*rounds, strict=True))
+                row = [name, precision, *cells(ours, theirs, "one_ms", -1), *cells(ours, theirs, "rows_per_second", 1)]
+                row += [cells(ours, theirs, figure, 1)[0] for figure in ("first_seconds", "model_mb")]
+                print(f"| {' | '.join(row)} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()

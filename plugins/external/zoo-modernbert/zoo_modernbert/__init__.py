@@ -1,0 +1,1 @@
+"""ModernBERT as an encoder for every text task of zoo."""

@@ -1,0 +1,322 @@
+"""The one way to find columns: what each of them evidently holds, and which are the label, the texts and the features.
+
+A column gets a role on good evidence only. Where that is lacking, the user is asked, with the candidates.
+"""
+
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from functools import cached_property
+from itertools import islice
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from zoo_core import Labels, MissingLabels, UserError
+from zoo_datasets.headers import column_name
+from zoo_datasets.numerals import is_missing, is_number, numbers_among
+from zoo_datasets.rows import Row, as_list, scalar
+
+SAMPLE = 5000
+LABEL_NAMES = ("label", "labels", "target", "class", "click", "y")
+TEXT_NAMES = ("text", "sentence")
+PAIR_NAMES = (
+    ("sentence1", "sentence2"), ("text1", "text2"), ("text_a", "text_b"), ("premise", "hypothesis"),
+    ("question1", "question2"), ("question", "sentence"), ("question", "answer"), ("text", "text_pair"),
+)  # fmt: skip
+SEPARATORS = "|,;"
+Kind = Literal["empty", "nested", "row number", "date", "number", "prose", "word"]
+
+_ROW_NUMBER = re.compile(r"id|idx|index|row|unnamed: \d+")
+_OWNERS = "user|item|movie|product|customer|client|session|order|store|shop|account|member|device|passenger|doc|u|uu|gu"
+_ID_NAME = re.compile(rf"(.*[ _.-])?(?i:id|idx|index|({_OWNERS})id)|.*[a-z](Id|ID)|(?i:unnamed: \d+)")
+_CODE_NAME = re.compile(r"c\d+|.*(zip|code)")
+_LIKE_A_LABEL = re.compile("label|class|categor|sentiment|rating|stars|intent|topic|emotion|polarity|标签|类别")
+_FLAGS = ({"0", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"}, {"-1", "1"}, {"否", "是"})
+_DAY = r"\d{4}\s?[-/.年]\s?\d\d?\s?[-/.月]\s?\d\d?日?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
+_DAY_IN_WORDS = r"\d\d?[- ][a-z]{3,9}[- ]\d\d(\d\d)?|[a-z]{3,9}\.? \d\d?, \d{4}|[a-z]{3} +\d\d?(?= \d\d:)"
+_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?( ?[a-z]{1,4})?( ?[+-]\d\d?:?(\d\d)?)?( \d{4})?"
+_MOMENT = re.compile(rf"([a-z]{{3,9}},? )?({_DAY}|{_DAY_IN_WORDS})([t, ]+{_CLOCK})?", re.IGNORECASE)
+_FEWEST_TO_TELL = 20
+
+
+def is_id_name(spelled: str) -> bool:
+    """Such as id, user_id, userId or customerID, and unlike `paid`."""
+    return bool(_ID_NAME.fullmatch(spelled.strip()))
+
+
+class Column:
+    """The first cells of one column."""
+
+    def __init__(self, name: str, spelled: str, cells: Iterable[Any]) -> None:
+        self.name, self.spelled, self.cells = name, spelled, list(map(scalar, cells))
+
+    @cached_property
+    def values(self) -> list[Any]:
+        """The cells that are not empty."""
+        return [cell for cell in self.cells if cell is not None and (not isinstance(cell, str) or cell.strip())]
+
+    @cached_property
+    def texts(self) -> list[str]:
+        return [str(value).strip() for value in self.values]
+
+    @cached_property
+    def distinct(self) -> set[str]:
+        """In lower case."""
+        return {text.lower() for text in self.texts}
+
+    @cached_property
+    def kind(self) -> Kind:
+        texts, different = self.texts, set(self.texts)
+        if not texts:
+            return "empty"
+        if any(isinstance(value, dict | np.ndarray) for value in self.values) or all(
+            as_list(value) is not None for value in self.values
+        ):
+            return "nested"
+        if _ROW_NUMBER.fullmatch(self.name) or (self.name == "1" and self.counts_rows):
+            return "row number"
+        if all(map(_MOMENT.fullmatch, different)):
+            return "date"
+        if self.share_of_numbers >= 0.9:  # a few words among numbers are faults, and are reported at their lines
+            return "number"
+        # Several words, or a longer run of a script that has no spaces.
+        long = sum(len(text.split()) > 2 or (len(text) > 6 and text[0] > "\u0e00") for text in texts)
+        return "prose" if long > len(texts) / 2 else "word"
+
+    @cached_property
+    def share_of_numbers(self) -> float:
+        """Of the cells that are no mark for a missing value, such as NA."""
+        known = {text: is_number(text) for text in set(self.texts) if not is_missing(text)}
+        counted = [known[text] for text in self.texts if text in known]
+        return sum(counted) / len(counted) if counted else 0.0
+
+    @property
+    def counts_rows(self) -> bool:
+        counted = ([str(number + first) for number in range(len(self.texts))] for first in (0, 1))
+        return len(self.texts) > 2 and self.texts in counted
+
+    @property
+    def is_id(self) -> bool:
+        return is_id_name(self.spelled)
+
+    @property
+    def is_constant(self) -> bool:
+        return len(self.distinct) == 1 and len(self.values) >= _FEWEST_TO_TELL
+
+    @property
+    def is_always_new(self) -> bool:
+        return len(set(self.texts)) == len(self.texts) >= _FEWEST_TO_TELL
+
+    @cached_property
+    def keys(self) -> set[str]:
+        """Its values as labels, for which 1 and 1.0 are the same."""
+        return {Labels.key(text) for text in self.distinct}
+
+    @property
+    def is_flag(self) -> bool:
+        """Whether it says yes or no, in any usual spelling."""
+        return self.keys in _FLAGS
+
+    @property
+    def has_fractions(self) -> bool:
+        return self.kind == "number" and not all(number.is_integer() for number in numbers_among(set(self.texts)))
+
+    def has_few_values(self, most: int = 200) -> bool:
+        return 2 <= len(self.distinct) <= max(2, min(len(self.values) // 2, most))
+
+    @cached_property
+    def separator(self) -> str:
+        """What joins several values in a cell, as in `Action|Comedy`, if most of the parts also occur elsewhere."""
+        different = set(self.texts)
+        for separator in SEPARATORS if self.kind in ("word", "prose") else ():
+            joined = [split_cell(text, separator) for text in different if separator in text]
+            places: dict[str, int] = {}
+            for part in (part for text in different for part in set(split_cell(text, separator))):
+                places[part] = places.get(part, 0) + 1
+            parts = [part for own in joined for part in own]
+            recurring = sum(places[part] > 1 and len(part) <= 50 for part in parts)
+            if parts and recurring >= 0.8 * len(parts):
+                return separator
+        return ""
+
+
+def split_cell(cell: Any, separator: str) -> list[Any]:
+    """The values of a cell that holds several: a list, or texts joined by `separator`."""
+    if (listed := as_list(cell)) is not None:
+        return listed
+    if not (isinstance(cell, str) and separator):
+        return [] if cell is None or cell == "" else [cell]
+    return [part.strip() for part in cell.split(separator) if part.strip()]
+
+
+class Columns:
+    """The first rows of a table, by column. It finds the columns that options name, or that are fit for a role."""
+
+    def __init__(self, rows: Iterable[Row], file: object, *, aside: Collection[str] = ()) -> None:
+        """`aside` names columns that have another use, and so are never found for a role."""
+        top = list(islice(rows, SAMPLE))
+        names = {name: row.spellings.get(name, name) for row in top for name in row.cells}
+        self.file, self.count, self._aside = file, len(top), set(map(column_name, aside))
+        self.decimal_comma = any(row.decimal_comma for row in top[:1])
+        self._columns = {name: Column(name, names[name], [row.cells.get(name) for row in top]) for name in names}
+
+    @property
+    def names(self) -> list[str]:
+        """In lower case, and in the table's order."""
+        return list(self._columns)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._columns
+
+    def __getitem__(self, name: str) -> Column:
+        return self._columns[name] if name in self._columns else Column(name, name, ())
+
+    def need_rows(self) -> "Columns":
+        """Refuses a table that has none."""
+        if not self._columns:
+            raise UserError(f"{self.file} has no rows. Give a file with examples in it.")
+        return self
+
+    def named(self, option: str, name: str) -> str:
+        """The column that `data.OPTION` names, by its name or by its number from 1. Empty if the option is."""
+        own = column_name(name)
+        if not own or own in self._columns:
+            return own
+        if own.isascii() and own.isdigit() and 1 <= int(own) <= len(self._columns):
+            return self.names[int(own) - 1]
+        raise UserError(f"{self.file} has no column '{name}' (data.{option}). It has {self._listed}.")
+
+    def ask(self, option: str, cause: str) -> UserError:
+        """The error that leaves a choice to the user."""
+        return UserError(
+            f"{self.file}: {cause}. Its columns are {self._listed}. Say which with --set data.{option}=NAME."
+        )
+
+    def no_label(self) -> UserError:
+        """The error for a table in which no column is evidently the label."""
+        return MissingLabels(f"{self.file} (its columns are {self._listed}; --set data.label=NAME names the label's)")
+
+    def _content(self, taken: Collection[str] = ()) -> list[Column]:
+        """The columns that are not taken or empty, and that do not just number, name or date the rows."""
+        return [
+            column
+            for column in self._free(taken)
+            if not (column.is_id or column.counts_rows or column.kind in ("empty", "row number", "date"))
+        ]
+
+    def usual_label(self, taken: Collection[str] = (), usual: Sequence[str] = LABEL_NAMES) -> str | None:
+        """The column with a label's usual name. A `y` between an `x` and further columns is a coordinate."""
+        names = [column.name for column in self._free(taken)]
+        is_coordinate = "y" in names[:-1] and "x" in names[: names.index("y")]
+        named = [name for name in usual if name in names and not (name == "y" and is_coordinate)]
+        return "label" if "label" in named else self._only(named)
+
+    def _label_beside_texts(self, taken: Collection[str]) -> str | None:
+        """For a table of texts with no usual name for its label: the only other column that could be one."""
+        others = [column for column in self._content(taken) if not column.is_constant]
+        short = [column for column in others if column.kind != "prose" and _mean_length(column) <= 30]
+        numbers = [column for column in others if column.kind == "number"]
+        few = [column for column in short if column.has_few_values() or column.separator]
+        if len(few) == 1 and not _LIKE_A_LABEL.search(few[0].name):
+            few += [column for column in numbers if column.has_fractions and column not in few]  # a score or a price
+        lists = [column for column in others if column.kind == "nested"]
+        long = [column for column in others if 2 <= len(column.distinct) <= len(column.values) / 4 or column.separator]
+        has_text = bool(taken) or len(long) < len(others)
+        return self._only([column.name for column in few or numbers or lists or (long if has_text else [])])
+
+    def _flags(self, taken: Collection[str], least: int) -> list[str]:
+        """For a table of texts: the other columns, if there are enough and all hold only 0 and 1."""
+        others = [column for column in self._content(taken) if column.kind != "prose"]
+        flags = [column.name for column in others if column.keys <= {"0", "1"} or column.keys <= {"false", "true"}]
+        rivals = [column for column in others if column.name not in flags and column.has_few_values()]
+        return flags if len(flags) >= least and not rivals else []
+
+    def _label_among_features(self, taken: Collection[str], *, takes: Literal["two", "numbers", "any"]) -> str:
+        """Any column of a table of features could be its label, so few signs are good enough.
+
+        `two` is for a model of two classes, and `numbers` for one whose inputs cannot be words.
+        """
+        others = [column for column in self._content(taken) if not column.is_constant]
+        few = [column for column in others if column.has_few_values(20)]
+        edges = others[:1] + others[-1:]
+        if takes == "two":
+            found = [column for column in few if len(column.keys) == 2]
+            flags = [column for column in found if column.is_flag]
+            found = flags if len(flags) == 1 and flags[0] in edges else found
+            if not found:
+                raise MissingLabels(
+                    f"{self.file} (no column has just two values; --set data.label=NAME names the label's)"
+                )
+            is_sure = found[0].is_flag or found[0] in edges
+        elif takes == "numbers":
+            found = [column for column in few if column.share_of_numbers == 0] or few
+            is_sure = bool(found) and (found[0].share_of_numbers == 0 or found[0] in edges)
+        else:
+            found, is_sure = [*few, *(column for column in others[-1:] if column not in few)], few == others[-1:]
+        if len(found) == 1 and is_sure:
+            return found[0].name
+        candidates = [column.name for column in (found if len(found) > 1 else others)]
+        raise self.ask(
+            "label", f"the label could be {' or '.join(candidates)}" if candidates else "no column is a label"
+        )
+
+    def _usual_texts(self, taken: Collection[str] = (), most: int = 2) -> tuple[str, ...]:
+        """The columns with the usual names of a pair of texts, or of one."""
+        free = {column.name for column in self._free(taken)}
+        options = [*(PAIR_NAMES if most > 1 else ()), *((name,) for name in TEXT_NAMES)]
+        if self["answer"].is_flag and not (any(taken) or free & {*LABEL_NAMES}):  # a yes or no is then the label
+            free.discard("answer")
+        return next((names for names in options if set(names) <= free), ())
+
+    def _text_candidates(self, taken: Collection[str] = (), least: int = 1) -> list[str]:
+        """The columns of prose, or if those are too few, all that hold words."""
+        words = [column for column in self._content(taken) if column.kind in ("prose", "word")]
+        varied = [column for column in words if not column.is_constant]
+        tiers = [column for column in varied if column.kind == "prose"], varied, words
+        return [column.name for column in next((tier for tier in tiers if len(tier) >= least), words)]
+
+    def texts(self, taken: Collection[str] = (), most: int = 2, option: str = "text") -> tuple[str, ...]:
+        """The one or two columns that hold a row's texts. None of those that are `taken`, such as the label, is one."""
+        found = self._usual_texts(taken, most) or tuple(self._text_candidates(taken))
+        if not found and len(self.names) == 1 and self.names[0] not in taken:
+            return (self.names[0],)
+        if not 1 <= len(found) <= most:
+            raise self.ask(option, f"the text could be {' or '.join(found)}" if found else "no column holds text")
+        return found
+
+    def _feature_role(self, name: str) -> Literal["numeric", "categorical", "ignore"]:
+        """How a column of a table of features is read, unless the user says otherwise."""
+        column = self[name]
+        if column.kind == "row number" or name in self._aside:
+            return "ignore"
+        is_amount = column.share_of_numbers > 0.95 and column.kind == "number"
+        return "numeric" if is_amount and not (column.is_id or _CODE_NAME.fullmatch(name)) else "categorical"
+
+    @property
+    def _listed(self) -> str:
+        may_be_unsplit = len(self.names) == 1 and isinstance(self.file, Path)
+        return ", ".join(self.names) + " alone, unless --set data.delimiter=X splits it" * may_be_unsplit
+
+    def _free(self, taken: Collection[str]) -> list[Column]:
+        return [column for name, column in self._columns.items() if name not in taken and name not in self._aside]
+
+    def _only(self, candidates: Sequence[str]) -> str | None:
+        if len(candidates) > 1:
+            raise self.ask("label", f"the label could be {' or '.join(candidates)}")
+        return candidates[0] if candidates else None
+
+
+def _mean_length(column: Column) -> float:
+    return sum(map(len, column.texts)) / len(column.texts)
+
+
+def refuse_overlap(roles: Mapping[str, Iterable[str]]) -> None:
+    """`roles` holds the columns that each option names. Above all, a label is never an input."""
+    seen: dict[str, str] = {}
+    for option, names in roles.items():
+        for name in filter(None, names):
+            if seen.setdefault(name, option) != option:
+                raise UserError(
+                    f"data.{seen[name]} and data.{option} both name the column '{name}'. Change one of them."
+                )

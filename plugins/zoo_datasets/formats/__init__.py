@@ -1,0 +1,1 @@
+"""The built-in formats. They are found through their entry points, as any plugin's are."""

@@ -1,0 +1,208 @@
+"""Layouts of labelled text that are no plain table. Each gives rows with a `text` and a `label`."""
+
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any, ClassVar
+
+from zoo_core import DataFile, Format, UserError, say, text_files
+from zoo_datasets.formats.tables import SAMPLE_ROWS, first_objects, json_items, write_json_lines, write_lines
+from zoo_datasets.rows import Row
+
+_MARK = "__label__"
+_FASTTEXT_LABEL = re.compile(rf"(?<!\S){_MARK}(\S+)")
+_DOCUMENTS = ("", ".txt", ".text", ".md", ".eml")
+_NO_CLASS = ("unsup", "unlabelled", "unlabeled")
+_BOOKKEEPING = ("annotator", "annotation_id", "lead_time", "created_at", "updated_at", "agreement")
+
+
+class FastText(Format):
+    """fastText's lines, in which each word that begins with __label__ is a label."""
+
+    gives: ClassVar[str] = "texts"
+    suffixes: ClassVar[Sequence[str]] = (r"\.(train|valid|dev|test|ft)",)
+
+    def recognises(self, file: DataFile) -> bool:
+        lines = [line for line in file.head[:200] if line.strip()]
+        is_table = re.search(r"\.(csv|json)", file.name) and not file.start.startswith(_MARK)
+        return not is_table and sum(bool(_FASTTEXT_LABEL.search(line)) for line in lines) > len(lines) / 2
+
+    def read(self, file: DataFile) -> Iterator[Row]:
+        for number, line in enumerate(file.lines(), 1):
+            where, labels = f"{file.path}, line {number}", _FASTTEXT_LABEL.findall(line)
+            if glued := [label for label in labels if re.search(rf",\w|,\"|{_MARK}", label)]:
+                raise UserError(
+                    f"{where}: the label '{glued[0]}' runs into what follows it. Put a space after each label, or "
+                    "read the file as a table with --set data.format=csv."
+                )
+            if line.strip() or not file.labels:
+                # Facebook's own scripts leave a comma between the labels and the text.
+                text = re.sub(r"^,\s", "", _FASTTEXT_LABEL.sub("", line).strip()) if labels else line
+                yield Row(where, {"text": text.strip(), "label": [label.rstrip(",") for label in labels]})
+
+    def write_sample(self, folder: Path) -> Path:
+        return write_lines(folder / "sample.txt", [f"{_MARK}{row['label']} {row['text']}" for row in SAMPLE_ROWS])
+
+
+class TextFolders(Format):
+    """A folder for each class, with a file for each text."""
+
+    gives: ClassVar[str] = "texts"
+
+    def recognises(self, file: DataFile) -> bool:
+        if not file.path.is_dir():
+            return False
+        classes = [path for path in file.data.contents(file.path) if path.is_dir()]
+        if not classes:
+            return not file.labels and any(_documents(file.path, file))
+        are_splits = all(file.data.role_of(path.name) for path in classes)
+        return not are_splits and sum(any(_documents(path, file)) for path in classes) > len(classes) / 2
+
+    def read(self, file: DataFile) -> Iterator[Row]:
+        classes = [path for path in file.data.contents(file.path) if path.is_dir()]
+        for folder in classes or [file.path]:
+            if file.labels and folder.name.lower() in _NO_CLASS:
+                say(f"{folder} holds texts without labels, so it is left out.", once=True)
+                continue
+            for path in _files_in(folder, file):
+                if not _is_document(path):
+                    raise UserError(f"{path} is not a text file, as the others are. Move it out of the class folders.")
+                text = "\n".join(text_files.read_lines(path, file.data.encoding)).strip()
+                name = path.relative_to(file.path).as_posix()
+                yield Row(str(path), {"id": name, "text": text, "label": folder.name if classes else None})
+
+    def write_sample(self, folder: Path) -> Path:
+        for row in SAMPLE_ROWS:
+            (folder / "sample" / row["label"]).mkdir(parents=True)
+            write_lines(folder / "sample" / row["label"] / "1.txt", [row["text"]])
+        return folder / "sample"
+
+
+def _files_in(folder: Path, file: DataFile) -> Iterator[Path]:
+    for path in file.data.contents(folder):
+        if path.is_dir():
+            yield from _files_in(path, file)
+        elif path.stem.lower() not in ("readme", "license", "licence"):
+            yield path
+
+
+def _is_document(path: Path) -> bool:
+    """Mail and news archives number their files, as in `0001.ab12cd`."""
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return suffix in _DOCUMENTS or bool(re.fullmatch(r"\.(\d+|[0-9a-f]{6,})", suffix))
+
+
+def _documents(folder: Path, file: DataFile) -> Iterator[Path]:
+    return filter(_is_document, _files_in(folder, file))
+
+
+class Doccano(Format):
+    """doccano's JSON lines, with a list of classes or of entities for each text."""
+
+    gives: ClassVar[str] = "texts"
+
+    def recognises(self, file: DataFile) -> bool:
+        if not re.search(r'"Comments"|"start_offset"|"labels?":\s*\[\s*\[\s*\d', file.start):
+            return False
+        return bool(self._columns(first_objects(file)))
+
+    def read(self, file: DataFile) -> Iterator[Row]:
+        for where, item in json_items(file):
+            if not isinstance(item, dict):
+                raise UserError(f"{where}: expected an object, as doccano exports them. Mend that row.")
+            yield Row.of(where, {name: value for name, value in item.items() if name not in ("Comments", "relations")})
+
+    def options(self, file: DataFile) -> Mapping[str, Any]:
+        return self._columns(first_objects(file))
+
+    def _columns(self, items: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+        first = items[0] if items else {}
+        text = next((name for name in ("text", "data") if isinstance(first.get(name), str)), None)
+        lists = [name for name in ("label", "labels", "entities", "cats") if isinstance(first.get(name), list)]
+        used = [name for name in lists if any(item.get(name) for item in items)] or lists
+        return {"text": text, "label": used[0]} if text and used else {}
+
+    def write_sample(self, folder: Path) -> Path:
+        rows = [{"id": 1, "text": "Ada sings", "label": [[0, 3, "PER"]], "Comments": []}]
+        return write_json_lines(folder / "sample.jsonl", rows)
+
+
+class LabelStudio(Format):
+    """Label Studio's JSON or JSON-MIN export, of choices, ratings or entities."""
+
+    gives: ClassVar[str] = "texts"
+
+    def recognises(self, file: DataFile) -> bool:
+        if not re.search(r'"(annotation_id|annotations|completions)"|"labels":\s*\[\s*"', file.start):
+            return False
+        return any(_is_whole_task(item) or "annotation_id" in item or _regions(item) for item in first_objects(file))
+
+    def read(self, file: DataFile) -> Iterator[Row]:
+        # A task in which the annotator marked nothing has no entry for its regions, and is still an example.
+        marked = {name for item in first_objects(file, 5000) for name in _regions(self._cells(item, str(file.path)))}
+        for where, item in json_items(file):
+            if not isinstance(item, dict):
+                raise UserError(f"{where}: expected a task, as Label Studio exports them. Mend that item.")
+            is_done = (
+                bool(_annotations(item)) if _is_whole_task(item) else item.get("annotation_id", 1) not in (None, "")
+            )
+            cells = self._cells(item, where)
+            yield Row.of(where, cells | {name: [] for name in marked if is_done and name not in cells})
+
+    def options(self, file: DataFile) -> Mapping[str, Any]:
+        names = {name for item in first_objects(file) for name in _regions(self._cells(item, str(file.path)))}
+        return {"label": names.pop()} if len(names) == 1 else {}
+
+    def _cells(self, item: Mapping[str, Any], where: str) -> dict[str, Any]:
+        try:
+            if not _is_whole_task(item):
+                return {name: _answer(value) for name, value in item.items() if name not in _BOOKKEEPING}
+            answers = [_answers(annotation["result"]) for annotation in _annotations(item)]
+        except (AttributeError, KeyError, TypeError) as error:
+            raise UserError(f"{where}: this is not a task as Label Studio exports them. Export it again.") from error
+        if any(own != answers[0] for own in answers):
+            raise UserError(f"{where}: its {len(answers)} annotations differ. Keep one of them, and export again.")
+        return {"id": item.get("id")} | item["data"] | (answers[0] if answers else {})
+
+    def write_sample(self, folder: Path) -> Path:
+        result = {"from_name": "label", "value": {"start": 0, "end": 3, "text": "Ada", "labels": ["PER"]}}
+        task = {"id": 1, "data": {"text": "Ada sings"}, "annotations": [{"result": [result]}]}
+        return write_json_lines(folder / "sample.json", [[task]])
+
+
+def _is_whole_task(item: Mapping[str, Any]) -> bool:
+    return isinstance(item.get("data"), dict) and isinstance(item.get("annotations", item.get("completions")), list)
+
+
+def _annotations(task: Mapping[str, Any]) -> list[Any]:
+    return [own for own in task.get("annotations", task.get("completions")) if not own.get("was_cancelled")]
+
+
+def _regions(cells: Mapping[str, Any]) -> list[str]:
+    """The columns that hold entities."""
+    lists = {name: value for name, value in cells.items() if isinstance(value, list) and value}
+    return [
+        name for name, value in lists.items() if isinstance(value[0], dict) and {"start", "labels"} <= value[0].keys()
+    ]
+
+
+def _answer(value: Any) -> Any:
+    """JSON-MIN wraps several choices, and a rating, in an object."""
+    if isinstance(value, list) and len(value) == 1 and isinstance(value[0], dict) and "rating" in value[0]:
+        return value[0]["rating"]
+    return value["choices"] if isinstance(value, dict) and "choices" in value else value
+
+
+def _answers(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
+    """By the name of the control that each was given in. Relations have no value, and are no labels."""
+    answers: dict[str, Any] = {}
+    for result in (result for result in results if "value" in result):
+        name, value = result["from_name"], result["value"]
+        if "labels" in value:
+            region = {key: value[key] for key in ("start", "end", "text", "labels") if key in value}
+            answers.setdefault(name, []).append(region)
+        elif "start" not in value:
+            answers[name] = next((value[key] for key in ("choices", "rating", "number") if key in value), None)
+    for name in _regions(answers):
+        answers[name].sort(key=lambda region: (region["start"], region["end"]))
+    return answers

@@ -1,0 +1,187 @@
+"""The layouts in which sets of questions are published: with answers in their contexts, or with choices."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from itertools import chain, count, repeat
+from pathlib import Path
+from typing import Any, ClassVar
+
+from zoo_core import DataFile, Format, MissingLabels, UserError, text_files
+from zoo_datasets.formats.tables import first_objects, json_items, write_json_lines, write_lines
+from zoo_datasets.rows import Row
+from zoo_datasets.text import tasks
+from zoo_datasets.text.examples import TextExample
+from zoo_datasets.text.questions import GAP, Answer, choice_question, question
+
+_IDIOM = re.compile(r"#idiom\d*#")
+_CONTEXT, _ANSWER = "The old mill stands by the river.", {"text": "by the river", "answer_start": 20}
+
+
+class QuestionFormat(Format):
+    gives: ClassVar[str] = "examples"
+    task: ClassVar[str] = tasks.QUESTIONS
+
+    def options(self, file: DataFile) -> Mapping[str, Any]:
+        return {"task": self.task}
+
+
+def _has_keys(file: DataFile, *keys: str) -> bool:
+    return file.start.lstrip()[:1] in ("{", "[") and all(re.search(_key(key), file.start) for key in keys)
+
+
+def _key(name: str) -> str:
+    return rf'(?<!\\)"{name}"\s*:'
+
+
+def _places(file: DataFile, key: str) -> Callable[[], str]:
+    """Gives the place of each question in turn. A parser tells no lines, so those of the questions' key are counted."""
+    pattern = re.compile(_key(key))
+    lines = chain.from_iterable(repeat(n, len(pattern.findall(line))) for n, line in enumerate(file.lines(), 1))
+    numbers = count(1)
+    return lambda: f"{file.path}{f', line {line}' if (line := next(lines, 0)) else ''}, question {next(numbers)}"
+
+
+@contextmanager
+def _shaped_like(where: Callable[[], object], layout: str) -> Iterator[None]:
+    try:
+        yield
+    except (AttributeError, IndexError, KeyError, TypeError, ValueError) as error:
+        cause = f"{error} is missing" if isinstance(error, KeyError) else "a value has the wrong type"
+        raise UserError(f"{where()}: {cause}. {layout} Mend it.") from error
+
+
+def _document(file: DataFile) -> Any:
+    return text_files.parse_json("\n".join(file.lines()), file.path)
+
+
+def _write(path: Path, content: object) -> Path:
+    return write_lines(path, [json.dumps(content, ensure_ascii=False)])
+
+
+class Squad(QuestionFormat):
+    """SQuAD 1.1 and 2.0, and the sets in their layout, such as CMRC2018, DRCD and XQuAD."""
+
+    def recognises(self, file: DataFile) -> bool:
+        return _has_keys(file, "paragraphs", "qas")
+
+    def read(self, file: DataFile) -> Iterator[TextExample]:
+        place, where = _places(file, "question"), str(file.path)
+        layout = 'The layout is {"data": [{"paragraphs": [{"context", "qas": [{"question", "answers"}]}]}]}.'
+        with _shaped_like(lambda: where, layout):
+            document = _document(file)
+            for article in document["data"] if isinstance(document, dict) else document:
+                for paragraph in article["paragraphs"]:
+                    for own in paragraph["qas"]:
+                        where = place()
+                        cells = {"id": own.get("id"), "question": own["question"], "context": paragraph["context"]}
+                        row = Row(where, cells | {"title": article.get("title")})
+                        yield question(row, own["question"], cells["context"], self._answers(own, file))
+
+    def _answers(self, own: Mapping[str, Any], file: DataFile) -> list[Answer] | None:
+        if not file.labels:
+            return None
+        if own.get("is_impossible"):
+            return []
+        # CMRC2018's test set has a stand-in for each answer.
+        if "answers" not in own or any(str(answer["text"]).startswith("FAKE_ANSWER") for answer in own["answers"]):
+            raise MissingLabels(file.path)
+        return [Answer(answer["text"], answer.get("answer_start")) for answer in own["answers"]]
+
+    def write_sample(self, folder: Path) -> Path:
+        asked = [{"id": "a", "question": "Where is the mill?", "answers": [_ANSWER]}]
+        return _write(folder / "sample.json", {"data": [{"paragraphs": [{"context": _CONTEXT, "qas": asked}]}]})
+
+
+class Cmrc(QuestionFormat):
+    """CMRC2018 in its first layout, whose answers have no offsets."""
+
+    def recognises(self, file: DataFile) -> bool:
+        return _has_keys(file, "context_text", "query_text")
+
+    def read(self, file: DataFile) -> Iterator[TextExample]:
+        place, where = _places(file, "query_text"), str(file.path)
+        with _shaped_like(lambda: where, 'The layout is [{"context_text", "qas": [{"query_text", "answers"}]}].'):
+            for passage in _document(file):
+                for own in passage["qas"]:
+                    where = place()
+                    if file.labels and not own.get("answers"):
+                        raise MissingLabels(where)
+                    cells = {
+                        "id": own.get("query_id"),
+                        "question": own["query_text"],
+                        "context": passage["context_text"],
+                    }
+                    answers = [Answer(text, None) for text in own["answers"]] if file.labels else None
+                    yield question(Row(where, cells), cells["question"], cells["context"], answers)
+
+    def write_sample(self, folder: Path) -> Path:
+        asked = [{"query_id": "a", "query_text": "Where is the mill?", "answers": [_ANSWER["text"]]}]
+        return _write(folder / "sample.json", [{"context_text": _CONTEXT, "qas": asked}])
+
+
+class C3(QuestionFormat):
+    """C3: a list of passages or dialogues, each with its multiple-choice questions."""
+
+    task: ClassVar[str] = tasks.CHOICES
+
+    def recognises(self, file: DataFile) -> bool:
+        return bool(re.match(r"\s*\[\s*\[\s*\[", file.start)) and _has_keys(file, "question", "choice")
+
+    def read(self, file: DataFile) -> Iterator[TextExample]:
+        place, where = _places(file, "question"), str(file.path)
+        with _shaped_like(lambda: where, 'The layout is [[[LINE, ...], [{"question", "choice", "answer"}], ID]].'):
+            for lines, asked, *_ in _document(file):
+                for own in asked:
+                    where, context = place(), "\n".join(lines)
+                    if file.labels and "answer" not in own:
+                        raise MissingLabels(where)
+                    if file.labels and own["answer"] not in own["choice"]:
+                        raise UserError(f"{where}: the answer '{own['answer']}' is none of the choices. Mend it.")
+                    cells = {"question": own["question"], "context": context} | (
+                        {"id": own["id"]} if "id" in own else {}
+                    )
+                    label = own["choice"].index(own["answer"]) if file.labels else None
+                    yield choice_question(Row(where, cells), own["question"], context, own["choice"], label)
+
+    def write_sample(self, folder: Path) -> Path:
+        asked = [{"question": "Where is the mill?", "choice": ["on a hill", "by the river"], "answer": "by the river"}]
+        return _write(folder / "sample.json", [[[_CONTEXT], asked, "a"]])
+
+
+class Chid(QuestionFormat):
+    """CHID: idioms for the gaps of a passage. CLUE's answers stand in NAME_answer.json; FewCLUE's are in each row."""
+
+    task: ClassVar[str] = tasks.CHOICES
+
+    def recognises(self, file: DataFile) -> bool:
+        if not _has_keys(file, "candidates", "content"):
+            return False
+        return any("candidates" in own and _IDIOM.search(str(own.get("content"))) for own in first_objects(file, 5))
+
+    def side_files(self, file: DataFile) -> Sequence[Path]:
+        stem = file.path.name.partition(".")[0]
+        return sorted(path for path in file.path.parent.iterdir() if path.name.startswith(f"{stem}_answer.json"))[:1]
+
+    def read(self, file: DataFile) -> Iterator[TextExample]:
+        listed = [text_files.read_json(path) for path in self.side_files(file) if file.labels]
+        layout = 'A row is {"content": "... #idiom# ...", "candidates": [...], "answer": NUMBER}.'
+        for where, own in json_items(file):
+            with _shaped_like(where.__str__, layout):
+                passages = [own["content"]] if isinstance(own["content"], str) else own["content"]
+                gaps = [(passage, gap) for passage in passages for gap in _IDIOM.finditer(passage)]
+                if not gaps or (len(gaps) > 1 and any(gap[0] == "#idiom#" for _, gap in gaps)):
+                    raise UserError(f"{where}: a row needs one #idiom#, or gaps that are numbered. Mend that row.")
+                for passage, gap in gaps:
+                    is_named = gap[0] != "#idiom#"
+                    label = (listed[0].get(gap[0]) if listed else None) if is_named else own.get("answer")
+                    if file.labels and label is None:
+                        raise MissingLabels(f"{where} ({gap[0]} has no answer there or in NAME_answer.json)")
+                    sides = (_IDIOM.sub("…", side) for side in (passage[: gap.start()], passage[gap.end() :]))
+                    row = Row(where, {"id": gap[0] if is_named else own.get("id"), "content": passage})
+                    yield choice_question(row, GAP.join(sides), None, own["candidates"], label if file.labels else None)
+
+    def write_sample(self, folder: Path) -> Path:
+        row = {"id": 0, "candidates": ["雪中送炭", "画蛇添足"], "content": "他的帮助真是#idiom#。", "answer": 0}
+        return write_json_lines(folder / "sample.json", [row])

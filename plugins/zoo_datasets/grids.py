@@ -1,0 +1,150 @@
+"""A grid of cells, from a CSV file or a workbook, as a table: where its header is, and which rows are examples."""
+
+from collections import Counter, deque
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import chain, islice, zip_longest
+from pathlib import Path
+from typing import Any
+
+from zoo_core import UserError, say
+from zoo_datasets.delimited import Cells
+from zoo_datasets.headers import column_name, filled, guessed_header, heading_evidence, named_header
+from zoo_datasets.numerals import may_have_decimal_commas, without_thousands
+from zoo_datasets.rows import Row
+from zoo_datasets.stray_rows import Policy, Strays
+
+_SAMPLE = 200
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """What is known about a table. Whatever is left unset is recognised from the file."""
+
+    delimiter: str = ""
+    header: bool | None = None
+    quotes: bool | None = None
+    names: Collection[str] = ()
+    """Column names that mark a row as the header."""
+    schema: str = ""
+    """The schema file of TFRecords."""
+    decimal: str = ""
+    stray_rows: Policy = "refuse"
+    holds_sentences: bool = False
+    """Short sentences look like names of columns, so a first row then needs better evidence to be the header."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A table whose rows are lists, which is several times as fast as a dict for each."""
+
+    path: Path | None
+    spellings: Mapping[str, str]
+    """The columns in their order: each one's lower-case name, and its name in the file."""
+    cells: Iterator[tuple[Any, Sequence[str]]]
+    """Each row's line, or its whole place, and its cells."""
+    decimal_comma: bool = False
+
+    def where(self, place: Any) -> str:
+        return f"{self.path}, line {place}" if isinstance(place, int) else place
+
+    def rows(self) -> Iterator[Row]:
+        for place, cells in self.cells:
+            by_name = dict(zip(self.spellings, cells, strict=True))
+            yield Row(self.where(place), by_name, self.decimal_comma, self.spellings)
+
+
+def open_grid(
+    path: Path, read: Callable[[], Iterator[Cells]], dialect: Dialect, *, delimiter: str, keeps_empty: bool
+) -> Grid:
+    """`read` gives every row, and no cells for an empty line. A workbook has no `delimiter`."""
+    strays = Strays(path, dialect.stray_rows)
+    empty: deque[Cells] = deque(maxlen=None if keeps_empty else 0)
+    rest = _filled(read(), empty)
+    top = list(islice(rest, _SAMPLE))
+    if not top:
+        return Grid(path, {}, iter(()))
+    header, top = _split_off_header(top, dialect, strays, is_tsv=delimiter == "\t")
+    first_line, first = header or top[0]
+    spelled = [(cell.strip() if header else "") or str(number) for number, cell in enumerate(first, 1)]
+    if repeated := [name for name, count in Counter(map(column_name, spelled)).items() if count > 1]:
+        raise UserError(f"{path}, line {first_line}: two columns are called '{repeated[0]}'. Rename one.")
+    if header:  # a separator at the end of each line makes no column
+        grid = [first, *(cells for _, cells in top)]
+        del spelled[max(column for cells in grid for column, cell in enumerate(cells, 1) if cell.strip()) :]
+    width = len(spelled)
+
+    def of_one_width() -> Iterator[Cells]:
+        examples = strays.between(chain(top, rest), first if header else (), top)
+        for line, cells in strays.above_totals(examples, top, lambda: _filled(read(), deque(maxlen=0))):
+            if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
+                remedy = f" (put a field that holds {delimiter!r} in double quotes), or name the separator with --set "
+                raise UserError(
+                    f"{path}, line {line}: {len(cells)} fields, but line {first_line} has {width}. "
+                    f"Mend the row{f'{remedy}data.delimiter=X' if delimiter else ''}."
+                )
+            if dialect.decimal:
+                cells = [without_thousands(cell, "." if dialect.decimal == "comma" else ",") for cell in cells]
+            yield line, cells if len(cells) == width else cells[:width]
+
+    rows = _with_empty(of_one_width(), empty, first_line if header else 0, width) if keeps_empty else of_one_width()
+    columns = zip_longest(*(cells for _, cells in top), fillvalue="")
+    comma = (
+        dialect.decimal == "comma" if dialect.decimal else may_have_decimal_commas(columns, semicolons=delimiter == ";")
+    )
+    return Grid(path, {column_name(name): name for name in spelled}, rows, comma)
+
+
+def _filled(rows: Iterable[Cells], empty: deque[Cells]) -> Iterator[Cells]:
+    for row in rows:
+        if any(map(str.strip, row[1])):
+            yield row
+        else:
+            empty.append(row)
+
+
+def _with_empty(rows: Iterable[Cells], empty: deque[Cells], after: int, width: int) -> Iterator[Cells]:
+    """Puts the empty rows back in their places. A bare line is a row only between the rows of a single column."""
+    for line, cells in rows:
+        while empty and empty[0][0] < line:
+            own_line, own = empty.popleft()
+            if own_line > after and (own or width == 1):
+                yield own_line, [""] * width
+        yield line, cells
+    yield from ((line, [""] * width) for line, cells in empty if cells and line > after)
+
+
+def _split_off_header(
+    top: list[Cells], dialect: Dialect, strays: Strays, *, is_tsv: bool
+) -> tuple[Cells | None, list[Cells]]:
+    """The header, if there is one, and the rows of `top` from the first example on."""
+    grid = [cells for _, cells in top]
+    place = None if dialect.header is False else named_header(grid, dialect.names)
+    if place and any(filled(cells) >= filled(grid[place]) for cells in grid[:place]):
+        kind = f"a heading above the header on line {top[place][0]}"
+        place = place if all(strays.drops(row, kind) for row in top[:place]) else None
+    if place is None and dialect.header is not False and not dialect.holds_sentences:
+        place = guessed_header(grid)
+    if place is None and dialect.header:
+        place = 0
+    if place is None and dialect.header is None and (dialect.holds_sentences or max(map(len, grid)) == 1):
+        place = 0 if _is_header_of_texts(top, strays.path, is_tsv=is_tsv) else None
+    if place is None:
+        return None, strays.below_titles(top)
+    if place:
+        say(f"{strays.path.name}: line {top[place][0]} is the header, and what stands above it is left out.", once=True)
+    return top[place], strays.below_units(top[place + 1 :], dialect.names)
+
+
+def _is_header_of_texts(top: list[Cells], path: Path, *, is_tsv: bool) -> bool:
+    """Above columns of free text, a header of unknown names differs little from a short example."""
+    (line, first), shown = top[0], ", ".join(top[0][1])
+    evidence = heading_evidence(first, [cells for _, cells in top[1:]])
+    if evidence == "named":
+        say(f"{path.name}: '{shown}' is read as the header. --set data.header=false makes it a row.", once=True)
+    elif evidence == "partly named" or (evidence == "short" and not is_tsv):  # corpora in TSV rarely have a header
+        raise UserError(
+            f"{path}, line {line}: '{shown}' may be a header or an example. "
+            "Say which with --set data.header=true or --set data.header=false."
+        )
+    return evidence == "named"

@@ -1,0 +1,56 @@
+"""What the readers of images yield, and which files they take for images."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from zoo_core import Dataset
+from zoo_datasets.images import pixels
+from zoo_datasets.rows import Row
+
+# Every other file is taken for an image, so that one that cannot be read is reported rather than passed over.
+_NOT_IMAGES = (".txt", ".md", ".json", ".csv", ".tsv", ".xml", ".html", ".pdf", ".ini", ".db", ".yaml")
+_TABLES = (".jsonl", ".xlsx", ".parquet", ".npz")
+_BESIDE_PHOTOS = (".aae", ".xmp", ".mov", ".mp4")  # edits, and the films of live photos
+_ABOUT = ("readme", "license", "licence")
+
+
+@dataclass(frozen=True, slots=True)
+class ImageExample:
+    """What Images reads: an image that is not decoded yet, perhaps with its class."""
+
+    where: str
+    """The file, and the record if it holds many."""
+    label: str | None
+    open: Callable[[], Image.Image]
+    row: Row | None = field(default=None, compare=False, repr=False)
+    """The row of a table that lists it."""
+
+
+def example_of(
+    source: Path | bytes, label: str | None, data: Any, where: str = "", row: Row | None = None
+) -> ImageExample:
+    """`data` is the data set, whose options say how finely to decode."""
+    where = where or str(source)
+    return ImageExample(where, label, partial(pixels.decode, source, data.stored_side, where, data.white), row)
+
+
+def is_image(path: Path) -> bool:
+    suffix = Path(path.name.lower().removesuffix(".gz")).suffix
+    return suffix not in _NOT_IMAGES + _TABLES + _BESIDE_PHOTOS and path.stem.lower() not in _ABOUT
+
+
+def images_in(folder: Path) -> Iterator[Path]:
+    for path in Dataset.contents(folder):
+        if path.is_dir():
+            yield from images_in(path)
+        elif is_image(path):
+            yield path
+
+
+def folders_in(folder: Path) -> list[Path]:
+    return [path for path in Dataset.contents(folder) if path.is_dir()]

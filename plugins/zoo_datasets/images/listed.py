@@ -1,0 +1,199 @@
+"""A table that lists images with their labels."""
+
+import re
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, ClassVar
+
+from zoo_core import DataFile, Dataset, Format, MissingLabels, UserError
+from zoo_datasets.columns import LABEL_NAMES, Columns
+from zoo_datasets.formats.tables import dialect_of, table_format_of, write_lines
+from zoo_datasets.headers import column_name
+from zoo_datasets.images.examples import ImageExample, example_of, folders_in, is_image
+from zoo_datasets.images.layouts import innermost, write_picture
+from zoo_datasets.rows import Row, as_json
+
+_TABLE = re.compile(r".*\.(csv|tsv|txt|lst|jsonl?|xlsx|parquet)(\.gz)?")
+_FILE_NAMES = ("file", "file_name", "filename", "image", "image_id", "image_name", "image_path", "path", "img", "id")
+_SUFFIXES = ("", ".jpg", ".png", ".jpeg", ".JPG", ".JPEG", ".PNG", ".tif", ".tiff", ".bmp", ".webp")
+_TRIED, _MOST_FOLDERS = 10, 64
+
+
+class _Finder:
+    """Where the names in a table point: beside it or in a folder near it, with or without a suffix."""
+
+    def __init__(self, table: Path) -> None:
+        role = Dataset.role_of(table.name) or Dataset.role_of(table.parent.name)
+        inner = folders_in(table.parent)
+        near = [*inner, *(path for folder in inner[:_MOST_FOLDERS] for path in folders_in(folder)[:_MOST_FOLDERS])]
+        roles = {path: Dataset.role_of(path.relative_to(table.parent).parts[0]) for path in near}
+        # train/1.jpg and test/1.jpg are different images, although dev rows often lie among the training ones.
+        allowed = {"test": ("test", None), "dev": ("dev", None, "train")}.get(role or "", ("train", None))
+        near = [path for own in allowed for path in near if roles[path] == own][:_MOST_FOLDERS]
+        above = table.absolute().parent.parent
+        self._folders = [
+            table.parent,
+            *near,
+            above,
+            *(above / name for name in ("images", "img", "JPEGImages")),
+            Path(),
+        ]
+        self._last = (table.parent, "")
+
+    def find(self, cell: Any) -> Path | bytes | None:
+        if isinstance(cell, dict):  # as Hugging Face's data sets store an image
+            cell = cell.get("bytes") or cell.get("path")
+        if isinstance(cell, bytes):
+            return cell
+        name = str(cell).strip().replace("\\", "/") if isinstance(cell, str | int) else ""
+        if not 0 < len(name) < 1000:
+            return None
+        suffixes = _SUFFIXES[: 1 if Path(name).suffix.lower() in _SUFFIXES[1:] else None]
+        for folder, suffix in chain([self._last], ((folder, own) for folder in self._folders for own in suffixes)):
+            with suppress(OSError, ValueError):
+                if (path := folder / f"{name}{suffix}").is_file() and is_image(path):
+                    self._last = folder, suffix
+                    return path
+        return None
+
+
+class ImageTable(Format):
+    """A table with a column of file names, or of embedded images, and a column of labels."""
+
+    gives: ClassVar[str] = "images"
+
+    def recognises(self, file: DataFile) -> bool:
+        if not file.path.is_dir():
+            return lists_images(file)
+        tables = tables_in(file)
+        return len(tables) == 1 and not _adds_nothing(tables[0])
+
+    def read(self, file: DataFile) -> Iterator[ImageExample]:
+        table = self._table(file)
+        data: Any = file.data
+        finder, rows = _Finder(table.path), _rows(table)
+        top = list(islice(rows, 1000))
+        columns = Columns(top, table.path, aside=[data.split_by]).need_rows()
+        image = columns.named("image", data.image) or _image_column(columns, finder)
+        found: Any = ((None, row) for row in chain(top, rows))
+        if file.labels:
+            label = _label_column(columns, image, table)
+            cells = ((row.where, data.label_in(row.cells.get(label)), row) for row in chain(top, rows))
+            found = data.labelled(cells, table.path, classes=True)
+        for own, row in found:
+            if (source := finder.find(row.cells.get(image))) is None:
+                raise UserError(
+                    f"{row.where}: there is no image '{row.cells.get(image)}' near the table. Mend that row."
+                )
+            if isinstance(as_json(own), list | dict):
+                raise UserError(f"{row.where}: the label {own} is not one class. Give each image one label.")
+            where = row.where if isinstance(source, bytes) else ""
+            yield example_of(source, None if own is None else str(own).strip(), data, where, row)
+
+    def side_files(self, file: DataFile) -> Sequence[Path]:
+        if file.path.is_dir():
+            return ()
+        return [
+            Path(example.where) for example in self.read(file) if example.row and example.where != example.row.where
+        ]
+
+    def _table(self, file: DataFile) -> DataFile:
+        tables = tables_in(file) if file.path.is_dir() else [file]
+        if len(tables) != 1:
+            found = " and ".join(table.path.name for table in tables) or "no table"
+            raise UserError(f"{file.path} has {found} with the names of its images. Give --data one such table.")
+        return tables[0]
+
+    def write_sample(self, folder: Path) -> Path:
+        for name in "12":
+            write_picture(folder / "images" / f"{name}.png")
+        return write_lines(folder / "sample.csv", ["file,label", "1.png,cat", "2.png,dog"])
+
+
+def tables_in(folder: DataFile) -> list[DataFile]:
+    """The tables at the top of a folder that list images, less the example of a submission."""
+    paths = (path for path in folder.data.contents(folder.path) if _TABLE.fullmatch(path.name.lower()))
+    files = (replace(folder, path=path) for path in paths if "submission" not in path.name.lower() and path.is_file())
+    return [file for file in islice(files, 20) if lists_images(file)]
+
+
+def lists_images(file: DataFile) -> bool:
+    if _TABLE.fullmatch(file.path.name.lower()):
+        with suppress(UserError):
+            return bool(_image_columns(Columns(islice(_rows(file), _TRIED), file.path), _Finder(file.path)))
+    return False
+
+
+def _adds_nothing(table: DataFile) -> bool:
+    """Whether the images lie in class folders, and the table either has no labels or agrees with them."""
+    top = innermost(table.path.parent)
+    if len(folders_in(top)) < 2:
+        return False
+    try:
+        for example in islice(ImageTable().read(replace(table, labels=True)), 200):
+            path = Path(example.where)
+            if not path.is_relative_to(top) or path.relative_to(top).parts[0] != example.label:
+                return not getattr(table.data, "label", "") and not _names_labels(example.row)
+    except UserError:
+        return not getattr(table.data, "label", "")
+    return True
+
+
+def _names_labels(row: Row | None) -> bool:
+    return row is not None and any(name in row.cells and not row.is_number(name) for name in LABEL_NAMES)
+
+
+def _rows(file: DataFile) -> Iterator[Row]:
+    dialect = dialect_of(file)
+    dialect = replace(dialect, names={*dialect.names, *_FILE_NAMES})
+    if file.name.endswith((".txt", ".lst")) and not (dialect.delimiter or re.search("[\t,;|]", file.start)):
+        dialect = replace(dialect, delimiter=" ", header=bool(dialect.header))  # Caffe's lists
+    return table_format_of(file).rows(file, dialect)
+
+
+def _image_columns(columns: Columns, finder: _Finder) -> list[str]:
+    found = []
+    for name in columns.names:
+        cells = columns[name].values[:_TRIED]
+        # A label 1 would also find 1.jpg, but labels repeat.
+        is_varied = len(set(map(repr, cells))) == len(cells) or isinstance(cells[0], dict | bytes)
+        if (
+            cells
+            and is_varied
+            and name not in LABEL_NAMES
+            and sum(finder.find(cell) is not None for cell in cells) > len(cells) / 2
+        ):
+            found.append(name)
+    return found
+
+
+def _image_column(columns: Columns, finder: _Finder) -> str:
+    found = _image_columns(columns, finder)
+    found = (
+        [name for name in found if columns[name].share_of_numbers < 1]
+        or [n for n in found if columns[n].is_id]
+        or found
+    )
+    if len(found) != 1:
+        raise columns.ask(
+            "image", f"the images could be {' or '.join(found)}" if found else "no column names images near it"
+        )
+    return found[0]
+
+
+def _label_column(columns: Columns, image: str, table: DataFile) -> str:
+    given = getattr(table.data, "label", "")
+    if given and (column_name(given) in columns or Dataset.role_of(table.path.name) != "test"):
+        if (label := columns.named("label", given)) == image:
+            raise UserError(f"{table.path}: '{image}' names the images, so it is not their label. Change data.label.")
+        return label
+    if table.name == "val_annotations.txt":  # Tiny ImageNet's, whose further columns are a box
+        return "2"
+    others = [column.name for column in columns._content([image])]
+    only = others[0] if len(others) == 1 else None
+    if given or not (found := columns.usual_label([image]) or only or columns._label_beside_texts([image])):
+        raise columns.no_label() if others else MissingLabels(table.path)
+    return found

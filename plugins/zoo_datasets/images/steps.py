@@ -1,0 +1,46 @@
+"""What `Images` does to an image for evaluation, as an export's description states it."""
+
+from typing import Any
+
+from zoo_core import export_steps
+from zoo_datasets.images import pixels
+
+
+def image_steps(data: Any) -> list[dict[str, Any]]:
+    side, filter = data.stored_side, data.interpolation
+    scaling = (
+        "If the shorter side is {} than `shorter_side`, multiply both sides by `shorter_side` over it, round them "
+        "down, and resize with Pillow's antialiased `filter`, on 8-bit pixels."
+    )
+    shrink, enlarge = (
+        export_steps.step("scale", scaling.format(when), shorter_side=side, only_if=when, filter=filter)
+        for when in ("larger", "smaller")
+    )
+    centred = "The left and top margins are half of what is cut off. Rounding takes a half to the even number."
+    return [
+        export_steps.step(
+            "decode_image",
+            "Decode to 8-bit RGB, turned upright as its EXIF says, with any transparency laid over `background`. Of 16 "
+            "bits keep the high 8. Decode a JPEG at 1/8, 1/4 or 1/2 of its size, the smallest that leaves both sides "
+            "at least `jpeg_draft`, as Pillow's `draft` does.",
+            background=[255, 255, 255],
+            jpeg_draft=2 * side,
+        ),
+        shrink,
+        export_steps.step(
+            "limit_aspect", f"Cut the longer side to `most` times the shorter. {centred}", most=pixels.LONGEST
+        ),
+        *[enlarge] * (filter == "bicubic"),
+        export_steps.step(
+            "centre_square",
+            f"Cut out a square whose side is `share` times the shorter side, rounded, and at least 1. {centred}",
+            share=data.crop,
+        ),
+        export_steps.step("resize", "Resize to `size` with Pillow's `filter`.", size=[data.size] * 2, filter=filter),
+        export_steps.step(
+            "normalize",
+            "Divide by 255, subtract `mean`, divide by `std`, and put the channels first.",
+            mean=list(data.mean),
+            std=list(data.std),
+        ),
+    ]

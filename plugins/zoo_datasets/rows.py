@@ -1,0 +1,110 @@
+"""A row of a table, and the values that its cells hold."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+
+from zoo_core import UserError, binary_tables
+from zoo_datasets.headers import column_name
+from zoo_datasets.numerals import how_to_write, is_missing, is_number, parse_number
+
+_QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
+_ITEM = re.compile(rf"{_QUOTED}|-?\d+")
+_FLAT_LIST = re.compile(rf"\[\s*(?:(?:{_QUOTED}|-?\d+(?!\d))[,\s]*)*\]")
+
+
+@dataclass(frozen=True, slots=True)
+class Row:
+    """One row of a table. Its methods raise errors that name the line."""
+
+    where: str
+    """The file and the line, for errors."""
+    cells: dict[str, Any]
+    """By lower-case name. The columns of a file with no header are called 1, 2 and so on."""
+    decimal_comma: bool = False
+    spellings: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
+    """Each column's name as the file has it."""
+
+    @classmethod
+    def of(cls, where: str, cells: Mapping[Any, Any]) -> "Row":
+        """From cells under their names as the file has them."""
+        names, spellings = _names(tuple(cells))
+        if len(spellings) < len(names):
+            twice = next(name for name in names if names.count(name) > 1)
+            raise UserError(f"{where}: two columns are called '{twice}'. Rename one.")
+        return cls(where, dict(zip(names, cells.values(), strict=True)), spellings=spellings)
+
+    def text(self, column: str) -> str:
+        """A cell without the white space around it. It is empty if the value is missing."""
+        if column not in self.cells:
+            raise UserError(f"{self.where} has no column '{column}'. It has: {', '.join(self.cells)}.")
+        value = scalar(self.cells[column])
+        return "" if value is None else str(value).strip()
+
+    def is_number(self, column: str) -> bool:
+        """Whether the cell is meant as a number, or is missing."""
+        return is_missing(self.text(column)) or is_number(self.text(column))
+
+    def number(self, column: str) -> float:
+        """NaN if it is missing."""
+        text, cell = self.text(column), self.cells[column]
+        number = parse_number(cell if isinstance(cell, binary_tables.Typed) else text, decimal_comma=self.decimal_comma)
+        if number is None:
+            raise UserError(
+                f"{self.where}: the column {column} has '{text}', which is not a plain number. {how_to_write(text)}"
+            )
+        return number
+
+
+@lru_cache(maxsize=64)
+def _names(given: tuple[Any, ...]) -> tuple[list[str], dict[str, str]]:
+    names = list(map(column_name, given))
+    return names, dict(zip(names, map(str, given), strict=True))
+
+
+def scalar(value: Any) -> Any:
+    """A record stores one number as an array of one."""
+    return value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
+
+
+def as_list(cell: Any) -> list[Any] | None:
+    """A cell that is a list, or one that a CSV file spells as JSON, Python or NumPy would."""
+    cell = cell.value if isinstance(cell, binary_tables.Typed) else cell
+    if isinstance(cell, list | tuple):
+        return list(cell)
+    if not (isinstance(cell, str) and (text := cell.strip()).startswith("[") and text.endswith("]")):
+        return None
+    with suppress(ValueError, SyntaxError, RecursionError, MemoryError, TypeError):
+        with suppress(ValueError):
+            return json.loads(text)
+        if _FLAT_LIST.fullmatch(text):  # item by item, since Python would join NumPy's ['a' 'b'] into one
+            return [ast.literal_eval(item) for item in _ITEM.findall(text)]
+        return found if isinstance(found := ast.literal_eval(text), list) else None
+    return None
+
+
+def as_json(cell: Any) -> Any:
+    """A cell as a prediction repeats it."""
+    if isinstance(cell, binary_tables.Typed):
+        return cell.value if isinstance(cell.value, int | float | list | dict) else str(cell)
+    if isinstance(cell, np.ndarray | np.generic):
+        return scalar(cell) if cell.size == 1 else cell.tolist()
+    if isinstance(cell, dict):
+        return {name: as_json(each) for name, each in cell.items()}
+    return None if isinstance(cell, bytes) else cell
+
+
+def by_column(rows: Iterable[Row | None]) -> dict[str, Sequence[Any]]:
+    """Under the names that the file has. Nothing, if an example comes from no row."""
+    given = list(rows)
+    if len(present := [row for row in given if row is not None]) < len(given):
+        return {}
+    names = {name: row.spellings.get(name, name) for row in present for name in row.cells}
+    return {spelled: [as_json(row.cells.get(name)) for row in present] for name, spelled in names.items()}

@@ -1,0 +1,145 @@
+"""The data set of the click recipes."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+
+from zoo_core import Labels, MissingLabels, UserError
+from zoo_datasets import records
+from zoo_datasets.columns import Column, Columns
+from zoo_datasets.grids import Grid
+from zoo_datasets.numerals import parse_number
+from zoo_datasets.tabular.blocks import Block, Cells
+from zoo_datasets.tabular.dataset import FeatureRows, positive_last
+
+CRITEO = (*(f"i{n}" for n in range(1, 14)), *(f"c{n}" for n in range(1, 27)))
+ENCODED = ("feat_ids", "feat_vals")
+_BITS: dict[object, int] = {0: 0, "false": 0, 1: 1, "true": 1}
+
+
+class Clicks(FeatureRows):
+    """Rows of numbers and categories with one of two labels.
+
+    Criteo's raw file or a CSV of it; your own table; libsvm or libffm; ModelZoo's encoded MindRecord or TFRecord.
+    """
+
+    suffixes: ClassVar[Sequence[str]] = (*FeatureRows.suffixes, *records.SUFFIXES)
+
+    @property
+    def header_names(self) -> Collection[str]:
+        return {*super().header_names, *CRITEO}
+
+    def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
+        if not _is_encoded(files):
+            return super().recognise(files)
+        if given := [
+            name
+            for name in ("label", "numeric", "categorical", "ignore", "classes", "rename_labels")
+            if getattr(self, name)
+        ]:
+            raise UserError(f"{files[0]} is already encoded, so data.{given[0]} cannot apply to it. Leave it out.")
+        self.name_format(files[0])
+        return {}
+
+    def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Block]:
+        if _is_encoded(files):
+            return (_encoded_block(features, where, labels) for where, features in records.read_records(files))
+        return super().read(files, labels=labels)
+
+    def _find_label(self, columns: Columns, taken: Collection[str]) -> str:
+        return columns._label_among_features({*taken, *CRITEO}, takes="two")
+
+    def _role_of(self, columns: Columns, name: str) -> str:
+        if name in CRITEO and all(own in columns for own in CRITEO):
+            return "numeric" if name.startswith("i") else "categorical"
+        return super()._role_of(columns, name)
+
+    def _useless(self, columns: Columns, roles: Mapping[str, str], path: Path) -> list[str]:
+        return [] if all(name in columns for name in CRITEO) else super()._useless(columns, roles, path)
+
+    def _further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
+        counts = Counter(map(Labels.key, labels.texts))
+        if self.classes or len(counts) != 2 or all(_bit(label) >= 0 for label in counts):
+            return {}
+        return {"classes": positive_last(counts)}
+
+    def _parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
+        named = {Labels.key(label): bit for bit, label in enumerate(self.classes)}
+        known = {cell: named.get(Labels.key(cell), -1) if named else _bit(cell) for cell in set(labels)}
+        bits = np.fromiter(map(known.__getitem__, labels), np.int8, len(labels))
+        for row in np.flatnonzero(bits < 0)[:1]:
+            raise UserError(
+                f"{source.where(row)}: the label is '{labels[row].strip()}', but it must be "
+                f"{' or '.join(self.classes or '01')}. "
+                "Mend that row, or respell labels with --set 'data.rename_labels=OLD->NEW,...'. "
+                "The recipe tabular takes more classes, or numbers."
+            )
+        return bits
+
+    def _grid(self, path: Path, *, labels: bool) -> Grid:
+        grid = super()._grid(path, labels=labels)
+        top = list(islice(grid.cells, 100))
+        names = list(grid.spellings)
+        criteo = _criteo_names(names, [cells for _, cells in top if any(cells)]) if top else None
+        cells: Iterator[tuple[Any, Sequence[str]]] = chain(top, grid.cells)
+        if criteo and len(criteo) < len(names):  # each line ends in a separator
+            cells = ((line, own[:-1]) for line, own in cells)
+        return replace(grid, spellings={name: name for name in criteo} if criteo else grid.spellings, cells=cells)
+
+
+def _bit(cell: str) -> int:
+    """-1 if it is neither 0 nor 1."""
+    return _BITS.get(cell.strip().lower(), _BITS.get(parse_number(cell), -1))
+
+
+def _criteo_names(names: Sequence[str], sample: Sequence[Sequence[str]]) -> list[str] | None:
+    """For Criteo's layout with no header or with numbered names, with or without a label and a row number."""
+    may_end_in_separator = len(names) > 39 and not any(cells[-1].strip() for cells in sample)
+    if may_end_in_separator and all(re.fullmatch("[0-9a-f]{8}", cells[-27]) for cells in sample):
+        return _criteo_names(names[:-1], [cells[:-1] for cells in sample])
+    if not 39 <= len(names) <= 41 or not all(re.fullmatch(r"(_c|col_?)?\d+", name) for name in names):
+        return None
+    hashed = all(re.fullmatch("[0-9a-f]{8}|", cell.strip()) for cells in sample for cell in cells[-26:])
+    if not hashed and len(names) == 41:
+        return None
+    if len(names) == 40 and sum(_bit(cells[0]) >= 0 for cells in sample) <= len(sample) / 2:
+        return ["id", *CRITEO] if hashed else None
+    return [*("id", "label")[41 - len(names) :], *CRITEO] if hashed or _ends_in_text(sample) else None
+
+
+def _ends_in_text(sample: Sequence[Sequence[str]]) -> bool:
+    def has_text(column: int) -> bool:
+        return any(parse_number(cells[column], decimal_comma=False) is None for cells in sample)
+
+    return has_text(-26) and sum(map(has_text, range(-39, -26))) <= 1
+
+
+def _is_encoded(files: Sequence[Path]) -> bool:
+    first = islice(records.read_records(files), 1) if records.is_record_file(files[0]) else ()
+    return any(ENCODED[0] in features for _, features in first)
+
+
+def _encoded_block(features: Mapping[str, Any], where: str, labels: bool) -> Block:
+    if labels and "label" not in features:
+        raise MissingLabels(where)
+    ids, values = (np.ravel(features.get(name, ())) for name in ENCODED)
+    truth = np.ravel(features["label"]) if "label" in features else None
+    rows = len(truth) if truth is not None else max(len(ids) // len(CRITEO), 1)
+    sound = len(ids) == len(values) and rows and len(ids) and len(ids) % rows == 0 and ids.dtype.kind in "iu"
+    if not (sound and np.isfinite(values).all() and (not labels or np.isin(features["label"], (0, 1)).all())):
+        raise UserError(
+            f"{where}: feat_ids and feat_vals must hold as many ids and finite values for each label, "
+            "and each label must be 0 or 1. Write the records again."
+        )
+    return Block(
+        values.reshape(rows, -1),
+        ids.reshape(rows, -1),
+        truth.astype(np.int8) if labels and truth is not None else None,
+        where,
+    )

@@ -1,0 +1,292 @@
+"""What clicks and any other table of features share: the roles of the columns, and reading rows in blocks."""
+
+import csv
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from itertools import islice
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+
+from zoo_core import Labels, MissingLabels, UserError, say
+from zoo_datasets.columns import LABEL_NAMES, SAMPLE, Column, Columns, refuse_overlap
+from zoo_datasets.formats.tables import as_cell
+from zoo_datasets.grids import Grid
+from zoo_datasets.headers import column_name
+from zoo_datasets.rows import Row, as_json
+from zoo_datasets.tables import BINARY_TABLES, LabelledData, named_columns, shortened
+from zoo_datasets.tabular.blocks import Block, BlockRow, Cells, parse_numbers
+
+_ROLES = ("numeric", "categorical", "ignore")
+_ROWS_TO_FIND_A_REPEAT, _ROWS_TO_DOUBT = 200_000, 40
+_POSITIVE = ("1", "true", "yes", "y", "pos", "positive", "是")
+
+
+class FeatureRows(LabelledData):
+    """Rows of numbers and categories, each with a label."""
+
+    suffixes: ClassVar[Sequence[str]] = (r"\.(txt|tsv|csv)", r"\.jsonl?", BINARY_TABLES, r"\.npz")
+    takes: ClassVar[Sequence[str]] = ("rows", "features")
+    chunk_size: ClassVar[int] = 20_000
+    _label_names: ClassVar[Sequence[str]] = (*LABEL_NAMES, "clicked", "is_click")
+
+    numeric: tuple[str, ...] = ()
+    """Columns to read as amounts. Those not named here or below are recognised."""
+    categorical: tuple[str, ...] = ()
+    """Columns to read as categories, even if they hold numbers."""
+    ignore: tuple[str, ...] = ()
+    """Columns to leave out."""
+    classes: tuple[str, ...] = ()
+    """Of two labels, both, with the positive one last. Unset, that is the one that says yes, or else the rarer."""
+
+    def __post_init__(self) -> None:
+        if self.classes and not len(self.classes) == len(set(map(Labels.key, self.classes))) == 2:
+            raise ValueError("data.classes names two different labels, as in No,Yes.")
+        super().__post_init__()
+
+    @property
+    def header_names(self) -> Collection[str]:
+        given = named_columns(self.label, self.split_by, *self.numeric, *self.categorical)
+        return {*self._label_names, "id", *given}
+
+    @property
+    def input_kind(self) -> Literal["row"]:
+        return "row"
+
+    @property
+    def input_columns(self) -> Sequence[str]:
+        return (*self.numeric, *self.categorical)
+
+    def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
+        format, file = self.name_format(files[0])
+        dictated = dict(format.options(file))
+        if dictated.get("multi_valued") and not hasattr(self, "multi_valued"):
+            raise UserError(
+                f"{files[0]} has rows with several categories in one field. Train the recipe tabular on it."
+            )
+        whole = replace(self, **{role: dictated.get(role, ()) for role in _ROLES}) if dictated else self
+        columns = Columns(whole._grid(files[0], labels=True).rows(), files[0], aside=[self.split_by]).need_rows()
+        given = {role: [columns.named(role, name) for name in getattr(self, role)] for role in _ROLES}
+        label = columns.named("label", self.label or dictated.get("label", ""))
+        refuse_overlap({"label": [label], **given})
+        roles = {name: role for role in _ROLES for name in dictated.get(role, ())}
+        roles |= {name: role for role, names in given.items() for name in names}
+        if not label:
+            label = columns.usual_label(roles, self._label_names) or self._find_label(columns, roles)
+        open_roles = {name: self._role_of(columns, name) for name in columns.names if name not in (*roles, label)}
+        roles |= open_roles | dict.fromkeys(whole._useless(columns, open_roles, files[0]), "ignore")
+        found: dict[str, Any] = {
+            role: tuple(name for name in columns.names if roles.get(name) == role) for role in _ROLES
+        }
+        if not found["numeric"] + found["categorical"]:
+            raise UserError(f"{files[0]} has no column to learn from besides '{label}'. Check its separator.")
+        for name in (name for name in given["categorical"] if columns[name].is_always_new):
+            say(f"Warning: '{name}' is new in each of the first {columns.count:,} rows, so it may teach nothing.")
+        listed = (f"{role.capitalize()}: {shortened(', '.join(names), 600)}." for role, names in found.items() if names)
+        say(" ".join([f"Label: {label}.", *listed]))
+        labels = Column(label, columns[label].spelled, map(self.label_in, columns[label].cells))
+        if not labels.values and self.unlabelled != "skip":
+            raise columns.no_label()
+        found |= {"label": self.label if column_name(self.label) == label else label}
+        return found | self._further_options(columns, labels, found | {"multi_valued": dictated.get("multi_valued")})
+
+    def _find_label(self, columns: Columns, taken: Collection[str]) -> str:
+        raise NotImplementedError
+
+    def _role_of(self, columns: Columns, name: str) -> str:
+        return columns._feature_role(name)
+
+    def _further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
+        raise NotImplementedError
+
+    def _useless(self, columns: Columns, roles: Mapping[str, str], path: Path) -> list[str]:
+        """The categories that are new in every row. A large file may only begin so, and is read on for a repeat."""
+        seen: dict[str, set[str]] = {
+            name: set()
+            for name, role in roles.items()
+            if role == "categorical" and columns[name].is_always_new and not self._has_several(columns[name])
+        }
+        if seen and columns.count == SAMPLE:
+            grid = self._grid(path, labels=True)
+            places = {name: list(grid.spellings).index(name) for name in seen}
+            counts = dict.fromkeys(seen, 0)
+            for _, cells in islice(grid.cells, _ROWS_TO_FIND_A_REPEAT):
+                for name in seen:
+                    seen[name].add(cells[places[name]])
+                    counts[name] += bool(cells[places[name]])
+            seen = {name: own for name, own in seen.items() if len(own - {""}) > 0.999 * counts[name]}
+        if seen:
+            say(f"A column with a new value in every row teaches nothing, so these are left out: {', '.join(seen)}.")
+        return list(seen)
+
+    def _has_several(self, column: Column) -> bool:
+        return False
+
+    def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Block]:
+        return (block for path in files for block in self._blocks(self._grid(path, labels=labels), labels))
+
+    def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Block]:
+        """Each is a dict by column, an array, or a line in TSV or CSV of the numeric and then the other columns."""
+        rows = ((f"input {n}", self._cells_of_input(given, f"input {n}")) for n, given in enumerate(inputs, 1))
+        return self._blocks(Grid(None, {name: name for name in self.input_columns}, rows), False)
+
+    def _cells_of_input(self, given: Any, where: str) -> list[str]:
+        names = self.input_columns
+        if isinstance(given, Mapping):
+            by_name = Row.of(where, given).cells
+        elif isinstance(given, list | tuple | np.ndarray):
+            by_name = self._by_place(list(given), where)
+        else:
+            line = str(given).replace("\n", " ").replace("\r", " ")
+            fields = line.split("\t") if "\t" in line else next(csv.reader([line]), [])
+            by_name = (
+                dict(zip(names, fields, strict=True)) if len(fields) == len(names) else _wrong(where, fields, names)
+            )
+        if absent := [name for name in names if name not in by_name]:
+            raise UserError(
+                f"{where} lacks '{absent[0]}': it has {len(names) - len(absent)} of the {len(names)} fields that this "
+                f"model reads: {', '.join(names)}."
+            )
+        return [as_cell(by_name[name]) for name in names]
+
+    def _by_place(self, values: list[Any], where: str) -> dict[str, Any]:
+        """The values stand as they did in the array, or the table with no header, that was trained on."""
+        names: Sequence[str] = self.input_columns
+        if all(map(str.isdigit, names)):
+            every = sorted([*names, *filter(str.isdigit, self.ignore)], key=int)
+            names = every if len(values) == len(every) else sorted(names, key=int)
+        elif self.numeric and self.categorical:
+            raise UserError(f"{where} does not name its values. Give a dict with the keys {', '.join(names)}.")
+        return dict(zip(names, values, strict=True)) if len(values) == len(names) else _wrong(where, values, names)
+
+    def in_chunks(self, examples: Iterable[Any]) -> Iterator[Block]:
+        return iter(examples)
+
+    def show(self, example: BlockRow) -> str:
+        block, row = example
+        if block.source is None or block.labels is None:
+            return ""
+        label = "".join(block.source.column(name)[row] for name in self._label_among(block.source.spellings))
+        return f"{self.spelled(example)} -> {self.label_in(label)}"
+
+    def spelled(self, example: BlockRow) -> str:
+        """The features of a row on one line."""
+        block, row = example
+        if block.source is None:
+            return block.where
+        cells = (f"{name}={shortened(block.source.column(name)[row].strip(), 30)}" for name in self.input_columns[:20])
+        return shortened(", ".join(cells), 200)
+
+    def doubts(self, examples: Block) -> Iterator[str]:
+        if examples.source is None or examples.labels is None:
+            return
+        labels = examples.labels.tolist()
+        count = len(set(labels))
+        for name in self.input_columns if len(labels) >= _ROWS_TO_DOUBT and count > 1 else ():
+            cells = examples.source.column(name).tolist()
+            if count == len(set(cells)) == len(set(zip(cells, labels, strict=True))) <= len(labels) / 4:
+                yield (
+                    f"'{name}' is the label under other names in the first {len(labels):,} rows. If it is not known "
+                    f"when a prediction is needed, leave it out with --set data.ignore={name}."
+                )
+
+    def identities(self, examples: Block) -> Iterable[str] | None:
+        """With the columns that are left out: two customers who are alike in all but their names are two rows."""
+        if (source := examples.source) is None:
+            return None
+        label = self._label_among(source.spellings)
+        own = [n for n, name in enumerate(source.spellings) if name not in label and not self._numbers_rows(name)]
+        return map("\0".join, source.values[:, own].tolist())
+
+    def _numbers_rows(self, name: str) -> bool:
+        return name in self.ignore and (name in ("1", "index", "idx", "row") or name.startswith("unnamed"))
+
+    def columns_of(self, examples: Block) -> Mapping[str, Sequence[Any]]:
+        return _ByColumn(examples.source) if examples.source else {}
+
+    def id_column(self, names: Sequence[str]) -> str | None:
+        """A feature such as userId does not name its row."""
+        return super().id_column([name for name in names if column_name(name) not in self.input_columns])
+
+    def _grid(self, path: Path, *, labels: bool) -> Grid:
+        grid = self._grid_of(path, labels=labels)
+        every = {*self.numeric, *self.categorical, *self.ignore}
+        if all(map(str.isdigit, (self.label, *every, *grid.spellings))) and len(grid.spellings) == len(every):
+            # Without a header and without the label, the columns after the label's have moved up by one.
+            return replace(grid, spellings={name: name for name in sorted(every, key=int)})
+        return grid
+
+    def _label_among(self, names: Collection[str]) -> list[str]:
+        usual = (name for name in (column_name(self.label), *self._label_names) if name in names)
+        return [name for name in usual if name not in (*self.input_columns, *self.ignore)][:1]
+
+    def _blocks(self, grid: Grid, labels: bool) -> Iterator[Block]:
+        if not self.input_columns:
+            raise UserError(
+                "This model was trained on encoded records, so it reads only records that are encoded alike."
+            )
+        if not (names := list(grid.spellings)):
+            return
+        if absent := [name for name in self.input_columns if name not in names]:
+            raise UserError(
+                f"{grid.path} lacks the column '{absent[0]}', which this model reads. It has {', '.join(names)}."
+            )
+        rows: Iterator[tuple[Any, Any]] = ((None, row) for row in grid.cells)
+        if labels:
+            if not (label := self._label_among(names)):
+                raise MissingLabels(grid.path)
+            place = names.index(label[0])
+            found = ((row[0], self.label_in(row[1][place]), row) for row in grid.cells)
+            rows = self.labelled(found, grid.path, classes=self._has_classes)
+        while chunk := list(islice(rows, self.chunk_size)):
+            places = np.array([own for _, (own, _) in chunk], object)
+            source = Cells(grid.path, grid.spellings, np.array([cells for _, (_, cells) in chunk], object), places)
+            own = np.array([label for label, _ in chunk], object) if labels else None
+            yield self._block(source, own, grid.decimal_comma)
+
+    def _block(self, source: Cells, labels: np.ndarray | None, decimal_comma: bool) -> Block:
+        numbers, names = np.empty((len(source.values), len(self.numeric))), list(source.spellings)
+        for column, name in enumerate(self.numeric):
+            remedy = f"If the column holds categories, train with --set data.categorical={name}."
+            numbers[:, column] = parse_numbers(
+                source.column(name), name, source, decimal_comma=decimal_comma, remedy=remedy
+            )
+        categories = source.values[:, [names.index(name) for name in self.categorical]]
+        parsed = None if labels is None else self._parse_labels(labels, source, decimal_comma)
+        return Block(numbers, categories, parsed, source=source)
+
+    @property
+    def _has_classes(self) -> bool:
+        return True
+
+    def _parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
+        raise NotImplementedError
+
+    def classes_of(self, examples: Block) -> Sequence[Any] | None:
+        return examples.labels.tolist() if examples.labels is not None and self._has_classes else None
+
+
+def positive_last(counts: Mapping[str, int]) -> tuple[str, ...]:
+    """Of two labels with their counts, the positive one says yes, or else is the rarer."""
+    return tuple(sorted(counts, key=lambda own: (own.lower() in _POSITIVE, -counts[own], own)))
+
+
+class _ByColumn(Mapping[str, Sequence[Any]]):
+    """A column is converted only when it is asked for, since most are not."""
+
+    def __init__(self, source: Cells) -> None:
+        self._source, self._names = source, {spelled: name for name, spelled in source.spellings.items()}
+
+    def __getitem__(self, spelled: str) -> Sequence[Any]:
+        return list(map(as_json, self._source.column(self._names[spelled])))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+
+def _wrong(where: str, values: Sequence[Any], names: Sequence[str]) -> Any:
+    raise UserError(f"{where} has {len(values)} of the {len(names)} fields that this model reads: {', '.join(names)}.")

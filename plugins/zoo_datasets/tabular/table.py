@@ -1,0 +1,130 @@
+"""Anyone's table of features, with any classes or a number to predict."""
+
+import re
+from collections import Counter
+from collections.abc import Collection, Iterable, Mapping
+from pathlib import Path
+from typing import Any, Literal
+
+import numpy as np
+
+from zoo_core import Labels, UserError, say
+from zoo_datasets.columns import SEPARATORS, Column, Columns
+from zoo_datasets.numerals import is_missing, numbers_among
+from zoo_datasets.rows import as_json
+from zoo_datasets.tabular.blocks import Block, Cells, parse_numbers
+from zoo_datasets.tabular.dataset import FeatureRows, positive_last
+
+_MOST_CLASSES_BY_ITSELF = 20
+
+
+class Table(FeatureRows):
+    """Rows of numbers and categories, each with a class or a number to predict.
+
+    CSV, TSV, JSON, Parquet or a workbook; libsvm or libffm; arrays.
+    """
+
+    task: Literal["", "classification", "regression"] = ""
+    """Unset, words and a few whole numbers are classes, and other numbers are amounts."""
+    multi_valued: tuple[str, ...] = ()
+    """Columns whose cells hold several categories, as lists or as in Action|Comedy. Unset, they are recognised."""
+    separator: str = ""
+    """What joins the values of such a cell. Unset, it is a bar, a comma or a semicolon, whichever each column has."""
+
+    def label_in(self, cell: Any) -> Any:
+        """In a table of features, NA and ? are no labels either, although None may be a class."""
+        label = super().label_in(cell)
+        is_mark = (
+            isinstance(label, str) and is_missing(label) and (self.task == "regression" or label.strip() in ("?", "NA"))
+        )
+        return None if is_mark else label
+
+    def learn_labels(self, blocks: Iterable[Block], origin: str) -> Labels:
+        """The classes of these rows. Of two, the positive one is last."""
+        counts = Counter(label for block in blocks if block.labels is not None for label in block.labels)
+        labels = Labels.learn(counts.elements(), origin)
+        if self.classes and not labels.same_classes(Labels(self.classes)):
+            raise UserError(f"data.classes is {', '.join(self.classes)}, but {origin} has {labels}. Leave it out.")
+        if len(labels) > 2:
+            return labels
+        by_key = Counter(map(Labels.key, counts.elements()))
+        ordered = Labels([labels.values[labels.index(own, origin)] for own in self.classes or positive_last(by_key)])
+        say(f"The positive label is {ordered.names[1]}.")
+        return ordered
+
+    def _separators(self, first: np.ndarray) -> list[str | None]:
+        """For each categorical column, by its first cells: what joins its values, or None if it has one in a cell."""
+        found: list[str | None] = []
+        for name, cells in zip(self.categorical, first.T, strict=True):
+            column = Column(name, name, cells)
+            used = (own for own in SEPARATORS if any(own in text and text[0] != "[" for text in column.texts))
+            found.append(self.separator or column.separator or next(used, "|") if name in self.multi_valued else None)
+        return found
+
+    def _find_label(self, columns: Columns, taken: Collection[str]) -> str:
+        return columns._label_among_features(taken, takes="any")
+
+    def _role_of(self, columns: Columns, name: str) -> str:
+        column = columns[name]
+        if name in (columns.named("multi_valued", own) for own in self.multi_valued):
+            return "categorical"
+        is_mostly_new = len(column.distinct) > max(len(column.values) / 2, 20)
+        if column.kind == "empty" or (column.counts_rows and columns.count >= 20):
+            return "ignore"
+        if column.kind == "date" and is_mostly_new:
+            say(
+                f"'{name}' holds dates, which are left out. To score on the latest rows, add --set data.split=time "
+                f"--set data.split_by={name}."
+            )
+            return "ignore"
+        return super()._role_of(columns, name)
+
+    def _has_several(self, column: Column) -> bool:
+        is_joined = any(self.separator in text for text in column.texts) if self.separator else bool(column.separator)
+        return column.kind == "nested" or is_joined or column.name in map(str.lower, self.multi_valued)
+
+    def _further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
+        several = [columns.named("multi_valued", name) for name in self.multi_valued or found["multi_valued"] or ()]
+        if other := [name for name in several if name not in found["categorical"]]:
+            if self.multi_valued:
+                raise UserError(f"data.multi_valued names '{other[0]}', which is not read as categories. Leave it out.")
+            several = [name for name in several if name not in other]
+        elif not several:
+            several = [name for name in found["categorical"] if self._has_several(columns[name])]
+        if several:
+            say(f"Several values in a cell: {', '.join(several)}.")
+        task = self.task or _task_of(labels, columns)
+        if self.classes and task == "regression":
+            raise UserError("data.classes is for two labels, and the task is regression. Leave it out.")
+        say(f"Task: {task}.")
+        marks = self._minus_one(columns[labels.name].cells, Path(str(columns.file))) if task == "classification" else {}
+        return {"task": task, "multi_valued": tuple(several), **marks}
+
+    @property
+    def _has_classes(self) -> bool:
+        return self.task != "regression"
+
+    def _parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
+        if not self._has_classes:
+            remedy = "If the labels are classes, add --set data.task=classification."
+            return parse_numbers(labels, "the label", source, decimal_comma=decimal_comma, remedy=remedy)
+        known = {cell: as_json(cell) for cell in set(labels)}
+        for row in (row for row, cell in enumerate(labels) if isinstance(known[cell], list | dict)):
+            raise UserError(f"{source.where(row)}: the label {labels[row]} is not one class. Give each row one label.")
+        return np.fromiter(map(known.__getitem__, labels), object, len(labels))
+
+
+def _task_of(labels: Column, columns: Columns) -> str:
+    if labels.kind not in ("number", "row number") or labels.share_of_numbers < 0.9:
+        return "classification"
+    if labels.has_fractions:
+        return "regression"
+    numbers = set(numbers_among(labels.distinct))
+    if len(numbers) <= _MOST_CLASSES_BY_ITSELF or labels.is_id or re.search("class|categor|code", labels.name):
+        return "classification"
+    if min(numbers) in (0, 1) and max(numbers) - min(numbers) < len(numbers):
+        raise UserError(
+            f"{columns.file}: '{labels.name}' holds the whole numbers up to {max(numbers):.0f}, which may be classes "
+            "or amounts. Say which with --set data.task=classification or --set data.task=regression."
+        )
+    return "regression"

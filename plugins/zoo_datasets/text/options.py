@@ -1,0 +1,255 @@
+"""The options of labelled text, and how a training file settles them: which task it is, and which columns hold what."""
+
+import re
+from collections.abc import Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import asdict, replace
+from itertools import chain, islice
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Literal
+
+from annotated_types import Ge
+
+from zoo_core import Labels, MissingLabels, UserError, say
+from zoo_datasets import records
+from zoo_datasets.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Column, Columns, refuse_overlap, split_cell
+from zoo_datasets.headers import column_name
+from zoo_datasets.rows import as_list
+from zoo_datasets.tables import BINARY_TABLES, LabelledData, named_columns
+from zoo_datasets.text import kinds, questions, tasks
+from zoo_datasets.text.label_lists import label_list_beside, listed_labels
+
+ENCODED = "input_ids"
+TEXT_LABEL_NAMES = (*LABEL_NAMES, "label_ids", "entities", "spans")
+_KNOWN_NAMES = {*TEXT_LABEL_NAMES, *TEXT_NAMES, "id", "index", *chain.from_iterable(PAIR_NAMES)} | {
+    name for task in tasks.TASKS.values() for name in (*task.texts, task.label) if not name.isdigit()
+}
+_C3_FILE = re.compile(r"(c3-)?[dm]-(train|dev|test)\.json(\.gz)?")
+
+
+class TextOptions(LabelledData):
+    """The half of `LabelledText` that finds and recognises files."""
+
+    suffixes: ClassVar[Sequence[str]] = (
+        r"\.jsonl?|\.ndjson",
+        r"\.tsv",
+        r"\.csv",
+        r"\.(conll|bio|iob2?|bmes|txt)",
+        BINARY_TABLES,
+        *records.SUFFIXES,
+    )
+    takes: ClassVar[Sequence[str]] = ("rows", "texts", "examples", "lines")
+
+    task: str = ""
+    """classification, multi-label, regression, tagging, questions, choices, or a CLUE or GLUE task's name."""
+    text: str = ""
+    """The column of the text. Columns without a header are called 1, 2 and so on."""
+    second: str = ""
+    """The column of a pair's second text, or of a question's context."""
+    choices: tuple[str, ...] = ()
+    """For multiple choice: a column for each choice, or one column with a list of them."""
+    choice_labels: Literal["", "text", "letter", "from-0", "from-1"] = ""
+    """How the label names the right choice. Unset, it is recognised."""
+    label_columns: tuple[str, ...] = ()
+    """For multi-label data with a column of 0 and 1 for each label: those columns."""
+    label_separator: str = ""
+    """What joins several labels in one cell. Unset, it is recognised."""
+    label_names: tuple[str, ...] = ()
+    """Names for labels or tags that are numbers, from 0 on. For tags and multi-label data, labels.txt may give them."""
+    span_ends: Literal["exclusive", "inclusive"] = "exclusive"
+    """Whether the end of an entity is the place after its last character, or that character's own."""
+    max_length: Annotated[int, Ge(5)] = 128
+    """Tokens in an example, with its markers. Longer ones are cut, and counted."""
+    schema: str = ""
+    """MindSpore's JSON schema for TFRecords. Unset, one beside them is used."""
+
+    def __post_init__(self) -> None:
+        if self.task:
+            tasks.task_named(self.task)
+        if (self.label_columns or self.label_separator) and self.task and self.known.kind != tasks.MULTI_LABEL:
+            raise ValueError(f"data.label_columns and data.label_separator are for multi-label, not {self.task}.")
+        if (self.choices or self.choice_labels) and self.task and self.known.kind != tasks.CHOICES:
+            raise ValueError(f"data.choices and data.choice_labels are for choices, not {self.task}.")
+        super().__post_init__()
+
+    @property
+    def known(self) -> tasks.TextTask:
+        """The task, once it is recognised."""
+        return tasks.TASKS[tasks.task_named(self.task or tasks.CLASSIFICATION)]
+
+    @property
+    def header_names(self) -> Collection[str]:
+        named = named_columns(self.text, self.second, self.label, self.split_by, *self.label_columns, *self.choices)
+        return _KNOWN_NAMES | named | (questions.KNOWN_NAMES if self._has_questions else set())
+
+    @property
+    def _has_questions(self) -> bool:
+        return self.known.kind in (tasks.QUESTIONS, tasks.CHOICES)
+
+    def all_labels(self) -> tuple[str, ...]:
+        """The labels in the order of their list or their columns, once they are recognised. Empty if it has neither."""
+        return tuple(dict.fromkeys(filter(None, map(self.label_in, self.label_names or self.label_columns))))
+
+    def find(self, folder: Path) -> dict[str, list[Path]]:
+        splits = {role: path for path in self.contents(folder) if path.is_dir() and (role := self.role_of(path.name))}
+        if any(map(self._has_class_folders, splits.values())):
+            return {role: [path] for role, path in splits.items()}
+        halves = [path for path in self.contents(folder) if _C3_FILE.fullmatch(path.name) and not self.train]
+        if halves:  # each split of C3 is a file of dialogues and one of passages
+            roles = {path: self.role_of(path.name) or "" for path in halves}
+            return {role: [path for path in halves if roles[path] == role] for role in roles.values()}
+        return super().find(folder) or ({"train": [folder]} if self._has_class_folders(folder) else {})
+
+    def files_of_split(self, folder: Path) -> list[Path]:
+        return [folder] if self._has_class_folders(folder) else super().files_of_split(folder)
+
+    def _has_class_folders(self, folder: Path) -> bool:
+        with suppress(UserError):
+            return bool(self.formats_that_fit(self.format_of(folder)[1]))
+        return False
+
+    def side_files(self, files: Sequence[Path]) -> Sequence[Path]:
+        is_read = self.known.kind == tasks.TAGGING and not self.label_names
+        return [*super().side_files(files), *filter(None, map(label_list_beside, files if is_read else ()))]
+
+    def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
+        format, file = self.name_format(files[0])
+        if format.gives == "lines":
+            Columns(islice(format.read(file), 1), files[0]).need_rows()
+            raise self._no_columns(files[0])
+        own = self._unset(dictated := format.options(file))
+        if format.gives == "examples":
+            self._refuse_other_task(dictated.get("task", self.task), files[0])
+            say(f"Task: {own.get('task', self.task)}.")
+            return own
+        return own | replace(self, **own)._recognise_table(files)
+
+    def _refuse_other_task(self, task: str, path: Path) -> None:
+        if self.task and self.known.kind != tasks.TASKS[tasks.task_named(task)].kind:
+            raise UserError(f"{path} holds examples for {task}, but data.task is {self.task}. Leave that option out.")
+        for_tables = ("second", "label_columns", "label_separator", "choices", "choice_labels")
+        if unused := [name for name in for_tables if getattr(self, name)]:
+            raise UserError(f"{path} holds examples for {task}, which have no use for data.{unused[0]}. Leave it out.")
+
+    def _no_columns(self, path: Path) -> UserError:
+        return MissingLabels(f"{path} (it is read as a text on each line; --set data.format=NAME names another layout)")
+
+    def _recognise_table(self, files: Sequence[Path]) -> dict[str, Any]:
+        columns = Columns(self.rows_of(files), files[0], aside=[self.split_by]).need_rows()
+        may_ask = self._has_questions or not (self.task or self.label_columns or self.label_separator)
+        if may_ask and (table := questions.QuestionTable.find(self, columns, labels=True, is_own=True)):
+            say(table.description)
+            return self._unset(asdict(table))
+        text, second = columns.named("text", self.text), columns.named("second", self.second)
+        flags = tuple(columns.named("label_columns", name) for name in self._flag_names(columns))
+        label = "" if flags else columns.named("label", self.label)
+        refuse_overlap({"text": [text], "second": [second], "label": [label], "label_columns": flags})
+        is_open = not (self.text or self.label or flags)
+        named = tasks.task_named(self.task) if self.task else known_task(columns) if is_open else None
+        known = tasks.TASKS[named or tasks.CLASSIFICATION]
+        own = known.texts if known.texts and set(known.texts) <= set(columns.names) - {label, *flags} else ()
+        texts = tuple(filter(None, (text, second))) if text else own
+        if not (label or flags):
+            is_own = own and known.label in columns and known.label not in texts
+            label, flags = (known.label, ()) if is_own else self._label_of(columns, (*texts, second), named)
+        if not (flags or columns[label].values or self.unlabelled == "skip") or not (flags or label):
+            raise columns.no_label()
+        if second and not text:
+            first = [name for name in own if name != second] or texts_of(columns, {label, second, *flags})
+            texts = first[0], second
+        texts = texts or texts_of(columns, {label, *flags})
+        found: dict[str, Any] = {"text": texts[0], "second": "".join(texts[1:]), "label": label}
+        if flags:
+            found |= {"task": tasks.MULTI_LABEL, "label_columns": tuple(columns[name].spelled for name in flags)}
+        else:
+            found |= self._task_of(columns, label, named, files[0])
+        task = named or found["task"]
+        kind = "" if task == tasks.TASKS[task].kind else f" ({tasks.TASKS[task].kind})"
+        labels = " and ".join(map(repr, flags or [label]))
+        say(f"Task: {task}{kind}. Text: {' and '.join(map(repr, texts))}. Label: {labels}.")
+        # From here on a column goes by its name, not its number, since other files may have another order.
+        renamed = {name: found[name] for name in ("text", "second", "label") if getattr(self, name).isdigit()}
+        return self._unset(found) | renamed | {name: found[name] for name in ("rename_labels",) if name in found}
+
+    def _flag_names(self, columns: Columns) -> Sequence[str]:
+        """data.label may list them too."""
+        is_list = "," in self.label and column_name(self.label) not in columns
+        return self.label_columns or (split_cell(self.label, ",") if is_list else ())
+
+    def _label_of(self, columns: Columns, texts: Collection[str], task: str | None) -> tuple[str, tuple[str, ...]]:
+        """The column of the label, or those of the labels."""
+        if label := columns.usual_label(texts, TEXT_LABEL_NAMES):
+            return label, ()
+        taken = {*filter(None, texts), *usual_texts(columns, ())}
+        if task in (None, tasks.MULTI_LABEL) and (flags := columns._flags(taken, least=2 if task else 3)):
+            return "", tuple(flags)
+        return columns._label_beside_texts(taken) or "", ()
+
+    def _task_of(self, columns: Columns, label: str, named: str | None, path: Path) -> dict[str, Any]:
+        labels = Column(label, label, map(self.label_in, columns[label].cells))
+        are_numbers = all(str(item).strip().isdigit() for v in labels.values for item in split_cell(v, ","))
+        named = named or (tasks.MULTI_LABEL if self.label_separator else None)
+        could_be_joined = are_numbers and any("," in text for text in labels.texts)
+        has_names = bool(self.label_names) or (could_be_joined and bool(listed_labels(path, self.encoding)))
+        task = named or (tasks.REGRESSION if could_be_joined and self.decimal == "comma" else None)
+        task = task or kinds.kind_of(labels, columns, has_names=has_names)
+        found: dict[str, Any] = {"task": task}
+        if tasks.TASKS[task].kind == tasks.CLASSIFICATION:
+            found |= self._minus_one(columns[label].cells, path)
+        if task == tasks.MULTI_LABEL:
+            found["label_separator"] = separator = self.label_separator or kinds.separator_of(labels)
+            items = [item for value in labels.values for item in split_cell(value, separator)]
+            if all(Labels.key(item).isdigit() for item in items):
+                found["label_names"] = listed_labels(path, self.encoding)
+            if kinds.are_flags(labels.values) and not (self.label_names or found.get("label_names")):
+                found["label_names"] = tuple(map(str, range(len(as_list(labels.values[0]) or ()))))
+        return found
+
+    def fitting(self, earlier: Mapping[str, Any], files: Sequence[Path], *, same_task: bool) -> dict[str, Any]:
+        """Those of an earlier run's columns that these files have too, where the options leave them open.
+
+        `same_task` says that the earlier model's head is used as it is. Otherwise, on other data than that run's, a
+        CLUE or GLUE task keeps its own columns, and a pair with usual names stays a pair.
+        """
+        found = {name: earlier.get(f"data.{name}", "") for name in ("text", "second", "label", "task")}
+        if not found["text"] or found["text"] == ENCODED or self.text or self.second:
+            return {}
+        if files:
+            place = self.path, self.train
+            same_data = any(place) and place == (earlier.get("data.path"), earlier.get("data.train"))
+            found = self._fitting(found, files, same_task or same_data)
+        return {f"data.{name}": value for name, value in found.items() if value and not getattr(self, name)}
+
+    def _fitting(self, found: dict[str, Any], files: Sequence[Path], same_task: bool) -> dict[str, Any]:
+        texts, label = tuple(column_name(found[name]) for name in ("text", "second") if found[name]), found["label"]
+        try:
+            if self.format_of(files[0])[0].gives not in ("rows", "texts"):
+                return {}
+            hoped = replace(self, text=found["text"], second=found["second"], label=self.label or label)
+            columns = Columns(hoped.rows_of(files), files[0])
+        except UserError:  # `recognise` will say so
+            return {}
+        if not all(columns[name].values for name in texts) or column_name(self.label) in texts:
+            return {}
+        has_label = not self.label and bool(columns[column_name(label)].values)
+        # Without a header, the same numbers may stand for other columns.
+        if texts[0].isdigit() and len(columns[texts[0]].distinct) < len(columns[label].distinct):
+            return {}
+        known = tasks.TASKS[tasks.task_named(self.task or known_task(columns) or tasks.CLASSIFICATION)]
+        is_benchmark = bool(known.texts) and set(known.texts) <= set(columns.names)
+        if not same_task and (is_benchmark or set(texts) < set(usual_texts(columns, ()))):
+            return {}
+        return found | {"label": label if has_label else "", "task": found["task"] if has_label and same_task else ""}
+
+
+def known_task(columns: Columns) -> str | None:
+    fitting = (name for name, task in tasks.TASKS.items() if task.fits(columns.names, columns[task.label].distinct))
+    return next(fitting, None)
+
+
+def usual_texts(columns: Columns, taken: Collection[str]) -> tuple[str, ...]:
+    return (ENCODED,) if ENCODED in columns else columns._usual_texts(taken)
+
+
+def texts_of(columns: Columns, taken: Collection[str]) -> tuple[str, ...]:
+    return usual_texts(columns, taken) or columns.texts(taken)

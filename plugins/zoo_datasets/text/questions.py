@@ -1,0 +1,276 @@
+"""Questions as examples, and from tables: with an answer in a context, or with choices."""
+
+import ast
+import json
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from zoo_core import Labels, MissingLabels, UserError, say
+from zoo_datasets.columns import Columns
+from zoo_datasets.rows import Row, as_json, as_list
+from zoo_datasets.text import tasks
+from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text
+
+GAP = "[MASK]"
+_QUESTIONS = ("question", "query", "question_text")
+_CONTEXTS = ("context", "passage", "paragraph", "article", "document")
+_ANSWERS = ("answers", "answer", "answer_text")
+_STARTS = ("answer_start", "answer_starts", "start")
+_STEMS = (*_QUESTIONS, "question_stem", "startphrase", "sentence", "goal", "premise", "ctx", "text", "prompt")
+_CHOICE_LISTS = ("choices", "options", "candidates", "endings", "choice")
+_CHOICE = re.compile(r"(choice|option|ending|answer|sol|op)[ _]?(\d\d?|[a-j])")
+_RIGHT_CHOICES = ("label", "answer", "answerkey", "answer_key", "correct", "correct_answer", "gold", "target")
+KNOWN_NAMES = {*_QUESTIONS, *_CONTEXTS, *_ANSWERS, *_CHOICE_LISTS}
+
+
+class Answer(NamedTuple):
+    """A true answer to a question, and its first character in the context, if it stands there."""
+
+    text: str
+    start: int | None
+
+
+def question(row: Row, text: Any, context: Any, answers: Sequence[Answer] | None) -> TextExample:
+    """An answer that is not at its offset is looked for nearest to it: published sets have a few such."""
+    text, context = checked_text(text, row.where), checked_text(context, row.where)
+    if answers is None:
+        return TextExample(row.where, text, context, row=row)
+    found = tuple(_located(checked_text(own, row.where), start, context, row.where) for own, start in answers)
+    if found and all(answer.start is None for answer in found):
+        raise UserError(
+            f"{row.where}: the answer '{found[0].text}' does not stand in the context. Copy it from there exactly, "
+            "or leave it empty if the context has no answer."
+        )
+    return TextExample(row.where, text, context, found, row=row)
+
+
+def _located(text: str, start: Any, context: str, where: str) -> Answer:
+    if start is not None and not re.fullmatch(r"-?\d{1,9}", Labels.key(start)):
+        raise UserError(f"{where}: the answer's start is '{start}', not the number of a character. Mend that row.")
+    near = max(int(Labels.key(start or 0)), 0)
+    if not text.strip():
+        raise UserError(f"{where}: an answer is empty. Remove it; a question may have no answers.")
+    places = [place for place in (context.find(text, near), context.rfind(text, 0, near + len(text))) if place >= 0]
+    return Answer(text, min(places, key=lambda place: abs(place - near), default=None))
+
+
+def choice_question(row: Row, text: Any, context: Any, choices: Any, label: Any) -> TextExample:
+    """`label` is the number of the right choice, from 0."""
+    if not isinstance(choices, list | tuple) or len(choices) < 2:
+        raise UserError(f"{row.where}: a question needs a list of at least two choices. Mend that row.")
+    if label is not None and (not Labels.key(label).isdigit() or int(Labels.key(label)) >= len(choices)):
+        raise UserError(f"{row.where}: the answer is none of the {len(choices)} choices. Mend that row.")
+    return TextExample(
+        row.where,
+        checked_text(text, row.where),
+        None if context is None else checked_text(context, row.where),
+        None if label is None else int(Labels.key(label)),
+        choices=tuple(checked_text(choice, row.where) for choice in choices),
+        row=row,
+    )
+
+
+def typed(given: Any, kind: str, where: str) -> TextExample:
+    """`question [SEP] context`, or `question [SEP] choice [SEP] choice ...`, or the same parts as a list."""
+    parts = given.split(PAIR_SEPARATOR, 1 if kind == tasks.QUESTIONS else -1) if isinstance(given, str) else given
+    parts = list(parts) if hasattr(parts, "__len__") else []
+    if kind == tasks.QUESTIONS and len(parts) == 2:
+        return question(Row(where, {}), parts[0], parts[1], None)
+    if kind == tasks.CHOICES and len(parts) > 2:
+        return choice_question(Row(where, {}), parts[0], None, parts[1:], None)
+    wanted = "context" if kind == tasks.QUESTIONS else "first choice [SEP] second choice ..."
+    raise UserError(f"{where}: this model answers questions. Write: question [SEP] {wanted}")
+
+
+@dataclass(frozen=True)
+class QuestionTable:
+    """The columns of a table of questions. The fields are named as the `data` options that hold them."""
+
+    task: str
+    text: str
+    second: str
+    label: str
+    choices: tuple[str, ...]
+    choice_labels: str
+
+    @classmethod
+    def find(cls, data: Any, columns: Columns, *, labels: bool, is_own: bool) -> "QuestionTable | None":
+        """None if the task is open and the table is not plainly one of questions.
+
+        In the run's own training file a named column must be there. Another file may have the usual names instead.
+        """
+
+        def column(option: str, usual: Iterable[str]) -> str:
+            given = getattr(data, option)
+            if given and (is_own or given.lower() in columns):
+                return columns.named(option, given)
+            return next((name for name in usual if name in columns), "")
+
+        if data.choices and (is_own or all(name.lower() in columns for name in data.choices)):
+            choices = tuple(columns.named("choices", name) for name in data.choices)
+        else:
+            choices = _usual_choices(columns, expected=bool(data.task))
+        kind = data.known.kind if data.task else tasks.CHOICES if choices else tasks.QUESTIONS
+        is_open, is_choice = not (data.task or data.choices), kind == tasks.CHOICES
+        text = column("text", _STEMS if is_choice else _QUESTIONS)
+        second = column("second", (name for name in _CONTEXTS if name != text))
+        label = column("label", _RIGHT_CHOICES if is_choice else _ANSWERS)
+        if is_open and not (text and label and (is_choice or (second and _are_in_contexts(columns, label, second)))):
+            return None
+        for option, role, found in (
+            ("text", "question", text),
+            ("choices", "choices", choices) if is_choice else ("second", "context", second),
+        ):
+            if not found:
+                raise columns.ask(option, f"no column has a usual name for the {role}")
+        if labels and not (label and columns[label].values):
+            raise columns.no_label()
+        if not is_choice:
+            return cls(kind, text, second, label, (), "")
+        way = _way_of_labels(columns, label, choices, data.choice_labels, is_own=is_own) if labels else ""
+        return cls(kind, text, second, label, choices, way)
+
+    @property
+    def description(self) -> str:
+        roles = {"Question": [self.text], "Context": [self.second], "Choices": self.choices, "Answer": [self.label]}
+        named = (f" {role}: {', '.join(map(repr, names))}." for role, names in roles.items() if any(names))
+        return f"Task: {self.task}.{''.join(named)}"
+
+    def examples(self, rows: Iterable[Row], *, labels: bool, skips: bool = False) -> Iterator[TextExample]:
+        """`skips` leaves out rows with choices and no label. A question without an answer is unanswerable."""
+        skipped = 0
+        for row in rows:
+            text, context = (_cell(row, name, needed=labels) if name else None for name in (self.text, self.second))
+            if self.task == tasks.QUESTIONS:
+                yield question(row, text, context, self._answers(row) if labels else None)
+                continue
+            choices = _choices_of([row.cells.get(name) for name in self.choices])
+            label: Any = row.cells.get(self.label)
+            if labels and _is_blank(label):
+                if skips:
+                    skipped += 1
+                    continue
+                raise UserError(
+                    f"{row.where}: the label is missing. Fill it in, or add --set data.unlabelled=skip to leave such "
+                    "rows out."
+                )
+            number = _WAYS[self.choice_labels](Labels.key(label), choices) if labels else None
+            if labels and number is None:
+                raise UserError(
+                    f"{row.where}: the label '{label}' names none of the choices ({self.choice_labels}, as "
+                    "data.choice_labels has it). Mend that row."
+                )
+            yield choice_question(row, text, context, choices, number)
+        if skipped:
+            say(f"Left out {skipped:,} questions that have no label.", once=True)
+
+    def _answers(self, row: Row) -> list[Answer]:
+        if self.label not in row.cells:
+            raise UserError(f"{row.where}: '{self.label}' is missing. Give it, as an empty list if there is no answer.")
+        cell = _nested(row.cells[self.label])
+        texts: Any
+        if isinstance(cell, dict):  # as the library `datasets` has them
+            texts, starts = cell.get("text"), cell.get("answer_start")
+            if texts is None:
+                raise UserError(f"{row.where}: the answers have no 'text'. Mend that row.")
+        else:
+            texts, starts = cell, next((_nested(row.cells[name]) for name in _STARTS if name in row.cells), None)
+        texts, starts = ([] if _is_blank(own) else own if isinstance(own, list) else [own] for own in (texts, starts))
+        return [
+            Answer(own.get("text", ""), own.get("answer_start")) if isinstance(own, dict) else Answer(own, start)
+            for own, start in zip(texts, [*starts, *[None] * len(texts)], strict=False)
+        ]
+
+
+def _cell(row: Row, name: str, *, needed: bool) -> Any:
+    if (value := as_json(row.cells.get(name))) is None and needed:
+        raise UserError(f"{row.where}: '{name}' is missing. Mend or remove that row.")
+    return "" if value is None else value
+
+
+def _is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _nested(cell: Any) -> Any:
+    """A list or an object, also where a CSV file spells one. An answer such as `[1]` stays a text."""
+    cell = as_json(cell)
+    if isinstance(cell, str) and re.match(r"""\s*\{\s*['"]""", cell):
+        plain = re.sub(r"array\((\[.*?\]),\s*dtype=\w+\)|array\((\[[\d, -]*\])\)", r"\1\2", cell, flags=re.DOTALL)
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
+                return parse(plain)
+    listed = as_list(cell) if not isinstance(cell, str) or re.match(r"""\s*\[\s*['"{\]]""", cell) else None
+    return cell if listed is None else listed
+
+
+def _are_in_contexts(columns: Columns, label: str, context: str) -> bool:
+    """BoolQ has the same columns, but its answers are classes."""
+    pairs = [own for own in zip(columns[label].cells, columns[context].cells, strict=True) if not _is_blank(own[0])]
+    found = sum(isinstance(_nested(own), dict | list) or str(own) in str(text) for own, text in pairs)
+    return found > 0.8 * len(pairs) and not columns[label].keys <= {"yes", "no", "true", "false", "maybe", "0", "1"}
+
+
+def _usual_choices(columns: Columns, *, expected: bool) -> tuple[str, ...]:
+    """A row with too few choices does not hide their column, so that it is reported at its line."""
+    for name in _CHOICE_LISTS:
+        counts = [len(_choices_of([own])) for own in columns[name].values[:20]]
+        if 2 * sum(count > 1 for count in counts) > len(counts) or (expected and any(counts)):
+            return (name,)
+    numbered = [name for name in columns.names if _CHOICE.fullmatch(name)]
+    lettered = [name for name in "abcdefghij" if name in columns]
+    is_run = len(lettered) > 2 and "".join(lettered) == "abcdefghij"[: len(lettered)]
+    return tuple(sorted(numbered, key=lambda name: (len(name), name)) if len(numbered) > 1 else lettered * is_run)
+
+
+def _choices_of(cells: Sequence[Any]) -> list[Any]:
+    """From one cell with a list, or a cell for each. Empty cells at the end are no choices."""
+    if len(cells) == 1:
+        own = _nested(cells[0])
+        own = own.get("text", list(own.values())) if isinstance(own, dict) else own
+        return as_list(own) or []
+    kept = [as_json(cell) for cell in cells]
+    while kept and _is_blank(kept[-1]):
+        kept.pop()
+    return ["" if own is None else own for own in kept]
+
+
+def _numbered(first: int) -> Any:
+    return lambda key, choices: int(key) - first if key.isdecimal() and 0 <= int(key) - first < len(choices) else None
+
+
+def _by_letter(key: str, choices: Sequence[Any]) -> int | None:
+    letter = re.fullmatch(r"\(?([a-z])\)?", key.lower())
+    return number if letter and (number := ord(letter[1]) - ord("a")) < len(choices) else None
+
+
+_WAYS = {
+    "text": lambda key, choices: next((n for n, own in enumerate(choices) if Labels.key(own) == key), None),
+    "letter": _by_letter,
+    "from-0": _numbered(0),
+    "from-1": _numbered(1),
+}
+
+
+def _way_of_labels(columns: Columns, label: str, choices: Sequence[str], stated: str, *, is_own: bool) -> str:
+    """The only way in which the labels name choices. A few rows that fit no way are reported at their lines."""
+    listed = map(_choices_of, zip(*(columns[name].cells for name in choices), strict=True))
+    rows = [
+        (Labels.key(own), each) for own, each in zip(columns[label].cells, listed, strict=True) if not _is_blank(own)
+    ]
+    if {key for key, _ in rows} == {"-1"}:
+        raise MissingLabels(f"{columns.file} (every row has -1 in place of a label)")
+    fits = {way: [find(key, each) for key, each in rows] for way, find in _WAYS.items()}
+    counts = {way: sum(number is not None for number in found) for way, found in fits.items()}
+    best = [way for way in _WAYS if counts[way] == max(counts.values())]
+    if stated and (is_own or stated in best):
+        return stated
+    if any(fits[way] != fits[best[0]] for way in best) or not counts[best[0]]:
+        raise UserError(
+            f"{columns.file}: it is not clear how '{label}' names the right choice. Say so with "
+            f"--set data.choice_labels={' or '.join(best)}."
+        )
+    return best[0]

@@ -1,0 +1,56 @@
+"""MobileNetV2 weights from PyTorch's libraries."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+
+from zoo_core import Model, Weights
+from zoo_models import MobileNetV2
+from zoo_vision import TimmAdapter, TorchvisionAdapter
+
+_BLOCKS_IN_STAGES = (1, 2, 3, 4, 3, 3, 1)
+_ENDS = {
+    "conv_stem": "features.0.0", "bn1": "features.0.1", "conv_head": "features.18.0", "bn2": "features.18.1",
+    "classifier": "classifier.1",
+}  # fmt: skip
+_FIRST_BLOCK = {"conv_dw": "0.0", "bn1": "0.1", "conv_pw": "1", "bn2": "2"}
+_LATER_BLOCK = {"conv_pw": "0.0", "bn1": "0.1", "conv_dw": "1.0", "bn2": "1.1", "conv_pwl": "2", "bn3": "3"}
+
+
+class TorchvisionMobileNet(TorchvisionAdapter):
+    """torchvision's mobilenet_v2, at any width."""
+
+    model_kind: ClassVar[type[Model]] = MobileNetV2
+    model_name: ClassVar[str] = "mobilenetv2"
+    last_resort: ClassVar[bool] = False
+    sample_shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {
+        "features.0.0.weight": (8, 3, 3, 3),
+        "features.1.conv.0.0.weight": (8, 1, 3, 3),
+    }
+
+
+class TimmMobileNet(TimmAdapter):
+    """timm's mobilenetv2_050, mobilenetv2_100 and mobilenetv2_140."""
+
+    model_kind: ClassVar[type[Model]] = MobileNetV2
+    model_name: ClassVar[str] = "mobilenetv2"
+    sample_shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {
+        "conv_stem.weight": (8, 3, 3, 3),
+        "blocks.0.0.conv_dw.weight": (8, 1, 3, 3),
+    }
+
+    def recognises(self, weights: Weights) -> bool:
+        """timm's EfficientNets and later MobileNets have the same names, with other activations."""
+        architecture = self.config(weights).get("architecture", "mobilenetv2")
+        return architecture.startswith("mobilenetv2") and super().recognises(weights)
+
+    def tensors(self, weights: Weights) -> dict[str, np.ndarray]:
+        """Under torchvision's names."""
+        modules = dict(_ENDS)
+        blocks = [f"blocks.{stage}.{place}" for stage, count in enumerate(_BLOCKS_IN_STAGES) for place in range(count)]
+        for number, block in enumerate(blocks, 1):
+            layers = _FIRST_BLOCK if number == 1 else _LATER_BLOCK
+            modules |= {f"{block}.{name}": f"features.{number}.conv.{place}" for name, place in layers.items()}
+        split = ((name.rpartition("."), tensor) for name, tensor in super().tensors(weights).items())
+        return {modules.get(module, module) + dot + own: tensor for (module, dot, own), tensor in split}

@@ -1,0 +1,36 @@
+"""Tokenizers, heads and fine-tuning on any encoder. Other packages may use these names; the modules are private."""
+
+from zoo_text.batches import Packed, fit_packer, pack
+from zoo_text.encoders.adapter import EncoderAdapter
+from zoo_text.encoders.bert import BertLike
+from zoo_text.exporting import SentenceTransformersFolder
+from zoo_text.fine_tuning import FineTuning
+from zoo_text.heads.classification import Classification, WholeText
+from zoo_text.heads.head import Head, Output
+from zoo_text.heads.losses import Criterion
+from zoo_text.passages import PassageTask
+from zoo_text.pretrained import Pretrained, load_encoder_and_heads
+from zoo_text.recipe import TextRecipe
+from zoo_text.task import TextTask
+from zoo_text.tokenizer.tokenizer import Tokenizer
+
+__all__ = [
+    "BertLike",
+    "Classification",
+    "Criterion",
+    "EncoderAdapter",
+    "FineTuning",
+    "Head",
+    "Output",
+    "Packed",
+    "PassageTask",
+    "Pretrained",
+    "SentenceTransformersFolder",
+    "TextRecipe",
+    "TextTask",
+    "Tokenizer",
+    "WholeText",
+    "fit_packer",
+    "load_encoder_and_heads",
+    "pack",
+]

@@ -1,0 +1,1 @@
+"""The encoders that come from other libraries, each with its adapter."""

@@ -1,0 +1,1 @@
+"""The tasks that go on an encoder, one in each file."""

@@ -1,0 +1,53 @@
+"""How SQuAD and CMRC2018 compare an answer with the true ones. Each gives the exact match and the F1."""
+
+import re
+import string
+from collections import Counter
+from collections.abc import Sequence
+from difflib import SequenceMatcher
+
+_WITHOUT_PUNCTUATION = str.maketrans("", "", string.punctuation)
+_WITHOUT_CMRC_MARKS = str.maketrans("", "", "-:_*^/\\~`+=，。：？！“”；’《》·、「」（）－～『』")
+_CHINESE = re.compile("([\u4e00-\u9fa5])")
+
+
+def is_chinese(text: str) -> bool:
+    return 4 * len(_CHINESE.findall(text[:400])) > len(text[:400])
+
+
+def squad(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
+    """By shared words, less case, punctuation and articles. No answers means that the right one is empty."""
+
+    def words(text: str) -> list[str]:
+        return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_WITHOUT_PUNCTUATION)).split()
+
+    own, truths = words(predicted), [found for found in map(words, answers) if found] or [[]]
+    f1 = max(_f1((Counter(own) & Counter(true)).total(), own, true) if own or true else 1.0 for true in truths)
+    return float(own in truths), f1
+
+
+def cmrc(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
+    """By the longest shared run of Chinese characters and other words, less case and some punctuation."""
+    from nltk.tokenize import NLTKWordTokenizer
+
+    def plain(text: str) -> str:
+        return text.lower().strip().translate(_WITHOUT_CMRC_MARKS)
+
+    def units(text: str) -> list[str]:
+        parts = enumerate(_CHINESE.split(plain(text)))
+        return [
+            unit for at, part in parts if part for unit in ([part] if at % 2 else NLTKWordTokenizer().tokenize(part))
+        ]
+
+    if not answers:
+        return squad(predicted, answers)
+    own = units(predicted)
+    f1 = max(
+        _f1(SequenceMatcher(None, own, true, autojunk=False).find_longest_match().size, own, true)
+        for true in map(units, answers)
+    )
+    return float(plain(predicted) in map(plain, answers)), f1
+
+
+def _f1(shared: int, own: Sequence[str], true: Sequence[str]) -> float:
+    return 2 * shared / (len(own) + len(true)) if shared else 0.0

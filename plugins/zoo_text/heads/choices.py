@@ -1,0 +1,99 @@
+"""Multiple choice: each choice is read with the question and its context, and gets one logit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, ClassVar
+
+import numpy as np
+from mindspore import nn
+
+from zoo_core import Outcomes, Rows, Setup, metrics
+from zoo_datasets import TextExample
+from zoo_text import steps
+from zoo_text.batches import Packed
+from zoo_text.heads.head import Head, Output
+from zoo_text.heads.losses import BARRED, AmongCandidates, Criterion, candidates
+
+_GAP = "[MASK]"
+
+
+class Choices(Head):
+    """A sequence is the context, and then the question with one choice. Without a context, the question comes first."""
+
+    kind: ClassVar[str] = "choices"
+    architecture = "ForMultipleChoice"
+    about_outputs = (
+        "Give a row for each choice: the context, then the question, a space and the choice; without a context, the "
+        "question, then the choice. The row with the highest logit is chosen."
+    )
+    metric_names = ("accuracy", "loss")
+    takes_options: ClassVar[tuple[str, ...]] = ("calibrate",)
+    defaults: ClassVar[Mapping[str, Any]] = {"data.max_length": 512}
+    several = True
+
+    def build_network(self, setup: Setup) -> nn.Cell:
+        return self.classifier(1)
+
+    def encode(self, examples: Sequence[TextExample], *, labels: bool) -> dict[str, Any]:
+        texts = [self._texts(example) for example in examples]
+        places = [example.where for example, own in zip(examples, texts, strict=True) for _ in own]
+        split = self.tokenizer.split([text for own in texts for text in own], self.max_length, places)
+        sequences, cut, room = [], [], self.max_length - self.tokenizer.markers(pair=True)
+        for own in texts:
+            first, *seconds = (next(split).ids for _ in own)
+            sequences.append([self.tokenizer.join(first, second, self.max_length) for second in seconds])
+            cut.append(len(first) + max(map(len, seconds)) > room)
+        columns = self.columns(examples, sequences, cut)
+        return columns | {"target": np.array([own.label for own in examples], np.int32)} if labels else columns
+
+    def _texts(self, example: TextExample) -> list[str]:
+        first, asked = (example.second, f"{example.text} ") if example.second else (example.text, "")
+        texts = [first, *((asked + choice).strip() for choice in example.choices)]
+        return [text.replace(_GAP, self.tokenizer.mask_token or _GAP) for text in texts]
+
+    def input_steps(self, length: int) -> list[steps.Step]:
+        texts = steps.choice_texts(_GAP, self.tokenizer.mask_token or _GAP)
+        return [texts, steps.tokenize(self.tokenizer), steps.each_choice(), steps.lay_out(self.tokenizer, length)]
+
+    def criterion(self) -> Criterion:
+        return AmongCandidates()
+
+    def targets(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
+        """A question's target stands in the slot of its first choice."""
+        first = packed.parts == 0
+        counts = np.array([len(rows["ends"][row]) - 1 for row in chosen]) * first
+        return candidates(packed.by_slot(packed.slots), packed.by_slot(counts), packed.arrays["starts"].shape[1]) | {
+            "targets": packed.by_slot(rows["target"][chosen]),
+            "counted": packed.by_slot(first.astype(np.float32)),
+        }
+
+    def decode(self, rows: Rows, row: int, outputs: Sequence[np.ndarray]) -> np.ndarray:
+        return np.concatenate(outputs)
+
+    def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
+        """Without the logits, since questions differ in their number of choices."""
+        logits = np.full((len(outputs), max(len(output.value) for output in outputs)), BARRED)
+        for own, output in zip(logits, outputs, strict=True):
+            own[: len(output.value)] = output.value
+        return replace(Outcomes.of_classes(logits, rows["target"][chosen]), logits=None, positive=None)
+
+    def answer(self, example: TextExample, value: np.ndarray) -> dict[str, Any]:
+        best, probabilities = int(value.argmax()), np.exp(metrics.log_softmax(value)).tolist()
+        return {
+            "prediction": example.choices[best],
+            "choice": best,
+            "probabilities": {str(number): own for number, own in enumerate(probabilities)},
+        }
+
+    def answer_steps(self) -> list[steps.Step]:
+        return [steps.best_choice()]
+
+    def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
+        answer = self.answer(example, output.value)
+        return {
+            "input": " [SEP] ".join(filter(None, example.texts)),
+            "truth": example.choices[example.label],
+            "prediction": answer["prediction"],
+            "score": max(answer["probabilities"].values()),
+            "right": answer["choice"] == example.label,
+        }

@@ -1,0 +1,124 @@
+"""One class for a text or a pair, and what the heads on whole texts share."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from mindspore import nn
+
+from zoo_core import Labels, Outcomes, Rows, Setup, Splits, export_steps, metrics
+from zoo_datasets import TextExample
+from zoo_text import steps
+from zoo_text.batches import Packed, windows
+from zoo_text.encoded import checked_ids
+from zoo_text.heads.head import Head, Joined, Output, data_of
+from zoo_text.heads.losses import Criterion, CrossEntropy
+
+_POSITIVE = ("1", "true", "yes", "pos", "positive")
+
+
+class WholeText(Head):
+    """A head that answers once for a text or a pair. With windows, it averages their outputs.
+
+    A subclass writes `targets_of` in place of `encode` and `targets`.
+    """
+
+    takes_options: ClassVar[tuple[str, ...]] = ("windows", "overlap", "calibrate")
+
+    def build_network(self, setup: Setup) -> nn.Cell:
+        self.several, self.metric_names = self.windows != 1, data_of(setup).known.metrics
+        return self.classifier(len(self.labels) or 1)
+
+    def targets_of(self, examples: Sequence[TextExample]) -> Any:
+        """The target of each example, which becomes the column `target`."""
+        raise NotImplementedError
+
+    def encode(self, examples: Sequence[TextExample], *, labels: bool) -> dict[str, Any]:
+        places, limit = [example.where for example in examples], self.max_length * self.windows or None
+        firsts = self.tokenizer.split([example.text for example in examples], limit, places)
+        paired = [example for example in examples if example.second is not None]
+        seconds = self.tokenizer.split([own.second or "" for own in paired], limit, [own.where for own in paired])
+        found = [
+            self._sequences(example, first.ids, None if example.second is None else next(seconds).ids)
+            for example, first in zip(examples, firsts, strict=True)
+        ]
+        columns = self.columns(examples, [sequences for sequences, _ in found], [cut for _, cut in found])
+        return columns | {"target": self.targets_of(examples)} if labels else columns
+
+    def _sequences(self, example: TextExample, first: list[int], second: list[int] | None) -> tuple[list[Joined], bool]:
+        """With whether anything was cut. Of a pair, the window slides over the longer text."""
+        join, length = self.tokenizer.join, self.max_length
+        if example.tokens is not None:
+            joined = checked_ids(example.tokens, example.where, self.tokenizer, self.model, length)
+            return [joined], len(example.tokens.ids) > length
+        room = length - self.tokenizer.markers(pair=second is not None)
+        if (too_long := len(first) + len(second or ()) > room) and self.several:
+            short, long = sorted([first, second or []], key=len)
+            kept = short[: room // 2]
+            spans = windows(len(long), room - len(kept), self.overlap, self.windows)
+            others = None if second is None else kept
+            pairs = [(long[a:b], others) if long is first else (kept, long[a:b]) for a, b in spans]
+            return [join(*pair, length) for pair in pairs], len(kept) < len(short) or spans[-1, 1] < len(long)
+        return [join(first, second, length)], too_long
+
+    def input_steps(self, length: int) -> list[steps.Step]:
+        sequences = steps.text_windows(self.tokenizer, length, self.overlap, self.windows)
+        return [steps.tokenize(self.tokenizer), sequences, steps.lay_out(self.tokenizer, length)]
+
+    def targets(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
+        """A text's target stands in the slot of its first window."""
+        arrays = {
+            "targets": self._placed(packed, rows, chosen),
+            "counted": packed.by_slot((packed.parts == 0).astype(np.float32)),
+        }
+        if self.several:
+            shares = np.zeros((packed.arrays["starts"].size,) * 2, np.float32)
+            shares[packed.slots - packed.parts, packed.slots] = 1
+            arrays["shares"] = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
+        return arrays
+
+    def _placed(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
+        """The target of each slot of a packed batch."""
+        return packed.by_slot(rows["target"][chosen])
+
+    def _truth(self, target: np.ndarray) -> Any:
+        """A target as the report shows it."""
+        return target.item()
+
+    def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
+        texts = " [SEP] ".join(filter(None, example.texts)) or example.where
+        return self.answer(example, output.value) | {"input": texts, "truth": self._truth(rows["target"][row])}
+
+
+class Classification(WholeText):
+    """The head that gives a text or a pair one class."""
+
+    kind: ClassVar[str] = "classification"
+    has_labels: ClassVar[bool] = True
+    about_outputs = "There is a logit for each label."
+
+    @classmethod
+    def learn_labels(cls, setup: Setup, data: Splits) -> Labels:
+        return Labels.learn((example.label for example in data.whole_train), data.whole_train.origin)
+
+    def targets_of(self, examples: Sequence[TextExample]) -> np.ndarray:
+        return np.array([self.labels.index(example.label, example.where) for example in examples], np.int32)
+
+    def class_counts(self, rows: Rows) -> Mapping[str, float]:
+        return self.labels.counts(rows["target"])
+
+    def criterion(self) -> Criterion:
+        return CrossEntropy(pools=self.several)
+
+    def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
+        positive = next((number for number, name in enumerate(self.labels.names[:2]) if name.lower() in _POSITIVE), 1)
+        return Outcomes.of_classes(np.stack([output.value for output in outputs]), rows["target"][chosen], positive)
+
+    def answer(self, example: TextExample, value: np.ndarray) -> dict[str, Any]:
+        return self.labels.answer(np.exp(metrics.log_softmax(value)).tolist())
+
+    def answer_steps(self) -> list[steps.Step]:
+        return [steps.mean_of_rows(), export_steps.softmax(), export_steps.best_label(self.labels)]
+
+    def _truth(self, target: np.ndarray) -> str:
+        return self.labels.names[target]

@@ -1,0 +1,254 @@
+"""What every head shares: sequences of tokens, packed batches, inference, and a temperature."""
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from mindspore import Tensor, nn
+
+from zoo_core import Batch, Compiled, Labels, Packer, Rows, Setup, Splits, UserError, generator, say
+from zoo_datasets import LabelledText
+from zoo_models import TextClassifier, TextEncoder
+from zoo_text.batches import Packed, fit_packer, needs, pack
+from zoo_text.encoded import check_positions, describe_rows
+from zoo_text.heads.losses import Criterion
+from zoo_text.outputs import Scale, plain_weights, rescaled
+from zoo_text.task import TextTask
+
+Joined = tuple[np.ndarray, np.ndarray]
+"""The ids and the segments of one sequence."""
+FEWEST_TO_HOLD_BACK = 100
+_MOST_HELD_BACK, _AT_ONCE = 2000, 32
+
+
+class Output(NamedTuple):
+    """What a head makes of one example, and whether its text was cut."""
+
+    value: Any
+    cut: bool
+
+
+def data_of(setup: Setup) -> LabelledText:
+    assert isinstance(setup.config.data, LabelledText)
+    return setup.config.data
+
+
+class Head(TextTask):
+    """One task on any encoder. It owns its labels, loss, metrics, predictions and export.
+
+    An example becomes one sequence of tokens or several, such as windows or choices. A subclass writes `encode` (with
+    `columns`), `criterion`, `targets`, `decode`, `outcomes` and `answer`.
+    """
+
+    kind: ClassVar[str]
+    """The kind of data that it learns from."""
+    architecture = "ForSequenceClassification"
+    per_token: ClassVar[bool] = False
+    """Whether the network gives outputs for each token, rather than for each sequence."""
+    has_labels: ClassVar[bool] = False
+    """Whether its outputs have names, which `learn_labels` gives."""
+    takes_options: ClassVar[tuple[str, ...]] = ()
+    """Which of the recipe's options for heads it follows. The recipe refuses the others."""
+    defaults: ClassVar[Mapping[str, Any]] = {}
+    """Options that suit a new run of it."""
+
+    several = False
+    """Whether an example may have more than one sequence."""
+    scale: Scale | None = None
+    """The mean and the deviation that turn the network's numbers into the data's units."""
+
+    def __init__(self, setup: Setup, model: TextEncoder | None = None) -> None:
+        super().__init__(setup, model)
+        self.options = setup.config.flat()
+        """The run's options, by dotted key."""
+        self.windows: int = self.options.get("recipe.windows", 1)
+        self.overlap: float = self.options.get("recipe.overlap", 0.0)
+        self.calibrated: bool = self.options.get("recipe.calibrate", False)
+        self.labels = Labels.find(setup.assets) or Labels([])
+        self.network = self.build_network(setup)
+        self.forward = Compiled(self.network)
+
+    # A new run.
+
+    @classmethod
+    def learn_labels(cls, setup: Setup, data: Splits) -> Labels:
+        """The names of the outputs, from the training data. It is called if `has_labels` is set."""
+        raise NotImplementedError
+
+    @classmethod
+    def prepare(cls, setup: Setup, data: Splits) -> None:
+        """Learn anything else from the data, as assets or options."""
+
+    def build_network(self, setup: Setup) -> nn.Cell:
+        """Make the network. By default, it is a classifier with an output for each label."""
+        return self.classifier(len(self.labels))
+
+    def classifier(self, outputs: int, **more: Any) -> TextClassifier:
+        """Make the encoder with a classifier of so many outputs for each sequence, or for each token."""
+        return TextClassifier(
+            self.model, outputs, per_token=self.per_token, scale=self.scale, calibrated=self.calibrated, **more
+        )
+
+    def own_weights(self, tensors: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        if self.scale is None or "classifier.bias" not in tensors:
+            return tensors
+        return rescaled(tensors, 1 / self.scale[1], -self.scale[0] / self.scale[1])
+
+    # From examples to batches.
+
+    def columns(self, examples: Sequence[Any], sequences: Sequence[Sequence[Joined]], cut: Any) -> dict[str, Any]:
+        """The columns that every head needs, from each example's sequences and whether its text was cut."""
+        for example, own in zip(examples, sequences, strict=True):
+            for ids, _ in own:
+                check_positions(ids, example.where, self.model)
+        joined = [own[0] if len(own) == 1 else [*map(np.concatenate, zip(*own, strict=True))] for own in sequences]
+        columns = {
+            "ids": [ids for ids, _ in joined],
+            "segments": [segments for _, segments in joined],
+            "length": np.array([len(ids) for ids, _ in joined], np.int32),
+            "cut": np.array(cut, bool),
+        }
+        if self.several:
+            columns["ends"] = [np.cumsum([0, *(len(ids) for ids, _ in own)], dtype=np.int32) for own in sequences]
+        return columns
+
+    def part(self, rows: Rows, column: str, row: int, part: int) -> np.ndarray:
+        """From a column with a value for each token, take the values of one of a row's sequences."""
+        return rows[column][row][slice(*rows["ends"][row][part : part + 2])] if self.several else rows[column][row]
+
+    def describe(self, rows: Rows) -> Sequence[str]:
+        if self.windows == 1:
+            return super().describe(rows)
+        notes = describe_rows(rows, self.tokenizer, "what their windows hold (data.max_length, recipe.windows)")
+        more = len(rows["ends"].values) - 2 * len(rows)
+        return [f"They make {len(rows) + more:,} windows of up to {self.max_length} tokens."] * (more > 0) + notes
+
+    def batcher(
+        self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
+    ) -> Callable[[np.ndarray, int], list[Batch]]:
+        compares_scores = training and self.teacher is not None  # those are kept for a whole row
+        cost = self.model.hidden if compares_scores else self.attention_cost()
+        together = self.several and training and not self.per_token
+        packer = self._packer(rows, sample, cost, together)
+
+        def batches(chosen: np.ndarray, key: int) -> list[Batch]:
+            counts = np.array([len(rows["ends"][row]) - 1 if self.several else 1 for row in chosen])
+            parts = [(row, part) for row, count in zip(chosen, counts, strict=True) for part in range(count)]
+            ids, segments = ([self.part(rows, name, *own) for own in parts] for name in ("ids", "segments"))
+            packs = list(pack(packer, ids, segments, counts=counts, together=together))
+            if not training:
+                return [Batch(packs[0].arrays, chosen, (packs, counts))]
+            return [self._training_batch(packed, rows, np.repeat(chosen, counts)[packed.members]) for packed in packs]
+
+        return batches
+
+    def _training_batch(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> Batch:
+        arrays = self.targets(packed, rows, chosen)
+        if self.class_weights is not None:
+            arrays["counted"] = arrays["counted"] * self.class_weights[arrays["targets"]]
+        return Batch(packed.arrays | arrays, chosen, packed)
+
+    def _tokens_at_once(self, examples: int) -> int:
+        """The most tokens in a micro-batch of so many examples. A larger one is split, which bounds the memory."""
+        return examples * self.max_length
+
+    def _packer(self, rows: Rows, sample: Sequence[np.ndarray], cost: int | None, together: bool) -> Packer:
+        if not self.several:
+            return fit_packer(rows["length"], sample, cost)
+        ends, sizes = rows["ends"], []
+        for group in sample:
+            if together:
+                own = np.stack([rows["length"][group], [len(ends[row]) - 1 for row in group]], axis=1)
+            else:
+                own = needs(np.concatenate([np.diff(ends[row]) for row in group]))
+            sizes.append(own[:: math.ceil(own[:, 0].sum() / self._tokens_at_once(len(group)))])
+        if together:
+            most = np.diff(np.flatnonzero(ends.values == 0), append=len(ends.values)).max() - 1
+            return Packer.fit(sizes, (int(rows["length"].max()), int(most)), cost)
+        return Packer.fit(sizes, (int(np.diff(ends.values).max()), 1), cost)
+
+    # Training.
+
+    def criterion(self) -> Criterion:
+        """Make the cell that computes the loss."""
+        raise NotImplementedError
+
+    def targets(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
+        """The arrays that the criterion needs, with `counted` among them. `chosen` has each sequence's row."""
+        raise NotImplementedError
+
+    def held_back(self, rows: Rows) -> np.ndarray:
+        if self.calibrated and len(rows) < FEWEST_TO_HOLD_BACK:
+            raise UserError(
+                f"recipe.calibrate holds a tenth of the training rows back, and needs {FEWEST_TO_HOLD_BACK} of them. "
+                f"There are {len(rows)}. Give more rows, or leave that option out."
+            )
+        return self._tenth_of(rows, "the temperature") if self.calibrated else super().held_back(rows)
+
+    def _tenth_of(self, rows: Rows, purpose: str) -> np.ndarray:
+        """Choose rows for `held_back`, the same for every seed, and tell the user their `purpose`."""
+        count = min(len(rows) // 10, _MOST_HELD_BACK)
+        say(f"{count:,} training rows are held back to fit {purpose} on.", once=True)
+        return np.sort(generator("held back").permutation(len(rows))[:count])
+
+    def calibrate(self, rows: Rows, held_back: np.ndarray) -> None:
+        """Fit the temperature with the least loss. A weak prior keeps it near 1 when a few rows are all right."""
+        from scipy.optimize import minimize_scalar
+
+        if not self.calibrated:
+            return
+        self.network.temperature.set_data(Tensor(np.ones(1, np.float32)))
+        criterion = Compiled(self.criterion())
+        found = [
+            (self.forward(batch.arrays), {**batch.arrays, "counted": np.sign(batch.arrays["counted"])})  # unweighted
+            for batch in self.batches_of(rows, held_back, targets=True)
+        ]
+
+        def loss(log: float) -> float:
+            cooling = np.float32(math.exp(-log))
+            return sum(float(criterion(logits * cooling, arrays)) for logits, arrays in found) + log**2 / 2
+
+        best = math.exp(minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 2e-3}).x)
+        self.network.temperature.set_data(Tensor(np.array([best], np.float32)))
+        say(f"The temperature is {best:.3f}.")
+
+    def batches_of(self, rows: Rows, chosen: np.ndarray, *, targets: bool = False) -> Iterator[Batch]:
+        """Batches of some rows, for `infer`. With `targets`, they are for the criterion instead."""
+        groups = np.array_split(chosen, math.ceil(len(chosen) / _AT_ONCE))
+        batcher = self.batcher(rows, groups, training=targets)
+        return (batch for group in groups for batch in batcher(group, 0))
+
+    # Inference and export.
+
+    def infer(self, rows: Rows, batch: Batch) -> list[Output]:
+        packs, counts = batch.places
+        found: list[Any] = [None] * counts.sum()
+        for packed in packs:
+            values = self.forward(packed.arrays)
+            for own, slot, start, length in zip(
+                packed.members, packed.slots, packed.starts, packed.lengths, strict=True
+            ):
+                found[own] = values[start : start + length] if self.per_token else values[slot]
+        return [
+            Output(self.decode(rows, row, found[end - count : end]), bool(rows["cut"][row]))
+            for row, count, end in zip(batch.rows, counts, np.cumsum(counts), strict=True)
+        ]
+
+    def decode(self, rows: Rows, row: int, outputs: Sequence[np.ndarray]) -> Any:
+        """An `Output`'s value, from the network's outputs for each of a row's sequences. By default, their mean."""
+        return outputs[0] if len(outputs) == 1 else np.mean(outputs, axis=0)
+
+    def answer(self, example: Any, value: Any) -> dict[str, Any]:
+        """The JSON object of a prediction, from what `decode` gave."""
+        raise NotImplementedError
+
+    def predict(self, example: Any, output: Output) -> dict[str, Any]:
+        return self.answer(example, output.value) | ({"truncated": True} if output.cut else {})
+
+    def exported_weights(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+        return plain_weights(super().exported_weights(weights), self.scale)
+
+    def exported_config(self) -> dict[str, Any]:
+        by_id = dict(enumerate(self.labels.names))
+        return {"id2label": by_id, "label2id": {name: number for number, name in by_id.items()}} if by_id else {}

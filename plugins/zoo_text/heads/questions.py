@@ -1,0 +1,193 @@
+"""Extractive questions: the answer is a span of the context, or there is none."""
+
+import json
+from collections.abc import Mapping, Sequence
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from mindspore import nn
+
+from zoo_core import Outcomes, Rows, Setup, Splits, UserError, metrics
+from zoo_datasets import TextExample
+from zoo_text import steps
+from zoo_text.batches import Packed, windows
+from zoo_text.heads import answer_scores
+from zoo_text.heads.head import Head, Output
+from zoo_text.heads.losses import AmongCandidates, Criterion, candidates
+from zoo_text.tokenizer.tokenizer import Tokenised
+
+_LONGEST_CHINESE_ANSWER = 64  # each character is a token
+
+
+class Found(NamedTuple):
+    """A span of characters. It is empty if there is no answer."""
+
+    start: int
+    end: int
+    score: float
+    loss: float
+
+
+class Questions(Head):
+    """Each window holds the question and a part of the context. A window without the answer points at its first token.
+
+    The column `offsets` has the characters of each token, and (0, 0) outside the context.
+    """
+
+    kind: ClassVar[str] = "questions"
+    architecture = "ForQuestionAnswering"
+    about_outputs = "The question is the first text. Each token gets a logit for the answer's start and for its end."
+    metric_names = ("f1", "exact_match", "loss")
+    per_token: ClassVar[bool] = True
+    takes_options: ClassVar[tuple[str, ...]] = ("windows", "overlap", "calibrate", "max_answer", "no_answer")
+    defaults: ClassVar[Mapping[str, Any]] = {"recipe.windows": 0, "data.max_length": 384}
+    several = True
+
+    @classmethod
+    def prepare(cls, setup: Setup, data: Splits) -> None:
+        if any(not example.label for example in data.whole_train):
+            setup.prefer({"recipe.no_answer": True})
+        if any(answer_scores.is_chinese(example.second) for example in next(data.train.chunks(), [])[:1]):
+            setup.prefer({"recipe.max_answer": _LONGEST_CHINESE_ANSWER})
+
+    def build_network(self, setup: Setup) -> nn.Cell:
+        self.longest_answer, self.may_abstain = self.options["recipe.max_answer"], self.options["recipe.no_answer"]
+        return self.classifier(2)
+
+    def encode(self, examples: Sequence[TextExample], *, labels: bool) -> dict[str, Any]:
+        if lacking := [example.where for example in examples if example.second is None]:
+            raise UserError(f"{lacking[0]}: a question needs a context. Write: question [SEP] context")
+        questions = self.tokenizer.split(
+            [own.text for own in examples], self.max_length, [own.where for own in examples]
+        )
+        places = {example.second or "": example.where for example in reversed(examples)}  # questions share contexts
+        limit = self.max_length * self.windows or None
+        contexts = dict(
+            zip(places, self.tokenizer.split([*places], limit, [*places.values()], words=True), strict=True)
+        )
+        sequences, cut, offsets, targets = [], [], [], []
+        room = self.max_length - self.tokenizer.markers(pair=True)
+        for example, question in zip(examples, questions, strict=True):
+            context, asked = contexts[example.second or ""], question.ids[: room // 2]
+            assert context.offsets is not None and context.words is not None
+            spans = windows(len(context.ids), room - len(asked), self.overlap, self.windows, context.words[:, 0])
+            before = len(asked) + self.tokenizer.markers(pair=True) - 1
+            sequences.append([self.tokenizer.join(asked, context.ids[a:b], self.max_length) for a, b in spans])
+            cut.append(len(asked) < len(question.ids) or spans[-1, 1] < len(context.ids))
+            edges = np.zeros((before, 2), np.int32), np.zeros((1, 2), np.int32)
+            offsets.append(
+                np.concatenate([own for a, b in spans for own in (edges[0], context.offsets[a:b], edges[1])])
+            )
+            if labels:
+                targets.append(_targets(example, context, spans, before))
+        columns = self.columns(examples, sequences, cut) | {"offsets": [own.ravel() for own in offsets]}
+        if not labels:
+            return columns
+        texts = [
+            json.dumps([own.second, *(answer.text for answer in own.label)], ensure_ascii=False) for own in examples
+        ]
+        return columns | {
+            "target": targets,
+            "texts": [np.frombuffer(text.encode(), np.uint8) for text in texts],
+            "unanswerable": np.array([not example.label for example in examples]),
+            "chinese": np.array([answer_scores.is_chinese(example.second or "") for example in examples]),
+        }
+
+    def input_steps(self, length: int) -> list[steps.Step]:
+        sequences = steps.context_windows(self.tokenizer, length, self.overlap, self.windows)
+        return [steps.tokenize(self.tokenizer), sequences, steps.lay_out(self.tokenizer, length)]
+
+    def describe(self, rows: Rows) -> Sequence[str]:
+        notes = list(super().describe(rows))
+        if "target" in rows and _is_chinese(rows):
+            notes.append("The contexts are Chinese, so answers are scored as in CMRC2018.")
+        if "target" in rows and not self.may_abstain and (count := int(rows["unanswerable"].sum())):
+            notes.append(f"{count:,} have no answer, but this model always gives one, unless recipe.no_answer is set.")
+        return notes
+
+    def criterion(self) -> Criterion:
+        return AmongCandidates()
+
+    def targets(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
+        """The starts of all slots, and then their ends. The network's outputs alternate between the two."""
+        own = np.array(
+            [rows["target"][row].reshape(-1, 2)[part] for row, part in zip(chosen, packed.parts, strict=True)]
+        )
+        firsts = np.concatenate([packed.by_slot(2 * packed.starts + side) for side in (0, 1)])
+        return candidates(firsts, np.tile(packed.by_slot(packed.lengths), 2), self.max_length, step=2) | {
+            "targets": np.concatenate([packed.by_slot(side) for side in own.T]),
+            "counted": np.tile(packed.by_slot(np.ones(len(chosen), np.float32)), 2),
+        }
+
+    def decode(self, rows: Rows, row: int, outputs: Sequence[np.ndarray]) -> Found:
+        """The span with the highest logits in any window. Its score is its probability within that window."""
+        offsets, ends = rows["offsets"][row].reshape(-1, 2), rows["ends"][row]
+        best, nothing, loss = (-np.inf, 0, 0, 0.0), (np.inf, 0, 0, 0.0), 0.0
+        for part, logits in enumerate(outputs):
+            own, logs = offsets[ends[part] : ends[part + 1]], metrics.log_softmax(logits.T)
+            usable = np.where((own[:, 1] > own[:, 0])[:, None], logits, -np.inf)
+            later = np.concatenate([usable[:, 1], np.full(self.longest_answer - 1, -np.inf)])
+            totals = usable[:, :1] + np.lib.stride_tricks.sliding_window_view(later, self.longest_answer)
+            first, more = divmod(int(totals.argmax()), self.longest_answer)
+            if totals[first, more] > best[0]:
+                score = float(np.exp(logs[0, first] + logs[1, first + more]))
+                best = totals[first, more], int(own[first, 0]), int(own[first + more, 1]), score
+            nothing = min(nothing, (logits[0].sum(), 0, 0, float(np.exp(logs[:, 0].sum()))))
+            if "target" in rows:
+                loss -= logs[(0, 1), rows["target"][row][2 * part : 2 * part + 2]].mean() / len(outputs)
+        abstains = best[0] == -np.inf or (self.may_abstain and nothing[0] > best[0])
+        return Found(*(nothing if abstains else best)[1:], float(loss))
+
+    def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
+        """For a further metric of texts, which gets each question's first answer as the truth."""
+        found = [_texts(rows, row, output.value) for row, output in zip(chosen, outputs, strict=True)]
+        return Outcomes.of_objects("texts", [own for own, _ in found], [[*answers, ""][0] for _, answers in found])
+
+    def score(self, rows: Rows, outputs: Sequence[Output]) -> Mapping[str, float]:
+        scoring = answer_scores.cmrc if _is_chinese(rows) else answer_scores.squad
+        exact, f1 = np.mean([scoring(*_texts(rows, row, own.value)) for row, own in enumerate(outputs)], axis=0)
+        return {"f1": f1, "exact_match": exact, "loss": float(np.mean([own.value.loss for own in outputs]))}
+
+    def answer(self, example: TextExample, value: Found) -> dict[str, Any]:
+        text = (example.second or "")[value.start : value.end].rstrip()
+        start = value.start + len(text) - len(text.lstrip()) if text else 0  # some tokens begin with a space
+        return {"prediction": text.lstrip(), "start": start, "end": start + len(text.lstrip()), "score": value.score}
+
+    def answer_steps(self) -> list[steps.Step]:
+        return [steps.span(self.longest_answer, may_abstain=self.may_abstain)]
+
+    def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
+        predicted, answers = _texts(rows, row, output.value)
+        exact, f1 = (answer_scores.cmrc if _is_chinese(rows) else answer_scores.squad)(predicted, answers)
+        return self.answer(example, output.value) | {
+            "input": f"{example.text} [SEP] {example.second}",
+            "truth": " | ".join(dict.fromkeys(answers)),
+            "right": bool(exact),
+            "credit": f1,
+        }
+
+    def exported_config(self) -> dict[str, Any]:
+        return {"zoo": {"no_answer": self.may_abstain, "max_answer": self.longest_answer}}
+
+
+def _targets(example: TextExample, context: Tokenised, spans: np.ndarray, before: int) -> np.ndarray:
+    """For each window, the first and the last token of the first answer whose place is known."""
+    assert context.offsets is not None
+    targets = np.zeros((len(spans), 2), np.int32)
+    for text, start in [answer for answer in example.label if answer.start is not None][:1]:
+        end, start = start + len(text.rstrip()), start + len(text) - len(text.lstrip())
+        inside = np.flatnonzero((context.offsets[:, 0] < end) & (context.offsets[:, 1] > start))
+        if len(inside):
+            holds = (spans[:, 0] <= inside[0]) & (inside[-1] < spans[:, 1])
+            targets[holds] = inside[[0, -1]] - spans[holds, :1] + before
+    return targets.ravel()
+
+
+def _texts(rows: Rows, row: int, found: Found) -> tuple[str, list[str]]:
+    """The predicted answer and the true ones."""
+    context, *answers = json.loads(rows["texts"][row].tobytes())
+    return context[found.start : found.end].strip(), answers
+
+
+def _is_chinese(rows: Rows) -> bool:
+    return bool(rows["chinese"].mean() > 0.5)

@@ -1,0 +1,63 @@
+"""One number for a text or a pair."""
+
+import json
+from collections.abc import Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+from mindspore import nn
+
+from zoo_core import Outcomes, Rows, Setup, Splits, export_steps
+from zoo_datasets import TextExample
+from zoo_text import steps
+from zoo_text.heads.classification import WholeText
+from zoo_text.heads.head import Output
+from zoo_text.heads.losses import Criterion, SquaredError
+from zoo_text.outputs import TARGET_SCALE, read_scale, sigmoid
+
+
+class Regression(WholeText):
+    """The classifier learns standardised numbers, and the network turns them back into the data's units.
+
+    With `recipe.sigmoid` the number is a score from 0 to 1, as some rerankers give, and is not scaled.
+    """
+
+    kind: ClassVar[str] = "regression"
+    takes_options: ClassVar[tuple[str, ...]] = ("windows", "overlap", "sigmoid")
+
+    @classmethod
+    def prepare(cls, setup: Setup, data: Splits) -> None:
+        if not setup.config.value("recipe.sigmoid"):
+            numbers = np.fromiter((example.label for example in data.train), np.float64)
+            scale = {"mean": numbers.mean(), "deviation": numbers.std() or 1.0}
+            (setup.assets / TARGET_SCALE).write_text(json.dumps(scale), encoding="utf-8")
+
+    def build_network(self, setup: Setup) -> nn.Cell:
+        self.scale, self.sigmoid = read_scale(setup.assets / TARGET_SCALE), self.options["recipe.sigmoid"]
+        self.about_outputs = "The score is the sigmoid of the one logit." if self.sigmoid else "It gives one number."
+        network = super().build_network(setup)
+        self.metric_names = list(dict.fromkeys([*self.metric_names, "mae", "rmse"]))
+        return network
+
+    def targets_of(self, examples: Sequence[TextExample]) -> np.ndarray:
+        return np.array([example.label for example in examples], np.float32)
+
+    def criterion(self) -> Criterion:
+        return SquaredError(self.scale[1] if self.scale else 1.0, sigmoid=self.sigmoid, pools=self.several)
+
+    def decode(self, rows: Rows, row: int, outputs: Sequence[np.ndarray]) -> float:
+        (number,) = super().decode(rows, row, outputs)
+        return float(sigmoid(number) if self.sigmoid else number)
+
+    def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
+        return Outcomes.of_numbers(np.array([output.value for output in outputs]), rows["target"][chosen])
+
+    def answer(self, example: TextExample, value: float) -> dict[str, Any]:
+        return {"prediction": value}
+
+    def answer_steps(self) -> list[steps.Step]:
+        return [steps.mean_of_rows(), *[export_steps.sigmoid()] * self.sigmoid, export_steps.number()]
+
+    def exported_config(self) -> dict[str, Any]:
+        activation = {"sentence_transformers": {"activation_fn": "torch.nn.modules.activation.Sigmoid"}}
+        return {"id2label": {0: "LABEL_0"}, "problem_type": "regression"} | (activation if self.sigmoid else {})

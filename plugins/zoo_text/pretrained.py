@@ -1,0 +1,198 @@
+"""What an encoder's weights say about themselves: its model, its tokenizer, and any trained head."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from mindspore import nn
+
+from zoo_core import Adapter, Labels, Setup, UserError, Weights, load_weights
+from zoo_datasets import LabelledText
+from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter
+from zoo_text.encoders.bert import shape_of
+from zoo_text.encoders.model_config import ModelConfig, read_config
+from zoo_text.outputs import TARGET_SCALE, THRESHOLDS, plain_weights, read_scale
+from zoo_text.sentence_transformers import SentenceModel
+from zoo_text.tokenizer.files import PIPELINE, SETTINGS, VOCAB, read_object
+from zoo_text.tokenizer.tokenizer import Tokenizer
+
+_HEADS = ("pooler.", "classifier.", "masked_lm.", "next_sentence.", "lift.")
+# Training measures or fits these, so either side may be without them.
+_MEASURED = ("range.low", "range.high", "temperature", THRESHOLDS)
+_KINDS = {"ForTokenClassification": "tagging", "ForQuestionAnswering": "questions", "ForMultipleChoice": "choices"}
+
+
+def load_encoder_and_heads(
+    network: nn.Cell, tensors: Mapping[str, np.ndarray], source: str, new: Sequence[str] | None
+) -> None:
+    """Load tensors into a text network by their paths. The encoder must be complete; heads that the network lacks may
+    be left over.
+
+    `new` lists the heads that stay random, such as `classifier.`; so do those that the tensors lack. With None, every
+    head of the network must be there. `source` names the weights in errors.
+    """
+    own = [head for head in _HEADS if getattr(network, head.rstrip("."), None) is not None]
+    lacking = [head for head in own if not any(name.startswith(head) for name in tensors)]
+    fresh = [] if new is None else [*new, *lacking]
+    measured = {path: weight.asnumpy() for path, weight in network.parameters_and_names() if path.endswith(_MEASURED)}
+    measured |= {path: tensors[path] for path in measured if path in tensors}
+    tensors = {name: tensor for name, tensor in tensors.items() if not name.endswith(_MEASURED)} | measured
+    load_weights(network, tensors, source, new=fresh, spare=[head for head in _HEADS if head not in own])
+
+
+@dataclass(frozen=True)
+class TrainedHead:
+    kind: str
+    outputs: int
+    labels: Labels | None
+    """None if the weights do not name their outputs."""
+
+
+class Pretrained:
+    """The start weights or the teacher of a text recipe: a run, or whatever an adapter recognises.
+
+    Only `tensors`, `sizes` and `head` read the weights, so all else can refuse before a download.
+    """
+
+    def __init__(self, setup: Setup, weights: Weights) -> None:
+        self.name, self._weights, self._setup = weights.name, weights, setup
+        self.options: Mapping[str, Any] = weights.options or {}
+        """Those of the run, if these are the weights of one."""
+        self._adapter = None if self.is_run else _adapter_of(setup, weights)
+        self.config = ModelConfig(weights.file, self.name)
+        self.sentence_model = SentenceModel(weights.file, self.name)
+        self._fields = self.config.fields
+        if isinstance(self._adapter, EncoderAdapter):
+            self._adapter.check(self._fields, self.name)
+
+    @property
+    def is_run(self) -> bool:
+        """Whether these are the weights of one of zoo's runs."""
+        return self._weights.options is not None
+
+    @cached_property
+    def tensors(self) -> dict[str, np.ndarray]:
+        """The tensors under zoo's paths. A run's temperature and target scale are worked into its classifier."""
+        if self._adapter is None:
+            return plain_weights(self._weights.tensors, read_scale(self._weights.file(TARGET_SCALE)))
+        found = dict(self._adapter.to_ours(self._weights, self._setup.config.model))
+        stated = self._stated(THRESHOLDS)
+        return found | ({THRESHOLDS: np.array(stated, np.float32)} if stated else {})
+
+    @cached_property
+    def tokenizer(self) -> Tokenizer | None:
+        """The tokenizer that comes with the weights, if any does."""
+        file = self._weights.file
+        if self.is_run:
+            stored = file(SETTINGS) and (file(PIPELINE) or file(VOCAB))
+            return Tokenizer.load(stored.parent) if stored else None
+        kind = self._fields.get("tokenizer_class") or getattr(self._adapter, "tokenizer_class", None)
+        tokenizer = Tokenizer.find(file, self.name, kind)
+        if tokenizer and tokenizer.size > self._fields.get("vocab_size", tokenizer.size):
+            raise UserError(
+                f"The tokenizer of {self.name} has {tokenizer.size:,} tokens, with any added ones, but its vocab_size "
+                f"is {self._fields['vocab_size']:,}. Give the model with the tokenizer that it was trained with."
+            )
+        if tokenizer and self.sentence_model.lowercase:
+            return tokenizer._with_case(lowercase=True, strip_accents=False)
+        return tokenizer
+
+    def _stated(self, option: str) -> Any:
+        """A recipe's option, as the run has it or as zoo's export noted it."""
+        return self.options.get(f"recipe.{option}", (self._fields.get("zoo") or {}).get(option))
+
+    def _max_length(self, positions: int) -> int:
+        """The most tokens that a model from elsewhere is meant to read, up to its `positions`."""
+        settings = read_object(self._weights.file(SETTINGS))
+        stated = self.sentence_model.max_length or settings.get("model_max_length") or settings.get("max_len")
+        return int(min(stated, positions)) if isinstance(stated, int | float) else positions
+
+    def pooling(self) -> dict[str, Any]:
+        """`recipe.pooling` and `recipe.normalize`, if the weights say how a text becomes a vector."""
+        keys = "recipe.pooling", "recipe.normalize"
+        if self.is_run:
+            return {key: self.options[key] for key in keys} if any(map(self.options.get, keys)) else {}
+        return dict(zip(keys, self.sentence_model.pooling() or (), strict=False))
+
+    @property
+    def _dropouts(self) -> set[float]:
+        """The dropout rates that the model's config.json names."""
+        names = (*getattr(self._adapter, "dropout_fields", ()), "classifier_dropout")
+        return {self._fields[name] for name in names if isinstance(self._fields.get(name), int | float)}
+
+    def check_head(self) -> None:
+        """Refuses a classifier whose answers zoo would get wrong."""
+        if isinstance(self._adapter, EncoderAdapter) and self._adapter.model_type:
+            self.config.check_classifier(self._adapter.class_name, self._adapter.heads)
+        self.sentence_model.has_sigmoid(self._fields)
+
+    @property
+    def _has_sigmoid(self) -> bool:
+        """Whether each output of the classifier goes through one."""
+        return self.options.get("recipe.sigmoid", False) or self.sentence_model.has_sigmoid(self._fields)
+
+    def sizes(self, heads: int | None, heads_option: str) -> dict[str, Any]:
+        """The options of the model that the weights decide, with `model.name`, by dotted key.
+
+        `heads` stands in where no file gives their number.
+        """
+        shape_of(WORD_TABLE, self.tensors, self._weights)
+        if self._adapter is None:
+            return {key: own for key, own in self.options.items() if re.match(r"model\.(?!dropout$)", key)}
+        config = self._setup.config
+        sizes = {"model.name": config.value("model.name"), "model.heads": heads}
+        sizes |= self._adapter.options(self._weights, config.model)
+        if not sizes["model.heads"]:
+            raise UserError(
+                f"{self.name} does not say how many attention heads it has. Put its config.json beside it, "
+                f"or add --set {heads_option}=N (BERT-base has 12)."
+            )
+        return sizes
+
+    def defaults(self) -> dict[str, Any]:
+        """The options that foreign weights were most likely trained with, and that the user may overrule."""
+        return dict(self._adapter.defaults(self._weights, self._setup.config.model)) if self._adapter else {}
+
+    @cached_property
+    def head(self) -> TrainedHead | None:
+        """The `kind`, the number of `outputs` and the `labels` of the trained head, or None if there is no head."""
+        if "classifier.weight" not in self.tensors:
+            return None
+        outputs = len(self.tensors["classifier.weight"])
+        if self.is_run:
+            file = self._weights.file(Labels.FILE)
+            kind = LabelledText(task=self.options.get("data.task", "")).known.kind
+            return TrainedHead(kind, outputs, Labels.load(file.parent) if file else None)
+        names: list[Any] = [(self._fields.get("id2label") or {}).get(str(number)) for number in range(outputs)]
+        named = all(name is not None and not re.fullmatch(r"LABEL_\d+", str(name)) for name in names)
+        labels = Labels(names) if named and len(set(names)) == outputs else None
+        return TrainedHead(self._foreign_kind(outputs), outputs, labels)
+
+    def _foreign_kind(self, outputs: int) -> str:
+        if kinds := [kind for ending, kind in _KINDS.items() if self.config.architecture.endswith(ending)]:
+            return kinds[0]
+        if not any(path.startswith("pooler.") for path in self.tensors):  # only a head on tokens has none
+            return "tagging"
+        if self.config.is_multi_label or THRESHOLDS in self.tensors:
+            return "multi-label"
+        if outputs == 1:
+            return "regression"
+        return "multi-label" if self._setup.importing and self._has_sigmoid else "classification"
+
+
+def _adapter_of(setup: Setup, weights: Weights) -> Adapter:
+    try:
+        return setup.adapter(weights)
+    except UserError as error:
+        kind = read_config(weights.file).get("model_type")
+        known = sorted({own.model_type for own in EncoderAdapter.installed()} - {""})
+        if kind is None or kind in known:
+            raise
+        raise UserError(
+            f"{weights.name} has the model_type '{kind}', which no installed adapter reads. These work: "
+            f"{', '.join(known)}. Give such a model, or install a plugin that adds this one (zoo-modernbert adds "
+            "modernbert, for example); `zoo list --check` shows whether one is broken."
+        ) from error

@@ -1,0 +1,223 @@
+"""What every recipe on a text encoder shares: settling the model, its sizes and the tokenizer."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Any, ClassVar
+
+from zoo_core import Model, Recipe, Setup, Splits, UserError, WeightFormat, Weights, say
+from zoo_datasets import LabelledText, say_what_follows
+from zoo_models import TextEncoder
+from zoo_text.encoders.adapter import adapter_for
+from zoo_text.exporting import Checkpoint, HuggingFaceFolder
+from zoo_text.pretrained import Pretrained
+from zoo_text.samples import SAMPLES
+from zoo_text.task import model_of
+from zoo_text.tokenizer.files import VOCAB
+from zoo_text.tokenizer.tokenizer import Tokenizer
+from zoo_text.tokenizer.wordpiece import WordPiece
+
+_DEFAULTS = {
+    "model.name": "bert",
+    "optimizer.name": "adamw",
+    "optimizer.weight_decay": 0.01,
+    "schedule.name": "polynomial",
+    "schedule.warmup": 0.1,
+    "wrap_cells.bert-step": True,
+}
+_MOST_TOKENS = 1_000_000
+_FEWEST_UPDATES, _SMALLEST_BATCH, _MOST_EPOCHS, _ROWS_TO_CHOOSE = 200, 8, 40, 100
+_FOLLOWED = ("data.text", "data.second", "data.label", "data.max_length")
+_SMALL = {"train.init_from": "scratch", "model.vocab_size": 8000, "model.max_positions": 128}
+_TINY = _SMALL | {
+    "model.layers": 1, "model.hidden": 32, "model.heads": 2, "model.ffn": 64,
+    "train.steps": 40, "train.batch_size": 16, "train.lr": 5e-3, "train.eval_every": 0,
+}  # fmt: skip
+_DEMO = _SMALL | {
+    "model.layers": 2, "model.hidden": 64, "model.heads": 2, "model.ffn": 256,
+    "train.epochs": 4, "train.batch_size": 32, "train.lr": 2e-3,
+}  # fmt: skip
+
+
+def max_length_of(setup: Setup) -> int:
+    return setup.config.value("data.max_length")
+
+
+def _may_be_run(source: str) -> bool:
+    """A name on the hub is none, and the hub need not be asked before the data has been checked."""
+    return bool(source) and source != "scratch" and ("://" in source or Path(source).exists())
+
+
+def _is_text_run(weights: Weights | None) -> bool:
+    return weights is not None and "model.max_positions" in (weights.options or {})
+
+
+class TextRecipe(Recipe):
+    """The base of a recipe on any text encoder. It settles the model, its sizes and the tokenizer.
+
+    A subclass's `prepare` calls `prepare_encoder`.
+    """
+
+    model_kind: ClassVar[type[Model]] = TextEncoder
+    defaults: ClassVar[Mapping[str, Any]] = _DEFAULTS
+    """BERT's optimizer, schedule and step, for a subclass to add to."""
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"demo": _DEMO, "tiny": _TINY}
+    """Small models from scratch."""
+    weight_formats: ClassVar[Mapping[str, WeightFormat]] = {
+        "ckpt": Checkpoint(),
+        "huggingface": HuggingFaceFolder(),
+    }
+    sample: ClassVar[str] = "reviews"
+    """The demo's data: labelled `reviews` or Chinese `headlines`, unlabelled `documents`, or matching `pairs`."""
+
+    vocab: str = ""
+    """A vocab.txt or tokenizer.json, where the weights bring none. From scratch and without one, one is learned."""
+    lowercase: bool | None = None
+    """Lower-case the text and strip its accents. Unset, it follows the weights or the vocabulary."""
+
+    def write_sample(self, folder: Path) -> None:
+        SAMPLES[self.sample](folder)
+
+    def settle_data(self, setup: Setup, files: Sequence[Path]) -> None:
+        """The columns and the length are those of the teacher's run, or else of the run that this one starts from."""
+        teacher = setup.teacher if _may_be_run(setup.config.train.teacher) and not setup.importing else None
+        start = setup.start if _may_be_run(setup.config.train.init_from) else None
+        run = next(filter(_is_text_run, (teacher, start)), None)
+        if run is None or run.options is None:
+            super().settle_data(setup, files)
+            return
+        if "data.max_length" not in self.presets.get(setup.config.preset, {}):
+            setup.prefer({"data.max_length": run.options.get("data.max_length", max_length_of(setup))})
+        if isinstance(data := setup.config.data, LabelledText):
+            setup.prefer(data.fitting(run.options, files, same_task=run is teacher or setup.importing))
+        super().settle_data(setup, files)
+        say_what_follows(setup, run.name, run.options, _FOLLOWED)
+
+    def start_weights(self, setup: Setup) -> Pretrained | None:
+        """The weights that `--init-from` names, or None for a run from scratch."""
+        return Pretrained(setup, setup.start) if setup.start else None
+
+    def lengthen_for_few_rows(self, setup: Setup, data: Splits, updates: int = _FEWEST_UPDATES) -> None:
+        """A small data set gets smaller batches and more epochs, unless the user or the preset has chosen a length."""
+        train, preset = setup.config.train, self.presets.get(setup.config.preset, {})
+        if not train.epochs or any(setup.given(key) or key in preset for key in ("train.epochs", "train.steps")):
+            return
+        enough = updates * train.global_batch // train.epochs
+        if (rows := max(sum(1 for _ in islice(data.train, enough)), 1)) >= enough:
+            return
+        setup.prefer({"train.batch_size": min(train.batch_size, max(rows // 16, _SMALLEST_BATCH))})
+        batch = setup.config.train.global_batch
+        epochs = min(max(math.ceil(updates * batch / rows), train.epochs), _MOST_EPOCHS)
+        if epochs > train.epochs:
+            # A few scored rows would pick a checkpoint by luck.
+            many = bool(data.scored) and sum(1 for _ in islice(data.scored[0], _ROWS_TO_CHOOSE)) == _ROWS_TO_CHOOSE
+            every = math.ceil(epochs * rows / batch / 4) if many and train.eval_every is None else 0
+            setup.prefer({"train.epochs": epochs, "train.eval_every": every})
+            say(f"{rows:,} rows are few, so this run takes {epochs} epochs. --epochs sets another length.")
+
+    def prepare_encoder(self, setup: Setup, start: Pretrained | None, data: Splits | None) -> None:
+        """Settle the model and its sizes, and store the tokenizer. From scratch, `data` gives the vocabulary."""
+        if start is not None:
+            self.check_tokenizers(start)
+            self.follow_sizes(setup, start)
+            tokenizer = self.tokenizer_of(setup, start)
+            if setup.importing and not start.is_run:
+                setup.prefer({"data.max_length": start._max_length(model_of(setup).max_positions)})
+        else:
+            assert data is not None
+            self._prefer_own_sizes(setup)
+            tokenizer = self._given_tokenizer() if self.vocab else self._new_tokenizer(setup, data)
+            setup.prefer({"model.vocab_size": max(tokenizer.size, 8)})
+        self.store_tokenizer(setup, tokenizer)
+
+    def use_model(self, setup: Setup, name: str, source: str) -> None:
+        """Switch to the model that `source` needs, unless the run's derives from it. The recipe's defaults hold."""
+        own, wanted = type(setup.config.model), Model.named(name)
+        if own is wanted or (issubclass(own, wanted) and adapter_for(own) == adapter_for(wanted)):
+            return
+        setup.settle({"model.name": name}, source)
+        self._prefer_own_sizes(setup)
+
+    def _prefer_own_sizes(self, setup: Setup) -> None:
+        """The core drops a recipe's options for a model that replaces its own, but all encoders share these."""
+        ours = {**self.defaults, **self.presets.get(setup.config.preset, {})}
+        keys = [f"model.{option}" for option in vars(setup.config.model)]
+        setup.prefer({key: ours[key] for key in keys if key in ours})
+
+    def follow_sizes(self, setup: Setup, start: Pretrained) -> None:
+        """Settle the model and its sizes to those of the start weights."""
+        heads = setup.config.value("model.heads") if setup.given("model.heads") else None
+        sizes, source = start.sizes(heads, "model.heads"), f"{start.name} (--init-from scratch allows any size)"
+        self.use_model(setup, sizes.pop("model.name"), source)
+        setup.settle(sizes, source)
+        setup.prefer(start.defaults())
+        theirs, own = start._dropouts, model_of(setup).dropout
+        if theirs - {own} and not (setup.importing or setup.given("model.dropout")):
+            stated = " and ".join(map(str, sorted(theirs)))
+            say(f"{start.name} names a dropout of {stated}. This run has {own} everywhere (model.dropout).")
+
+    def tokenizer_of(self, setup: Setup, weights: Pretrained) -> Tokenizer:
+        """The tokenizer of some weights, with `recipe.vocab` and `recipe.lowercase` applied."""
+        tokenizer = weights.tokenizer
+        if self.vocab:
+            given = self._given_tokenizer()
+            if tokenizer is None or not tokenizer._has_words:
+                tokenizer = given
+            elif tokenizer.tokens != given.tokens:
+                raise UserError(f"{self.vocab} is not the vocabulary of {weights.name}. Leave recipe.vocab out.")
+        if tokenizer is None:
+            raise UserError(
+                f"{weights.name} comes with no vocabulary. Put its vocab.txt beside it, or add --set recipe.vocab=FILE."
+            )
+        if self.lowercase is not None:
+            return tokenizer._with_case(lowercase=self.lowercase)
+        # bert-base-chinese is published as cased, yet has no capitals, so that each would be an unknown word.
+        if setup.importing or weights.is_run or tokenizer.lowercase or tokenizer._has_capitals or weights.head:
+            return tokenizer
+        say(f"{weights.name} has no capitals, so the text is lower-cased. --set recipe.lowercase=false keeps them.")
+        return tokenizer._with_case(lowercase=True)
+
+    def check_tokenizers(self, *models: Pretrained | None) -> None:
+        """Call `check_tokenizer` for each model. Do this before its weights are needed and downloaded."""
+        for model in models:
+            if model and model.tokenizer:
+                self.check_tokenizer(model.tokenizer, model.name)
+
+    def check_tokenizer(self, tokenizer: Tokenizer, source: str) -> None:
+        """Override this to refuse a tokenizer that the recipe cannot use."""
+
+    def store_tokenizer(self, setup: Setup, tokenizer: Tokenizer) -> None:
+        """Write a tokenizer into the run's assets, and cut `data.max_length` to what the model can read."""
+        sizes = model_of(setup)
+        if tokenizer.size > sizes.vocab_size:
+            raise UserError(
+                f"The vocabulary has {tokenizer.size:,} tokens, but the word table has "
+                f"{sizes.vocab_size:,} rows. "
+                "Name the one that belongs to these weights with --set recipe.vocab=FILE."
+            )
+        if sizes.longest and max_length_of(setup) > sizes.longest:
+            setup.settle({"data.max_length": sizes.max_positions}, f"a model of {sizes.max_positions} positions")
+        tokenizer.save(setup.assets)
+
+    def _new_tokenizer(self, setup: Setup, data: Splits) -> Tokenizer:
+        size = model_of(setup).vocab_size
+        if any(example.tokens for example in islice(data.train, 1)):
+            if (beside := data.train.files[0].with_name(VOCAB)).is_file():
+                say(f"Starting from scratch, with the vocabulary {beside}.")
+                return Tokenizer.read(beside)
+            say(
+                "Starting from scratch with no vocabulary, so the model cannot read text. "
+                "--set recipe.vocab=FILE names one."
+            )
+            ids = (int(example.largest_id) for split in (data.train, *data.scored) for example in split)
+            return WordPiece.nameless(max(size, min(max(ids) + 1, _MOST_TOKENS)))
+        texts = (text for example in data.train for text in (*example.texts, *getattr(example, "choices", ())))
+        tokenizer = WordPiece.learn(texts, size, lowercase=self.lowercase is not False)
+        say(f"Starting from scratch, with a vocabulary of {tokenizer.size:,} tokens learned from the data.")
+        return tokenizer
+
+    def _given_tokenizer(self) -> Tokenizer:
+        tokenizer = Tokenizer.read(Path(self.vocab).expanduser())
+        self.check_tokenizer(tokenizer, self.vocab)
+        return tokenizer if self.lowercase is None else tokenizer._with_case(lowercase=self.lowercase)

@@ -1,0 +1,1 @@
+"""The recipes that stand on a sentence encoder."""

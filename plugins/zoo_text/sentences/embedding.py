@@ -1,0 +1,60 @@
+"""`sentence-embedding`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Gt
+
+from zoo_core import Dataset, Phase, Setup, Splits, UserError, WeightFormat
+from zoo_datasets import SentencePairs
+from zoo_text.exporting import SentenceTransformersFolder
+from zoo_text.heads.embedding import Embedding
+from zoo_text.heads.losses import LabelLoss
+from zoo_text.pretrained import load_encoder_and_heads
+from zoo_text.sentences.recipe import SentenceRecipe
+
+
+class SentenceEmbedding(SentenceRecipe):
+    """Learn a vector for each text from pairs, triplets or scored pairs, or import a sentence-transformers model."""
+
+    data_kind: ClassVar[type[Dataset]] = SentencePairs
+    loss: ClassVar[str] = "cross-entropy against in-batch negatives; for scored pairs, the squared error of the cosine"
+    real_data: ClassVar[str] = "YOUR_PAIRS.csv"
+    sample: ClassVar[str] = "pairs"
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **SentenceRecipe.defaults,
+        "data.name": "sentence-pairs",
+        "train.batch_size": 32,
+        "train.epochs": 1,
+        "train.lr": 2e-5,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        **SentenceRecipe.presets,
+        "cpu": {"train.budget": 2_000_000, "train.eval_every": 0},
+    }
+    weight_formats: ClassVar[Mapping[str, WeightFormat]] = {
+        **SentenceRecipe.weight_formats,
+        "huggingface": SentenceTransformersFolder(),
+    }
+
+    scale: Annotated[float, Gt(0)] = 20.0
+    """With in-batch negatives, the loss multiplies cosines by this."""
+
+    def prepare(self, setup: Setup, data: Splits | None) -> None:
+        start = self.start_weights(setup)
+        self.follow_pooling(setup, start)
+        self.prepare_encoder(setup, start, data)
+        if data and not setup.importing:
+            self.lengthen_for_few_rows(setup, data, updates=100)
+            if setup.config.train.batch_size < 2 and not setup.config.value("data.label"):
+                raise UserError("This loss compares the rows of a micro-batch. Give a --batch-size of at least 2.")
+
+    def task(self, setup: Setup) -> Embedding:
+        return Embedding(setup)
+
+    def phases(self, setup: Setup, task: Embedding) -> Sequence[Phase]:
+        return [Phase(LabelLoss(task.network, task.criterion()))]
+
+    def start(self, setup: Setup, task: Embedding) -> None:
+        if start := self.start_weights(setup):
+            load_encoder_and_heads(task.network, start.tensors, start.name, new=None)

@@ -1,0 +1,1 @@
+"""From text to token ids: reading, learning and storing a tokenizer."""

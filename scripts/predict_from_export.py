@@ -1,0 +1,303 @@
+"""Predicts from an ONNX export and its description alone. It does not use zoo, so you can copy it or port it.
+
+python scripts/predict_from_export.py model.onnx '["A fine film.", ["a first text", "and its second"]]'
+
+An input is a text, a pair of texts, an image's path, a list of numbers, or an object: a table's row, or a question with
+its choices. The script needs numpy and onnxruntime, and tokenizers for texts or Pillow for images. Each step of the
+description is the method of that name.
+"""
+
+import json
+import re
+import sys
+import unicodedata
+from itertools import pairwise
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnxruntime
+
+Json = dict[str, Any]
+
+
+class Export:
+    def __init__(self, file: Path) -> None:
+        self.description = json.loads(Path(f"{file}.json").read_text("utf-8"))
+        self.session = onnxruntime.InferenceSession(file)
+        self.preprocessing = Preprocessing(Path(f"{file}.assets"), self.description["inputs"][0]["shape"][-1])
+        if not (self.description["preprocessing"]["steps"] and self.description["postprocessing"]["steps"]):
+            raise SystemExit(f"{file}.json does not list all the steps. Follow its `about` in a program of your own.")
+
+    def predict(self, given: Any) -> Json:
+        value = given
+        for step in self.description["preprocessing"]["steps"]:
+            value = getattr(self.preprocessing, step["step"])(value, step)
+        arrays = value if isinstance(value, dict) else {self.description["inputs"][0]["name"]: value[None]}
+        inputs = {end["name"]: np.asarray(arrays[end["name"]], end["dtype"]) for end in self.description["inputs"]}
+        value = self.session.run(None, inputs)[0].astype(np.float64)
+        for step in self.description["postprocessing"]["steps"]:
+            value = getattr(Postprocessing(given, arrays), step["step"])(value, step)
+        return value
+
+
+class Preprocessing:
+    """Each method turns the result of the step before it into the next."""
+
+    def __init__(self, assets: Path, fixed_length: int | None) -> None:
+        self.assets, self.fixed_length, self.loaded = assets, fixed_length, dict[str, Any]()
+
+    # Texts.
+
+    def choice_texts(self, given: Json, step: Json) -> list[str]:
+        asked = f"{given['question']} " if given.get("context") else ""
+        texts = [given.get("context") or given["question"], *((asked + own).strip() for own in given["choices"])]
+        return [text.replace(step["gap"], step["mask_token"]) for text in texts]
+
+    def tokenize(self, given: str | list[str], step: Json) -> list[Any]:
+        from tokenizers import Tokenizer
+
+        if step["file"] not in self.loaded:
+            saved = (self.assets / step["file"]).read_text("utf-8")
+            if pipeline := step.get("pipeline"):
+                vocab = {token: number for number, token in enumerate(saved.removesuffix("\n").split("\n"))}
+                saved = json.dumps(pipeline | {"model": pipeline["model"] | {"vocab": vocab}})
+            self.loaded[step["file"]] = Tokenizer.from_str(saved)
+            self.loaded[step["file"]].encode_special_tokens = step["split_special_tokens"]
+        texts = [given] if isinstance(given, str) else given
+        return [(text, self.loaded[step["file"]].encode(text, add_special_tokens=False)) for text in texts]
+
+    def each_text(self, texts: list[Any], step: Json) -> list[Json]:
+        return [{"first": tokens.ids} for _, tokens in texts]
+
+    def each_choice(self, texts: list[Any], step: Json) -> list[Json]:
+        return [{"first": texts[0][1].ids, "second": tokens.ids} for _, tokens in texts[1:]]
+
+    def text_windows(self, texts: list[Any], step: Json) -> list[Json]:
+        first, second = texts[0][1].ids, texts[1][1].ids if texts[1:] else None
+        room = step["room" if second is None else "room_for_pair"]
+        if step["most"] == 1 or len(first) + len(second or ()) <= room:
+            return [{"first": first, "second": second}]
+        if second is None:
+            return [{"first": first[a:b]} for a, b in _windows(len(first), room, step)]
+        kept, longer = min(first, second, key=len)[: room // 2], max(second, first, key=len)
+        parts = [longer[a:b] for a, b in _windows(len(longer), room - len(kept), step)]
+        return [{"first": own, "second": kept} if longer is first else {"first": kept, "second": own} for own in parts]
+
+    def word_windows(self, texts: list[Any], step: Json) -> list[Json]:
+        ((text, tokens),) = texts
+        words = _words_by_characters(text, tokens) if step["words"] == "characters" else _words(tokens)
+        spans = _windows(len(tokens.ids), step["room"], step, [word[0] for word in words])
+        ends = [(begin + end) // 2 for (_, end), (begin, _) in pairwise(spans)] + [spans[-1][1]]
+        return [
+            {"first": tokens.ids[a:b], "words": [(1 + at - a, *span) for at, *span in words if low <= at < high]}
+            for (a, b), low, high in zip(spans, [0, *ends], ends, strict=False)
+        ]
+
+    def context_windows(self, texts: list[Any], step: Json) -> list[Json]:
+        (_, question), (_, context) = texts
+        asked = question.ids[: step["room_for_pair"] // 2]
+        spans = _windows(
+            len(context.ids), step["room_for_pair"] - len(asked), step, [own[0] for own in _words(context)]
+        )
+        return [{"first": asked, "second": context.ids[a:b], "offsets": context.offsets[a:b]} for a, b in spans]
+
+    def lay_out(self, sequences: list[Json], step: Json) -> Json:
+        rows = []
+        for own in sequences:
+            if (second := own.get("second")) is None:
+                start, rest = [*step["before"], *own["first"][: step["room"]], *step["after"]], []
+            else:
+                room = step["room_for_pair"]
+                kept = min(len(own["first"]), max(room - len(second), (room + 1) // 2))
+                start = [*step["before"], *own["first"][:kept], *step["between"]]
+                rest = [*second[: room - kept], *step["after"]]
+            rows.append([start + rest, [0] * len(start) + [step["second_type"]] * len(rest), [1] * len(start + rest)])
+            own["second_at"] = len(start)
+        length = self.fixed_length or max(len(row[0]) for row in rows)
+        ids, types, mask = np.stack([np.pad(row, ((0, 0), (0, length - len(row[0])))) for row in rows], 1)
+        return {"input_ids": ids, "token_type_ids": types, "attention_mask": mask, "sequences": sequences}
+
+    # Images.
+
+    def decode_image(self, path: str, step: Json) -> Any:
+        from PIL import Image, ImageOps
+
+        with Image.open(path) as opened:
+            opened.draft(None, (step["jpeg_draft"],) * 2)
+            image = ImageOps.exif_transpose(opened)
+        if image.mode.startswith("I"):
+            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        background = Image.new("RGBA", image.size, tuple(step["background"]))
+        return Image.alpha_composite(background, image.convert("RGBA")).convert("RGB")
+
+    def scale(self, image: Any, step: Json) -> Any:
+        shorter, wanted = min(image.size), step["shorter_side"]
+        if shorter > wanted if step["only_if"] == "larger" else shorter < wanted:
+            return self.resize(image, step | {"size": [side * wanted // shorter for side in image.size]})
+        return image
+
+    def limit_aspect(self, image: Any, step: Json) -> Any:
+        return _centre(image, *(min(side, step["most"] * min(image.size)) for side in image.size))
+
+    def centre_square(self, image: Any, step: Json) -> Any:
+        return _centre(image, *[max(round(min(image.size) * step["share"]), 1)] * 2)
+
+    def resize(self, image: Any, step: Json) -> Any:
+        from PIL import Image
+
+        return image.resize(tuple(step["size"]), Image.Resampling[step["filter"].upper()])
+
+    def normalize(self, image: Any, step: Json) -> np.ndarray:
+        return ((np.asarray(image) / 255 - step["mean"]) / step["std"]).transpose(2, 0, 1)
+
+    # Tables and arrays.
+
+    def fields(self, row: Json, step: Json) -> Json:
+        if step["file"] not in self.loaded:
+            lists = json.loads((self.assets / step["file"]).read_text("utf-8"))["categories"]
+            self.loaded[step["file"]] = [{name: place for place, name in enumerate(own)} for own in lists]
+        ids, values = [], []
+        for field in step["fields"]:
+            cell, own, value = row[field["column"]], field["unknown_id"], 1.0
+            text = unicodedata.normalize("NFC", "" if cell is None else str(cell).strip())
+            if "categories" in field:
+                known, slot = self.loaded[step["file"]][field["categories"]], field.get("slot", 0)
+                parts = (
+                    cell if isinstance(cell, list) else text.split(field["separator"]) if "slot" in field else [text]
+                )
+                names = {re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", str(p).strip())) for p in parts}
+                places = sorted(known[name] for name in names if name in known)
+                own = field["first_id"] + places[slot] if slot < len(places) else own
+            elif text.lower() in step["missing"]:
+                value = float("edges" in field)
+            elif "edges" in field:
+                own = field["first_id"] + sum(edge < float(text) for edge in field["edges"])
+            elif "mean" in field:
+                most = step["most_deviations"]
+                value = float(np.clip((float(text) - field["mean"]) / field["deviation"], -most, most))
+            else:
+                value = float(np.clip(float(text) / field["scale"], -1, 1))
+            ids.append(own)
+            values.append(value)
+        return {"ids": [ids], "values": [values]}
+
+    def standardize(self, numbers: list[Any], step: Json) -> np.ndarray:
+        scaling = json.loads((self.assets / step["file"]).read_text("utf-8"))
+        return (np.reshape(numbers, scaling["shape"]) - scaling["mean"]) / scaling["deviation"]
+
+
+class Postprocessing:
+    """The first step gets the graph's first output for one input, and the last one gives the answer."""
+
+    def __init__(self, given: Any, arrays: Json) -> None:
+        self.given, self.arrays = given, arrays
+
+    def mean_of_rows(self, outputs: np.ndarray, step: Json) -> np.ndarray:
+        return outputs.mean(0)
+
+    def sigmoid(self, logits: np.ndarray, step: Json) -> np.ndarray:
+        return np.exp(-np.logaddexp(0, -logits))
+
+    def softmax(self, logits: np.ndarray, step: Json) -> np.ndarray:
+        return _softmax(logits)
+
+    def two_classes(self, probability: np.ndarray, step: Json) -> np.ndarray:
+        return np.array([1 - probability.item(), probability.item()])
+
+    def best_label(self, probabilities: np.ndarray, step: Json) -> Json:
+        probabilities = probabilities.ravel()
+        by_name = dict(zip(step["names"], probabilities.tolist(), strict=True))
+        return {"prediction": step["labels"][probabilities.argmax()], "probabilities": by_name}
+
+    def labels_above(self, probabilities: np.ndarray, step: Json) -> Json:
+        chosen = [step["labels"][place] for place in np.flatnonzero(probabilities > step["thresholds"])]
+        return self.best_label(probabilities, step) | {"prediction": chosen}
+
+    def best_choice(self, logits: np.ndarray, step: Json) -> Json:
+        best, probabilities = int(logits.argmax()), dict(enumerate(_softmax(logits.ravel()).tolist()))
+        return {"prediction": self.given["choices"][best], "choice": best, "probabilities": probabilities}
+
+    def number(self, output: np.ndarray, step: Json) -> Json:
+        return {"prediction": output.item() * step["times"] + step["plus"]}
+
+    def vector(self, outputs: np.ndarray, step: Json) -> Json:
+        return {"prediction": outputs[0].tolist()}
+
+    def entities(self, logits: np.ndarray, step: Json) -> Json:
+        found: list[Json] = []
+        open_type = None
+        for row, sequence in zip(_softmax(logits), self.arrays["sequences"], strict=True):
+            for at, start, end in sequence["words"]:
+                place, kind = step["tags"][row[at].argmax()]
+                if place in "IMEL" and kind == open_type:
+                    found[-1] |= {"end": end, "score": [*found[-1]["score"], row[at].max()]}
+                elif place != "O":
+                    found.append({"label": kind, "start": start, "end": end, "score": [row[at].max()]})
+                open_type = kind if place in "BIM" else None
+        texts = [{"text": self.given[own["start"] : own["end"]], "score": np.mean(own["score"])} for own in found]
+        return {"prediction": [own | more for own, more in zip(found, texts, strict=True)]}
+
+    def span(self, logits: np.ndarray, step: Json) -> Json:
+        spans, nothing = [], []
+        for own, mask, sequence in zip(logits, self.arrays["attention_mask"], self.arrays["sequences"], strict=True):
+            starts, ends = _softmax(own[mask > 0].T)
+            tokens = [(at, a, b) for at, (a, b) in enumerate(sequence["offsets"], sequence["second_at"]) if b > a]
+            spans += [
+                (own[first, 0] + own[last, 1], start, end, starts[first] * ends[last])
+                for first, start, _ in tokens
+                for last, _, end in tokens
+                if 0 <= last - first < step["longest"]
+            ]
+            nothing.append((own[0].sum(), 0, 0, starts[0] * ends[0]))
+        best = max(spans, key=lambda span: span[0], default=min(nothing))
+        _, start, end, score = min(nothing) if step["may_abstain"] and min(nothing)[0] > best[0] else best
+        text = self.given[1][start:end]
+        start = start + len(text) - len(text.lstrip()) if text.strip() else 0
+        return {"prediction": text.strip(), "start": start, "end": start + len(text.strip()), "score": score}
+
+
+def _softmax(logits: np.ndarray) -> np.ndarray:
+    return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True))
+
+
+def _centre(image: Any, width: int, height: int) -> Any:
+    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
+    return image.crop((left, top, left + width, top + height))
+
+
+def _windows(tokens: int, room: int, step: Json, word_starts: list[int] | None = None) -> list[tuple[int, int]]:
+    stride, begins = max(room - int(room * step["overlap"]), 1), [0]
+    while begins[-1] + room < tokens and len(begins) != step["most"]:
+        near = [start for start in word_starts or () if stride // 2 < start - begins[-1] <= stride]
+        begins.append(max(near, default=begins[-1] + stride))
+    return [(begin, min(begin + room, tokens)) for begin in begins]
+
+
+def _words(tokens: Any) -> list[list[int]]:
+    """The first token, the first character and the end of each word."""
+    words: dict[int, list[int]] = {}
+    for at, (word, (start, end)) in enumerate(zip(tokens.word_ids, tokens.offsets, strict=True)):
+        words.setdefault(word, [at, start, end])[2] = end
+    return list(words.values())
+
+
+def _words_by_characters(text: str, tokens: Any) -> list[list[int]]:
+    def stands_alone(character: str) -> bool:
+        return unicodedata.category(character)[0] in "PS" or unicodedata.name(character, "").startswith("CJK")
+
+    words: list[list[int]] = []
+    for at, (start, end) in enumerate(tokens.offsets):
+        start, last = end - len(text[start:end].lstrip()), words[-1][2] if words else -1
+        if start < end and (
+            start < last or (start == last and not any(map(stands_alone, text[start - 1 : start + 1])))
+        ):
+            words[-1][2] = max(end, last)
+        elif start < end:
+            words.append([at, start, end])
+    return words
+
+
+if __name__ == "__main__":
+    export = Export(Path(sys.argv[1]))
+    print(json.dumps([export.predict(given) for given in json.loads(sys.argv[2])], ensure_ascii=False))

@@ -1,0 +1,306 @@
+"""The translation to ONNX, held to what MindSpore itself computes, on batches and lengths that were not traced."""
+
+from collections import Counter
+from pathlib import Path
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from mindspore import Tensor, float32, int32, mutable, nn, ops
+
+import zoo_core
+from zoo_core.config.settings import ExportOptions
+from zoo_core.inference.export.graphs import write_graph
+
+
+def batch_norm():
+    cell, rng = nn.BatchNorm2d(4), np.random.default_rng(0)
+    for weight in cell.get_parameters():
+        weight.set_data(Tensor(rng.uniform(0.5, 2, 4), float32))
+    return cell
+
+
+def functions_of(group):
+    """MindSpore cannot compile a lambda that stands in a dict."""
+    return {name: own for name, own in vars(group).items() if callable(own)}
+
+
+class Maps:
+    def pad_filled(x):
+        return ops.pad(x, (1, 2, 0, 3), value=0.5)
+
+    def pad_edge(x):
+        return ops.pad(x, (1, 2, 0, 3), "replicate")
+
+    def nearest(x):
+        return ops.interpolate(x, (13, 15))
+
+    def bilinear(x):
+        return ops.interpolate(x, (13, 15), mode="bilinear")
+
+    def corners(x):
+        return ops.interpolate(x, (13, 7), mode="bilinear", align_corners=True)
+
+
+def on_maps():
+    """They get (batch, 4, 9, 10)."""
+    return {
+        **functions_of(Maps),
+        "conv_same": nn.Conv2d(4, 6, (3, 4), stride=2, has_bias=True),
+        "conv_padded": nn.Conv2d(4, 4, 3, pad_mode="pad", padding=(1, 2, 0, 1), dilation=2, group=2),
+        "conv_valid": nn.Conv2d(4, 4, 2, pad_mode="valid", stride=(2, 1)),
+        "transposed_same": nn.Conv2dTranspose(4, 2, 3, stride=2),
+        "transposed_padded": nn.Conv2dTranspose(4, 2, 4, stride=2, pad_mode="pad", padding=1, has_bias=True),
+        "batch_norm": batch_norm(),
+        "group_norm": nn.GroupNorm(2, 4),
+        "layer_norm": nn.LayerNorm((9, 10), 2, 2),
+        "response_norm": nn.LRN(1, 1.0, 0.3, 0.5),
+        "max_same": nn.MaxPool2d(3, 2, "same"),
+        "max_padded": nn.MaxPool2d(3, 2, "pad", padding=1),
+        "max_ceil": nn.MaxPool2d(2, 2, "pad", ceil_mode=True),
+        "average_same": nn.AvgPool2d(3, 2, "same"),
+        "average_padded": nn.AvgPool2d(3, 2, "pad", padding=1),
+        "adaptive_average": nn.AdaptiveAvgPool2d((2, 3)),
+        "adaptive_global": nn.AdaptiveAvgPool2d(1),
+        "adaptive_max": nn.AdaptiveMaxPool2d((4, 3)),
+        "pad": nn.Pad(((0, 0), (0, 0), (1, 2), (3, 0))),
+        "mirror": nn.Pad(((0, 0), (0, 0), (1, 2), (3, 0)), "REFLECT"),
+        "shuffle": nn.PixelShuffle(2),
+        "depth_to_space": ops.DepthToSpace(2),
+        "prelu": nn.PReLU(4, [0.1, 0.2, 0.3, 0.4]),
+        "flatten": nn.SequentialCell(nn.Flatten(), nn.Dense(360, 3), nn.BatchNorm1d(3), nn.Dropout(p=0.5)),
+    }
+
+
+def in_place(x):
+    y = x * 1
+    y += x
+    y *= 2
+    return y
+
+
+def branch(x):
+    if x.shape[1] > 5:
+        return x * 2
+    return x - 1
+
+
+def loop(x):
+    done = mutable(0)
+    while done < x.shape[1]:
+        x, done = ops.tanh(x) + 0.1, done + 1
+    return x
+
+
+class Sequences:
+    def functions(x):
+        return ops.sin(x) + ops.cos(x) * ops.erf(x) - ops.exp(x) / ops.sqrt(x.abs() + 1) + x.sign()
+
+    def more_functions(x):
+        return ops.rsqrt(x**2 + 1) + ops.log1p(x.square()) + ops.expm1(x) + ops.softplus(x)
+
+    def rounding(x):
+        return ops.stack((x.floor(), x.ceil(), x.round(), x // 0.7, x % 0.7), 1)
+
+    def whole_numbers(x):
+        return ops.stack(((x * 9).astype(int32) // 4, (x * 9).astype(int32) % 4), 1)
+
+    def clamp(x):
+        return x.clamp(-0.5, 1) + ops.maximum(x, 0.2) + ops.minimum(x, -x)
+
+    def logic(x):
+        return ops.where(ops.logical_and(x > 0, x != 1), x, -x).masked_fill(x <= -1, 3.0)
+
+    def reductions(x):
+        return x.sum(1) + x.mean(1) + x.amax(1) + x.amin(1) + ops.logsumexp(x, 1) + x.prod(1)
+
+    def any(x):
+        return (x > 1).any(2)
+
+    def spread(x):
+        return x.std(2) + x.var(2, ddof=1)
+
+    def places(x):
+        return x.argmax(2) + 10 * x.argmin(2)
+
+    def largest(x):
+        return ops.topk(x, 2)[0]
+
+    def running_sum(x):
+        return x.cumsum(1)
+
+    def attention(x):
+        return ops.matmul(ops.softmax(ops.bmm(x, x.swapaxes(1, 2)), -1), x)
+
+    def triangle(x):
+        return ops.tril(ops.ones((x.shape[1], x.shape[1]), float32))[None] * x[:, :, :1]
+
+    def slices(x):
+        return x[:, 1:, ::2] + x[:, -1, None, 3:] + x[..., 0][:, :-1, None]
+
+    def reversed(x):
+        return x[:, ::-1] + ops.flip(x, (2,))
+
+    def split(x):
+        return ops.concat(ops.split(x, 2, 2)[::-1], 1)
+
+    def tile(x):
+        return ops.tile(x, (1, 2, 1))
+
+    def broadcast(x):
+        return ops.broadcast_to(x[:, :1], x.shape) + ops.ones_like(x)
+
+    def gather(x):
+        return ops.gather_elements(x, 2, x.argmax(2)[:, :, None])
+
+    def one_hot(x):
+        return ops.one_hot(x.argmax(2), 6)
+
+    def squeeze(x):
+        return x[:, :1].squeeze(1)
+
+
+def on_steps():
+    """They get (batch, length, 6)."""
+    activations = "ReLU ReLU6 Sigmoid Tanh HSwish HSigmoid SiLU GELU ELU CELU SeLU Mish Softsign LeakyReLU Softmax"
+    return {
+        **functions_of(Sequences),
+        **{name: getattr(nn, name)() for name in [*activations.split(), "LogSoftmax", "Hardtanh", "LogSigmoid"]},
+        "exact_gelu": nn.GELU(approximate=False),
+        "dense": nn.Dense(6, 5),
+        "norm": nn.LayerNorm((6,)),
+        "unit_length": ops.L2Normalize(2),
+        "embedding": nn.SequentialCell(Many({"ids": Sequences.places}, alone=True), nn.Embedding(60, 3)),
+        "in_place": in_place,
+    }
+
+
+class Recurrent(nn.Cell):
+    def __init__(self, cell):
+        super().__init__()
+        self.cell = cell
+
+    def construct(self, x):
+        return self.cell(x)[0]
+
+
+class Many(nn.Cell):
+    def __init__(self, cases, alone=False):
+        super().__init__()
+        self.cases, self.alone = tuple(cases.values()), alone
+        self.cells_ = nn.CellList([case for case in self.cases if isinstance(case, nn.Cell)])
+
+    def construct(self, x):
+        outputs = ()
+        for case in self.cases:
+            outputs += (case(x),)
+        return outputs[0] if self.alone else outputs
+
+
+def graph_of(cell, names, shape, free):
+    def example(size, rng):
+        return {"x": rng.standard_normal((size, *shape), np.float32)}
+
+    return zoo_core.Graph(cell=cell, example=example, outputs=names, free_axes={"x": (1,)} if free else {})
+
+
+def exported(cases, shape, other_shape=None, **options):
+    """The description, after the file has given the cell's outputs for a shape that the export never saw."""
+    cell, names = Many(cases), list(cases)
+    graphs = [own and graph_of(cell, names, own, bool(other_shape)) for own in (shape, other_shape)]
+    described = write_graph(*graphs, ExportOptions(format="onnx", **options), Path("model.onnx").absolute())
+    onnx.checker.check_model("model.onnx")
+    x = np.random.default_rng(1).standard_normal((5, shape[0] + 4 * bool(other_shape), *shape[1:]), np.float32)
+    found = onnxruntime.InferenceSession("model.onnx").run(None, {"x": x})
+    tolerance = 0.1 if options else 1e-4
+    for name, ours, theirs in zip(names, cell(Tensor(x)), found, strict=True):
+        np.testing.assert_allclose(theirs, ours.asnumpy(), atol=tolerance, rtol=tolerance, err_msg=name)
+    return described
+
+
+def test_the_stock_layers_for_images_take_any_batch(capsys):
+    assert exported(on_maps(), (4, 9, 10))["inputs"][0]["shape"] == [None, 4, 9, 10]
+    assert capsys.readouterr().err == ""  # a fallback would have said so
+
+
+def test_converted_subclasses_of_stock_cells_take_any_batch(capsys):
+    class Dropout(nn.Dropout):  # as mindcv has one
+        pass
+
+    class Pointwise(nn.Conv2d):
+        def __init__(self):
+            super().__init__(4, 3, 1)
+
+    zoo_core.kernels.convert(cell := nn.SequentialCell(Pointwise(), Dropout(p=0.5)))
+    with zoo_core.stock_operators():
+        assert exported({"converted": cell}, (4, 3, 3))["inputs"][0]["shape"] == [None, 4, 3, 3]
+    assert capsys.readouterr().err == ""
+
+
+def test_the_stock_operators_take_any_batch_and_length(capsys):
+    assert exported(on_steps(), (7, 6), (3, 6))["inputs"][0]["shape"] == [None, None, 6]
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("function", [branch, loop])
+def test_control_flow_follows_the_length(function, capsys):
+    exported({function.__name__: function}, (7, 6), (3, 6))
+    assert capsys.readouterr().err == ""
+
+
+def test_an_lstm_follows_the_length_and_the_transformer_still_compiles_afterwards(capsys, monkeypatch):
+    """After these two traces, MindSpore takes all indexing for a side effect, and its compiler can crash."""
+    exported({"in_place": in_place}, (7, 6), (3, 6))
+    exported({"lstm": Recurrent(nn.LSTM(6, 4, 2, batch_first=True, bidirectional=True))}, (7, 6), (3, 6))
+    assert capsys.readouterr().err == ""
+    monkeypatch.setenv("MS_COMPILER_CACHE_ENABLE", "0")
+    assert zoo_core.train("transformer-nmt", preset="tiny", steps=1, evaluate=False).step == 1
+
+
+def test_a_network_that_fixes_its_batch_still_takes_any(capsys):
+    def by_row(x):
+        return ops.stack([row * 2 for row in ops.unstack(x)])
+
+    assert exported({"by_row": by_row}, (3,))["inputs"][0]["shape"] == [None, 3]
+    assert "row by row" in capsys.readouterr().err
+
+
+def test_mindspores_exporter_is_the_last_resort_and_gets_a_stand_in_for_erf(capsys):
+    class Angle(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.erf = ops.Erf()
+
+        def construct(self, x):
+            return ops.Atan2()(self.erf(x), x * x + 1)
+
+    assert exported({"angle": Angle()}, (3,))["inputs"][0]["shape"] == [None, 3]
+    assert "operator Atan2 to ONNX. So MindSpore's own exporter" in capsys.readouterr().err
+
+
+def test_an_operator_without_a_translation_is_named():
+    with pytest.raises(zoo_core.UserError, match=r"Digamma.*nothing was written"):
+        exported({"rare": ops.Digamma()}, (3,))
+    assert not list(Path().iterdir())
+
+
+@pytest.mark.parametrize(("precision", "share"), [("int8", 0.3), ("bfloat16", 0.55)])
+def test_a_narrow_file_is_small_and_a_row_does_not_depend_on_its_batch(precision, share):
+    cases = {"dense": nn.SequentialCell(nn.Dense(256, 256), nn.GELU(), nn.Dense(256, 64))}
+    assert 0 < exported(cases, (256,), precision=precision)["largest_difference"] < 0.05
+    assert Path("model.onnx").stat().st_size < share * 4 * 256 * (256 + 64)
+    session = onnxruntime.InferenceSession("model.onnx")
+    x = np.random.default_rng(0).standard_normal((2, 256), np.float32) * np.float32([[1], [1000]])
+    np.testing.assert_allclose(session.run(None, {"x": x})[0][:1], session.run(None, {"x": x[:1]})[0], atol=1e-5)
+
+
+def test_bert_has_real_operators_and_onnx_runtime_fuses_them(tiny_run):
+    zoo_core.load(tiny_run("bert-glue").run).export("onnx", "model.onnx")
+    assert {"Erf", "LayerNormalization"} <= {node.op_type for node in onnx.load("model.onnx").graph.node}
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = "fused.onnx"
+    onnxruntime.InferenceSession("model.onnx", options)
+    fused = Counter(node.op_type for node in onnx.load("fused.onnx").graph.node)
+    assert fused["BiasGelu"] + fused["Gelu"] and not fused["Erf"]

@@ -1,0 +1,175 @@
+"""Against a real S3 server on loopback, through a relay that a test can cut."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import threading
+import time
+import uuid
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pytest
+
+import zoo_core
+from helpers import ZOO, assert_same_run, steps_saved
+from serving_helpers import served
+from zoo_core.storage.buckets import client_settings
+from zoo_text import samples
+
+KEY, SECRET = "zoo-test-key", "zoo-test-secret"
+
+
+class Relay:
+    def __init__(self, target):
+        self.up, self._target, self._server = True, target, socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._server.getsockname()[1]}"
+        threading.Thread(target=self._serve, daemon=True).start()
+
+    def _serve(self):
+        while True:
+            ends = self._server.accept()[0], socket.create_connection(self._target)
+            for pair in (ends, ends[::-1]):
+                threading.Thread(target=self._copy, args=pair, daemon=True).start()
+
+    def _copy(self, source, sink):
+        with contextlib.suppress(OSError), source:
+            while (received := source.recv(2**16)) and self.up:
+                sink.sendall(received)
+            for end in (source, sink):
+                end.shutdown(socket.SHUT_RDWR)
+
+
+@pytest.fixture
+def relay(monkeypatch):
+    if not os.environ.get("ZOO_TEST_S3"):
+        pytest.skip("there is no S3 server: start .ci/s3-server, and put its URL in ZOO_TEST_S3")
+    server = urlsplit(os.environ["ZOO_TEST_S3"])
+    relay = Relay((server.hostname, server.port))
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        monkeypatch.delenv(name)
+    variables = {"ENDPOINT_URL": relay.url, "ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET}
+    for name, value in (variables | {"EC2_METADATA_DISABLED": "true"}).items():
+        monkeypatch.setenv(f"AWS_{name}", value)
+    return relay
+
+
+@pytest.fixture
+def files(relay):
+    import s3fs
+
+    files = s3fs.S3FileSystem(
+        endpoint_url=os.environ["ZOO_TEST_S3"], use_listings_cache=False, skip_instance_cache=True
+    )
+    with contextlib.suppress(FileExistsError):
+        files.mkdir("tests")
+    return files
+
+
+@pytest.fixture
+def place(files):
+    return f"s3://tests/{uuid.uuid4().hex}"
+
+
+class At(zoo_core.Callback):
+    def __init__(self, actions):
+        self.actions = actions
+
+    def on_step(self, state):
+        self.actions.get(state.step, lambda: None)()
+
+
+@pytest.mark.end_to_end
+def test_distilling_in_a_bucket_survives_a_kill_and_an_empty_cache(files, place, tiny_run, zoo, tmp_path, monkeypatch):
+    Path("data").mkdir()
+    samples.write_reviews(Path("data"))
+    files.put("data", f"{place}/data", recursive=True)
+    files.put(tiny_run("bert-glue").run, f"{place}/teacher", recursive=True)
+    command = ["train", "ternarybert", "--preset", "tiny", "--data", f"{place}/data", "--teacher", f"{place}/teacher"]
+    command += ["--steps", "120", "--save-every", "10", "--resume"]
+    remote = [*command, "--set", "export.format=mindir", "--out", f"{place}/run"]
+    with subprocess.Popen([*ZOO, *remote], stderr=subprocess.DEVNULL) as process:
+        while not files.glob(f"{place}/run/checkpoints/*/manifest.json"):
+            assert process.poll() is None
+            time.sleep(0.1)
+        process.kill()
+    assert not files.exists(f"{place}/run/export/model.mindir")
+
+    monkeypatch.setenv("ZOO_CACHE", str(tmp_path / "empty"))
+    resumed = zoo(*remote, "--json")
+    assert "Resuming from step" in resumed.err and resumed.json["checkpoint"].startswith(f"{place}/run/checkpoints/")
+    assert zoo(*command, "--out", "unbroken").status == 0
+    files.get(f"{place}/run", "fetched", recursive=True)
+    assert_same_run("fetched", "unbroken")
+    assert steps_saved("fetched") == steps_saved("unbroken") and Path("fetched/export/model.mindir").is_file()
+    written = (
+        b"".join(path.read_bytes() for path in Path("fetched").rglob("*") if path.is_file()) + resumed.err.encode()
+    )
+    assert KEY.encode() not in written and SECRET.encode() not in written
+
+
+def test_every_command_takes_a_run_in_a_bucket(toy, files, place, zoo):
+    run = f"{place}/run".replace("s3", "obs", 1)
+    trained = zoo("train", "toy", "--out", run, "--json").json
+    assert zoo("train", "toy", "--out", run).refused(run, "--resume")
+    files.pipe(f"{place}/run/checkpoints/step-99/weights.safetensors", b"half an upload")
+    for source in (run, trained["checkpoint"]):
+        scored = zoo("eval", source, "--json").json
+        assert (scored["run"], scored["metrics"]) == (run, trained["metrics"])
+    files.pipe(f"{place}/x.txt", b"1 2 3\n")
+    assert zoo("predict", run, "--data", f"{place}/x.txt", "--out", f"{place}/answers.csv").status == 0
+    assert files.cat(f"{place}/answers.csv").startswith(b"prediction")
+    with served(run) as server:
+        answer = zoo("predict", run, "--data", f"{place}/x.txt", "--json").json[0]
+        assert server.predict("run", "1 2 3").json[0]["prediction"] == pytest.approx(answer["prediction"], abs=1e-5)
+    assert zoo("export", run, "--format", "ckpt", "--out", f"{place}/model.ckpt").status == 0
+    assert zoo("train", "toy", "--init-from", f"{place}/model.ckpt", "--dry-run").status == 0
+    assert zoo("eval", f"{place}/absent").refused("nothing at")
+
+
+def test_an_export_to_a_bucket_replaces_only_what_it_may(toy, files, place, zoo):
+    zoo_core.train("toy", out=f"{place}/run")
+    export = ["export", f"{place}/run", "--format", "ckpt", "--out"]
+    files.pipe(f"{place}/model.ckpt.json", b"my own notes")
+    assert zoo(*export, f"{place}/model.ckpt").refused("model.ckpt.json", "--force")
+    assert files.cat(f"{place}/model.ckpt.json") == b"my own notes" and not files.exists(f"{place}/model.ckpt")
+    assert zoo(*export, f"{place}/model.ckpt", "--force").status == 0
+    assert zoo(*export, f"{place}/model.ckpt").status == 0
+
+    record = files.cat(f"{place}/run/run.json")
+    assert zoo(*export, f"{place}/run/run.json", "--force").refused("run.json")
+    assert files.cat(f"{place}/run/run.json") == record
+
+
+def test_training_goes_on_while_the_server_is_down(toy, relay, files, place):
+    outage = At({3: lambda: setattr(relay, "up", False), 20: threading.Timer(1, setattr, (relay, "up", True)).start})
+    zoo_core.train("toy", out=f"{place}/run", save_every=5, callbacks=[outage])
+    assert [name.split("/")[-2] for name in files.glob(f"{place}/run/checkpoints/*/manifest.json")] == [
+        "step-15",
+        "step-20",
+    ]
+
+
+def test_if_it_stays_down_the_local_copy_is_named_and_a_resume_uploads_it(toy, relay, files, place, zoo):
+    outage, options = At({3: lambda: setattr(relay, "up", False)}), {"train.upload_patience": 0}
+    with pytest.raises(zoo_core.UserError, match="local copy is") as raised:
+        zoo_core.train("toy", out=f"{place}/run", options=options, callbacks=[outage])
+    assert steps_saved(str(raised.value).partition("local copy is ")[2].partition(", and")[0]) == [20]
+    relay.up = True
+    assert "Resuming from step 20" in zoo("train", "toy", "--out", f"{place}/run", "--resume").err
+    assert files.exists(f"{place}/run/checkpoints/step-20/manifest.json")
+
+
+def test_wrong_credentials_are_refused_and_not_repeated(toy, place, zoo, monkeypatch):
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "not-the-secret")
+    outcome = zoo("train", "toy", "--out", f"{place}/run")
+    assert outcome.refused("denied", "AWS_SECRET_ACCESS_KEY") and "not-the-secret" not in outcome.err
+
+
+def test_obs_is_addressed_by_host_and_gets_no_checksums_unasked():
+    settings = client_settings("obs", "https://obs.example.com")
+    assert settings["s3"] == {"addressing_style": "virtual"}
+    assert settings["request_checksum_calculation"] == settings["response_checksum_validation"] == "when_required"
+    with pytest.raises(zoo_core.UserError, match="AWS_ENDPOINT_URL"):
+        client_settings("obs", None)

@@ -1,0 +1,130 @@
+"""Each tutorial is followed from top to bottom: its files are written and its commands run."""
+
+import csv
+import json
+import re
+import runpy
+import shlex
+import shutil
+import subprocess
+import tomllib
+from pathlib import Path
+
+import openpyxl
+import pytest
+
+from helpers import ROOT, ZOO
+from zoo_text import samples
+
+EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
+BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+
+
+class Reader:
+    def __init__(self, zoo, install):
+        self._zoo, self._install, self._server = zoo, install, None
+        self.outcomes = {}
+
+    def follow(self, page, shorten=lambda words: words):
+        for name, language, code in BLOCK.findall((ROOT / "docs/tutorials" / page).read_text("utf-8")):
+            if name:
+                Path(name).parent.mkdir(exist_ok=True)
+                Path(name).write_text(code, encoding="utf-8")
+            for line in code.splitlines() if language == "sh" else ():
+                program, *words = shlex.split(line)
+                self.outcomes[line] = getattr(self, program)(*shorten(words))
+
+    def said(self, start):
+        return next(outcome for line, outcome in self.outcomes.items() if line.startswith(start))
+
+    def zoo(self, *words):
+        if words[0] == "serve":
+            self._server = subprocess.Popen([*ZOO, *words, "--port", "0", "--json"], stdout=subprocess.PIPE, text=True)
+            self._address = re.search(r"http://[\d.:]+", self._server.stdout.readline())[0]
+            return None
+        done = self._zoo(*words)
+        assert done.status == 0, done.err
+        return done.out + done.err
+
+    def curl(self, *words):
+        words = [word.replace("http://127.0.0.1:8000", self._address) for word in words]
+        return json.loads(subprocess.check_output(["curl", "--noproxy", "*", *words]))
+
+    def pip(self, *words):
+        if extra := re.fullmatch(r"\.\[(\w+)\]", words[-1]):
+            assert extra[1] in EXTRAS
+            return
+        folder = Path(words[-1])
+        project = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))
+        points = {group.rpartition(".")[2]: own for group, own in project["project"]["entry-points"].items()}
+        files = [f"{module}.py" for module in project["tool"]["setuptools"]["py-modules"]]
+        self._install(folder.name, points, {name: (folder / name).read_text("utf-8") for name in files})
+
+    def python(self, script):
+        runpy.run_path(script)
+
+    def close(self):
+        if self._server:
+            self._server.terminate()
+            self._server.communicate(timeout=60)
+
+
+@pytest.fixture
+def reader(zoo, install):
+    reader = Reader(zoo, install)
+    yield reader
+    reader.close()
+
+
+def metrics_of(run):
+    return json.loads(Path(run, "run.json").read_text())["result"]["metrics"]
+
+
+@pytest.mark.pretrained
+def test_from_a_spreadsheet_to_a_served_classifier(reader):
+    shutil.copytree(ROOT / "examples", "examples")
+    reader.follow("spreadsheet.md")
+    header, *rows = openpyxl.load_workbook("routed.xlsx").active.values
+    routed = {row[header.index("received")] + str(row[header.index("id")]): row[0] for row in rows}
+    assert routed == {"Monday101": "delivery", "Monday102": "account", "Tuesday103": "returns", "Tuesday104": "billing"}
+    assert reader.said("curl")[0]["prediction"] == "account" and Path("report.html").is_file()
+
+
+@pytest.mark.pretrained
+@pytest.mark.real_data
+def test_your_own_photos(reader, data):
+    Path("new").mkdir()
+    for kind in ("daisy", "roses", "sunflowers"):
+        first, *others = sorted((data / "flowers/flower_photos" / kind).iterdir())
+        shutil.copy(first, f"new/{kind}.jpg")
+        Path("photos", kind).mkdir(parents=True)
+        for photo in others[:12]:
+            shutil.copy(photo, Path("photos", kind))
+    briefly = ["--steps", "2", "--batch-size", "4", "--set", "train.mode=pynative"]
+    reader.follow("photos.md", lambda words: words + briefly * (words[0] == "train"))
+    with Path("labels.csv").open(encoding="utf-8-sig") as file:
+        assert [row["prediction"] for row in csv.DictReader(file)] == ["daisy", "roses", "sunflowers"]
+    assert json.loads(Path("classifier.onnx.json").read_text())["labels"] == ["daisy", "roses", "sunflowers"]
+
+
+def test_make_a_model_small_and_fast(reader):
+    def shorten(words):
+        replaced = {"sst-2": "reviews", "sentence-transformers/all-MiniLM-L6-v2": "scratch"}
+        briefly = ["--preset", "tiny", "--steps", "4", "--set", "train.mode=pynative"]
+        return [replaced.get(word, word) for word in words] + briefly * (words[0] == "train")
+
+    Path("reviews").mkdir()
+    samples.write_reviews(Path("reviews"))
+    reader.follow("small-and-fast.md", shorten)
+    assert "int8 against float32" in reader.said("zoo eval teacher")
+    assert Path("model.ternary").stat().st_size < next(Path("teacher").rglob("weights.safetensors")).stat().st_size / 3
+    assert Path("student.onnx").is_file()
+
+
+@pytest.mark.end_to_end
+def test_port_a_mindspore_network(reader):
+    reader.follow("port-a-network.md")
+    shown = re.search(r"^Converted .*", (ROOT / "docs/tutorials/port-a-network.md").read_text("utf-8"), re.MULTILINE)
+    assert shown[0] in " ".join(reader.said("zoo train digits").split())
+    assert metrics_of("digits")["accuracy"] > 0.95 and metrics_of("tuned")["accuracy"] > 0.95
+    assert Path("digits.onnx").is_file()

@@ -1,0 +1,45 @@
+"""The steps that an export's description lists, so that a program without zoo can predict from the exported graph.
+
+A `Graph` takes them as its `preprocessing` and `postprocessing`. `step` makes any step, and the other functions make
+those that many tasks end with.
+"""
+
+from typing import Any
+
+from zoo_core.data.labels import Labels
+
+__all__ = ["best_label", "number", "sigmoid", "softmax", "step", "vector"]
+
+
+def step(name: str, rule: str, **values: Any) -> dict[str, Any]:
+    """A step of your own. `values` must fit into JSON, and `rule` says in words what to do with them."""
+    return {"step": name, **values, "rule": rule}
+
+
+def softmax() -> dict[str, Any]:
+    """The step that turns logits into probabilities that add up to 1."""
+    return step("softmax", "Take the softmax.")
+
+
+def sigmoid() -> dict[str, Any]:
+    """The step that turns each logit into a probability of its own."""
+    return step("sigmoid", "Take the sigmoid of each number.")
+
+
+def best_label(labels: Labels) -> dict[str, Any]:
+    """The last step of a classifier, which turns probabilities into the answer that `Labels.answer` gives."""
+    rule = (
+        "The prediction is the first of the `labels` with the highest probability. Probabilities go by their `names`."
+    )
+    return step("best_label", rule, labels=list(labels.values), names=list(labels.names))
+
+
+def number(times: float = 1.0, plus: float = 0.0) -> dict[str, Any]:
+    """The last step of a regression. `times` and `plus` bring the graph's one number into the data's units."""
+    rule = "The prediction is the number multiplied by `times`, with `plus` added."
+    return step("number", rule, times=times, plus=plus)
+
+
+def vector() -> dict[str, Any]:
+    """The last step of an embedding model, whose prediction is the graph's output as it is."""
+    return step("vector", "The prediction is the first row of the output.")

@@ -1,0 +1,116 @@
+"""What a model said of some rows, beside the truth: all that a metric needs, in memory that classes do not multiply."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+MOST_CLASSES = 1000
+_VALUES_AT_ONCE = 2**22
+
+
+def log_softmax(logits: np.ndarray) -> np.ndarray:
+    """Along the last axis, in float64."""
+    shifted = np.asarray(logits, np.float64) - np.max(logits, axis=-1, keepdims=True)
+    return shifted - np.log(np.exp(shifted).sum(axis=-1, keepdims=True))
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcomes:
+    """What a metric is computed from. Each array has an entry for each row."""
+
+    kind: str
+    """`classes` (numbered from 0), `numbers`, `texts`, `entities` (sets of start, end and type), `labels` (sets of
+    numbers, where a row has any number of labels), or a task's own.
+    """
+    truth: np.ndarray
+    predicted: np.ndarray
+    losses: np.ndarray | None = None
+    loss_counts: np.ndarray | None = None
+    """How many things, such as words, each loss is the sum over. Unset, one."""
+    logits: np.ndarray | None = None
+    """(rows, classes), for up to 1,000 classes."""
+    positive: int | None = None
+    """Of two classes, the one that precision and recall are about."""
+
+    @classmethod
+    def of_classes(cls, logits: np.ndarray, truth: np.ndarray, positive: int = 1) -> "Outcomes":
+        """From logits, (rows, classes), and the number of each row's class."""
+        logits, truth = np.asarray(logits), np.asarray(truth)
+        classes, losses = logits.shape[1], np.empty(len(truth))
+        step = max(_VALUES_AT_ONCE // classes, 1)
+        for start in range(0, len(truth), step):
+            block: np.ndarray = logits[start : start + step].astype(
+                np.float64 if classes <= MOST_CLASSES else np.float32
+            )
+            block -= block.max(axis=1, keepdims=True)
+            own = block[np.arange(len(block)), truth[start : start + step]]
+            losses[start : start + step] = np.log(np.exp(block, out=block).sum(axis=1, dtype=np.float64)) - own
+        return cls(
+            kind="classes",
+            truth=truth,
+            predicted=logits.argmax(axis=1),
+            losses=losses,
+            logits=logits if classes <= MOST_CLASSES else None,
+            positive=positive if classes == 2 else None,
+        )
+
+    @classmethod
+    def of_binary(cls, logits: np.ndarray, truth: np.ndarray) -> "Outcomes":
+        """From one logit for each row. A truth above 0 is the positive class."""
+        logits = np.asarray(logits, np.float64)
+        return cls.of_classes(np.stack([np.zeros_like(logits), logits], axis=1), (np.asarray(truth) > 0).astype(int))
+
+    @classmethod
+    def of_numbers(cls, predicted: np.ndarray, truth: np.ndarray) -> "Outcomes":
+        """The loss is the squared error."""
+        predicted, truth = np.asarray(predicted, np.float64), np.asarray(truth, np.float64)
+        return cls(kind="numbers", truth=truth, predicted=predicted, losses=(predicted - truth) ** 2)
+
+    @classmethod
+    def of_objects(cls, kind: str, predicted: Sequence[Any], truth: Sequence[Any]) -> "Outcomes":
+        """For texts, entities or any other values that can be compared."""
+        return cls(kind=kind, truth=np.fromiter(truth, object), predicted=np.fromiter(predicted, object))
+
+    @property
+    def probabilities(self) -> np.ndarray | None:
+        """(rows, classes), where there are logits."""
+        return None if self.logits is None else np.exp(log_softmax(self.logits))
+
+
+def joined(parts: Sequence[Outcomes], rows: np.ndarray) -> Outcomes:
+    """In the order of `rows`, which numbers the entries of all the parts."""
+    order = np.argsort(rows, kind="stable")
+    names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
+    arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts])[order] for name in names}
+    return replace(parts[0], **arrays)
+
+
+def gives_one_answer(outcomes: Outcomes) -> bool:
+    """Whether all rows get the same prediction, although their truths differ."""
+    if outcomes.kind == "numbers":
+        return bool(np.ptp(outcomes.predicted) < 1e-3 * np.ptp(outcomes.truth))
+    predicted, truth = outcomes.predicted, outcomes.truth
+    return all(np.all(own == predicted[0]) for own in predicted) and any(np.any(own != truth[0]) for own in truth)
+
+
+_RECORDED: ContextVar[list[Outcomes] | None] = ContextVar("outcomes", default=None)
+
+
+@contextmanager
+def recorded_outcomes() -> Iterator[list[Outcomes]]:
+    """Yields a list that gets what a task's own `score` hands to the functions of `zoo_core.metrics`."""
+    recorded: list[Outcomes] = []
+    token = _RECORDED.set(recorded)
+    try:
+        yield recorded
+    finally:
+        _RECORDED.reset(token)
+
+
+def record(outcomes: Outcomes) -> None:
+    if (recorded := _RECORDED.get()) is not None:
+        recorded.append(outcomes)

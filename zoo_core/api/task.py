@@ -1,0 +1,217 @@
+"""What the runner needs from a model family: encode, batch, infer, score."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from zoo_core.api.outcomes import Outcomes
+from zoo_core.api.parts import Metric, Optimizer
+from zoo_core.config import registry
+
+if TYPE_CHECKING:
+    from mindspore import nn
+
+    from zoo_core.data.rows import Columns, Rows
+
+
+@dataclass(frozen=True)
+class Batch:
+    """One micro-batch."""
+
+    arrays: Mapping[str, np.ndarray]
+    """What the cells receive. Every batch of a batcher should have the same shapes: a new shape compiles again."""
+    rows: np.ndarray
+    """The numbers of the rows that it holds."""
+    places: Any = None
+    """Whatever `infer` needs to find each row in the network's output. It stays on the host."""
+
+
+Batcher = Callable[[np.ndarray, int], Sequence[Batch]]
+"""Row numbers and a random key -> the batches that hold those rows: one, or more if they do not fit in one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Objective:
+    """One of the losses of a phase that has several, such as a GAN's. Each has its own weights and optimizer."""
+
+    name: str
+    """It prefixes the objective's terms in the log, and its optimizer's state in a checkpoint."""
+    loss: nn.Cell
+    """A cell with `construct` and `term_weights`, like the loss of a `Phase`."""
+    trains: Sequence[str]
+    """Patterns for the paths in the task's network of the weights that this loss updates, as in `train.freeze`."""
+    optimizer: Optimizer | None = None
+    """By default, one with the run's `optimizer` options."""
+    lr_scale: float = 1.0
+    """Its rate, as a multiple of the phase's."""
+
+
+@dataclass(frozen=True)
+class Phase:
+    """A part of training with a loss, a schedule of its own and a fresh optimizer."""
+
+    loss: nn.Cell | Sequence[Objective]
+    """Its `construct` maps a batch's arrays to a dict of named sums. Its `term_weights` maps the same arrays, in numpy,
+    to how many things each sum covers: rows, tokens, or 1 for a regulariser. Each term of an update is the total of its
+    sums over the total of its weights, however the update is split into micro-batches.
+
+    Its `complete`, if it has one, maps a Batch to further arrays for it, such as what a teacher makes of it.
+
+    Given several objectives, each update takes them in turn on the same batches.
+    """
+    name: str = ""
+    epochs: int = 1
+    """Used unless the options give epochs or steps."""
+    lr: float = 1e-3
+    """Used unless the options give a rate."""
+    begin: Callable[[Rows, float, Path], None] | None = None
+    """Told, before the phase, the training rows, how many epochs it has, and a folder for temporary files."""
+    running: Callable[[Mapping[str, np.ndarray]], Mapping[str, float]] | None = None
+    """Scores the epoch so far, from the further outputs that `loss` names in its `observed`, joined along their first
+    axis. One called `counted` says which entries are real. Scores are logged at each evaluation and each epoch's end.
+    """
+    initialize: Callable[[Rows], None] | None = None
+    """Sets weights from the training rows before the phase's first update, as by fitting a head. Only one worker calls
+    it, and a run that resumes within the phase does not.
+    """
+
+    @property
+    def losses(self) -> list[nn.Cell]:
+        """The loss, or that of each objective."""
+        return [own.loss for own in self.loss] if isinstance(self.loss, list | tuple) else [self.loss]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Graph:
+    """A cell to export. It maps tensors to a tensor or a tuple of them, and the first axis of each is the batch."""
+
+    cell: nn.Cell
+    example: Callable[[int, np.random.Generator], Mapping[str, np.ndarray]]
+    """A batch size and a generator -> valid inputs by name, in the order in which the cell takes them."""
+    outputs: Sequence[str]
+    """The names of the outputs."""
+    about: str = ""
+    """What the inputs and outputs mean, in words, for the export's description."""
+    free_axes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    """By input, the axes besides the batch that may have any size, where the format allows that."""
+    preprocessing: Sequence[Mapping[str, Any]] = ()
+    """For the export's description, the `export_steps` that turn a raw input into the graph's inputs."""
+    postprocessing: Sequence[Mapping[str, Any]] = ()
+    """For the export's description, the `export_steps` that turn the first output into the answer of `predict`."""
+
+
+class Task:
+    """A network with its data. It is built from a run's options and assets."""
+
+    network: nn.Cell
+    """The cell whose weights are the trained model."""
+    metric_names: Sequence[str] = ("loss",)
+    """Registered metrics to compute from `outcomes`, or what `score` reports. The first picks the best checkpoint."""
+    greater_is_better: Mapping[str, bool] = {}
+    """The direction of each metric. One that is not listed goes by its name, so that `mae` is minimised."""
+    signatures: Mapping[str, str] = {}
+    """For a metric that has settings, those that `score` uses. They are reported beside it."""
+    teacher: Task | None = None
+    """The same task with a teacher's network. If the recipe's `phases` sets it, training ends by comparing the two."""
+    class_weights: np.ndarray | None = None
+    """From `train.class_weights`, a float32 for each class of `class_counts`. It is set before any training batch."""
+
+    def encode(self, examples: Any, *, labels: bool) -> Columns:
+        """Turn a chunk of examples into columns: an array with a row each, or a list of 1-D arrays of any lengths.
+
+        Batches are balanced by the column `length`, if there is one.
+        """
+        raise NotImplementedError
+
+    def describe(self, rows: Rows) -> Sequence[str]:
+        """What the user should know about encoded rows, such as how many were cut."""
+        return ()
+
+    def class_counts(self, rows: Rows) -> Mapping[str, float] | None:
+        """How many targets each class has in these rows, by its name and in the order of the outputs.
+
+        A task that answers promises that its training loss heeds `class_weights`. Otherwise that option is refused.
+        """
+        return None
+
+    def held_back(self, rows: Rows) -> np.ndarray:
+        """The numbers of the training rows that are never trained on, so that `calibrate` can use them."""
+        return np.empty(0, np.int64)
+
+    def calibrate(self, rows: Rows, held_back: np.ndarray) -> None:
+        """Fit what gradients do not, such as thresholds, into Parameters of the network that need no gradient.
+
+        If rows are held back, it is called before each evaluation and after the last update, on every worker.
+        """
+
+    def stretches(self, rows: Rows) -> int:
+        """For a network that carries state from one update to the next: the number of stretches in the training text.
+
+        Training then takes numbers of stretches in place of rows. Each place in the batch is a lane that reads on where
+        it left off, and each batch gains the array `lanes`, with the numbers of its lanes.
+        """
+        return 0
+
+    def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
+        """Choose the shape of the batches. `sample` holds typical groups of row numbers that will be asked for.
+
+        Rows that all have one shape need only `collate`: a group that is short is filled by repeating its rows.
+        """
+        size = max(map(len, sample))
+
+        def batch(chosen: np.ndarray, key: int) -> Sequence[Batch]:
+            return [Batch(self.collate(rows, np.resize(chosen, size), key if training else None), chosen)]
+
+        return batch
+
+    def collate(self, rows: Rows, chosen: np.ndarray, key: int | None) -> Mapping[str, np.ndarray]:
+        """The arrays of some rows. In training, `key` is what any augmentation must be drawn from; else it is None."""
+        return {name: rows[name][chosen] for name in rows}
+
+    def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
+        """One output for each of `batch.rows`, which must not depend on the other rows."""
+        raise NotImplementedError
+
+    def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Any]) -> Outcomes | None:
+        """The outputs of the rows `chosen`, beside their truth. A task that gives these needs no `score`, and its
+        outputs are not kept, so it can be scored on any number of rows and classes.
+        """
+        return None
+
+    def score(self, rows: Rows, outputs: Sequence[Any]) -> Mapping[str, float]:
+        """The metrics over all rows, from their outputs in order."""
+        outcomes = self.outcomes(rows, np.arange(len(rows)), outputs)
+        if outcomes is None:
+            raise NotImplementedError("a task needs `outcomes` or `score`")
+        return {name: own_metric(self, name).compute(outcomes) for name in self.metric_names}
+
+    def predict(self, example: Any, output: Any) -> dict[str, Any]:
+        """The JSON object that answers one example. It has the key `prediction`."""
+        raise NotImplementedError
+
+    def review(self, rows: Rows, row: int, example: Any, output: Any) -> dict[str, Any] | None:
+        """A scored row for `zoo report`: what `predict` gives, with `input` as a text, the `truth`, and perhaps a
+        `picture`, (height, width, 3). With probabilities, the truth is one of their keys, or a list of them. For
+        entities it is a list like the prediction. Any other answer with a `score` may say whether it is `right`.
+        """
+        return None
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        """What `zoo export` writes, by name: the first goes into the file itself, and the others beside it.
+
+        `length` is the number of tokens or steps that the user asked for. By default, the cell that `infer` runs
+        through `Compiled` is exported, with the inputs that it gets there.
+        """
+        return {}
+
+
+def own_metric(task: Task, name: str) -> Metric:
+    """A metric that a task names is safe from any package that is installed later."""
+    package = type(task).__module__.partition(".")[0]
+    found = [entry for entry in registry.entries("metric") if entry.name == name and entry.target.startswith(package)]
+    return registry.find("metric", name, [*(entry.package for entry in found), registry.OUR_PACKAGE]).load()()

@@ -1,0 +1,1 @@
+"""What every layer needs: errors, messages, progress, files, random numbers and the machine."""

@@ -1,0 +1,38 @@
+"""The cores and the memory that this process may use, which in a container are fewer than the machine has."""
+
+import ctypes
+import math
+import os
+import platform
+from pathlib import Path
+
+CGROUP = Path("/sys/fs/cgroup")
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def core_quota() -> int:
+    limit = _numbers("cpu.max") or _numbers("cpu/cpu.cfs_quota_us") + _numbers("cpu/cpu.cfs_period_us")
+    return min(math.ceil(limit[0] / limit[1]), cores()) if len(limit) == 2 else cores()
+
+
+def memory() -> int:
+    import psutil
+
+    return min([psutil.virtual_memory().total, *_numbers("memory.max"), *_numbers("memory/memory.limit_in_bytes")])
+
+
+def return_free_memory() -> None:
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
+def _numbers(name: str) -> list[int]:
+    """Nothing if there is no such limit."""
+    try:
+        words = (CGROUP / name).read_text().split()
+    except OSError:
+        return []
+    return list(map(int, words)) if all(map(str.isdigit, words)) else []

@@ -1,1 +1,0 @@
-"""Data parallelism on MindSpore's own launcher and collectives."""

@@ -1,0 +1,1 @@
+"""Options: how they are declared, merged and checked, and the registry of parts."""

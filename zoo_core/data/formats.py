@@ -1,0 +1,205 @@
+"""File layouts as registered parts, and the data set that reads through them."""
+
+import codecs
+import re
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property, lru_cache
+from itertools import groupby
+from pathlib import Path
+from typing import Any, ClassVar, Literal
+
+from zoo_core.base import text_files
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError, suggest
+from zoo_core.config import registry
+from zoo_core.config.fields import Options
+from zoo_core.data.dataset import Dataset
+
+_MARK = "\ufeff"  # files that were joined repeat their byte-order mark
+
+
+@dataclass(frozen=True)
+class DataFile:
+    """A file or a folder, as a format is shown it."""
+
+    path: Path
+    data: "FileDataset"
+    """The data set that wants it read, with the user's options."""
+    labels: bool = True
+    """False when the file is only predicted on. Every row must then give one example, however empty it is."""
+
+    @property
+    def name(self) -> str:
+        """In lower case, and without `.gz`."""
+        return self.path.name.lower().removesuffix(".gz")
+
+    @cached_property
+    def start(self) -> str:
+        """The first 256,000 characters or so. It is empty for a folder and for a file that is not text."""
+        return text_files.read_start(self.path, self.data.encoding) if self.path.is_file() else ""
+
+    @cached_property
+    def head(self) -> list[str]:
+        """The lines of `start`, empty ones included."""
+        return [line.lstrip(_MARK) for line in self.start.removesuffix("\n").split("\n")] if self.start else []
+
+    def lines(self) -> Iterator[str]:
+        """All its lines, in the encoding that the options give."""
+        return (line.lstrip(_MARK) for line in text_files.read_lines(self.path, self.data.encoding))
+
+
+class Format(Options):
+    """One layout of a file or a folder: a test that recognises it, and a reader."""
+
+    _kind: ClassVar[str] = "format"
+
+    gives: ClassVar[str] = "rows"
+    """What `read` yields. A data set tries the formats that give one of the things that it `takes`."""
+    suffixes: ClassVar[Sequence[str]] = ()
+    """Patterns for suffixes that the data sets do not know, so that such files are found in a folder."""
+    rank: ClassVar[int] = 0
+    """A format is tried only if none of a higher rank fits. General ones, such as any JSON, stand below 0."""
+
+    def recognises(self, file: DataFile) -> bool:
+        """Whether there is positive evidence that the file has this layout."""
+        raise NotImplementedError
+
+    def read(self, file: DataFile) -> Iterator[Any]:
+        """What the file holds, in order. Raise UserError, with the line, for anything that does not fit the layout."""
+        raise NotImplementedError
+
+    def options(self, file: DataFile) -> Mapping[str, Any]:
+        """The `data` options that a training file of this layout dictates, such as which columns hold categories."""
+        return {}
+
+    def side_files(self, file: DataFile) -> Sequence[Path]:
+        """Other files or folders that `read` reads, so that a change in them is noticed."""
+        return ()
+
+    def write_sample(self, folder: Path) -> Path:
+        """Write a tiny file or folder of this layout, with labels, for `zoo check`. Return its path."""
+        raise NotImplementedError
+
+
+class FileDataset(Dataset):
+    """A data set whose files are read by registered formats."""
+
+    takes: ClassVar[Sequence[str]] = ("rows",)
+    """What a format must give to be tried."""
+
+    format: str = ""
+    """The layout of the files, from `zoo list formats`. Unset, each file's is recognised."""
+    encoding: str = ""
+    """Of text files that have no byte-order mark, such as gbk or cp1252. Unset, they must be UTF-8."""
+    split: Literal["", "rows", "classes", "time", "group"] = ""
+    """How a tenth is held out where there is no dev split. Unset, by `classes` if there are any, else by `rows`."""
+    split_by: str = ""
+    """The column with each row's time or group, for data.split=time or data.split=group."""
+
+    def __post_init__(self) -> None:
+        if self.encoding:
+            try:
+                b"".decode(codecs.lookup(self.encoding).name), "a".encode(self.encoding)
+            except (LookupError, ValueError):
+                raise ValueError(f"there is no encoding '{self.encoding}'. Use one such as gbk or cp1252.") from None
+        if self.split in ("time", "group") and not self.split_by:
+            raise ValueError(f"data.split={self.split} needs a column. Name it with --set data.split_by=COLUMN.")
+        if self.split_by and self.split not in ("time", "group"):
+            raise ValueError("say what data.split_by holds, with --set data.split=time or --set data.split=group.")
+
+    @classmethod
+    def formats(cls) -> dict[str, Format]:
+        """The installed formats that it can use, by name."""
+        return {name: format for name, format in installed_formats().items() if format.gives in cls.takes}
+
+    def file_suffixes(self) -> Sequence[str]:
+        return [*self.suffixes, *(suffix for format in self.formats().values() for suffix in format.suffixes)]
+
+    def format_of(self, path: Path, *, labels: bool = True, gives: str = "") -> tuple[Format, DataFile]:
+        """The format that `data.format` names, or else the only one that fits. Otherwise it asks.
+
+        `gives` leaves only the formats that give that.
+        """
+        file = DataFile(path, self, labels)
+        formats = {name: format for name, format in self.formats().items() if gives in ("", format.gives)}
+        if self.format:
+            return self._named_format(formats), file
+        fitting = self.formats_that_fit(file, formats)
+        if len(fitting) == 1:
+            return formats[fitting[0]], file
+        if fitting:
+            raise UserError(
+                f"{path} fits the formats {' and '.join(fitting)}. Say which it has with --set data.format=NAME."
+            )
+        if path.is_file() and not any(line.strip() for line in file.lines()):
+            raise UserError(f"{path} has no rows. Give a file with examples in it.")
+        raise UserError(
+            f"{path} fits none of the formats that this recipe reads: {', '.join(formats)}. If it has one of them, "
+            "name that with --set data.format=NAME. `zoo list formats` describes them."
+        )
+
+    def formats_that_fit(self, file: DataFile, formats: Mapping[str, Format] | None = None) -> list[str]:
+        """The names of those of the highest rank that recognise a file."""
+        ranked = sorted((self.formats() if formats is None else formats).items(), key=lambda item: -item[1].rank)
+        for _, equals in groupby(ranked, key=lambda item: item[1].rank):
+            if fitting := [name for name, format in equals if format.recognises(file)]:
+                return fitting
+        return []
+
+    def name_format(self, path: Path, gives: str = "") -> tuple[Format, DataFile]:
+        """`format_of` for a training file, which also tells the user what was found."""
+        format, file = self.format_of(path, gives=gives)
+        name = self.format or next(name for name, own in self.formats().items() if own is format)
+        say(f"Format of {path.name or path}: {name}.")
+        return format, file
+
+    def side_files(self, files: Sequence[Path]) -> Sequence[Path]:
+        found: list[Path] = []
+        for path in files:
+            with suppress(UserError):  # reading the file reports it, unless a subclass reads it in its own way
+                format, file = self.format_of(path)
+                found += format.side_files(file)
+        return found
+
+    def _unfit_options(self, files: Sequence[Path], *, labels: bool) -> set[str]:
+        """Those of `format` and `encoding` that describe a run's own files, but evidently not these."""
+        unfit = set()
+        if self.encoding and any(path.is_file() and text_files.is_utf8(path) for path in files):
+            unfit.add("encoding")
+        if self.format:
+            format, file = self._named_format(self.formats()), DataFile(files[0], self, labels)
+            if not format.recognises(file) and self.formats_that_fit(file):
+                unfit.add("format")
+        return unfit
+
+    def _named_format(self, formats: Mapping[str, Format]) -> Format:
+        if self.format in formats:
+            return formats[self.format]
+        if registry.bare(self.format) in {entry.name for entry in registry.entries("format")}:
+            format = registry.find("format", self.format).load()()
+            if any(own.gives == format.gives for own in formats.values()):
+                return format
+        raise UserError(
+            f"data.format is '{self.format}', which this recipe does not read.{suggest(self.format, formats)} "
+            f"It reads: {', '.join(formats)}."
+        )
+
+
+def installed_formats() -> Mapping[str, Format]:
+    """By name, or by `package:name` where two packages use one."""
+    return _formats_on(tuple(sys.path))
+
+
+@lru_cache(maxsize=1)
+def _formats_on(path: Sequence[str]) -> dict[str, Format]:
+    entries, found = registry.entries("format"), {}
+    for entry in entries:
+        is_shared = sum(other.name == entry.name for other in entries) > 1
+        try:
+            found[f"{entry.package}:{entry.name}" if is_shared else entry.name] = entry.load()()
+        except UserError as error:
+            say(f"Warning: {re.sub('^The ', 'the ', str(error))}", style="yellow")
+    return found

@@ -1,1 +1,0 @@
-"""Keeps compiled graphs from one process to the next."""

@@ -1,0 +1,42 @@
+"""Examples -> encoded rows."""
+
+import tempfile
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo_core.api.task import Task
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError, offering_options_of
+from zoo_core.data.rows import Rows, write_rows
+from zoo_core.data.splits import Split
+
+
+def encode(task: Task, chunks: Iterable[Any], scratch: Path | None, *, labels: bool) -> Rows:
+    """Without a `scratch` folder, the rows stay in memory."""
+    if scratch is None:
+        return Rows.of(task.encode(chunk, labels=labels) for chunk in chunks)
+    folder = Path(tempfile.mkdtemp(dir=scratch))
+    write_rows(folder, (task.encode(chunk, labels=labels) for chunk in chunks))
+    return Rows(folder)
+
+
+def encode_split(task: Task, split: Split, scratch: Path) -> Rows:
+    with offering_options_of(split.dataset):
+        return announced(task, split, encode(task, split.chunks("Encoding"), scratch, labels=split.labels))
+
+
+def announced(task: Task, split: Split, rows: Rows) -> Rows:
+    if not len(rows):
+        remedy = "Give more rows, or use --no-eval." if split.part == "held out" else "Check the file."
+        raise UserError(f"There are no examples in {split.origin}. {remedy}")
+    say(" ".join([f"{split.name}: {len(rows):,} rows from {split.origin}.", *task.describe(rows)]))
+    return rows
+
+
+def first_examples(split: Split, count: int) -> Any:
+    """As one chunk."""
+    chunk = next(split.chunks())
+    return chunk[:count] if isinstance(chunk, list) else chunk[np.arange(len(chunk)) < count]

@@ -1,0 +1,135 @@
+"""Writes an export with its description and the files that preprocessing needs: all of them, or none."""
+
+import shutil
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from zoo_core.api.recipe import Config, Setup
+from zoo_core.api.task import Graph, Task
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError, a_few
+from zoo_core.base.files import sha256, write_json
+from zoo_core.config.fields import values_of
+from zoo_core.data.dataset import way_of_reading
+from zoo_core.data.labels import Labels
+from zoo_core.data.rows import Rows
+from zoo_core.inference.export.earlier import EarlierExport
+from zoo_core.inference.export.formats import GRAPH_FORMATS, weight_formats
+from zoo_core.inference.export.graphs import write_graph
+from zoo_core.inference.export.traced import traced_graph
+from zoo_core.ops.library import stock_operators
+from zoo_core.runs.destination import Destination
+from zoo_core.runs.packed import read_packed, write_packed
+from zoo_core.runs.stored import StoredModel, open_weights
+from zoo_core.runtime.parameters import arrays_of, parameters_of
+
+_OTHER_LENGTH = 7
+
+
+def export(
+    stored: StoredModel, config: Config, task: Task, destination: Destination, own_rows: Callable[[], Rows]
+) -> dict[str, Any]:
+    """`config.export` says what to write. `own_rows` is asked only for a task that has no `graphs`."""
+    format, name = config.export.format, destination.name
+    earlier = EarlierExport(destination)
+    destination.is_ours = earlier.wrote
+    with stock_operators():
+        graphs = task.graphs(config.export.length) if format in GRAPH_FORMATS else {}
+        other_lengths = {} if config.export.length else _at_another_length(task, graphs)
+    # A packed file holds its assets.
+    assets = [] if format in config.recipe.packed_formats else sorted(filter(Path.is_file, stored.assets.iterdir()))
+    copies = {f"{name}.assets/{asset.name}": asset for asset in assets}
+    destination.check(
+        [*_main_files(Setup(config, stored.assets, open_weights), destination, graphs), f"{name}.json", *copies]
+    )
+
+    with destination.staged(outdated=earlier.files) as out:
+        description = _describe(stored, config)
+        if format in GRAPH_FORMATS:
+            with stock_operators():
+                found = _write_graphs(config, graphs or {"network": traced_graph(task, own_rows())}, other_lengths, out)
+            description |= found | {"preprocessing": description["preprocessing"] | found["preprocessing"]}
+        else:
+            _write_weights(stored, config, task, out)
+        for copy, asset in copies.items():
+            (out.parent / copy).parent.mkdir(exist_ok=True)
+            shutil.copyfile(asset, out.parent / copy)
+        if format not in config.recipe.packed_formats:
+            description["preprocessing"]["files"] = list(copies)
+        written = sorted(filter(Path.is_file, out.parent.rglob("*")))
+        description["files"] = {file.relative_to(out.parent).as_posix(): sha256(file) for file in written}
+        write_json(out.with_name(f"{name}.json"), description)
+    checked = "AIR cannot be loaded again, so it is not checked" if format == "air" else "It was read back and compared"
+    say(f"Exported step {stored.step} as {name}, described in {name}.json. {checked}.")
+    return description
+
+
+def _main_files(setup: Setup, destination: Destination, graphs: Mapping[str, Graph]) -> list[str]:
+    name, format = destination.name, setup.config.export.format
+    if weights := weight_formats(type(setup.config.recipe)).get(format):
+        if inside := weights.files(setup):
+            return [f"{name}/{file}" for file in inside]
+        if format != "ckpt" and not destination.exists(name):  # it may be a folder whose format names no files
+            return []
+    return list(_graph_files(name, graphs).values()) or [name]
+
+
+def _graph_files(name: str, graphs: Mapping[str, Graph]) -> dict[str, str]:
+    """The first graph goes into the file itself, and the others beside it."""
+    path = Path(name)
+    return {own: f"{path.stem}.{own}{path.suffix}" if number else name for number, own in enumerate(graphs)}
+
+
+def _describe(stored: StoredModel, config: Config) -> dict[str, Any]:
+    labels = Labels.find(stored.assets)
+    return {
+        "recipe": config.name,
+        "format": config.export.format,
+        "precision": config.export.precision,
+        "step": stored.step,
+        "demo": stored.record["demo"],
+        "labels": labels.values if labels else None,
+        "model": {"name": config.names["model"], **values_of(config.model)},
+        "preprocessing": {"name": config.names["data"], **way_of_reading(config.data)},
+    }
+
+
+def _at_another_length(task: Task, graphs: Mapping[str, Graph]) -> dict[str, Graph]:
+    """The graphs whose length is free, for examples that show whether it really is."""
+    free = {name: graph for name, graph in graphs.items() if graph.free_axes}
+    with suppress(UserError):  # the task allows no such length
+        return {name: graph for name, graph in task.graphs(_OTHER_LENGTH).items() if name in free} if free else {}
+    return free
+
+
+def _write_graphs(
+    config: Config, graphs: Mapping[str, Graph], other_lengths: Mapping[str, Graph], out: Path
+) -> dict[str, Any]:
+    described = {
+        name: write_graph(graphs[name], other_lengths.get(name), config.export, out.with_name(file))
+        for name, file in _graph_files(out.name, graphs).items()
+    }
+    first, *others = described
+    return described[first] | {"graph": first, "other_graphs": {name: described[name] for name in others}}
+
+
+def _write_weights(stored: StoredModel, config: Config, task: Task, out: Path) -> None:
+    name, weights = config.export.format, arrays_of(parameters_of(task.network))
+    if packing := config.recipe.packed_formats.get(name):
+        write_packed(stored.run, stored.step, weights, name, packing, out)
+        _check_unchanged(name, weights, read_packed(out))
+        size, before = out.stat().st_size, sum(values.nbytes for values in weights.values())
+        say(f"The file has {size / 1e6:.2f} MB, {before / size:.1f} times smaller than the float32 weights.")
+    else:
+        format = weight_formats(type(config.recipe))[name]
+        written = format.write(Setup(config, stored.assets, open_weights), task, weights, out)
+        _check_unchanged(name, {path: weights[path] for path in written}, format.read(out))
+
+
+def _check_unchanged(format: str, written: Mapping[str, np.ndarray], reloaded: Mapping[str, np.ndarray]) -> None:
+    if changed := [path for path, values in written.items() if not np.array_equal(values, reloaded.get(path, []))]:
+        raise UserError(f"The format {format} changed {a_few(changed)}, so nothing was written.")

@@ -1,0 +1,151 @@
+"""Writes one graph as MindIR, ONNX or AIR, with as many free axes as the network allows, and holds it to the cell."""
+
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import mindspore
+import numpy as np
+from mindspore import Tensor, nn
+
+from zoo_core.api.task import Graph
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError
+from zoo_core.base.files import scratch_folder
+from zoo_core.config.settings import ExportOptions
+from zoo_core.inference.export.onnx.mindir import strict_syntax
+from zoo_core.inference.export.onnx.values import Untranslatable
+from zoo_core.inference.export.samples import Differs, Run, Samples, Shapes, as_tuple
+from zoo_core.runtime.parameters import name_uniquely, set_training
+
+_TOLERANCE = 1e-4
+# For int8 and bfloat16 it can catch only a ruined graph: on random tokens, a sound BERT-base in int8 is off by half.
+_ROUNDED_TOLERANCE = 4
+
+Writer = Callable[[Samples, Path], Run | None]
+"""Writes the file, and gives what runs it, if anything here can."""
+
+
+def write_graph(graph: Graph, other_length: Graph | None, options: ExportOptions, out: Path) -> dict[str, Any]:
+    """Returns its description. `other_length` is the same graph with examples of another length, if that is free."""
+    set_training(graph.cell, False)
+    name_uniquely(graph.cell)
+    failures: list[Exception] = []
+    for samples, write, price in _ways(graph, other_length, options):
+        with scratch_folder() as scratch:
+            file = scratch / (out.name if options.format == "onnx" else f"graph.{options.format}")
+            try:
+                run = write(samples, file)
+                difference = samples.compare(run, _TOLERANCE) if run else None
+            except Exception as error:  # MindSpore and ONNX Runtime each have their own kinds
+                failures.append(error)
+                continue
+            if failures:
+                say(f"{_reason(failures[0])}. So {price}.")
+            if options.precision != "float32":
+                difference = _round_weights(samples, write, file, options.precision)
+            _keep(scratch, options.format, out)
+        return {
+            "file": out.name,
+            "about": graph.about,
+            "preprocessing": {"steps": list(graph.preprocessing)},
+            "postprocessing": {"steps": list(graph.postprocessing)},
+            "inputs": _described(samples.first.inputs, samples.inputs),
+            "outputs": _described(samples.first.outputs, samples.outputs),
+            "largest_difference": difference,
+        }
+    raise _refusal(failures, options)
+
+
+def _ways(graph: Graph, other_length: Graph | None, options: ExportOptions) -> Iterator[tuple[Samples, Writer, str]]:
+    """From the best on, each with what it gives up."""
+    write: Writer = _write_with_mindspore
+    if options.format == "air":
+        yield Samples(graph, options.batch_size or 1, None), write, ""
+        return
+    if options.format == "onnx":
+        from zoo_core.inference.export.onnx import files
+
+        write = files.write
+    if other_length:
+        yield Samples(graph, options.batch_size, other_length), write, ""
+    samples, prices = Samples(graph, options.batch_size, None), ["its length is fixed"] if other_length else []
+    yield samples, write, " and ".join(prices)
+    if options.format == "onnx":
+        if not options.batch_size:
+            prices.append("the file takes a batch row by row")
+            yield samples, partial(files.write, by_row=True), " and ".join(prices)
+        if options.precision == "float32":
+            yield samples, files.write_with_mindspore, " and ".join(["MindSpore's own exporter wrote it", *prices])
+
+
+def _write_with_mindspore(samples: Samples, file: Path) -> Run | None:
+    format = file.suffix[1:].upper()
+    with strict_syntax():
+        mindspore.export(samples.graph.cell, *samples.tensors(), file_name=str(file), file_format=format)
+    if format == "AIR":
+        return None
+    cell = nn.GraphCell(mindspore.load(str(next(file.parent.glob("*.mindir")))))
+    return lambda inputs: [output.asnumpy() for output in as_tuple(cell(*map(Tensor, inputs.values())))]
+
+
+def _round_weights(samples: Samples, write: Any, file: Path, precision: str) -> float:
+    """The float32 graph has shown that the translation is right. This one replaces it."""
+    for path in file.parent.iterdir():
+        path.unlink()
+    try:
+        difference = samples.compare(write(samples, file, precision=precision), _ROUNDED_TOLERANCE)
+    except Differs as error:
+        raise UserError(f"{error} in {precision}, so nothing was written. Use --precision float32.") from error
+    largest = max(np.abs(own).max(initial=0) for own in samples.first.outputs.values())
+    say(
+        f"For random inputs, outputs of up to {largest:.2g} differ in {precision} by up to {difference:.2g}. "
+        "Score this file on your own data before you rely on it."
+    )
+    return difference
+
+
+def _keep(scratch: Path, format: str, out: Path) -> None:
+    for path in scratch.iterdir():
+        if path.is_dir():  # MindIR keeps the weights of a model over 1 GB in a folder beside the graph
+            shutil.copytree(path, out.with_name(f"{out.stem}_variables"), copy_function=shutil.copyfile)
+        elif format == "onnx":
+            shutil.copyfile(path, out.with_name(path.name))
+        elif path.suffix == f".{format}":
+            shutil.copyfile(path, out)
+
+
+def _described(arrays: Mapping[str, np.ndarray], shapes: Shapes) -> list[dict[str, Any]]:
+    return [
+        {
+            "name": name,
+            "dtype": own.dtype.name,
+            "rank": own.ndim,
+            "shape": [size if isinstance(size, int) else None for size in shapes[name]],
+        }
+        for name, own in arrays.items()
+    ]
+
+
+def _reason(error: Exception) -> str:
+    if isinstance(error, Untranslatable):
+        return f"zoo cannot translate {error} to ONNX"
+    line = next(filter(None, map(str.strip, str(error).splitlines())), type(error).__name__)[:300].rstrip(".")
+    return line if isinstance(error, Differs) else f"The network could not be exported as asked: {line}"
+
+
+def _refusal(failures: Sequence[Exception], options: ExportOptions) -> Exception:
+    for error in failures:
+        if isinstance(error, UserError | OSError | MemoryError):
+            return error
+    # The last of its kind is about the network itself, and not about a free axis.
+    error = max(reversed(failures), key=lambda own: (isinstance(own, Differs), isinstance(own, Untranslatable)))
+    if isinstance(error, Differs):
+        remedy = "Out of training, the network must compute from its inputs and weights alone."
+    else:
+        remedy = "Try fixed shapes, with --batch-size N --length N." if options.format == "mindir" else "Use mindir."
+    refusal = UserError(f"{_reason(error)}, so nothing was written. {remedy}")
+    refusal.__cause__ = error
+    return refusal

@@ -1,0 +1,331 @@
+"""MindSpore's layers as ONNX nodes: activations, norms, convolutions, pooling, padding and the LSTM."""
+
+import math
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from zoo_core.inference.export.onnx.operators import product, registrar
+from zoo_core.inference.export.onnx.values import (
+    FLOAT32,
+    INT64,
+    Operand,
+    Tensor,
+    Untranslatable,
+    Value,
+    cast,
+    integers,
+    known,
+    op,
+    ops,
+    rank,
+    reshape,
+    size,
+    sizes,
+)  # fmt: skip
+
+OPERATORS: dict[str, Callable[..., Any]] = {}
+translates = registrar(OPERATORS)
+_PAD_MODES = ("pad", "same", "valid")  # by the numbers that some operators have for them
+
+
+def exact_gelu(value: Tensor) -> Value:
+    """In the form that runtimes recognise."""
+    return op("Mul", value, op("Erf", op("Div", value, math.sqrt(2))) + 1) * 0.5
+
+
+def tanh_gelu(value: Tensor) -> Value:
+    return op("Gelu", value, approximate="tanh")
+
+
+for _name, _kind in {
+    "ReLU": "Relu",
+    "InplaceReLU": "Relu",
+    "Sigmoid": "Sigmoid",
+    "HSwish": "HardSwish",
+    "Mish": "Mish",
+    "MishExt": "Mish",
+    "SeLU": "Selu",
+    "SeLUExt": "Selu",
+    "Softplus": "Softplus",
+    "Softsign": "Softsign",
+}.items():
+    OPERATORS[_name] = partial(op, _kind)
+OPERATORS |= {
+    "ReLU6": lambda value: op("Clip", value, 0, 6),
+    "GeLU": tanh_gelu,
+    "GeluExt": lambda value, approximate=0: tanh_gelu(value) if approximate else exact_gelu(value),
+    "FastGeLU": lambda value: op("Sigmoid", op("Mul", value, 1.702)) * value,
+    "SiLU": lambda value: op("Mul", value, op("Sigmoid", value)),
+    "HSigmoid": lambda value: op("HardSigmoid", value, alpha=1 / 6, beta=0.5),
+    "Elu": lambda value, alpha: op("Elu", value, alpha=float(alpha)),
+    "EluExt": lambda value, alpha: op("Elu", value, alpha=float(alpha)),
+    "CeLU": lambda value, alpha: op("Celu", value, alpha=float(alpha)),
+    "LeakyReLUExt": lambda value, slope: op("LeakyRelu", value, alpha=float(slope)),
+    "PReLU": lambda value, slopes: op("PRelu", value, _by_channel(slopes, value)),
+    "Softmax": lambda value, axis: op("Softmax", value, axis=known(axis)[0]),
+    "LogSoftmax": lambda value, axis: op("LogSoftmax", value, axis=known(axis)[0]),
+}
+
+
+def _by_channel(values: Tensor, maps: Tensor) -> Tensor:
+    return reshape(values, (-1, *[1] * (rank(maps) - 2)))
+
+
+def _channels_first(layout: int | str) -> None:
+    if layout not in (0, "NCHW", "NCDHW"):
+        raise Untranslatable("its channels last")
+
+
+@translates("BiasAdd")
+def _add_bias(value: Tensor, bias: Tensor, layout: int = 0) -> Value:
+    return op("Add", value, bias if layout == 1 else _by_channel(bias, value))
+
+
+@translates("Dense")
+def _dense(value: Tensor, weight: Tensor, bias: Tensor | None = None) -> Value:
+    result = product(value, weight, transpose_second=True)
+    return result if bias is None else result + bias
+
+
+@translates("LayerNorm")
+def _layer_norm(value: Tensor, weight: Tensor, bias: Tensor, axis: int, weight_axis: int, eps: float) -> tuple[Value]:
+    if axis % rank(value) == weight_axis % rank(value):
+        return (op("LayerNormalization", value, weight, bias, axis=axis, epsilon=eps),)
+    ones = op("Expand", np.ones((), value.dtype), sizes(value)[axis:])
+    return (op("LayerNormalization", value, ones, axis=axis, epsilon=eps) * weight + bias,)
+
+
+@translates("LayerNormExt")
+def _layer_norm_over(value: Tensor, shape: Sequence[int], weight: Tensor, bias: Tensor, eps: float) -> tuple[Value]:
+    return _layer_norm(value, weight, bias, -len(shape), -len(shape), eps)
+
+
+@translates("BatchNorm")
+def _batch_norm(
+    maps: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, training: bool, eps: float, *rest: Any
+) -> tuple[Value]:
+    _channels_first(rest[1])
+    if training:
+        raise Untranslatable("the statistics of its batch")
+    return (op("BatchNormalization", maps, weight, bias, mean, variance, epsilon=eps),)
+
+
+@translates("GroupNorm")
+def _group_norm(maps: Tensor, groups: int, weight: Tensor, bias: Tensor, eps: float) -> tuple[Value]:
+    ones = np.ones(groups, maps.dtype)
+    normal = op("InstanceNormalization", reshape(maps, (0, groups, -1)), ones, 0 * ones, epsilon=eps)
+    restored = reshape(normal, op("Shape", maps, dtype=INT64))
+    return (op("Mul", restored, _by_channel(weight, maps)) + _by_channel(bias, maps),)
+
+
+@translates("LRN")
+def _response_norm(maps: Tensor, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
+    width = 2 * depth_radius + 1
+    return op("LRN", maps, size=width, bias=float(bias), alpha=float(alpha * width), beta=float(beta))
+
+
+def _last(values: Any, count: int) -> list[int]:
+    """Operators give a window's sizes as one number, for each axis of the map, or for the batch and channels too."""
+    return list((known(values) * count)[-count:])
+
+
+def _starts_then_ends(pairs: Sequence[Any]) -> list[Any]:
+    return [*pairs[::2], *pairs[1::2]]
+
+
+def _window(
+    maps: Tensor, count: int, kernel: Any, strides: Any, mode: int | str, pads: Any = 0, dilations: Any = 1
+) -> dict[str, Any]:
+    """ONNX's attributes for a window that slides over the last `count` axes."""
+    kernel, strides, dilations = (_last(own, count) for own in (kernel, strides, dilations))
+    window = {"kernel_shape": kernel, "strides": strides} | ({"dilations": dilations} if max(dilations) > 1 else {})
+    mode = _PAD_MODES[mode] if isinstance(mode, int) else mode.lower()
+    if mode != "same":
+        return window | {"pads": _starts_then_ends(_last(0 if mode == "valid" else pads, 2 * count))}
+    totals = []
+    for axis, width, stride, dilation in zip(range(-count, 0), kernel, strides, dilations, strict=True):
+        if isinstance(length := size(maps, axis) if stride > 1 else 1, Value):
+            return window | {"auto_pad": "SAME_UPPER"}
+        totals.append(max((width - 1) * dilation - (length - 1) % stride, 0))
+    return window | {"pads": [total // 2 for total in totals] + [total - total // 2 for total in totals]}
+
+
+@translates("Conv2D Conv3D")
+def _convolve(
+    maps: Tensor, weight: Tensor, *, kernel_size: Any, pad_mode: str, pad: Any, group: int, format: str,
+    stride: Any = 1, strides: Any = None, dilation: Any = 1, dilations: Any = None,
+) -> Value:  # fmt: skip
+    _channels_first(format)
+    window = _window(maps, rank(weight) - 2, kernel_size, strides or stride, pad_mode, pad, dilations or dilation)
+    return op("Conv", maps, weight, group=group, **window)
+
+
+@translates("Conv2DTranspose Conv2DBackpropInput")
+def _convolve_transposed(
+    maps: Tensor, weight: Tensor, shape: Sequence[Operand], *, kernel_size: Any, stride: Any, dilation: Any,
+    pad_mode: str, pad: Any, group: int, format: str,
+) -> Value:  # fmt: skip
+    """The whole result, filled up where the stride leaves a gap at its end, and then cut to `shape`."""
+    _channels_first(format)
+    kernel, strides, dilations = (_last(own, 2) for own in (kernel_size, stride, dilation))
+    whole = op("ConvTranspose", maps, weight, group=group, strides=strides, dilations=dilations, kernel_shape=kernel)
+    starts = _last(pad, 4)[::2]
+    if pad_mode.lower() == "same":
+        starts = [max((k - 1) * d + 1 - s, 0) // 2 for k, s, d in zip(kernel, strides, dilations, strict=True)]
+    filled = op("Pad", whole, [0] * 6 + strides)
+    return op("Slice", filled, starts, op("Add", integers(shape[2:]), integers(starts)), (2, 3))
+
+
+@translates("MaxPool")
+def _max_pool(maps: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, format: str) -> Value:
+    _channels_first(format)
+    return op("MaxPool", maps, **_window(maps, 2, kernel_size, strides, pad_mode))
+
+
+@translates("AvgPool")
+def _average_pool(maps: Tensor, kernel: Any, strides: Any, mode: int, layout: int) -> Value:
+    _channels_first(layout)
+    return op("AveragePool", maps, **_window(maps, 2, kernel, strides, mode))
+
+
+def _pool_3d(kind: str, maps: Tensor, window: dict[str, Any], **attributes: Any) -> Value:
+    """Cells that pad a flat map pool it with a depth of 1. Runtimes are much faster without that axis."""
+    flat = maps.shape is not None and maps.shape[2] == 1 and window["kernel_shape"][0] == 1 and "pads" in window
+    if flat:
+        pads = window["pads"]
+        window = {name: own[1:] for name, own in window.items()} | {"pads": pads[1:3] + pads[4:]}
+        result = op("Unsqueeze", op(kind, op("Squeeze", maps, (2,)), **window, **attributes), (2,))
+        result.shape = (*(maps.shape or ())[:3], None, None)
+        return result
+    return op(kind, maps, **window, **attributes)
+
+
+@translates("MaxPool3DWithArgmax")
+def _padded_max_pool(
+    maps: Tensor, *, ksize: Any, strides: Any, pads: Any, dilation: Any, ceil_mode: bool
+) -> tuple[Value]:
+    window = _window(maps, 3, ksize, strides, "pad", tuple(np.repeat(_last(pads, 3), 2)), dilation)
+    return (_pool_3d("MaxPool", maps, window, ceil_mode=ceil_mode),)
+
+
+@translates("MaxPool3D")
+def _max_pool_3d(
+    maps: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, pad_list: Any, ceil_mode: int
+) -> Value:
+    return _pool_3d("MaxPool", maps, _window(maps, 3, kernel_size, strides, pad_mode, pad_list), ceil_mode=ceil_mode)
+
+
+@translates("AvgPool3D")
+def _average_pool_3d(
+    maps: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, pad: Any, ceil_mode: bool, count_include_pad: bool,
+    divisor_override: int,
+) -> Value:  # fmt: skip
+    if divisor_override:
+        raise Untranslatable("divisor_override")
+    window = _window(maps, 3, kernel_size, strides, pad_mode, pad)
+    return _pool_3d("AveragePool", maps, window, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
+
+
+def _adaptive_pool(kind: str, maps: Tensor, wanted: Any) -> Tensor:
+    """One axis after the other, since windows may overlap and differ in size."""
+    wanted = _last(wanted, 2)
+    if wanted == [1, 1]:
+        return op(f"Reduce{kind}", maps, (-2, -1))
+    for axis, length, count in zip((-2, -1), known(sizes(maps)[-2:]), wanted, strict=True):
+        if count not in (-1, length):
+            cuts = [(place * length // count, math.ceil((place + 1) * length / count)) for place in range(count)]
+            parts = [op(f"Reduce{kind}", op("Slice", maps, (a,), (b,), (axis,)), (axis,)) for a, b in cuts]
+            maps = op("Concat", *parts, axis=axis)
+    return maps
+
+
+translates("AdaptiveAvgPool2D")(lambda maps, *, output_size: _adaptive_pool("Mean", maps, output_size))
+translates("AdaptiveAvgPool2DExt")(partial(_adaptive_pool, "Mean"))
+translates("AdaptiveMaxPool2D")(lambda maps, wanted: (_adaptive_pool("Max", maps, wanted),))
+
+
+def _resize(maps: Tensor, wanted: Any, scales: Any, mode: str, coordinates: str, rounding: str = "floor") -> Value:
+    axes = list(range(2, rank(maps)))
+    target = (np.array(scales, FLOAT32),) if wanted is None else (None, integers(wanted))
+    return op(
+        "Resize", maps, None, *target, axes=axes, mode=mode, coordinate_transformation_mode=coordinates,
+        nearest_mode=rounding,
+    )  # fmt: skip
+
+
+def _coordinates(corners: bool, centres: bool) -> str:
+    return "align_corners" if corners else "half_pixel" if centres else "asymmetric"
+
+
+@translates("ResizeNearestNeighbor ResizeNearestNeighborV2")
+def _resize_nearest(maps: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Value:
+    rounding = "round_prefer_ceil" if corners or centres else "floor"
+    return _resize(maps, wanted, None, "nearest", _coordinates(corners, centres), rounding)
+
+
+@translates("ResizeBilinearV2")
+def _resize_linear(maps: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Value:
+    return _resize(maps, wanted, None, "linear", _coordinates(corners, centres))
+
+
+@translates("UpsampleNearest1D UpsampleNearest2D UpsampleNearest3D")
+def _upsample_nearest(maps: Tensor, wanted: Any, scales: Any = None) -> Value:
+    return _resize(maps, wanted, scales, "nearest", "asymmetric")
+
+
+@translates("UpsampleLinear1D UpsampleBilinear2D UpsampleTrilinear3D")
+def _upsample_linear(maps: Tensor, wanted: Any, scales: Any = None, corners: bool = False) -> Value:
+    return _resize(maps, wanted, scales, "linear", _coordinates(corners, True))
+
+
+translates("Pad")(lambda value, *, paddings: op("Pad", value, _starts_then_ends(known(np.array(paddings)))))
+
+
+@translates("MirrorPad")
+def _mirror(value: Tensor, pads: Any, *, mode: str) -> Value:
+    if mode != "REFLECT":
+        raise Untranslatable(f"the mode {mode}")
+    return op("Pad", value, _starts_then_ends(known(pads)), mode="reflect")
+
+
+@translates("PadV3")
+def _pad(value: Tensor, pads: Any, filling: Operand | None = None, *, mode: str, paddings_contiguous: bool) -> Value:
+    """Its pairs begin with the last axis."""
+    pads = known(pads)
+    axes = [-1 - place for place in range(len(pads) // 2)]
+    pads = _starts_then_ends(pads) if paddings_contiguous else pads
+    filling = reshape(cast(filling, value.dtype), ()) if filling is not None and mode == "constant" else None
+    result = op("Pad", value, pads, filling, axes, mode={"circular": "wrap"}.get(mode, mode))
+    if value.shape is not None:  # MindSpore loses every size where one is free
+        more = {axis % rank(value): pads[n] + pads[n + len(axes)] for n, axis in enumerate(axes)}
+        result.shape = tuple(own and own + more.get(axis, 0) for axis, own in enumerate(value.shape))
+    return result
+
+
+translates("DepthToSpace")(lambda maps, *, block_size: op("DepthToSpace", maps, blocksize=block_size))
+translates("SpaceToDepth")(lambda maps, *, block_size: op("SpaceToDepth", maps, blocksize=block_size))
+
+
+@translates("LSTM")
+def _lstm(
+    steps: Tensor, hidden: Tensor, cell: Tensor, weights: Tensor, *, input_size: int, hidden_size: int, num_layers: int,
+    bidirectional: bool, has_bias: bool,
+) -> tuple[Value, ...]:  # fmt: skip
+    """`nn.LSTM` calls it for one layer and one direction at a time, with all their weights in one vector."""
+    if num_layers > 1 or bidirectional:
+        raise Untranslatable("several layers or directions")
+    widths = [input_size, hidden_size, *[1] * has_bias]
+    parts = ops(
+        "Split", [steps.dtype] * len(widths), reshape(weights, (-1,)), [4 * hidden_size * own for own in widths]
+    )
+    # The gates stand as input, forget, candidate, output, and in ONNX as input, output, forget, candidate.
+    gates = [op("Gather", reshape(part, (4, -1)), (0, 3, 1, 2)) for part in parts]
+    matrices = [reshape(own, (1, 4 * hidden_size, -1)) for own in gates[:2]]
+    bias = op("Pad", reshape(gates[2], (1, -1)), (0, 0, 0, 4 * hidden_size)) if has_bias else None
+    outputs, *state = ops(
+        "LSTM", [steps.dtype] * 3, steps, *matrices, bias, None, hidden, cell, hidden_size=hidden_size
+    )
+    return op("Squeeze", outputs, (1,)), *state

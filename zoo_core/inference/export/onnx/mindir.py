@@ -1,0 +1,129 @@
+"""Traces a cell, and reads the MindIR of it into plain Python."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any
+
+import mindspore
+import numpy as np
+from mindspore import Tensor, nn
+from mindspore.train import mind_ir_pb2, serialization
+
+from zoo_core.inference.export.onnx.values import Shape, Untranslatable
+
+_UNKNOWN_RANK = -2
+_KINDS = mind_ir_pb2.AttributeProto.AttributeType
+_DTYPES = {
+    number: np.dtype({"FLOAT": "float32"}.get(name, name.lower()))
+    for name, number in mind_ir_pb2.TensorProto.DataType.items()
+    if name not in ("UNDEFINED", "STRING", "BFLOAT16", "QINT4X2")
+}
+
+ORDER = object()
+"""Stands for MindIR's monads, which only put side effects in order."""
+
+
+@dataclass(frozen=True)
+class Type:
+    dtype: np.dtype
+    shape: Shape | None
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    operator: str
+    """A primitive's name, or if `calls` that of a function or of the value that holds one."""
+    calls: bool
+    inputs: Sequence[str]
+    attributes: Mapping[str, Any]
+    type: Any
+    """A Type, a tuple of them, or None."""
+
+
+@dataclass(frozen=True)
+class Function:
+    name: str
+    inputs: Sequence[str]
+    steps: Sequence[Step]
+    output: str
+
+
+@dataclass(frozen=True)
+class Program:
+    main: Function
+    constants: Mapping[str, Any]
+    """By name: numbers, tuples, arrays and the other functions."""
+    weights: Mapping[str, np.ndarray]
+
+
+@contextmanager
+def strict_syntax() -> Iterator[None]:
+    """A graph that is exported may not call back into Python. `mindspore.export` leaves this set when it fails."""
+    before = mindspore.get_context("jit_syntax_level")
+    mindspore.set_context(jit_syntax_level=mindspore.STRICT)
+    try:
+        yield
+    finally:
+        mindspore.set_context(jit_syntax_level=before)
+
+
+def trace(cell: nn.Cell, inputs: Sequence[Tensor]) -> Program:
+    with strict_syntax():
+        # `mindspore.export` does the same, and then writes every weight to a file.
+        stream, parameters = serialization._cell_info(cell, False, *inputs)
+    model = mind_ir_pb2.ModelProto.FromString(stream)
+    weights = {own.name: parameters[own.name.partition(":")[2]].asnumpy() for own in model.graph.parameter}
+    constants: dict[str, Any] = dict(weights)
+    primitives = {f"REF::{primitive.name}": primitive for primitive in model.primitives}
+    for graph in (model.graph, *model.functions):
+        steps = []
+        for node in graph.node:
+            if node.op_type == "Constant":
+                constants[node.output[0]] = _constant(node.attribute[0])
+                continue
+            type = next((_type(own) for own in node.attribute if own.name == "shape"), None)
+            primitive = primitives.get(node.op_type)
+            operator = primitive.op_type if primitive else node.op_type.removeprefix("REF::")
+            attributes = {own.name: _constant(own) for own in primitive.attribute} if primitive else {}
+            steps.append(Step(node.output[0], operator, not primitive, list(node.input), attributes, type))
+        constants[graph.name] = Function(graph.name, [own.name for own in graph.input], steps, graph.output[0].name)
+    return Program(constants[model.graph.name], constants, {k.partition(":")[2]: own for k, own in weights.items()})
+
+
+def _constant(proto: Any) -> Any:
+    """A scalar has a field of its own, but as an item of a tuple it stands in a list of one."""
+    match _KINDS.Name(proto.type):
+        case "TUPLE" | "LIST":
+            return tuple(map(_constant, proto.values))
+        case "TENSORS" | "TENSOR" if proto.tensors and proto.tensors[0].data_type in _DTYPES:
+            found = proto.tensors[0]
+            is_type = not found.raw_data and 0 not in found.dims
+            dtype = _DTYPES[found.data_type]
+            return dtype if is_type else np.frombuffer(found.raw_data, dtype).reshape(found.dims)
+        case "STRING":
+            return next(iter(proto.strings), proto.s).decode(errors="replace")
+        case "BOOL":
+            return bool(next(iter(proto.ints), proto.i))
+        case "FLOAT":
+            return next(iter(proto.floats), proto.f)
+        case "DOUBLE":
+            return next(iter(proto.doubles), proto.d)
+        case "UMONAD" | "IOMONAD":
+            return ORDER
+        case kind:
+            return next(iter(proto.ints), proto.i) if "INT" in kind else None
+
+
+def _type(proto: Any) -> Any:
+    kind = _KINDS.Name(proto.type)
+    if kind in ("TUPLE", "LIST"):
+        return tuple(map(_type, proto.values))
+    if not proto.tensors or (kind == "SCALAR" and proto.tensors[0].data_type not in _DTYPES):
+        return None
+    found = proto.tensors[0]
+    if found.data_type not in _DTYPES:
+        raise Untranslatable(f"a tensor of {mind_ir_pb2.TensorProto.DataType.Name(found.data_type).lower()}")
+    dims = [] if kind == "SCALAR" else found.dims
+    return Type(_DTYPES[found.data_type], None if _UNKNOWN_RANK in dims else tuple(d if d >= 0 else None for d in dims))

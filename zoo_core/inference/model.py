@@ -1,0 +1,289 @@
+"""A trained model, loaded from its run."""
+
+import os
+from collections.abc import Generator, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, closing, suppress
+from dataclasses import replace
+from functools import cached_property
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from mindspore import nn
+
+from zoo_core.api.recipe import Config, Setup
+from zoo_core.base.console import forget_what_was_said, say
+from zoo_core.base.errors import UserError
+from zoo_core.base.files import PathLike, scratch_folder
+from zoo_core.base.progress import row_progress
+from zoo_core.base.ternary import TernaryMatrix
+from zoo_core.config.layers import flatten
+from zoo_core.data import memory, splits
+from zoo_core.data.dataset import Dataset
+from zoo_core.data.formats import FileDataset
+from zoo_core.data.rows import Rows
+from zoo_core.inference.encoding import encode, encode_split
+from zoo_core.inference.engine import Engine, Precision, check_precision, keeps_ternary
+from zoo_core.inference.export.exporting import export
+from zoo_core.inference.export.formats import check_format
+from zoo_core.inference.joining import Keep, check_keep, with_their_rows
+from zoo_core.inference.predictor import answers, answers_for
+from zoo_core.inference.scoring import Scorer
+from zoo_core.ops.conversion import convert
+from zoo_core.ops.initializers import blank_weights
+from zoo_core.runs.checkpoints import Damaged
+from zoo_core.runs.computing import computing
+from zoo_core.runs.destination import Destination
+from zoo_core.runs.layout import CHECKPOINTS
+from zoo_core.runs.packed import read_unexpanded
+from zoo_core.runs.resolve import own_files, resolve_stored
+from zoo_core.runs.result import Result
+from zoo_core.runs.stored import StoredModel, open_weights
+from zoo_core.runtime.device import on_cpu, use_device
+from zoo_core.runtime.lock import engine_lock
+from zoo_core.runtime.parameters import parameters_of
+from zoo_core.weights.loading import load_parameters
+
+_ANSWERS_AT_ONCE = 64
+
+
+@engine_lock()
+def load(
+    run: PathLike,
+    *,
+    device: str = "cpu",
+    average: int = 1,
+    options: Mapping[str, Any] | None = None,
+    precision: Precision | None = None,
+) -> "TrainedModel":
+    """Opens a run for prediction: its best checkpoint, else its last, or a checkpoint folder or a packed file.
+
+    `options` changes stored ones by dotted key, such as `data.max_length`. An `average` above 1 takes the mean of the
+    weights of that many last checkpoints. `precision` is that of the matrix products. Unset, it is float32, except that
+    the ternary weights of a packed file are multiplied as integers.
+    """
+    return TrainedModel(load_run(run, device=device, average=average, options=options, precision=precision))
+
+
+class TrainedModel:
+    """A model that is ready to predict, score and export. `zoo_core.load` returns it."""
+
+    def __init__(self, run: "LoadedRun") -> None:
+        self._run, self._task = run, run.task
+        with engine_lock():
+            self._engine = Engine(run.task.network, run.precision, run.ternary)
+        run.ternary = {}
+
+    @cached_property
+    def network(self) -> nn.Cell:
+        """The MindSpore cell, with the weights that the model computes with, in float32.
+
+        You may change them, so once you have taken it, the model no longer keeps them packed, and predicts more slowly.
+        """
+        with engine_lock():
+            self._engine.share_network()
+        return self._task.network
+
+    @engine_lock()
+    def evaluate(self, data: Any = None, *, batch_size: int | None = None) -> Result:
+        """Score on `data`, a path or data in memory as `train` takes it, or on what the run itself was scored on."""
+        size, stored = self._batch_size(batch_size), self._run.stored
+        with scratch_folder() as scratch:
+            if data is None:
+                scored = self._run.scored_splits(scratch)
+            else:
+                scored = splits.evaluation_splits(*self._run.other_data(_as_path(data, scratch)))
+            rows = {split.name: encode_split(self._task, split, scratch) for split in scored}
+            with self._run.computing(), self._engine.active():
+                scorer = Scorer(self._task, rows, size, self._run.config.metrics)
+                with row_progress("Evaluating", scorer.total_rows) as advance:
+                    scores = scorer(advance)
+        return Result(
+            run=stored.shown(stored.path),
+            step=stored.step,
+            checkpoint=stored.shown(stored.location),
+            demo=stored.record["demo"],
+            n=scorer.n,
+            metrics=scores.metrics,
+            signatures=self._task.signatures,
+            examples_per_second=scores.examples_per_second,
+        )
+
+    def predict(
+        self, inputs: Any = None, *, data: Any = None, batch_size: int | None = None, keep: Keep = ()
+    ) -> list[dict[str, Any]]:
+        """One answer for each of `inputs`, or for each row of `data`, in order.
+
+        `inputs` is a list of texts, pairs, dicts, arrays or images, or a frame, a column or a dict of columns. Nothing
+        is written to disk for them. `data` is a path, or data in memory. Its answers also have their `row`, their `id`
+        where the data has one, and the columns that `keep` names, which may be `all`.
+        """
+        return list(self.stream(inputs, data=data, batch_size=batch_size, keep=keep))
+
+    def stream(
+        self, inputs: Any = None, *, data: Any = None, batch_size: int | None = None, keep: Keep = ()
+    ) -> Iterator[dict[str, Any]]:
+        """`predict`, one answer at a time, for data whose answers would not fit in memory."""
+        if (inputs is None) == (data is None):
+            raise UserError("Give either some inputs or --data to predict on, and not both.")
+        if keep and data is None:
+            raise UserError("--keep repeats columns of --data. Give the rows as data, or leave --keep out.")
+        with closing(self._answers(inputs, data, self._batch_size(batch_size), keep)) as answered:
+            while True:
+                # Not while the caller has the answers.
+                with engine_lock(), self._run.computing(), self._engine.active():
+                    some = list(islice(answered, _ANSWERS_AT_ONCE))
+                yield from some
+                if len(some) < _ANSWERS_AT_ONCE:
+                    return
+
+    def _answers(self, inputs: Any, data: Any, size: int, keep: Keep) -> Generator[dict[str, Any], None, None]:
+        if data is None:
+            dataset = self._run.config.data
+            yield from answers(
+                self._task, list(dataset.in_chunks(dataset.parse_inputs(memory.as_inputs(inputs)))), size
+            )
+            return
+        with scratch_folder() as scratch:
+            split = splits.prediction_split(*self._run.other_data(_as_path(data, scratch), labels=False))
+            check_keep(split, keep)
+            rows = encode_split(self._task, split, scratch)
+            yield from with_their_rows(split, keep, lambda examples: answers_for(self._task, examples, rows, size))
+
+    @engine_lock()
+    def export(
+        self,
+        format: str,
+        out: PathLike,
+        *,
+        batch_size: int | None = None,
+        length: int | None = None,
+        precision: str = "float32",
+        force: bool = False,
+    ) -> dict[str, Any]:
+        """Write the model for other programs, with a description beside it, which is also returned.
+
+        What was written is read back and compared first. Unset, a graph's batch size and length are free.
+        An ONNX file's `precision` may also be bfloat16 or int8.
+        `force` allows it to replace files beside `out`, or in it, that zoo did not write.
+        """
+        options = {"format": format, "batch_size": batch_size, "length": length, "precision": precision}
+        config = self._run.config.changed({f"export.{name}": value for name, value in options.items()})
+        check_format(config, format)
+        if self._engine.precision != "float32":
+            raise UserError(f"This model was loaded in {self._engine.precision}. Load it in float32 to export it.")
+        self._engine.unpack()
+        destination = Destination(out, self._run.inputs(), force=force)
+        with scratch_folder() as scratch:
+
+            def own_rows() -> Rows:
+                split = replace(self._run.scored_splits(scratch)[0], labels=False)
+                return encode(self._task, islice(split.chunks(), 1), scratch, labels=False)
+
+            return export(self._run.stored, config, self._task, destination, own_rows)
+
+    def _batch_size(self, size: int | None) -> int:
+        config = self._run.config if size is None else self._run.config.changed({"train.eval_batch_size": size})
+        return config.train.eval_batch_size
+
+
+def _as_path(data: Any, scratch: Path) -> PathLike:
+    if memory.is_path(data):
+        return data
+    (folder := scratch / "data").mkdir()
+    return memory.written(data, folder)
+
+
+def load_run(
+    run: PathLike,
+    *,
+    device: str = "cpu",
+    average: int = 1,
+    options: Mapping[str, Any] | None = None,
+    precision: Precision | None = "float32",
+) -> "LoadedRun":
+    """With the default `precision`, the network has all its weights. Otherwise it needs a TrainedModel to finish it."""
+    forget_what_was_said()
+    gone: set[Path] = set()
+    while True:
+        try:
+            return LoadedRun(StoredModel(run, average), device, options or {}, precision)
+        except (Damaged, FileNotFoundError) as error:
+            # A run that is still training may have removed the checkpoint meanwhile, for a later one.
+            folder = error.folder if isinstance(error, Damaged) else Path(error.filename or "").parent
+            if os.path.lexists(folder) or folder.parent.name != CHECKPOINTS or folder in gone:
+                raise
+            gone.add(folder)
+
+
+class LoadedRun:
+    """A stored run with its task rebuilt and its weights in place, for TrainedModel and for zoo's own commands."""
+
+    def __init__(
+        self, stored: StoredModel, device: str, options: Mapping[str, Any], precision: Precision | None
+    ) -> None:
+        self.stored, self._options, self.precision = stored, flatten(options), precision
+        self.config = self._config_with({"train.device": device, "train.fusion": "auto"})
+        use_device(self.config.train.device)
+        check_precision(precision)
+        # First, since a run that is still training does not keep a checkpoint for long.
+        unexpanded = stored.is_packed and keeps_ternary(precision)
+        tensors: dict[str, Any] = dict(read_unexpanded(stored.file) if unexpanded else stored.tensors())
+        with blank_weights():
+            self.task = self.config.recipe.task(Setup(self.config, stored.assets, open_weights))
+        self.ternary = {path: own for path, own in tensors.items() if isinstance(own, TernaryMatrix)}
+        if self.config.train.convert:
+            convert(self.task.network)
+        load_parameters(parameters_of(self.task.network), tensors, str(stored.file), share=on_cpu())
+
+    def computing(self) -> AbstractContextManager[None]:
+        return computing(self.config, self.stored.assets)
+
+    def other_data(self, data: PathLike, *, labels: bool = True) -> tuple[Dataset, splits.Files]:
+        """To be read as the run's own data was."""
+        if not os.fspath(data):
+            raise UserError("--data is empty. Give a file or a folder.")
+        place = {"data.path": os.fspath(data), "data.train": "", "data.dev": ""}
+        dataset = self._config_with(place).data
+        files = splits.find_files(dataset)
+        if isinstance(dataset, FileDataset):
+            unfit = {f"data.{name}" for name in dataset._unfit_options(next(iter(files.values())), labels=labels)}
+            if unfit := unfit - self._options.keys():
+                dataset = self._config_with(place | dict.fromkeys(unfit, "")).data
+        return dataset, files
+
+    def scored_splits(self, scratch: Path) -> Sequence[splits.Split]:
+        """What the run was scored on."""
+        config, trained_on = self.config, self.stored.record["data"]
+        if config.demo and not self.stored.record["demo"]:
+            raise UserError("This run has no data of its own to be scored on. Give some with --data.")
+        try:
+            files = own_files(config, scratch)
+        except UserError as error:
+            raise UserError(f"{error} (That is the data of this run; --data names other data to score on.)") from error
+        if not trained_on:
+            return splits.evaluation_splits(config.data, files)
+        scored = splits.training_splits(config.data, files, evaluate=True).scored
+        if scored[0].part == "held out" and trained_on.get("dev") != scored[0].fingerprint:
+            raise UserError("This run held out none of the rows that its data has now. Give others with --data.")
+        if any(trained_on.get(split.name, split.fingerprint) != split.fingerprint for split in scored):
+            say("The data has changed since this run was trained.")
+        return scored
+
+    def inputs(self, data: PathLike | None = None) -> list[PathLike]:
+        """The files that no output may replace: a packed model, the run's data, and `data`. Nothing is fetched."""
+        found: list[PathLike] = [self.stored.source] if self.stored.is_packed else []
+        for place in (*self.stored.data, *([os.fspath(data)] if data else [])):
+            path = Path(place).expanduser()
+            with suppress(UserError):
+                if path.is_dir():
+                    found += chain.from_iterable(self.other_data(path)[1].values())
+                    continue
+                found += self.config.data.companions(path) if path.is_file() else ()
+            found.append(place)
+        return found
+
+    def _config_with(self, options: dict[str, Any]) -> Config:
+        # Only training needs these, so their packages may be gone.
+        stored = {k: v for k, v in self.stored.options.items() if not k.startswith(("callbacks.", "adapter."))}
+        return resolve_stored(stored, self.stored.record["packages"], [self._options, options])

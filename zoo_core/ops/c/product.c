@@ -1,0 +1,258 @@
+// The matrix product, for use inside other kernels.
+//
+// A block of b is packed into panels that stay in the second-level cache. Six rows of a stay in the first, and meet one
+// panel at a time in registers. Each value of c sums its terms in one order, wherever its row stands.
+//
+// In bfloat16 both sides are rounded as they are packed, to words of two values. Sums and results stay float32.
+#include "words.h"
+
+#define BLOCK_WIDTH 192
+#define BLOCK_ROWS 48
+
+static bool in_bfloat16;
+
+// For all later products, but those with a packed b. Python's lock on the engine guards it.
+void use_bfloat16(bool wanted) { in_bfloat16 = wanted; }
+
+typedef float Four __attribute__((vector_size(16), aligned(4)));
+#ifdef __clang__
+#define SHUFFLE __builtin_shufflevector
+#else
+#define SHUFFLE(a, b, ...) __builtin_shuffle(a, b, (int __attribute__((vector_size(16)))){__VA_ARGS__})
+#endif
+
+INLINE void transpose_four(const float *from, long stride, float *to) {
+    Four a = *(Four *)from, b = *(Four *)(from + stride);
+    Four c = *(Four *)(from + 2 * stride), d = *(Four *)(from + 3 * stride);
+    Four low_ab = SHUFFLE(a, b, 0, 4, 1, 5), high_ab = SHUFFLE(a, b, 2, 6, 3, 7);
+    Four low_cd = SHUFFLE(c, d, 0, 4, 1, 5), high_cd = SHUFFLE(c, d, 2, 6, 3, 7);
+    *(Four *)to = SHUFFLE(low_ab, low_cd, 0, 1, 4, 5);
+    *(Four *)(to + PANEL) = SHUFFLE(low_ab, low_cd, 2, 3, 6, 7);
+    *(Four *)(to + 2 * PANEL) = SHUFFLE(high_ab, high_cd, 0, 1, 4, 5);
+    *(Four *)(to + 3 * PANEL) = SHUFFLE(high_ab, high_cd, 2, 3, 6, 7);
+}
+
+long packed_size(long k, long n) { return k * CEIL_DIV(n, PANEL) * PANEL; }
+
+// To (panels, k, PANEL), filled up with zeros.
+void pack_right(Matrix b, long k, long n, float *to) {
+    if (n % PANEL) memset(to + n / PANEL * PANEL * k, 0, sizeof(float) * k * PANEL);
+    if (b.column == 1) {
+        for (long i = 0; i < k; i++)
+            EACH_VECTOR(j, left, n)
+                store(to + (j / PANEL * k + i) * PANEL + j % PANEL, LANES, load(b.values + i * b.row + j, left));
+        return;
+    }
+    for (long j = 0; j < n; j += 4) {
+        const float *from = b.values + j * b.column;
+        float *columns = to + j / PANEL * PANEL * k + j % PANEL;
+        long i = 0;
+        for (; j + 4 <= n && i + 4 <= k; i += 4) {
+            __builtin_prefetch(from + (8 + i / 4 % 4) * b.column + i);
+            transpose_four(from + i, b.column, columns + i * PANEL);
+        }
+        for (; i < k; i++)
+            for (long more = 0; more < MIN(4, n - j); more++) columns[i * PANEL + more] = from[more * b.column + i];
+    }
+}
+
+// The same in words of two rows each, for a b of at most BLOCK_DEPTH such words.
+static void pack_right_in_pairs(Matrix b, long k, long n, float *to) {
+    long words = CEIL_DIV(k, 2);
+    if (b.column != 1) {
+        float columns[PANEL * BLOCK_DEPTH];
+        for (long left = 0; left < n; left += PANEL) {
+            long width = MIN(PANEL, n - left);
+            for (long j = 0; j < width; j++) row_to_bfloat16(b.values + (left + j) * b.column, k, columns + j * words);
+            pack_right(transposed(columns, words), words, width, to + left * words);
+        }
+        return;
+    }
+    if (n % PANEL) memset(to + n / PANEL * PANEL * words, 0, sizeof(float) * words * PANEL);
+    for (long i = 0; i < words; i++)
+        EACH_VECTOR(j, left, n) {
+            const float *from = b.values + 2 * i * b.row + j;
+            __builtin_prefetch(from + 8 * b.row), __builtin_prefetch(from + 9 * b.row);
+            Vec both = pair_lanes(load(from, left), 2 * i + 1 < k ? load(from + b.row, left) : splat(0));
+            store(to + (j / PANEL * words + i) * PANEL + j % PANEL, LANES, both);
+        }
+}
+
+typedef struct {
+    const float *rows[TILE_ROWS], *panel, *start;  // c begins as `start`, whose rows are `start_row` apart, or as 0
+    float *c;
+    long depth, height, width, c_row, start_row;
+} Tile;
+
+INLINE void fill_tile(const Tile *tile, const Precision precision, const int vectors, const long step) {
+    Vec sums[TILE_ROWS][TILE_VECTORS] = {0};
+    UNROLLED(int r = 0; r < TILE_ROWS; r++)
+        for (int line = 0; line <= vectors * LANES; line += 16) __builtin_prefetch(tile->c + r * tile->c_row + line, 1);
+    const float *panel = tile->panel;
+#pragma GCC unroll 4
+    for (long i = 0; i < tile->depth; i++, panel += PANEL) {
+        Vec right[TILE_VECTORS];
+        UNROLLED(int v = 0; v < vectors; v++) right[v] = *(const Vec *)(panel + v * LANES);
+        UNROLLED(int r = 0; r < TILE_ROWS; r++) {
+            Vec left = splat_word(tile->rows[r] + i * step);
+            UNROLLED(int v = 0; v < vectors; v++) sums[r][v] = add_products(precision, sums[r][v], left, right[v]);
+        }
+    }
+    UNROLLED(int r = 0; r < TILE_ROWS; r++)
+        UNROLLED(int v = 0; v < vectors; v++) {
+            long n = tile->width - v * LANES;
+            if (r >= tile->height || n <= 0) continue;
+            Vec start = tile->start ? load(tile->start + r * tile->start_row + v * LANES, n) : splat(0);
+            store(tile->c + r * tile->c_row + v * LANES, n, start + sums[r][v]);
+        }
+}
+
+INLINE void any_tile(const Tile *tile, const Precision precision, bool transposed) {
+    const int all = TILE_VECTORS, half = TILE_VECTORS / 2;
+    bool narrow = tile->width <= PANEL / 2;
+    if (transposed) narrow ? fill_tile(tile, precision, half, TILE_ROWS) : fill_tile(tile, precision, all, TILE_ROWS);
+    else narrow ? fill_tile(tile, precision, half, 1) : fill_tile(tile, precision, all, 1);
+}
+
+static __attribute__((noinline)) void float32_tile(const Tile *tile, bool transposed) {
+    any_tile(tile, FLOAT32, transposed);
+}
+
+static __attribute__((noinline)) void bfloat16_tile(const Tile *tile, bool transposed) {
+    any_tile(tile, BFLOAT16, transposed);
+}
+
+// In a transposed a, the values of a row lie far apart. So some rows are copied, as tiles of (words, TILE_ROWS).
+static void copy_tiles(const float *from, long stride, long depth, long rows, bool pairs, float *copy) {
+    long each = 1 + pairs, words = CEIL_DIV(depth, each);
+    for (long word = 0; word < words; word++, from += each * stride) {
+        float paired[BLOCK_ROWS];
+        for (long next = 6 * each; next < 7 * each; next++)
+            for (int line = 0; line < BLOCK_ROWS; line += 16) __builtin_prefetch(from + next * stride + line);
+        if (pairs)
+            EACH_VECTOR(at, n, rows) {
+                Vec second = 2 * word + 1 < depth ? load(from + stride + at, n) : splat(0);
+                store(paired + at, LANES, pair_lanes(load(from + at, n), second));
+            }
+        const float *line = pairs ? paired : from;
+        for (long r = 0; r < rows; r += TILE_ROWS) {
+            float *to = copy + r * words + word * TILE_ROWS;
+            if (rows - r >= TILE_ROWS) memcpy(to, line + r, sizeof(float) * TILE_ROWS);
+            else
+                for (long last = r; last < rows; last++) to[last - r] = line[last];
+        }
+    }
+}
+
+// All rows of a against one block of b, which starts at row `i` and column `j`.
+static void multiply_block(const Product *p, bool pairs, long i, long j, long depth, long width, const float *panels,
+                           long apart) {
+    float copy[BLOCK_DEPTH * BLOCK_ROWS] __attribute__((aligned(64)));
+    bool transposed = p->a.column != 1;
+    long words = CEIL_DIV(depth, 1 + pairs);
+    Tile tile = {.depth = words, .c_row = p->c_row, .start_row = i || p->add ? p->c_row : 0};
+    for (long row = 0; row < p->m; row += TILE_ROWS) {
+        const float *a = p->a.values + row * p->a.row + i * p->a.column;
+        if (transposed && row % BLOCK_ROWS == 0)
+            copy_tiles(a, p->a.column, depth, MIN(BLOCK_ROWS, p->m - row), pairs, copy);
+        tile.height = MIN(TILE_ROWS, p->m - row);
+        for (int r = 0; r < TILE_ROWS; r++) {
+            long own = MIN(r, tile.height - 1);
+            if (transposed) tile.rows[r] = copy + row % BLOCK_ROWS * words + own;
+            else if (!pairs) tile.rows[r] = a + own * p->a.row;
+            else row_to_bfloat16(a + own * p->a.row, depth, copy + r * words), tile.rows[r] = copy + r * words;
+        }
+        for (long column = 0; column < width; column += PANEL) {
+            for (long next = 2 * column / PANEL; !transposed && next < MIN(2 * column / PANEL + 2, TILE_ROWS); next++)
+                for (long at = 0; at < depth; at += 16)  // each of the first tiles fetches two of the next rows
+                    __builtin_prefetch(a + (TILE_ROWS + next) * p->a.row + at, 0, 2);
+            tile.panel = panels + column * apart, tile.width = width - column;
+            tile.c = p->c + row * p->c_row + j + column;
+            tile.start = i || p->add ? tile.c : p->bias ? p->bias + j + column : NULL;
+            (pairs ? bfloat16_tile : float32_tile)(&tile, transposed);
+        }
+    }
+}
+
+void multiply(Product p) {
+    float block[BLOCK_DEPTH * BLOCK_WIDTH] __attribute__((aligned(64)));
+    bool pairs = in_bfloat16 && !p.packed;
+    long each = 1 + pairs, words = CEIL_DIV(p.k, each), step = each * CEIL_DIV(words, CEIL_DIV(words, BLOCK_DEPTH));
+    for (long j = 0; j < p.n; j += BLOCK_WIDTH)
+        for (long i = 0; i < p.k; i += step) {
+            long depth = MIN(step, p.k - i), width = MIN(BLOCK_WIDTH, p.n - j);
+            if (p.packed) {
+                multiply_block(&p, false, i, j, depth, width, p.packed + j * p.k + i * PANEL, p.k);
+                continue;
+            }
+            Matrix part = {p.b.values + i * p.b.row + j * p.b.column, p.b.row, p.b.column};
+            (pairs ? pack_right_in_pairs : pack_right)(part, depth, width, block);
+            multiply_block(&p, pairs, i, j, depth, width, block, CEIL_DIV(depth, each));
+        }
+}
+
+typedef struct {
+    Product whole;
+    long down, across, slices;
+    float *partial;
+} Grid;
+
+static void multiply_part(const Grid *grid, long number) {
+    Product p = grid->whole;
+    long slice = number % grid->slices, across = number / grid->slices % grid->across;
+    long down = number / grid->slices / grid->across;
+    long tiles = CEIL_DIV(p.m, TILE_ROWS), panels = CEIL_DIV(p.n, PANEL);
+    long top = tiles * down / grid->down * TILE_ROWS, left = panels * across / grid->across * PANEL;
+    long first = p.k * slice / grid->slices;
+    if (slice) p.c = grid->partial + (slice - 1) * p.m * p.n, p.c_row = p.n, p.add = false, p.bias = NULL;
+    p.m = MIN(tiles * (down + 1) / grid->down * TILE_ROWS, p.m) - top;
+    p.n = MIN(panels * (across + 1) / grid->across * PANEL, p.n) - left;
+    p.k = p.k * (slice + 1) / grid->slices - first;
+    p.a.values += top * p.a.row + first * p.a.column, p.b.values += first * p.b.row + left * p.b.column;
+    p.c += top * p.c_row + left;
+    if (p.bias) p.bias += left;
+    multiply(p);
+}
+
+#define SMALL_RESULT (128 * 1024)
+#define MOST_SLICES 16
+#define TASK_TERMS (256 * 1024)
+
+void multiply_in_parallel(Product p) {
+    Grid grid = {p, 1, CEIL_DIV(p.n, BLOCK_WIDTH), 1, NULL};
+    // The gradient of a small weight is a long sum, and is cut along that. No other product is, so that the result for
+    // a row does not depend on the other rows.
+    if (p.a.column != 1 && p.m * p.n <= SMALL_RESULT) grid.slices = MIN(CEIL_DIV(p.k, 2 * BLOCK_DEPTH), MOST_SLICES);
+    if (grid.slices > 1 && posix_memalign((void **)&grid.partial, 64, sizeof(float) * (grid.slices - 1) * p.m * p.n))
+        abort();  // at most 8 MB
+    long wanted = thread_count() == 1 ? 1 : MIN(2 * thread_count(), CEIL_DIV(p.m * p.n * p.k, TASK_TERMS));
+    long tiles = CEIL_DIV(p.m, TILE_ROWS), panels = CEIL_DIV(p.n, PANEL);
+    for (long tasks; tasks = grid.down * grid.across * grid.slices,
+                     tasks < wanted || (wanted > 1 && tasks < 4 * wanted && tasks % thread_count());) {
+        if (grid.down < tiles && p.m / grid.down > 4 * p.n / grid.across) grid.down++;  // each packs b again
+        else if (grid.across < panels) grid.across++;
+        else if (grid.down < tiles) grid.down++;
+        else break;
+    }
+    parallel(grid.down * grid.across * grid.slices, multiply_part, &grid);
+    for (long slice = 1; slice < grid.slices; slice++)
+        for (long row = 0; row < p.m; row++) {
+            const float *part = grid.partial + ((slice - 1) * p.m + row) * p.n;
+            EACH_VECTOR(at, n, p.n) add_to(p.c + row * p.c_row + at, n, load(part + at, n));
+        }
+    free(grid.partial);
+}
+
+#define STRIP 256
+
+static void sum_strip(const Product *p, long strip) {
+    float sums[STRIP] = {0};
+    long left = strip * STRIP, width = MIN(STRIP, p->n - left);
+    for (long row = 0; row < p->k; row++)
+        EACH_VECTOR(at, n, width) add_to(sums + at, LANES, load(p->b.values + row * p->n + left + at, n));
+    memcpy(p->c + left, sums, sizeof(float) * width);
+}
+
+void sum_rows(const float *values, long rows, long width, float *sums) {
+    parallel(CEIL_DIV(width, STRIP), sum_strip, (&(Product){.n = width, .k = rows, .b = {values}, .c = sums}));
+}

@@ -1,0 +1,118 @@
+"""Gives a network that is built from `mindspore.nn` the fused kernels and keyed dropout, with no change to its code."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cache
+
+from mindspore import float32, nn, ops
+
+from zoo_core.base.console import say, warn
+from zoo_core.base.errors import a_few
+from zoo_core.ops.dropout import Dropout, KeyedPerCall
+from zoo_core.ops.library import fused
+from zoo_core.ops.stock_cells import CONVERTED, Converted
+
+# These only hold or rearrange, or are a loss, so there is nothing to say about them.
+_PLAIN = (nn.SequentialCell, nn.CellList, nn.CellDict, nn.Identity, nn.Flatten, nn.Unflatten, nn.LossBase)
+_RANDOM_OPERATORS = ("Dropout", "Uniform", "StandardNormal", "Bernoulli", "Random", "Multinomial", "Randperm")
+_RANDOM_FUNCTIONS = {
+    "dropout", "dropout1d", "dropout2d", "dropout3d", "rand", "rand_like", "randn", "randn_like", "randint", "randperm",
+    "normal", "standard_normal", "uniform", "bernoulli", "multinomial", "gumbel_softmax",
+}  # fmt: skip
+
+
+def convert(network: nn.Cell) -> None:
+    """Converts the stock cells inside a network in place. Every weight keeps its path and its value.
+
+    zoo does this to the network and the losses of every run, unless `train.convert` is false. A cell whose attribute
+    `keeps_stock_cells` is true is left as it is, with all that it holds.
+    """
+    for _, cell in _cells(network):
+        stock = _stock_class(cell)
+        if stock is None or isinstance(cell, Converted) or getattr(cell, "data_format", "NCHW") != "NCHW":
+            continue
+        if any(weight.dtype != float32 for weight in cell.get_parameters(expand=False)):
+            continue
+        if (settings := CONVERTED[stock].settings(cell)) is not None:
+            object.__setattr__(cell, "__class__", _class_for(cell.__class__, stock))
+            for name, value in settings.items():
+                setattr(cell, name, value)
+
+
+def _cells(cell: nn.Cell, path: str = "") -> Iterator[tuple[str, nn.Cell]]:
+    if not getattr(cell, "keeps_stock_cells", False):
+        yield path, cell
+        for name, inner in cell.name_cells().items():
+            yield from _cells(inner, f"{path}.{name}".lstrip("."))
+
+
+def _stock_class(cell: nn.Cell) -> type | None:
+    """A subclass counts as long as it computes as the stock class does."""
+    stock = next((base for base in type(cell).__mro__ if base in CONVERTED), None)
+    return stock if stock and type(cell).construct is stock.construct else None  # type: ignore[attr-defined]
+
+
+@cache
+def _class_for(own: type, stock: type) -> type:
+    if own is stock:
+        return CONVERTED[stock]
+    return type(own.__name__, (CONVERTED[stock], own), {"__module__": own.__module__})
+
+
+def announce(*roots: nn.Cell, converting: bool) -> None:
+    """One line on what runs on kernels and what does not, and a warning about randomness that cannot be replayed."""
+    cells = _distinct(roots)
+    converted = Counter(type(cell).__name__ for _, cell in cells if isinstance(cell, Converted))
+    slow = Counter(type(cell).__name__ for _, cell in cells if _stays_stock(cell))
+    if converted and converting:
+        how = "to zoo's own" if fused("dense") else "to zoo's own, which here run on stock operators too"
+        rest = f"On stock operators, which are slower: {_listed(slow)}." if slow else "No stock cell is left."
+        say(f"Converted these cells {how}: {_listed(converted)}. {rest}")
+    elif slow:
+        why = "" if converting else ", since train.convert is false"
+        say(f"These cells stay on stock operators{why}, which are slower: {_listed(slow)}.")
+    if random := random_cells(*roots):
+        remedy = "Use nn.Dropout" if converting else "Leave train.convert on, use zoo_core.Dropout"
+        warn(
+            f"Random numbers that cannot be replayed are drawn in {a_few(random, 3)}, so a resumed run will differ "
+            f"from an unbroken one. {remedy}, or draw them in the task's `collate` from zoo_core.generator."
+        )
+
+
+def random_cells(*roots: nn.Cell) -> list[str]:
+    return [
+        f"{path} ({type(cell).__name__})" if path else type(cell).__name__
+        for path, cell in _distinct(roots)
+        if _draws(cell)
+    ]
+
+
+def _distinct(roots: Sequence[nn.Cell]) -> list[tuple[str, nn.Cell]]:
+    """Each cell once, by its path in the first root that holds it."""
+    return list({id(cell): (path, cell) for root in reversed(roots) for path, cell in _cells(root)}.values())
+
+
+def _listed(counts: Counter[str]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.most_common())
+
+
+def _stays_stock(cell: nn.Cell) -> bool:
+    bases = [base for base in type(cell).__mro__ if base not in nn.Cell.__mro__]
+    stock = any(base.__module__.startswith("mindspore.") for base in bases)
+    return stock and not isinstance(cell, (Converted, *_PLAIN))
+
+
+def _draws(cell: nn.Cell) -> bool:
+    """Going by the operators that it holds, and by the names that its `construct` uses."""
+    if isinstance(cell, Dropout | KeyedPerCall):
+        return False
+    if isinstance(cell, nn.Dropout):
+        return cell.keep_prob < 1 if cell.p is None else cell.p > 0
+    held = [own.name for own in vars(cell).values() if isinstance(own, ops.Primitive)]
+    if isinstance(cell, nn.MultiheadAttention):
+        return cell.dropout > 0
+    names = getattr(getattr(type(cell).construct, "__code__", None), "co_names", ())
+    called = {"ops", "mint"} & set(names) and any(
+        name in _RANDOM_FUNCTIONS and not hasattr(cell, name) for name in names
+    )
+    return bool(called) or any(name.startswith(_RANDOM_OPERATORS) for name in held)

@@ -1,0 +1,21 @@
+"""The fused CPU kernels as operators, and the way to ship more of them.
+
+Ask `fused` with a kernel's group before calling it, and keep a fallback on stock operators beside the call.
+"""
+
+from zoo_core.ops.conversion import convert
+from zoo_core.ops.dropout import dropout_mask
+from zoo_core.ops.initializers import weights_are_blank
+from zoo_core.ops.library import fused
+from zoo_core.ops.maps import batch_norm, convolve, max_pool
+from zoo_core.ops.operators import Group, constant
+from zoo_core.ops.table import Table
+from zoo_core.ops.tokens import activate, add_layer_norm, attend, attention_scores, dense, layer_norm, log_sum_exp
+from zoo_core.ops.update import Update
+from zoo_core.runtime.device import on_cpu
+
+__all__ = [
+    "Group", "Table", "Update", "activate", "add_layer_norm", "attend", "attention_scores", "batch_norm", "constant",
+    "convert", "convolve", "dense", "dropout_mask", "fused", "layer_norm", "log_sum_exp", "max_pool", "on_cpu",
+    "weights_are_blank",
+]  # fmt: skip

@@ -1,0 +1,75 @@
+"""The kernels of image networks. Maps have their channels last: (N, H, W, C)."""
+
+from functools import partial
+
+from mindspore import Tensor
+
+from zoo_core.ops.operators import Shape, constant, define, operator
+from zoo_core.ops.tokens import Gradients, Tensors
+
+
+def convolve(maps: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """A convolution of maps (N, H, W, C), padded by K // 2. Its group is `convolution`.
+
+    The weight is (outputs, inputs, K, K), or (channels, 1, 3, 3) for a depthwise convolution.
+    """
+    return operator("convolution/2" if stride == 2 else "convolution/1")(maps, weight, constant((stride,), "int32"))
+
+
+def _convolved(step: int, x: Shape, weight: Shape, stride: Shape) -> Shape:
+    if weight[1] != x[3] and tuple(weight) != (x[3], 1, 3, 3):
+        raise ValueError(f"A convolution with a weight of {weight} cannot take {x[3]} channels.")
+    return x[0], -(-x[1] // step), -(-x[2] // step), weight[0]
+
+
+def _convolution_back(x: Tensor, weight: Tensor, stride: Tensor, y: Tensor, dy: Tensor) -> Gradients:
+    dx = operator("convolution_to_input")(x, weight, stride, dy)
+    return dx, operator("convolution_to_weight")(x, weight, stride, dy), None
+
+
+define("convolution/1", partial(_convolved, 1), _convolution_back, "NHWC OIKK")
+define("convolution/2", partial(_convolved, 2), _convolution_back, "NHWC OIKK")
+define("convolution_to_input", lambda x, *_: x)
+define("convolution_to_weight", lambda x, weight, *_: weight)
+
+
+def batch_norm(
+    maps: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor, settings: tuple[float, ...]
+) -> Tensor:
+    """Batch norm of maps (N, H, W, C), and then a clamp. Its group is `convolution`.
+
+    `settings` are eps, the share by which the moving statistics move, the two ends of the clamp, and whether to measure
+    the batch. If so, `mean` and `variance` are updated in place.
+    """
+    return operator("batch_norm")(maps, scale, shift, constant(settings), mean, variance)[0]
+
+
+def _batch_norm_back(
+    x: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    settings: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    out: Tensors,
+    dout: Tensors,
+) -> Gradients:
+    found = operator("batch_norm_back")(x, scale, shift, settings, out[1], dout[0])
+    return found[0], found[1], found[2], None, None, None
+
+
+define("batch_norm", lambda x, *_: (x, (3, x[-1])), _batch_norm_back, "NHWC C C * C C")
+define("batch_norm_back", lambda x, scale, *_: (x, scale, scale))
+
+
+def max_pool(maps: Tensor) -> Tensor:
+    """The maximum of each 2 x 2 window of maps (N, H, W, C). Its group is `convolution`."""
+    return operator("max_pool")(maps)
+
+
+def _max_pool_back(x: Tensor, y: Tensor, dy: Tensor) -> Gradients:
+    return (operator("max_pool_back")(x, dy),)
+
+
+define("max_pool", lambda x: (x[0], x[1] // 2, x[2] // 2, x[3]), _max_pool_back, "NHWC")
+define("max_pool_back", lambda x, dy: x)

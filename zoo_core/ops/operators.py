@@ -1,0 +1,168 @@
+"""A C kernel as an operator with a gradient, in a compiled graph and out of one."""
+
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any, ClassVar
+
+import numpy as np
+from mindspore import Tensor, float32, int32, ops
+from mindspore.common import _Function
+from mindspore.graph.api import _pynative_executor
+
+from zoo_core.config.fields import Options
+from zoo_core.ops.library import GROUPS, call, library_file
+
+Shape = Sequence[int]
+Shapes = Callable[..., Any]
+Gradient = Callable[..., tuple[Tensor | None, ...]]
+
+_DEFINED: dict[str, tuple[Shapes, Gradient | None, str]] = {}
+_RUNNER: ContextVar[Callable[["Operator", Sequence[Any]], Any] | None] = ContextVar("runner", default=None)
+
+
+class Group(Options):
+    """Kernels that a package ships as C source. A subclass names them, and its `define` makes each an operator.
+
+    They are compiled on first use. A cell asks `fused(name)`, and otherwise runs a fallback on stock operators.
+    """
+
+    _kind: ClassVar[str] = "kernel"
+
+    name: ClassVar[str]
+    """For `fused` and `ZOO_STOCK`. Register the class under the same name."""
+    sources: ClassVar[tuple[str, ...]]
+    """Its .c and .h files, relative to the folder of the module that holds the class."""
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        sources = tuple(Path(inspect.getfile(cls)).parent / source for source in cls.sources)
+        if GROUPS.setdefault(cls.name, sources) != sources:
+            other = next(iter(GROUPS[cls.name]), "zoo's core")
+            raise ValueError(f"{cls.__qualname__} and {other} both call their kernels '{cls.name}'. Rename one.")
+
+    @classmethod
+    def define(
+        cls, function: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = ""
+    ) -> Callable[..., Any]:
+        """A function from the C function's inputs to its outputs, for use in a cell.
+
+        `shapes` maps the shapes of the inputs to that of the output, or to a tuple of shapes. Outputs are float32.
+        `gradient` maps the inputs, the output and the output's gradient to a tuple with a gradient for each input:
+        None for a constant or a parameter that gets none, and zeros for any other such input.
+
+        C trusts its inputs, so say what it `takes`, as in "TI OI #T": for each leading input, a letter or a digit for
+        each axis, or * for any shape. An input is float32, or int32 after #.
+        """
+        name = f"{cls.name}:{function}"
+        define(name, shapes, gradient, takes)
+
+        def run(*inputs: Tensor) -> Any:
+            return operator(name)(*inputs)
+
+        return run
+
+
+def define(name: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = "") -> None:
+    """As `Group.define`, for the core. A name may go on after a slash, for several operators that call one function."""
+    _DEFINED[name] = shapes, gradient, takes
+
+
+@lru_cache(1024)
+def _check(name: str, takes: str, shapes: Sequence[Shape], dtypes: Sequence[Any]) -> None:
+    sizes: dict[str, int] = {digit: int(digit) for digit in "123"}
+    for wanted, shape, dtype in zip(takes.split(), shapes, dtypes, strict=False):
+        axes = wanted.removeprefix("#")
+        fits = axes == "*" or (
+            len(axes) == len(shape)
+            and all(sizes.setdefault(a, size) == size for a, size in zip(axes, shape, strict=True))
+        )
+        if not fits or min(shape, default=1) < 1 or dtype != (float32 if axes == wanted else int32):
+            found = ", ".join(
+                f"{dtype} {shape}" for shape, dtype, _ in zip(shapes, dtypes, takes.split(), strict=False)
+            )
+            raise ValueError(f"The kernel {name} takes tensors like {takes}, with fixed sizes, but got {found}.")
+
+
+@ops.constexpr
+@cache
+def operator(name: str) -> Callable[..., Any]:
+    """Made on first use, since only then must the library exist."""
+    return Operator(name, *_DEFINED[name])
+
+
+@ops.constexpr
+@cache
+def constant(values: tuple[float, ...], dtype: str = "float32") -> Tensor:
+    """A few numbers as a tensor, which is how a kernel takes its settings."""
+    return Tensor(np.array(values, dtype))
+
+
+@contextmanager
+def kernels_run_by(runner: Callable[["Operator", Sequence[Any]], Any]) -> Iterator[None]:
+    """Out of a graph, `runner` gets each operator with its inputs, and returns the outputs."""
+    token = _RUNNER.set(runner)
+    try:
+        yield
+    finally:
+        _RUNNER.reset(token)
+
+
+def _are_several(shapes: Any) -> bool:
+    return bool(shapes) and not isinstance(shapes[0], int)
+
+
+class Operator(ops.Custom):
+    def __init__(self, name: str, shapes: Shapes, gradient: Gradient | None, takes: str) -> None:
+        self.group, _, self.function = name.partition("/")[0].rpartition(":")
+        self.shapes, self.takes = shapes, takes
+        super().__init__(f"{library_file(self.group)}:{self.function}", shapes, float32, "aot", gradient)
+        self.add_prim_attr("variant", name)  # or the compiler would take one for another
+
+    def __infer__(self, *inputs: dict[str, Any]) -> dict[str, Any]:
+        given = tuple(tuple(each["shape"]) for each in inputs)
+        _check(self.function, self.takes, given, tuple(each["dtype"].element_type() for each in inputs))
+        shapes = self.shapes(*given)
+        return {"shape": shapes, "dtype": (float32,) * len(shapes) if _are_several(shapes) else float32, "value": None}
+
+    def __call__(self, *inputs: Tensor) -> Any:
+        """Only out of a graph. MindSpore's own way takes 0.2 ms a call, and 3 ms for each new shape."""
+        if self.bprop and _pynative_executor.requires_grad():
+            return _Recorded.apply(self, *inputs)
+        runner = _RUNNER.get()
+        return runner(self, inputs) if runner else self.run(inputs)
+
+    def run(self, inputs: Sequence[Tensor]) -> Any:
+        arrays = [np.require(each.asnumpy(), requirements="C") for each in inputs]
+        return self.compute(self.function, arrays, self.output_shapes(inputs))
+
+    def output_shapes(self, inputs: Sequence[Any]) -> Sequence[Shape]:
+        given = tuple(each.shape for each in inputs)
+        _check(self.function, self.takes, given, tuple(each.dtype for each in inputs))
+        shapes = self.shapes(*given)
+        return shapes if _are_several(shapes) else [shapes]
+
+    def compute(self, function: str, arrays: Sequence[np.ndarray], shapes: Sequence[Shape]) -> Any:
+        outputs = [np.empty(shape, np.float32) for shape in shapes]
+        call(function, *arrays, *outputs, group=self.group)
+        tensors = tuple(map(Tensor.from_numpy, outputs))
+        return tensors if len(tensors) > 1 else tensors[0]
+
+
+class _Recorded(_Function):
+    @staticmethod
+    def forward(context: Any, own: Operator, *inputs: Tensor) -> Any:
+        outputs = own.run(inputs)
+        context.gradient, context.inputs = own.bprop, len(inputs)
+        context.save_for_backward(*inputs, *(outputs if isinstance(outputs, tuple) else (outputs,)))
+        return outputs
+
+    @staticmethod
+    def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        saved = tuple(context.saved_tensors)
+        inputs, outputs = saved[: context.inputs], saved[context.inputs :]
+        ends = (outputs, gradients) if len(outputs) > 1 else (outputs[0], gradients[0])
+        return None, *context.gradient(*inputs, *ends)

@@ -1,0 +1,57 @@
+"""The precision of matrix products on a CPU: what this one has, and what to say when it lacks something."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import NamedTuple
+
+import numpy as np
+
+from zoo_core.base.console import say
+from zoo_core.ops.library import call, core_library, fused
+
+
+class Products(NamedTuple):
+    """Facts about the build of the kernels for this machine."""
+
+    panel: int
+    """The outputs of a packed weight that lie side by side."""
+    bfloat16: bool
+    """Whether it uses the instructions for this type. Otherwise portable code stands in, which is slow."""
+    int8: bool
+    narrow_words: int
+    """Over how many words int8 products are summed in 16 bits. With VNNI it is 0."""
+
+
+@cache
+def products() -> Products:
+    facts = np.zeros(4, np.int32)
+    call("describe_products", facts)
+    return Products(int(facts[0]), bool(facts[1]), bool(facts[2]), int(facts[3]))
+
+
+def usable(precision: str) -> str:
+    """`precision` if it is faster on this CPU. If not, the user is told, and it is float32."""
+    if precision not in ("bfloat16", "int8"):
+        return precision
+    if not fused("dense"):
+        lack = "it needs zoo's kernels (see `zoo doctor`)"
+    elif not getattr(products(), precision):
+        lack = f"this CPU or its compiler lacks {'AVX2' if precision == 'int8' else 'AVX512_BF16'}"
+    else:
+        return precision
+    say(f"Computing in float32, not {precision}: {lack}.", once=True)
+    return "float32"
+
+
+@contextmanager
+def products_in(precision: str) -> Iterator[None]:
+    """In bfloat16, the kernels round both sides of each matrix product. Hold the engine's lock around this."""
+    if precision != "bfloat16":
+        yield
+        return
+    core_library().use_bfloat16(True)
+    try:
+        yield
+    finally:
+        core_library().use_bfloat16(False)

@@ -1,0 +1,334 @@
+"""What each cell of `mindspore.nn` becomes: a subclass that runs a kernel where it can, and else the stock code.
+
+A cell is converted by changing its class, so it keeps its parameters, its attributes and every reference to it.
+The stock code is called by its class's name: in a graph, `super()` starts from the cell's own class, so for a user's
+subclass it would find the converted `construct` again, without end.
+"""
+
+import math
+from typing import Any
+
+from mindspore import Tensor, float32, int32, nn, ops
+
+from zoo_core.ops import planes, tokens
+from zoo_core.ops.dropout import KeyedPerCall, dropout_mask
+from zoo_core.ops.library import fused
+from zoo_core.ops.operators import constant, define, operator
+from zoo_core.ops.tokens import Gradients
+
+_reshape = ops.Reshape()
+
+
+def _fused_for(group: str, x: Tensor) -> bool:
+    return x.dtype == float32 and ops.isconstant(x.shape) and 0 not in x.shape and x.ndim > 0 and fused(group)
+
+
+def _pair(value: int | tuple[int, ...]) -> planes.Pair:
+    return (value, value) if isinstance(value, int) else (value[-2:][0], value[-1])
+
+
+class Converted:
+    """`settings` gives the attributes that the kernel needs, or None for a cell that it does not suit."""
+
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        return {}
+
+
+class Dense(Converted, nn.Dense):
+    def construct(self, x: Tensor) -> Tensor:
+        if not _fused_for("dense", x):
+            return nn.Dense.construct(self, x)
+        y = tokens.dense(_reshape(x, (-1, x.shape[-1])), self.weight, self.bias if self.has_bias else None)
+        if self.activation_flag:
+            y = self.activation(y)
+        return _reshape(y, x.shape[:-1] + (-1,))  # noqa: RUF005 (the compiler needs it)
+
+
+class _Convolution(Converted):
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        sides = (cell.padding,) * 4 if isinstance(cell.padding, int) else tuple(cell.padding)
+        padding = {"same": None, "valid": (0, 0, 0, 0), "pad": sides}[cell.pad_mode.lower()]
+        return {"geometry": (_pair(cell.kernel_size), _pair(cell.stride), _pair(cell.dilation), padding, False)}
+
+
+class Conv2d(_Convolution, nn.Conv2d):
+    def construct(self, x: Tensor) -> Tensor:
+        if not _fused_for("convolution", x) or x.ndim != 4:
+            return nn.Conv2d.construct(self, x)
+        return planes.convolve(x, self.weight, self.bias if self.has_bias else None, self.geometry, self.group)
+
+
+class Conv1d(_Convolution, nn.Conv1d):
+    def construct(self, x: Tensor) -> Tensor:
+        if not _fused_for("convolution", x) or x.ndim != 3:
+            return nn.Conv1d.construct(self, x)
+        maps = _reshape(x, (x.shape[0], x.shape[1], 1, x.shape[2]))
+        y = planes.convolve(maps, self.weight, self.bias if self.has_bias else None, self.geometry, self.group)
+        return _reshape(y, (y.shape[0], y.shape[1], y.shape[3]))
+
+
+def _batch_norm(cell: Any, x: Tensor) -> Tensor:
+    measures = cell.training if cell.use_batch_statistics is None else cell.use_batch_statistics
+    settings = cell.eps, cell.momentum, 1.0 if measures else 0.0
+    return planes.batch_norm(x, cell.gamma, cell.beta, cell.moving_mean, cell.moving_variance, settings)
+
+
+class BatchNorm2d(Converted, nn.BatchNorm2d):
+    def construct(self, x: Tensor) -> Tensor:
+        if _fused_for("convolution", x) and x.ndim == 4:
+            return _batch_norm(self, x)
+        return nn.BatchNorm2d.construct(self, x)
+
+
+class BatchNorm1d(Converted, nn.BatchNorm1d):
+    def construct(self, x: Tensor) -> Tensor:
+        if _fused_for("convolution", x) and x.ndim in (2, 3):
+            return _batch_norm(self, x)
+        return nn.BatchNorm1d.construct(self, x)
+
+
+class LayerNorm(Converted, nn.LayerNorm):
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        return {"width": cell.gamma.size} if cell.begin_norm_axis == cell.begin_params_axis else None
+
+    def construct(self, input_x: Tensor) -> Tensor:
+        if not _fused_for("layer-norm", input_x) or input_x.shape[self.begin_norm_axis :] != self.gamma.shape:
+            return nn.LayerNorm.construct(self, input_x)
+        rows, scale, shift = (
+            _reshape(input_x, (-1, self.width)),
+            _reshape(self.gamma, (-1,)),
+            _reshape(self.beta, (-1,)),
+        )
+        return _reshape(tokens.layer_norm(rows, scale, shift, self.epsilon), input_x.shape)
+
+
+class _Pool(Converted):
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        """The stock cell keeps most of its arguments only in its operator."""
+        largest = hasattr(cell, "max_pool")
+        given = (cell.max_pool if largest else cell.avg_pool).attrs
+        same, kind = cell.pad_mode.lower() == "same", planes.LARGEST if largest else planes.MEAN
+        if largest:
+            down, across = _pair(given.get("pads", 0))
+            padding = down, down, across, across
+        else:
+            padding = tuple(given.get("pad_list", (0,) * 4)[-4:])
+            kind = planes.PADDED_MEAN if given.get("count_include_pad") else planes.MEAN
+        rounds_up, dilation = bool(given.get("ceil_mode")), _pair(given.get("dilation", 1))
+        if getattr(cell, "return_indices", False) or given.get("divisor_override") or (rounds_up and not largest):
+            return None
+        geometry = _pair(cell.kernel_size), _pair(cell.stride), dilation, None if same else padding, rounds_up
+        return {"geometry": geometry, "kind": kind}
+
+
+def _pooled_line(cell: Any, x: Tensor) -> Tensor:
+    y = planes.pool(_reshape(x, (x.shape[0], x.shape[1], 1, x.shape[2])), cell.geometry, cell.kind)
+    return _reshape(y, (y.shape[0], y.shape[1], y.shape[3]))
+
+
+class MaxPool2d(_Pool, nn.MaxPool2d):
+    def construct(self, x: Tensor) -> Tensor:
+        if _fused_for("convolution", x) and x.ndim == 4:
+            return planes.pool(x, self.geometry, self.kind)
+        return nn.MaxPool2d.construct(self, x)
+
+
+class AvgPool2d(_Pool, nn.AvgPool2d):
+    def construct(self, x: Tensor) -> Tensor:
+        if _fused_for("convolution", x) and x.ndim == 4:
+            return planes.pool(x, self.geometry, self.kind)
+        return nn.AvgPool2d.construct(self, x)
+
+
+class MaxPool1d(_Pool, nn.MaxPool1d):
+    def construct(self, x: Tensor) -> Tensor:
+        if _fused_for("convolution", x) and x.ndim == 3:
+            return _pooled_line(self, x)
+        return nn.MaxPool1d.construct(self, x)
+
+
+class AvgPool1d(_Pool, nn.AvgPool1d):
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        """With `same`, the stock cell treats a short input by a rule of its own."""
+        if cell.pad_mode.lower() == "same" or (found := _Pool.settings(cell)) is None:
+            return None
+        kernel, stride, *rest = found["geometry"]
+        return found | {"geometry": ((1, kernel[1]), (1, stride[1]), *rest)}
+
+    def construct(self, x: Tensor) -> Tensor:
+        if _fused_for("convolution", x) and x.ndim == 3:
+            return _pooled_line(self, x)
+        return nn.AvgPool1d.construct(self, x)
+
+
+class AdaptiveAvgPool2d(Converted, nn.AdaptiveAvgPool2d):
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        sizes = _pair(cell.adaptive_avgpool2d.attrs["output_size"])
+        return {"sizes": sizes} if min(sizes) > 0 else None
+
+    def construct(self, input: Tensor) -> Tensor:
+        if not _fused_for("convolution", input) or input.ndim != 4:
+            return nn.AdaptiveAvgPool2d.construct(self, input)
+        if input.shape[2] % self.sizes[0] != 0 or input.shape[3] % self.sizes[1] != 0:
+            return nn.AdaptiveAvgPool2d.construct(self, input)
+        window = input.shape[2] // self.sizes[0], input.shape[3] // self.sizes[1]
+        return planes.pool(input, (window, window, (1, 1), (0, 0, 0, 0), False), planes.MEAN)
+
+
+def _rectify(x: Tensor, leak: float, ceiling: float) -> Tensor:
+    return operator("rectify")(x, constant((leak, ceiling)))
+
+
+def _rectify_back(x: Tensor, settings: Tensor, y: Tensor, dy: Tensor) -> Gradients:
+    return operator("rectify_back")(y, settings, dy), None
+
+
+define("rectify", lambda x, settings: x, _rectify_back, "*")
+define("rectify_back", lambda y, *_: y)
+
+
+class ReLU(Converted, nn.ReLU):
+    def construct(self, input: Tensor) -> Tensor:
+        return _rectify(input, 0.0, math.inf) if _fused_for("activation", input) else nn.ReLU.construct(self, input)
+
+
+class ReLU6(Converted, nn.ReLU6):
+    def construct(self, x: Tensor) -> Tensor:
+        return _rectify(x, 0.0, 6.0) if _fused_for("activation", x) else nn.ReLU6.construct(self, x)
+
+
+class LeakyReLU(Converted, nn.LeakyReLU):
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        return {} if 0 <= cell.alpha <= 1 else None
+
+    def construct(self, x: Tensor) -> Tensor:
+        return _rectify(x, self.alpha, math.inf) if _fused_for("activation", x) else nn.LeakyReLU.construct(self, x)
+
+
+def _activate(kernel: str, x: Tensor) -> Tensor:
+    return tokens.activate(kernel, x, dropout_mask(None))
+
+
+class GELU(Converted, nn.GELU):
+    def construct(self, x: Tensor) -> Tensor:
+        kernel = "gelu_tanh" if self.approximate == "tanh" else "gelu"
+        return _activate(kernel, x) if _fused_for("activation", x) else nn.GELU.construct(self, x)
+
+
+class Tanh(Converted, nn.Tanh):
+    def construct(self, x: Tensor) -> Tensor:
+        return _activate("tanh", x) if _fused_for("activation", x) else nn.Tanh.construct(self, x)
+
+
+class Sigmoid(Converted, nn.Sigmoid):
+    def construct(self, x: Tensor) -> Tensor:
+        return _activate("sigmoid", x) if _fused_for("activation", x) else nn.Sigmoid.construct(self, x)
+
+
+class SiLU(Converted, nn.SiLU):
+    def construct(self, x: Tensor) -> Tensor:
+        return _activate("silu", x) if _fused_for("activation", x) else nn.SiLU.construct(self, x)
+
+
+class HSigmoid(Converted, nn.HSigmoid):
+    def construct(self, input: Tensor) -> Tensor:
+        if _fused_for("activation", input):
+            return _activate("hard_sigmoid", input)
+        return nn.HSigmoid.construct(self, input)
+
+
+class HSwish(Converted, nn.HSwish):
+    def construct(self, input: Tensor) -> Tensor:
+        if _fused_for("activation", input):
+            return _activate("hard_swish", input)
+        return nn.HSwish.construct(self, input)
+
+
+def _softmax_back(x: Tensor, y: Tensor, dy: Tensor) -> Gradients:
+    return (operator("softmax_back")(y, dy),)
+
+
+define("softmax", lambda x: x, _softmax_back, "*")
+define("softmax_back", lambda y, dy: y)
+
+
+class Softmax(Converted, nn.Softmax):
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        axis = cell.softmax.axis
+        return {"axis": axis[0] if isinstance(axis, tuple) else axis}
+
+    def construct(self, input: Tensor) -> Tensor:
+        if _fused_for("activation", input) and self.axis in (-1, input.ndim - 1):
+            return operator("softmax")(input)
+        return nn.Softmax.construct(self, input)
+
+
+def _embed_back(ids: Tensor, table: Tensor, rows: Tensor, drows: Tensor) -> Gradients:
+    return ops.zeros_like(ids), operator("embed_back")(ids, table, drows)
+
+
+define("embed", lambda ids, table: (ids[0], table[1]), _embed_back, "#N VW")
+define("embed_back", lambda ids, table, drows: table)
+
+
+class Embedding(Converted, nn.Embedding):
+    """Its gradient stays dense, since nothing tells whether other code reads the table too."""
+
+    def construct(self, ids: Tensor) -> Tensor:
+        if not (ops.isconstant(ids.shape) and 0 not in ids.shape and _fused_for("table", self.embedding_table)):
+            return nn.Embedding.construct(self, ids)
+        rows = operator("embed")(ops.cast(_reshape(ids, (-1,)), int32), self.embedding_table)
+        return _reshape(rows, ids.shape + (-1,))  # noqa: RUF005
+
+
+class Dropout(Converted, KeyedPerCall, nn.Dropout):
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        return {"share": 1 - cell.keep_prob if cell.p is None else cell.p, "key": None}
+
+    def construct(self, x: Tensor) -> Tensor:
+        if not self.training or self.key is None:
+            return nn.Dropout.construct(self, x)
+        return self.key.drop_afresh(x, self.share)
+
+
+def _drop_channels(cell: Any, x: Tensor, trailing_axes: int) -> Tensor:
+    shape = x.shape[: x.ndim - trailing_axes] + (1,) * trailing_axes
+    return x * cell.key.drop_afresh(ops.ones(shape, x.dtype), cell.share)
+
+
+class Dropout1d(Converted, KeyedPerCall, nn.Dropout1d):
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        return {"share": cell.prob, "key": None} if cell.prob < 1 else None
+
+    def construct(self, x: Tensor) -> Tensor:
+        return _drop_channels(self, x, 1) if self.training and self.key is not None else nn.Dropout1d.construct(self, x)
+
+
+class Dropout2d(Converted, KeyedPerCall, nn.Dropout2d):
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        return {"share": 1 - cell.keep_prob, "key": None} if cell.keep_prob > 0 else None
+
+    def construct(self, x: Tensor) -> Tensor:
+        return _drop_channels(self, x, 2) if self.training and self.key is not None else nn.Dropout2d.construct(self, x)
+
+
+CONVERTED: dict[type, type[Converted]] = {
+    own.__bases__[-1]: own
+    for own in (
+        Dense, Conv1d, Conv2d, BatchNorm1d, BatchNorm2d, LayerNorm, MaxPool1d, MaxPool2d, AvgPool1d, AvgPool2d,
+        AdaptiveAvgPool2d, ReLU, ReLU6, LeakyReLU, GELU, Tanh, Sigmoid, SiLU, HSigmoid, HSwish, Softmax, Embedding,
+        Dropout, Dropout1d, Dropout2d,
+    )
+}  # fmt: skip
+"""By the stock class."""

@@ -1,0 +1,1 @@
+"""The built-in optimizers, schedules, clipping and loss scales."""

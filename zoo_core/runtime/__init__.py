@@ -1,0 +1,1 @@
+"""Running cells on MindSpore: the device, compiled graphs and their cache, and collectives."""

@@ -1,0 +1,106 @@
+"""Adds a note to an error that arose in a cell: which cell, on which line, and what to change."""
+
+import ast
+import linecache
+import re
+import traceback
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+from mindspore import Tensor, nn
+
+from zoo_core.base.errors import UserError
+
+_NOT_THE_AUTHORS = ("mindspore", "zoo_core")
+_REMEDIES = {
+    r"has no bprop|bprop not defined|Illegal primitive": (
+        "A fused kernel has no second derivative. For a gradient of a gradient, set keeps_stock_cells = True on this "
+        "cell, or add --set train.convert=false."
+    ),
+    r"(?i)shape|size|channels|dimension|broadcast|rank|does not fit|tensors like": (
+        "Make its sizes fit the inputs, or change the option that decides their size, such as data.size."
+    ),
+    r"(?i)dtype|type of|float64|Int\d\d": "Cast its inputs to one type; zoo's batches are float32 and int32.",
+    r"has no attribute|is not defined": "Define that name, in `__init__` if it is an attribute.",
+    r"": "Mend that line.",
+}
+
+
+@contextmanager
+def naming_cells() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        if not isinstance(error, UserError) and not hasattr(error, "__notes__") and (note := _from_frames(error)):
+            error.add_note(note)
+        raise
+
+
+def explain_compile_error(error: Exception, cell: nn.Cell, run_eagerly: Callable[[], object]) -> None:
+    """The compiler's error has no Python frames. Running the cell operator by operator finds them, if it fails too."""
+    if isinstance(error, MemoryError | UserError):
+        return
+    try:
+        run_eagerly()
+    except Exception as again:
+        note = _from_frames(again)
+    else:
+        note = _from_compiler(error, cell)
+    if note:
+        error.add_note(note)
+
+
+def _is_authors(module: str) -> bool:
+    return module.partition(".")[0] not in _NOT_THE_AUTHORS
+
+
+def _from_frames(error: Exception) -> str | None:
+    frames = [(frame, line) for frame, line in traceback.walk_tb(error.__traceback__) if _cell_of(frame) is not None]
+    authors = [(frame, line) for frame, line in frames if _is_authors(frame.f_globals.get("__name__", ""))]
+    if not authors:
+        return None
+    (frame, line), inner = authors[-1], _cell_of(frames[-1][0])
+    building = any(own.f_code.co_name == "__init__" for own, _ in frames)
+    held = () if building else _cell_of(authors[0][0]).cells_and_names()
+    path = next((path for path, cell in held if cell is inner), "")
+    calls = next((own for own, _ in frames if _cell_of(own) is inner and own.f_code.co_name == "construct"), None)
+    shapes = [str(list(own.shape)) for own in (calls.f_locals if calls else {}).values() if isinstance(own, Tensor)]
+    named = f"{path} ({type(inner).__name__})" if path else type(inner).__name__
+    given = f", whose first tensor has the shape {shapes[0]}" if shapes else ""
+    remedy = next(text for pattern, text in _REMEDIES.items() if re.search(pattern, str(error).partition("\n\n")[0]))
+    return f"It arose in the cell {named}{given}, at {_place(frame.f_code.co_filename, line)}. {remedy}"
+
+
+def _cell_of(frame: FrameType) -> nn.Cell:
+    return own if isinstance(own := frame.f_locals.get("self"), nn.Cell) else None
+
+
+def _from_compiler(error: Exception, root: nn.Cell) -> str | None:
+    methods = [
+        (type(cell).__name__, own.__code__)
+        for _, cell in root.cells_and_names()
+        for base in type(cell).__mro__
+        if _is_authors(base.__module__)
+        for name, own in vars(base).items()
+        if hasattr(own, "__code__") and name != "__init__"
+    ]
+    places = [(file, int(line)) for file, line in re.findall(r"In file (.+?\.py)[:(](\d+)", str(error))]
+    # Of a method that it cannot even parse, the compiler gives only the callers, and the kind of statement.
+    if unsupported := re.match(r"Unsupported \w+ '(\w+)'", str(error)):
+        for file in dict.fromkeys(code.co_filename for _, code in methods):
+            nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
+            places += [(file, getattr(own, "lineno", 0)) for own in nodes if type(own).__name__ == unsupported[1]]
+    for file, line in reversed(places):
+        for name, code in methods:
+            if code.co_filename == file and line in (at for *_, at in code.co_lines()):
+                return (
+                    f"The cell {name} runs operator by operator, but cannot be compiled. See {_place(file, line)}. "
+                    "Write its `construct` with tensors and MindSpore's operators alone, or train with "
+                    "--set train.mode=pynative."
+                )
+    return None
+
+
+def _place(file: str, line: int) -> str:
+    return f"{file}, line {line}: `{linecache.getline(file, line).strip()}`"

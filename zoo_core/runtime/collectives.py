@@ -1,0 +1,150 @@
+"""The workers of a run, and what they do together. Every worker must make the same calls in the same order."""
+
+import os
+import pickle
+import signal
+import socket
+from collections.abc import Iterable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+import numpy as np
+from mindspore import Parameter, Tensor, communication, float32, nn, ops
+
+from zoo_core.runtime.compiled import Compiled
+from zoo_core.runtime.device import use_device
+from zoo_core.runtime.parameters import assign
+
+T = TypeVar("T")
+Tensors = tuple[Tensor, ...]
+_BACKENDS = {"cpu": "mccl", "gpu": "nccl", "ascend": "hccl"}
+_BUFFER = 2**24  # elements
+_A_WEEK = 7 * 24 * 3600
+
+
+class Group:
+    """One process alone. With it, code that is written for many workers serves one."""
+
+    rank, size = 0, 1
+
+    def total(self, values: Sequence[float] | np.ndarray) -> list[float]:
+        return list(values)
+
+    def total_of_tensors(self, tensors: Tensors) -> Tensors:
+        return tensors
+
+    def gather(self, value: T) -> list[T]:
+        """Each worker's value, by rank."""
+        return [value]
+
+    def from_first(self, value: T | None = None) -> T:
+        """The value of rank 0. The others need give none."""
+        return self.gather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
+
+    def broadcast(self, parameters: Iterable[Parameter]) -> None:
+        """Give the parameters the values that they have on rank 0."""
+
+
+ALONE = Group()
+
+
+class _Workers(Group):
+    """On a CPU the collectives can only add float32 values, so everything here is such a sum."""
+
+    def __init__(self) -> None:
+        self.rank, self.size = communication.get_rank(), communication.get_group_size()
+        self._add_up = ops.AllReduce()
+        self._buffers: dict[tuple[Any, ...], Compiled] = {}
+
+    def total(self, values: Sequence[float] | np.ndarray) -> list[float]:
+        return self._sum(np.array(values, np.float32)).tolist()
+
+    def total_of_tensors(self, tensors: Tensors) -> Tensors:
+        shapes = tuple(tensor.shape for tensor in tensors)
+        if shapes not in self._buffers:
+            self._buffers[shapes] = Compiled(_InBuffers(shapes))
+        return self._buffers[shapes].tensors(tensors)
+
+    def gather(self, value: T) -> list[T]:
+        own, mine = np.frombuffer(pickle.dumps(value), np.uint8), np.arange(self.size) == self.rank
+        high, low = self._sum(np.outer(divmod(len(own), 2**16), mine)).astype(np.int64)
+        ends = np.cumsum(high * 2**16 + low)
+        everything = np.zeros(ends[-1], np.uint8)
+        everything[ends[self.rank] - len(own) : ends[self.rank]] = own
+        parts = [self._sum(everything[at : at + _BUFFER]).astype(np.uint8) for at in range(0, ends[-1], _BUFFER)]
+        return [pickle.loads(part.tobytes()) for part in np.split(np.concatenate(parts), ends[:-1])]
+
+    def broadcast(self, parameters: Iterable[Parameter]) -> None:
+        small = []
+        for parameter in parameters:
+            if parameter.dtype == float32 and parameter.size > 2**16:
+                values = parameter.asnumpy()  # adding -0.0 changes no bit of any value
+                assign(parameter, self._sum(values if self.rank == 0 else np.full_like(values, -0.0)))
+            else:
+                small.append(parameter)
+        for parameter, values in zip(small, self.from_first([each.asnumpy() for each in small]), strict=True):
+            assign(parameter, values)
+
+    def _sum(self, values: np.ndarray) -> np.ndarray:
+        # MCCL splits a buffer among the workers, and each must get a part.
+        flat = np.pad(values.ravel().astype(np.float32), (0, self.size))
+        return self._add_up(Tensor(flat)).asnumpy()[: values.size].reshape(values.shape).copy()
+
+
+class _InBuffers(nn.Cell):
+    """Adds tensors up over the workers, a few large buffers at a time."""
+
+    def __init__(self, shapes: Sequence[tuple[int, ...]]) -> None:
+        super().__init__()
+        self.shapes, self.add_up = tuple(shapes), ops.AllReduce()
+        sizes = [int(np.prod(shape)) for shape in shapes]
+        buffers: list[list[tuple[int, int, int]]] = [[]]
+        for number, size in enumerate(sizes):
+            start = buffers[-1][-1][2] if buffers[-1] else 0
+            if start and start + size > _BUFFER:
+                buffers, start = [*buffers, []], 0
+            buffers[-1].append((number, start, start + size))
+        self.buffers_of = tuple(map(tuple, buffers))
+
+    def construct(self, tensors: Tensors) -> Tensors:
+        totals: Tensors = ()
+        for members in self.buffers_of:
+            flat: Tensors = ()
+            for member in members:
+                flat += (tensors[member[0]].reshape(-1),)
+            summed = self.add_up(ops.depend(ops.concat(flat), totals))  # so that all workers take the buffers in turn
+            for member in members:
+                totals += (ops.slice(summed, (member[1],), (member[2] - member[1],)).reshape(self.shapes[member[0]]),)
+        return totals
+
+
+def is_launched() -> bool:
+    """Whether msrun, or a rank table, started this process as part of a cluster."""
+    return "MS_ROLE" in os.environ or ("RANK_TABLE_FILE" in os.environ and "RANK_ID" in os.environ)
+
+
+def _is_only_scheduler() -> bool:
+    """Each msrun that finds the master's address local starts one, so two nodes on one machine would have two."""
+    claim = socket.socket(socket.AF_UNIX)
+    try:
+        claim.bind(f"\0zoo-scheduler-{os.environ.get('MS_SCHED_HOST')}-{os.environ.get('MS_SCHED_PORT')}")
+    except OSError:
+        claim.close()
+        return False
+    claim.detach()  # it is held until this process ends
+    return True
+
+
+@cache
+def join(device: str) -> Group:
+    """msrun runs the same command as its scheduler, too. That process stays in here until the workers have ended."""
+    os.environ.setdefault("MS_RECEIVE_MSG_TIMEOUT", str(_A_WEEK))  # rank 0 may be encoding or uploading
+    os.environ.setdefault("MS_NODE_TIMEOUT", "30")  # until a silent worker counts as dead
+    if os.environ.get("MS_ROLE") == "MS_SCHED" and not _is_only_scheduler():
+        os._exit(0)
+    use_device(device.partition(":")[0])
+    handlers = {number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM)}
+    communication.init(_BACKENDS[device.partition(":")[0]])
+    for number, handler in handlers.items():
+        signal.signal(number, handler or signal.SIG_DFL)
+    return _Workers() if communication.get_group_size() > 1 else ALONE

@@ -1,0 +1,1 @@
+"""`zoo serve`: trained models behind HTTP."""

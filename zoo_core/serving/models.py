@@ -1,0 +1,173 @@
+"""A trained model as the server holds it."""
+
+import io
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import partial
+from importlib.metadata import distribution
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from zoo_core.base.console import forget_what_was_said, muted
+from zoo_core.base.errors import UserError
+from zoo_core.config.registry import OUR_PACKAGE
+from zoo_core.data.dataset import Dataset
+from zoo_core.data.labels import Labels
+from zoo_core.inference.model import TrainedModel
+from zoo_core.serving.confinement import confine
+
+Answer = dict[str, Any]
+_TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl")
+
+
+class ServedModel:
+    def __init__(self, name: str, model: TrainedModel, uploads: Path) -> None:
+        """`uploads` is an empty folder, for the files of a plugin that can read them only by their paths."""
+        self.name, self._model, self._uploads = name, model, uploads
+        run = model._run
+        self._dataset, self._task = run.config.data, run.task
+        if type(self._dataset).parse_inputs is Dataset.parse_inputs:
+            object.__setattr__(self._dataset, "parse_inputs", partial(_read_as_files, self._dataset, uploads))
+        self.kind, declarer = _declared_kind(self._dataset)
+        # zoo's own reader takes a string for text, but a plugin's task could still take that text for a path.
+        vouched = {*(distribution(OUR_PACKAGE).read_text("top_level.txt") or "").split(), declarer}
+        self.guarded = self.kind is None or (self.kind != "image" and _package(type(self._task)) not in vouched)
+        """Whether nobody has said that it never reads what an input names."""
+        if self.guarded:
+            readable = [uploads, run.stored.assets, *_code_folders(self._dataset, self._task)]
+            confine(self._dataset, ("parse_inputs", "in_chunks"), readable)
+            confine(self._task, ("encode", "collate", "predict"), readable)
+        labels = Labels.find(run.stored.assets)
+        self.sample: Answer | None = None
+        """The answer to a made-up input, which shows what answers look like."""
+        self._about = {
+            "name": name,
+            "recipe": run.config.name,
+            "step": run.stored.step,
+            "demo": run.stored.record["demo"],
+            "precision": model._engine.precision,
+            "input": self.kind,
+            "columns": list(self._dataset.input_columns),
+            "labels": labels.values if labels else None,
+        }
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """What `/models` says of it."""
+        return self._about | {"embeds": bool(self.dimensions)}
+
+    @property
+    def dimensions(self) -> int:
+        """Of the one vector that it makes of a text, or 0 if it is no such model."""
+        vector = self.sample["prediction"] if self.sample and "probabilities" not in self.sample else None
+        is_vector = isinstance(vector, list) and all(type(number) is float for number in vector)
+        return len(vector or ()) if is_vector and self.kind in ("text", None) else 0
+
+    def warm_up(self) -> None:
+        """So that no client waits for what the first prediction compiles."""
+        for guess in self._made_up_inputs():
+            with suppress(UserError if self.kind else Exception):
+                self.sample = self.predict([[guess]])[0][0]
+                return
+
+    def predict(self, requests: Sequence[Sequence[Any]]) -> list[list[Answer]]:
+        """The answers to each request's inputs, computed together."""
+        with muted(), self._as_paths(requests) as given:
+            try:
+                # A plugin may make several examples of one input, or none.
+                counts = [len(own) if self.kind else sum(map(len, self._chunks(own))) for own in given]
+                answers = self._model.predict(list(chain.from_iterable(given)))
+            finally:
+                forget_what_was_said()  # or notices about users' rows would pile up
+        if len(answers) != sum(counts):
+            raise RuntimeError(f"the model gave {len(answers)} answers for {sum(counts)} inputs")
+        numbered = enumerate(answers, 1)
+        return [[self._own(*found, own) for own, found in enumerate(islice(numbered, n), 1)] for n in counts]
+
+    def count_tokens(self, inputs: Sequence[Any]) -> int:
+        with muted():
+            encoded = (self._task.encode(chunk, labels=False) for chunk in self._chunks(inputs))
+            return sum(int(sum(columns.get("length", ()))) for columns in encoded)
+
+    def _chunks(self, inputs: Sequence[Any]) -> Iterator[Any]:
+        return self._dataset.in_chunks(self._dataset.parse_inputs(inputs))
+
+    def _own(self, in_batch: int, answer: Answer, in_request: int) -> Answer:
+        """An answer that names its input must count within its own request."""
+        name = answer.get("input")
+        if isinstance(name, str) and (name == f"input {in_batch}" or name.startswith(str(self._uploads))):
+            return answer | {"input": f"input {in_request}"}
+        return answer
+
+    @contextmanager
+    def _as_paths(self, requests: Sequence[Sequence[Any]]) -> Iterator[Sequence[Sequence[Any]]]:
+        """A plugin that names no kind gets an uploaded file as it does from `zoo predict`: by its path."""
+        files: list[Path] = []
+
+        def saved(content: bytes) -> str:
+            files.append(self._uploads / f"upload-{len(files)}{_suffix(content)}")
+            files[-1].write_bytes(content)
+            return str(files[-1])
+
+        try:
+            yield requests if self.kind else [[saved(x) if isinstance(x, bytes) else x for x in r] for r in requests]
+        finally:
+            for file in files:
+                file.unlink(missing_ok=True)
+
+    def _made_up_inputs(self) -> list[Any]:
+        if self.kind == "image":
+            Image.new("RGB", (64, 64), "grey").save(file := io.BytesIO(), "PNG")
+            return [file.getvalue()]
+        if self.kind == "choices":
+            return [["Is it day?", "Yes.", "No."]]
+        if self.kind in ("row", "numbers") and (columns := self._dataset.input_columns):
+            return [dict.fromkeys(columns, 0) if self.kind == "row" else [0] * len(columns)]
+        return ["Hello there.", "Hello there. [SEP] Good morning.", "Hello [MASK]."]
+
+
+def _declared_kind(dataset: Dataset) -> tuple[str | None, str]:
+    """With the package that says so. A base class cannot speak for another package's `parse_inputs`."""
+    parsers: set[str] = set()
+    for owner in type(dataset).__mro__:
+        if "input_kind" in vars(owner):
+            return (dataset.input_kind, _package(owner)) if parsers <= {_package(owner)} else (None, "")
+        if "parse_inputs" in vars(owner):
+            parsers.add(_package(owner))
+    return None, ""
+
+
+def _package(owner: type) -> str:
+    return owner.__module__.partition(".")[0]
+
+
+def _read_as_files(dataset: Dataset, uploads: Path, inputs: Sequence[Any]) -> Iterator[Any]:
+    """For a plugin that predicts only from files, each input is the content of one: a line, or several."""
+    known = (own for own in _TEXT_SUFFIXES if any(re.fullmatch(pattern, own) for pattern in dataset.file_suffixes()))
+    file = uploads / f"input{next(known, '.txt')}"
+    for number, given in enumerate(inputs, 1):
+        if not isinstance(given, str) or given.startswith(str(uploads)):
+            raise UserError(f"input {number} is not a text. This model takes lines like those of its data files.")
+        file.write_text(given.removesuffix("\n") + "\n", "utf-8")
+        try:
+            yield from dataset.read([file], labels=False)
+        except (UserError, ValueError, LookupError) as error:
+            raise UserError(f"input {number}: {str(error).replace(str(file), 'the text')}") from error
+
+
+def _code_folders(*parts: object) -> list[Path]:
+    """Libraries and plugins keep dictionaries and the like beside their code."""
+    packages = (sys.modules[_package(type(part))] for part in parts)
+    folders = [folder for package in packages for folder in getattr(package, "__path__", ())]
+    return [*map(Path, folders), *(Path(prefix, "lib") for prefix in {sys.prefix, sys.base_prefix})]
+
+
+def _suffix(content: bytes) -> str:
+    with suppress(Exception), Image.open(io.BytesIO(content)) as image:
+        return f".{image.format}".lower()
+    return ""

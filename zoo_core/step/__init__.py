@@ -1,1 +1,0 @@
-"""One optimizer update, and the parts that plug into it."""

@@ -1,0 +1,86 @@
+"""Which weights train, and how fast: `train.freeze`, `train.groups` and `train.layer_decay`."""
+
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
+
+from mindspore import nn
+
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError, a_few, counted
+from zoo_core.config.settings import TrainOptions
+from zoo_core.runtime.parameters import parameters_of
+
+
+def matched(pattern: str, paths: Sequence[str], option: str) -> list[str]:
+    """A pattern names weights, or the cells that hold them."""
+    if found := [path for path in paths if fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern.rstrip('.')}.*")]:
+        return found
+    tops = dict.fromkeys(path.partition(".")[0] for path in paths)
+    raise UserError(
+        f"The pattern '{pattern}' in {option} matches no weight. The paths begin with {a_few(tops, 12)}, "
+        f"as in {paths[len(paths) // 2]}. Give such a path, with * for any text."
+    )
+
+
+def freeze(network: nn.Cell, patterns: Sequence[str]) -> None:
+    """Later patterns win, and one that starts with ! trains its weights after all."""
+    parameters, frozen = parameters_of(network), set[str]()
+    for pattern in patterns:
+        found = set(matched(pattern.removeprefix("!"), list(parameters), "train.freeze"))
+        frozen = frozen - found if pattern.startswith("!") else frozen | found
+    if patterns and not frozen:
+        raise UserError("train.freeze freezes nothing. To train only some weights, write: train.freeze=*,!PATTERN")
+    if not frozen:
+        return
+    size = sum(parameters[path].size for path in frozen if parameters[path].requires_grad)
+    for path in frozen:
+        parameters[path].requires_grad = False
+    if not any(parameter.requires_grad for parameter in parameters.values()):
+        raise UserError("train.freeze leaves no weight to train. Exempt some, as in train.freeze=*,!classifier.")
+    for path, cell in network.cells_and_names():
+        if hasattr(cell, "use_batch_statistics") and {f"{path}.gamma", f"{path}.beta"} <= frozen:
+            cell.use_batch_statistics = False
+    say(f"{size:,} parameters are frozen.")
+
+
+def layers_of(network: nn.Cell) -> dict[str, int]:
+    """For each weight, how many layers lie between it and the head.
+
+    The layers are the members of the outermost lists of cells, or without any list the network's own children. What
+    comes before the first, such as embeddings, is one layer deeper, and what follows the last is the head.
+    """
+    cells = dict(network.cells_and_names())
+    lists = [path for path, cell in cells.items() if path and isinstance(cell, nn.CellList | nn.SequentialCell)]
+    numbers, layers = {}, set()
+    for path in parameters_of(network):
+        holder = next((own + "." for own in lists if path.startswith(own + ".")), None if lists else "")
+        if holder is not None:
+            layers.add(holder + path.removeprefix(holder).partition(".")[0])
+        numbers[path] = len(layers) + (bool(layers) and holder is None)
+    return {path: max(numbers.values()) - number for path, number in numbers.items()}
+
+
+def rates_and_decays(network: nn.Cell, options: TrainOptions, peak: float) -> dict[str, tuple[float, float | None]]:
+    """For each weight, the multiple of the schedule's rate, and its group's weight decay if that has one."""
+    depths, paths = layers_of(network) if options.layer_decay < 1 else {}, list(parameters_of(network))
+    found: dict[str, tuple[float, float | None]] = {
+        path: (options.layer_decay ** depths.get(path, 0), None) for path in paths
+    }
+    for group in options.groups:
+        for path in matched(group["match"], paths, "train.groups"):
+            multiple, decay = found[path]
+            multiple = group["lr"] / peak if "lr" in group else multiple * group.get("lr_scale", 1)
+            found[path] = multiple, group.get("weight_decay", decay)
+    return found
+
+
+def announce_rates(network: nn.Cell, options: TrainOptions, peak: float) -> None:
+    """Also finds a pattern that matches nothing before any work."""
+    if options.groups or options.layer_decay < 1:
+        trained = {path for path, weight in parameters_of(network).items() if weight.requires_grad}
+        own = {path: pair for path, pair in rates_and_decays(network, options, peak).items() if path in trained}
+        slowest, fastest = (pick(own, key=lambda path: own[path][0]) for pick in (min, max))
+        say(
+            f"The weights form {counted(len(set(own.values())), 'group')}, with peak rates from "
+            f"{own[slowest][0] * peak:.3g} ({slowest}) to {own[fastest][0] * peak:.3g} ({fastest})."
+        )

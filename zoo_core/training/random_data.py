@@ -1,0 +1,118 @@
+"""Data sets that augment or shuffle at random by themselves. They are read afresh for each epoch."""
+
+import random
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+from mindspore import dataset as mindspore_dataset
+
+from zoo_core.api.recipe import Config
+from zoo_core.api.task import Task
+from zoo_core.base.console import muted, say, warn
+from zoo_core.base.errors import UserError
+from zoo_core.base.files import scratch_folder
+from zoo_core.base.rng import key_of
+from zoo_core.data.dataset import Dataset
+from zoo_core.data.rows import Rows, checksum
+from zoo_core.data.splits import Split
+from zoo_core.inference.encoding import encode, first_examples
+from zoo_core.runtime.lock import engine_lock
+
+_COMPARED = 256  # examples
+
+
+@dataclass(frozen=True)
+class RandomData:
+    task: Task
+    split: Split
+    seed: int
+    repeatable: bool = True
+    """Whether the same seed gives the same examples."""
+    each_epoch: bool = True
+    """If not, every epoch gets the first draw."""
+
+    @contextmanager
+    def seeded(self, epoch: int) -> Iterator[None]:
+        """Seeds the generators that existing data code draws from, and puts them back afterwards."""
+        seed = key_of(self.seed, "read", epoch) % 2**31
+        with engine_lock():  # the generators are shared with every other thread
+            before = random.getstate(), np.random.get_state(), mindspore_dataset.config.get_seed()
+            random.seed(seed)
+            np.random.seed(seed)
+            mindspore_dataset.config.set_seed(seed)
+            try:
+                yield
+            finally:
+                mindspore_dataset.config.set_seed(before[2])
+                random.setstate(before[0])
+                np.random.set_state(before[1])
+
+    def rows(self, epoch: int, count: int) -> Rows:
+        """The rows are mapped into memory, so they outlive their files."""
+        with self.seeded(epoch), muted(), scratch_folder() as scratch:
+            rows = encode(self.task, self.split.chunks(), scratch, labels=True)
+        if len(rows) != count:
+            raise UserError(
+                f"The data set gave {len(rows):,} training rows for epoch {epoch + 1}, and {count:,} for the first. "
+                "Make it give the same number each time that it is read."
+            )
+        return rows
+
+    def sample(self, epoch: int, scratch: Path, *, whole: bool = False) -> Rows:
+        split = replace(self.split, part="all")
+        with self.seeded(epoch), muted():
+            chunks = split.chunks() if whole else [first_examples(split, _COMPARED)]
+            return encode(self.task, chunks, scratch, labels=True)
+
+
+def detect_randomness(config: Config, task: Task, split: Split) -> RandomData | None:
+    """None if its first examples are the same whatever the seed, which a data set with a version promises."""
+    if not _may_be_random(type(split.dataset)) or split.dataset.version():
+        return None
+    data = RandomData(task, split, config.train.seed)
+    with scratch_folder() as scratch:
+        try:
+            first, other = data.sample(0, scratch), data.sample(1, scratch)
+        except StopIteration:  # it is empty, which encoding reports
+            return None
+        if checksum(first) == checksum(other):
+            return None
+        repeatable = checksum(first) == checksum(data.sample(0, scratch))
+        # Where the examples come class by class, the first ones tell nothing about the order.
+        mixes_splits = split.part != "all" and not (
+            _have_same_order(first, other)
+            or _have_same_order(data.sample(0, scratch, whole=True), data.sample(1, scratch, whole=True))
+        )
+
+    once = "The data set is random, but it is read once and every epoch gets the same draw"
+    if mixes_splits:
+        leaks = "`zoo eval`" if repeatable else "every evaluation"
+        warn(
+            f"{once}. Its order changes, and the dev rows are held out by their places, so {leaks} would score on "
+            "training rows. Give it a dev split, or leave the shuffling to zoo."
+        )
+    elif config.train.teacher:
+        warn(f"{once}, since the teacher's outputs are kept for each row.")
+    else:
+        say("The data set is random, so it is read afresh for each epoch, with a seed for that epoch.")
+    if not repeatable:
+        warn(
+            "The data set gives other examples even with the same seed, so neither a second run nor a resumed one "
+            "will equal this one. Draw from np.random, random or mindspore.dataset, which zoo seeds, in one process, "
+            "and build the pipeline anew for each read."
+        )
+    return replace(data, repeatable=repeatable, each_epoch=not (mixes_splits or config.train.teacher))
+
+
+def _may_be_random(kind: type[Dataset]) -> bool:
+    stating = next(base for base in kind.__mro__ if "may_be_random" in vars(base))
+    return kind.may_be_random or stating.__module__.partition(".")[0] != kind.__module__.partition(".")[0]
+
+
+def _have_same_order(one: Rows, other: Rows) -> bool:
+    """A column that varies and is the same in both, the labels as a rule, shows that."""
+    columns = ((one[name], other[name]) for name in one if isinstance(one[name], np.ndarray))
+    return any(np.array_equal(own, again) and (own != own[0]).any() for own, again in columns)

@@ -1,0 +1,310 @@
+"""Sets a run up: a new one, a resumed one, or a further worker's copy. It compiles nothing and writes no run."""
+
+import tomllib
+from collections.abc import Sequence
+from contextlib import nullcontext
+from dataclasses import dataclass
+from pathlib import Path
+
+import mindspore
+
+from zoo_core.api.recipe import Config, Setup
+from zoo_core.api.task import Task
+from zoo_core.base import machine
+from zoo_core.base.console import muted, say, warn
+from zoo_core.base.errors import UserError, counted, offering_options_of, suggest
+from zoo_core.base.files import scratch_folder, sha256
+from zoo_core.config import registry
+from zoo_core.config.fields import values_of
+from zoo_core.config.layers import Layer, flatten
+from zoo_core.data.audit import audit, noting_identities, show_examples
+from zoo_core.data.caching import code_stamp
+from zoo_core.data.rows import Rows, checksum, write_rows
+from zoo_core.data.splits import Split, Splits, training_files, training_splits, usual_split
+from zoo_core.inference.encoding import announced, encode, first_examples
+from zoo_core.inference.export.formats import check_format
+from zoo_core.inference.scoring import Scorer, direction_of
+from zoo_core.ops import conversion
+from zoo_core.ops.library import fused
+from zoo_core.ops.precision import products
+from zoo_core.runs.checkpoints import Checkpoint
+from zoo_core.runs.computing import explaining_lack_of_memory
+from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.resolve import own_files, resolve, resolve_stored
+from zoo_core.runs.stored import open_weights
+from zoo_core.runtime.cell_errors import naming_cells
+from zoo_core.runtime.collectives import Group
+from zoo_core.runtime.device import use_device, use_fusion
+from zoo_core.runtime.parameters import parameters_of
+from zoo_core.training import resuming
+from zoo_core.training.class_weights import weigh_classes
+from zoo_core.training.groups import announce_rates, freeze
+from zoo_core.training.job import Job, plan
+from zoo_core.training.loader import Loader
+from zoo_core.training.random_data import RandomData, detect_randomness
+
+_LARGE = 10_000_000  # parameters, from which matrix products take most of a step
+_FEWEST_UPDATES = 20
+
+
+def new_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> Config:
+    """The options of a new run, before the data and any start weights have had their say."""
+    config = resolve(recipe, user)
+    run.check_free(exports=bool(config.export.format))
+    if config.train.teacher and not config.recipe.sample_teachers:
+        raise UserError(
+            f"{recipe} does not learn from a teacher. Leave --teacher out, or start from it with --init-from."
+        )
+    _check_before_work(config)
+    return config
+
+
+def new_job(config: Config, scratch: Path) -> Job:
+    """Its assets are in `scratch` until the run is written."""
+    files = own_files(config, scratch)
+    setup = new_setup(config, scratch, training_files(files))
+    usual = usual_split(setup.config.data, files["train"])
+    setup.config = setup.config.changed({f"data.{name}": value for name, value in usual.items()})
+    asked = any(map(setup.given, ("train.evaluate", "data.split")))
+    if config.train.evaluate and len(files) == 1 and not (config.recipe.holds_out_rows or asked):
+        say("There is no dev split, so every row is trained on and none is scored. `zoo eval --data` scores the run.")
+        setup.prefer({"train.evaluate": False})
+    splits = training_splits(setup.config.data, files, evaluate=setup.config.train.evaluate)
+    if not config.demo:
+        show_examples(splits.whole_train)
+    with offering_options_of(setup.config.data):
+        setup.config.recipe.prepare(setup, splits)
+    return _build_job(setup, splits, from_start=True)
+
+
+def resumed_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> tuple[Job, Checkpoint | None]:
+    stored, config = resuming.resumed_config(run, recipe, user)
+    _check_before_work(config)
+    setup = Setup(config, run.assets, open_weights)
+    splits = training_splits(config.data, own_files(config, scratch), evaluate=config.train.evaluate)
+    resuming.check_same_inputs(run, _fingerprints(setup, splits))
+    checkpoint = run.checkpoints.last_whole()
+    if checkpoint:
+        say(f"Resuming from step {checkpoint.step}, {checkpoint.folder}.")
+    else:
+        say("No checkpoint yet: resuming from step 0.")
+    job = _build_job(setup, splits, from_start=checkpoint is None)
+    resuming.check_same_inputs(run, job.fingerprints)  # some data is known only by its encoded rows
+    resuming.check_length(job, stored, checkpoint.step if checkpoint else 0)
+    return job, checkpoint
+
+
+@dataclass(frozen=True)
+class _SharedJob:
+    options: str
+    packages: dict[str, str]
+    assets: dict[str, bytes]
+    fingerprints: dict[str, str]
+
+
+def share_job(job: Job, group: Group) -> None:
+    """Only rank 0 touches the run. It sends the others what they need, so no file system has to be shared."""
+    if group.size > 1:
+        files = filter(Path.is_file, job.assets.rglob("*"))
+        assets = {str(file.relative_to(job.assets)): file.read_bytes() for file in files}
+        group.from_first(_SharedJob(job.config.to_toml(), job.config.packages, assets, job.fingerprints))
+
+
+def shared_job(group: Group, scratch: Path) -> Job:
+    """Each further worker reads the data, and any teacher, at the place where rank 0 found them."""
+    shared: _SharedJob = group.from_first()
+    config, assets = resolve_stored(flatten(tomllib.loads(shared.options)), shared.packages), scratch / "assets"
+    assets.mkdir()
+    for name, content in shared.assets.items():
+        (assets / name).parent.mkdir(parents=True, exist_ok=True)
+        (assets / name).write_bytes(content)
+    splits = training_splits(config.data, own_files(config, scratch), evaluate=config.train.evaluate)
+    job = _build_job(Setup(config, assets, open_weights), splits, from_start=False, rank=group.rank)
+    if other := [name for name, own in job.fingerprints.items() if shared.fingerprints.get(name) != own]:
+        raise UserError(f"This machine's {' and '.join(other)} files differ from those of rank 0. Copy them again.")
+    return job
+
+
+def new_setup(config: Config, scratch: Path, files: Sequence[Path], *, importing: bool = False) -> Setup:
+    """With the options that the data in `files` settles."""
+    (scratch / "assets").mkdir(exist_ok=True)
+    setup = Setup(config, scratch / "assets", open_weights, importing=importing)
+    config.recipe.settle_data(setup, files)
+    return setup
+
+
+def build_task(setup: Setup) -> Task:
+    options = setup.config.train
+    use_device(options.device)
+    use_fusion(options.fusion == "on" or (options.fusion == "auto" and options.device.startswith("gpu")))
+    mindspore.set_seed(options.seed + 1)  # to MindSpore, a seed of 0 means none
+    task = setup.config.recipe.task(setup)
+    if options.convert:
+        conversion.convert(task.network)
+    return task
+
+
+def _check_before_work(config: Config) -> None:
+    if config.train.workers > 1 and ":" in config.train.device:
+        raise UserError("Each worker takes a device of its own. Leave the id out of --device.")
+    use_device(config.train.device)
+    if config.export.format:
+        check_format(config, config.export.format)
+    for options in filter(None, config.callbacks.values()):
+        options.build()  # it may refuse, as for a missing package
+    say_if_demo(config)
+
+
+def say_if_demo(config: Config) -> None:
+    if config.demo:
+        command = f"zoo train {config.name} --data {config.recipe.real_data}"
+        say(f"This is a demo, on a small generated sample. To train for real: {command}", style="yellow")
+
+
+def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0) -> Job:
+    with explaining_lack_of_memory(setup.config), naming_cells():
+        task = build_task(setup)
+        best_by = _best_by(setup.config, task)
+        phases = setup.config.recipe.phases(setup, task)
+        for loss in [loss for phase in phases for loss in phase.losses] if setup.config.train.convert else ():
+            conversion.convert(loss)
+        freeze(task.network, setup.config.train.freeze)
+        if from_start:
+            setup.config.recipe.start(setup, task)
+        random_data = detect_randomness(setup.config, task, splits.train)
+        rows = {split.name: _encoded(task, split, setup, random_data) for split in (splits.train, *splits.scored)}
+        train, scored = rows[splits.train.name], {split.name: rows[split.name] for split in splits.scored}
+        config = _finished_options(setup, task, splits, train)
+        weigh_classes(config, task, train)
+
+        if from_start and not config.demo:
+            audit(train, scored, setup.assets)
+        if config.metrics and scored:
+            _try_metrics(config, task, splits.scored[0])
+        loader = Loader(task, train, config.train, rank, random_data)
+        repeatable = not random_data or random_data.repeatable
+        unknown = [split for split in (splits.train, *splits.scored) if repeatable and not split.has_fingerprint]
+        # A stored run may hold the checksum of a random data set that was read with no seed, under the plain name.
+        checksums = {f"{'drawn ' if random_data else ''}{s.name} rows": checksum(rows[s.name]) for s in unknown}
+        job = Job(
+            config=config,
+            assets=setup.assets,
+            task=task,
+            splits=splits,
+            rows=train,
+            loader=loader,
+            scorer=Scorer(task, scored, config.train.eval_batch_size, config.metrics) if scored else None,
+            plan=plan(phases, config.train, loader),
+            best_by=best_by,
+            greater_is_better=direction_of(best_by, task, config.metrics) is not False,
+            fingerprints=_fingerprints(setup, splits) | checksums,
+            revisions=setup.revisions,
+        )
+    _announce(job)
+    return job
+
+
+def _best_by(config: Config, task: Task) -> str:
+    reported = list(dict.fromkeys([*task.metric_names, *config.metrics]))
+    best_by = config.train.best_by or reported[0]
+    if best_by not in reported:
+        installed = best_by in {entry.name for entry in registry.entries("metric")}
+        hint = f" Add it with --set train.metrics={best_by}." if installed else suggest(best_by, reported)
+        raise UserError(
+            f"train.best_by is '{best_by}', which this task does not report.{hint} It reports: {', '.join(reported)}."
+        )
+    return best_by
+
+
+def _encoded(task: Task, split: Split, setup: Setup, random_data: RandomData | None) -> Rows:
+    """Through the cache, since these rows come again with each resume and each further run on that data."""
+
+    def fill(folder: Path) -> None:
+        chunks = noting_identities(split, split.chunks("Encoding"), folder)
+        write_rows(folder, (task.encode(chunk, labels=True) for chunk in chunks))
+
+    assets = {path.name: sha256(path) for path in setup.assets.iterdir() if path.is_file()}
+    model = setup.config.model
+    seed = setup.config.train.seed if random_data else None
+    with random_data.seeded(0) if random_data else nullcontext():
+        folder = setup.cached(split, fill, "rows", assets, values_of(model), code_stamp(task, model), seed)
+    return announced(task, split, Rows(folder))
+
+
+def _finished_options(setup: Setup, task: Task, splits: Splits, train: Rows) -> Config:
+    """The last two options that depend on the data. Nothing changes any after this."""
+    options = setup.config.train
+    if options.patience and not splits.may_choose:
+        if setup.given("train.patience"):
+            raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
+        say("There is no dev split to watch, so training does not stop early.")
+        setup.prefer({"train.patience": 0})
+    if options.batch_tokens:
+        if train.lengths is None or task.stretches(train):
+            raise UserError(f"{setup.config.name} has examples of one size. Use --batch-size, not train.batch_tokens.")
+        # Batches are dealt to have nearly equal totals, so a number of examples is as good as a number of tokens.
+        size = max(round(options.batch_tokens / train.lengths.mean()), 1)
+        setup.settle({"train.batch_size": size}, "train.batch_tokens")
+    return setup.config
+
+
+def _try_metrics(config: Config, task: Task, split: Split) -> None:
+    """On a few rows, so that a metric that does not suit the task is refused now, and not after an epoch."""
+    with scratch_folder() as scratch, muted():
+        rows = encode(task, [first_examples(split, 32)], scratch, labels=True)
+        Scorer(task, {split.name: rows}, config.train.eval_batch_size, config.metrics)()
+
+
+def _fingerprints(setup: Setup, splits: Splits) -> dict[str, str]:
+    teacher = {"teacher": setup.teacher.fingerprint} if setup.config.train.teacher else {}
+    every = splits.train, *splits.scored
+    beside = {f"{split.name} side": split.side_fingerprint for split in every if split.side_fingerprint}
+    return {split.name: split.fingerprint for split in every} | beside | teacher
+
+
+def _announce(job: Job) -> None:
+    config, total, workers = job.config, job.total_steps, job.config.train.workers
+    batch, size = config.train.global_batch, job.loader.size
+    parameters = sum(weight.size for weight in parameters_of(job.task.network).values() if weight.requires_grad)
+    cells = "".join(f", {name}" for name, cell in config.wrap_cells.items() if cell is not None)
+    say(
+        f"Training the model '{config.names['model']}' ({parameters:,} parameters) on {len(job.rows):,} rows: "
+        f"{total:,} steps of {batch} ({total / job.updates_per_epoch:.3g} epochs) with "
+        f"{config.names['optimizer']}{cells}{f', on {workers} workers' if workers > 1 else ''}."
+    )
+    losses = [loss for planned in job.plan for loss in planned.phase.losses]
+    conversion.announce(job.task.network, *losses, converting=config.train.convert)
+    announce_rates(job.task.network, config.train, job.plan[-1].lr)
+    if total < _FEWEST_UPDATES:
+        smaller = f", with a --batch-size such as {max(size // 20, 1)}" if batch > max(size / 10, 32) else ""
+        warn(
+            f"This run makes only {counted(total, 'update')} (of {batch:,} examples, from {size:,} rows), too few for "
+            f"most models to learn from. Ask for more, such as --steps 200{smaller}."
+        )
+    if parameters >= _LARGE and "train.precision" not in config.given and fused("dense") and products().bfloat16:
+        say("This CPU has bfloat16. With --set train.precision=bfloat16, matrix products run up to twice as fast.")
+    needed = 4 * parameters * (2 + len(config.optimizer.slots()))
+    if config.train.device == "cpu" and needed > machine.memory():
+        warn(
+            f"The weights, their gradients and the optimizer alone take {needed / 1e9:.1f} GB, and this machine gives "
+            f"{machine.memory() / 1e9:.1f} GB. Take a smaller model, such as that of --preset cpu."
+        )
+    if config.schedule.warmup_steps > total:
+        warn(
+            f"The run ends within its warm-up of {config.schedule.warmup_steps:,} steps. Try --set schedule.warmup=0.1."
+        )
+    if job.splits.may_choose:
+        _announce_direction(job)
+    elif job.splits.scored:
+        say("The test split is scored, but does not pick the best checkpoint.")
+
+
+def _announce_direction(job: Job) -> None:
+    best = f"The best checkpoint is the one with the {'highest' if job.greater_is_better else 'lowest'} {job.best_by}"
+    if direction_of(job.best_by, job.task, job.config.metrics) is not None:
+        say(f"{best}.")
+    else:
+        warn(
+            f"{best}, since the task does not say whether more of it is better. If less is, give the task "
+            f"greater_is_better = {{'{job.best_by}': False}}, or choose another metric with --set train.best_by=NAME."
+        )

@@ -1,0 +1,40 @@
+"""Keeps what workers change besides the weights the same on all of them, so that rank 0's checkpoint is everyone's."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+import numpy as np
+from mindspore import Parameter, float32
+
+from zoo_core.runtime.collectives import Group
+from zoo_core.runtime.parameters import assign
+
+
+class Statistics:
+    """What a forward pass measures, such as batch norm's moving means: untrained parameters of at most one axis."""
+
+    def __init__(self, parameters: Iterable[Parameter], group: Group) -> None:
+        measured = [p for p in parameters if not p.requires_grad and p.ndim <= 1 and p.dtype == float32]
+        self._group, self._parameters = group, measured if group.size > 1 else []
+
+    @contextmanager
+    def averaged(self) -> Iterator[None]:
+        if not self._parameters:
+            yield
+            return
+        before = self._values()
+        yield
+        after = before + np.array(self._group.total(self._values() - before), np.float32) / self._group.size
+        ends = np.cumsum([parameter.size for parameter in self._parameters])
+        for parameter, values in zip(self._parameters, np.split(after, ends[:-1]), strict=True):
+            assign(parameter, values.reshape(parameter.shape))
+
+    def _values(self) -> np.ndarray:
+        return np.concatenate([parameter.asnumpy().ravel() for parameter in self._parameters])
+
+
+def merge_lanes(carried: Iterable[Parameter], own: np.ndarray, group: Group) -> None:
+    """Of state with a row for each lane of the global batch, each worker has only kept its `own` rows up to date."""
+    for parameter in carried if group.size > 1 else ():
+        if parameter.shape[:1] == (own.size * group.size,):
+            assign(parameter, np.concatenate(group.gather(parameter.asnumpy()[own.ravel()])))

@@ -1,0 +1,151 @@
+"""BERT's options, and its encoder over packed rows. `TextEncoder` describes the inputs."""
+
+from typing import Annotated, ClassVar, Literal
+
+from annotated_types import Ge, Gt
+from mindspore import Tensor, nn, ops
+
+from zoo_core import Dropout
+from zoo_models.nn.attention import Attention, Mask, packed_mask, relative_offsets
+from zoo_models.nn.layers import ACTIVATIONS, Dense, Embedding, LayerNorm, Tanh, WordHead, add, gather, linear, reshape
+from zoo_models.text.encoder import EncoderCell, TextEncoder, Tokens
+
+
+class Bert(TextEncoder):
+    """BERT's encoder. Start weights decide its sizes; without any, it is BERT-base."""
+
+    predicts_next_sentence: ClassVar[bool] = True
+    pooler_activation: ClassVar[str] = "tanh"
+    """Of the layer before a classifier of texts. BERT's relatives differ in it."""
+
+    segments: Annotated[int, Ge(0)] = 2
+    """Rows of the segment table. With fewer than 2, both texts of a pair are one segment."""
+    relative_reach: Annotated[int, Ge(0)] = 0
+    """Above 0, relative positions clipped to this distance replace the position table, as in NEZHA."""
+    activation: Literal["gelu", "gelu-tanh", "relu"] = "gelu"
+    """In the feed-forward layer."""
+    norm_eps: Annotated[float, Gt(0)] = 1e-12
+    """Added to the variance in each LayerNorm."""
+    pooled_relu: bool = False
+    """Apply ReLU to the pooled vector before the classifier, as ModelZoo's TinyBERT and TernaryBERT do."""
+
+    @property
+    def reads_segments(self) -> bool:
+        return self.segments > 1
+
+    @property
+    def longest(self) -> int | None:
+        return None if self.relative_reach else self.max_positions
+
+    @property
+    def table_width(self) -> int:
+        """Of the embeddings. If it is not `hidden`, a dense layer follows them."""
+        return self.hidden
+
+    def build_encoder(self, *, tied: bool) -> EncoderCell:
+        return BertEncoder(self, tied=tied)
+
+    def build_pooler(self, *, per_token: bool) -> nn.Cell | None:
+        return None if per_token else Pooler(self)
+
+    def build_word_head(self) -> nn.Cell:
+        return WordHead(self.hidden, self.vocab_size, self.activation, self.norm_eps, table_width=self.table_width)
+
+
+class Pooler(nn.Cell):
+    def __init__(self, sizes: Bert) -> None:
+        super().__init__()
+        dense = Dense(sizes.hidden, sizes.hidden)
+        self.weight, self.bias = dense.weight, dense.bias  # their paths are part of a stored run
+        self.activation, self.then_relu = {"tanh": Tanh, **ACTIVATIONS}[sizes.pooler_activation](), sizes.pooled_relu
+
+    def construct(self, vectors: Tensor) -> Tensor:
+        pooled = self.activation(linear(vectors, self.weight, self.bias))
+        return ops.relu(pooled) if self.then_relu else pooled
+
+
+class Embeddings(nn.Cell):
+    def __init__(self, sizes: Bert, *, tied: bool) -> None:
+        super().__init__()
+        width, self.reads_segments = sizes.table_width, sizes.reads_segments
+        self.words = Embedding(sizes.vocab_size, width, sparse=not tied)
+        self.segments = Embedding(sizes.segments, width, sparse=True) if sizes.segments else None
+        self.positions = None if sizes.relative_reach else Embedding(sizes.max_positions, width, sparse=True)
+        self.norm = LayerNorm(width, sizes.norm_eps)
+        self.dropout = Dropout(sizes.dropout)
+        self.project = None if width == sizes.hidden else Dense(width, sizes.hidden)
+
+    def construct(self, tokens: Tokens) -> Tensor:
+        hidden = self.words(tokens["ids"])
+        if self.segments is not None:
+            segments = tokens["segments"] if self.reads_segments else ops.zeros_like(tokens["ids"])
+            hidden = add(hidden, self.segments(segments))
+        if self.positions is not None:
+            hidden = add(hidden, self.positions(tokens["positions"]))
+        hidden = self.dropout(self.norm(hidden))
+        return hidden if self.project is None else self.project(hidden)
+
+
+class Block(nn.Cell):
+    def __init__(self, sizes: Bert) -> None:
+        super().__init__()
+        self.attention = Attention(sizes.hidden, sizes.heads, sizes.dropout, sizes.relative_reach)
+        self.attention_dropout = Dropout(sizes.dropout)
+        self.attention_norm = LayerNorm(sizes.hidden, sizes.norm_eps)
+        self.expand = Dense(sizes.hidden, sizes.ffn)
+        self.activation = ACTIVATIONS[sizes.activation]()
+        self.contract = Dense(sizes.ffn, sizes.hidden)
+        self.output_dropout = Dropout(sizes.dropout)
+        self.output_norm = LayerNorm(sizes.hidden, sizes.norm_eps)
+
+    def construct(
+        self, hidden: Tensor, context: Tensor, mask: Mask, offsets: Tensor | None, scored: bool = False
+    ) -> tuple[Tensor, Tensor | None]:
+        keys_values = self.attention.keys_values(context, mask.shape[0])
+        attended, scores = self.attention(hidden, keys_values, mask, offsets, scored)
+        hidden = self.attention_norm.of_sum(hidden, attended, self.attention_dropout)
+        change = self.contract(self.activation(self.expand(hidden)))
+        return self.output_norm.of_sum(hidden, change, self.output_dropout), scores
+
+
+class BertEncoder(EncoderCell):
+    def __init__(self, sizes: Bert, *, tied: bool) -> None:
+        super().__init__()
+        self.depth, self.width, self.heads, self.reach = sizes.layers, sizes.hidden, sizes.heads, sizes.relative_reach
+        self.stock_attention = self.reach > 0  # the fused kernel has no relative positions
+        self.embeddings = Embeddings(sizes, tied=tied)
+        self.layers = nn.CellList([Block(sizes) for _ in range(sizes.layers)])
+
+    def construct(self, tokens: Tokens, reads: Tensor | None = None) -> Tensor:
+        """The last layer at every token, (R W, hidden), or computed at `reads` alone, (R S, hidden)."""
+        hidden = self.embeddings(tokens)
+        mask, offsets = self.view(tokens, None)
+        for number in range(self.depth - 1):
+            hidden = self.layers[number](hidden, hidden, mask, offsets)[0]
+        asking = hidden
+        if reads is not None:
+            asking = gather(hidden, reshape(reads, (-1,)), 0)
+            mask, offsets = self.view(tokens, reads)
+        return self.layers[self.depth - 1](asking, hidden, mask, offsets)[0]
+
+    def trace(self, tokens: Tokens) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
+        states: tuple[Tensor, ...] = (self.embeddings(tokens),)
+        all_scores: tuple[Tensor, ...] = ()
+        mask, offsets = self.view(tokens, None)
+        for layer in self.layers:
+            hidden, scores = layer(states[-1], states[-1], mask, offsets, True)
+            states += (hidden,)
+            all_scores += (scores,)
+        return states, all_scores
+
+    def view(self, tokens: Tokens, reads: Tensor | None) -> tuple[Mask, Tensor | None]:
+        """Which tokens each query may see, and how far away they are."""
+        sequence_ids, positions = tokens["sequence_ids"], tokens["positions"]
+        query_sequence_ids, query_positions = sequence_ids, positions
+        if reads is not None:
+            query_sequence_ids = gather(reshape(sequence_ids, (-1,)), reads, 0)
+            query_positions = gather(reshape(positions, (-1,)), reads, 0)
+        offsets = None
+        if self.reach:
+            offsets = relative_offsets(query_positions, positions, self.reach)
+        return packed_mask(query_sequence_ids, sequence_ids, self.heads, self.needs_stock_attention()), offsets

@@ -1,0 +1,1 @@
+"""DeepFM: a factorisation machine and a tower of dense layers."""

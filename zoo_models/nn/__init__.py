@@ -1,0 +1,1 @@
+"""Layers, losses and decoding that the architectures share."""

@@ -1,0 +1,55 @@
+"""Losses that families share. Each gives one value for each row, for the caller to weigh and sum."""
+
+from mindspore import Tensor, float32, ops
+
+from zoo_core import kernels
+from zoo_models.nn.layers import linear
+
+_product, _by_rows = ops.MatMul(), ops.MatMul(transpose_b=True)
+
+
+def cross_entropies(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+    """The cross-entropy of each row, from logits (rows, classes) and the number of each row's class.
+
+    Smoothing puts that share on the other classes, as ModelZoo does. PyTorch spreads it over the target too.
+    """
+    logs = ops.log_softmax(logits, -1)
+    own = ops.gather_elements(logs, 1, ops.expand_dims(targets, 1)).reshape(-1)
+    if smoothing == 0:
+        return -own
+    each_other = smoothing / (logits.shape[1] - 1)
+    return -(own * (1 - smoothing - each_other) + logs.sum(1) * each_other)
+
+
+def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
+    """For each row, log Σ exp of its logits `hidden · tableᵀ + bias`.
+
+    Its gradient is the softmax's mean of the logits' gradients. So the fallback adds the mean logit and takes it away
+    again, and no element-wise operator has to pass over (rows, words) on the way back.
+    """
+    if hidden.dtype == float32 and kernels.fused("log-sum-exp"):
+        return kernels.log_sum_exp(linear(hidden, table, bias))
+    logits = ops.stop_gradient(linear(hidden, table, bias))
+    shares = ops.stop_gradient(ops.softmax(logits, -1))
+    value = ops.stop_gradient(ops.amax(logits, 1) - ops.log(ops.amax(shares, 1)))
+    mean_logit = (_product(shares, table) * hidden).sum(1)
+    if bias is not None:
+        mean_logit = mean_logit + _product(shares, bias.reshape(-1, 1)).reshape(-1)
+    return value + (mean_logit - ops.stop_gradient(mean_logit))
+
+
+def _own_logits(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+    logits = (ops.gather(table, targets, 0) * hidden).sum(1)
+    return logits if bias is None else logits + ops.gather(bias, targets, 0)
+
+
+def word_losses(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0) -> Tensor:
+    """`cross_entropies` over a large vocabulary, from the hidden states and the output table."""
+    total, own = log_partition(hidden, table, bias), _own_logits(hidden, table, bias, targets)
+    if smoothing == 0:
+        return total - own
+    every = _by_rows(hidden, table.sum(0, keepdims=True)).reshape(-1)
+    if bias is not None:
+        every = every + bias.sum()
+    each_other = smoothing / (table.shape[0] - 1)
+    return total - own * (1 - smoothing - each_other) - every * each_other

@@ -1,0 +1,1 @@
+"""What every text encoder offers, and the networks that put a head on one."""
