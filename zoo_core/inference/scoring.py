@@ -24,7 +24,7 @@ _LOWER_IS_BETTER = re.compile(
 )
 _HIGHER_IS_BETTER = re.compile(
     r"\w*(accuracy|precision|recall|auc)\w*|acc|f\d+|f1\w+|matthews|mcc|kappa|pearsonr?|spearmanr?|corr(elation)?|r2|"
-    r"bleu\d?|chrf|rouge\w*|meteor|em|match|m?ap|mrr|ndcg\d*|m?iou|rng|jaccard|psnr|ssim|auroc|hits?|top\d+|reward"
+    r"bleu\d?|chrf|rouge\w*|meteor|em|match|m?ap|mrr|ndcg\d*|m?iou|dice|jaccard|psnr|ssim|auroc|hits?|top\d+|reward"
 )
 
 

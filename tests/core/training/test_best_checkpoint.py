@@ -57,6 +57,7 @@ def test_well_known_names():
         "loss val_loss logloss mae MSE rmse mape wer cer ter top5Error error_rate perplexity ppl nll fid brier_score"
     )
     higher = "accuracy acc f1 macro_f1 auc roc_auc r2 bleu map mAP ndcg@10 exact_match neg_log_loss miou rouge_l mrr"
+    higher += " dice val_dice"
     assert {name: usual_direction(name) for name in lower.split()} == dict.fromkeys(lower.split(), False)
     assert {name: usual_direction(name) for name in higher.split()} == dict.fromkeys(higher.split(), True)
     assert usual_direction("gap") is None
