@@ -161,8 +161,10 @@ class LabelledData(TableData):
             return {}
         could_be_scale = len(others) == 2  # -1, 0 and 1 are often bad, neutral and good
         if self.unlabelled == "skip" and not (could_be_scale and None in labels):
+            if _HIDDEN in self._renamed:
+                return {}
             say(f"The label -1 is read as no label. --set 'data.rename_labels=-1{_ARROW}-1' keeps it as a class.")
-            return {} if _HIDDEN in self._renamed else {"rename_labels": (*self.rename_labels, f"-1{_ARROW}")}
+            return {"rename_labels": (*self.rename_labels, f"-1{_ARROW}")}
         if not could_be_scale or count < len(labels) / 10:
             say(
                 f"Warning: {count:,} of the first {len(labels):,} rows of {path.name} have the label -1, which is "

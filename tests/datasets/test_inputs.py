@@ -115,6 +115,12 @@ def test_minus_one_is_the_mark_for_no_label(inputs, capsys):
     assert (len(list(hidden.train)), hidden.scored[0].part, len(list(hidden.scored[0]))) == (72, "held out", 8)
 
 
+def test_minus_one_that_is_kept_as_a_class_is_not_said_to_be_skipped(inputs, capsys):
+    splits = splits_of(LabelledText, inputs / "text/minus-one", unlabelled="skip", rename_labels=("-1->-1",))
+    assert "-1" in classes(splits.train)
+    assert "read as no label" not in capsys.readouterr().err
+
+
 def test_each_row_of_a_file_gets_one_prediction(inputs, tiny_run):
     model = zoo_core.load(tiny_run("bert-glue").run)
     for name in ("empty-row.csv", "unknown-header.csv"):
