@@ -126,8 +126,12 @@ class Preprocessing:
         with Image.open(path) as opened:
             opened.draft(None, (step["jpeg_draft"],) * 2)
             image = ImageOps.exif_transpose(opened)
-        if image.mode.startswith("I"):
-            image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
+        if image.mode.startswith(("I", "F")):
+            values = np.nan_to_num(np.asarray(image))
+            usual = 1 if image.mode == "F" and values.max() <= 1.01 else 255 if values.max() <= 255.5 else 65535
+            white = step["white"] or usual
+            values = values // 256 if white == 65535 else (values * (255 / white)).round()
+            image = Image.fromarray(values.clip(0, 255).astype(np.uint8))
         background = Image.new("RGBA", image.size, tuple(step["background"]))
         return Image.alpha_composite(background, image.convert("RGBA")).convert("RGB")
 

@@ -20,9 +20,12 @@ def image_steps(data: Any) -> list[dict[str, Any]]:
     return [
         export_steps.step(
             "decode_image",
-            "Decode to 8-bit RGB, turned upright as its EXIF says, with any transparency laid over `background`. Of 16 "
-            "bits keep the high 8. Decode a JPEG at 1/8, 1/4 or 1/2 of its size, the smallest that leaves both sides "
-            "at least `jpeg_draft`, as Pillow's `draft` does.",
+            "Decode to 8-bit RGB, turned upright as its EXIF says, with any transparency laid over `background`. In "
+            "an image of floats or 16 bits, `white` is the value of white. If it is 0, take 1 for floats up to 1.01, "
+            "255 for values up to 255.5, and otherwise 65535. For 65535, clip to it and keep the high 8 bits. For any "
+            "other, multiply by 255 over it, round, and clip to 8 bits. NaN is black. Decode a JPEG at 1/8, 1/4 or 1/2 "
+            "of its size, the smallest that leaves both sides at least `jpeg_draft`, as Pillow's `draft` does.",
+            white=data.white,
             background=[255, 255, 255],
             jpeg_draft=2 * side,
         ),

@@ -121,6 +121,19 @@ def test_images(interpolation):
     assert np.ptp([list(own["probabilities"].values()) for own in answers], axis=0).max() > 0.01  # pixels matter
 
 
+@pytest.mark.parametrize("white", [0, 4095])
+def test_deep_images_of_any_range(tiny_run, white):
+    shades = np.random.default_rng(0).random((40, 40))
+    images = {
+        "8-bits-in-16.png": (shades * 255).astype(np.uint16),
+        "12-bits.png": (shades * 4095).astype(np.uint16),
+        "floats.tiff": shades.astype(np.float32),
+    }
+    for name, values in images.items():
+        Image.fromarray(values).save(name)
+    assert_enough(tiny_run("mobilenetv2-cifar10").run, list(images), {"data.white": white})
+
+
 def test_arrays(install):
     install("zoo-net", {"recipes": {"net": "net:Net"}}, {"net.py": ARRAY_RECIPE})
     inputs = np.random.default_rng(0).normal(50, 3, (12, 2))
