@@ -28,6 +28,7 @@ class HubModel:
         self._source = source
         self._name, _, self._asked = source.partition("@")
         self._listing = self._find()
+        self._refused: dict[str, UserError] = {}  # asked for once, so that every reader sees the same files
         self.revision: str = self._listing["revision"]
         """The commit that every file comes from. `NAME@COMMIT` opens the same files again."""
 
@@ -79,6 +80,8 @@ class HubModel:
         from huggingface_hub import hf_hub_download
         from huggingface_hub.utils.tqdm import disable_progress_bars
 
+        if name in self._refused:
+            raise self._refused[name]
         say(f"Downloading {name} of {self._source} from the Hugging Face hub.")
         if not stderr().is_terminal:
             disable_progress_bars()
@@ -87,7 +90,8 @@ class HubModel:
         except Exception as error:
             if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):  # no fault of the hub
                 raise
-            raise self._refusal(error) from error
+            self._refused[name] = self._refusal(error)
+            raise self._refused[name] from error
 
     def _cached(self, name: str, revision: str | None) -> Path | None:
         from huggingface_hub import try_to_load_from_cache

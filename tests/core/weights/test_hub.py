@@ -118,6 +118,15 @@ def test_without_the_hub_the_last_commit_that_has_its_weights_is_used(hub, capsy
         HubModel(NAME).file("vocab.txt")
 
 
+def test_a_file_that_is_refused_is_asked_for_once(hub, capsys):
+    hub.token, model = "the-token", HubModel(NAME)
+    for _ in range(2):
+        hub.asked.clear()
+        with pytest.raises(UserError, match="gated"):
+            model.file("config.json")
+    assert hub.asked == [] and capsys.readouterr().err.count("Downloading config.json") == 1
+
+
 def test_the_users_own_cache_serves_offline(hub, monkeypatch):
     for file in COMMITS[OLD]:
         hf_hub_download(NAME, file)
