@@ -187,7 +187,9 @@ class Preprocessing:
         return {"ids": [ids], "values": [values]}
 
     def standardize(self, numbers: list[Any], step: Json) -> np.ndarray:
-        scaling = json.loads((self.assets / step["file"]).read_text("utf-8"))
+        if step["file"] not in self.loaded:
+            self.loaded[step["file"]] = json.loads((self.assets / step["file"]).read_text("utf-8"))
+        scaling = self.loaded[step["file"]]
         return (np.reshape(numbers, scaling["shape"]) - scaling["mean"]) / scaling["deviation"]
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from itertools import islice
 from typing import Any, ClassVar
 
 from zoo_core import Phase, Rows, Setup, Splits, say
@@ -60,8 +61,11 @@ class ImageClassifierRecipe(ImageRecipe):
             setup.prefer({"train.init_from": usual or "scratch"})
         super().prepare(setup, data)
         if data is not None and not setup.importing and setup.config.preset not in ("demo", "tiny"):
-            epochs = min(max(round(_IMAGES / max(sum(1 for _ in data.train), 1)), _FEWEST_EPOCHS), _MOST_EPOCHS)
-            setup.prefer(_FROM_SCRATCH if setup.start is None else {"train.epochs": epochs})
+            if setup.start is None:
+                setup.prefer(_FROM_SCRATCH)
+            else:
+                rows = max(sum(1 for _ in islice(data.train, _IMAGES)), 1)
+                setup.prefer({"train.epochs": min(max(round(_IMAGES / rows), _FEWEST_EPOCHS), _MOST_EPOCHS)})
 
     def phases(self, setup: Setup, task: ImageTask) -> Sequence[Phase]:
         def initialize(rows: Rows) -> None:

@@ -204,8 +204,9 @@ def _check_nesting(value: Any) -> None:
     for _ in range(MAX_NESTING):
         inside = chain.from_iterable(each.values() if isinstance(each, dict) else each for each in level)
         level = [each for each in inside if isinstance(each, dict | list)]
-    if level:
-        raise RecursionError
+        if not level:
+            return
+    raise RecursionError
 
 
 def _damaged(path: Path, line: int, error: UnicodeError) -> UserError:

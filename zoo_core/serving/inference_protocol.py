@@ -2,7 +2,6 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -90,7 +89,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/v2", tags=_TAGS)
     async def server_metadata() -> Response:
-        return json_response({"name": "zoo", "version": version("mindzoo"), "extensions": ["binary_tensor_data"]})
+        return json_response({"name": "zoo", "version": app.version, "extensions": ["binary_tensor_data"]})
 
     @app.get("/v2/health/live", tags=_TAGS)
     async def live() -> Response:

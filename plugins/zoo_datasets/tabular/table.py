@@ -47,7 +47,9 @@ class Table(FeatureRows):
             raise UserError(f"data.classes is {', '.join(self.classes)}, but {origin} has {labels}. Leave it out.")
         if len(labels) > 2:
             return labels
-        by_key = Counter(map(Labels.key, counts.elements()))
+        by_key: Counter[str] = Counter()
+        for label, count in counts.items():
+            by_key[Labels.key(label)] += count
         ordered = Labels([labels.values[labels.index(own, origin)] for own in self.classes or positive_last(by_key)])
         say(f"The positive label is {ordered.names[1]}.")
         return ordered

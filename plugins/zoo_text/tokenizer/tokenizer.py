@@ -144,7 +144,7 @@ class Tokenizer:
         """False for a model that was trained on records with no vocabulary, and so cannot read text."""
         return self._backend.id_to_token(1) != "[id1]"
 
-    @property
+    @cached_property
     def _has_capitals(self) -> bool:
         """Whether any word of the vocabulary has a capital letter."""
         return has_capitals(self._without_added())
