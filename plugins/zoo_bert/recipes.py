@@ -8,7 +8,6 @@ from zoo_core import Setup, Splits
 from zoo_text import FineTuning
 
 _DEMO, _TINY = FineTuning.presets["demo"], FineTuning.presets["tiny"]
-_FINE_TUNING = {**FineTuning.defaults}
 _CPU = {"train.batch_size": 32, "train.lr": 5e-5, "train.budget": 480_000, "train.eval_every": 0}
 _TINYMS = modelzoo_step(2.0**32) | {
     "optimizer.name": "lamb",
@@ -29,13 +28,14 @@ class BertClue(FineTuning):
 
     real_data: ClassVar[str] = "tnews"
     sample: ClassVar[str] = "headlines"
-    defaults: ClassVar[Mapping[str, Any]] = _FINE_TUNING | {
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **FineTuning.defaults,
         "train.init_from": "google-bert/bert-base-chinese",
         "train.batch_size": 16,
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": _DEMO,
-        "tiny": {**_TINY} | {"train.steps": 80},
+        "tiny": {**_TINY, "train.steps": 80},
         "cpu": _CPU,
         "tinyms": _TINYMS,
     }
@@ -50,7 +50,8 @@ class BertGlue(FineTuning):
     """Fine-tune English BERT, or any other encoder, on a GLUE task, or on your own texts."""
 
     real_data: ClassVar[str] = "sst-2"
-    defaults: ClassVar[Mapping[str, Any]] = _FINE_TUNING | {
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **FineTuning.defaults,
         "train.init_from": "google-bert/bert-base-uncased",
         "train.batch_size": 32,
     }

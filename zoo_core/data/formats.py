@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from zoo_core.base import text_files
-from zoo_core.base.console import say
+from zoo_core.base.console import say, warn
 from zoo_core.base.errors import UserError, suggest
 from zoo_core.config import registry
 from zoo_core.config.fields import Options
@@ -201,5 +201,5 @@ def _formats_on(path: Sequence[str]) -> dict[str, Format]:
         try:
             found[f"{entry.package}:{entry.name}" if is_shared else entry.name] = entry.load()()
         except UserError as error:
-            say(f"Warning: {re.sub('^The ', 'the ', str(error))}", style="yellow")
+            warn(re.sub("^The ", "the ", str(error)))
     return found

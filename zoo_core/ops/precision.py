@@ -30,6 +30,12 @@ def products() -> Products:
     return Products(int(facts[0]), bool(facts[1]), bool(facts[2]), int(facts[3]))
 
 
+def bfloat16_bits(values: np.ndarray) -> np.ndarray:
+    """float32 rounded to the nearest bfloat16, with ties to even, as uint16."""
+    bits = np.ascontiguousarray(values).view(np.uint32)
+    return ((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+
+
 def usable(precision: str) -> str:
     """`precision` if it is faster on this CPU. If not, the user is told, and it is float32."""
     if precision not in ("bfloat16", "int8"):

@@ -11,7 +11,7 @@ from mindspore import Parameter, Tensor, float32, nn
 
 from zoo_core.base import machine
 from zoo_core.base.ternary import TernaryMatrix
-from zoo_core.ops.precision import products
+from zoo_core.ops.precision import bfloat16_bits, products
 from zoo_core.ops.program import aligned_memory
 from zoo_core.ops.table import Table
 from zoo_core.ops.tracing import on_host
@@ -48,8 +48,7 @@ class PrepackedWeight:
         if self.precision == "float32":
             return np.ascontiguousarray(values)
         if self.precision == "bfloat16":
-            bits = np.ascontiguousarray(values).view(np.uint32)
-            return ((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16).astype(np.uint16)
+            return bfloat16_bits(values)
         if self.precision == "int8":
             self._columns[0, own] = scales = _int8_scales(values)
             values = np.rint(values / scales[:, None]).astype(np.int8)

@@ -45,7 +45,7 @@ class Replayer:
         self.weights = weights
         self._replays: OrderedDict[Hashable, _Replay] = OrderedDict()
         self._memory = aligned_memory(0)
-        self._verified: dict[nn.Cell, bool] = {}
+        self._verified: set[nn.Cell] = set()
         self._arrays: dict[int, tuple[Parameter, np.ndarray]] = {}
         self._small: set[nn.Cell] = set()
         self.untraceable: dict[nn.Cell, str] = {}
@@ -141,11 +141,11 @@ class Replayer:
             self._memory = aligned_memory(max(2 * plan.size, _LEAST_MEMORY))  # what is never touched costs nothing
         replay = _Replay(Program(plan, self._memory), outputs)
         # A cell may take another way for a symbol without failing, as when it asks whether it is a Tensor.
-        if not self._verified.get(cell):
-            self._verified[cell] = _are_equal(replay(_arrays_in(inputs), Tensor.from_numpy), as_usual())
-            if not self._verified[cell]:
+        if cell not in self._verified:
+            if not _are_equal(replay(_arrays_in(inputs), Tensor.from_numpy), as_usual()):
                 self.untraceable[cell] = "its replay gives other values"
                 return None
+            self._verified.add(cell)
         self._replays[key] = replay
         if len(self._replays) > _MOST_PROGRAMS:
             self._replays.popitem(last=False)

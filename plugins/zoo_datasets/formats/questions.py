@@ -1,6 +1,5 @@
 """The layouts in which sets of questions are published: with answers in their contexts, or with choices."""
 
-import json
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from zoo_core import DataFile, Format, MissingLabels, UserError, text_files
-from zoo_datasets.formats.tables import first_objects, json_items, write_json_lines, write_lines
+from zoo_datasets.formats.tables import first_objects, json_items, write_json_lines
 from zoo_datasets.rows import Row
 from zoo_datasets.text import tasks
 from zoo_datasets.text.examples import TextExample
@@ -56,10 +55,6 @@ def _document(file: DataFile) -> Any:
     return text_files.parse_json("\n".join(file.lines()), file.path)
 
 
-def _write(path: Path, content: object) -> Path:
-    return write_lines(path, [json.dumps(content, ensure_ascii=False)])
-
-
 class Squad(QuestionFormat):
     """SQuAD 1.1 and 2.0, and the sets in their layout, such as CMRC2018, DRCD and XQuAD."""
 
@@ -91,7 +86,8 @@ class Squad(QuestionFormat):
 
     def write_sample(self, folder: Path) -> Path:
         asked = [{"id": "a", "question": "Where is the mill?", "answers": [_ANSWER]}]
-        return _write(folder / "sample.json", {"data": [{"paragraphs": [{"context": _CONTEXT, "qas": asked}]}]})
+        article = {"paragraphs": [{"context": _CONTEXT, "qas": asked}]}
+        return write_json_lines(folder / "sample.json", [{"data": [article]}])
 
 
 class Cmrc(QuestionFormat):
@@ -118,7 +114,7 @@ class Cmrc(QuestionFormat):
 
     def write_sample(self, folder: Path) -> Path:
         asked = [{"query_id": "a", "query_text": "Where is the mill?", "answers": [_ANSWER["text"]]}]
-        return _write(folder / "sample.json", [{"context_text": _CONTEXT, "qas": asked}])
+        return write_json_lines(folder / "sample.json", [[{"context_text": _CONTEXT, "qas": asked}]])
 
 
 class C3(QuestionFormat):
@@ -147,7 +143,7 @@ class C3(QuestionFormat):
 
     def write_sample(self, folder: Path) -> Path:
         asked = [{"question": "Where is the mill?", "choice": ["on a hill", "by the river"], "answer": "by the river"}]
-        return _write(folder / "sample.json", [[[_CONTEXT], asked, "a"]])
+        return write_json_lines(folder / "sample.json", [[[[_CONTEXT], asked, "a"]]])
 
 
 class Chid(QuestionFormat):

@@ -66,7 +66,7 @@ class Features:
                 raise UserError("There are no rows to train on. Check the data.")
             if block.is_encoded:
                 return cls(block.categories.shape[1], rows, clicks, largest_id=largest_id)
-            categories = counter.frequent(block.categories.shape[1], min_count or max(round(rows**0.5 / 60), 2))
+            categories = counter.frequent(block.categories.shape[1], min_count or usual_min_count(rows))
         edges = [_edges(column, buckets) for column in sample.values.T] if buckets else None
         return cls(
             len(scales) + len(categories), rows, clicks, [scale or 1.0 for scale in scales.tolist()], edges, categories
@@ -146,6 +146,11 @@ class Features:
                 f"{self.fields} fields and {vocab_size:,} ids. Encode all data alike, or train with a larger "
                 "model.vocab_size."
             )
+
+
+def usual_min_count(rows: int) -> int:
+    """How often a category must occur to get an embedding of its own, unless the user says."""
+    return max(round(rows**0.5 / 60), 2)
 
 
 def canonical(categories: list[str]) -> list[str]:

@@ -15,7 +15,7 @@ from zoo_datasets.columns import SAMPLE, split_cell
 from zoo_datasets.numerals import MISSING
 from zoo_datasets.tabular.blocks import Block
 from zoo_datasets.tabular.counting import CategoryCounter
-from zoo_datasets.tabular.features import FIELDS_RULE, EvenSample, canonical
+from zoo_datasets.tabular.features import FIELDS_RULE, EvenSample, canonical, usual_min_count
 from zoo_datasets.tabular.table import Table
 
 _MOST_SLOTS, _MOST_DEVIATIONS = 64, 5
@@ -69,7 +69,7 @@ class TableFields:
                 counter.add(values)
             if not rows:
                 raise UserError("There are no rows to train on. Check the data.")
-            categories = counter.frequent(len(slots), min_count or max(round(rows**0.5 / 60), 2))
+            categories = counter.frequent(len(slots), min_count or usual_min_count(rows))
         known = [column[~np.isnan(column)] for column in sample.values.T]
         count = buckets or int(np.clip(rows**0.5 / 3, 3, 100))
         means = [float(column.mean()) if len(column) else 0.0 for column in known]

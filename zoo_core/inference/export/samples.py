@@ -32,7 +32,7 @@ class Samples:
     """A batch size of None is free. So is the length if `other` is given, which is the same graph at another length."""
 
     def __init__(self, graph: Graph, batch_size: int | None, other: Graph | None) -> None:
-        self.graph, self.batch_size, self.free_length = graph, batch_size, other is not None
+        self.graph, self.batch_size = graph, batch_size
         self._all = [
             _sample(graph, own.example(batch_size or size, generator("fresh", size)))
             for own, size in zip((graph, other or graph), _CHECKED_BATCHES, strict=True)

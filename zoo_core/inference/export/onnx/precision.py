@@ -6,6 +6,7 @@ import numpy as np
 
 from zoo_core.inference.export.onnx.protos import identity
 from zoo_core.inference.export.onnx.values import BFLOAT16, FLOAT32, INT64, Tensor, Value, cast, op, reshape
+from zoo_core.ops.precision import bfloat16_bits
 
 _SMALLEST = 1024  # a smaller weight, such as that of a last layer, gains nothing
 _INT8, _UINT8, _INT32 = np.dtype(np.int8), np.dtype(np.uint8), np.dtype(np.int32)
@@ -73,7 +74,5 @@ class Narrowing:
 
     def _bfloat16(self, weight: np.ndarray) -> np.ndarray:
         if (key := identity(weight)) not in self._done:
-            bits = np.ascontiguousarray(weight).view(np.uint32)
-            nearest_even = (bits + (0x7FFF + (bits >> 16 & 1))) >> 16
-            self._done[key] = nearest_even.astype(np.uint16).view(BFLOAT16), weight
+            self._done[key] = bfloat16_bits(weight).view(BFLOAT16), weight
         return self._done[key][0]
