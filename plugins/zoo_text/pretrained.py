@@ -129,6 +129,10 @@ class Pretrained:
             self.config.check_classifier(self._adapter.class_name, self._adapter.heads)
         self.sentence_model.has_sigmoid(self._fields)
 
+    def check_masked_lm(self) -> None:
+        """Refuses a head for masked words whose answers zoo would get wrong."""
+        self.config.check_masked_lm()
+
     @property
     def _has_sigmoid(self) -> bool:
         """Whether each output of the classifier goes through one."""
@@ -139,7 +143,7 @@ class Pretrained:
 
         `heads` stands in where no file gives their number.
         """
-        shape_of(WORD_TABLE, self.tensors, self._weights)
+        shape_of(WORD_TABLE, self.tensors, self._weights)  # refuses weights that are not an encoder's
         if self._adapter is None:
             return {key: own for key, own in self.options.items() if re.match(r"model\.(?!dropout$)", key)}
         config = self._setup.config

@@ -61,7 +61,7 @@ class BertPretrain(TextRecipe):
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         start = self.start_weights(setup)
         if start and setup.importing:
-            start.config.check_masked_lm()
+            start.check_masked_lm()
         self.prepare_encoder(setup, start, data)
 
     def check_tokenizer(self, tokenizer: Tokenizer, source: str) -> None:
