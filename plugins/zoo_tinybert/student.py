@@ -103,7 +103,7 @@ def _student(setup: Setup) -> TextEncoder:
 
 
 def _model(values: Mapping[str, Any]) -> TextEncoder:
-    """The first runs do not name their teacher's model."""
+    """The model that these options describe. Runs of format 1 may have no `name`, and then it is BERT."""
     kind, own = Model.named(values.get("name", "bert")), {key: own for key, own in values.items() if key != "name"}
     if unknown := own.keys() - vars(kind()).keys():
         raise UserError(f"The teacher's model has no option {min(unknown)}. Leave out what sets it.")

@@ -296,7 +296,9 @@ class Setup:
                 return suited[found[0]]
             if found:
                 names = " or ".join(f"{entry.package}:{entry.name}" for entry in found)
-                raise UserError(f"Several adapters recognise {weights.name}. Choose {names} with --set adapter.name=.")
+                raise UserError(
+                    f"Several adapters recognise {weights.name}. Add --set adapter.name=NAME, where NAME is {names}."
+                )
         raise UserError(
             f"{self.config.name} has no adapter that recognises {weights.name}. It has: "
             f"{', '.join(entry.name for entry in suited) or 'none'}. Give weights of such a kind, or install a plugin "

@@ -63,7 +63,10 @@ def check(recipe: str, only: Collection[str] = (), *, compiled: bool = True, kin
         raise UserError(f"There is no check '{unknown[0]}'.{suggest(unknown[0], known)} Use: {', '.join(known)}.")
     unsuited = getattr(entry.load(), "unsuited_checks", {})
     if wrong := [name for name, reason in unsuited.items() if name not in known or not reason.strip()]:
-        raise UserError(f"unsuited_checks has '{wrong[0]}'. It maps some of {', '.join(known)} to a reason each.")
+        raise UserError(
+            f"unsuited_checks has '{wrong[0]}', which is not a check or has no reason. "
+            f"Give a reason for each check to skip. The checks are: {', '.join(known)}."
+        )
     skipped = {} if only else dict(unsuited)
     names, failures = [name for name in known if name in (only or known) and name not in skipped], {}
     with scratch_folder() as scratch:

@@ -130,7 +130,7 @@ class TrainedModel:
             raise UserError("--keep repeats columns of --data. Give the rows as data, or leave --keep out.")
         with closing(self._answers(inputs, data, self._batch_size(batch_size), keep)) as answered:
             while True:
-                # Not while the caller has the answers.
+                # The lock is released before each yield, so a slow caller blocks no other thread.
                 with engine_lock(), self._run.computing(), self._engine.active():
                     some = list(islice(answered, _ANSWERS_AT_ONCE))
                 yield from some

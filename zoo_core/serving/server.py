@@ -47,7 +47,7 @@ def serve(
         empty.mkdir()
         models = [ServedModel(name, load(run), uploads) for name, run in named.items()]
         service = Service(models, limits)
-        # There a relative path names nothing, for a plugin that might open one.
+        # In an empty folder, a plugin that opens an input as a relative path finds no file.
         with chdir(empty) if any(model.guarded for model in models) else nullcontext(), service.batcher.engine:
             for model in models:
                 service.batcher.engine.submit(model.warm_up).result()

@@ -60,7 +60,7 @@ def write_graph(graph: Graph, other_length: Graph | None, options: ExportOptions
 
 
 def _ways(graph: Graph, other_length: Graph | None, options: ExportOptions) -> Iterator[tuple[Samples, Writer, str]]:
-    """From the best on, each with what it gives up."""
+    """The ways to write the graph, best first, each with a phrase that tells the user what it gives up."""
     write: Writer = _write_with_mindspore
     if options.format == "air":
         yield Samples(graph, options.batch_size or 1, None), write, ""
@@ -140,7 +140,7 @@ def _refusal(failures: Sequence[Exception], options: ExportOptions) -> Exception
     for error in failures:
         if isinstance(error, UserError | OSError | MemoryError):
             return error
-    # The last of its kind is about the network itself, and not about a free axis.
+    # Wrong outputs come first, then a missing translation. Among equals, the last attempt had the fewest free axes.
     error = max(reversed(failures), key=lambda own: (isinstance(own, Differs), isinstance(own, Untranslatable)))
     if isinstance(error, Differs):
         remedy = "Out of training, the network must compute from its inputs and weights alone."

@@ -135,9 +135,8 @@ class TrainStep:
 
         if wait:
             result()
-        if (
-            wait or not self._count
-        ):  # a checkpoint may have set it; while updates run ahead, reading it would wait for the device
+        # A checkpoint may have set the count. While updates run ahead, reading it would wait for the device.
+        if wait or not self._count:
             self._count = int(self._applied.asnumpy())
         if apply is not None:
             self._count += 1
