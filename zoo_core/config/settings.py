@@ -96,7 +96,9 @@ class TrainOptions(Options):
         if self.epochs and self.steps:
             raise ValueError("give epochs or steps, not both.")
         if any(group.keys() >= {"lr", "lr_scale"} or len(group) < 2 for group in self.groups):
-            raise ValueError("give each of train.groups lr, lr_scale or weight_decay, but not lr with lr_scale.")
+            raise ValueError(
+                "each group in train.groups must set lr, lr_scale or weight_decay, and cannot set both lr and lr_scale."
+            )
         if not re.fullmatch(r"cpu|(gpu|ascend)(:\d+)?", self.device):
             raise ValueError(f"there is no device '{self.device}'. Use cpu, gpu, ascend, or one with an id: gpu:1.")
         if self.fusion == "on" and (self.device == "cpu" or self.mode != "graph"):

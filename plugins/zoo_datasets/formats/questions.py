@@ -86,8 +86,8 @@ class Squad(QuestionFormat):
 
     def write_sample(self, folder: Path) -> Path:
         asked = [{"id": "a", "question": "Where is the mill?", "answers": [_ANSWER]}]
-        article = {"paragraphs": [{"context": _CONTEXT, "qas": asked}]}
-        return write_json_lines(folder / "sample.json", [{"data": [article]}])
+        document = {"data": [{"paragraphs": [{"context": _CONTEXT, "qas": asked}]}]}
+        return write_json_lines(folder / "sample.json", [document])
 
 
 class Cmrc(QuestionFormat):
@@ -114,7 +114,8 @@ class Cmrc(QuestionFormat):
 
     def write_sample(self, folder: Path) -> Path:
         asked = [{"query_id": "a", "query_text": "Where is the mill?", "answers": [_ANSWER["text"]]}]
-        return write_json_lines(folder / "sample.json", [[{"context_text": _CONTEXT, "qas": asked}]])
+        document = [{"context_text": _CONTEXT, "qas": asked}]
+        return write_json_lines(folder / "sample.json", [document])
 
 
 class C3(QuestionFormat):
@@ -143,7 +144,8 @@ class C3(QuestionFormat):
 
     def write_sample(self, folder: Path) -> Path:
         asked = [{"question": "Where is the mill?", "choice": ["on a hill", "by the river"], "answer": "by the river"}]
-        return write_json_lines(folder / "sample.json", [[[[_CONTEXT], asked, "a"]]])
+        document = [[[_CONTEXT], asked, "a"]]
+        return write_json_lines(folder / "sample.json", [document])
 
 
 class Chid(QuestionFormat):
