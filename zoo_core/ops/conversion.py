@@ -33,6 +33,8 @@ def convert(network: nn.Cell) -> None:
             continue
         if any(weight.dtype != float32 for weight in cell.get_parameters(expand=False)):
             continue
+        if not _holds_stock_operators(cell, CONVERTED[stock]):
+            continue
         if (settings := CONVERTED[stock].settings(cell)) is not None:
             object.__setattr__(cell, "__class__", _class_for(cell.__class__, stock))
             for name, value in settings.items():
@@ -50,6 +52,12 @@ def _stock_class(cell: nn.Cell) -> type | None:
     """A subclass counts as long as it computes as the stock class does."""
     stock = next((base for base in type(cell).__mro__ if base in CONVERTED), None)
     return stock if stock and type(cell).construct is stock.construct else None  # type: ignore[attr-defined]
+
+
+def _holds_stock_operators(cell: nn.Cell, kind: type[Converted]) -> bool:
+    """Their attributes are public, so a network may have put another operator, or a cell, in their place."""
+    held = [(getattr(cell, attribute, None), names) for attribute, names in kind.stands_in_for.items()]
+    return all(found is None or (isinstance(found, ops.Primitive) and found.name in names) for found, names in held)
 
 
 @cache

@@ -3,10 +3,14 @@
 A cell is converted by changing its class, so it keeps its parameters, its attributes and every reference to it.
 The stock code is called by its class's name: in a graph, `super()` starts from the cell's own class, so for a user's
 subclass it would find the converted `construct` again, without end.
+
+A stock cell hands most of its arguments to an operator when it is built, and ignores a later change to its own
+attributes. So the settings of a kernel come from that operator.
 """
 
 import math
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, ClassVar
 
 from mindspore import Tensor, float32, int32, nn, ops
 
@@ -17,6 +21,7 @@ from zoo_core.ops.operators import constant, define, operator
 from zoo_core.ops.tokens import Gradients
 
 _reshape = ops.Reshape()
+_SAME = ("SAME", 1)  # some operators have a number for it
 
 
 def _fused_for(group: str, x: Tensor) -> bool:
@@ -30,12 +35,21 @@ def _pair(value: int | tuple[int, ...]) -> planes.Pair:
 class Converted:
     """`settings` gives the attributes that the kernel needs, or None for a cell that it does not suit."""
 
+    stands_in_for: ClassVar[Mapping[str, tuple[str, ...]]] = {}
+    """By attribute, the operators that the kernel replaces. A cell that holds another one there is not converted."""
+
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
         return {}
 
 
 class Dense(Converted, nn.Dense):
+    stands_in_for: ClassVar = {"matmul": ("MatMul",), "bias_add": ("BiasAdd",)}
+
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        return {} if cell.matmul.transpose_b and not cell.matmul.transpose_a else None
+
     def construct(self, x: Tensor) -> Tensor:
         if not _fused_for("dense", x):
             return nn.Dense.construct(self, x)
@@ -46,18 +60,21 @@ class Dense(Converted, nn.Dense):
 
 
 class _Convolution(Converted):
+    stands_in_for: ClassVar = {"conv2d": ("Conv2D",), "bias_add": ("BiasAdd",)}
+
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
-        sides = (cell.padding,) * 4 if isinstance(cell.padding, int) else tuple(cell.padding)
-        padding = {"same": None, "valid": (0, 0, 0, 0), "pad": sides}[cell.pad_mode.lower()]
-        return {"geometry": (_pair(cell.kernel_size), _pair(cell.stride), _pair(cell.dilation), padding, False)}
+        given = cell.conv2d.attrs
+        padding = {"same": None, "valid": (0, 0, 0, 0), "pad": tuple(given["pad"])}[given["pad_mode"].lower()]
+        geometry = _pair(given["kernel_size"]), _pair(given["stride"]), _pair(given["dilation"]), padding, False
+        return {"geometry": geometry, "kernel_groups": given["group"]} if given["data_format"] == "NCHW" else None
 
 
 class Conv2d(_Convolution, nn.Conv2d):
     def construct(self, x: Tensor) -> Tensor:
         if not _fused_for("convolution", x) or x.ndim != 4:
             return nn.Conv2d.construct(self, x)
-        return planes.convolve(x, self.weight, self.bias if self.has_bias else None, self.geometry, self.group)
+        return planes.convolve(x, self.weight, self.bias if self.has_bias else None, self.geometry, self.kernel_groups)
 
 
 class Conv1d(_Convolution, nn.Conv1d):
@@ -65,24 +82,35 @@ class Conv1d(_Convolution, nn.Conv1d):
         if not _fused_for("convolution", x) or x.ndim != 3:
             return nn.Conv1d.construct(self, x)
         maps = _reshape(x, (x.shape[0], x.shape[1], 1, x.shape[2]))
-        y = planes.convolve(maps, self.weight, self.bias if self.has_bias else None, self.geometry, self.group)
+        y = planes.convolve(maps, self.weight, self.bias if self.has_bias else None, self.geometry, self.kernel_groups)
         return _reshape(y, (y.shape[0], y.shape[1], y.shape[3]))
+
+
+class _BatchNorm(Converted):
+    stands_in_for: ClassVar = {"bn_train": ("BatchNorm",), "bn_infer": ("BatchNorm",)}
+
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        def of(stock: Any) -> tuple[float, ...]:
+            return stock.epsilon, stock.momentum, float(stock.is_training)
+
+        return {"train_settings": of(cell.bn_train), "infer_settings": of(cell.bn_infer)}
 
 
 def _batch_norm(cell: Any, x: Tensor) -> Tensor:
     measures = cell.training if cell.use_batch_statistics is None else cell.use_batch_statistics
-    settings = cell.eps, cell.momentum, 1.0 if measures else 0.0
+    settings = cell.train_settings if measures else cell.infer_settings
     return planes.batch_norm(x, cell.gamma, cell.beta, cell.moving_mean, cell.moving_variance, settings)
 
 
-class BatchNorm2d(Converted, nn.BatchNorm2d):
+class BatchNorm2d(_BatchNorm, nn.BatchNorm2d):
     def construct(self, x: Tensor) -> Tensor:
         if _fused_for("convolution", x) and x.ndim == 4:
             return _batch_norm(self, x)
         return nn.BatchNorm2d.construct(self, x)
 
 
-class BatchNorm1d(Converted, nn.BatchNorm1d):
+class BatchNorm1d(_BatchNorm, nn.BatchNorm1d):
     def construct(self, x: Tensor) -> Tensor:
         if _fused_for("convolution", x) and x.ndim in (2, 3):
             return _batch_norm(self, x)
@@ -90,28 +118,34 @@ class BatchNorm1d(Converted, nn.BatchNorm1d):
 
 
 class LayerNorm(Converted, nn.LayerNorm):
+    stands_in_for: ClassVar = {"layer_norm": ("LayerNorm",)}
+
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
-        return {"width": cell.gamma.size} if cell.begin_norm_axis == cell.begin_params_axis else None
+        stock = cell.layer_norm
+        if stock.begin_norm_axis != stock.begin_params_axis:
+            return None
+        return {"width": cell.gamma.size, "first_axis": stock.begin_norm_axis, "kernel_epsilon": stock.epsilon}
 
     def construct(self, input_x: Tensor) -> Tensor:
-        if not _fused_for("layer-norm", input_x) or input_x.shape[self.begin_norm_axis :] != self.gamma.shape:
+        if not _fused_for("layer-norm", input_x) or input_x.shape[self.first_axis :] != self.gamma.shape:
             return nn.LayerNorm.construct(self, input_x)
         rows, scale, shift = (
             _reshape(input_x, (-1, self.width)),
             _reshape(self.gamma, (-1,)),
             _reshape(self.beta, (-1,)),
         )
-        return _reshape(tokens.layer_norm(rows, scale, shift, self.epsilon), input_x.shape)
+        return _reshape(tokens.layer_norm(rows, scale, shift, self.kernel_epsilon), input_x.shape)
 
 
 class _Pool(Converted):
+    stands_in_for: ClassVar = {"max_pool": ("MaxPool", "MaxPool3DWithArgmax"), "avg_pool": ("AvgPool", "AvgPool3D")}
+
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
-        """The stock cell keeps most of its arguments only in its operator."""
         largest = hasattr(cell, "max_pool")
         given = (cell.max_pool if largest else cell.avg_pool).attrs
-        same, kind = cell.pad_mode.lower() == "same", planes.LARGEST if largest else planes.MEAN
+        same, kind = given.get("pad_mode") in _SAME, planes.LARGEST if largest else planes.MEAN
         if largest:
             down, across = _pair(given.get("pads", 0))
             padding = down, down, across, across
@@ -121,7 +155,8 @@ class _Pool(Converted):
         rounds_up, dilation = bool(given.get("ceil_mode")), _pair(given.get("dilation", 1))
         if getattr(cell, "return_indices", False) or given.get("divisor_override") or (rounds_up and not largest):
             return None
-        geometry = _pair(cell.kernel_size), _pair(cell.stride), dilation, None if same else padding, rounds_up
+        kernel = _pair(given.get("kernel_size") or given["ksize"])
+        geometry = kernel, _pair(given["strides"]), dilation, None if same else padding, rounds_up
         return {"geometry": geometry, "kind": kind}
 
 
@@ -154,11 +189,12 @@ class MaxPool1d(_Pool, nn.MaxPool1d):
 class AvgPool1d(_Pool, nn.AvgPool1d):
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
-        """With `same`, the stock cell treats a short input by a rule of its own."""
-        if cell.pad_mode.lower() == "same" or (found := _Pool.settings(cell)) is None:
+        """The stock cell pools a short input by its own attributes, and as if its mode were `valid`."""
+        if (found := _Pool.settings(cell)) is None:
             return None
-        kernel, stride, *rest = found["geometry"]
-        return found | {"geometry": ((1, kernel[1]), (1, stride[1]), *rest)}
+        kernel, stride, _, padding, _ = found["geometry"]
+        agrees = (kernel[1], stride[1]) == (_pair(cell.kernel_size)[1], _pair(cell.stride)[1])
+        return found if agrees and padding is not None else None
 
     def construct(self, x: Tensor) -> Tensor:
         if _fused_for("convolution", x) and x.ndim == 3:
@@ -167,6 +203,8 @@ class AvgPool1d(_Pool, nn.AvgPool1d):
 
 
 class AdaptiveAvgPool2d(Converted, nn.AdaptiveAvgPool2d):
+    stands_in_for: ClassVar = {"adaptive_avgpool2d": ("AdaptiveAvgPool2D",)}
+
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
         sizes = _pair(cell.adaptive_avgpool2d.attrs["output_size"])
@@ -194,11 +232,15 @@ define("rectify_back", lambda y, *_: y)
 
 
 class ReLU(Converted, nn.ReLU):
+    stands_in_for: ClassVar = {"relu": ("ReLU",)}
+
     def construct(self, input: Tensor) -> Tensor:
         return _rectify(input, 0.0, math.inf) if _fused_for("activation", input) else nn.ReLU.construct(self, input)
 
 
 class ReLU6(Converted, nn.ReLU6):
+    stands_in_for: ClassVar = {"relu6": ("ReLU6",)}
+
     def construct(self, x: Tensor) -> Tensor:
         return _rectify(x, 0.0, 6.0) if _fused_for("activation", x) else nn.ReLU6.construct(self, x)
 
@@ -223,11 +265,15 @@ class GELU(Converted, nn.GELU):
 
 
 class Tanh(Converted, nn.Tanh):
+    stands_in_for: ClassVar = {"tanh": ("Tanh",)}
+
     def construct(self, x: Tensor) -> Tensor:
         return _activate("tanh", x) if _fused_for("activation", x) else nn.Tanh.construct(self, x)
 
 
 class Sigmoid(Converted, nn.Sigmoid):
+    stands_in_for: ClassVar = {"sigmoid": ("Sigmoid",)}
+
     def construct(self, x: Tensor) -> Tensor:
         return _activate("sigmoid", x) if _fused_for("activation", x) else nn.Sigmoid.construct(self, x)
 
@@ -238,6 +284,8 @@ class SiLU(Converted, nn.SiLU):
 
 
 class HSigmoid(Converted, nn.HSigmoid):
+    stands_in_for: ClassVar = {"hsigmoid": ("HSigmoid",)}
+
     def construct(self, input: Tensor) -> Tensor:
         if _fused_for("activation", input):
             return _activate("hard_sigmoid", input)
@@ -245,6 +293,8 @@ class HSigmoid(Converted, nn.HSigmoid):
 
 
 class HSwish(Converted, nn.HSwish):
+    stands_in_for: ClassVar = {"hswish": ("HSwish",)}
+
     def construct(self, input: Tensor) -> Tensor:
         if _fused_for("activation", input):
             return _activate("hard_swish", input)
@@ -260,6 +310,8 @@ define("softmax_back", lambda y, dy: y)
 
 
 class Softmax(Converted, nn.Softmax):
+    stands_in_for: ClassVar = {"softmax": ("Softmax",)}
+
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
         axis = cell.softmax.axis
@@ -282,6 +334,8 @@ define("embed_back", lambda ids, table, drows: table)
 class Embedding(Converted, nn.Embedding):
     """Its gradient stays dense, since nothing tells whether other code reads the table too."""
 
+    stands_in_for: ClassVar = {"gather": ("Gather",)}
+
     def construct(self, ids: Tensor) -> Tensor:
         if not (ops.isconstant(ids.shape) and 0 not in ids.shape and _fused_for("table", self.embedding_table)):
             return nn.Embedding.construct(self, ids)
@@ -290,12 +344,14 @@ class Embedding(Converted, nn.Embedding):
 
 
 class Dropout(Converted, KeyedPerCall, nn.Dropout):
+    stands_in_for: ClassVar = {"dropout": ("Dropout",)}
+
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
-        return {"share": 1 - cell.keep_prob if cell.p is None else cell.p, "key": None}
+        return {"share": round(1 - cell.dropout.keep_prob, 12), "key": None}
 
     def construct(self, x: Tensor) -> Tensor:
-        if not self.training or self.key is None:
+        if not self.training or self.key is None or self.keep_prob == 1 or self.p == 0:
             return nn.Dropout.construct(self, x)
         return self.key.drop_afresh(x, self.share)
 
@@ -315,9 +371,12 @@ class Dropout1d(Converted, KeyedPerCall, nn.Dropout1d):
 
 
 class Dropout2d(Converted, KeyedPerCall, nn.Dropout2d):
+    stands_in_for: ClassVar = {"dropout2d": ("Dropout2D",)}
+
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
-        return {"share": 1 - cell.keep_prob, "key": None} if cell.keep_prob > 0 else None
+        kept = 1 if cell.keep_prob == 1 else cell.dropout2d.keep_prob
+        return {"share": 1 - kept, "key": None} if kept > 0 else None
 
     def construct(self, x: Tensor) -> Tensor:
         return _drop_channels(self, x, 2) if self.training and self.key is not None else nn.Dropout2d.construct(self, x)

@@ -176,3 +176,52 @@ def test_dropout_is_keyed_and_each_call_has_its_own_mask(compiled):
     assert (first.mean(), (first & second).mean()) == pytest.approx((1 / 4, 1 / 16), abs=0.015)
     assert (first & (found[1][0] == 0)).mean() == pytest.approx(1 / 16, abs=0.015)
     assert (planes.all((2, 3)) == planes.any((2, 3))).all() and planes.mean() == pytest.approx(0.5, abs=0.08)
+
+
+def changed(cell, **attributes):
+    for name, value in attributes.items():
+        setattr(cell, name, value)
+    return cell
+
+
+@pytest.mark.parametrize("training", [False, True])
+@pytest.mark.parametrize(
+    "cell",
+    [
+        changed(nn.BatchNorm2d(4), eps=0.5, momentum=0.7),
+        changed(nn.BatchNorm2d(4), bn_infer=mindspore.ops.BatchNorm(epsilon=0.5)),
+        changed(nn.LayerNorm((9,)), epsilon=0.5),
+        changed(nn.Conv2d(4, 4, 3, 2, "pad", 1), stride=(1, 1), dilation=(2, 2), padding=2),
+        changed(nn.Conv2d(4, 4, 3), pad_mode="valid", group=2),
+        changed(nn.MaxPool2d(3, 2), stride=1, pad_mode="SAME"),
+        changed(nn.MaxPool2d(3, 2, "pad", 1), kernel_size=2),
+        changed(nn.AvgPool2d(3, 2, "same"), kernel_size=2, pad_mode="VALID"),
+    ],
+    ids=lambda cell: type(cell).__name__,
+)
+def test_an_attribute_that_the_stock_cell_ignores_is_ignored(cell, training):
+    check(cell, normal(3, 4, 8, 9), training=training)
+
+
+@pytest.mark.parametrize(("built", "later", "dropped"), [(0.25, 0.75, 0.25), (0.25, 0, 0)])
+def test_dropout_keeps_the_rate_of_its_operator_unless_it_is_turned_off(built, later, dropped):
+    kernels.convert(cell := changed(nn.Dropout(p=built), p=later).set_train())
+    DropoutKey(cell).set(1)
+    assert (cell(Tensor(np.ones(10_000, np.float32))).asnumpy() == 0).mean() == pytest.approx(dropped, abs=0.02)
+
+
+@pytest.mark.parametrize(
+    "cell",
+    [
+        changed(nn.ReLU(), relu=mindspore.ops.ReLU6()),
+        changed(nn.Tanh(), tanh=nn.Softsign()),
+        changed(nn.Dense(9, 9), matmul=mindspore.ops.MatMul()),
+        changed(nn.AvgPool1d(3, 2), kernel_size=(1, 9)),
+    ],
+    ids=lambda cell: type(cell).__name__,
+)
+def test_a_cell_whose_operator_was_replaced_computes_as_before(cell):
+    x = Tensor(9 * normal(3, 4, 9))
+    before = cell(x).asnumpy()
+    kernels.convert(cell)
+    np.testing.assert_array_equal(cell(x).asnumpy(), before)
