@@ -51,6 +51,15 @@ def test_so_does_a_stored_run_whose_stock_cells_are_now_converted(install, capsy
     assert "No stock cell is left" in capsys.readouterr().err
 
 
+def test_so_does_a_run_whose_converted_cells_obeyed_changed_attributes_and_its_export_agrees(install):
+    with zipfile.ZipFile(FIXTURES / "run_of_changed_attributes.zip") as stored:
+        stored.extractall()
+    source = {"zoo_changed.py": Path("zoo_changed.py").read_text()}
+    install("zoo-changed", {"recipes": {"changed": "zoo_changed:Changed"}}, source)
+    assert_scores_and_trains_on("changed", 22)
+    assert zoo_core.load("run").export("mindir", "model.mindir", batch_size=3)["largest_difference"] < 1e-4
+
+
 def assert_scores_and_trains_on(recipe, steps):
     expected = json.loads(Path("expected.json").read_text())
     assert_close(dict(zoo_core.load("run").evaluate().metrics), expected["metrics"], 1e-3)

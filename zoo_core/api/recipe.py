@@ -33,6 +33,14 @@ OWN_TEACHER = "teacher"
 """Among a run's assets, the run of a teacher that it made for itself."""
 
 
+def asset_files(assets: Path) -> dict[str, Path]:
+    """The files that a task is built from, by their paths inside `assets`. A demo's own teacher is not among them."""
+    teacher = assets / OWN_TEACHER
+    is_teacher = (teacher / "run.json").is_file()
+    files = (file for file in sorted(assets.rglob("*")) if not (is_teacher and file.is_relative_to(teacher)))
+    return {file.relative_to(assets).as_posix(): file for file in files if file.is_file()}
+
+
 class PackedFormat(Protocol):
     """A lossless way to store weights in fewer bytes."""
 

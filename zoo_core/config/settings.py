@@ -85,6 +85,8 @@ class TrainOptions(Options):
     """Of matrix products and convolutions in training. Weights and sums stay float32; float16 adds a loss scale."""
     convert: bool = True
     """Give the cells of `mindspore.nn` in a network zoo's fused kernels, and make their dropout resume exactly."""
+    follow_attributes: bool = False
+    """Apply a change such as `bn.eps = 1e-3` to a cell of `mindspore.nn` that is built already. MindSpore ignores it."""
     fusion: Literal["auto", "on", "off"] = "auto"
     """Graph-kernel fusion. `auto` is on for a graph on a GPU."""
     sink: CountOrZero | None = None

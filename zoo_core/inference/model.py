@@ -29,7 +29,7 @@ from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.joining import Keep, check_keep, with_their_rows
 from zoo_core.inference.predictor import answers, answers_for
 from zoo_core.inference.scoring import Scorer
-from zoo_core.ops.conversion import convert
+from zoo_core.ops.conversion import adapt
 from zoo_core.ops.initializers import blank_weights
 from zoo_core.runs.checkpoints import Damaged
 from zoo_core.runs.computing import computing
@@ -232,8 +232,7 @@ class LoadedRun:
         with blank_weights():
             self.task = self.config.recipe.task(Setup(self.config, stored.assets, open_weights))
         self.ternary = {path: own for path, own in tensors.items() if isinstance(own, TernaryMatrix)}
-        if self.config.train.convert:
-            convert(self.task.network)
+        adapt(self.task.network, self.config.train)
         load_parameters(parameters_of(self.task.network), tensors, str(stored.file), share=on_cpu())
 
     def computing(self) -> AbstractContextManager[None]:

@@ -8,6 +8,8 @@ from mindspore import float32, nn, ops
 
 from zoo_core.base.console import say, warn
 from zoo_core.base.errors import a_few
+from zoo_core.config.settings import TrainOptions
+from zoo_core.ops.attributes import follow_attributes
 from zoo_core.ops.dropout import Dropout, KeyedPerCall
 from zoo_core.ops.library import fused
 from zoo_core.ops.stock_cells import CONVERTED, Converted
@@ -21,24 +23,37 @@ _RANDOM_FUNCTIONS = {
 }  # fmt: skip
 
 
+def adapt(network: nn.Cell, options: TrainOptions) -> None:
+    """Does to a network or a loss what a run's options ask for."""
+    if options.follow_attributes:
+        for cell, _ in _convertible(network):
+            follow_attributes(cell)
+    if options.convert:
+        convert(network)
+
+
 def convert(network: nn.Cell) -> None:
     """Converts the stock cells inside a network in place. Every weight keeps its path and its value.
 
     zoo does this to the network and the losses of every run, unless `train.convert` is false. A cell whose attribute
     `keeps_stock_cells` is true is left as it is, with all that it holds.
     """
-    for _, cell in _cells(network):
-        stock = _stock_class(cell)
-        if stock is None or isinstance(cell, Converted) or getattr(cell, "data_format", "NCHW") != "NCHW":
-            continue
-        if any(weight.dtype != float32 for weight in cell.get_parameters(expand=False)):
-            continue
-        if not _holds_stock_operators(cell, CONVERTED[stock]):
-            continue
+    for cell, stock in _convertible(network):
         if (settings := CONVERTED[stock].settings(cell)) is not None:
             object.__setattr__(cell, "__class__", _class_for(cell.__class__, stock))
             for name, value in settings.items():
                 setattr(cell, name, value)
+
+
+def _convertible(network: nn.Cell) -> Iterator[tuple[nn.Cell, type]]:
+    """Each cell that a kernel may stand in for, with its stock class."""
+    for _, cell in _cells(network):
+        stock = _stock_class(cell)
+        if stock is None or isinstance(cell, Converted) or getattr(cell, "data_format", "NCHW") != "NCHW":
+            continue
+        is_float32 = all(weight.dtype == float32 for weight in cell.get_parameters(expand=False))
+        if is_float32 and _holds_stock_operators(cell, CONVERTED[stock]):
+            yield cell, stock
 
 
 def _cells(cell: nn.Cell, path: str = "") -> Iterator[tuple[str, nn.Cell]]:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from zoo_core.api.recipe import Config
+from zoo_core.api.recipe import Config, asset_files
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import sha256
 from zoo_core.config.fields import values_of
@@ -30,7 +30,7 @@ def computing(config: Config, assets: Path) -> Iterator[None]:
 
     def shapes_graphs() -> object:
         if not files:
-            files.update((file.name, sha256(file)) for file in assets.iterdir() if file.is_file())
+            files.update((name, sha256(file)) for name, file in asset_files(assets).items())
         options = {key: value for key, value in config.flat().items() if not key.startswith(_OUTSIDE_GRAPHS)}
         return options, files, in_use()
 

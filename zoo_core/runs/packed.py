@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from zoo_core.api.recipe import PackedFormat
+from zoo_core.api.recipe import PackedFormat, asset_files
 from zoo_core.base.errors import UserError
 from zoo_core.base.ternary import TernaryMatrix
 from zoo_core.config import registry
@@ -33,9 +33,8 @@ def write_packed(
     with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
         archive.writestr(RECORD, json.dumps(run.record | {"packed": {"format": name, "step": step}}))
         archive.write(run.path / CONFIG, CONFIG)
-        for asset in sorted(run.assets.iterdir()):
-            if asset.is_file():
-                archive.write(asset, f"{ASSETS}/{asset.name}")
+        for path, asset in asset_files(run.assets).items():
+            archive.write(asset, f"{ASSETS}/{path}")
         archive.writestr(_WEIGHTS, safetensors.numpy.save(dict(format.pack(weights))))
 
 

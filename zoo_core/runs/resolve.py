@@ -62,6 +62,8 @@ def resolve_stored(stored: Layer, packages: Mapping[str, str], user: Sequence[La
     recipe = entry.load()
     pinned = {(section, stored.get(f"{section}.name", "")): package for section, package in packages.items()}
     pinned.setdefault(("schedule", stored["schedule.name"]), registry.OUR_PACKAGE)  # a run may be older than the group
+    # A run that converted its cells before this option existed was trained with their attributes applied.
+    stored = {"train.follow_attributes": stored.get("train.convert", False), **stored}
     combined = merged([stored, *map(_located, user)], fields_of(recipe.data_kind))
     return _build(name, combined, _Finder(entry, recipe, pinned), frozenset(combined))
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import mindspore
 
-from zoo_core.api.recipe import Config, Setup
+from zoo_core.api.recipe import Config, Setup, asset_files
 from zoo_core.api.task import Task
 from zoo_core.base import machine
 from zoo_core.base.console import muted, say, warn
@@ -139,8 +139,7 @@ def build_task(setup: Setup) -> Task:
     use_fusion(options.fusion == "on" or (options.fusion == "auto" and options.device.startswith("gpu")))
     mindspore.set_seed(options.seed + 1)  # to MindSpore, a seed of 0 means none
     task = setup.config.recipe.task(setup)
-    if options.convert:
-        conversion.convert(task.network)
+    conversion.adapt(task.network, options)
     return task
 
 
@@ -166,8 +165,8 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
         task = build_task(setup)
         best_by = _best_by(setup.config, task)
         phases = setup.config.recipe.phases(setup, task)
-        for loss in [loss for phase in phases for loss in phase.losses] if setup.config.train.convert else ():
-            conversion.convert(loss)
+        for loss in [loss for phase in phases for loss in phase.losses]:
+            conversion.adapt(loss, setup.config.train)
         freeze(task.network, setup.config.train.freeze)
         if from_start:
             setup.config.recipe.start(setup, task)
@@ -223,7 +222,7 @@ def _encoded(task: Task, split: Split, setup: Setup, random_data: RandomData | N
         chunks = noting_identities(split, split.chunks("Encoding"), folder)
         write_rows(folder, (task.encode(chunk, labels=True) for chunk in chunks))
 
-    assets = {path.name: sha256(path) for path in setup.assets.iterdir() if path.is_file()}
+    assets = {name: sha256(file) for name, file in asset_files(setup.assets).items()}
     model = setup.config.model
     seed = setup.config.train.seed if random_data else None
     with random_data.seeded(0) if random_data else nullcontext():

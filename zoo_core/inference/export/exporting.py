@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.api.recipe import Config, Setup
+from zoo_core.api.recipe import Config, Setup, asset_files
 from zoo_core.api.task import Graph, Task
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few
@@ -41,8 +41,8 @@ def export(
         graphs = task.graphs(config.export.length) if format in GRAPH_FORMATS else {}
         other_lengths = {} if config.export.length else _at_another_length(task, graphs)
     # A packed file holds its assets.
-    assets = [] if format in config.recipe.packed_formats else sorted(filter(Path.is_file, stored.assets.iterdir()))
-    copies = {f"{name}.assets/{asset.name}": asset for asset in assets}
+    assets = {} if format in config.recipe.packed_formats else asset_files(stored.assets)
+    copies = {f"{name}.assets/{path}": asset for path, asset in assets.items()}
     destination.check(
         [*_main_files(Setup(config, stored.assets, open_weights), destination, graphs), f"{name}.json", *copies]
     )
@@ -56,7 +56,7 @@ def export(
         else:
             _write_weights(stored, config, task, out)
         for copy, asset in copies.items():
-            (out.parent / copy).parent.mkdir(exist_ok=True)
+            (out.parent / copy).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(asset, out.parent / copy)
         if format not in config.recipe.packed_formats:
             description["preprocessing"]["files"] = list(copies)
