@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from zoo_core import MissingLabels, UserError, say
+from zoo_core import MissingLabels, UserError, generator, say
 from zoo_datasets.columns import LABEL_NAMES, SAMPLE, Columns, refuse_overlap
 from zoo_datasets.formats.tables import Npz
 from zoo_datasets.headers import column_name
@@ -16,7 +16,7 @@ from zoo_datasets.numerals import numbers_among
 from zoo_datasets.rows import Row, as_list
 from zoo_datasets.tables import LabelledData, TableData, named_columns
 
-_MOST_CLASSES = 20
+_MOST_CLASSES, _MADE_UP = 20, 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,6 +94,15 @@ class Arrays(LabelledData):
             except (ValueError, TypeError, FloatingPointError):
                 raise UserError(f"input {number}: {given!r} is not numbers. Write them as '0.5, 2'.") from None
             yield Point(f"input {number}", values)
+
+    def made_up_inputs(self, examples: Sequence[Point] | None) -> Sequence[Any]:
+        if not examples:
+            return super().made_up_inputs(examples)
+        inputs = np.stack([point.inputs for point in examples])
+        drawn = generator("made up").normal(inputs.mean(axis=0), inputs.std(axis=0), (_MADE_UP, *inputs.shape[1:]))
+        if (inputs == inputs.round()).all():  # they may be ids
+            drawn = drawn.round()
+        return list(drawn.clip(inputs.min(), inputs.max()).astype(np.float32))
 
     def show(self, example: Point) -> str:
         values = ", ".join(f"{value:g}" for value in example.inputs.ravel()[:12].tolist())

@@ -86,7 +86,9 @@ class TrainOptions(Options):
     convert: bool = True
     """Give the cells of `mindspore.nn` in a network zoo's fused kernels, and make their dropout resume exactly."""
     follow_attributes: bool = False
-    """Apply a change such as `bn.eps = 1e-3` to a cell of `mindspore.nn` that is built already. MindSpore ignores it."""
+    """Apply a change such as `bn.eps = 1e-3` to a stock cell that is built already, which MindSpore ignores."""
+    check_code: bool = True
+    """Refuse to use or resume a run if the installed code no longer gives the answers that its checkpoint keeps."""
     fusion: Literal["auto", "on", "off"] = "auto"
     """Graph-kernel fusion. `auto` is on for a graph on a GPU."""
     sink: CountOrZero | None = None

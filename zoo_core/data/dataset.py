@@ -133,6 +133,18 @@ class Dataset(Options):
         """The names of the values of a `row`, a `pair` or `numbers`, in order. `zoo serve` shows a field for each."""
         return ()
 
+    def made_up_inputs(self, examples: Any) -> Sequence[Any]:
+        """A few inputs for `parse_inputs` that are nobody's data. A run keeps them with their answers, to notice when
+        its code has changed. For rows and numbers, `examples` is a chunk of the training data, or else None.
+        """
+        from zoo_core.data import made_up
+
+        if self.input_kind in ("row", "numbers"):
+            rows = made_up.rows(self.input_columns, {} if examples is None else self.columns_of(examples))
+            return rows if self.input_kind == "row" else [list(row.values()) for row in rows]
+        makers = {"pair": made_up.pairs, "choices": made_up.choices, "image": made_up.pictures}
+        return makers.get(self.input_kind or "", made_up.texts)()
+
     def in_chunks(self, examples: Iterable[Any]) -> Iterator[Any]:
         """Groups what `read` or `parse_inputs` gave into the chunks that a task encodes at once.
 

@@ -28,10 +28,11 @@ from zoo_core.inference.export.exporting import export
 from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.joining import Keep, check_keep, with_their_rows
 from zoo_core.inference.predictor import answers, answers_for
+from zoo_core.inference.probes import check_probes
 from zoo_core.inference.scoring import Scorer
 from zoo_core.ops.conversion import adapt
 from zoo_core.ops.initializers import blank_weights
-from zoo_core.runs.checkpoints import Damaged
+from zoo_core.runs.checkpoints import Checkpoint, Damaged
 from zoo_core.runs.computing import computing
 from zoo_core.runs.destination import Destination
 from zoo_core.runs.layout import CHECKPOINTS
@@ -81,6 +82,7 @@ class TrainedModel:
         You may change them, so once you have taken it, the model no longer keeps them packed, and predicts more slowly.
         """
         with engine_lock():
+            self._run.check_code()
             self._engine.share_network()
         return self._task.network
 
@@ -88,6 +90,7 @@ class TrainedModel:
     def evaluate(self, data: Any = None, *, batch_size: int | None = None) -> Result:
         """Score on `data`, a path or data in memory as `train` takes it, or on what the run itself was scored on."""
         size, stored = self._batch_size(batch_size), self._run.stored
+        self._run.check_code()
         with scratch_folder() as scratch:
             if data is None:
                 scored = self._run.scored_splits(scratch)
@@ -128,6 +131,7 @@ class TrainedModel:
             raise UserError("Give either some inputs or --data to predict on, and not both.")
         if keep and data is None:
             raise UserError("--keep repeats columns of --data. Give the rows as data, or leave --keep out.")
+        self._run.check_code()
         with closing(self._answers(inputs, data, self._batch_size(batch_size), keep)) as answered:
             while True:
                 # The lock is released before each yield, so a slow caller blocks no other thread.
@@ -172,6 +176,7 @@ class TrainedModel:
         check_format(config, format)
         if self._engine.precision != "float32":
             raise UserError(f"This model was loaded in {self._engine.precision}. Load it in float32 to export it.")
+        self._run.check_code()
         self._engine.unpack()
         destination = Destination(out, self._run.inputs(), force=force)
         with scratch_folder() as scratch:
@@ -229,11 +234,31 @@ class LoadedRun:
         # First, since a run that is still training does not keep a checkpoint for long.
         unexpanded = stored.is_packed and keeps_ternary(precision)
         tensors: dict[str, Any] = dict(read_unexpanded(stored.file) if unexpanded else stored.tensors())
+        self.probes = None if stored.is_packed else Checkpoint(stored.location).probes()
         with blank_weights():
             self.task = self.config.recipe.task(Setup(self.config, stored.assets, open_weights))
         self.ternary = {path: own for path, own in tensors.items() if isinstance(own, TernaryMatrix)}
         adapt(self.task.network, self.config.train)
         load_parameters(parameters_of(self.task.network), tensors, str(stored.file), share=on_cpu())
+        self._is_checked = False
+
+    def check_code(self) -> None:
+        """Refuses a run whose code has changed. It is not part of loading, after which a process may still fork."""
+        if self._is_checked or not (self.probes and self.config.train.check_code):
+            return
+        with engine_lock():
+            run = self
+            if not self._computes_as_trained:
+                run = LoadedRun(StoredModel(self.stored.location), self.config.train.device, {}, "float32")
+            with run.computing():
+                check_probes(self.probes, run.task, run.config, self.stored.source, self.stored.record)
+        self._is_checked = True
+
+    @property
+    def _computes_as_trained(self) -> bool:
+        is_cast = self.precision == "bfloat16" and not on_cpu()  # on a CPU the weights are rounded only on first use
+        other_options = any(not key.startswith(("train.", "export.")) for key in self._options)
+        return not (self.stored.is_averaged or is_cast or other_options)
 
     def computing(self) -> AbstractContextManager[None]:
         return computing(self.config, self.stored.assets)

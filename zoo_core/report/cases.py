@@ -18,6 +18,7 @@ def reviewed(run: LoadedRun) -> list[dict[str, Any]]:
     task = run.task
     if type(task).review is Task.review:
         return []
+    run.check_code()
     with scratch_folder() as scratch, run.computing():
         split = run.scored_splits(scratch)[0]
         rows = encode_split(task, split, scratch)

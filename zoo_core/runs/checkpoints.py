@@ -18,7 +18,10 @@ from zoo_core.base.files import PARTIAL, digest, json_safe, sha256, whole_folder
 from zoo_core.weights.formats import read_weights
 
 WEIGHTS, STATE, MANIFEST = "weights.safetensors", "state.safetensors", "manifest.json"
+PROBES = "probes.json"
 _NAME = re.compile(r"step-(\d+)")
+
+Tensors = Mapping[str, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -54,6 +57,13 @@ class Checkpoint:
     def read(self, name: str) -> dict[str, np.ndarray]:
         self.verify(name)
         return read_weights(self.folder / name)
+
+    def probes(self) -> dict[str, Any] | None:
+        """A run may be older than probes."""
+        if PROBES not in self.manifest["files"]:
+            return None
+        self.verify(PROBES)
+        return json.loads((self.folder / PROBES).read_bytes())
 
 
 def _sealed(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -107,16 +117,19 @@ class Checkpoints:
                 warn(f"The checkpoint of step {checkpoint.step} is damaged ({damage.cause}), and was moved to {aside}.")
         return whole
 
-    def save(self, step: int, files: Mapping[str, Mapping[str, np.ndarray]], progress: Mapping[str, Any]) -> Checkpoint:
+    def save(self, step: int, files: Mapping[str, Tensors | bytes], progress: Mapping[str, Any]) -> Checkpoint:
         checkpoint = Checkpoint(self._folder / f"step-{step}")
         if checkpoint.folder.is_dir():  # the same weights, scored since they were saved
             write_json(checkpoint.folder / MANIFEST, _sealed(checkpoint.manifest | {"progress": progress}))
             return checkpoint
         with whole_folder(checkpoint.folder) as partial:
             listed = {}
-            for name, tensors in files.items():
+            for name, content in files.items():
                 try:
-                    safetensors.numpy.save_file(dict(tensors), partial / name)
+                    if isinstance(content, bytes):
+                        (partial / name).write_bytes(content)
+                    else:
+                        safetensors.numpy.save_file(dict(content), partial / name)
                 except safetensors.SafetensorError as error:
                     raise UserError(
                         f"Cannot write {checkpoint.folder}: {error}. Make room or mend the permissions; "

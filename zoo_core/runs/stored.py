@@ -61,6 +61,10 @@ class StoredModel:
         else:
             raise UserError(f"{path} has no checkpoint yet. Wait for one, or continue the run with --resume.")
 
+    @property
+    def is_averaged(self) -> bool:
+        return bool(self._averaged)
+
     def shown(self, path: Path) -> str:
         """A path of this run as the user would write it."""
         if not is_remote(self.source):

@@ -16,7 +16,7 @@ from zoo_core.runs.resolve import resolve
 from zoo_core.runs.result import Result
 from zoo_core.runtime.lock import engine_lock
 from zoo_core.runtime.parameters import arrays_of, parameters_of
-from zoo_core.training.setup import build_task, new_setup
+from zoo_core.training.setup import build_task, new_setup, recorder_for
 from zoo_core.training.train import open_run
 
 
@@ -50,9 +50,11 @@ def _import(
     first = files.get("train") or next(iter(files.values()), [])
     with scratch_folder() as scratch:
         setup = new_setup(config, scratch, first, importing=True)
-        setup.config.recipe.prepare(setup, Splits(Split("data", setup.config.data, first)) if first else None)
+        split = Split("data", setup.config.data, first) if first else None
+        setup.config.recipe.prepare(setup, split and Splits(split))
         task = build_task(setup)
         setup.config.recipe.start(setup, task)
+        probes = recorder_for(task, setup.config, split).files()
         with run.locked():
             run.create(setup.config, setup.assets, data={}, demo=False, status="imported", revisions=setup.revisions)
-            run.checkpoints.save(0, {WEIGHTS: arrays_of(parameters_of(task.network))}, {})
+            run.checkpoints.save(0, {WEIGHTS: arrays_of(parameters_of(task.network)), **probes}, {})

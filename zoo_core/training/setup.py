@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import mindspore
 
@@ -23,11 +24,12 @@ from zoo_core.data.rows import Rows, checksum, write_rows
 from zoo_core.data.splits import Split, Splits, training_files, training_splits, usual_split
 from zoo_core.inference.encoding import announced, encode, first_examples
 from zoo_core.inference.export.formats import check_format
+from zoo_core.inference.probes import Recorder, check_probes
 from zoo_core.inference.scoring import Scorer, direction_of
 from zoo_core.ops import conversion
 from zoo_core.ops.library import fused
 from zoo_core.ops.precision import products
-from zoo_core.runs.checkpoints import Checkpoint
+from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
 from zoo_core.runs.computing import explaining_lack_of_memory
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.resolve import own_files, resolve, resolve_stored
@@ -42,9 +44,11 @@ from zoo_core.training.groups import announce_rates, freeze
 from zoo_core.training.job import Job, plan
 from zoo_core.training.loader import Loader
 from zoo_core.training.random_data import RandomData, detect_randomness
+from zoo_core.weights.loading import load_parameters
 
 _LARGE = 10_000_000  # parameters, from which matrix products take most of a step
 _FEWEST_UPDATES = 20
+_PROBED_EXAMPLES = 200
 
 
 def new_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> Config:
@@ -91,6 +95,10 @@ def resumed_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Pat
     job = _build_job(setup, splits, from_start=checkpoint is None)
     resuming.check_same_inputs(run, job.fingerprints)  # some data is known only by its encoded rows
     resuming.check_length(job, stored, checkpoint.step if checkpoint else 0)
+    if checkpoint and config.train.check_code and (probes := checkpoint.probes()):
+        load_parameters(parameters_of(job.task.network), checkpoint.read(WEIGHTS), str(checkpoint.folder / WEIGHTS))
+        with job.computing():
+            check_probes(probes, job.task, job.config, run.name, run.record)
     return job, checkpoint
 
 
@@ -193,6 +201,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
             rows=train,
             loader=loader,
             scorer=Scorer(task, scored, config.train.eval_batch_size, config.metrics) if scored else None,
+            probes=recorder_for(task, config, splits.train, random_data),
             plan=plan(phases, config.train, loader),
             best_by=best_by,
             greater_is_better=direction_of(best_by, task, config.metrics) is not False,
@@ -201,6 +210,14 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
         )
     _announce(job)
     return job
+
+
+def recorder_for(task: Task, config: Config, split: Split | None, random_data: RandomData | None = None) -> Recorder:
+    def examples() -> Any:
+        with random_data.seeded(0) if random_data else nullcontext(), muted():
+            return first_examples(split, _PROBED_EXAMPLES) if split else None
+
+    return Recorder(task, config.data, examples)
 
 
 def _best_by(config: Config, task: Task) -> str:

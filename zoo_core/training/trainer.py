@@ -179,8 +179,10 @@ class Trainer:
     def _save(self) -> None:
         merge_lanes(self._step.carried, self._job.loader.lanes, self._group)
         if self._run:
+            with self._step.evaluating():
+                probes = self._job.probes.files()
             with _diverging_at(self.state.step):
-                files = snapshot(self._step, self._running)
+                files = snapshot(self._step, self._running) | probes
             checkpoint = self._run.checkpoints.save(self.state.step, files, asdict(self.progress))
             self._run.checkpoints.prune(self._options.keep)
             self._notify("on_checkpoint", checkpoint.folder)
