@@ -76,8 +76,7 @@ class TwoClasses(Target):
         return self.labels.answer([expit(-output), expit(output)])
 
     def export_steps(self) -> Sequence[dict[str, Any]]:
-        rule = "The number p is the probability of the second label, and 1 - p is that of the first."
-        return export_steps.sigmoid(), export_steps.step("two_classes", rule), export_steps.best_label(self.labels)
+        return export_steps.sigmoid(), export_steps.two_classes(), export_steps.best_label(self.labels)
 
 
 class ManyClasses(Target):

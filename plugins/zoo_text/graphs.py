@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, int32, nn, ops
 
-from zoo_core import Graph, UserError
+from zoo_core import Graph, Rows, UserError
 from zoo_models import TextEncoder, WordPredictor
 
 _INPUTS = ("input_ids", "token_type_ids", "attention_mask")
@@ -49,7 +49,7 @@ class _WithoutSegments(_Padded):
 def padded_graph(network: nn.Cell, model: TextEncoder, length: int, outputs: Sequence[str], about: str) -> Graph:
     if model.longest and length > model.longest:
         raise UserError(f"This model has {model.longest} positions. Give a --length of at most that.")
-    names = _INPUTS if model.reads_segments else _INPUTS[::2]
+    names = _input_names(model)
 
     def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         mask = np.arange(length) < rng.integers(1, length + 1, (size, 1))
@@ -63,3 +63,22 @@ def padded_graph(network: nn.Cell, model: TextEncoder, length: int, outputs: Seq
         about=_ABOUT + _ABOUT_SEGMENTS * model.reads_segments + about,
         free_axes=dict.fromkeys(names, (1,)),
     )
+
+
+def first_sequence(
+    rows: Rows, row: int, *, model: TextEncoder, length: int | None, may_have_others: bool
+) -> dict[str, np.ndarray] | None:
+    """A row's first sequence as the inputs of a padded graph. `length` is given if the graph's is fixed."""
+    if "ids" not in rows or "segments" not in rows:  # a subclass encodes in its own way
+        return None
+    ids, segments = rows["ids"][row], rows["segments"][row]
+    end = int(rows["ends"][row][1]) if "ends" in rows else len(ids)
+    if end > (length or end) or (end < len(ids) and not may_have_others):
+        return None
+    values = np.array([ids, segments, np.ones_like(ids)], np.int32)[:, :end]
+    inputs = dict(zip(_INPUTS, np.pad(values, ((0, 0), (0, (length or end) - end)))[:, None], strict=True))
+    return {name: inputs[name] for name in _input_names(model)}
+
+
+def _input_names(model: TextEncoder) -> Sequence[str]:
+    return _INPUTS if model.reads_segments else _INPUTS[::2]

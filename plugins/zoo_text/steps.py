@@ -100,10 +100,6 @@ def _rooms(tokenizer: Tokenizer, length: int) -> dict[str, int]:
     return {"room": length - tokenizer.markers(pair=False), "room_for_pair": length - tokenizer.markers(pair=True)}
 
 
-def mean_of_rows() -> Step:
-    return step("mean_of_rows", "Take the mean over the input's sequences.")
-
-
 def labels_above(labels: Labels, thresholds: Sequence[float]) -> Step:
     rule = "The prediction lists the `labels` whose probability is above its threshold, and not just equal to it."
     return step("labels_above", rule, labels=list(labels.values), names=list(labels.names), thresholds=list(thresholds))

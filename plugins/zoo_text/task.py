@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 
-from zoo_core import Graph, Rows, Setup, Task
+from zoo_core import Graph, Rows, Setup, Task, export_steps
 from zoo_models import TextEncoder, attention_cost
 from zoo_text.encoded import describe_rows
-from zoo_text.graphs import padded_graph
+from zoo_text.graphs import first_sequence, padded_graph
 from zoo_text.tokenizer.tokenizer import Tokenizer
 
 
@@ -51,13 +52,15 @@ class TextTask(Task):
         self.about_outputs = f"The output is the last layer {place}{', scaled to length 1' * normalize}."
 
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
-        length = length or self.max_length
+        fixed, length = length, length or self.max_length
         graph = padded_graph(self.network, self.model, length, self.output_names, self.about_outputs)
         if self._speaks_for("input_steps", "encode") and self.tokenizer._has_words:
             graph = replace(graph, preprocessing=self.input_steps(min(length, self.max_length)))
         if self._speaks_for("answer_steps", "decode", "answer", "predict"):
             graph = replace(graph, postprocessing=self.answer_steps())
-        return {"bert": graph}
+        averages = export_steps.mean_of_rows() in graph.postprocessing  # then one sequence does not give the answer
+        inputs_of = partial(first_sequence, model=self.model, length=fixed, may_have_others=not averages)
+        return {"bert": replace(graph, inputs_of=inputs_of)}
 
     def input_steps(self, length: int) -> list[dict[str, Any]]:
         """What `encode` does, for an export's description: the `export_steps` to rows of at most `length` tokens.

@@ -1,19 +1,24 @@
 """The steps that an export's description lists, so that a program without zoo can predict from the exported graph.
 
 A `Graph` takes them as its `preprocessing` and `postprocessing`. `step` makes any step, and the other functions make
-those that many tasks end with.
+those that many tasks end with. An export whose `postprocessing` has only those is held to the answers of `predict`.
 """
 
 from typing import Any
 
 from zoo_core.data.labels import Labels
 
-__all__ = ["best_label", "number", "sigmoid", "softmax", "step", "vector"]
+__all__ = ["best_label", "mean_of_rows", "number", "sigmoid", "softmax", "step", "two_classes", "vector"]
 
 
 def step(name: str, rule: str, **values: Any) -> dict[str, Any]:
     """A step of your own. `values` must fit into JSON, and `rule` says in words what to do with them."""
     return {"step": name, **values, "rule": rule}
+
+
+def mean_of_rows() -> dict[str, Any]:
+    """The step that joins the outputs for an input that fills several rows of the batch."""
+    return step("mean_of_rows", "Take the mean over the input's sequences.")
 
 
 def softmax() -> dict[str, Any]:
@@ -24,6 +29,11 @@ def softmax() -> dict[str, Any]:
 def sigmoid() -> dict[str, Any]:
     """The step that turns each logit into a probability of its own."""
     return step("sigmoid", "Take the sigmoid of each number.")
+
+
+def two_classes() -> dict[str, Any]:
+    """The step that turns one probability into those of two labels."""
+    return step("two_classes", "The number p is the probability of the second label, and 1 - p is that of the first.")
 
 
 def best_label(labels: Labels) -> dict[str, Any]:

@@ -140,10 +140,10 @@ class Dataset(Options):
         from zoo_core.data import made_up
 
         if self.input_kind in ("row", "numbers"):
-            rows = made_up.rows(self.input_columns, {} if examples is None else self.columns_of(examples))
+            names = self.input_columns or [str(number) for number in range(made_up.UNNAMED_COLUMNS)]
+            rows = made_up.rows(names, {} if examples is None else self.columns_of(examples))
             return rows if self.input_kind == "row" else [list(row.values()) for row in rows]
-        makers = {"pair": made_up.pairs, "choices": made_up.choices, "image": made_up.pictures}
-        return makers.get(self.input_kind or "", made_up.texts)()
+        return made_up.BY_KIND.get(self.input_kind or "", made_up.texts)()
 
     def in_chunks(self, examples: Iterable[Any]) -> Iterator[Any]:
         """Groups what `read` or `parse_inputs` gave into the chunks that a task encodes at once.

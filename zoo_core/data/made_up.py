@@ -2,7 +2,7 @@
 
 import io
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -10,7 +10,7 @@ from PIL import Image
 
 from zoo_core.base.rng import generator
 
-COUNT = 8
+COUNT, UNNAMED_COLUMNS = 8, 16
 _PICTURES = 4  # each costs far more than a text
 _COMMON = 5  # rows; a rarer value may be somebody's name
 _TEXTS = (
@@ -45,6 +45,9 @@ def pictures() -> list[bytes]:
         Image.fromarray(patches).resize((48, 40), Image.Resampling.BICUBIC).save(file := io.BytesIO(), "PNG")
         files.append(file.getvalue())
     return files
+
+
+BY_KIND: Mapping[str, Callable[[], Sequence[Any]]] = {"pair": pairs, "choices": choices, "image": pictures}
 
 
 def rows(names: Sequence[str], columns: Mapping[str, Sequence[Any]]) -> list[dict[str, Any]]:

@@ -12,7 +12,8 @@ from typing import Any
 from mindspore import nn
 
 from zoo_core.api.recipe import Config, Setup
-from zoo_core.base.console import forget_what_was_said, say
+from zoo_core.api.task import Task
+from zoo_core.base.console import forget_what_was_said, muted, say
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import PathLike, scratch_folder
 from zoo_core.base.progress import row_progress
@@ -22,13 +23,13 @@ from zoo_core.data import memory, splits
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.formats import FileDataset
 from zoo_core.data.rows import Rows
-from zoo_core.inference.encoding import encode, encode_split
+from zoo_core.inference.encoding import encode, encode_split, first_examples
 from zoo_core.inference.engine import Engine, Precision, check_precision, keeps_ternary
-from zoo_core.inference.export.exporting import export
+from zoo_core.inference.export.exporting import Answered, export
 from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.joining import Keep, check_keep, with_their_rows
 from zoo_core.inference.predictor import answers, answers_for
-from zoo_core.inference.probes import check_probes
+from zoo_core.inference.probes import Probes, check_probes
 from zoo_core.inference.scoring import Scorer
 from zoo_core.ops.conversion import adapt
 from zoo_core.ops.initializers import blank_weights
@@ -45,7 +46,7 @@ from zoo_core.runtime.lock import engine_lock
 from zoo_core.runtime.parameters import parameters_of
 from zoo_core.weights.loading import load_parameters
 
-_ANSWERS_AT_ONCE = 64
+_ANSWERS_AT_ONCE, _TRIAL_ROWS = 64, 32
 
 
 @engine_lock()
@@ -179,13 +180,16 @@ class TrainedModel:
         self._run.check_code()
         self._engine.unpack()
         destination = Destination(out, self._run.inputs(), force=force)
-        with scratch_folder() as scratch:
+        return export(self._run.stored, config, self._task, destination, self._answered_rows)
 
-            def own_rows() -> Rows:
-                split = replace(self._run.scored_splits(scratch)[0], labels=False)
-                return encode(self._task, islice(split.chunks(), 1), scratch, labels=False)
-
-            return export(self._run.stored, config, self._task, destination, own_rows)
+    def _answered_rows(self, prefer_data: bool) -> Answered:
+        examples, rows = self._run.trial_rows(prefer_data=prefer_data)
+        if not examples or type(self._task).predict is Task.predict:
+            return rows, [None] * len(rows)
+        with self._run.computing(), self._engine.active():
+            answered = list(answers_for(self._task, examples, rows, self._batch_size(None)))
+        self._engine.unpack()
+        return rows, answered
 
     def _batch_size(self, size: int | None) -> int:
         config = self._run.config if size is None else self._run.config.changed({"train.eval_batch_size": size})
@@ -262,6 +266,18 @@ class LoadedRun:
 
     def computing(self) -> AbstractContextManager[None]:
         return computing(self.config, self.stored.assets)
+
+    def trial_rows(self, *, prefer_data: bool) -> tuple[Sequence[Any] | None, Rows]:
+        """A few examples and their rows: the probes, or of the scored data, which may take long to fetch or be gone."""
+        if prefer_data or not self.probes:
+            with suppress(UserError), scratch_folder() as scratch, muted():
+                examples = first_examples(replace(self.scored_splits(scratch)[0], labels=False), _TRIAL_ROWS)
+                return list(examples), encode(self.task, [examples], None, labels=False)
+        if self.probes:
+            return Probes.read(self.probes["probes"]).encoded(self.task, self.config.data)
+        with suppress(UserError):
+            return Probes("inputs", self.config.data.made_up_inputs(None)).encoded(self.task, self.config.data)
+        return None, Rows.of([])
 
     def other_data(self, data: PathLike, *, labels: bool = True) -> tuple[Dataset, splits.Files]:
         """To be read as the run's own data was."""

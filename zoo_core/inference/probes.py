@@ -149,7 +149,8 @@ def _changes(expected: Sequence[Answer], found: Sequence[Answer]) -> list[str]:
 
     changes = []
     for before, now in zip(expected, found, strict=True):
-        if path := next((path for path in before if differs(path, before[path], now.get(path))), None):
+        if differing := [path for path in before if differs(path, before[path], now.get(path))]:
+            path = differing[0]
             changes.append(f"{path} was {_shown(before[path])} and is now {_shown(now.get(path))}")
     return changes
 

@@ -51,7 +51,7 @@ def _import(
     with scratch_folder() as scratch:
         setup = new_setup(config, scratch, first, importing=True)
         split = Split("data", setup.config.data, first) if first else None
-        setup.config.recipe.prepare(setup, split and Splits(split))
+        setup.config.recipe.prepare(setup, Splits(split) if split else None)
         task = build_task(setup)
         setup.config.recipe.start(setup, task)
         probes = recorder_for(task, setup.config, split).files()

@@ -118,7 +118,7 @@ class Classification(WholeText):
         return self.labels.answer(np.exp(metrics.log_softmax(value)).tolist())
 
     def answer_steps(self) -> list[steps.Step]:
-        return [steps.mean_of_rows(), export_steps.softmax(), export_steps.best_label(self.labels)]
+        return [export_steps.mean_of_rows(), export_steps.softmax(), export_steps.best_label(self.labels)]
 
     def _truth(self, target: np.ndarray) -> str:
         return self.labels.names[target]

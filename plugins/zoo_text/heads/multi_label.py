@@ -86,7 +86,11 @@ class MultiLabel(WholeText):
         }
 
     def answer_steps(self) -> list[steps.Step]:
-        return [steps.mean_of_rows(), export_steps.sigmoid(), steps.labels_above(self.labels, self.thresholds.tolist())]
+        return [
+            export_steps.mean_of_rows(),
+            export_steps.sigmoid(),
+            steps.labels_above(self.labels, self.thresholds.tolist()),
+        ]
 
     def _truth(self, target: np.ndarray) -> list[str]:
         return [self.labels.names[number] for number in target]

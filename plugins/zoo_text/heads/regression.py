@@ -56,7 +56,7 @@ class Regression(WholeText):
         return {"prediction": value}
 
     def answer_steps(self) -> list[steps.Step]:
-        return [steps.mean_of_rows(), *[export_steps.sigmoid()] * self.sigmoid, export_steps.number()]
+        return [export_steps.mean_of_rows(), *[export_steps.sigmoid()] * self.sigmoid, export_steps.number()]
 
     def exported_config(self) -> dict[str, Any]:
         activation = {"sentence_transformers": {"activation_fn": "torch.nn.modules.activation.Sigmoid"}}

@@ -1,7 +1,7 @@
 """Writes an export with its description and the files that preprocessing needs: all of them, or none."""
 
 import shutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,7 @@ from zoo_core.data.rows import Rows
 from zoo_core.inference.export.earlier import EarlierExport
 from zoo_core.inference.export.formats import GRAPH_FORMATS, weight_formats
 from zoo_core.inference.export.graphs import write_graph
+from zoo_core.inference.export.predicted import Answer, Predicted, predicted_rows
 from zoo_core.inference.export.traced import traced_graph
 from zoo_core.ops.library import stock_operators
 from zoo_core.runs.destination import Destination
@@ -29,11 +30,14 @@ from zoo_core.runtime.parameters import arrays_of, parameters_of
 
 _OTHER_LENGTH = 7
 
+Answered = tuple[Rows, Sequence[Answer | None]]
+"""Encoded rows, each with the answer of `predict` if its example is known."""
+
 
 def export(
-    stored: StoredModel, config: Config, task: Task, destination: Destination, own_rows: Callable[[], Rows]
+    stored: StoredModel, config: Config, task: Task, destination: Destination, predict: Callable[[bool], Answered]
 ) -> dict[str, Any]:
-    """`config.export` says what to write. `own_rows` is asked only for a task that has no `graphs`."""
+    """`config.export` says what to write. `predict` answers a few rows, and is told whether the run's data is best."""
     format, name = config.export.format, destination.name
     earlier = EarlierExport(destination)
     destination.is_ours = earlier.wrote
@@ -50,8 +54,10 @@ def export(
     with destination.staged(outdated=earlier.files) as out:
         description = _describe(stored, config)
         if format in GRAPH_FORMATS:
-            with stock_operators():
-                found = _write_graphs(config, graphs or {"network": traced_graph(task, own_rows())}, other_lengths, out)
+            rows, answers = predict(not graphs or config.export.precision != "float32")
+            graphs = graphs or {"network": traced_graph(task, rows)}
+            real = {name: predicted_rows(task, graph, rows, answers) for name, graph in graphs.items()}
+            found = _write_graphs(config, graphs, other_lengths, real, out)
             description |= found | {"preprocessing": description["preprocessing"] | found["preprocessing"]}
         else:
             _write_weights(stored, config, task, out)
@@ -107,10 +113,14 @@ def _at_another_length(task: Task, graphs: Mapping[str, Graph]) -> dict[str, Gra
 
 
 def _write_graphs(
-    config: Config, graphs: Mapping[str, Graph], other_lengths: Mapping[str, Graph], out: Path
+    config: Config,
+    graphs: Mapping[str, Graph],
+    other_lengths: Mapping[str, Graph],
+    real: Mapping[str, Sequence[Predicted]],
+    out: Path,
 ) -> dict[str, Any]:
     described = {
-        name: write_graph(graphs[name], other_lengths.get(name), config.export, out.with_name(file))
+        name: write_graph(graphs[name], other_lengths.get(name), config.export, out.with_name(file), real[name])
         for name, file in _graph_files(out.name, graphs).items()
     }
     first, *others = described

@@ -1,7 +1,8 @@
-"""Writes one graph as MindIR, ONNX or AIR, with as many free axes as the network allows, and holds it to the cell."""
+"""Writes one graph as MindIR, ONNX or AIR, with as many free axes as the network allows, and checks it."""
 
 import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import asdict
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -12,40 +13,43 @@ from mindspore import Tensor, nn
 
 from zoo_core.api.task import Graph
 from zoo_core.base.console import say
-from zoo_core.base.errors import UserError
+from zoo_core.base.errors import UserError, counted
 from zoo_core.base.files import scratch_folder
 from zoo_core.config.settings import ExportOptions
 from zoo_core.inference.export.onnx.mindir import strict_syntax
 from zoo_core.inference.export.onnx.values import Untranslatable
-from zoo_core.inference.export.samples import Differs, Run, Samples, Shapes, as_tuple
+from zoo_core.inference.export.predicted import Predicted
+from zoo_core.inference.export.samples import Differs, Loss, Run, Samples, Shapes, as_tuple
+from zoo_core.ops.library import stock_operators
 from zoo_core.runtime.parameters import name_uniquely, set_training
 
-_TOLERANCE = 1e-4
-# For int8 and bfloat16 it can catch only a ruined graph: on random tokens, a sound BERT-base in int8 is off by half.
-_ROUNDED_TOLERANCE = 4
+_MOST_RELATIVE_ERROR = 0.3
 
 Writer = Callable[[Samples, Path], Run | None]
 """Writes the file, and gives what runs it, if anything here can."""
 
 
-def write_graph(graph: Graph, other_length: Graph | None, options: ExportOptions, out: Path) -> dict[str, Any]:
+def write_graph(
+    graph: Graph, other_length: Graph | None, options: ExportOptions, out: Path, real: Sequence[Predicted] = ()
+) -> dict[str, Any]:
     """Returns its description. `other_length` is the same graph with examples of another length, if that is free."""
     set_training(graph.cell, False)
     name_uniquely(graph.cell)
     failures: list[Exception] = []
-    for samples, write, price in _ways(graph, other_length, options):
+    for samples, write, price in _ways(graph, other_length, options, real):
         with scratch_folder() as scratch:
             file = scratch / (out.name if options.format == "onnx" else f"graph.{options.format}")
             try:
-                run = write(samples, file)
-                difference = samples.compare(run, _TOLERANCE) if run else None
+                with stock_operators():
+                    run = write(samples, file)
+                measured = {"largest_difference": samples.compare(run) if run else None}
             except Exception as error:  # MindSpore and ONNX Runtime each have their own kinds
                 failures.append(error)
                 continue
             if failures:
                 say(f"{_reason(failures[0])}. So {price}.")
             if options.precision != "float32":
-                difference = _round_weights(samples, write, file, options.precision)
+                measured = asdict(_round_weights(samples, write, file, options.precision))
             _keep(scratch, options.format, out)
         return {
             "file": out.name,
@@ -54,24 +58,26 @@ def write_graph(graph: Graph, other_length: Graph | None, options: ExportOptions
             "postprocessing": {"steps": list(graph.postprocessing)},
             "inputs": _described(samples.first.inputs, samples.inputs),
             "outputs": _described(samples.first.outputs, samples.outputs),
-            "largest_difference": difference,
+            **measured,
         }
     raise _refusal(failures, options)
 
 
-def _ways(graph: Graph, other_length: Graph | None, options: ExportOptions) -> Iterator[tuple[Samples, Writer, str]]:
+def _ways(
+    graph: Graph, other_length: Graph | None, options: ExportOptions, real: Sequence[Predicted]
+) -> Iterator[tuple[Samples, Writer, str]]:
     """The ways to write the graph, best first, each with a phrase that tells the user what it gives up."""
     write: Writer = _write_with_mindspore
     if options.format == "air":
-        yield Samples(graph, options.batch_size or 1, None), write, ""
+        yield Samples(graph, options.batch_size or 1, None, ()), write, ""
         return
     if options.format == "onnx":
         from zoo_core.inference.export.onnx import files
 
         write = files.write
     if other_length:
-        yield Samples(graph, options.batch_size, other_length), write, ""
-    samples, prices = Samples(graph, options.batch_size, None), ["its length is fixed"] if other_length else []
+        yield Samples(graph, options.batch_size, other_length, real), write, ""
+    samples, prices = Samples(graph, options.batch_size, None, real), ["its length is fixed"] if other_length else []
     yield samples, write, " and ".join(prices)
     if options.format == "onnx":
         if not options.batch_size:
@@ -91,20 +97,21 @@ def _write_with_mindspore(samples: Samples, file: Path) -> Run | None:
     return lambda inputs: [output.asnumpy() for output in as_tuple(cell(*map(Tensor, inputs.values())))]
 
 
-def _round_weights(samples: Samples, write: Any, file: Path, precision: str) -> float:
+def _round_weights(samples: Samples, write: Any, file: Path, precision: str) -> Loss:
     """The float32 graph has shown that the translation is right. This one replaces it."""
     for path in file.parent.iterdir():
         path.unlink()
-    try:
-        difference = samples.compare(write(samples, file, precision=precision), _ROUNDED_TOLERANCE)
-    except Differs as error:
-        raise UserError(f"{error} in {precision}, so nothing was written. Use --precision float32.") from error
-    largest = max(np.abs(own).max(initial=0) for own in samples.first.outputs.values())
-    say(
-        f"For random inputs, outputs of up to {largest:.2g} differ in {precision} by up to {difference:.2g}. "
-        "Score this file on your own data before you rely on it."
-    )
-    return difference
+    with stock_operators():
+        run = write(samples, file, precision=precision)
+    loss = samples.loss(run)
+    inputs = counted(loss.rows, "row") if loss.rows else "random inputs"
+    labels = "" if loss.changed_labels is None else f", and {loss.changed_labels} of their labels change"
+    found = f"In {precision}, the outputs for {inputs} are off by {loss.relative_error:.1%} of their spread{labels}"
+    if not loss.relative_error <= _MOST_RELATIVE_ERROR:
+        wider = "bfloat16 or float32" if precision == "int8" else "float32"
+        raise UserError(f"{found}. That is too much, so nothing was written. Use --precision {wider}.")
+    say(f"{found}.")
+    return loss
 
 
 def _keep(scratch: Path, format: str, out: Path) -> None:
@@ -143,7 +150,7 @@ def _refusal(failures: Sequence[Exception], options: ExportOptions) -> Exception
     # Wrong outputs come first, then a missing translation. Among equals, the last attempt had the fewest free axes.
     error = max(reversed(failures), key=lambda own: (isinstance(own, Differs), isinstance(own, Untranslatable)))
     if isinstance(error, Differs):
-        remedy = "Out of training, the network must compute from its inputs and weights alone."
+        remedy = error.remedy
     else:
         remedy = "Try fixed shapes, with --batch-size N --length N." if options.format == "mindir" else "Use mindir."
     refusal = UserError(f"{_reason(error)}, so nothing was written. {remedy}")

@@ -1,7 +1,10 @@
-"""Inputs of a graph with the outputs that its cell gives for them: what an exported file is held to."""
+"""Inputs of a graph with what `predict` computes for them, on zoo's kernels: what an exported file is held to."""
 
+import math
+from collections import defaultdict
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import Any
 
 import numpy as np
@@ -9,29 +12,52 @@ from mindspore import Tensor
 
 from zoo_core.api.task import Graph
 from zoo_core.base.rng import generator
+from zoo_core.inference.export.predicted import Answer, Predicted, answer_by, distance
+from zoo_core.ops.library import stock_operators
 from zoo_core.runtime.compiled import Compiled, eager
 
 Shapes = dict[str, list[int | str | None]]
 """By the name of an input or output. A text names a free axis, and None is one that has no name."""
 Run = Callable[[Mapping[str, np.ndarray]], Sequence[np.ndarray]]
 BATCH = "batch"
-_CHECKED_BATCHES = (3, 1)
+_CHECKED_BATCHES, _ROWS_AT_ONCE = (3, 1), 8
+_TOLERANCE = 1e-4  # of an output's largest value, if that is above 1
+_ANSWER_TOLERANCE = 1e-2  # the outputs agree already, so this has only to tell another function from rounding
+_LEAST_SIGNAL = 0.1
 
 
 class Differs(Exception):
-    pass
+    remedy = "Out of training, the network must compute from its inputs and weights alone."
+
+
+class AnswersDiffer(Differs):
+    remedy = "A task that changes what `infer` or `predict` does must describe that in its `graphs` too."
+
+
+@dataclass(frozen=True)
+class Loss:
+    """What rounding the weights costs."""
+
+    largest_difference: float
+    relative_error: float
+    """The root mean square of the differences, over that of the outputs' deviations from their mean."""
+    rows: int
+    """Of the run's data or its probes. With none, the inputs were random."""
+    changed_labels: int | None
 
 
 @dataclass(frozen=True)
 class Sample:
     inputs: Mapping[str, np.ndarray]
     outputs: Mapping[str, np.ndarray]
+    answers: Sequence[Answer | None] = ()
+    """Those of `predict`, if the inputs begin with real rows."""
 
 
 class Samples:
     """A batch size of None is free. So is the length if `other` is given, which is the same graph at another length."""
 
-    def __init__(self, graph: Graph, batch_size: int | None, other: Graph | None) -> None:
+    def __init__(self, graph: Graph, batch_size: int | None, other: Graph | None, real: Sequence[Predicted]) -> None:
         self.graph, self.batch_size = graph, batch_size
         self._all = [
             _sample(graph, own.example(batch_size or size, generator("fresh", size)))
@@ -42,6 +68,7 @@ class Samples:
         if other:
             self._name_lengths()
         self.outputs: Shapes = {name: self._shape_of(name) for name in graph.outputs}
+        self._real = self._batched([row for row in real if self._takes(row.inputs)])
 
     def tensors(self, batch_size: int | None = None) -> list[Tensor]:
         """What to trace the cell with, perhaps at a fixed batch size after all."""
@@ -54,17 +81,71 @@ class Samples:
             traced.append(Tensor(shape=sizes, dtype=example.dtype) if None in sizes else example)
         return traced
 
-    def compare(self, run: Run, tolerance: float) -> float:
-        """The largest difference. `tolerance` is a share of an output's largest value, if that is above 1."""
+    def compare(self, run: Run) -> float:
+        """The largest difference, if the file is right."""
         largest = 0.0
-        for sample in self._all:
-            for (name, expected), found in zip(sample.outputs.items(), run(sample.inputs), strict=True):
+        for sample in (*self._all, *self._real):
+            outputs = run(sample.inputs)
+            for (name, expected), found in zip(sample.outputs.items(), outputs, strict=True):
                 same_shape, expected = found.shape == expected.shape, expected.astype(np.float64)
                 difference = float(np.abs(found - expected).max(initial=0)) if same_shape else np.inf
-                if not difference <= tolerance * np.abs(expected).max(initial=1):
+                if not difference <= _TOLERANCE * np.abs(expected).max(initial=1):
                     raise Differs(f"The exported graph's {name} differs from the network's by {difference:.2g}")
                 largest = max(largest, difference)
+            for exported, predicted in self._answers(sample, outputs[0]):
+                if not distance(exported, predicted) <= _ANSWER_TOLERANCE:
+                    ours, theirs = (str(answer)[:150] for answer in (exported, predicted))
+                    raise AnswersDiffer(f"By its steps the export answers {ours}, where `predict` answers {theirs}")
         return largest
+
+    def loss(self, run: Run) -> Loss:
+        """Of a file with rounded weights. It is measured on real rows where it can be: random ones have outliers."""
+        rows = sum(len(sample.answers) for sample in self._real)
+        samples = self._real or self._all
+        results = [run(sample.inputs) for sample in samples]
+        largest = error = 0.0
+        for place, name in enumerate(self.outputs):
+            expected = _as_table([sample.outputs[name] for sample in samples])
+            differences = _as_table([outputs[place] for outputs in results]) - expected
+            # What all inputs share says nothing of any, unless that is nearly all that there is.
+            signal = max(
+                _root_mean_square(expected - expected.mean(axis=0)), _LEAST_SIGNAL * _root_mean_square(expected)
+            )
+            largest = max(largest, float(np.abs(differences).max()))
+            error = float(np.maximum(error, _root_mean_square(differences) / (signal or 1)))
+        answers = [pair for s, outputs in zip(samples, results, strict=True) for pair in self._answers(s, outputs[0])]
+        changed = [ours["prediction"] != theirs["prediction"] for ours, theirs in answers if "probabilities" in ours]
+        return Loss(largest, error, rows, sum(changed) if changed else None)
+
+    def _answers(self, sample: Sample, output: np.ndarray) -> list[tuple[Answer, Answer]]:
+        """Those of the export, each with that of `predict`."""
+        pairs = zip(output, sample.answers, strict=False) if sample.answers else ()
+        both = [(answer_by(self.graph.postprocessing, row), predicted) for row, predicted in pairs]
+        return [(exported, predicted) for exported, predicted in both if exported and predicted]
+
+    def _takes(self, inputs: Mapping[str, np.ndarray]) -> bool:
+        return all(
+            len(shape) == inputs[name].ndim
+            and all(
+                isinstance(size, str) or size == n for size, n in zip(shape[1:], inputs[name].shape[1:], strict=True)
+            )
+            for name, shape in self.inputs.items()
+        )
+
+    def _batched(self, rows: Sequence[Predicted]) -> list[Sample]:
+        """Rows of one shape go together. A fixed batch is filled by repeating them."""
+        by_shape = defaultdict(list)
+        for row in rows:
+            by_shape[tuple(values.shape for values in row.inputs.values())].append(row)
+        most = self.batch_size or _ROWS_AT_ONCE
+        samples = []
+        for group in (
+            alike[start : start + most] for alike in by_shape.values() for start in range(0, len(alike), most)
+        ):
+            filled = list(islice(cycle(group), self.batch_size or len(group)))
+            inputs = {name: np.concatenate([row.inputs[name] for row in filled]) for name in self.inputs}
+            samples.append(replace(_sample(self.graph, inputs), answers=[row.answer for row in group]))
+        return samples
 
     def _name_lengths(self) -> None:
         """A runtime may rely on axes of one name being equal, so they share one only where the inputs are alike."""
@@ -89,9 +170,20 @@ class Samples:
 
 
 def _sample(graph: Graph, inputs: Mapping[str, np.ndarray]) -> Sample:
-    with eager():
+    # Attention's kernel skips padding and its fallback does not, so their meaningless outputs there differ.
+    with eager(), stock_operators(["attention"]):
         outputs = as_tuple(Compiled(graph.cell)(*inputs.values()))
     return Sample(inputs, dict(zip(graph.outputs, outputs, strict=True)))
+
+
+def _as_table(outputs: Sequence[np.ndarray]) -> np.ndarray:
+    """With a column for each place of the last axis, if that has one size."""
+    widths = {output.shape[-1] if output.ndim > 1 else 1 for output in outputs}
+    return np.concatenate([output.ravel() for output in outputs], dtype=np.float64).reshape(-1, math.gcd(*widths))
+
+
+def _root_mean_square(values: np.ndarray) -> float:
+    return float(np.sqrt(np.mean(values**2)))
 
 
 def as_tuple(outputs: Any) -> Sequence[Any]:

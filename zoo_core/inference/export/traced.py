@@ -31,24 +31,26 @@ class _Flat(nn.Cell):
 
 
 def traced_graph(task: Task, rows: Rows) -> Graph:
-    def call_for(size: int, rng: np.random.Generator) -> tuple[nn.Cell, tuple[Any, ...], Any]:
-        chosen = rng.choice(len(rows), size, replace=size > len(rows))
+    def call_for(rows: Rows, chosen: np.ndarray) -> tuple[nn.Cell, tuple[Any, ...], Any]:
         with eager(), recorded_calls() as calls:
             task.infer(rows, task.batcher(rows, [chosen], training=False)(chosen, 0)[0])
         if not calls:
             raise UserError("The task's `infer` runs no zoo_core.Compiled cell to export. Give the task a `graphs`.")
         return calls[0]
 
-    def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
-        inputs = call_for(size, rng)[1]
+    def inputs_for(rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
+        inputs = call_for(rows, chosen)[1]
         named = inputs[0] if isinstance(inputs[0], Mapping) else {f"input_{n}": own for n, own in enumerate(inputs)}
         return {name: np.asarray(values) for name, values in named.items()}
 
-    cell, inputs, outputs = call_for(2, np.random.default_rng(0))
+    if not len(rows):
+        raise UserError("The task has no `graphs`, so its export needs rows of the run's data. Put that data back.")
+    cell, inputs, outputs = call_for(rows, np.arange(2) % len(rows))
     count = len(outputs) if isinstance(outputs, tuple | list) else 1
     return Graph(
         cell=_Flat(cell, tuple(inputs[0]) if isinstance(inputs[0], Mapping) else ()),
-        example=example,
+        example=lambda size, rng: inputs_for(rows, rng.choice(len(rows), size, replace=size > len(rows))),
+        inputs_of=lambda others, row: inputs_for(others, np.array([row])),
         outputs=list(outputs) if isinstance(outputs, Mapping) else [f"output_{n}" for n in range(count)],
         about="The inputs are the arrays that the recipe's task makes of its rows.",
     )

@@ -70,6 +70,9 @@ class Dialogues(TableData):
     def input_kind(self) -> Literal["text"]:
         return "text"
 
+    def made_up_inputs(self, examples: Any) -> Sequence[str]:
+        return [f"How are you? {SEPARATOR} {reply}" for reply in super().made_up_inputs(examples)]
+
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Exchange]:
         for number, text in enumerate(inputs, 1):
             if not isinstance(text, str):
