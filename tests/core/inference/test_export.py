@@ -119,3 +119,109 @@ def test_an_export_that_differs_or_cannot_be_made_leaves_no_file(toy, zoo, monke
     assert zoo("export", "run", "--format", "huggingface", "--out", "model").refused("mindir, onnx, air, ckpt")
     assert zoo("train", "toy", "--set", "export.format=onx").refused("Did you mean 'onnx'")
     assert [path.name for path in Path().iterdir()] == ["run"]
+
+
+ARRAYS = """
+from pathlib import Path
+import numpy as np
+from mindspore import Tensor, nn, ops
+from zoo_arrays import ArrayRecipe
+from zoo_core import kernels
+
+class Plain(ArrayRecipe):
+    "Tells the sign of a sum."
+    def sample(self):
+        points = np.random.default_rng(0).normal(size=(400, 32))
+        return points, points[:, 1:4].sum(1) > 0
+    def network(self, shape, outputs):
+        return nn.Dense(32, outputs)
+
+class LateEps(Plain):
+    def network(self, shape, outputs):
+        norm = nn.BatchNorm1d(8)
+        norm.eps = 0.5
+        return nn.SequentialCell(nn.Dense(32, 8), norm, nn.Dense(8, outputs))
+
+class Unfaithful(nn.Dense):
+    def construct(self, x):
+        return nn.Dense.construct(self, x) + (1.0 if kernels.fused("dense") else 0.0)
+
+class OtherFallback(Plain):
+    def network(self, shape, outputs):
+        return Unfaithful(32, outputs)
+
+class Cooled(Plain):
+    def prepare(self, setup, data):
+        super().prepare(setup, data)
+        (setup.assets / "more" / "deeper").mkdir(parents=True)
+        (setup.assets / "more" / "deeper" / "scale.txt").write_text(Path("scale.txt").read_text())
+    def task(self, setup):
+        task, scale = super().task(setup), float((setup.assets / "more" / "deeper" / "scale.txt").read_text())
+        encode, predict = task.encode, task.predict
+        task.encode = lambda some, labels: (rows := encode(some, labels=labels)) | {"inputs": rows["inputs"] * scale}
+        task.predict = lambda example, output: predict(example, output * scale)
+        return task
+
+class Outlier(nn.Cell):
+    def __init__(self, outputs):
+        super().__init__()
+        self.first, self.second = nn.Dense(33, 64), nn.Dense(64, outputs)
+    def construct(self, x):
+        huge = ops.cat((x, ops.ones_like(x[:, :1]) * 1000), 1)
+        return self.second(self.first(huge) - self.first(huge * Tensor([0.0] * 32 + [1.0])))
+
+class Ruined(Plain):
+    def network(self, shape, outputs):
+        return Outlier(outputs)
+"""
+
+
+@pytest.fixture
+def arrays(install):
+    names = {name.lower(): f"zoo_odd:{name}" for name in ("LateEps", "OtherFallback", "Cooled", "Ruined")}
+    install("zoo-odd", {"recipes": names}, {"zoo_odd.py": ARRAYS})
+    options = {"train.mode": "pynative", "recipe.standardize": False}
+    return lambda name, out="run": zoo_core.train(name, preset="tiny", out=out, options=options)
+
+
+def test_a_batch_norm_whose_eps_is_set_too_late_exports_as_it_predicts(arrays):
+    arrays("lateeps")
+    zoo_core.load("run").export("onnx", "model.onnx")
+    points = np.random.default_rng(1).standard_normal((50, 32), np.float32)
+    logits = run_onnx("model.onnx", inputs=points)[0]
+    np.testing.assert_allclose(np.exp(metrics.log_softmax(logits)), probabilities("run", points), atol=1e-5)
+
+
+@pytest.mark.parametrize("format", ["onnx", "mindir"])
+def test_an_export_is_held_to_the_kernels_that_predict_runs(format, arrays, zoo):
+    arrays("otherfallback")
+    assert zoo("export", "run", "--format", format, "--out", "model").refused("differs", "by 1,")
+
+
+def test_an_export_whose_steps_do_not_lead_to_the_answer_of_predict_is_refused(arrays, zoo):
+    Path("scale.txt").write_text("0.25")
+    arrays("cooled")
+    assert zoo("export", "run", "--format", "onnx", "--out", "model").refused("`predict` answers", "`graphs`")
+
+
+def test_assets_in_folders_are_exported_and_tell_cached_rows_apart(arrays):
+    checkpoints = []
+    for scale in ("1", "0"):
+        Path("scale.txt").write_text(scale)
+        checkpoints.append(arrays("cooled", scale).checkpoint)
+    states = [read_weights(Path(checkpoint, "state.safetensors")) for checkpoint in checkpoints]
+    moved = [any(np.any(values) for values in state.values() if values.ndim == 2) for state in states]
+    assert moved == [True, False]  # inputs of 0 give the matrix no gradient
+    described = zoo_core.load("1").export("onnx", "model.onnx")
+    assert "model.onnx.assets/more/deeper/scale.txt" in described["preprocessing"]["files"]
+    assert Path("model.onnx.assets/more/deeper/scale.txt").read_text() == "1"
+
+
+def test_a_network_that_int8_ruins_is_refused_and_a_sound_one_is_measured(arrays, tiny_run, zoo):
+    arrays("ruined")
+    assert zoo("export", "run", "--format", "onnx", "--out", "bad.onnx", "--precision", "int8").refused(
+        "32 rows", "labels change"
+    )
+    assert not Path("bad.onnx").exists()
+    described = zoo_core.load(tiny_run("bert-glue").run).export("onnx", "model.onnx", precision="int8")
+    assert (described["rows"], described["changed_labels"]) == (32, 0) and 0 < described["relative_error"] < 0.05

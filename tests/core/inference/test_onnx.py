@@ -243,6 +243,79 @@ def test_the_stock_operators_take_any_batch_and_length(capsys):
     assert capsys.readouterr().err == ""
 
 
+def held_to_mindspore(cases, shape, other_shape, inputs):
+    """Exports with a free length, and compares on each of `inputs`."""
+    exported(cases, shape, other_shape)
+    session = onnxruntime.InferenceSession("model.onnx")
+    for x in inputs:
+        for name, ours, theirs in zip(cases, Many(cases)(Tensor(x)), session.run(None, {"x": x}), strict=True):
+            np.testing.assert_allclose(theirs, ours.asnumpy(), atol=1e-5, err_msg=f"{name} on {x.shape}")
+
+
+class OnLines(nn.Cell):
+    """Takes (batch, length, channels) as maps of one line."""
+
+    def __init__(self, function):
+        super().__init__()
+        self.function = function
+
+    def construct(self, x):
+        return self.function(ops.expand_dims(ops.transpose(x, (0, 2, 1)), 2))
+
+
+def lines_of_each_length(lengths):
+    return [np.random.default_rng(length).standard_normal((2, length, 2), np.float32) for length in lengths]
+
+
+def test_same_padding_with_a_stride_above_the_window_follows_the_length(capsys):
+    cells = {
+        "pointwise": nn.Conv2d(2, 3, 1, stride=(1, 4)),
+        "wider": nn.Conv2d(2, 3, (1, 3), stride=(1, 7)),
+        "largest": nn.MaxPool2d((1, 2), (1, 6), "same"),
+        "mean": nn.AvgPool2d((1, 3), (1, 7), "same"),
+    }
+    cases = {name: OnLines(cell) for name, cell in cells.items()}
+    held_to_mindspore(cases, (9, 2), (17, 2), lines_of_each_length(range(1, 23)))
+    assert capsys.readouterr().err == ""
+
+
+class Nearest:
+    def plain(x):
+        return ops.interpolate(x, (1, 46))
+
+    def exact(x):
+        return ops.interpolate(x, (1, 41), mode="nearest-exact")
+
+    def corners(x):
+        return ops.ResizeNearestNeighborV2(align_corners=True)(x, (1, 23))
+
+    def first_version(x):
+        return ops.ResizeNearestNeighbor((1, 44), half_pixel_centers=True)(x)
+
+
+@pytest.mark.parametrize("name", functions_of(Nearest))
+def test_a_nearest_resize_takes_the_same_pixels_at_each_length(name, capsys):
+    held_to_mindspore({name: OnLines(getattr(Nearest, name))}, (9, 2), (5, 2), lines_of_each_length(range(2, 60)))
+    assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("length", [10, 23])
+def test_so_does_one_by_a_factor(length, capsys):
+    def scaled(x):
+        volume = ops.expand_dims(x, 2)
+        return ops.cat([ops.interpolate(volume, scale_factor=(1.0, 2.0, by)) for by in (1.7, 2.3, 0.7)], -1)
+
+    exported({"scaled": OnLines(scaled)}, (length, 2))
+    assert "own exporter" not in capsys.readouterr().err
+
+
+def test_floats_are_divided_with_a_rest_as_mindspore_divides_them():
+    def rests(x):
+        return ops.stack((x // 0.1, x % 0.1, x // -0.3, x % -0.3), 1)
+
+    held_to_mindspore({"rests": rests}, (3,), (4,), [np.float32([[*np.arange(-60, 60) / 10, 3e7, -1e9]])])
+
+
 @pytest.mark.parametrize("function", [branch, loop])
 def test_control_flow_follows_the_length(function, capsys):
     exported({function.__name__: function}, (7, 6), (3, 6))

@@ -23,7 +23,8 @@ from zoo_core.inference.export.samples import Differs, Loss, Run, Samples, Shape
 from zoo_core.ops.library import stock_operators
 from zoo_core.runtime.parameters import name_uniquely, set_training
 
-_MOST_RELATIVE_ERROR = 0.3
+# Sound encoders reach 0.2 in int8. On a few made-up inputs, whose outputs hardly differ, MobileNetV2 reaches 0.3.
+_MOST_ERROR, _MOST_ERROR_ON_FEW_ROWS, _FEW_ROWS = 0.3, 0.5, 16
 
 Writer = Callable[[Samples, Path], Run | None]
 """Writes the file, and gives what runs it, if anything here can."""
@@ -107,7 +108,7 @@ def _round_weights(samples: Samples, write: Any, file: Path, precision: str) -> 
     inputs = counted(loss.rows, "row") if loss.rows else "random inputs"
     labels = "" if loss.changed_labels is None else f", and {loss.changed_labels} of their labels change"
     found = f"In {precision}, the outputs for {inputs} are off by {loss.relative_error:.1%} of their spread{labels}"
-    if not loss.relative_error <= _MOST_RELATIVE_ERROR:
+    if not loss.relative_error <= (_MOST_ERROR_ON_FEW_ROWS if loss.rows < _FEW_ROWS else _MOST_ERROR):
         wider = "bfloat16 or float32" if precision == "int8" else "float32"
         raise UserError(f"{found}. That is too much, so nothing was written. Use --precision {wider}.")
     say(f"{found}.")

@@ -138,19 +138,27 @@ def _starts_then_ends(pairs: Sequence[Any]) -> list[Any]:
 
 def _window(
     maps: Tensor, count: int, kernel: Any, strides: Any, mode: int | str, pads: Any = 0, dilations: Any = 1
-) -> dict[str, Any]:
-    """ONNX's attributes for a window that slides over the last `count` axes."""
+) -> tuple[Tensor, dict[str, Any]]:
+    """ONNX's input and attributes for a window that slides over the last `count` axes."""
     kernel, strides, dilations = (_last(own, count) for own in (kernel, strides, dilations))
     window = {"kernel_shape": kernel, "strides": strides} | ({"dilations": dilations} if max(dilations) > 1 else {})
     mode = _PAD_MODES[mode] if isinstance(mode, int) else mode.lower()
     if mode != "same":
-        return window | {"pads": _starts_then_ends(_last(0 if mode == "valid" else pads, 2 * count))}
-    totals = []
+        return maps, window | {"pads": _starts_then_ends(_last(0 if mode == "valid" else pads, 2 * count))}
+    totals, is_free = [], False
     for axis, width, stride, dilation in zip(range(-count, 0), kernel, strides, dilations, strict=True):
-        if isinstance(length := size(maps, axis) if stride > 1 else 1, Value):
-            return window | {"auto_pad": "SAME_UPPER"}
-        totals.append(max((width - 1) * dilation - (length - 1) % stride, 0))
-    return window | {"pads": [total // 2 for total in totals] + [total - total // 2 for total in totals]}
+        reach, length = (width - 1) * dilation, size(maps, axis) if stride > 1 else 1
+        if not isinstance(length, Value):
+            totals.append(max(reach - (length - 1) % stride, 0))
+            continue
+        is_free = True
+        if stride > reach + 1:  # ONNX Runtime would pad by less than nothing, and so cut the start off too
+            last_start = length - 1 - op("Mod", length - 1, stride)
+            shape, maps = maps.shape, op("Slice", maps, (0,), (last_start + (reach + 1),), (axis,))
+            maps.shape = shape
+    if is_free:
+        return maps, window | {"auto_pad": "SAME_UPPER"}
+    return maps, window | {"pads": [total // 2 for total in totals] + [total - total // 2 for total in totals]}
 
 
 @translates("Conv2D Conv3D")
@@ -159,7 +167,7 @@ def _convolve(
     stride: Any = 1, strides: Any = None, dilation: Any = 1, dilations: Any = None,
 ) -> Value:  # fmt: skip
     _channels_first(format)
-    window = _window(maps, rank(weight) - 2, kernel_size, strides or stride, pad_mode, pad, dilations or dilation)
+    maps, window = _window(maps, rank(weight) - 2, kernel_size, strides or stride, pad_mode, pad, dilations or dilation)
     return op("Conv", maps, weight, group=group, **window)
 
 
@@ -182,13 +190,15 @@ def _convolve_transposed(
 @translates("MaxPool")
 def _max_pool(maps: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, format: str) -> Value:
     _channels_first(format)
-    return op("MaxPool", maps, **_window(maps, 2, kernel_size, strides, pad_mode))
+    maps, window = _window(maps, 2, kernel_size, strides, pad_mode)
+    return op("MaxPool", maps, **window)
 
 
 @translates("AvgPool")
 def _average_pool(maps: Tensor, kernel: Any, strides: Any, mode: int, layout: int) -> Value:
     _channels_first(layout)
-    return op("AveragePool", maps, **_window(maps, 2, kernel, strides, mode))
+    maps, window = _window(maps, 2, kernel, strides, mode)
+    return op("AveragePool", maps, **window)
 
 
 def _pool_3d(kind: str, maps: Tensor, window: dict[str, Any], **attributes: Any) -> Value:
@@ -207,7 +217,7 @@ def _pool_3d(kind: str, maps: Tensor, window: dict[str, Any], **attributes: Any)
 def _padded_max_pool(
     maps: Tensor, *, ksize: Any, strides: Any, pads: Any, dilation: Any, ceil_mode: bool
 ) -> tuple[Value]:
-    window = _window(maps, 3, ksize, strides, "pad", tuple(np.repeat(_last(pads, 3), 2)), dilation)
+    maps, window = _window(maps, 3, ksize, strides, "pad", tuple(np.repeat(_last(pads, 3), 2)), dilation)
     return (_pool_3d("MaxPool", maps, window, ceil_mode=ceil_mode),)
 
 
@@ -215,7 +225,7 @@ def _padded_max_pool(
 def _max_pool_3d(
     maps: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, pad_list: Any, ceil_mode: int
 ) -> Value:
-    return _pool_3d("MaxPool", maps, _window(maps, 3, kernel_size, strides, pad_mode, pad_list), ceil_mode=ceil_mode)
+    return _pool_3d("MaxPool", *_window(maps, 3, kernel_size, strides, pad_mode, pad_list), ceil_mode=ceil_mode)
 
 
 @translates("AvgPool3D")
@@ -225,7 +235,7 @@ def _average_pool_3d(
 ) -> Value:  # fmt: skip
     if divisor_override:
         raise Untranslatable("divisor_override")
-    window = _window(maps, 3, kernel_size, strides, pad_mode, pad)
+    maps, window = _window(maps, 3, kernel_size, strides, pad_mode, pad)
     return _pool_3d("AveragePool", maps, window, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
 
 
@@ -247,38 +257,56 @@ translates("AdaptiveAvgPool2DExt")(partial(_adaptive_pool, "Mean"))
 translates("AdaptiveMaxPool2D")(lambda maps, wanted: (_adaptive_pool("Max", maps, wanted),))
 
 
-def _resize(maps: Tensor, wanted: Any, scales: Any, mode: str, coordinates: str, rounding: str = "floor") -> Value:
-    axes = list(range(2, rank(maps)))
+def _resize(maps: Tensor, wanted: Any, scales: Any, coordinates: str) -> Value:
     target = (np.array(scales, FLOAT32),) if wanted is None else (None, integers(wanted))
-    return op(
-        "Resize", maps, None, *target, axes=axes, mode=mode, coordinate_transformation_mode=coordinates,
-        nearest_mode=rounding,
-    )  # fmt: skip
+    axes = list(range(2, rank(maps)))
+    return op("Resize", maps, None, *target, axes=axes, mode="linear", coordinate_transformation_mode=coordinates)
+
+
+def _nearest(maps: Tensor, wanted: Any, scales: Any = None, *, corners: bool = False, centres: bool = False) -> Tensor:
+    """Gathers the pixels that MindSpore takes. ONNX's Resize divides where it multiplies, and so rounds to others."""
+    result, zero, one = maps, np.array(0, FLOAT32), np.array(1, FLOAT32)
+    for place, axis in enumerate(range(2, rank(maps))):
+        length = cast(size(maps, axis), FLOAT32)
+        count: Tensor
+        if wanted is None:
+            scale = np.array(scales[place], FLOAT32)
+            count, step = op("Floor", op("Mul", length, scale)), op("Div", one, scale)
+        else:
+            count = cast(op("Gather", integers(wanted), np.array(place)), FLOAT32)
+            ends = float(corners)
+            step = op("Div", op("Sub", length, ends), op("Max", op("Sub", count, ends), one))
+        sources = (op("Range", zero, count, one) + 0.5 * centres) * step + 0.5 * corners
+        result = op("Gather", result, cast(op("Min", op("Floor", sources), op("Sub", length, one)), INT64), axis=axis)
+    return result
 
 
 def _coordinates(corners: bool, centres: bool) -> str:
     return "align_corners" if corners else "half_pixel" if centres else "asymmetric"
 
 
-@translates("ResizeNearestNeighbor ResizeNearestNeighborV2")
-def _resize_nearest(maps: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Value:
-    rounding = "round_prefer_ceil" if corners or centres else "floor"
-    return _resize(maps, wanted, None, "nearest", _coordinates(corners, centres), rounding)
+@translates("ResizeNearestNeighbor")
+def _resize_nearest(maps: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Tensor:
+    """On a CPU this operator ignores `centres`."""
+    return _nearest(maps, wanted, corners=corners)
+
+
+@translates("ResizeNearestNeighborV2")
+def _resize_nearest_v2(maps: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Tensor:
+    return _nearest(maps, wanted, corners=corners, centres=centres)
 
 
 @translates("ResizeBilinearV2")
 def _resize_linear(maps: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Value:
-    return _resize(maps, wanted, None, "linear", _coordinates(corners, centres))
+    return _resize(maps, wanted, None, _coordinates(corners, centres))
 
 
-@translates("UpsampleNearest1D UpsampleNearest2D UpsampleNearest3D")
-def _upsample_nearest(maps: Tensor, wanted: Any, scales: Any = None) -> Value:
-    return _resize(maps, wanted, scales, "nearest", "asymmetric")
+translates("UpsampleNearest1D UpsampleNearest2D UpsampleNearest3D")(_nearest)
 
 
 @translates("UpsampleLinear1D UpsampleBilinear2D UpsampleTrilinear3D")
 def _upsample_linear(maps: Tensor, wanted: Any, scales: Any = None, corners: bool = False) -> Value:
-    return _resize(maps, wanted, scales, "linear", _coordinates(corners, True))
+    return _resize(maps, wanted, scales, _coordinates(corners, True))
 
 
 translates("Pad")(lambda value, *, paddings: op("Pad", value, _starts_then_ends(known(np.array(paddings)))))

@@ -16,6 +16,7 @@ from zoo_core.inference.export.onnx.mindir import Type
 from zoo_core.inference.export.onnx.values import (
     BOOL,
     FLOAT32,
+    FLOAT64,
     INT64,
     Operand,
     Tensor,
@@ -182,7 +183,8 @@ def _round(value: Tensor, decimals: int = 0) -> Value:
 def _floor_divide(first: Operand, second: Operand, *, out: Type) -> Value:
     first, second = cast(first, out.dtype), cast(second, out.dtype)
     if out.dtype.kind == "f":
-        return op("Floor", op("Div", first, second))
+        # As MindSpore does. In float32, 1 / 0.1 rounds up to 10, although 0.1 goes into 1 only nine times.
+        return op("Floor", op("Div", cast(first, FLOAT64), cast(second, FLOAT64)))
     return op("Sub", first, op("Mod", first, second)) / second  # ONNX's division of integers rounds towards 0
 
 
@@ -190,7 +192,9 @@ def _floor_divide(first: Operand, second: Operand, *, out: Type) -> Value:
 def _remainder(first: Operand, second: Operand, *, out: Type) -> Value:
     if out.dtype.kind != "f":
         return _binary("Mod", first, second, out=out)
-    return _binary("Sub", first, _floor_divide(first, second, out=out) * cast(second, out.dtype), out=out)
+    divisor = cast(second, out.dtype)
+    rest = op("Mod", cast(first, out.dtype), divisor, fmod=1)  # it has the sign of the dividend, not of the divisor
+    return _select(compare("Less", op("Sign", rest) * op("Sign", divisor), 0.0), rest + divisor, rest, out=out)
 
 
 @translates("DivMod DivMods")

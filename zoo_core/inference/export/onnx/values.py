@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 INT64, FLOAT32, BOOL = np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.bool_)
+FLOAT64 = np.dtype(np.float64)
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])  # numpy has none
 Shape: TypeAlias = tuple[int | None, ...]
 _serials = count()
