@@ -1,6 +1,7 @@
 """An encoder's weights for other libraries: a Hugging Face folder, and ModelZoo's checkpoint."""
 
 import json
+import posixpath
 from collections.abc import Collection, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,7 @@ from zoo_models import Bert
 from zoo_text.encoders.adapter import EncoderAdapter, adapter_for
 from zoo_text.encoders.modelzoo import ModelZooBert
 from zoo_text.outputs import THRESHOLDS
-from zoo_text.sentence_transformers import module_files, write_modules
+from zoo_text.sentence_transformers import module_files, module_folders, write_modules
 from zoo_text.tokenizer.tokenizer import Tokenizer
 
 Tensors = Mapping[str, np.ndarray]
@@ -53,7 +54,7 @@ class HuggingFaceFolder(WeightFormat):
             raise UserError(f"No installed adapter exports the model {setup.config.value('model.name')}. Use mindir.")
         config = adapter.write_config(task.model, architecture, task.tokenizer.pad) | task.exported_config()
         tensors = {name: np.ascontiguousarray(own) for name, own in adapter.theirs(kept, config).items()}
-        out.mkdir()
+        out.mkdir(parents=True)
         (out / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, metadata={"format": "pt"}))
         inputs = {} if task.model.reads_segments else {"model_input_names": ["input_ids", "attention_mask"]}
         task.tokenizer.save(out, model_max_length=task.max_length, **inputs)
@@ -70,23 +71,37 @@ class SentenceTransformersFolder(HuggingFaceFolder):
     too.
 
     With `classifier`, the classifier on the vectors becomes the last module, so that `encode` gives the logits.
+    transformers has no such head, and so must not load that folder: the encoder is then in `0_Transformer`.
     """
 
     def __init__(self, *, classifier: bool = False) -> None:
         self._classifier = classifier
+        self._encoder_folder = module_folders(["Transformer", "Dense"])["Transformer"] if classifier else ""
 
     def files(self, setup: Setup) -> Sequence[str]:
-        return [*super().files(setup), *module_files(self._modules(setup))]
+        encoder = [posixpath.join(self._encoder_folder, name) for name in super().files(setup)]
+        return [*encoder, *module_files(self._modules(setup))]
 
     def write(self, setup: Setup, task: Any, weights: Tensors, out: Path) -> Collection[str]:
         kept = task.exported_weights(weights)
         encoder = {path: own for path, own in kept.items() if path.startswith("encoder.")}
-        self._write_model(setup, task, "Model", encoder, out)
+        self._write_model(setup, task, "Model", encoder, out / self._encoder_folder)
         if modules := self._modules(setup):
             dense = (kept["classifier.weight"], kept["classifier.bias"]) if self._classifier else None
             pooling = setup.config.value("recipe.pooling") or "cls"
-            write_modules(out, modules, pooling, width=task.model.hidden, max_length=task.max_length, dense=dense)
+            write_modules(
+                out,
+                modules,
+                pooling,
+                assets=setup.assets,
+                width=task.model.hidden,
+                max_length=task.max_length,
+                dense=dense,
+            )
         return encoder.keys()
+
+    def read(self, out: Path) -> Tensors:
+        return super().read(out / self._encoder_folder)
 
     def _modules(self, setup: Setup) -> list[str]:
         pooling, normalize = setup.config.value("recipe.pooling"), setup.config.value("recipe.normalize")

@@ -133,12 +133,7 @@ class FineTuning(TextRecipe):
             raise UserError(
                 f"{source} does not name its tags. List them in order: --set recipe.labels=O,B-PER,I-PER,..."
             )
-        labels = found if found and len(found) == head.outputs else Labels(range(head.outputs))
-        say(
-            f"{source} does not name its outputs, so they are taken as {labels}. --set recipe.labels=... "
-            "gives another order."
-        )
-        return labels
+        return Labels.of_unnamed_outputs(head.outputs, found, source)
 
     def task(self, setup: Setup) -> Head:
         head, usual = self.head_for(setup), type(self)()
@@ -157,6 +152,23 @@ class FineTuning(TextRecipe):
                 tensors.pop(THRESHOLDS, None)
             keep_head = setup.importing or _head_fits(start.head, task)
             load_encoder_and_heads(task.network, tensors, start.name, new=None if keep_head else ["classifier."])
+            if setup.importing and isinstance(task, Questions):
+                _settle_abstaining(setup, task, start)
+
+
+def _settle_abstaining(setup: Setup, task: Questions, weights: Pretrained) -> None:
+    """transformers does not record whether a model may leave a question unanswered."""
+    if task.may_abstain or setup.given("recipe.no_answer") or weights._stated("no_answer") is not None:
+        return
+    if (abstains := weights._abstains()) is None and (abstains := task.learned_to_abstain()) is None:
+        raise UserError(
+            f"It is not known whether {weights.name} learned from questions that have no answer, as in SQuAD 2.0. "
+            "Say so with --set recipe.no_answer=true, or with false if it should always give an answer."
+        )
+    if abstains:
+        say(f"{weights.name} has learned to leave a question unanswered, so recipe.no_answer is set.")
+        setup.prefer({"recipe.no_answer": True})
+        task.may_abstain = True
 
 
 def _followed(head: type[Head], earlier: Pretrained) -> Mapping[str, Any]:

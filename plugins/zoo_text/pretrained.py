@@ -2,8 +2,10 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -13,7 +15,7 @@ from zoo_core import Adapter, Labels, Setup, UserError, Weights, load_weights
 from zoo_datasets import LabelledText
 from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter
 from zoo_text.encoders.bert import shape_of
-from zoo_text.encoders.model_config import ModelConfig, read_config
+from zoo_text.encoders.model_config import ModelConfig, files_of, read_config
 from zoo_text.outputs import TARGET_SCALE, THRESHOLDS, plain_weights, read_scale
 from zoo_text.sentence_transformers import SentenceModel
 from zoo_text.tokenizer.files import PIPELINE, SETTINGS, VOCAB, read_object
@@ -22,6 +24,7 @@ from zoo_text.tokenizer.tokenizer import Tokenizer
 _HEADS = ("pooler.", "classifier.", "masked_lm.", "next_sentence.", "lift.")
 # Training measures or fits these, so either side may be without them.
 _MEASURED = ("range.low", "range.high", "temperature", THRESHOLDS)
+_SQUAD_2 = re.compile(r"squad[-_ ]?v?2", re.IGNORECASE)
 _KINDS = {"ForTokenClassification": "tagging", "ForQuestionAnswering": "questions", "ForMultipleChoice": "choices"}
 
 
@@ -62,8 +65,8 @@ class Pretrained:
         self.options: Mapping[str, Any] = weights.options or {}
         """Those of the run, if these are the weights of one."""
         self._adapter = None if self.is_run else _adapter_of(setup, weights)
-        self.config = ModelConfig(weights.file, self.name)
-        self.sentence_model = SentenceModel(weights.file, self.name)
+        self.config = ModelConfig(files_of(weights), self.name)
+        self.sentence_model = SentenceModel(weights)
         self._fields = self.config.fields
         if isinstance(self._adapter, EncoderAdapter):
             self._adapter.check(self._fields, self.name)
@@ -85,7 +88,7 @@ class Pretrained:
     @cached_property
     def tokenizer(self) -> Tokenizer | None:
         """The tokenizer that comes with the weights, if any does."""
-        file = self._weights.file
+        file = files_of(self._weights)
         if self.is_run:
             stored = file(SETTINGS) and (file(PIPELINE) or file(VOCAB))
             return Tokenizer.load(stored.parent) if stored else None
@@ -103,6 +106,19 @@ class Pretrained:
     def _stated(self, option: str) -> Any:
         """A recipe's option, as the run has it or as zoo's export noted it."""
         return self.options.get(f"recipe.{option}", (self._fields.get("zoo") or {}).get(option))
+
+    def _abstains(self) -> bool | None:
+        """Whether a model for questions learned from some that have no answer, if its card or its name tells."""
+        from huggingface_hub import metadata_load
+
+        datasets: Any = []
+        if card := self._weights.spare_file("README.md"):
+            with suppress(Exception):  # a card is free text, and its parser has errors of its own
+                datasets = (metadata_load(card) or {}).get("datasets") or []
+        datasets = [str(name) for name in (datasets if isinstance(datasets, list) else [datasets])]
+        if any(map(_SQUAD_2.search, [*datasets, PurePath(self.name).name, self._fields.get("_name_or_path") or ""])):
+            return True
+        return False if datasets and all(PurePath(name).name == "squad" for name in datasets) else None
 
     def _max_length(self, positions: int) -> int:
         """The most tokens that a model from elsewhere is meant to read, up to its `positions`."""
@@ -127,6 +143,8 @@ class Pretrained:
         """Refuses a classifier whose answers zoo would get wrong."""
         if isinstance(self._adapter, EncoderAdapter) and self._adapter.model_type:
             self.config.check_classifier(self._adapter.class_name, self._adapter.heads)
+        if len(self._fields.get("id2label") or ()) == 1:  # it may be a cross-encoder
+            self.sentence_model.check_whole()
         self.sentence_model.has_sigmoid(self._fields)
 
     def check_masked_lm(self) -> None:

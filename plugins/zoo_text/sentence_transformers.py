@@ -1,6 +1,7 @@
 """The files in which sentence-transformers says how a model reads a text and what it makes of the last layer."""
 
 import json
+import posixpath
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,10 +9,11 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from zoo_core import UserError, text_files
-from zoo_text.tokenizer.files import Files, read_object
+from zoo_core import UserError, Weights, text_files
+from zoo_text.tokenizer.files import read_object
 
 _MODULES, _READING, _MODEL = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
+_USAGE = "sentence_usage.json"
 _OLDER_MODES = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_tokens"}
 # Each of these hands further arguments to transformers, or replaces a part.
 _OVERRIDES = (
@@ -23,8 +25,8 @@ _OVERRIDES = (
 class SentenceModel:
     """A model that has none of these files has no length, no pooling and no activation."""
 
-    def __init__(self, file: Files, source: str) -> None:
-        self._file, self._source = file, source
+    def __init__(self, weights: Weights) -> None:
+        self._weights, self._source, file = weights, weights.name, weights.spare_file
         self._reading, self._settings = read_object(file(_READING)), read_object(file(_MODEL))
         self.max_length = self._reading.get("max_seq_length")
         self.lowercase = bool(self._reading.get("do_lower_case"))
@@ -33,6 +35,22 @@ class SentenceModel:
             self._modules = [(_class_of(module["type"]), str(module["path"])) for module in listed]
         except (AttributeError, KeyError, TypeError) as error:
             raise UserError(f"{found} is not a list of modules. Download or copy it again.") from error
+
+    def check_whole(self) -> None:
+        """Refuses a model that may have more of these files than can be had. transformers downloads none of them."""
+        poolings = [f"{path}/config.json" for kind, path in self._modules if kind == "Pooling"]
+        for name in (_MODULES, _MODEL, *([_READING, *poolings] if self._modules else ())):
+            self._weights.file(name)
+
+    def keep_usage(self, assets: Path) -> None:
+        """Stores what the model says of how to use it, which changes no answer of zoo's but goes into exports."""
+        usage = read_object(self._weights.spare_file(_USAGE))  # as a run has it
+        usage |= {name: self._settings[name] for name in ("prompts", "similarity_fn_name") if self._settings.get(name)}
+        for path in (path for kind, path in self._modules if kind == "Pooling"):
+            if read_object(self._weights.file(f"{path}/config.json")).get("include_prompt") is False:
+                usage["include_prompt"] = False
+        if usage:
+            (assets / _USAGE).write_text(json.dumps(usage), encoding="utf-8")
 
     def pooling(self) -> tuple[str, bool] | None:
         """`cls` or `mean`, and whether the vector is then normalised."""
@@ -43,7 +61,7 @@ class SentenceModel:
         if self._settings.get("truncate_dim"):
             raise UserError(f"{self._source} shortens its vectors (truncate_dim), which zoo does not. {remedy}")
         name = f"{self._modules[1][1]}/config.json"
-        if not (config := read_object(self._file(name))):
+        if not (config := read_object(self._weights.file(name))):
             raise UserError(f"{self._source} lacks {name}, which says how it pools. Download or copy it too.")
         older = {name: mode for mode, name in _OLDER_MODES.items()}
         flags = [older.get(name, name) for name, on in config.items() if name.startswith("pooling_mode_") and on]
@@ -85,11 +103,20 @@ class SentenceModel:
             raise UserError(f"{self._source} sets {overrides[0]} in {_READING}, which zoo does not follow. {remedy}")
 
 
+def module_folders(kinds: Sequence[str]) -> dict[str, str]:
+    """Where each module stands. transformers would load an encoder in the top folder as a classifier with a random
+    head, so one that has a Dense module for its head stands in a folder of its own.
+    """
+    return {kind: f"{number}_{kind}" if number or "Dense" in kinds else "" for number, kind in enumerate(kinds)}
+
+
 def module_files(kinds: Sequence[str]) -> list[str]:
     """Those that `write_modules` writes."""
-    own = {"Pooling": ["config.json"], "Dense": ["config.json", "model.safetensors"]}
-    inside = [f"{number}_{kind}/{name}" for number, kind in enumerate(kinds) for name in own.get(kind, ())]
-    return [_MODULES, _READING, *inside] if kinds else []
+    names = {"Transformer": [_READING], "Pooling": ["config.json"], "Dense": ["config.json", "model.safetensors"]}
+    inside = [
+        posixpath.join(path, name) for kind, path in module_folders(kinds).items() for name in names.get(kind, ())
+    ]
+    return [_MODULES, _MODEL, *inside] if kinds else []
 
 
 def write_modules(
@@ -97,20 +124,24 @@ def write_modules(
     kinds: Sequence[str],
     pooling: str,
     *,
+    assets: Path,
     width: int,
     max_length: int,
     dense: tuple[np.ndarray, np.ndarray] | None,
 ) -> None:
     """In the older layout, which every version reads. `dense` is the weight and the bias of that module."""
-    paths = {kind: f"{number}_{kind}" if number else "" for number, kind in enumerate(kinds)}
+    paths, usage = module_folders(kinds), read_object(assets / _USAGE if (assets / _USAGE).is_file() else None)
+    prompt = {"include_prompt": usage.pop("include_prompt")} if "include_prompt" in usage else {}
     files: dict[str, Any] = {
         _MODULES: [
             {"idx": number, "name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
             for number, (kind, path) in enumerate(paths.items())
         ],
-        _READING: {"max_seq_length": max_length, "do_lower_case": False},
+        _MODEL: {"similarity_fn_name": "cosine"} | usage,
+        posixpath.join(paths["Transformer"], _READING): {"max_seq_length": max_length, "do_lower_case": False},
         "1_Pooling/config.json": {"word_embedding_dimension": width}
-        | {name: mode == pooling for mode, name in _OLDER_MODES.items()},
+        | {name: mode == pooling for mode, name in _OLDER_MODES.items()}
+        | prompt,
     }
     (folder / "1_Pooling").mkdir()
     if dense:
@@ -118,9 +149,11 @@ def write_modules(
         tensors = {"linear.weight": dense[0], "linear.bias": dense[1]}
         (folder / paths["Dense"] / "model.safetensors").write_bytes(safetensors.numpy.save(tensors))
         files[f"{paths['Dense']}/config.json"] = {
-            "in_features": width, "out_features": len(dense[0]), "bias": True,
+            "in_features": width,
+            "out_features": len(dense[0]),
+            "bias": True,
             "activation_function": "torch.nn.modules.linear.Identity",
-        }  # fmt: skip
+        }
     for name, content in files.items():
         (folder / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
 

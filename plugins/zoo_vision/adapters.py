@@ -17,6 +17,8 @@ _IMAGENET = {
     "data.mean": (0.485, 0.456, 0.406),
     "data.std": (0.229, 0.224, 0.225),
 }
+# They act only in training, or the tensors tell them.
+_HARMLESS_ARGS = ("num_classes", "drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last", "bn_momentum")
 _IMAGENET_CLASSES = Path(__file__).with_name("imagenet.txt")
 
 
@@ -59,7 +61,7 @@ class TorchvisionAdapter(Adapter):
 
     def labels(self, weights: Weights) -> list[str] | None:
         """The names of the outputs, if they are known: by default the lines of a labels.txt beside the weights."""
-        listed = weights.file("labels.txt")
+        listed = weights.spare_file("labels.txt")
         return [name for name in map(str.strip, text_files.read_lines(listed)) if name] if listed else None
 
     def write_sample(self, folder: Path) -> None:
@@ -73,18 +75,22 @@ class TimmAdapter(TorchvisionAdapter):
     last_resort: ClassVar[bool] = False
     usual_crop: ClassVar[float] = 0.875
     """timm's `crop_pct` for weights that come without a config.json."""
+    model_args: ClassVar[Mapping[str, Any]] = {"in_chans": 3, "global_pool": "avg"}
+    """Arguments of timm's constructor that the model has, with the one value that each may have. `options` can follow
+    further ones, which have the value `...` here.
+    """
 
     def config(self, weights: Weights) -> dict[str, Any]:
-        """The content of timm's config.json, or an empty dict. A mirror of the hub may have only the tensors."""
-        try:
-            file = weights.file("config.json")
-        except UserError:
-            say(f"The config.json of {weights.name} could not be downloaded.", once=True)
-            return {}
-        return text_files.read_json(file) if file else {}
+        """The content of timm's config.json, or an empty dict. Its first versions had no `pretrained_cfg` around it."""
+        config = text_files.read_json(file) if (file := weights.file("config.json")) else {}
+        if "pretrained_cfg" not in config and "input_size" in config:
+            return {"pretrained_cfg": config, "label_names": config.get("labels"), **config}
+        return config
 
     def defaults(self, weights: Weights, model: Model) -> Mapping[str, Any]:
-        stated = self.config(weights).get("pretrained_cfg", {})
+        config = self.config(weights)
+        self._check_model_args(config, weights.name)
+        stated = config.get("pretrained_cfg", {})
         size, interpolation = stated.get("input_size", [224])[-1], stated.get("interpolation", "bicubic")
         if stated.get("crop_mode", "center") != "center" or interpolation not in ("bilinear", "bicubic"):
             raise UserError(
@@ -99,8 +105,27 @@ class TimmAdapter(TorchvisionAdapter):
             | ({} if size == 224 else {"data.size": size})
         )
 
+    def _check_model_args(self, config: Mapping[str, Any], source: str) -> None:
+        """Such as another activation or stride, which no tensor's shape gives away."""
+        arguments = {"global_pool": config.get("global_pool") or "avg"} | (config.get("model_args") or {})
+        for name, value in arguments.items():
+            if name not in _HARMLESS_ARGS and self.model_args.get(name) not in (value, ...):
+                raise UserError(
+                    f"{source} was built with {name}={value!r} (config.json), which this model does not have. Give "
+                    "weights of the plain architecture, or install a plugin that has this one."
+                )
+
     def labels(self, weights: Weights) -> list[str] | None:
-        if named := super().labels(weights) or self.config(weights).get("label_names"):
+        if listed := super().labels(weights):
+            return listed
+        if isinstance(named := self.config(weights).get("label_names"), Mapping):  # by the number of each output
+            if not all(map(str.isdecimal, named)):
+                raise UserError(
+                    f"The label_names of {weights.name} do not go by the numbers of its outputs. Name the outputs in "
+                    "their order: --set recipe.labels=FIRST,SECOND,..."
+                )
+            return [named.get(str(number), str(number)) for number in range(max(map(int, named), default=-1) + 1)]
+        if named:
             return list(named)
         heads = [own for name, own in weights.tensors.items() if name.endswith(("classifier.bias", "fc.bias"))]
         if [len(head) for head in heads] != [1000]:

@@ -7,7 +7,7 @@ from typing import Annotated, ClassVar
 from annotated_types import Ge, Lt
 from mindspore import nn
 
-from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, Weights, load_weights, say
+from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, Weights, load_weights
 from zoo_datasets import Images
 from zoo_models import ImageClassifier
 from zoo_vision import pretrained
@@ -87,18 +87,12 @@ class ImageRecipe(Recipe):
         tensors = pretrained.tensors_of(setup, weights)
         head = ["classifier.weight"] if "classifier.weight" in tensors else _head(setup, None, 2)
         outputs = next((len(tensors[path]) for path in head if path in tensors), len(found or "ab"))
-        # torchvision's ImageFolder numbers its classes in plain alphabetical order.
-        labels = known or Labels(sorted(found.names) if found else range(outputs))
+        labels = known or Labels.of_unnamed_outputs(outputs, found, weights.name)
         if len(labels) != outputs or len(set(labels.names)) != outputs:
             raise UserError(
                 f"{weights.name} has {outputs} outputs, but there are {len(set(labels.names))} distinct labels "
                 f"({labels}). "
                 "Name them all with --set recipe.labels=A,B,..., or fine-tune it with `zoo train --init-from`."
-            )
-        if not known:
-            say(
-                f"{weights.name} does not name its outputs, so they are taken as {labels}. "
-                "recipe.labels gives other names."
             )
         return labels
 

@@ -2,8 +2,10 @@
 
 import json
 import shutil
+from itertools import pairwise
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pytest
 from safetensors.numpy import load_file
@@ -37,6 +39,31 @@ def test_an_import_and_its_export_give_the_vectors_of_sentence_transformers(name
     for own in (run, zoo_core.import_model("sentence-embedding", "exported", out="again").run):
         assert zoo("predict", own, "--data", "a.txt", "--out", "a.npy").status == 0
         assert_close(np.load("a.npy").tolist(), ANSWERS[name], 1e-5)
+
+
+def test_prompts_and_the_similarity_reach_the_export_of_an_import_and_of_a_run_trained_from_it():
+    usage = {"prompts": {"query": "query: "}, "similarity_fn_name": "dot"}
+    pooling = MEAN["1_Pooling/config.json"] | {"include_prompt": False}
+    model = write_model("model", MEAN | {"config_sentence_transformers.json": usage, "1_Pooling/config.json": pooling})
+    zoo_core.import_model("sentence-embedding", model, out="imported")
+    rows = [{"anchor": first, "positive": second} for first, second in pairwise(WORDS)]
+    arguments = {"init_from": "imported", "steps": 1, "evaluate": False, "options": EAGER}
+    zoo_core.train("sentence-embedding", data=write("a.jsonl", rows), out="tuned", **arguments)
+    for run in ("imported", "tuned"):
+        zoo_core.load(run).export("huggingface", f"{run}-model")
+        assert json.loads(Path(f"{run}-model/config_sentence_transformers.json").read_text()) == usage
+        assert json.loads(Path(f"{run}-model/1_Pooling/config.json").read_text())["include_prompt"] is False
+
+
+def test_arrays_of_pairs_hold_both_vectors(tiny_run, zoo):
+    run, rows = tiny_run("sentence-embedding").run, [{"anchor": a, "positive": b} for a, b in pairwise(WORDS)]
+    for out in ("a.npy", "a.h5"):
+        assert zoo("predict", run, "--data", write("a.jsonl", rows), "--out", out).status == 0
+    alone = vectors(zoo_core.load(run), WORDS)
+    expected = np.stack([alone[:-1], alone[1:]], axis=1)
+    np.testing.assert_allclose(np.load("a.npy"), expected, atol=1e-5)
+    with h5py.File("a.h5") as file:
+        np.testing.assert_allclose(file["2"], expected[2], atol=1e-5)
 
 
 def loss_and_vectors(rows, texts):
@@ -97,8 +124,11 @@ def test_few_shot_trains_on_every_row_and_exports_its_classifier():
     assert result.n == 0 and model.evaluate("a.jsonl").metrics["accuracy"] == 1
     model.export("huggingface", "exported")
     dense = load_file("exported/3_Dense/model.safetensors")
+    # transformers loads any folder that has this file, and would give it a random head.
+    assert not Path("exported/config.json").exists()
+    inner = Path("exported", json.loads(Path("exported/modules.json").read_text())[0]["path"])
     options = {"recipe.pooling": "mean", "recipe.normalize": True}
-    encoder = zoo_core.load(zoo_core.import_model("sentence-embedding", "exported", out="again", options=options).run)
+    encoder = zoo_core.load(zoo_core.import_model("sentence-embedding", inner, out="again", options=options).run)
     expected = softmax(vectors(encoder, texts) @ dense["linear.weight"].T + dense["linear.bias"], axis=1)
     assert_close([list(answer["probabilities"].values()) for answer in model.predict(texts)], expected.tolist(), 1e-5)
 

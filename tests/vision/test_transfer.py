@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from PIL import Image
 from safetensors.numpy import save_file
 
 import zoo_core
@@ -59,7 +60,7 @@ def test_a_model_with_no_known_weights_says_that_it_starts_from_random_ones(rena
     assert "starts from random ones" in zoo("train", "image-classifier", *flags).err
 
 
-def test_a_vgg_of_timm_gives_the_outputs_of_pytorch_and_brings_its_settings():
+def write_timm_vgg(config):
     tensors = seeded_weights(TWINS["vgg16_bn"]["shapes"])
     for ours, theirs in (("0", "pre_logits.fc1"), ("3", "pre_logits.fc2"), ("6", "head.fc")):
         weight, tensors[f"{theirs}.bias"] = (tensors.pop(f"classifier.{ours}.{own}") for own in ("weight", "bias"))
@@ -67,14 +68,49 @@ def test_a_vgg_of_timm_gives_the_outputs_of_pytorch_and_brings_its_settings():
         tensors[f"{theirs}.weight"] = weight.reshape(len(weight), -1, *window)
     Path("timm").mkdir()
     save_file(tensors, "timm/model.safetensors")
+    Path("timm/config.json").write_text(json.dumps(config))
+
+
+def test_a_vgg_of_timm_gives_the_outputs_of_pytorch_and_brings_its_settings():
     stated = {"input_size": [3, 64, 64], "crop_pct": 0.8, "interpolation": "bilinear", "mean": [0.5, 0.5, 0.5]}
-    Path("timm/config.json").write_text(json.dumps({"pretrained_cfg": stated, "label_names": list("vwxyz")}))
+    by_number = {str(number): name for number, name in reversed(list(enumerate("vwxyz")))}
+    write_timm_vgg({"pretrained_cfg": stated, "label_names": by_number, "model_args": {"drop_rate": 0.1}})
     zoo_core.import_model("vgg16-cifar10", "timm", out="run")
     assert re.search(r"crop = 0\.8\n.*mean = \[\s*0\.5,", Path("run/config.toml").read_text(), re.DOTALL)
     model = zoo_core.load("run")
     assert list(model.predict([seeded_photo()])[0]["probabilities"]) == list("vwxyz")
     outputs = zoo_core.Compiled(model.network).tensors(seeded_images(64)).asnumpy()
     np.testing.assert_allclose(outputs, TWINS["vgg16_bn"]["outputs"], atol=1e-4)
+
+
+def test_the_first_layout_of_timms_config_is_followed_too():
+    write_timm_vgg({"input_size": [3, 64, 64], "crop_pct": 0.8, "labels": list("vwxyz")})
+    zoo_core.import_model("vgg16-cifar10", "timm", out="run")
+    assert "crop = 0.8\n" in Path("run/config.toml").read_text()
+    assert json.loads(Path("run/assets/labels.json").read_text()) == list("vwxyz")
+
+
+@pytest.mark.parametrize(
+    ("config", "words"),
+    [
+        ({"model_args": {"act_layer": "silu"}}, "act_layer='silu'"),
+        ({"global_pool": "max"}, "global_pool='max'"),
+        ({"label_names": {"cat": "a cat"}}, "recipe.labels"),
+    ],
+)
+def test_what_timms_config_says_and_zoo_cannot_follow_is_refused(config, words, zoo):
+    write_timm_vgg(config)
+    assert zoo("import", "vgg16-cifar10", "timm", "--out", "run").refused(words)
+
+
+def test_unnamed_outputs_do_not_get_the_labels_of_the_data(zoo):
+    write_timm_vgg({})
+    for name in "abcde":
+        Path("photos", name).mkdir(parents=True)
+        Image.fromarray(seeded_photo()).save(f"photos/{name}/1.png")
+    command = ["import", "vgg16-cifar10", "timm", "--data", "photos", "--out", "run"]
+    assert zoo(*command).refused("does not name its 5 outputs", "recipe.labels")
+    assert zoo(*command, "--set", "recipe.labels=e,d,c,b,a").status == 0
 
 
 @pytest.mark.pretrained
@@ -88,7 +124,7 @@ def test_weights_from_the_hub_answer_for_a_photo_as_they_do_in_timm(recipe, name
     predict = model._task.predict
     monkeypatch.setattr(model._task, "predict", lambda example, logits: seen.append(logits) or predict(example, logits))
     [answer] = model.predict([seeded_photo()])
-    np.testing.assert_allclose(seen[0][::10], theirs, atol=1e-4)
+    np.testing.assert_allclose(seen[-1][::10], theirs, atol=1e-4)
     assert list(answer["probabilities"])[985].startswith("daisy")
 
 

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable, Mapping
+from itertools import takewhile
 from pathlib import Path
 from typing import Any, TextIO
 
@@ -47,6 +48,20 @@ def _flat(answer: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     return own, {f"data_{key}" if key in own else key: answer[key] for key in keys[end:] if key != "probabilities"}
 
 
+def _numbers_of(answer: Mapping[str, Any]) -> Any:
+    """The prediction. A vector with further ones of its length, such as a pair's second, is stacked with them."""
+    prediction = answer["prediction"]
+    of_model = [answer[key] for key in takewhile(lambda key: key != "row", answer)]
+    vectors = [
+        value for value in of_model if _is_vector(value) and _is_vector(prediction) and len(value) == len(prediction)
+    ]
+    return vectors if len(vectors) > 1 else prediction
+
+
+def _is_vector(value: Any) -> bool:
+    return isinstance(value, list) and bool(value) and isinstance(value[0], float)
+
+
 def _write_arrays(answers: Answers, path: Path) -> None:
     """One dataset for each answer, named by its number from 0."""
     import h5py
@@ -54,7 +69,7 @@ def _write_arrays(answers: Answers, path: Path) -> None:
 
     with h5py.File(path, "w") as file:
         for number, answer in enumerate(answers):
-            values = np.asarray(answer["prediction"])
+            values = np.asarray(_numbers_of(answer))
             if values.dtype.kind not in "fiu":
                 raise UserError("An .hdf5 file holds numbers, and these predictions are not. Write .jsonl or .csv.")
             file[str(number)] = values.astype(np.float32) if values.dtype.kind == "f" else values
@@ -68,7 +83,7 @@ def _write_matrix(answers: Answers, path: Path) -> None:
     with path.open("wb") as file:
         for count, answer in enumerate(answers, 1):
             try:
-                values = np.asarray(answer["prediction"])
+                values = np.asarray(_numbers_of(answer))
             except ValueError:
                 values = np.array(None)
             if values.dtype.kind not in "fiu" or shape not in (None, values.shape):

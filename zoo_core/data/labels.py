@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from zoo_core.base.console import say, warn
-from zoo_core.base.errors import DataError, a_few, suggest
+from zoo_core.base.errors import DataError, UserError, a_few, suggest
 from zoo_core.base.files import write_json
 from zoo_core.base.text_files import read_json
 
@@ -55,6 +55,20 @@ class Labels:
                 "Are these really the labels, and not ids, amounts or texts?"
             )
         return cls([spelling[key].strip() if isinstance(spelling[key], str) else spelling[key] for key in keys])  # type: ignore[union-attr]
+
+    @classmethod
+    def of_unnamed_outputs(cls, outputs: int, found: "Labels | None", source: str) -> "Labels":
+        """For weights that do not name their outputs: their numbers from 0. The labels that were `found` in the data
+        must be those numbers too, since nothing tells which output stands for any other.
+        """
+        numbers = cls(range(outputs))
+        if found and not all(label in numbers for label in found.values):
+            raise UserError(
+                f"{source} does not name its {outputs} outputs, so it is not known which of them stands for which of "
+                f"the data's labels ({found}). Name them in their order: --set recipe.labels=FIRST,SECOND,..."
+            )
+        say(f"{source} does not name its outputs, so they are numbered from 0. recipe.labels gives them names.")
+        return found if found and found.same_order(numbers) else numbers
 
     @classmethod
     def load(cls, folder: Path) -> "Labels":

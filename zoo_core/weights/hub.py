@@ -6,6 +6,7 @@ import os
 import re
 import time
 from collections.abc import Mapping
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,9 @@ from zoo_core.base.files import cache_folder, digest, scratch_folder, write_json
 from zoo_core.weights.formats import READERS
 
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?")
-_RETRIES, _LONGEST_WAIT = 5, 300  # the hub counts requests in windows of five minutes
+_RETRIES, _RETRIES_WITH_A_COPY = 5, 2
+_PASSING_FAULTS = (408, 500, 502, 503, 504)
+_LONGEST_WAIT = 300  # the hub counts requests in windows of five minutes
 
 Listing = dict[str, Any]
 """A commit as `revision`, and the names of its `files`: None if the hub never told us."""
@@ -27,13 +30,27 @@ class HubModel:
     def __init__(self, source: str) -> None:
         self._source = source
         self._name, _, self._asked = source.partition("@")
+        self._why_unlisted = ""
         self._listing = self._find()
         self._refused: dict[str, UserError] = {}  # asked for once, so that every reader sees the same files
         self.revision: str = self._listing["revision"]
         """The commit that every file comes from. `NAME@COMMIT` opens the same files again."""
 
+    def is_known(self, name: str) -> bool:
+        """Whether the model is known to have this file, or known to lack it."""
+        return self._listing["files"] is not None or any(self._in_caches(name, self.revision))
+
     def file(self, name: str) -> Path | None:
         files = self._listing["files"]
+        if not self.is_known(name):
+            folder = self._cached("config.json", self.revision)
+            assert folder is not None
+            raise UserError(
+                f"The Hugging Face hub did not supply {self._source} ({self._why_unlisted}), and another library may "
+                f"have downloaded only a part of it: {name} is not in the cache, and the model may have one. Try again "
+                f"with the hub in reach and HF_HUB_OFFLINE unset. If you know that copy to be whole, give its folder "
+                f"in place of the name: {folder.parent}"
+            )
         path = self._cached(name, self.revision)
         if path is None and files is not None and name in files:
             path = self._download(name)
@@ -51,29 +68,32 @@ class HubModel:
         if not known and (config := self._cached("config.json", self._asked or None)):
             known = {"revision": config.parent.name, "files": None}
         try:
-            return self._list(retries=0 if known else _RETRIES)
+            return self._list(has_copy=bool(known and known["files"]))
         except Exception as error:  # the hub's client passes on the errors of whichever HTTP library it uses
             if not known:
                 raise self._refusal(error) from error
+            self._why_unlisted = _cause(error)
             if not constants.HF_HUB_OFFLINE:
                 copy = f"its downloaded commit {known['revision'][:7]}"
                 say(f"The Hugging Face hub did not supply {self._source} ({_cause(error)}). Using {copy}.", once=True)
             return known
 
-    def _list(self, retries: int) -> Listing:
-        """The client retries a download that is rate-limited, but not this request."""
+    def _list(self, *, has_copy: bool) -> Listing:
+        """The client tries a download again, but not this request. With a whole copy, it is not worth a long wait."""
         from huggingface_hub import model_info
 
-        try:
-            info = model_info(self._name, revision=self._asked or None, timeout=10)
-        except Exception as error:
-            response = _response(error)
-            if not retries or response is None or response.status_code != 429:
-                raise
-            wait = min(_wait_asked(response.headers) or 2 ** (_RETRIES - retries), _LONGEST_WAIT)
-            say(f"The Hugging Face hub limits the rate of requests. Trying again in {wait} s.")
-            time.sleep(wait)
-            return self._list(retries - 1)
+        retries, statuses = (_RETRIES_WITH_A_COPY, _PASSING_FAULTS) if has_copy else (_RETRIES, (429, *_PASSING_FAULTS))
+        for attempt in count():
+            try:
+                info = model_info(self._name, revision=self._asked or None, timeout=10)
+                break
+            except Exception as error:
+                response = _response(error)
+                if attempt == retries or response is None or response.status_code not in statuses:
+                    raise
+                wait = min(_wait_asked(response.headers) or 2**attempt, _LONGEST_WAIT)
+                say(f"The Hugging Face hub answered with HTTP {response.status_code}. Trying again in {wait} s.")
+                time.sleep(wait)
         return {"revision": info.sha, "files": [file.rfilename for file in info.siblings or ()]}
 
     def _download(self, name: str) -> Path:
@@ -94,16 +114,17 @@ class HubModel:
             raise self._refused[name] from error
 
     def _cached(self, name: str, revision: str | None) -> Path | None:
+        return next((Path(found) for found in self._in_caches(name, revision) if isinstance(found, str)), None)
+
+    def _in_caches(self, name: str, revision: str | None) -> list[object]:
+        """For each cache a path, None, or the client's mark for a file that the hub has said is not there."""
         from huggingface_hub import try_to_load_from_cache
 
-        for folder in (None, _download_folder()):
-            try:
-                found = try_to_load_from_cache(self._name, name, cache_dir=folder, revision=revision)
-            except ValueError:  # not a valid name
-                return None
-            if isinstance(found, str):
-                return Path(found)
-        return None
+        try:
+            folders = None, _download_folder()
+            return [try_to_load_from_cache(self._name, name, cache_dir=each, revision=revision) for each in folders]
+        except ValueError:  # not a valid name
+            return []
 
     def _refusal(self, error: Exception) -> UserError:
         from huggingface_hub import constants, errors

@@ -45,6 +45,7 @@ class Weights:
         self.revision: str | None = None
         """For a model on the hub, the commit that its files are from."""
         self._file: Callable[[str], Path | None] = self._beside
+        self._is_known: Callable[[str], bool] = lambda name: True
         if run is not None:
             self.options, self._folder, self.files = run.options, run.assets, [run.file]
         elif path.is_file():
@@ -54,7 +55,7 @@ class Weights:
             self.files = self._usual_files() or _only_weights_file(path)
         elif HUB_NAME.fullmatch(source) and not _meant_as_path(Path(source.partition("@")[0])):
             model = HubModel(source)
-            self._file, self.revision = model.file, model.revision
+            self._file, self._is_known, self.revision = model.file, model.is_known, model.revision
         else:
             raise UserError(f"There is no run, folder or weights file {source}. Check the path.")
 
@@ -78,14 +79,21 @@ class Weights:
         return digest([sha256(file) for file in self.files])
 
     def file(self, name: str) -> Path | None:
-        """A file that comes with the weights, such as `vocab.txt`, if there is one."""
+        """A file that comes with the weights, such as `vocab.txt`, if there is one.
+
+        It raises UserError if that cannot be told, as for a model that another library has downloaded in part.
+        """
         return self._file(name)
+
+    def spare_file(self, name: str) -> Path | None:
+        """`file`, for one that changes no result by being overlooked. If it cannot be told to be there, it is not."""
+        return self._file(name) if self._is_known(name) else None
 
     def _beside(self, name: str) -> Path | None:
         return self._folder / name if (self._folder / name).is_file() else None
 
     def _usual_files(self) -> list[Path]:
-        main = next(filter(None, map(self.file, _USUAL_FILES)), None)
+        main = next(filter(None, map(self.spare_file, _USUAL_FILES)), None)
         if main is None or main.suffix != ".json":
             return [main] if main else []
         names = sorted(set(read_json(main).get("weight_map", {}).values()))

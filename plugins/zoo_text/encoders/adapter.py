@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from zoo_core import Adapter, Model, UserError, Weights
 from zoo_models import TextEncoder
-from zoo_text.encoders.model_config import ACTIVATIONS, ModelConfig, read_config
+from zoo_text.encoders.model_config import ACTIVATIONS, ModelConfig, files_of, read_config
 
 Tensors = Mapping[str, np.ndarray]
 Fields = Mapping[str, Any]
@@ -132,7 +132,7 @@ class EncoderAdapter(Adapter):
         (folder / "config.json").write_text(json.dumps(self.write_config(model, "Model", 1)), encoding="utf-8")
 
     def _settings(self, weights: Weights, *, overruled: bool) -> dict[str, Any]:
-        config = ModelConfig(weights.file, weights.name).fields
+        config = ModelConfig(files_of(weights), weights.name).fields
         self.check(config, weights.name)
         found = self.read_options(config).items()
         return {f"model.{name}": value for name, value in found if (name in ("activation", "norm_eps")) == overruled}

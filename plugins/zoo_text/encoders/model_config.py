@@ -3,8 +3,8 @@
 from collections.abc import Collection
 from typing import Any
 
-from zoo_core import UserError
-from zoo_text.tokenizer.files import Files, read_object
+from zoo_core import UserError, Weights
+from zoo_text.tokenizer.files import SETTINGS, Files, read_object
 
 MULTI_LABEL = "multi_label_classification"
 ACTIVATIONS = {
@@ -27,6 +27,11 @@ _REFUSED = {
     "use_relative_positions": "relative positions",
 }
 _WITHOUT_CLASSIFIER = ("Model", "ForMaskedLM", "ForPreTraining", "ForNextSentencePrediction")
+
+
+def files_of(weights: Weights) -> Files:
+    """A library that downloads an encoder's or a tokenizer's settings also takes the files that complete them."""
+    return lambda name: weights.file(name) if name in ("config.json", SETTINGS) else weights.spare_file(name)
 
 
 def read_config(file: Files) -> dict[str, Any]:

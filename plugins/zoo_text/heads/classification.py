@@ -77,6 +77,15 @@ class WholeText(Head):
             arrays["shares"] = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
         return arrays
 
+    @staticmethod
+    def _activation(name: str) -> dict[str, Any]:
+        """As sentence-transformers' CrossEncoder reads it. Without one, it puts a single output through a sigmoid."""
+        module = {"Identity": "linear", "Sigmoid": "activation"}[name]
+        return {"sentence_transformers": {"activation_fn": f"torch.nn.modules.{module}.{name}"}}
+
+    def exported_config(self) -> dict[str, Any]:
+        return super().exported_config() | self._activation("Identity")
+
     def _placed(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         """The target of each slot of a packed batch."""
         return packed.by_slot(rows["target"][chosen])

@@ -101,7 +101,8 @@ class MultiLabel(WholeText):
         return case | ({} if row else {"thresholds": self.thresholds.tolist()})
 
     def exported_config(self) -> dict[str, Any]:
-        return super().exported_config() | {"problem_type": MULTI_LABEL, "zoo": {THRESHOLDS: self.thresholds.tolist()}}
+        stated = {"problem_type": MULTI_LABEL, "zoo": {THRESHOLDS: self.thresholds.tolist()}}
+        return super().exported_config() | stated | self._activation("Sigmoid")
 
     def _marked(self, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         marked = np.zeros((len(chosen), len(self.labels)), bool)

@@ -17,6 +17,9 @@ from zoo_text.heads.losses import AmongCandidates, Criterion, candidates
 from zoo_text.tokenizer.tokenizer import Tokenised
 
 _LONGEST_CHINESE_ANSWER = 64  # each character is a token
+_TRIAL_CONTEXT = "The old mill stands by the river. It was built in 1820 and ground wheat."
+_ANSWERABLE = ("When was the mill built?", "What did the mill grind?")
+_UNANSWERABLE = ("When was the church built?", "Who won the race?", "How high is the bridge?", "Where is the school?")
 
 
 class Found(NamedTuple):
@@ -137,6 +140,21 @@ class Questions(Head):
                 loss -= logs[(0, 1), rows["target"][row][2 * part : 2 * part + 2]].mean() / len(outputs)
         abstains = best[0] == -np.inf or (self.may_abstain and nothing[0] > best[0])
         return Found(*(nothing if abstains else best)[1:], float(loss))
+
+    def learned_to_abstain(self) -> bool | None:
+        """Tries the network on a few questions. None if it also finds no answer where there is one."""
+        examples = [
+            TextExample("a trial question", question, _TRIAL_CONTEXT) for question in _ANSWERABLE + _UNANSWERABLE
+        ]
+        rows, before = Rows.of([self.encode(examples, labels=False)]), self.may_abstain
+        self.network.set_train(False)
+        self.may_abstain = True
+        outputs = [found for batch in self.batches_of(rows, np.arange(len(rows))) for found in self.infer(rows, batch)]
+        self.may_abstain = before
+        empty = [output.value.end == 0 for output in outputs]
+        if sum(empty[len(_ANSWERABLE) :]) < len(_UNANSWERABLE) / 2:
+            return False
+        return None if any(empty[: len(_ANSWERABLE)]) else True
 
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
         """For a further metric of texts, which gets each question's first answer as the truth."""

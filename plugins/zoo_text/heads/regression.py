@@ -59,5 +59,6 @@ class Regression(WholeText):
         return [export_steps.mean_of_rows(), *[export_steps.sigmoid()] * self.sigmoid, export_steps.number()]
 
     def exported_config(self) -> dict[str, Any]:
-        activation = {"sentence_transformers": {"activation_fn": "torch.nn.modules.activation.Sigmoid"}}
-        return {"id2label": {0: "LABEL_0"}, "problem_type": "regression"} | (activation if self.sigmoid else {})
+        if self.sigmoid:  # which transformers' pipeline gives one output too, unless it is called a regression
+            return {"id2label": {0: "LABEL_0"}} | self._activation("Sigmoid")
+        return {"id2label": {0: "LABEL_0"}, "problem_type": "regression"} | self._activation("Identity")

@@ -43,6 +43,8 @@ class SentenceEmbedding(SentenceRecipe):
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         start = self.start_weights(setup)
         self.follow_pooling(setup, start)
+        if start:
+            start.sentence_model.keep_usage(setup.assets)
         self.prepare_encoder(setup, start, data)
         if data and not setup.importing:
             self.lengthen_for_few_rows(setup, data, updates=100)

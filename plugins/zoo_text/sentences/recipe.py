@@ -20,6 +20,8 @@ class SentenceRecipe(TextRecipe):
     """Scale each vector to length 1. Unset, it follows the weights."""
 
     def follow_pooling(self, setup: Setup, start: Pretrained | None) -> None:
+        if start:
+            start.sentence_model.check_whole()
         try:
             own = start.pooling() if start else {}
         except UserError:

@@ -65,6 +65,7 @@ def test_a_hugging_face_folder_has_the_names_tensors_and_sizes_that_transformers
     assert zoo("export", "run", "--format", "huggingface", "--out", "folder").status == 0
     np.testing.assert_equal(*(read_weights(folder / "model.safetensors") for folder in (Path("folder"), theirs)))
     ours, config = (json.loads((folder / "config.json").read_text()) for folder in (Path("folder"), theirs))
+    assert ours.pop("sentence_transformers") == {"activation_fn": "torch.nn.modules.linear.Identity"}
     assert {key: config[key] for key in ours if key != "label2id"}.items() <= ours.items()
     zoo_core.import_model("bert-glue", "folder", out="again")
     assert_close(zoo_core.load("again").predict(TEXTS), zoo_core.load("run").predict(TEXTS), 0)

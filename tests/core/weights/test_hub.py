@@ -5,16 +5,20 @@ import http.server
 import json
 import re
 import threading
+from pathlib import Path
 from urllib.parse import unquote
 
 import numpy as np
 import pytest
 import safetensors.numpy
 from huggingface_hub import constants, hf_hub_download
+from huggingface_hub.errors import EntryNotFoundError
 
+from foreign_models import MEAN, write_model
 from zoo_core import UserError
 from zoo_core.runs.stored import open_weights
 from zoo_core.weights.hub import HubModel
+from zoo_vision import TimmAdapter
 
 NAME, OLD, NEW = "someone/model", "a" * 40, "b" * 40
 COMMITS = {
@@ -45,6 +49,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.answer(200, {}, json.dumps({"id": name, "sha": commit, "siblings": files}).encode())
         elif hub.token and self.headers["Authorization"] != f"Bearer {hub.token}":
             self.answer(401, {"X-Error-Code": "GatedRepo"})
+        elif file not in COMMITS[commit]:
+            self.answer(404, {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit})
         else:
             body = COMMITS[commit][file]
             self.answer(200, {"X-Repo-Commit": commit, "ETag": hashlib.sha1(body).hexdigest()}, body)
@@ -108,7 +114,7 @@ def test_without_the_hub_the_last_commit_that_has_its_weights_is_used(hub, capsy
     weight()
     hub.refs["main"] = NEW
     assert HubModel(NAME).file("config.json")
-    hub.failures["listing"].append((503, {}))
+    hub.failures["listing"] += [(503, {})] * 3
     assert weight() == 1 and "(HTTP 503). Using its downloaded commit aaaaaaa" in capsys.readouterr().err
 
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
@@ -132,6 +138,49 @@ def test_the_users_own_cache_serves_offline(hub, monkeypatch):
         hf_hub_download(NAME, file)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     assert weight() == 1 and HubModel(NAME).revision == OLD
+
+
+@pytest.mark.parametrize("kind", ["listing", "file"])
+def test_a_passing_fault_of_the_hub_is_tried_again(hub, kind):
+    hf_hub_download(NAME, "config.json")
+    hub.failures[kind].append((503, {}))
+    assert HubModel(NAME).file("vocab.txt").read_text() == "a\n" and not hub.failures[kind]
+
+
+@pytest.mark.parametrize("offline", [False, True])
+def test_a_file_that_another_library_left_out_of_the_cache_does_not_pass_for_absent(hub, offline, monkeypatch):
+    folder = Path(hf_hub_download(NAME, "config.json")).parent
+    with pytest.raises(EntryNotFoundError):
+        hf_hub_download(NAME, "merges.txt")
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", offline)
+    hub.failures["listing"] += [(503, {})] * 30
+    weights = open_weights(NAME)
+    assert weights.file("merges.txt") is None and weights.spare_file("vocab.txt") is None
+    with pytest.raises(UserError, match=f"only a part of it: vocab.txt.*{re.escape(str(folder))}"):
+        weights.file("vocab.txt")
+
+
+def test_a_sentence_model_that_transformers_cached_is_fine_tuned_but_not_taken_for_whole(hub, monkeypatch, zoo):
+    model = Path(write_model("model", MEAN))
+    files = {file.relative_to(model).as_posix(): file.read_bytes() for file in model.rglob("*") if file.is_file()}
+    monkeypatch.setitem(COMMITS, OLD, files)
+    for name in ("config.json", "model.safetensors", "tokenizer.json", "tokenizer_config.json"):
+        hf_hub_download(NAME, name)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    for more in ([], ["--set", "recipe.pooling=mean"]):
+        assert zoo("import", "sentence-embedding", NAME, "--out", "run", *more).refused("modules.json", "only a part")
+    Path("a.csv").write_text("text,label\n" + "".join(f"the film {n},{n % 2}\n" for n in range(20)))
+    assert zoo("train", "bert-glue", "--data", "a.csv", "--init-from", NAME, "--dry-run").status == 0
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+    hub.failures["listing"].append((503, {}))
+    assert zoo("import", "sentence-embedding", NAME, "--out", "run").status == 0
+    assert np.linalg.norm(zoo("predict", "run", "the film", "--json").json[0]["prediction"]) == pytest.approx(1)
+
+
+def test_an_image_model_whose_settings_fail_to_download_is_not_guessed_at(hub):
+    hub.failures["file"] += [(403, {})] * 30
+    with pytest.raises(UserError, match="HTTP 403"):
+        TimmAdapter().defaults(open_weights(NAME), None)
 
 
 def test_a_gated_or_private_model_names_the_token(hub, monkeypatch):
