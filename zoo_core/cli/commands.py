@@ -44,24 +44,26 @@ def _load(args: Namespace, precision: Any = "float32") -> "zoo_core.TrainedModel
 
 
 def _eval(args: Namespace, stdout: TextIO) -> None:
-    result = _load(args, args.precision).evaluate(args.data, batch_size=args.batch_size)
-    exact = None
-    if args.precision not in (None, "float32"):
-        say(f"Scoring in float32 too, to show what {args.precision} costs.")
+    model = _load(args, args.precision)
+    result, precision, exact = model.evaluate(args.data, batch_size=args.batch_size), model.precision, None
+    del model
+    if args.precision and precision != "float32":
+        say(f"Scoring in float32 too, to show what {precision} costs.")
         exact = _load(args, "float32").evaluate(args.data, batch_size=args.batch_size)
     if args.json:
         beside = exact and {"metrics": exact.metrics, "examples_per_second": exact.examples_per_second}
-        print_json(asdict(result) | ({"precision": args.precision, "float32": beside} if beside else {}), stdout)
+        print_json(asdict(result) | {"precision": precision} | ({"float32": beside} if beside else {}), stdout)
     else:
         demo = " (a demo run)" if result.demo else ""
-        print(f"Step {result.step} on {result.n:,} rows{demo}: {format_metrics(result.metrics)}", file=stdout)
+        how = "" if precision == "float32" else f" in {precision}"
+        print(f"Step {result.step} on {result.n:,} rows{how}{demo}: {format_metrics(result.metrics)}", file=stdout)
         for metric, signature in result.signatures.items():
             print(f"{metric}: {signature}", file=stdout)
         if exact:
             changes = ", ".join(f"{name} {own - exact.metrics[name]:+.4f}" for name, own in result.metrics.items())
             rates = result.examples_per_second, exact.examples_per_second
             speed = f"; {rates[0] / rates[1]:.1f} times as fast" if rates[0] and rates[1] else ""
-            print(f"{args.precision} against float32: {changes}{speed}", file=stdout)
+            print(f"{precision} against float32: {changes}{speed}", file=stdout)
 
 
 def _predict(args: Namespace, stdout: TextIO) -> None:

@@ -208,7 +208,9 @@ def _check(parser: argparse.ArgumentParser) -> None:
 def _add_inference(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--batch-size", type=int, metavar="N", help="examples in a batch; it changes no result")
     parser.add_argument(
-        "--precision", choices=("float32", "bfloat16", "int8"), help="of the matrix products (default: float32)"
+        "--precision",
+        choices=("float32", "bfloat16", "int8"),
+        help="of the matrix products (default: float32, but int8 for a packed ternary file)",
     )
     _add_average(parser)
     _add_set(parser)

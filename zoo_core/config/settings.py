@@ -63,6 +63,8 @@ class TrainOptions(Options):
     """Further metrics to report, from `zoo list metrics`. Each is tuned as metrics.NAME.OPTION."""
     best_by: str = ""
     """The metric that picks the best checkpoint. Unset, the task's own."""
+    best_is: Literal["", "highest", "lowest"] = ""
+    """Which value of that metric is best. It is needed only for one whose direction the task does not state."""
     patience: CountOrZero = 0
     """Stop after this many evaluations in a row without a better score. 0 never stops early."""
     save_every: CountOrZero = 500

@@ -17,6 +17,7 @@ from zoo_core.data.dataset import Dataset
 from zoo_core.data.formats import FileDataset
 from zoo_core.data.holding_out import held_out, one_in_ten
 from zoo_core.data.locate import locate
+from zoo_core.data.seeding import seeded_reading
 
 Files = dict[str, list[Path]]
 _EVEN_BY_ITSELF = 2**28  # any tenth of so many bytes has the classes' shares, and a further pass would take minutes
@@ -31,6 +32,8 @@ class Split:
     files: Sequence[Path]
     labels: bool = True
     part: Literal["all", "kept", "held out"] = "all"
+    _seed: int = 0
+    """The run's, for a data set that shuffles: it must be in one order whenever rows are held out of it."""
     _known: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     """Shared by the parts of one set of files, so that what is held out is worked out once."""
 
@@ -67,7 +70,8 @@ class Split:
             return one_in_ten(np.arange(start, end))
         if "held out" not in self._known:
             whole = replace(self, name="train", part="all")
-            self._known["held out"] = held_out(self.dataset, whole.chunks(), whole.origin)
+            with seeded_reading(self._seed):
+                self._known["held out"] = held_out(self.dataset, whole.chunks(), whole.origin)
         return self._known["held out"][start:end]
 
     @cached_property
@@ -163,8 +167,8 @@ def _named_files(dataset: Dataset, name: str, root: Path | None) -> list[Path]:
     return dataset.files_of_split(path) if path.is_dir() else dataset.companions(path)
 
 
-def training_splits(dataset: Dataset, files: Files, *, evaluate: bool) -> Splits:
-    train = Split("train", dataset, training_files(files))
+def training_splits(dataset: Dataset, files: Files, *, evaluate: bool, seed: int = 0) -> Splits:
+    train = Split("train", dataset, training_files(files), _seed=seed)
     if not evaluate:
         return Splits(train)
     if not (isinstance(dataset, FileDataset) and dataset.split_by):

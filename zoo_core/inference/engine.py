@@ -38,7 +38,7 @@ def check_precision(precision: str | None) -> None:
 class Engine:
     def __init__(self, network: nn.Cell, precision: str | None, ternary: Mapping[str, TernaryMatrix]) -> None:
         """`ternary` holds the weights that the network has not been given."""
-        self._network, self._shared = network, False
+        self._network, self._shared, self._has_ternary = network, False, bool(ternary)
         self.precision = usable(precision or "float32") if on_cpu() else precision or "float32"
         if self.precision == "bfloat16" and not on_cpu():  # from MindSpore's docs, and not verified
             network.to_float(mindspore.bfloat16)
@@ -47,6 +47,11 @@ class Engine:
             self.replayer.weights.load_ternary(ternary)
         set_training(network, False)
 
+    @property
+    def precision_in_use(self) -> str:
+        """Ternary weights are multiplied in int8 for as long as they are not expanded."""
+        return "int8" if self._has_ternary else self.precision
+
     def share_network(self) -> None:
         """Other code will read or change the parameters, so from now on nothing that is made from them is kept."""
         self._shared = True
@@ -54,6 +59,7 @@ class Engine:
 
     def unpack(self) -> None:
         """Gives the network its parameters back."""
+        self._has_ternary = False
         if self.replayer:
             self.replayer.restore()
 

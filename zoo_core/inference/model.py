@@ -22,7 +22,8 @@ from zoo_core.config.layers import flatten
 from zoo_core.data import memory, splits
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.formats import FileDataset
-from zoo_core.data.rows import Rows
+from zoo_core.data.rows import Rows, checksum
+from zoo_core.data.seeding import seeded_reading
 from zoo_core.inference.encoding import encode, encode_split, first_examples
 from zoo_core.inference.engine import Engine, Precision, check_precision, keeps_ternary
 from zoo_core.inference.export.exporting import Answered, export
@@ -76,6 +77,11 @@ class TrainedModel:
             self._engine = Engine(run.task.network, run.precision, run.ternary)
         run.ternary = {}
 
+    @property
+    def precision(self) -> str:
+        """That of its matrix products, which is float32 if this machine lacks the one that was asked for."""
+        return self._engine.precision_in_use
+
     @cached_property
     def network(self) -> nn.Cell:
         """The MindSpore cell, with the weights that the model computes with, in float32.
@@ -97,7 +103,7 @@ class TrainedModel:
                 scored = self._run.scored_splits(scratch)
             else:
                 scored = splits.evaluation_splits(*self._run.other_data(_as_path(data, scratch)))
-            rows = {split.name: encode_split(self._task, split, scratch) for split in scored}
+            rows = {split.name: self._run.scored_rows(split, scratch) for split in scored}
             with self._run.computing(), self._engine.active():
                 scorer = Scorer(self._task, rows, size, self._run.config.metrics)
                 with row_progress("Evaluating", scorer.total_rows) as advance:
@@ -261,8 +267,12 @@ class LoadedRun:
     @property
     def _computes_as_trained(self) -> bool:
         is_cast = self.precision == "bfloat16" and not on_cpu()  # on a CPU the weights are rounded only on first use
-        other_options = any(not key.startswith(("train.", "export.")) for key in self._options)
-        return not (self.stored.is_averaged or is_cast or other_options)
+        return self._has_stored_options and not (self.stored.is_averaged or is_cast)
+
+    @property
+    def _has_stored_options(self) -> bool:
+        """Of those that shape the rows and the network."""
+        return all(key.startswith(("train.", "export.")) for key in self._options)
 
     def computing(self) -> AbstractContextManager[None]:
         return computing(self.config, self.stored.assets)
@@ -303,12 +313,21 @@ class LoadedRun:
             raise UserError(f"{error} (That is the data of this run; --data names other data to score on.)") from error
         if not trained_on:
             return splits.evaluation_splits(config.data, files)
-        scored = splits.training_splits(config.data, files, evaluate=True).scored
+        scored = splits.training_splits(config.data, files, evaluate=True, seed=config.train.seed).scored
         if scored[0].part == "held out" and trained_on.get("dev") != scored[0].fingerprint:
             raise UserError("This run held out none of the rows that its data has now. Give others with --data.")
         if any(trained_on.get(split.name, split.fingerprint) != split.fingerprint for split in scored):
             say("The data has changed since this run was trained.")
         return scored
+
+    def scored_rows(self, split: splits.Split, scratch: Path) -> Rows:
+        """A random data set is read as training read it, or rows that were trained on would be among those held out."""
+        with seeded_reading(self.config.train.seed):
+            rows = encode_split(self.task, split, scratch)
+        drawn = self.stored.record["data"].get(f"drawn {split.name} rows")
+        if drawn and split.part == "held out" and self._has_stored_options and drawn != checksum(rows):
+            raise UserError("This run's data set no longer gives the rows that it held out. Give others with --data.")
+        return rows
 
     def inputs(self, data: PathLike | None = None) -> list[PathLike]:
         """The files that no output may replace: a packed model, the run's data, and `data`. Nothing is fetched."""

@@ -5,7 +5,7 @@ from typing import Any
 
 from zoo_core.api.task import Task
 from zoo_core.base.files import scratch_folder
-from zoo_core.inference.encoding import encode_split
+from zoo_core.data.seeding import seeded_reading
 from zoo_core.inference.model import LoadedRun
 from zoo_core.inference.predictor import outputs_for
 
@@ -21,10 +21,11 @@ def reviewed(run: LoadedRun) -> list[dict[str, Any]]:
     run.check_code()
     with scratch_folder() as scratch, run.computing():
         split = run.scored_splits(scratch)[0]
-        rows = encode_split(task, split, scratch)
+        rows = run.scored_rows(split, scratch)
         pairs = enumerate(outputs_for(task, split, rows, run.config.train.eval_batch_size))
         cases = (task.review(rows, row, example, output) for row, (example, output) in pairs)
-        return list(_condensed(filter(None, cases)))
+        with seeded_reading(run.config.train.seed):  # the examples must come in the order of their rows
+            return list(_condensed(filter(None, cases)))
 
 
 def _condensed(cases: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:

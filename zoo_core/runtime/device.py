@@ -32,6 +32,18 @@ def use_device(device: str) -> None:
         mindspore.runtime.launch_blocking()
         _keep_to_quota()
         avoid_reference_convolutions()
+    else:
+        _convolve_in_float32(kind)
+
+
+@cache
+def _convolve_in_float32(kind: str) -> None:
+    """By default these devices round a convolution's inputs to 10 bits, so no other runtime would give its results."""
+    if kind == "gpu":
+        mindspore.device_context.gpu.op_precision.conv_allow_tf32(False)
+    else:
+        with suppress(RuntimeError):  # it can be set once, and the program has done so
+            mindspore.device_context.ascend.op_precision.conv_allow_hf32(False)
 
 
 def _remedy(kind: str, refusal: str) -> str:

@@ -1,25 +1,21 @@
 """Data sets that augment or shuffle at random by themselves. They are read afresh for each epoch."""
 
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
-from mindspore import dataset as mindspore_dataset
 
 from zoo_core.api.recipe import Config
 from zoo_core.api.task import Task
 from zoo_core.base.console import muted, say, warn
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import scratch_folder
-from zoo_core.base.rng import key_of
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.rows import Rows, checksum
+from zoo_core.data.seeding import seeded_reading
 from zoo_core.data.splits import Split
 from zoo_core.inference.encoding import encode, first_examples
-from zoo_core.runtime.lock import engine_lock
 
 _COMPARED = 256  # examples
 
@@ -33,22 +29,11 @@ class RandomData:
     """Whether the same seed gives the same examples."""
     each_epoch: bool = True
     """If not, every epoch gets the first draw."""
+    mixes_splits: bool = False
+    """Whether its order changes, while rows are held out of it by their places."""
 
-    @contextmanager
-    def seeded(self, epoch: int) -> Iterator[None]:
-        """Seeds the generators that existing data code draws from, and puts them back afterwards."""
-        seed = key_of(self.seed, "read", epoch) % 2**31
-        with engine_lock():  # the generators are shared with every other thread
-            before = random.getstate(), np.random.get_state(), mindspore_dataset.config.get_seed()
-            random.seed(seed)
-            np.random.seed(seed)
-            mindspore_dataset.config.set_seed(seed)
-            try:
-                yield
-            finally:
-                mindspore_dataset.config.set_seed(before[2])
-                random.setstate(before[0])
-                np.random.set_state(before[1])
+    def seeded(self, epoch: int) -> AbstractContextManager[None]:
+        return seeded_reading(self.seed, epoch)
 
     def rows(self, epoch: int, count: int) -> Rows:
         """The rows are mapped into memory, so they outlive their files."""
@@ -89,11 +74,7 @@ def detect_randomness(config: Config, task: Task, split: Split) -> RandomData | 
 
     once = "The data set is random, but it is read once and every epoch gets the same draw"
     if mixes_splits:
-        leaks = "`zoo eval`" if repeatable else "every evaluation"
-        warn(
-            f"{once}. Its order changes, and the dev rows are held out by their places, so {leaks} would score on "
-            "training rows. Give it a dev split, or leave the shuffling to zoo."
-        )
+        say(f"{once}, since its order changes and the dev rows are held out by their places.")
     elif config.train.teacher:
         warn(f"{once}, since the teacher's outputs are kept for each row.")
     else:
@@ -104,7 +85,8 @@ def detect_randomness(config: Config, task: Task, split: Split) -> RandomData | 
             "will equal this one. Draw from np.random, random or mindspore.dataset, which zoo seeds, in one process, "
             "and build the pipeline anew for each read."
         )
-    return replace(data, repeatable=repeatable, each_epoch=not (mixes_splits or config.train.teacher))
+    each_epoch = not (mixes_splits or config.train.teacher)
+    return replace(data, repeatable=repeatable, each_epoch=each_epoch, mixes_splits=mixes_splits)
 
 
 def _may_be_random(kind: type[Dataset]) -> bool:

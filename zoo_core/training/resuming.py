@@ -18,7 +18,7 @@ _FREE = {
     "train.eval_every", "train.eval_batch_size", "train.save_every", "train.keep", "train.log_every",
     "train.device", "train.mode", "train.fusion", "train.sink", "train.reduce", "train.upload_patience",
     "data.path", "data.train", "data.dev", "export.format", "export.batch_size", "export.length", "export.precision",
-    "train.tensorboard", "train.metrics", "train.convert", "train.check_code",
+    "train.tensorboard", "train.metrics", "train.convert", "train.check_code", "train.best_is",
 }  # fmt: skip
 _SPLIT_OF_THE_BATCH = {"train.batch_size", "train.accumulate", "train.workers"}
 _REMEDY = "Resume it as it was, or start a new run with another --out (--init-from takes this one's weights)."

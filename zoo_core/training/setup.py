@@ -73,7 +73,7 @@ def new_job(config: Config, scratch: Path) -> Job:
     if config.train.evaluate and len(files) == 1 and not (config.recipe.holds_out_rows or asked):
         say("There is no dev split, so every row is trained on and none is scored. `zoo eval --data` scores the run.")
         setup.prefer({"train.evaluate": False})
-    splits = training_splits(setup.config.data, files, evaluate=setup.config.train.evaluate)
+    splits = training_splits(setup.config.data, files, evaluate=setup.config.train.evaluate, seed=config.train.seed)
     if not config.demo:
         show_examples(splits.whole_train)
     with offering_options_of(setup.config.data):
@@ -85,7 +85,9 @@ def resumed_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Pat
     stored, config = resuming.resumed_config(run, recipe, user)
     _check_before_work(config)
     setup = Setup(config, run.assets, open_weights)
-    splits = training_splits(config.data, own_files(config, scratch), evaluate=config.train.evaluate)
+    splits = training_splits(
+        config.data, own_files(config, scratch), evaluate=config.train.evaluate, seed=config.train.seed
+    )
     resuming.check_same_inputs(run, _fingerprints(setup, splits))
     checkpoint = run.checkpoints.last_whole()
     if checkpoint:
@@ -126,7 +128,9 @@ def shared_job(group: Group, scratch: Path) -> Job:
     for name, content in shared.assets.items():
         (assets / name).parent.mkdir(parents=True, exist_ok=True)
         (assets / name).write_bytes(content)
-    splits = training_splits(config.data, own_files(config, scratch), evaluate=config.train.evaluate)
+    splits = training_splits(
+        config.data, own_files(config, scratch), evaluate=config.train.evaluate, seed=config.train.seed
+    )
     job = _build_job(Setup(config, assets, open_weights), splits, from_start=False, rank=group.rank)
     if other := [name for name, own in job.fingerprints.items() if shared.fingerprints.get(name) != own]:
         raise UserError(f"This machine's {' and '.join(other)} files differ from those of rank 0. Copy them again.")
@@ -172,6 +176,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
     with explaining_lack_of_memory(setup.config), naming_cells():
         task = build_task(setup)
         best_by = _best_by(setup.config, task)
+        greater_is_better = _direction(best_by, setup.config, task, must_be_known=from_start and splits.may_choose)
         phases = setup.config.recipe.phases(setup, task)
         for loss in [loss for phase in phases for loss in phase.losses]:
             conversion.adapt(loss, setup.config.train)
@@ -179,6 +184,11 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
         if from_start:
             setup.config.recipe.start(setup, task)
         random_data = detect_randomness(setup.config, task, splits.train)
+        if from_start and random_data and random_data.mixes_splits and not random_data.repeatable:
+            raise UserError(
+                "The data set comes in another order each time, whatever the seed, so no rows can be held out of it to "
+                "score on. Leave the shuffling to zoo, or give it a dev split, or train with --no-eval."
+            )
         rows = {split.name: _encoded(task, split, setup, random_data) for split in (splits.train, *splits.scored)}
         train, scored = rows[splits.train.name], {split.name: rows[split.name] for split in splits.scored}
         config = _finished_options(setup, task, splits, train)
@@ -204,7 +214,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
             probes=recorder_for(task, config, splits.train, random_data),
             plan=plan(phases, config.train, loader),
             best_by=best_by,
-            greater_is_better=direction_of(best_by, task, config.metrics) is not False,
+            greater_is_better=greater_is_better,
             fingerprints=_fingerprints(setup, splits) | checksums,
             revisions=setup.revisions,
         )
@@ -230,6 +240,18 @@ def _best_by(config: Config, task: Task) -> str:
             f"train.best_by is '{best_by}', which this task does not report.{hint} It reports: {', '.join(reported)}."
         )
     return best_by
+
+
+def _direction(best_by: str, config: Config, task: Task, *, must_be_known: bool) -> bool:
+    """Whether more is better. A stored run with a metric of no known direction has kept the highest, and goes on so."""
+    if config.train.best_is:
+        return config.train.best_is == "highest"
+    if (direction := direction_of(best_by, task, config.metrics)) is None and must_be_known:
+        raise UserError(
+            f"The metric {best_by} picks the best checkpoint, but the task does not say whether more of it is better. "
+            f"Add --set train.best_is=highest or lowest, or give the task greater_is_better = {{'{best_by}': ...}}."
+        )
+    return direction is not False
 
 
 def _encoded(task: Task, split: Split, setup: Setup, random_data: RandomData | None) -> Rows:
@@ -310,17 +332,8 @@ def _announce(job: Job) -> None:
             f"The run ends within its warm-up of {config.schedule.warmup_steps:,} steps. Try --set schedule.warmup=0.1."
         )
     if job.splits.may_choose:
-        _announce_direction(job)
+        say(
+            f"The best checkpoint is the one with the {'highest' if job.greater_is_better else 'lowest'} {job.best_by}."
+        )
     elif job.splits.scored:
         say("The test split is scored, but does not pick the best checkpoint.")
-
-
-def _announce_direction(job: Job) -> None:
-    best = f"The best checkpoint is the one with the {'highest' if job.greater_is_better else 'lowest'} {job.best_by}"
-    if direction_of(job.best_by, job.task, job.config.metrics) is not None:
-        say(f"{best}.")
-    else:
-        warn(
-            f"{best}, since the task does not say whether more of it is better. If less is, give the task "
-            f"greater_is_better = {{'{job.best_by}': False}}, or choose another metric with --set train.best_by=NAME."
-        )

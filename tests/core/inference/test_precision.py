@@ -5,6 +5,7 @@ import pytest
 
 import zoo_core
 from helpers import assert_same_run, losses
+from zoo_core.inference import engine
 from zoo_core.ops import precision
 from zoo_core.runs.stored import StoredModel
 from zoo_core.runtime.parameters import parameters_of
@@ -20,6 +21,7 @@ def has(monkeypatch, *, instructions):
     """Portable code stands in where this CPU really lacks them."""
     facts = precision.products()._replace(bfloat16=instructions, int8=instructions)
     monkeypatch.setattr(precision, "products", lambda: facts)
+    monkeypatch.setattr(engine, "products", lambda: facts)
 
 
 @pytest.mark.parametrize("kind", ["bfloat16", "int8"])
@@ -39,6 +41,17 @@ def test_a_cpu_without_the_instructions_says_so_and_stays_in_float32(kind, tiny_
     run = tiny_run("bert-glue").run
     done = zoo("predict", run, *TEXTS, "--precision", kind, "--json")
     assert f"float32, not {kind}" in done.err and done.json == zoo("predict", run, *TEXTS, "--json").json
+    scored = zoo("eval", run, "--precision", kind, "--json").json
+    assert scored["precision"] == "float32" and "float32" not in scored
+
+
+def test_a_packed_file_says_that_it_computes_in_int8(tiny_run, zoo, capsys):
+    zoo_core.load(tiny_run("ternarybert").run).export("ternary", "small.bin")
+    assert zoo("eval", "small.bin", "--json").json["precision"] == "int8"
+    assert zoo("eval", "small.bin", "--precision", "float32", "--json").json["precision"] == "float32"
+    with pytest.raises(SystemExit):
+        zoo("eval", "--help")
+    assert "int8 for a packed" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize("recipe", ["bert-glue", "deepfm-criteo", "transformer-nmt", "plato-nsp"])

@@ -8,7 +8,7 @@ import pytest
 import zoo_core
 from helpers import assert_same_run, last_tensors, logged, losses, steps_saved
 from toy_plugin import write_numbers
-from zoo_core.runtime.device import use_fusion
+from zoo_core.runtime.device import use_device, use_fusion
 
 
 @pytest.fixture
@@ -93,6 +93,15 @@ def test_each_device_has_its_own_switch_for_fusion(target, asked, monkeypatch):
     monkeypatch.setattr(mindspore, "set_context", found.update)
     use_fusion(True)
     assert found == asked
+
+
+@pytest.mark.parametrize(("device", "switch"), [("gpu", "conv_allow_tf32"), ("ascend", "conv_allow_hf32")])
+def test_a_device_is_asked_to_convolve_in_float32(device, switch, monkeypatch):
+    asked = []
+    monkeypatch.setattr(mindspore, "set_device", lambda *_: None)
+    monkeypatch.setattr(getattr(mindspore.device_context, device).op_precision, switch, asked.append)
+    use_device(device)
+    assert asked == [False]
 
 
 def test_an_overflow_that_only_the_status_register_shows_skips_the_update(toy, monkeypatch):

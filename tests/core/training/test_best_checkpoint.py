@@ -37,10 +37,12 @@ def test_an_error_is_minimised(name, declared, zoo, monkeypatch):
     assert f"the lowest {name}." in done.err
 
 
-def test_an_unknown_name_is_maximised_with_a_warning(zoo, monkeypatch):
+def test_the_direction_of_an_unknown_name_is_asked_for(zoo, monkeypatch):
     report_error_as("gap", monkeypatch)
-    said = zoo("train", "toy", "--dry-run").err
-    assert "Warning: The best checkpoint is the one with the highest gap" in said and "greater_is_better" in said
+    assert zoo("train", "toy").refused("gap", "train.best_is", "greater_is_better")
+    done = zoo("train", "toy", "--out", "run", "--eval-every", 2, "--set", "train.best_is=lowest", "--json", *EAGER)
+    assert done.json["metrics"]["gap"] == min(scores("run", "gap")) < max(scores("run", "gap"))
+    assert zoo("train", "toy", "--no-eval", "--dry-run").status == 0
 
 
 def test_a_run_that_ranked_the_wrong_way_is_ranked_again_on_resuming(zoo, monkeypatch):

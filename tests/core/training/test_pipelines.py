@@ -40,6 +40,14 @@ class Shuffled(ArrayPipeline):
     def examples(self, split):
         return ds.NumpySlicesDataset((X, Y), shuffle=True)
 
+class Permuted(ArrayPipeline):
+    def examples(self, split):
+        return ((X[row], Y[row]) for row in np.random.permutation(40))
+
+class Scrambled(ArrayPipeline):
+    def examples(self, split):
+        return ((X[row], Y[row]) for row in np.random.default_rng().permutation(40))
+
 class Batched(ArrayPipeline):
     def examples(self, split):
         return ds.NumpySlicesDataset((X, Y)).batch(4)
@@ -56,7 +64,7 @@ QUICK = {"train.mode": "pynative", "train.batch_size": 4, "train.shuffle": False
 
 @pytest.fixture(autouse=True)
 def pipelines(install):
-    classes = "Fixed", "Noisy", "Vouched", "Wild", "Shuffled", "Batched", "Crops"
+    classes = "Fixed", "Noisy", "Vouched", "Wild", "Shuffled", "Permuted", "Scrambled", "Batched", "Crops"
     names = {name.lower(): f"zoo_pipes:{name}" for name in classes}
     install("zoo-pipes", {"recipes": {"line": "zoo_pipes:Line"}, "datasets": names}, {"zoo_pipes.py": SOURCE})
 
@@ -93,6 +101,18 @@ def test_a_pipeline_that_shuffles_never_trains_on_the_held_out_rows(tmp_path, ca
     seen = {own.item() for update in range(27) for own in job.loader.batches(update)[0].arrays["inputs"]}
     held_out = {own.item() for own in job.scorer._splits["dev"].rows["inputs"]}
     assert (len(seen), len(seen | held_out)) == (36, 40) and "every epoch gets the same draw" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("name", ["shuffled", "permuted"])
+def test_later_commands_score_a_pipeline_that_shuffles_on_the_rows_that_were_held_out(name):
+    trained = zoo_core.train("line", data=name, options=QUICK, steps=12, stop_after=10, seed=3, out="run")
+    assert zoo_core.load("run").evaluate().metrics["loss"] == pytest.approx(trained.metrics["loss"], rel=1e-5)
+    assert zoo_core.train("line", out="run", resume=True).step == 12
+
+
+def test_no_rows_are_held_out_of_an_order_that_cannot_be_repeated(zoo):
+    assert zoo("train", "line", "--data", "scrambled").refused("another order", "--no-eval")
+    assert zoo("train", "line", "--data", "scrambled", "--no-eval", "--dry-run").status == 0
 
 
 def test_a_mindspore_pipeline_with_random_crops_resumes_exactly(capsys):
