@@ -1,5 +1,6 @@
 """Packs examples of different lengths side by side into rows of one shape, so that little padding is computed."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -55,7 +56,7 @@ class Packer:
         tried = tried if hidden else {1}
         shapes, own = [], len(largest) - shared
         for rows in sorted(tried):
-            needs = np.array([_spread(sizes, rows, None)[1].max(axis=0) for sizes in sample])
+            needs = np.array([_spread(sizes, rows).max(axis=0) for sizes in sample])
             needs[:, own:] = [sizes[:, own:].sum(axis=0) for sizes in sample]
             room = np.maximum(needs.max(axis=0), np.maximum(largest, 1))
             for width in np.unique(np.maximum(needs[:, 0], largest[0])):
@@ -69,13 +70,40 @@ class Packer:
         assert (sizes <= self.room).all(), "an example is larger than `largest` said"
         if self.rows == 1 and len(sizes) and (sizes.sum(axis=0) <= self.room).all():
             return [[list(range(len(sizes)))]]
-        waiting = np.arange(len(sizes))
-        batches = []
-        while len(waiting):
-            row_of = _spread(sizes[waiting], self.rows, np.array(self.room), self.shared)[0]
-            batches.append([waiting[row_of == row].tolist() for row in range(self.rows)])
-            waiting = waiting[row_of < 0]
+        waiting = np.argsort(-sizes[:, 0], kind="stable")[::-1].tolist()  # the next is last, where it is cheap to take
+        tokens, least, batches = sizes[:, 0].tolist(), sizes.min(axis=0, initial=max(self.room)), []
+        while waiting:
+            batches.append(self._fill(waiting, sizes, tokens, least))
         return batches
+
+    def _fill(self, waiting: list[int], sizes: np.ndarray, tokens: list[int], least: np.ndarray) -> list[list[int]]:
+        """Takes one batch out of `waiting`: longest first, each into the emptiest row with room."""
+        free, at = np.tile(np.array(self.room, np.int64), (self.rows, 1)), len(waiting)
+        rows: list[list[int]] = [[] for _ in range(self.rows)]
+        while at:
+            at -= 1
+            size = sizes[waiting[at]]
+            if (row := _emptiest(free, size)) is not None:
+                rows[row].append(waiting.pop(at))
+                first_shared = len(size) - self.shared
+                free[row, :first_shared] -= size[:first_shared]
+                if self.shared:
+                    free[:, first_shared:] -= size[first_shared:]
+            elif (row := _emptiest(free, least)) is not None:
+                # A long text has thousands of windows, so those that are too long for any row are not tried one by one.
+                at = bisect_right(waiting, int(free[row, 0]), hi=at, key=tokens.__getitem__)
+            else:
+                break
+        return list(map(sorted, rows))
+
+
+def _emptiest(free: np.ndarray, size: np.ndarray) -> int | None:
+    """Of the rows that have room for `size`."""
+    row = int(free[:, 0].argmax())
+    if (size <= free[row]).all():
+        return row
+    fits = np.flatnonzero((size <= free).all(axis=1))
+    return int(fits[free[fits, 0].argmax()]) if len(fits) else None
 
 
 def _rounded_up(size: int, bits: int) -> int:
@@ -83,21 +111,11 @@ def _rounded_up(size: int, bits: int) -> int:
     return size + -size % (1 << max(size.bit_length() - bits, 0))
 
 
-def _spread(sizes: np.ndarray, rows: int, room: np.ndarray | None, shared: int = 0) -> tuple[np.ndarray, np.ndarray]:
-    """Longest first, each into the emptiest row with room. Returns each example's row (or -1) and the rows' loads."""
-    if rows == 1 and (room is None or (sizes.sum(axis=0) <= room).all()):
-        return np.zeros(len(sizes), int), sizes.sum(axis=0, keepdims=True, dtype=np.int64)
+def _spread(sizes: np.ndarray, rows: int) -> np.ndarray:
+    """The rows' loads, if they have no limit: longest first, each into the emptiest row."""
+    if rows == 1:
+        return sizes.sum(axis=0, keepdims=True, dtype=np.int64)
     loads = np.zeros((rows, sizes.shape[1]), np.int64)
-    row_of = np.full(len(sizes), -1)
     for example in np.argsort(-sizes[:, 0], kind="stable"):
-        if room is not None and shared and (loads.sum(axis=0) + sizes[example] > room)[-shared:].any():
-            continue
-        row = int(loads[:, 0].argmin())
-        if room is not None and (loads[row] + sizes[example] > room).any():
-            fits = np.flatnonzero((loads + sizes[example] <= room).all(axis=1))
-            if not len(fits):
-                continue
-            row = int(fits[loads[fits, 0].argmin()])
-        row_of[example] = row
-        loads[row] += sizes[example]
-    return row_of, loads
+        loads[loads[:, 0].argmin()] += sizes[example]
+    return loads

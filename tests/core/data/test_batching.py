@@ -1,5 +1,7 @@
 """The order of examples, packing, and encoded rows."""
 
+import sys
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -73,3 +75,46 @@ def test_rows_come_back_as_they_were_written(tmp_path):
     rows = Rows(tmp_path)
     assert [rows["ids"][row].tolist() for row in range(len(rows))] == [[1, 2], [], [7]]
     assert rows["pair"].tolist() == [[1.5, 2], [3, 4], [5, 6]]
+
+
+def packed_by_trying_all(packer, sizes):
+    """How the batches of stored runs were packed. They resume alike only if `pack` gives the same."""
+    waiting, batches, room = np.argsort(-sizes[:, 0], kind="stable").tolist(), [], np.array(packer.room)
+    while waiting:
+        loads, rows = np.zeros((packer.rows, len(room)), int), [[] for _ in range(packer.rows)]
+        for example in list(waiting):
+            if packer.shared and (loads.sum(axis=0) + sizes[example] > room)[-packer.shared :].any():
+                continue
+            if len(fits := np.flatnonzero((loads + sizes[example] <= room).all(axis=1))):
+                row = fits[loads[fits, 0].argmin()]
+                loads[row] += sizes[example]
+                rows[row].append(example)
+                waiting.remove(example)
+        batches.append(list(map(sorted, rows)))
+    return batches
+
+
+def test_batches_are_packed_as_those_of_stored_runs_were():
+    rng = np.random.default_rng(0)
+    for _ in range(400):
+        resources = rng.integers(1, 5)
+        largest = rng.choice([1, 3, 40], resources)
+        sizes = rng.integers(rng.integers(2), largest + 1, (rng.integers(40), resources))
+        room = largest + rng.integers(3 * largest)
+        packer = Packer(int(rng.integers(1, 5)), tuple(room.tolist()), int(rng.integers(resources)))
+        assert packer.pack(sizes) == packed_by_trying_all(packer, sizes)
+
+
+@pytest.mark.parametrize("room", [(128, 1), (200, 4), (1000, 2)])
+def test_ten_times_the_windows_take_ten_times_the_work_to_pack(room):
+    def calls(windows):
+        lengths = np.append(np.random.default_rng(0).integers(120, 129, windows), 5)
+        events, before = [], sys.getprofile()
+        sys.setprofile(lambda *_: events.append(None))
+        try:
+            Packer(2, room).pack(np.stack([lengths, np.ones_like(lengths)], axis=1))
+        finally:
+            sys.setprofile(before)
+        return len(events)
+
+    assert calls(600) < 12 * calls(60)
