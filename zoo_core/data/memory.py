@@ -6,7 +6,6 @@ None of their libraries is imported here. narwhals speaks to the frames, and the
 import datetime
 import json
 import os
-import shutil
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import count
 from pathlib import Path
@@ -15,7 +14,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.base.errors import UserError, a_few
-from zoo_core.base.files import cached_folder, content_hash, scratch_folder
+from zoo_core.base.files import content_hash
 from zoo_core.data.dataset import role_of
 
 _FORMS = "a path, a data frame, a dict of columns, a list of dicts, a pair (inputs, labels) or a Hugging Face data set"
@@ -36,16 +35,15 @@ def as_inputs(given: Any) -> Sequence[Any]:
     return list(_items(given))
 
 
-def kept_in_cache(data: Any) -> Path:
-    """As files named by their content, since a run is resumed, scored and shared with workers from its files."""
-    with scratch_folder() as scratch:
-        name = written(data, scratch).relative_to(scratch)
+def named_by_content(data: Any, parent: Path) -> Path:
+    """`written`, into a new folder in `parent` that is called by `content_name`."""
+    (folder := parent / "unnamed").mkdir(parents=True)
+    name = written(data, folder).relative_to(folder)
+    return folder.rename(parent / content_name(folder)) / name
 
-        def fill(folder: Path) -> None:
-            for path in scratch.iterdir():
-                shutil.move(path, folder)
 
-        return cached_folder("memory", content_hash(scratch)[:32], fill) / name
+def content_name(folder: Path) -> str:
+    return content_hash(folder)[:32]
 
 
 def written(data: Any, folder: Path) -> Path:

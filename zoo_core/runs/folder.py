@@ -18,8 +18,10 @@ from zoo_core.base.files import json_safe, whole_file, whole_folder, write_json,
 from zoo_core.base.text_files import read_json
 from zoo_core.config.layers import Layer, read_layer
 from zoo_core.config.registry import OUR_PACKAGE
+from zoo_core.runs import given_data
 from zoo_core.runs.checkpoints import Checkpoints
-from zoo_core.runs.layout import ASSETS, CHECKPOINTS, CONFIG, EXPORT, LOCK, METRICS, RECORD, UNFINISHED
+from zoo_core.runs.layout import ASSETS, CHECKPOINTS, CONFIG, EXPORT, GIVEN_DATA, LOCK, METRICS, RECORD, UNFINISHED
+from zoo_core.storage.buckets import is_remote
 
 FORMAT = 1
 
@@ -50,18 +52,21 @@ class RunFolder:
 
     @property
     def options(self) -> Layer:
-        return read_layer(self.path / CONFIG)
+        options = read_layer(self.path / CONFIG)
+        if (name := given_data.name_in_run(str(options.get("data.path")))) and (self.path / name).exists():
+            options["data.path"] = str(self.path.resolve() / name)
+        return options
 
     def check_free(self, *, exports: bool = False) -> None:
         """Refuse a place where a new run would overwrite something."""
         if self.exists():
             raise UserError(f"{self.name} already holds a run. Continue it with --resume, or choose another --out.")
         for inner in (path := self.path.resolve(), *path.parents):
-            if inner.name in (ASSETS, CHECKPOINTS) and inner.with_name(RECORD).is_file():
+            if inner.name in (ASSETS, CHECKPOINTS, GIVEN_DATA) and inner.with_name(RECORD).is_file():
                 raise UserError(f"{self.name} lies among the files of the run {inner.parent}. Choose another --out.")
         if self.path.is_file():
             raise UserError(f"{self.path} is a file, and --out needs a folder. Choose another --out.")
-        written = (CONFIG, METRICS, ASSETS, CHECKPOINTS, *[EXPORT] * exports)
+        written = (CONFIG, METRICS, ASSETS, CHECKPOINTS, GIVEN_DATA, *[EXPORT] * exports)
         taken = [name for name in written if os.path.lexists(self.path / name)]
         if taken and not (self.path / UNFINISHED).exists():
             raise UserError(
@@ -84,15 +89,15 @@ class RunFolder:
         finally:
             lock.release()
 
-    def create(self, config: Config, assets: Path, **details: Any) -> None:
+    def create(self, config: Config, assets: Path, *, keep_data: bool = True, **details: Any) -> None:
         """run.json comes last: until it is there, the folder counts as empty."""
         self.check_free()
         (self.path / UNFINISHED).touch()
-        for leftover in (self.assets, self.path / CHECKPOINTS):
+        for leftover in (self.assets, self.path / CHECKPOINTS, self.path / GIVEN_DATA):
             shutil.rmtree(leftover, ignore_errors=True)
         with whole_folder(self.assets) as partial:
             shutil.copytree(assets, partial, dirs_exist_ok=True, copy_function=shutil.copyfile)
-        self.write_config(config)
+        self.write_config(config, keep_data=keep_data)
         write_text(self.path / METRICS, "")
         versions = {entry.package: entry.version for entry in config.entries.values()}
         versions |= {name: importlib_metadata.version(name) for name in (OUR_PACKAGE, "mindspore", "numpy")}
@@ -106,7 +111,11 @@ class RunFolder:
         write_json(self.path / RECORD, record | {"demo": config.demo, "status": "training", "result": None} | details)
         (self.path / UNFINISHED).unlink()
 
-    def write_config(self, config: Config) -> None:
+    def write_config(self, config: Config, *, keep_data: bool = True) -> None:
+        """Data from memory is copied in first, so the options never name files that are not there."""
+        if keep_data and (name := given_data.keep(config.data.path, self.path)):
+            path = f"{self.name}/{name}" if is_remote(self.name) else str(self.path.resolve() / name)
+            config = config.changed({"data.path": path})
         write_text(self.path / CONFIG, config.to_toml())
 
     def update(self, **changes: Any) -> None:

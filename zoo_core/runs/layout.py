@@ -2,5 +2,7 @@
 
 RECORD, CONFIG, METRICS, ASSETS = "run.json", "config.toml", "metrics.jsonl", "assets"
 CHECKPOINTS, EVENTS, EXPORT, UNFINISHED, LOCK = "checkpoints", "tensorboard", "export", ".creating", ".lock"
-OWN_FILES = (RECORD, CONFIG, METRICS, ASSETS, CHECKPOINTS, EVENTS, LOCK)
+GIVEN_DATA = "given-data"  # not `data`, which users often have beside a run's files
+LEASE = ".lease"
+OWN_FILES = (RECORD, CONFIG, METRICS, ASSETS, CHECKPOINTS, EVENTS, LOCK, GIVEN_DATA, LEASE)
 """What only training may write."""

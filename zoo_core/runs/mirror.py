@@ -4,8 +4,9 @@ import re
 import shutil
 import threading
 import time
+import uuid
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from zoo_core.api.callback import Callback, TrainState
@@ -14,26 +15,43 @@ from zoo_core.base.errors import UserError
 from zoo_core.base.files import PARTIAL, cache_folder, scratch_folder
 from zoo_core.runs.checkpoints import MANIFEST
 from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.layout import ASSETS, CHECKPOINTS, CONFIG, EVENTS, EXPORT, METRICS, RECORD, UNFINISHED
+from zoo_core.runs.layout import (
+    ASSETS,
+    CHECKPOINTS,
+    CONFIG,
+    EVENTS,
+    EXPORT,
+    GIVEN_DATA,
+    LEASE,
+    METRICS,
+    RECORD,
+    UNFINISHED,
+)
 from zoo_core.storage.buckets import Place, Unreachable
 from zoo_core.storage.fetching import whole_checkpoints
+from zoo_core.storage.lease import Lease, LeaseLost
 
 Upload = Callable[[float], AbstractContextManager[Sequence[Callback]]]
 """Seconds of patience -> a context that uploads while it is open, and all that is left when it closes."""
 
 _STEP = re.compile(rf"{CHECKPOINTS}/step-(\d+)/")
+_FOLDERS = (ASSETS, CHECKPOINTS, EXPORT, EVENTS, GIVEN_DATA)
+_OF_A_RUN = (RECORD, CONFIG, METRICS, UNFINISHED, *(f"{folder}/" for folder in _FOLDERS))
 _LONGEST_PAUSE = 10
 
 
 @contextmanager
-def mirrored_run(out: str, *, resume: bool, only_options: bool = False) -> Iterator[tuple[RunFolder, Upload]]:
+def mirrored_run(
+    out: str, *, resume: bool, dry_run: bool = False, only_options: bool = False
+) -> Iterator[tuple[RunFolder, Upload]]:
     """The folder to work in, which holds all that a resume needs, or just the run's record and options."""
     place = Place(out)
-    own = (RECORD, CONFIG, METRICS, UNFINISHED, f"{ASSETS}/", f"{CHECKPOINTS}/", f"{EXPORT}/", f"{EVENTS}/")
-    objects = {name: tag for name, tag in place.listing().items() if name.startswith(own)}
+    place.listing(RECORD)  # so that a wrong bucket is found before anything is written, which may create it
     home = RunFolder(cache_folder("runs") / place.id)
     run, unsent = RunFolder(home.path / place.name, place.url), home.path / "unsent"
-    with home.locked(), scratch_folder() as scratch:
+    lease = Lease(place, LEASE, home.path)
+    with home.locked(), nullcontext() if dry_run or only_options else lease.held(), scratch_folder() as scratch:
+        objects = {name: tag for name, tag in place.listing().items() if name.startswith(_OF_A_RUN)}
         theirs = RunFolder(scratch, place.url)
         for name in {RECORD, CONFIG} & objects.keys():
             place.get(name, scratch / name)
@@ -56,7 +74,7 @@ def mirrored_run(out: str, *, resume: bool, only_options: bool = False) -> Itera
                 for name in sorted(whole_checkpoints(objects), key=lambda name: name == RECORD):
                     place.get(name, run.path / name)
                 run.assets.mkdir(exist_ok=True)
-        yield run, _Uploader(place, run, unsent, set(objects)).running
+        yield run, _Uploader(place, lease, run, unsent, set(objects)).running
 
 
 def _is_ahead(run: RunFolder, theirs: RunFolder, objects: Sequence[str]) -> bool:
@@ -68,13 +86,21 @@ def _is_ahead(run: RunFolder, theirs: RunFolder, objects: Sequence[str]) -> bool
 
 
 class _Uploader(Callback):
-    def __init__(self, place: Place, run: RunFolder, unsent: Path, there: set[str]) -> None:
-        self._place, self._run, self._unsent, self._there = place, run, unsent, there
+    def __init__(self, place: Place, lease: Lease, run: RunFolder, unsent: Path, there: set[str]) -> None:
+        self._place, self._lease, self._run, self._unsent, self._there = place, lease, run, unsent, there
         self._sent = {} if unsent.exists() else self._stamps()  # what was just fetched
         self._wanted, self._closing = threading.Event(), threading.Event()
 
     def on_start(self, state: TrainState) -> None:
         self._wanted.set()
+
+    def on_step(self, state: TrainState) -> None:
+        if self._lease.is_lost:
+            state.stop()
+
+    def on_end(self, state: TrainState) -> None:
+        if self._lease.is_lost:
+            raise LeaseLost
 
     def on_checkpoint(self, state: TrainState, folder: Path) -> None:
         self._wanted.set()
@@ -106,6 +132,8 @@ class _Uploader(Callback):
                 failures += 1
                 if failures == 1:
                     warn(f"{error} Training goes on, and the upload will be tried again.")
+            except LeaseLost:
+                return
             except OSError:  # a checkpoint was pruned meanwhile
                 pass
             self._closing.wait(min(2 ** min(failures, 8) / 2, _LONGEST_PAUSE))
@@ -117,6 +145,12 @@ class _Uploader(Callback):
             try:
                 self._send()
                 break
+            except LeaseLost:
+                raise UserError(
+                    f"Another command took over {self._place.url} while this one was out of touch, so this one has "
+                    f"stopped writing there. Its local copy is {self._set_aside()}, and --resume with that as --out "
+                    "continues it."
+                ) from None
             except Unreachable as error:
                 if time.monotonic() >= deadline:
                     raise UserError(
@@ -127,6 +161,12 @@ class _Uploader(Callback):
                 time.sleep(min(_LONGEST_PAUSE / 4, patience))
         self._unsent.unlink()
 
+    def _set_aside(self) -> Path:
+        """Where it is, the next resume would delete it, or upload it over the other command's work."""
+        aside = self._run.path.rename(cache_folder("runs") / f"{self._place.name}-{uuid.uuid4().hex[:8]}")
+        self._unsent.unlink()
+        return aside
+
     def _stamps(self) -> dict[str, tuple[int, int]]:
         files = {
             path.relative_to(self._run.path).as_posix(): path for path in self._run.path.rglob("*") if path.is_file()
@@ -136,6 +176,7 @@ class _Uploader(Callback):
 
     def _send(self) -> None:
         """In an order that leaves a run to resume from, wherever it is cut off."""
+        self._lease.renew()  # a machine that was suspended cannot tell how long ago the last renewal was
         stamps, is_new = self._stamps(), RECORD not in self._there
         if is_new:
             self._put(UNFINISHED, self._unsent)
@@ -143,7 +184,7 @@ class _Uploader(Callback):
         def turn(name: str) -> tuple[int, int, bool]:
             if found := _STEP.match(name):
                 return 2, -int(found[1]), name.endswith(MANIFEST)
-            return (1 if is_new else 3, 0, False) if name == RECORD else (0, 0, False)
+            return (1 if is_new else 3, 0, False) if name == RECORD else (0, 0, name == CONFIG)
 
         for name in sorted((name for name, stamp in stamps.items() if self._sent.get(name) != stamp), key=turn):
             file = self._run.path / name
@@ -153,9 +194,11 @@ class _Uploader(Callback):
             self._sent[name] = stamps[name]
         gone = [name for name in self._there - stamps.keys() if name == UNFINISHED or _STEP.match(name)]
         for name in sorted(gone, key=lambda name: not name.endswith(MANIFEST)):
+            self._lease.confirm()
             self._place.remove(name)
             self._there.remove(name)
 
     def _put(self, name: str, file: Path) -> None:
+        self._lease.confirm()
         self._place.put(name, file)
         self._there.add(name)

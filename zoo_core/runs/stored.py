@@ -10,6 +10,7 @@ import numpy as np
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError
 from zoo_core.data.locate import unpacked
+from zoo_core.runs import given_data
 from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.packed import is_packed, read_packed
@@ -50,6 +51,9 @@ class StoredModel:
         self.is_packed = path.is_file()
         self.run = RunFolder(unpacked(path) if self.is_packed else self.path)
         self.record, self.options, self.assets = self.run.record, self.run.options, self.run.assets
+        kept = given_data.name_in_run(str(self.options.get("data.path")))
+        if kept and is_remote(self.source) and not self.is_packed:  # it stays in the bucket until a command reads it
+            self.options["data.path"] = self.shown(self.path / kept)
         self._checkpoint = Checkpoint(path) if _is_checkpoint(path) else self.run.checkpoints.best()
         self._averaged = self._last(average, _is_checkpoint(path)) if average != 1 else []
         self._checkpoint = self._averaged[-1] if self._averaged else self._checkpoint

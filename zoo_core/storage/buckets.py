@@ -5,15 +5,24 @@ import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from urllib.parse import urlsplit
 
 from zoo_core.base.errors import UserError, missing_extra
 from zoo_core.base.files import digest, whole_file
 
+_REFUSALS = (400, 404, 409, 412, 501)  # of a condition that does not hold, or that the server does not know
+
 
 class Unreachable(UserError):
     """Object storage did not do what it was asked. It may later."""
+
+
+class Version(NamedTuple):
+    """A small object as it was read."""
+
+    content: bytes
+    etag: str
 
 
 def is_remote(source: str) -> bool:
@@ -134,6 +143,36 @@ class Place:
     def put(self, name: str, file: Path) -> None:
         with self._reaching("write to"):
             self._files.put_file(str(file), f"{self._key}/{name}")
+
+    def read(self, name: str) -> Version | None:
+        """The ETag is read first, so if the object changes in between, a `replace` of this version fails."""
+        with self._reaching("read"):
+            try:
+                etag = self._call("head_object", name).get("ETag", "")
+                return Version(self._files.cat_file(f"{self._key}/{name}"), etag)
+            except FileNotFoundError:
+                return None
+
+    def write(self, name: str, content: bytes) -> None:
+        with self._reaching("write to"):
+            self._call("put_object", name, Body=content)
+
+    def replace(self, name: str, content: bytes, over: Version | None) -> bool:
+        """Writes if the object is still that version, or still absent. Some servers always refuse, and some never."""
+        condition = {"IfMatch": over.etag} if over else {"IfNoneMatch": "*"}
+        with self._reaching("write to"):
+            try:
+                self._call("put_object", name, Body=content, **condition)
+            except OSError as error:
+                answer = getattr(error.__cause__, "response", {}).get("ResponseMetadata", {})
+                if answer.get("HTTPStatusCode") in _REFUSALS:
+                    return False
+                raise
+        return True
+
+    def _call(self, method: str, name: str, **arguments: Any) -> dict[str, Any]:
+        bucket, _, key = f"{self._key}/{name}".partition("/")
+        return self._files.call_s3(method, Bucket=bucket, Key=key, **arguments)
 
     def remove(self, name: str) -> None:
         with self._reaching("write to"):

@@ -18,20 +18,20 @@ _LARGEST_DESCRIPTION = 2**26  # the largest tokenizers have half of that; a larg
 
 
 def local_data(source: str) -> Path:
-    """With a file come those of the same stem, such as its translation or its index."""
+    """With a file come those of the same stem, such as its translation or its index, and its folder of pictures."""
     if not is_remote(source):
         return Path(source).expanduser()
     place = Place(source)
     if place.is_object():
         beside = place.parent.listing(place.name.partition(".")[0] + "." * ("." in place.name))
-        return (
-            _mirrored(place.parent, {name: tag for name, tag in beside.items() if "/" not in name}, source) / place.name
-        )
+        beside = {name: tag for name, tag in beside.items() if "/" not in name}
+        pictures = place.parent.listing(f"{place.name.partition('.')[0]}-pictures/")
+        return _mirrored(place.parent, beside | pictures, source) / place.name
     return _mirrored(place, place.listing(), source)
 
 
 def local_model(source: str) -> Path:
-    """A run without its optimizer's state, a model's folder, or a weights file with what describes it."""
+    """A run without its optimizer's state and its data, a model's folder, or a weights file with what describes it."""
     if not is_remote(source):
         return Path(source).expanduser()
     if inside := re.fullmatch(r"(.+)/(checkpoints/step-\d+)/?", source):
@@ -45,7 +45,7 @@ def local_model(source: str) -> Path:
         }
         return _mirrored(place.parent, beside, source) / place.name
     objects = whole_checkpoints(place.listing())
-    unneeded = re.compile(r"checkpoints/.*/state\.safetensors|export/.*")
+    unneeded = re.compile(r"checkpoints/.*/state\.safetensors|export/.*|given-data/.*|\.lease")
     folder = _mirrored(
         place, {name: tag for name, tag in objects.items() if not unneeded.fullmatch(name)}, source, "model"
     )

@@ -120,11 +120,11 @@ def share_job(job: Job, group: Group) -> None:
         group.from_first(_SharedJob(job.config.to_toml(), job.config.packages, assets, job.fingerprints))
 
 
-def shared_job(group: Group, scratch: Path) -> Job:
-    """Each further worker reads the data, and any teacher, at the place where rank 0 found them."""
+def shared_job(group: Group, scratch: Path, local_data: Layer) -> Job:
+    """Each further worker reads the data, and any teacher, where rank 0 found them, unless it has `local_data`."""
     shared: _SharedJob = group.from_first()
-    config, assets = resolve_stored(flatten(tomllib.loads(shared.options)), shared.packages), scratch / "assets"
-    assets.mkdir()
+    config = resolve_stored(flatten(tomllib.loads(shared.options)) | local_data, shared.packages)
+    (assets := scratch / "assets").mkdir()
     for name, content in shared.assets.items():
         (assets / name).parent.mkdir(parents=True, exist_ok=True)
         (assets / name).write_bytes(content)

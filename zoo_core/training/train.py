@@ -5,7 +5,7 @@ import shlex
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +18,7 @@ from zoo_core.config.layers import Layer, merged, user_layers
 from zoo_core.config.registry import bare
 from zoo_core.data import memory
 from zoo_core.inference.model import load
+from zoo_core.runs import given_data
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.layout import ASSETS, EXPORT
 from zoo_core.runs.mirror import Upload, mirrored_run
@@ -76,57 +77,65 @@ def train(
     """Train a recipe. The arguments are the flags of `zoo train`, and `options` is `--set`, by dotted key.
 
     `data` is a path, or data in memory: a frame, a dict of columns, a list of dicts, a pair of inputs and labels, a
-    Hugging Face data set, or a dict of such data by split.
+    Hugging Face data set, or a dict of such data by split. The run keeps a copy of data in memory.
 
     Raises UserError for anything that the caller can mend, and KeyboardInterrupt, after saving, on SIGINT or SIGTERM.
     """
-    data = data if data is None or memory.is_path(data) else memory.kept_in_cache(data)
     flags = {
-        "preset": preset, "data.path": data, "train.init_from": init_from, "train.teacher": teacher,
+        "preset": preset, "train.init_from": init_from, "train.teacher": teacher,
         "train.epochs": epochs, "train.steps": steps, "train.batch_size": batch_size, "train.lr": lr,
         "train.seed": seed, "train.accumulate": accumulate, "train.eval_every": eval_every,
         "train.save_every": save_every, "train.evaluate": evaluate, "train.device": device,
         "train.workers": workers,
     }  # fmt: skip
     forget_what_was_said()
-    user = user_layers(config, flags, options)
     if resume and out is None:
         raise UserError("--resume continues the run in --out. Name that folder with --out RUN.")
     if stop_after is not None and stop_after < 1:
         raise UserError(f"--stop-after must be at least 1, not {stop_after}.")
     out = os.fspath(out) if out else _new_folder(recipe)
-    group = ALONE
+    with scratch_folder() as scratch:
+        in_memory = not (data is None or memory.is_path(data))
+        place = {"data.path": str(given_data.staged(data, scratch)) if in_memory else data}
+        request = _Request(
+            recipe, user_layers(config, flags | place, options), out, stop_after, resume, dry_run, callbacks
+        )
+        return _start(request, place if in_memory else {})
+
+
+def _start(request: _Request, local_data: Layer) -> Result:
+    """In this process, or in workers. `local_data` names this process's copy of data that was given in memory."""
+    user, group = request.user, ALONE
     if is_launched():
         group = join(merged(user).get("train.device", "cpu"))
         user = [*user, {"train.workers": _number_of_workers(user, group.size)}]
     else:
         if "train.workers" not in merged(user) and os.environ.get("DEVICE_NUM"):
             user = [*user, {"train.workers": os.environ["DEVICE_NUM"]}]
-        if not dry_run and (count := _workers_to_launch(recipe, user, out, resume)) > 1:
-            if callbacks:
+        if not request.dry_run and (count := _workers_to_launch(request.recipe, user, request.out, request.resume)) > 1:
+            if request.callbacks:
                 raise UserError(
                     "Callback objects cannot follow a run into other processes. Register them and turn them on with "
                     "callbacks.NAME, or start your program with msrun."
                 )
             say(f"Starting {count} workers.")
-            call = {"recipe": recipe, "options": merged(user), "out": out, "stop_after": stop_after, "resume": resume}
+            call = {name: getattr(request, name) for name in ("recipe", "out", "stop_after", "resume")}
             with engine_unlocked():
-                return launch(count, call)
+                return launch(count, call | {"options": merged(user)})
 
-    request = _Request(recipe, user, out, stop_after, resume, dry_run, callbacks)
     with scratch_folder() as scratch:
         if group.rank == 0:
-            return group.from_first(_lead(request, group, scratch))
+            return group.from_first(_lead(replace(request, user=user), group, scratch))
         with muted():
-            job = setup.shared_job(group, scratch)
-            if not dry_run:
-                Trainer(job, group, stop_after=stop_after).train()
+            job = setup.shared_job(group, scratch, local_data)
+            if not request.dry_run:
+                Trainer(job, group, stop_after=request.stop_after).train()
         return group.from_first()
 
 
 def _lead(request: _Request, group: Group, scratch: Path) -> Result:
     """What rank 0 does, or a process alone: set up, write the run, train, report."""
-    with open_run(request.out, resume=request.resume) as (run, upload), ExitStack() as held:
+    with open_run(request.out, resume=request.resume, dry_run=request.dry_run) as (run, upload), ExitStack() as held:
         resumes = request.resume and run.exists()
         if resumes:
             held.enter_context(run.locked())
@@ -151,7 +160,7 @@ def _lead(request: _Request, group: Group, scratch: Path) -> Result:
 
         with upload(job.config.train.upload_patience) as uploader:
             registered = [options.build() for options in job.config.callbacks.values() if options]
-            callbacks = [Display(job.config), *registered, *uploader, *request.callbacks]
+            callbacks = [Display(job.config), *registered, *request.callbacks, *uploader]
             trainer = Trainer(
                 job, group, run=run, checkpoint=checkpoint, callbacks=callbacks, stop_after=request.stop_after
             )
@@ -176,7 +185,7 @@ def _train_demo_teacher(student: Config, run: RunFolder) -> None:
     with muted(), scratch_folder() as scratch:
         job = setup.new_job(setup.new_config(run, recipe, [options]), scratch)
         run.path.mkdir(parents=True)
-        run.create(job.config, job.assets, data=job.fingerprints)
+        run.create(job.config, job.assets, keep_data=False, data=job.fingerprints)
         Trainer(job, run=run).train()
         run.update(status="finished")
 
@@ -207,10 +216,12 @@ def _train_to_result(trainer: Trainer, job: Job, run: RunFolder) -> Result:
 
 
 @contextmanager
-def open_run(out: str, *, resume: bool, only_options: bool = False) -> Iterator[tuple[RunFolder, Upload]]:
+def open_run(
+    out: str, *, resume: bool, dry_run: bool = False, only_options: bool = False
+) -> Iterator[tuple[RunFolder, Upload]]:
     """The folder to work in, and what keeps a bucket up with it."""
     if is_remote(out):
-        with mirrored_run(out, resume=resume, only_options=only_options) as opened:
+        with mirrored_run(out, resume=resume, dry_run=dry_run, only_options=only_options) as opened:
             yield opened
     else:
         yield RunFolder(Path(out).expanduser()), lambda patience: nullcontext(())

@@ -215,8 +215,8 @@ class TextOptions(LabelledData):
         if not found["text"] or found["text"] == ENCODED or self.text or self.second:
             return {}
         if files:
-            place = self.path, self.train
-            same_data = any(place) and place == (earlier.get("data.path"), earlier.get("data.train"))
+            place = _identity(self.path), self.train
+            same_data = any(place) and place == (_identity(earlier.get("data.path", "")), earlier.get("data.train"))
             found = self._fitting(found, files, same_task or same_data)
         return {f"data.{name}": value for name, value in found.items() if value and not getattr(self, name)}
 
@@ -253,3 +253,8 @@ def usual_texts(columns: Columns, taken: Collection[str]) -> tuple[str, ...]:
 
 def texts_of(columns: Columns, taken: Collection[str]) -> tuple[str, ...]:
     return usual_texts(columns, taken) or columns.texts(taken)
+
+
+def _identity(path: str) -> str:
+    """Each run has a copy of data that was given in memory, in a folder that is named by the content."""
+    return re.sub(r".*[/\\](?=[0-9a-f]{32}\b)", "", path)

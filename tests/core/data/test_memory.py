@@ -1,7 +1,9 @@
 """Data in memory gives what the same rows give from a file."""
 
 import io
+import tempfile
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas
@@ -13,7 +15,7 @@ import zoo_core
 from helpers import assert_close, code_blocks
 from reading import examples_in
 from zoo_core import UserError
-from zoo_core.data.memory import kept_in_cache
+from zoo_core.data.memory import written
 from zoo_datasets import Images, LabelledText
 
 TEXTS = ["a fine film", "=1+1", "007", "so dull, and\nso long"]
@@ -27,6 +29,10 @@ FORMS = {
 }
 
 
+def as_files(data):
+    return written(data, Path(tempfile.mkdtemp(dir=Path.cwd())))
+
+
 @pytest.fixture(scope="module")
 def model(tiny_run):
     return zoo_core.load(tiny_run("bert-glue").run)
@@ -37,7 +43,7 @@ def test_a_table_is_trained_scored_and_predicted_on(form, model):
     answers = model.predict(TEXTS)
     labels = [answer["prediction"] for answer in answers]
     table = form({"id": [11, 12, 13, 14], "text": TEXTS, "label": labels})
-    found = examples_in(LabelledText, kept_in_cache(table))
+    found = examples_in(LabelledText, as_files(table))
     assert [(example.text, example.label) for example in found] == list(zip(TEXTS, labels, strict=True))
     assert_close(model.predict(table), answers, 1e-5)
     assert_close(model.predict(data=table), [own | {"row": n, "id": 10 + n} for n, own in enumerate(answers, 1)], 1e-5)
@@ -81,7 +87,7 @@ def test_images_as_bytes_arrays_and_pillows_own():
     pictures[0].save(file := io.BytesIO(), "PNG")
     given = [file.getvalue(), {"image": {"bytes": file.getvalue(), "path": None}}, np.array(pictures[0]), pictures[0]]
     assert [example.open().getpixel((0, 0)) for example in Images().parse_inputs(given)] == [(10, 0, 0)] * 4
-    found = examples_in(Images, kept_in_cache({"image": pictures, "label": ["dark", "red"]}))
+    found = examples_in(Images, as_files({"image": pictures, "label": ["dark", "red"]}))
     assert [(example.open().getpixel((0, 0))[0], example.label) for example in found] == [(10, "dark"), (200, "red")]
 
 
@@ -93,10 +99,10 @@ def test_hugging_faces_numbered_labels_get_their_names():
         {"text": datasets.Value("string"), "label": datasets.ClassLabel(names=["bad", "good"])}
     )
     rows = datasets.Dataset.from_dict({"text": TEXTS, "label": [1, 0, 0, -1]}, features)
-    folder = kept_in_cache(datasets.DatasetDict(train=rows, validation=rows))
+    folder = as_files(datasets.DatasetDict(train=rows, validation=rows))
     assert [example.label for example in examples_in(LabelledText, folder, unlabelled="skip")] == ["good", "bad", "bad"]
     tags = datasets.Sequence(datasets.ClassLabel(names=["O", "B-PER"]))
     sentences = datasets.Dataset.from_dict({"tokens": [["Ada", "sings"]], "ner_tags": [[1, 0]]}).cast_column(
         "ner_tags", tags
     )
-    assert examples_in(LabelledText, kept_in_cache(sentences))[0].label == ((0, 3, "PER"),)
+    assert examples_in(LabelledText, as_files(sentences))[0].label == ((0, 3, "PER"),)

@@ -1,7 +1,9 @@
 """Against a real S3 server on loopback, through a relay that a test can cut."""
 
 import contextlib
+import json
 import os
+import shutil
 import socket
 import subprocess
 import threading
@@ -11,6 +13,7 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import pytest
+from PIL import Image
 
 import zoo_core
 from helpers import ZOO, assert_same_run, steps_saved
@@ -159,6 +162,88 @@ def test_if_it_stays_down_the_local_copy_is_named_and_a_resume_uploads_it(toy, r
     relay.up = True
     assert "Resuming from step 20" in zoo("train", "toy", "--out", f"{place}/run", "--resume").err
     assert files.exists(f"{place}/run/checkpoints/step-20/manifest.json")
+
+
+@pytest.fixture
+def short_leases(monkeypatch):
+    with contextlib.suppress(ImportError):
+        monkeypatch.setattr("zoo_core.storage.lease._RENEWAL", 0.1)
+        monkeypatch.setattr("zoo_core.storage.lease._EXPIRY", 1.5)
+
+
+def objects_in(files, place):
+    return {name: files.cat(name) for name in files.find(place)}
+
+
+def test_a_second_machine_is_refused_but_may_read_and_the_lease_ends_with_the_command(
+    toy, files, place, zoo, short_leases, tmp_path
+):
+    run, outcomes = f"{place}/run", []
+    zoo_core.train("toy", out=run, stop_after=2)
+
+    def second_machine():
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("ZOO_CACHE", str(tmp_path / "second"))
+            resume = ["train", "toy", "--out", run, "--resume"]
+            outcomes.extend([zoo(*resume), zoo(*resume, "--dry-run"), zoo("eval", run)])
+        raise ZeroDivisionError
+
+    with pytest.raises(ZeroDivisionError):
+        zoo_core.train("toy", out=run, resume=True, callbacks=[At({3: second_machine})])
+    assert outcomes[0].refused("Another command is writing", socket.gethostname())
+    assert [outcome.status for outcome in outcomes[1:]] == [0, 0]
+    assert not files.exists(f"{run}/.lease")
+    assert zoo("train", "toy", "--out", f"{place}/refused", "--data", "absent.txt").refused("absent.txt")
+    assert not files.find(f"{place}/refused")
+
+
+def test_the_lease_of_a_machine_that_died_expires(toy, files, place, zoo, short_leases):
+    zoo_core.train("toy", out=f"{place}/run", stop_after=2)
+    files.pipe(f"{place}/run/.lease", json.dumps({"host": "node-7", "pid": 12}).encode())
+    resumed = zoo("train", "toy", "--out", f"{place}/run", "--resume")
+    assert resumed.status == 0 and "process 12 on node-7" in resumed.err
+    assert not files.exists(f"{place}/run/.lease")
+
+
+def test_a_machine_that_was_taken_over_in_an_outage_writes_no_more(toy, relay, files, place, short_leases, tmp_path):
+    run, left = f"{place}/run", {}
+    zoo_core.train("toy", out=run, stop_after=2)
+
+    def second_machine():
+        relay.up = False
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("ZOO_CACHE", str(tmp_path / "second"))
+            patch.setenv("AWS_ENDPOINT_URL", os.environ["ZOO_TEST_S3"])
+            zoo_core.train("toy", out=run, resume=True, stop_after=4)
+        left.update(objects_in(files, run))
+        relay.up = True
+        while any(thread.name == "zoo-lease" for thread in threading.enumerate()):
+            time.sleep(0.05)
+
+    with pytest.raises(zoo_core.UserError, match=r"took over.*local copy is") as raised:
+        zoo_core.train("toy", out=run, resume=True, callbacks=[At({6: second_machine})])
+    assert objects_in(files, run) == left
+    copy = str(raised.value).partition("local copy is ")[2].partition(", and")[0]
+    assert zoo_core.train("toy", out=run, resume=True, dry_run=True).step == 4
+    assert steps_saved(copy)[-1] == 6 and zoo_core.train("toy", out=copy, resume=True).step == 20
+
+
+def test_data_in_memory_is_in_the_bucket_and_is_fetched_only_to_be_read(files, place, tmp_path, monkeypatch):
+    pictures = [Image.new("RGB", (8, 8), (shade, 0, 0)) for shade in range(0, 240, 12)]
+    given = {"preset": "tiny", "steps": 2, "batch_size": 4, "options": {"train.mode": "pynative"}}
+    data = {"image": pictures, "label": ["dark"] * 10 + ["red"] * 10}
+    first = zoo_core.train("vgg16-cifar10", data=data, out=f"{place}/run", stop_after=1, **given)
+    files.get(f"{place}/run", "copy", recursive=True)
+    files.rm(f"{place}/run", recursive=True)
+    files.put("copy", f"{place}/moved", recursive=True)
+    shutil.rmtree(Path(os.environ["ZOO_CACHE"], "memory"), ignore_errors=True)
+    monkeypatch.setenv("ZOO_CACHE", str(tmp_path / "empty"))
+
+    model = zoo_core.load(f"{place}/moved")
+    assert len(model.predict(pictures[:2])) == 2 and not list(Path("empty").rglob("*.png"))
+    assert model.evaluate().metrics == pytest.approx(first.metrics, abs=1e-5)
+    assert zoo_core.train("vgg16-cifar10", out=f"{place}/moved", resume=True).step == 2
+    assert f'path = "{place}/moved/given-data/' in files.cat(f"{place}/moved/config.toml").decode()
 
 
 def test_wrong_credentials_are_refused_and_not_repeated(toy, place, zoo, monkeypatch):

@@ -1,8 +1,11 @@
-"""Against a stand-in on loopback for a server that, like OBS, knows only the first version of S3's listing."""
+"""Against a stand-in on loopback for a server that, like OBS, lacks S3's later listing and conditional writes."""
 
+import hashlib
 import http.server
 import os
 import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from urllib.parse import parse_qsl, unquote, urlsplit
 
@@ -14,18 +17,46 @@ from zoo_core.runs.stored import open_weights
 from zoo_core.storage.buckets import Place
 
 
+def etag(content):
+    return '"' + hashlib.sha256(content or b"").hexdigest() + '"'
+
+
 class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+
     def do_GET(self):
         url, objects = urlsplit(self.path), self.server.objects
         key = unquote(url.path).removeprefix("/bucket").strip("/")
         body = objects.get(key) if key else self.listing(dict(parse_qsl(url.query)))
         self.send_response(404 if body is None else 200)
         self.send_header("Content-Length", len(body or b""))
+        self.send_header("ETag", etag(body))
         self.end_headers()
         if self.command == "GET":
             self.wfile.write(body or b"")
 
     do_HEAD = do_GET
+
+    def do_PUT(self):
+        key, objects = self.path.removeprefix("/bucket/"), self.server.objects
+        content, status = self.rfile.read(int(self.headers["Content-Length"])), 200
+        self.server.before_writing()
+        with self.server.writing:
+            if {"if-match", "if-none-match"} & set(map(str.lower, self.headers)):
+                holds = self.headers["If-Match"] == (etag(objects[key]) if key in objects else None)
+                status = self.server.answers_conditions[holds]
+            if status == 200:
+                objects[key] = content
+        self.answer(status)
+
+    def do_DELETE(self):
+        self.server.objects.pop(self.path.removeprefix("/bucket/"), None)
+        self.answer(204)
+
+    def answer(self, status):
+        self.send_response(status)
+        self.send_header("Content-Length", 0)
+        self.end_headers()
 
     def listing(self, query):
         after, objects = query.get("marker", "") if self.server.turns_pages else "", self.server.objects
@@ -89,3 +120,31 @@ def test_what_describes_a_weights_file_comes_with_it(server, monkeypatch):
     weights = open_weights("s3://bucket/model/net.bin")
     assert [name for name in wanted if not weights.file(name)] == [] and "plain" in weights.tensors
     assert weights.file("labels.txt").read_text() == "labels.txt" and not any(map(weights.file, others))
+
+
+@pytest.mark.parametrize(
+    "answers", [(412, 200), (200, 200), (501, 501), (400, 400)], ids=["checked", "ignored", "unknown", "invalid"]
+)
+def test_of_two_commands_that_start_together_one_gets_the_lease_and_keeps_it(server, answers, monkeypatch):
+    from zoo_core.storage import lease
+
+    monkeypatch.setattr(lease, "_RENEWAL", 0.1)
+    monkeypatch.setattr(lease, "_SETTLING", 1)
+    both_found_none, writes = threading.Barrier(2, timeout=20), iter(range(2))
+    server.before_writing = lambda: next(writes, None) is None or both_found_none.wait()
+    server.answers_conditions, server.writing = answers, threading.Lock()
+
+    def command(name):
+        try:
+            with (held := lease.Lease(Place("obs://bucket/run"), ".lease", Path(name))).held():
+                first = server.objects["run/.lease"]
+                while server.objects["run/.lease"] == first and not held.is_lost:
+                    time.sleep(0.02)
+                held.renew()
+                return "held"
+        except UserError as error:
+            return str(error).partition(":")[0]
+
+    with ThreadPoolExecutor() as pool:
+        assert sorted(pool.map(command, "ab")) == ["Another command is writing obs", "held"]
+    assert server.objects == {}
