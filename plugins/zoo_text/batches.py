@@ -1,5 +1,6 @@
 """Lays sequences out in the packed rows that the encoder takes."""
 
+from bisect import bisect_right
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
@@ -96,7 +97,7 @@ def windows(tokens: int, room: int, overlap: float, most: int, word_starts: np.n
     step, begins = max(room - int(room * overlap), 1), [0]
     while begins[-1] + room < tokens and len(begins) != most:
         begin = begins[-1] + step
-        if word_starts is not None and (before := int(np.searchsorted(word_starts, begin, side="right"))):
+        if word_starts is not None and (before := bisect_right(word_starts, begin)):
             begin = int(word_starts[before - 1]) if word_starts[before - 1] > begins[-1] + step // 2 else begin
         begins.append(begin)
     return np.array([(begin, min(begin + room, tokens)) for begin in begins])

@@ -1,5 +1,6 @@
 """Finding entities. The first piece of each word carries its tag, as in BERT's paper."""
 
+from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
@@ -94,9 +95,9 @@ class Tagging(Head):
         return np.array(list(words.values()), np.int32).reshape(-1, 3)
 
     def _tags(self, example: TextExample, words: np.ndarray, length: int) -> np.ndarray:
-        tags = ["O"] * len(words)
+        tags, starts, ends = ["O"] * len(words), words[:, 1].tolist(), words[:, 2].tolist()
         for span in sorted(example.label, key=lambda span: span.start - span.end):  # of nested ones, the longest
-            inside = np.flatnonzero((words[:, 1] < span.end) & (words[:, 2] > span.start))
+            inside = range(bisect_right(ends, span.start), bisect_left(starts, span.end))
             if all(tags[word] == "O" for word in inside):
                 for word in inside:
                     tags[word] = self._spelled("B" if word == inside[0] else "I", span.label)
