@@ -1,42 +1,45 @@
 """What a model's answers on the scored rows show. The kind of answer decides the sections."""
 
-import base64
-import io
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
+from zoo_core.base.errors import counted
 from zoo_core.report.cases import LEAST_CHANCE
 from zoo_core.report.charts import chart
+from zoo_core.report.listing import MOST_LISTED, SHOWN, Listing, Lookup, folded, listed
 from zoo_core.report.markup import Html, joined, table, tag
 
 Cases = Sequence[Mapping[str, Any]]
-_SHOWN, _MOST_CLASSES, _LONGEST_TEXT, _PICTURE = 12, 30, 400, 96
-_BINS, _MOST_COMPARED = 10, 2000
+_MOST_CLASSES, _BINS, _MOST_COMPARED = 30, 10, 2000
 _COUNTED = ("rows", "precision", "recall", "F1")
 _SIDES: Sequence[Callable[[set, set], set]] = (lambda true, _: true, lambda _, found: found, set.intersection)
 
 
-def findings(cases: Cases, colour: int) -> Html:
+def findings(cases: Cases, colour: int, lookup: Lookup | None = None) -> Html:
     if isinstance(cases[0].get("truth"), list):
-        return (_labels if "probabilities" in cases[0] else _entities)(cases, colour)
+        return (_labels if "probabilities" in cases[0] else _entities)(cases, colour, lookup)
     if "right" in cases[0]:
-        return _answers(cases, colour)
+        return _answers(cases, colour, lookup)
     if "vectors" in cases[0]:
-        return _matches(cases, colour)
+        return _matches(cases, colour, lookup)
     if "probabilities" in cases[0]:
-        return _classes(cases, colour)
+        return _classes(cases, colour, lookup)
     if isinstance(cases[0]["prediction"], float):
         pairs = np.array([(case["truth"], case["prediction"]) for case in cases])
-        worst = np.argsort(-np.abs(pairs[:, 0] - pairs[:, 1]), kind="stable")[:_SHOWN]
+        worst = np.argsort(-np.abs(pairs[:, 0] - pairs[:, 1]), kind="stable")[:MOST_LISTED]
         dots = chart("Prediction against truth", "truth", {colour: pairs}, upward="prediction", dots=True)
-        return joined([dots, tag("h3", "The largest errors"), _listed([cases[row] for row in worst])])
-    return joined([tag("h3", "Samples"), _listed(cases[:: max(len(cases) // _SHOWN, 1)][:_SHOWN])])
+        return joined([dots, _selection("The largest errors", [cases[row] for row in worst], len(cases), lookup)])
+    return _selection("Samples", cases[:: max(len(cases) // SHOWN, 1)][:SHOWN], len(cases), lookup)
 
 
-def _classes(cases: Cases, colour: int) -> Html:
+def _selection(title: str, chosen: Cases, rows: int, lookup: Lookup | None) -> Html:
+    return joined([tag("h3", title), tag("p", f"{len(chosen):,} of {counted(rows, 'row')}."), listed(chosen, lookup)])
+
+
+def _classes(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     names = list(cases[0]["probabilities"])
     numbers, chances = {name: n for n, name in enumerate(names)}, [case["probabilities"] for case in cases]
     truth = np.array([numbers[case["truth"]] for case in cases])
@@ -55,12 +58,12 @@ def _classes(cases: Cases, colour: int) -> Html:
     worst = [row for row in np.argsort(of_truth, kind="stable") if guesses[row] != truth[row]]
     mistakes = [
         {**cases[row], "prediction": f"{names[guesses[row]]} ({max(chances[row].values()):.0%})"}
-        for row in worst[:_SHOWN]
+        for row in worst[:MOST_LISTED]
     ]
-    return _with_mistakes(blocks, mistakes)
+    return _with_mistakes(blocks, listed(mistakes, lookup), len(worst), len(cases))
 
 
-def _labels(cases: Cases, colour: int) -> Html:
+def _labels(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     """Each row has any number of labels."""
     names, sides = list(cases[0]["probabilities"]), [(set(case["truth"]), set(case["prediction"])) for case in cases]
     counts = [Counter(name for true, found in sides for name in own(true, found)) for own in _SIDES]
@@ -77,10 +80,11 @@ def _labels(cases: Cases, colour: int) -> Html:
         tag("div", tag("h3", "Each label"), table(header, rows)),
         _reliability([own for own, _ in likely], [own for _, own in likely], colour, f" from {LEAST_CHANCE} up"),
     ]
-    return _with_mistakes(blocks, _most_different(cases, sides, ", ".join))
+    mistakes, count = _most_different(cases, sides, ", ".join)
+    return _with_mistakes(blocks, listed(mistakes, lookup), count, len(cases))
 
 
-def _entities(cases: Cases, colour: int) -> Html:
+def _entities(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     def keys(entities: Cases) -> list[tuple[Any, ...]]:
         return [(own["start"], own["end"], own["text"], own["label"]) for own in entities]
 
@@ -91,11 +95,13 @@ def _entities(cases: Cases, colour: int) -> Html:
     right = [key in true for case, (true, _) in zip(cases, sides, strict=True) for key in keys(case["prediction"])]
     types = table(("type", "entities", *_COUNTED[1:]), rows)
     blocks = [tag("div", tag("h3", "Each type"), types), _reliability(scores, right, colour)]
-    listed = _most_different(cases, sides, lambda found: "; ".join(f"{text} ({label})" for *_, text, label in found))
-    return _with_mistakes(blocks, listed)
+    mistakes, count = _most_different(
+        cases, sides, lambda found: "; ".join(f"{text} ({label})" for *_, text, label in found)
+    )
+    return _with_mistakes(blocks, listed(mistakes, lookup), count, len(cases))
 
 
-def _answers(cases: Cases, colour: int) -> Html:
+def _answers(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     """Each answer has a `score`, is `right` or not, and may have partial `credit`."""
     credits = np.array([case.get("credit", case["right"]) for case in cases], float)
     right = np.array([case["right"] for case in cases])
@@ -105,19 +111,19 @@ def _answers(cases: Cases, colour: int) -> Html:
         tag("div", tag("h3", "The answers"), table(("answer", "rows", "share"), rows)),
         _reliability([case["score"] for case in cases], right, colour),
     ]
-    worst = sorted(np.flatnonzero(~right), key=lambda row: (credits[row], -cases[row]["score"]))[:_SHOWN]
+    worst = sorted(np.flatnonzero(~right), key=lambda row: (credits[row], -cases[row]["score"]))
     mistakes = [
         {
             **cases[row],
             "truth": cases[row]["truth"] or "(no answer)",
             "prediction": f"{cases[row]['prediction'] or '(no answer)'} ({cases[row]['score']:.0%})",
         }
-        for row in worst
+        for row in worst[:MOST_LISTED]
     ]
-    return _with_mistakes(blocks, mistakes)
+    return _with_mistakes(blocks, listed(mistakes, lookup), len(worst), len(cases))
 
 
-def _matches(cases: Cases, colour: int) -> Html:
+def _matches(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     """Each row has the `vectors`, of length 1, of two texts that match."""
     cases = cases[:: -(-len(cases) // _MOST_COMPARED)]
     firsts, seconds = (np.stack([case["vectors"][side] for case in cases]) for side in (0, 1))
@@ -127,13 +133,18 @@ def _matches(cases: Cases, colour: int) -> Html:
     pairs = np.c_[cosines.max(axis=1), own]
     title = "Each first text's cosine with its match, against that with the nearest other"
     dots = chart(title, "nearest other second text", {colour: pairs}, upward="own match", dots=True)
-    worst = [row for row in np.argsort(own - pairs[:, 0], kind="stable")[:_SHOWN] if own[row] < pairs[row, 0]]
+    worst = [row for row in np.argsort(own - pairs[:, 0], kind="stable") if own[row] < pairs[row, 0]]
+    rivals = {row: cases[cosines[row].argmax()] for row in worst[:MOST_LISTED]}
+    listing = Listing([*(cases[row] for row in rivals), *rivals.values()], lookup)
     rows = [
-        (_input(cases[row]), float(own[row]), _input(cases[cosines[row].argmax()]), float(pairs[row, 0]))
-        for row in worst
-    ]
-    listed = table(("pair", "cosine", "the pair whose second text is nearer", "cosine"), rows)
-    return joined([dots, tag("h3", "The worst mistakes"), listed if rows else tag("p", "There are none.")])
+        (
+            listing.place(cases[row]), float(own[row]), listing.content(cases[row]),
+            listing.place(rival), float(pairs[row, 0]), listing.content(rival),
+        )
+        for row, rival in rivals.items()
+    ]  # fmt: skip
+    header = ("where", "cosine", "row", "nearer second text", "its cosine", "its row")
+    return _with_mistakes([dots], folded(header, rows), len(worst), len(cases), "compared row")
 
 
 def reliability(scores: Any, right: Any) -> tuple[np.ndarray, float]:
@@ -159,18 +170,19 @@ def _counted(true: int, predicted: int, right: int) -> tuple[Any, ...]:
     return true, _share(right, predicted), _share(right, true), _share(2 * right, true + predicted)
 
 
-def _most_different(cases: Cases, sides: Sequence[tuple[set, set]], spell: Callable[[list], str]) -> Cases:
-    """The rows whose true and predicted sets differ most."""
+def _most_different(cases: Cases, sides: Sequence[tuple[set, set]], spell: Callable[[list], str]) -> tuple[Cases, int]:
+    """The rows whose true and predicted sets differ most, and in how many they differ at all."""
     wrong = sorted((-len(true ^ found), row) for row, (true, found) in enumerate(sides) if true != found)
     return [
         {**cases[row], "truth": spell(sorted(sides[row][0])), "prediction": spell(sorted(sides[row][1]))}
-        for _, row in wrong[:_SHOWN]
-    ]
+        for _, row in wrong[:MOST_LISTED]
+    ], len(wrong)
 
 
-def _with_mistakes(blocks: Sequence[Html], mistakes: Cases) -> Html:
-    listed = _listed(mistakes) if mistakes else tag("p", "There are none.")
-    return joined([tag("div", *blocks, class_="beside"), tag("h3", "The worst mistakes"), listed])
+def _with_mistakes(blocks: Sequence[Html], mistakes: Html, count: int, rows: int, noun: str = "row") -> Html:
+    which = f" The worst {MOST_LISTED} are listed." if count > MOST_LISTED else " The worst come first." * (count > 1)
+    tally = tag("p", f"{counted(count, 'mistake')} in {counted(rows, noun)}.{which}")
+    return joined([tag("div", *blocks, class_="beside"), tag("h3", "Mistakes"), tally, mistakes if count else ""])
 
 
 def _share(part: int, whole: int) -> float | None:
@@ -198,19 +210,3 @@ def _roc(positive: str, truth: np.ndarray, chances: np.ndarray, colour: int) -> 
     false_rates, true_rates, _ = roc_curve(truth, chances)
     title, curve = f"ROC curve of {positive}, area {auc(false_rates, true_rates):.4f}", np.c_[false_rates, true_rates]
     return chart(title, "false positive rate", {colour: curve}, upward="true positive rate")
-
-
-def _listed(cases: Cases) -> Html:
-    return table(
-        ("input", "truth", "prediction"), [(_input(case), case["truth"], case["prediction"]) for case in cases]
-    )
-
-
-def _input(case: Mapping[str, Any]) -> Html:
-    text = case["input"] if len(case["input"]) <= _LONGEST_TEXT else f"{case['input'][:_LONGEST_TEXT]}…"
-    if "picture" not in case:
-        return joined([text])
-    from PIL import Image, ImageOps
-
-    ImageOps.contain(Image.fromarray(case["picture"]), (_PICTURE, _PICTURE)).save(file := io.BytesIO(), "PNG")
-    return joined([tag("img", src=f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}", alt=""), text])

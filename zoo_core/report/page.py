@@ -2,20 +2,21 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from importlib.resources import files
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from zoo_core.base.console import warn
 from zoo_core.base.errors import UserError
+from zoo_core.base.files import scratch_folder
 from zoo_core.inference.model import load_run
-from zoo_core.report.cases import reviewed
+from zoo_core.report.cases import reviewed, sources
 from zoo_core.report.charts import COLOURS, chart
 from zoo_core.report.findings import findings
 from zoo_core.report.markup import Html, joined, table, tag
-from zoo_core.runs.checkpoints import Checkpoint
+from zoo_core.report.summary import summary_of, summary_table
 from zoo_core.runs.destination import Destination
 from zoo_core.runs.stored import StoredModel
 
@@ -30,17 +31,19 @@ def write_report(names: Sequence[str], out: str) -> list[dict[str, Any]]:
     destination.is_ours = destination.by_content(lambda start: b"<title>zoo report" in start)
     destination.check([destination.name])
     with destination.staged() as file:
-        file.write_text(_page(runs), encoding="utf-8", errors="backslashreplace")
-    return list(map(_summary_of, runs))
+        sections, counts = zip(*(_examined(run, number) for number, run in enumerate(runs)), strict=True)
+        summaries = list(map(summary_of, runs, counts))
+        file.write_text(_page(runs, summaries, sections), encoding="utf-8", errors="backslashreplace")
+    return summaries
 
 
-def _page(runs: Sequence[StoredModel]) -> str:
-    names, sections = [run.source for run in runs], [_examined(run, number) for number, run in enumerate(runs)]
+def _page(runs: Sequence[StoredModel], summaries: Sequence[Mapping[str, Any]], sections: Sequence[Html]) -> str:
+    names = [run.source for run in runs]
     titles = [
-        joined([tag("span", "● ", style=f"color: {COLOURS[number % len(COLOURS)]}"), name])
+        joined([tag("span", "●\N{NO-BREAK SPACE}", style=f"color: {COLOURS[number % len(COLOURS)]}"), name])
         for number, name in enumerate(names)
     ]
-    body = [tag("h1", "zoo report"), _summary(titles, runs), tag("h2", "Training"), _curves(runs)]
+    body = [tag("h1", "zoo report"), summary_table(titles, summaries), tag("h2", "Training"), _curves(runs)]
     body.append(_options(titles, runs))
     for title, run, section in zip(titles, runs, sections, strict=True):
         if section:
@@ -53,30 +56,6 @@ def _page(runs: Sequence[StoredModel]) -> str:
         tag("style", Html(files("zoo_core.report").joinpath("style.txt").read_text(encoding="utf-8"))),
     ]
     return "<!doctype html>\n" + tag("html", tag("head", *head), tag("body", *body), lang="en")
-
-
-def _summary_of(run: StoredModel) -> dict[str, Any]:
-    result = run.record["result"] or {}
-    return {
-        "run": run.source,
-        **{key: run.record[key] for key in ("recipe", "demo", "status")},
-        **{key: result.get(key) for key in ("step", "examples_per_second", "n")},
-        "scored_step": Checkpoint(Path(result["checkpoint"])).step if result.get("metrics") else None,
-        "metrics": result.get("metrics", {}),
-    }
-
-
-def _summary(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:
-    summaries = list(map(_summary_of, runs))
-    metrics = list(dict.fromkeys(name for own in summaries for name in own["metrics"]))
-    rows = [
-        (
-            title, own["recipe"] + " (demo)" * own["demo"], own["status"], own["step"], own["examples_per_second"],
-            own["scored_step"], own["n"], *map(own["metrics"].get, metrics),
-        )
-        for title, own in zip(titles, summaries, strict=True)
-    ]  # fmt: skip
-    return table(("run", "recipe", "status", "steps", "examples/s", "step scored", "rows scored", *metrics), rows)
 
 
 def _curves(runs: Sequence[StoredModel]) -> Html:
@@ -92,14 +71,15 @@ def _curves(runs: Sequence[StoredModel]) -> Html:
     return tag("div", *charts, class_="beside") if charts else tag("p", "There is no log of training.")
 
 
-def _examined(run: StoredModel, colour: int) -> Html:
-    """A run whose plugin or data is gone still has curves and options to show."""
+def _examined(run: StoredModel, colour: int) -> tuple[Html, int | None]:
+    """Its section, and how many rows were scored. A run whose plugin or data is gone still has its curves."""
     try:
-        cases = reviewed(load_run(run.source))
+        with scratch_folder() as scratch:
+            cases, split = reviewed(load_run(run.source), scratch)
+            return (findings(cases, colour, partial(sources, split)), len(cases)) if cases and split else (Html(), None)
     except UserError as error:
         warn(f"The report shows no predictions of {run.source}. {error}")
-        return tag("p", f"Its predictions cannot be shown. {error}")
-    return findings(cases, colour) if cases else Html()
+        return tag("p", f"Its predictions cannot be shown. {error}"), None
 
 
 def _options(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:

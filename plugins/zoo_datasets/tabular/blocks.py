@@ -72,6 +72,11 @@ class BlockRow(NamedTuple):
     block: Block
     row: int
 
+    @property
+    def where(self) -> str:
+        """The file and the line."""
+        return self.block.place_of(self.row)
+
 
 def parse_numbers(cells: np.ndarray, name: str, source: Cells, *, decimal_comma: bool, remedy: str) -> np.ndarray:
     """Each distinct spelling is parsed once."""

@@ -1,3 +1,4 @@
+import re
 from html.parser import HTMLParser
 from pathlib import Path
 
@@ -22,7 +23,7 @@ class Page(HTMLParser):
             self.rows.append([])
 
     def handle_data(self, text):
-        if self.rows and self.tags[-1] in ("td", "th"):
+        if self.rows and self.tags[-1] in ("td", "th", "div", "dd"):
             self.rows[-1].append(text)
 
 
@@ -46,7 +47,7 @@ def test_the_confusion_matrix_is_right_and_texts_stay_text(zoo):
     assert zoo("report", "<b>run").status == 0
     page, counts = Page(), confusion_matrix(truth, [answer["prediction"] for answer in answers], labels=names)
     assert all([name, *map(str, own)] in page.rows for name, own in zip(names, counts, strict=True))
-    assert not {"script", "b"} & set(page.tags) and any(row[0] in texts for row in page.rows)
+    assert not {"script", "b"} & set(page.tags) and any(set(row) & set(texts) for row in page.rows)
     assert "no data of its own" in zoo("report", "plain").err
 
 
@@ -67,12 +68,12 @@ def test_class_scores_are_scikit_learns_and_many_classes_get_their_most_frequent
     )
     *scores, support = precision_recall_fscore_support(truth, chances.argmax(axis=1))
     np.testing.assert_allclose(np.float64([row[1:] for row in rows[1:32]]), np.stack([support, *scores], 1), atol=1e-4)
-    assert rows[33] == ["c3", "c7", "20"] and rows[-1] == ["x", "c3", "c7 (100%)"]
+    assert rows[33] == ["c3", "c7", "20"] and ["c3", "c7 (100%)", "x"] in rows[64:67]
 
 
 def test_a_regression_lists_its_largest_errors_first():
     rows = shown([{"input": f"row {n}", "truth": 1.0, "prediction": own} for n, own in enumerate([1.5, -2.0, 3.0])])
-    assert [row[0] for row in rows[1:]] == ["row 1", "row 2", "row 0"]
+    assert [row[-1] for row in rows[1:]] == ["row 1", "row 2", "row 0"]
 
 
 def test_the_area_under_the_roc_curve_is_the_runs_auc(tiny_run, zoo):
@@ -83,10 +84,23 @@ def test_the_area_under_the_roc_curve_is_the_runs_auc(tiny_run, zoo):
 
 def test_a_translation_gets_samples_beside_their_references(tiny_run, zoo):
     assert zoo("report", tiny_run("transformer-nmt").run).status == 0
-    assert ["A man sits on the beach.", "Ein Mann sitzt am Strand."] in [row[:2] for row in Page().rows]
+    assert any({"A man sits on the beach.", "Ein Mann sitzt am Strand."} < set(row) for row in Page().rows)
 
 
 def test_mistaken_pictures_are_in_the_page(zoo):
     zoo_core.train("vgg16-cifar10", preset="tiny", out="run", steps=1, options={"train.mode": "pynative"})
     assert zoo("report", "run").status == 0
-    assert [link[:15] for link in Page().links] == ["data:image/png;"] * 12
+    mistakes = int(re.search(r"(\d+) mistakes in", Path("report.html").read_text("utf-8"))[1])
+    assert [link[:15] for link in Page().links] == ["data:image/png;"] * mistakes
+
+
+def test_examples_that_do_not_say_where_they_are_get_their_row_in_the_file(toy, zoo, monkeypatch):
+    def review(self, rows, row, example, output):
+        return {"input": f"{example[0]:g}", "truth": 0.0, "prediction": 1.0}
+
+    monkeypatch.setattr("toy_plugin.ToyTask.review", review)
+    Path("train.txt").write_text("".join(f"{row} 0 0 0\n" for row in range(1, 61)))
+    zoo_core.train("toy", data="train.txt", out="run", steps=1, lr=1e-6, options={"train.mode": "pynative"})
+    assert zoo("report", "run").status == 0
+    listed = [row for row in Page().rows if row[0].startswith("row ")]
+    assert len(listed) == 6 and all(row[0] == f"row {row[-1]}" for row in listed)

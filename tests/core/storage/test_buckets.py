@@ -102,6 +102,7 @@ def test_distilling_in_a_bucket_survives_a_kill_and_an_empty_cache(files, place,
     monkeypatch.setenv("ZOO_CACHE", str(tmp_path / "empty"))
     resumed = zoo(*remote, "--json")
     assert "Resuming from step" in resumed.err and resumed.json["checkpoint"].startswith(f"{place}/run/checkpoints/")
+    assert "is held by" not in resumed.err  # it does not wait for the lease of a dead process on this machine
     assert zoo(*command, "--out", "unbroken").status == 0
     files.get(f"{place}/run", "fetched", recursive=True)
     assert_same_run("fetched", "unbroken")

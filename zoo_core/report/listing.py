@@ -1,0 +1,61 @@
+"""Lists of rows, each whole and with its place in the user's file."""
+
+import base64
+import io
+import json
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any
+
+from zoo_core.report.cases import Source
+from zoo_core.report.markup import Html, joined, table, tag
+
+Case = Mapping[str, Any]
+Lookup = Callable[[Collection[int]], Mapping[int, Source]]
+SHOWN, MOST_LISTED = 12, 100
+_PICTURE = 96
+
+
+class Listing:
+    def __init__(self, cases: Sequence[Case], lookup: Lookup | None) -> None:
+        """`cases` are all that will be listed."""
+        self._sources = lookup([case["position"] for case in cases]) if lookup and cases else {}
+
+    def place(self, case: Case) -> str:
+        return self._source(case).place
+
+    def content(self, case: Case) -> Html:
+        """All the columns of its row, or its input if the data has no columns."""
+        cells = self._source(case).cells
+        named = [tag("div", tag("dt", name), tag("dd", _spelled(cell))) for name, cell in cells.items()]
+        return tag("div", _picture(case), tag("dl", *named) if named else case["input"], class_="content")
+
+    def _source(self, case: Case) -> Source:
+        return self._sources.get(case.get("position", -1), Source("", {}))
+
+
+def listed(cases: Sequence[Case], lookup: Lookup | None) -> Html:
+    listing = Listing(cases, lookup)
+    rows = [(listing.place(case), case["truth"], case["prediction"], listing.content(case)) for case in cases]
+    return folded(("where", "truth", "prediction", "row"), rows)
+
+
+def folded(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Html:
+    """The first rows, and the others for whoever asks."""
+    first, rest = (table(header, part, "cards rows") for part in (rows[:SHOWN], rows[SHOWN:]))
+    more = len(rows) - SHOWN
+    return joined([first, tag("details", tag("summary", f"The next {more}"), rest)]) if more > 0 else first
+
+
+def _spelled(cell: Any) -> str:
+    if isinstance(cell, list | tuple | dict | bool):
+        return json.dumps(cell, ensure_ascii=False, default=str)
+    return "" if cell is None else str(cell)
+
+
+def _picture(case: Case) -> Html:
+    if "picture" not in case:
+        return Html()
+    from PIL import Image, ImageOps
+
+    ImageOps.contain(Image.fromarray(case["picture"]), (_PICTURE, _PICTURE)).save(file := io.BytesIO(), "PNG")
+    return tag("img", src=f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}", alt="")
