@@ -167,9 +167,8 @@ def test_if_it_stays_down_the_local_copy_is_named_and_a_resume_uploads_it(toy, r
 
 @pytest.fixture
 def short_leases(monkeypatch):
-    with contextlib.suppress(ImportError):
-        monkeypatch.setattr("zoo_core.storage.lease._RENEWAL", 0.1)
-        monkeypatch.setattr("zoo_core.storage.lease._EXPIRY", 1.5)
+    monkeypatch.setattr("zoo_core.storage.lease._RENEWAL", 0.1)
+    monkeypatch.setattr("zoo_core.storage.lease._EXPIRY", 1.5)
 
 
 def objects_in(files, place):

@@ -14,6 +14,7 @@ import pytest
 from helpers import FIXTURES
 from zoo_core import UserError
 from zoo_core.runs.stored import open_weights
+from zoo_core.storage import lease
 from zoo_core.storage.buckets import Place
 
 
@@ -126,8 +127,6 @@ def test_what_describes_a_weights_file_comes_with_it(server, monkeypatch):
     "answers", [(412, 200), (200, 200), (501, 501), (400, 400)], ids=["checked", "ignored", "unknown", "invalid"]
 )
 def test_of_two_commands_that_start_together_one_gets_the_lease_and_keeps_it(server, answers, monkeypatch):
-    from zoo_core.storage import lease
-
     monkeypatch.setattr(lease, "_RENEWAL", 0.1)
     monkeypatch.setattr(lease, "_SETTLING", 1)
     both_found_none, writes = threading.Barrier(2, timeout=20), iter(range(2))
