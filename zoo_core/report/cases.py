@@ -41,21 +41,24 @@ def reviewed(run: LoadedRun, scratch: Path) -> tuple[list[dict[str, Any]], Split
             return list(_condensed(case | {"position": row} for row, case in cases if case)), split
 
 
-def sources(split: Split, positions: Collection[int]) -> dict[int, Source]:
+def sources(split: Split, seed: int, positions: Collection[int]) -> dict[int, Source]:
     """Of the few rows that are listed. They are read again, since the cells of all rows may not fit in memory."""
     found, wanted, first = {}, set(positions), 0
     folder = os.path.commonpath([file.absolute().parent for file in split.files]) + os.sep if split.files else ""
     numbers = cache(lambda: _rows_in_files(split))  # for a plugin's examples that do not say where they are
-    for chunk in split.chunks():
-        if here := {at: example for at, example in enumerate(chunk) if first + at in wanted}:
-            columns = dict(split.dataset.columns_of(chunk))
-            for at, example in here.items():
-                place = where.removeprefix(folder) if isinstance(where := getattr(example, "where", ""), str) else ""
-                cells = {name: column[at] for name, column in columns.items()}
-                found[first + at] = Source(place or f"row {numbers()[first + at]}", cells)
-        if len(found) == len(wanted):
-            break
-        first += len(chunk)
+    with seeded_reading(seed):
+        for chunk in split.chunks():
+            if here := {at: example for at, example in enumerate(chunk) if first + at in wanted}:
+                columns = dict(split.dataset.columns_of(chunk))
+                for at, example in here.items():
+                    place = (
+                        where.removeprefix(folder) if isinstance(where := getattr(example, "where", ""), str) else ""
+                    )
+                    cells = {name: column[at] for name, column in columns.items()}
+                    found[first + at] = Source(place or f"row {numbers()[first + at]}", cells)
+            if len(found) == len(wanted):
+                break
+            first += len(chunk)
     return found
 
 

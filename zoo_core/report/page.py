@@ -75,8 +75,11 @@ def _examined(run: StoredModel, colour: int) -> tuple[Html, int | None]:
     """Its section, and how many rows were scored. A run whose plugin or data is gone still has its curves."""
     try:
         with scratch_folder() as scratch:
-            cases, split = reviewed(load_run(run.source), scratch)
-            return (findings(cases, colour, partial(sources, split)), len(cases)) if cases and split else (Html(), None)
+            loaded = load_run(run.source)
+            cases, split = reviewed(loaded, scratch)
+            if not (cases and split):
+                return Html(), None
+            return findings(cases, colour, partial(sources, split, loaded.config.train.seed)), len(cases)
     except UserError as error:
         warn(f"The report shows no predictions of {run.source}. {error}")
         return tag("p", f"Its predictions cannot be shown. {error}"), None
