@@ -18,6 +18,7 @@ from zoo_core.api.callback import options_of
 from zoo_core.cli.parser import new_parser
 from zoo_core.config import registry
 from zoo_core.config.settings import ExportOptions, TrainOptions
+from zoo_core.serving.access import Access
 from zoo_core.serving.app import new_app
 
 PACKAGES = [package.__name__ for package in packages()]
@@ -44,7 +45,7 @@ def current():
     for name, kind in {"section:train": TrainOptions, "section:export": ExportOptions}.items():
         found[name] = _fields(kind)
     found["groups"] = {f"zoo_core.v1.{group}" for group, _ in registry.KINDS.values()}
-    for path, methods in new_app(MagicMock(), "").openapi()["paths"].items():
+    for path, methods in new_app(MagicMock(), Access()).openapi()["paths"].items():
         found[f"route:{path}"] = set(methods)
     for entry in registry.entries():
         if entry.package == registry.OUR_PACKAGE:

@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from zoo_core.api.outcomes import Outcomes
     from zoo_core.api.parts import Adapter, Metric, Model, Optimizer, Schedule, WrapCell
     from zoo_core.api.recipe import Recipe, Setup, WeightFormat
-    from zoo_core.api.task import Batch, Graph, Objective, Phase, Task
+    from zoo_core.api.task import Batch, Graph, InputField, Objective, Phase, Task
     from zoo_core.base import binary_tables, text_files
     from zoo_core.base.console import say
     from zoo_core.base.errors import MissingLabels, UserError
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from zoo_core.runs.result import Result
     from zoo_core.runtime.compiled import Compiled
     from zoo_core.runtime.parameters import Frozen
+    from zoo_core.runtime.turns import give_way, in_background
     from zoo_core.training.importing import import_model
     from zoo_core.training.train import train
     from zoo_core.weights.loading import load_weights
@@ -73,6 +74,7 @@ _HOMES = {
     "Batch": "api.task",
     "Outcomes": "api.outcomes",
     "Graph": "api.task",
+    "InputField": "api.task",
     "WeightFormat": "api.recipe",
     "StepHooks": "api.hooks",
     "Rescaling": "api.hooks",
@@ -88,6 +90,8 @@ _HOMES = {
     "load_weights": "weights.loading",
     "stock_operators": "ops.library",
     "say": "base.console",
+    "give_way": "runtime.turns",
+    "in_background": "runtime.turns",
     "metrics": "metrics",
     "binary_tables": "base.binary_tables",
     "text_files": "base.text_files",
@@ -107,6 +111,7 @@ __all__ = [
     "Format",
     "Frozen",
     "Graph",
+    "InputField",
     "Labels",
     "Metric",
     "MissingLabels",
@@ -136,7 +141,9 @@ __all__ = [
     "check",
     "export_steps",
     "generator",
+    "give_way",
     "import_model",
+    "in_background",
     "kernels",
     "load",
     "load_weights",

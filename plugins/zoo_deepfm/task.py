@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, nn
 
-from zoo_core import Batch, Compiled, Graph, Outcomes, Rows, Task
+from zoo_core import Batch, Compiled, Graph, InputField, Outcomes, Rows, Task
 from zoo_datasets import Block, BlockRow, Clicks, Features, Table, TableFields
 from zoo_deepfm.targets import Target
 from zoo_models import DeepFm
@@ -63,6 +63,13 @@ class DeepFmTask(Task):
 
     def predict(self, example: BlockRow, output: Any) -> dict[str, Any]:
         return self.target.answer(output)
+
+    def input_fields(self) -> Sequence[InputField]:
+        known = self._encoding.categories  # empty for records that came already encoded
+        separators = self._encoding.separators if isinstance(self._encoding, TableFields) else [None] * len(known)
+        numbers = [InputField(name, "number") for name in self._data.numeric]
+        columns = zip(self._data.categorical, known, separators, strict=False)
+        return numbers + [InputField(name, "category", categories, joint) for name, categories, joint in columns]
 
     def review(self, rows: Rows, row: int, example: BlockRow, output: Any) -> dict[str, Any]:
         truth, labels = rows["target"][row].item(), self.target.labels

@@ -1,13 +1,26 @@
 """Classifying images."""
 
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import PurePath
 from typing import Any
 
 import numpy as np
 from mindspore import Tensor, nn
 
-from zoo_core import Batch, Compiled, Graph, Labels, Outcomes, Rows, Task, export_steps, generator, metrics
+from zoo_core import (
+    Batch,
+    Compiled,
+    Graph,
+    Labels,
+    Outcomes,
+    Rows,
+    Task,
+    export_steps,
+    generator,
+    in_background,
+    metrics,
+)
 from zoo_datasets import ImageExample, Images
 from zoo_models import cross_entropies
 from zoo_vision.mixing import mixed
@@ -51,7 +64,7 @@ class ImageTask(Task):
         self._forward = Compiled(network)
 
     def encode(self, examples: Sequence[ImageExample], *, labels: bool) -> dict[str, Any]:
-        images = [self.data.to_store(example) for example in examples]
+        images = [in_background(partial(self.data.to_store, example)) for example in examples]
         columns = {"pixels": [image.ravel() for image in images], "height": np.array([len(image) for image in images])}
         if labels:
             columns["target"] = np.array([self.labels.index(str(e.label), e.where) for e in examples], np.int32)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -109,6 +109,19 @@ class Graph:
     """
 
 
+@dataclass(frozen=True)
+class InputField:
+    """What a model has learned of one column of its rows."""
+
+    name: str
+    """As in the data set's `input_columns`."""
+    kind: Literal["number", "category"]
+    categories: Sequence[str] = ()
+    """Those that the model tells apart."""
+    separator: str | None = None
+    """What joins the categories of a cell that may hold several."""
+
+
 class Task:
     """A network with its data. It is built from a run's options and assets."""
 
@@ -197,6 +210,10 @@ class Task:
     def predict(self, example: Any, output: Any) -> dict[str, Any]:
         """The JSON object that answers one example. It has the key `prediction`."""
         raise NotImplementedError
+
+    def input_fields(self) -> Sequence[InputField]:
+        """For a task on the rows of a table, what each column holds. `zoo serve` shows it on its page."""
+        return ()
 
     def review(self, rows: Rows, row: int, example: Any, output: Any) -> dict[str, Any] | None:
         """A scored row for `zoo report`: what `predict` gives, with `input` as a text, the `truth`, and perhaps a

@@ -128,8 +128,10 @@ def _export(args: Namespace, stdout: TextIO) -> None:
 def _serve(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.serving.limits import Limits
 
-    if not all(map(find_spec, ("fastapi", "uvicorn", "orjson", "prometheus_client", "python_multipart"))):
-        raise missing_extra("Serving", "serve", "fastapi 'uvicorn[standard]' orjson prometheus-client python-multipart")
+    modules = ("fastapi", "uvicorn", "httptools", "greenlet", "orjson", "prometheus_client", "python_multipart")
+    if not all(map(find_spec, modules)):
+        packages = "fastapi 'uvicorn[standard]' greenlet orjson prometheus-client python-multipart"
+        raise missing_extra("Serving", "serve", packages)
     from zoo_core.serving.server import serve
 
     def load(run: str) -> "zoo_core.TrainedModel":
@@ -145,7 +147,10 @@ def _serve(args: Namespace, stdout: TextIO) -> None:
             stdout.flush()
 
     limits = Limits(**{name[4:]: value for name, value in vars(args).items() if name.startswith("max_")})
-    serve(args.runs, load, host=args.host, port=args.port, limits=limits, on_ready=on_ready)
+    serve(
+        args.runs, load, host=args.host, port=args.port, guarded_elsewhere=args.guarded_elsewhere, limits=limits,
+        on_ready=on_ready,
+    )  # fmt: skip
 
 
 def _report(args: Namespace, stdout: TextIO) -> None:

@@ -175,17 +175,23 @@ def _serve(parser: argparse.ArgumentParser) -> None:
     add("runs", metavar="RUN", nargs="+", help=f"{_RUN_HELP}; NAME=RUN gives it another name")
     add("--host", default="127.0.0.1", metavar="H", help="the address to listen on (default: 127.0.0.1)")
     add("--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes any that is free")
+    add(
+        "--guarded-elsewhere", action="store_true",
+        help="a proxy or a firewall decides who gets through: serve on any address and under any name with no key",
+    )  # fmt: skip
     for name, meaning in (
         ("body", "bytes in a request"),
         ("rows", "inputs in a request"),
+        ("values", "numbers, strings and keys in a request"),
         ("text", "characters in a text"),
         ("pixels", "pixels in an image"),
         ("queue", "rows that wait, past which a request gets 429"),
+        ("idle", "seconds for which a connection may be idle, half-sent or unread"),
     ):
         most = getattr(usual, name)
         add(f"--max-{name}", type=_positive, default=most, metavar="N", help=f"{meaning} (default: {most:,})")
     _add_inference(parser)
-    parser.epilog = "If the variable ZOO_API_KEY is set, clients must send that key."
+    parser.epilog = "If the variable ZOO_API_KEY is set, clients must send that key. Any address but loopback needs it."
 
 
 def _report(parser: argparse.ArgumentParser) -> None:

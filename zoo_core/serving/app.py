@@ -15,9 +15,12 @@ from pydantic import BaseModel, ConfigDict, Field
 from starlette.exceptions import HTTPException
 
 from zoo_core.serving import embeddings, inference_protocol
-from zoo_core.serving.gate import OPEN_PATHS, Gate
+from zoo_core.serving.access import Access, needs_key
+from zoo_core.serving.gate import Gate
 from zoo_core.serving.limits import Refusal
-from zoo_core.serving.messages import documented, error_response, json_response, parsed
+from zoo_core.serving.messages import body_of, documented, error_response, json_list, json_response
+from zoo_core.serving.offloading import offloaded, response_size
+from zoo_core.serving.parsing import form_parts, parsed
 from zoo_core.serving.service import Service
 
 _FILE_TYPES = ("image/", "application/octet-stream")
@@ -30,10 +33,10 @@ class Prediction(BaseModel):
     model: str | None = Field(None, description="Needed if the server has several.")
 
 
-def new_app(service: Service, api_key: str) -> FastAPI:
+def new_app(service: Service, access: Access) -> FastAPI:
     # FastAPI's own pages for the API would fetch their scripts from outside.
     app = FastAPI(title="zoo", version=version("mindzoo"), docs_url=None, redoc_url=None)
-    app.add_middleware(Gate, limits=service.limits, api_key=api_key, metrics=service.metrics)
+    app.add_middleware(Gate, service=service, access=access)
     page, policy = _page()
 
     @app.exception_handler(HTTPException)
@@ -45,21 +48,22 @@ def new_app(service: Service, api_key: str) -> FastAPI:
     @app.post("/predict", **documented(Prediction, "image/*", "multipart/form-data"))
     async def predict(request: Request, model: str | None = None) -> Response:
         """Answers with the array that `zoo predict --json` prints. The body may also be an image, or a form of them."""
-        content_type = request.headers.get("content-type", "").lower()
-        if content_type.startswith(_FILE_TYPES):
-            inputs: list[Any] = [await request.body()]
-        elif content_type.startswith("multipart/form-data"):
-            inputs = await _form_inputs(request, service.limits.rows)
+        content, content_type = body_of(request), request.headers.get("content-type", "")
+        if content_type.lower().startswith(_FILE_TYPES):
+            inputs: list[Any] = [content]
+        elif content_type.lower().startswith("multipart/form-data"):
+            inputs = await offloaded(len(content), form_parts, content, content_type, service.limits)
         else:
-            body = parsed(await request.body(), Prediction)
+            body = await offloaded(len(content), parsed, content, Prediction, service.limits)
             if model and body.model not in (None, model):
                 raise Refusal(422, "The address and the body name different models. Name one.")
             inputs, model = body.inputs, body.model or model
-        return json_response((await service.answer(request, service.model(model), inputs)).answers)
+        answers, _ = await service.answer(request, service.model(model), inputs)
+        return await offloaded(response_size(len(answers)), lambda: json_response(json_list(answers)))
 
     @app.get("/health")
     async def health() -> Response:
-        """The server listens only once its models are ready."""
+        """Answers with 503 until the models are loaded and warmed up."""
         return json_response({"status": "ready"})
 
     @app.get("/models")
@@ -79,15 +83,9 @@ def new_app(service: Service, api_key: str) -> FastAPI:
 
     embeddings.add_routes(app, service)
     inference_protocol.add_routes(app, service)
-    if api_key:
+    if access.key:
         _document_the_key(app.openapi())
     return app
-
-
-async def _form_inputs(request: Request, most: int) -> list[Any]:
-    """Each part is an input, whatever its name."""
-    async with request.form(max_files=most + 1, max_fields=most + 1) as form:
-        return [part if isinstance(part, str) else await part.read() for _, part in form.multi_items()]
 
 
 def _page() -> tuple[str, str]:
@@ -103,6 +101,6 @@ def _page() -> tuple[str, str]:
 
 def _document_the_key(schema: dict[str, Any]) -> None:
     schema.setdefault("components", {})["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    for path in schema["paths"].keys() - OPEN_PATHS:
+    for path in filter(needs_key, schema["paths"]):
         for operation in schema["paths"][path].values():
             operation["security"] = [{"key": []}]

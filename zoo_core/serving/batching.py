@@ -1,122 +1,133 @@
-"""The queue between the connections and the one thread that runs the models."""
+"""The queue between the connections and the one thread that runs the models, which requests use in turns."""
 
 import asyncio
 import time
-import traceback
-from collections.abc import Awaitable, Callable, Sequence
+from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
 
-from zoo_core.base.console import say
-from zoo_core.base.errors import UserError
-from zoo_core.serving.limits import Refusal, busy
+from zoo_core.serving.limits import Refusal, busy, client_left
 from zoo_core.serving.metrics import Metrics
-from zoo_core.serving.models import Answer, ServedModel
+from zoo_core.serving.models import ServedModel
+from zoo_core.serving.pacing import SLICE_SECONDS, Pace
+from zoo_core.serving.slices import Answered, Job, Part, Slice
 
-_BATCH_ROWS = 256  # more would gain no speed, and keep the first requests of a batch waiting
+_SLICE_ROWS = 256  # more would gain no speed, and make a wrong forecast cost more
 _LONG_WAIT = 0.25  # seconds, after which it pays to ask whether the client is still there
-CLIENT_LEFT = 499
-
-
-class Answered(NamedTuple):
-    answers: list[Answer]
-    tokens: int
-
-
-@dataclass(eq=False)
-class Job:
-    """One request."""
-
-    model: ServedModel
-    inputs: Sequence[Any]
-    has_left: Callable[[], Awaitable[bool]]
-    counts_tokens: bool = False
-    since: float = field(default_factory=time.monotonic)
-    result: asyncio.Future[Answered] = field(default_factory=asyncio.Future)
 
 
 class Batcher:
-    """Whatever has come while one batch ran is the next batch. No timer holds a request back."""
+    """Turns go alternately to the request with the least work left, and to the one that has waited longest for a turn.
+
+    So a small request waits for two slices at most, however many large ones there are, and none of those starves. No
+    timer holds a request back.
+    """
 
     def __init__(self, most_waiting_rows: int, metrics: Metrics) -> None:
         self.engine = ThreadPoolExecutor(1, "zoo-engine")
+        self._background = ThreadPoolExecutor(1, "zoo-background")  # one large image in memory at a time
         self._most, self._metrics = most_waiting_rows, metrics
-        self._waiting: list[Job] = []
-        self._waiting_rows = 0
+        self._jobs: list[Job] = []
+        """In the order of their last turns."""
+        self._paces: defaultdict[ServedModel, Pace] = defaultdict(Pace)
         self._worker: asyncio.Task[None] | None = None
-        metrics.waiting_rows.set_function(lambda: self._waiting_rows)
+        self._news = asyncio.Event()
+        metrics.waiting_rows.set_function(lambda: sum(job.waiting_rows for job in self._jobs))
 
-    def check_room(self) -> None:
-        if self._waiting_rows >= self._most:
+    def check_room(self, rows: int) -> None:
+        """No request counts for more rows than the new one has, or for over half the queue: it only takes turns."""
+        share = min(rows, (self._most + 1) // 2)
+        if sum(min(job.waiting_rows, share) for job in self._jobs) >= self._most:
             raise busy()
 
     async def answer(self, job: Job) -> Answered:
         if not job.inputs:
             return Answered([], 0)
-        self.check_room()
-        self._waiting.append(job)
-        self._waiting_rows += len(job.inputs)
+        self.check_room(len(job.inputs))
+        self._jobs.append(job)
+        self._news.set()
         if self._worker is None or self._worker.done():
             self._worker = asyncio.create_task(self._work())
         return await job.result
 
     async def _work(self) -> None:
-        while self._waiting:
-            if not (batch := [job for job in self._take() if await _is_wanted(job)]):
+        for_smallest = True
+        while self._jobs:
+            self._news.clear()
+            if not (ready := [job for job in self._jobs if not (job.slice and job.slice.is_blocked)]):
+                await self._news.wait()
                 continue
-            began, rows = time.perf_counter(), sum(len(job.inputs) for job in batch)
-            self._metrics.running_rows.set(rows)
-            results = await asyncio.get_running_loop().run_in_executor(self.engine, _compute, batch)
-            self._metrics.running_rows.set(0)
-            self._metrics.note_batch(batch[0].model.name, rows, began)
-            for job, result in zip(batch, results, strict=True):
-                _settle(job, result)
+            first = min(ready, key=lambda job: job.size_left) if for_smallest else ready[0]
+            if await self._turn(first):
+                for_smallest = not for_smallest
+            self._jobs = [job for job in self._jobs if job.slice or not job.result.done()]
 
-    def _take(self) -> list[Job]:
-        """The oldest request, with the later ones for the same model that fit beside it."""
-        batch, rest, rows = self._waiting[:1], [], len(self._waiting[0].inputs)
-        for job in self._waiting[1:]:
-            if job.model is batch[0].model and rows + len(job.inputs) <= _BATCH_ROWS:
-                batch.append(job)
-                rows += len(job.inputs)
-            else:
-                rest.append(job)
-        self._waiting, self._waiting_rows = rest, self._waiting_rows - rows
-        return batch
+    async def _turn(self, first: Job) -> bool:
+        """Returns whether anything was computed."""
+        loop = asyncio.get_running_loop()
+        if current := first.slice:
+            if not [part for part in current.parts if await _is_wanted(part.job)]:
+                await loop.run_in_executor(self.engine, current.abandon)
+                for part in current.parts:
+                    part.job.slice = None
+                return False
+        elif await _is_wanted(first):
+            current = await self._new_slice(first)
+        else:
+            return False
+        self._metrics.running_rows.set(len(current.sizes))
+        work = await loop.run_in_executor(self.engine, current.advance)
+        self._metrics.running_rows.set(0)
+        self._jobs.sort(key=lambda job: job.slice is current)
+        if work:
+            current.background = loop.run_in_executor(self._background, work)
+            current.background.add_done_callback(lambda _: self._news.set())
+        elif current.results is not None:
+            self._finish(current, current.results)
+        return True
+
+    async def _new_slice(self, first: Job) -> Slice:
+        """As much of one request as fits, and beside it all that is left of any others for its model that fit too."""
+        pace = self._paces[first.model]
+        rows, seconds = _fitting(first, pace, _SLICE_ROWS, SLICE_SECONDS)
+        rows, seconds = (rows, seconds) if rows else (1, SLICE_SECONDS)
+        parts = [Part(first, first.taken, first.taken + rows)]
+        for job in [job for job in self._jobs if job.model is first.model and job is not first and not job.slice]:
+            if job.waiting_rows <= _SLICE_ROWS - rows:
+                more, longer = _fitting(job, pace, job.waiting_rows, SLICE_SECONDS - seconds)
+                if more == job.waiting_rows and await _is_wanted(job):
+                    parts.append(Part(job, job.taken, job.taken + more))
+                    rows, seconds = rows + more, seconds + longer
+        new = Slice(parts)
+        for part in parts:
+            part.job.slice, part.job.taken = new, part.stop
+        return new
+
+    def _finish(self, done: Slice, results: list[Answered | Refusal]) -> None:
+        self._metrics.note_batch(done.model.name, len(done.sizes), done.seconds)
+        if not any(isinstance(result, Refusal) for result in results):  # a failure says nothing of the pace
+            self._paces[done.model].note(done.sizes, done.seconds)
+        for part, result in zip(done.parts, results, strict=True):
+            job, job.slice = part.job, None
+            if isinstance(result, Refusal):
+                job.refuse(result)
+                continue
+            job.answers += result.answers
+            job.tokens, job.size_left = job.tokens + result.tokens, job.size_left - sum(part.sizes)
+            if not job.waiting_rows and not job.result.done():
+                job.result.set_result(Answered(job.answers, job.tokens))
+
+
+def _fitting(job: Job, pace: Pace, most_rows: int, most_seconds: float) -> tuple[int, float]:
+    """How many of its next inputs stay within both bounds, and the seconds that they should take."""
+    rows, seconds = 0, 0.0
+    for size in job.sizes[job.taken : job.taken + most_rows]:
+        if (longer := seconds + pace.seconds(size)) > most_seconds:
+            break
+        rows, seconds = rows + 1, longer
+    return rows, seconds
 
 
 async def _is_wanted(job: Job) -> bool:
     if time.monotonic() - job.since > _LONG_WAIT and await job.has_left():
-        _settle(job, Refusal(CLIENT_LEFT, "The client has left."))
+        job.refuse(client_left())
     return not job.result.done()
-
-
-def _settle(job: Job, result: Answered | Refusal) -> None:
-    if job.result.done():  # cancelled
-        return
-    if isinstance(result, Refusal):
-        job.result.set_exception(result)
-    else:
-        job.result.set_result(result)
-
-
-def _compute(batch: Sequence[Job]) -> list[Answered | Refusal]:
-    """A batch that fails is halved until the request at fault stands alone, so its error is about its own rows."""
-    model = batch[0].model
-    try:
-        return [
-            Answered(answers, model.count_tokens(job.inputs) if job.counts_tokens else 0)
-            for job, answers in zip(batch, model.predict([job.inputs for job in batch]), strict=True)
-        ]
-    except (Exception, SystemExit) as error:
-        if len(batch) == 1:
-            return [_refusal(error, model)]
-    return [*_compute(batch[: len(batch) // 2]), *_compute(batch[len(batch) // 2 :])]
-
-
-def _refusal(error: BaseException, model: ServedModel) -> Refusal:
-    if isinstance(error, UserError):
-        return Refusal(422, str(error))
-    say(f"{model.name} failed on a request:\n{''.join(traceback.format_exception(error))}", style="red")
-    return Refusal(500, f"The model failed with {type(error).__name__}. The server's log has the details.")

@@ -21,7 +21,8 @@ from typing import Any
 from zoo_core.base.errors import UserError
 
 _PLACE = re.compile(
-    r"(^|[,;|\t])\s*([/\\~]|\$[a-z{]|[a-z]:[/\\]|file:|[\w+.-]+://)|(^|[/\\,;|\s])\.\.([/\\]|\s*$)",
+    # A tab or a new line begins a match itself. To skip them too would take quadratic time over a run of them.
+    r"(^|[,;|\t])[^\S\n\t]*([/\\~]|\$[a-z{]|[a-z]:[/\\]|file:|[\w+.-]+://)|(^|[/\\,;|\s])\.\.([/\\]|\s*$)",
     re.IGNORECASE | re.MULTILINE,
 )
 _FILE_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})

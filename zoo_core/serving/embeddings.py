@@ -9,48 +9,68 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from zoo_core.serving.limits import Refusal
-from zoo_core.serving.messages import documented, json_response, parsed
+from zoo_core.serving.messages import body_of, documented, json_list, json_response
+from zoo_core.serving.offloading import offloaded, response_size
+from zoo_core.serving.parsing import parsed
 from zoo_core.serving.service import Service
+from zoo_core.serving.slices import Answered
 
 
 class Embedding(BaseModel):
-    model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"model": "NAME", "input": ["A text."]}]})
+    """Other fields are ignored, since clients send those of many providers."""
+
+    model_config = ConfigDict(json_schema_extra={"examples": [{"model": "NAME", "input": ["A text."]}]})
 
     input: str | list[Any] = Field(description="A text, or a list of texts.")
     model: str | None = None
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = Field(None, description="If it is given, it must be the model's own.")
-    user: str | None = Field(None, description="It has no effect on the answer.")
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
     started = int(time.time())
 
-    @app.post("/v1/embeddings", tags=["OpenAI"], **documented(Embedding))
+    @app.post("/v1/embeddings", tags=["OpenAI"], **documented(Embedding, bad_input=400))
     async def embeddings(request: Request) -> Response:
         """One vector for each text."""
-        body = parsed(await request.body(), Embedding)
+        content = body_of(request)
+        body = await offloaded(len(content), parsed, content, Embedding, service.limits)
         model, texts = service.model(body.model), [body.input] if isinstance(body.input, str) else body.input
         if not model.dimensions:
-            raise Refusal(422, f"{model.name} does not turn a text into one vector. Use POST /predict.")
-        if not all(isinstance(text, str) for text in texts):
-            raise Refusal(422, "Send texts. Token ids from another tokenizer would mean other words to this model.")
+            raise Refusal(400, f"{model.name} does not turn a text into one vector. Use POST /predict.")
+        if not all(isinstance(text, str) for text in texts[: service.limits.rows]):  # more are refused anyway
+            raise Refusal(
+                400,
+                "Send texts. Token ids from another tokenizer would mean other words to this model. In LangChain, "
+                "give OpenAIEmbeddings check_embedding_ctx_length=False.",
+            )
         if body.dimensions not in (None, model.dimensions):
-            raise Refusal(422, f"{model.name}'s vectors have {model.dimensions} dimensions. Leave out `dimensions`.")
-        answers, tokens = await service.answer(request, model, texts, tokens=True)
-        data = [
-            {"object": "embedding", "index": index, "embedding": _encoded(answer["prediction"], body.encoding_format)}
-            | ({"truncated": True} if answer.get("truncated") else {})
-            for index, answer in enumerate(answers)
-        ]
-        usage = {"prompt_tokens": tokens, "total_tokens": tokens}
-        return json_response({"object": "list", "data": data, "model": model.name, "usage": usage})
+            raise Refusal(400, f"{model.name}'s vectors have {model.dimensions} dimensions. Leave out `dimensions`.")
+        answered = await service.answer(request, model, texts, tokens=True)
+        return await offloaded(response_size(len(texts)), _response, answered, model.name, body.encoding_format)
+
+    def described(name: str) -> dict[str, Any]:
+        return {"id": name, "object": "model", "created": started, "owned_by": "zoo"}
 
     @app.get("/v1/models", tags=["OpenAI"])
     async def model_list() -> Response:
         """The names that `model` may have."""
-        data = [{"id": name, "object": "model", "created": started, "owned_by": "zoo"} for name in service.models]
-        return json_response({"object": "list", "data": data})
+        return json_response({"object": "list", "data": list(map(described, service.models))})
+
+    @app.get("/v1/models/{name}", tags=["OpenAI"])
+    async def model_entry(name: str) -> Response:
+        """One entry of that list."""
+        return json_response(described(service.model(name).name))
+
+
+def _response(answered: Answered, model: str, format: str | None) -> Response:
+    data = json_list(
+        {"object": "embedding", "index": index, "embedding": _encoded(answer["prediction"], format)}
+        | ({"truncated": True} if answer.get("truncated") else {})
+        for index, answer in enumerate(answered.answers)
+    )
+    usage = {"prompt_tokens": answered.tokens, "total_tokens": answered.tokens}
+    return json_response({"object": "list", "data": data, "model": model, "usage": usage})
 
 
 def _encoded(vector: list[float], format: str | None) -> Any:

@@ -1,24 +1,27 @@
 """The Open Inference Protocol over HTTP, which KServe and Triton speak, with Triton's binary tensors."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
-import orjson
 from fastapi import Depends, FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from zoo_core.serving import tensors
-from zoo_core.serving.limits import Refusal
-from zoo_core.serving.messages import documented, json_response, parsed, to_json
+from zoo_core.serving.limits import Limits, Refusal
+from zoo_core.serving.messages import body_of, documented, json_response, to_json
 from zoo_core.serving.models import Answer, ServedModel
+from zoo_core.serving.offloading import offloaded, response_size
+from zoo_core.serving.parsing import count_values, from_json, parsed
 from zoo_core.serving.service import Service
 
 _HEAD_LENGTH = "Inference-Header-Content-Length"
 _VERSION = "1"
 _EXAMPLE = {"inputs": [{"name": "text", "shape": [1], "datatype": "BYTES", "data": ["A fine film."]}]}
 _TAGS: Any = ["Open Inference Protocol"]
+_MOST_TENSORS = 4096
+_OUTPUT_PARAMETERS = {"binary_data", "content_type"}  # the second tells MLServer's clients how to decode, and no more
 
 
 class Output(BaseModel):
@@ -31,20 +34,20 @@ class Inference(BaseModel):
 
     id: str | None = None
     parameters: dict[str, Any] | None = None
-    inputs: list[tensors.Tensor] = Field(min_length=1)
-    outputs: list[Output] | None = None
+    inputs: list[tensors.Tensor] = Field(min_length=1, max_length=_MOST_TENSORS)
+    outputs: list[Output] | None = Field(None, max_length=_MOST_TENSORS)
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
     async def infer(request: Request, name: str) -> Response:
         """The first axis of each input counts the rows."""
-        model, content = service.model(name), await request.body()
+        model, content = service.model(name), body_of(request)
         length = request.headers.get(_HEAD_LENGTH, str(len(content)))
         if not (length.isdecimal() and len(length) < 20 and int(length) <= len(content)):
             raise Refusal(400, f"{_HEAD_LENGTH} must be the number of bytes of JSON at the start of the body.")
-        body = parsed(content[: int(length)], Inference)
-        inputs = _rows(tensors.decode(body.inputs, content[int(length) :]), model, service.limits.rows)
-        return _response(body, model, _outputs((await service.answer(request, model, inputs)).answers))
+        body, inputs = await offloaded(len(content), _request, content, int(length), model, service.limits)
+        answers, _ = await service.answer(request, model, inputs)
+        return await offloaded(response_size(len(answers)), _response, body, model, answers)
 
     async def model_metadata(name: str) -> Response:
         """The model's inputs and outputs."""
@@ -119,23 +122,26 @@ def _metadata(model: ServedModel) -> dict[str, Any]:
         for name, array in _outputs([model.sample] if model.sample else []).items()
     ]
     ends = {
-        side: [dict(zip(("name", "datatype", "shape"), end, strict=True)) for end in own]
-        for side, own in (("inputs", inputs), ("outputs", outputs))
+        side: [dict(zip(("name", "datatype", "shape"), end, strict=True)) for end in described]
+        for side, described in (("inputs", inputs), ("outputs", outputs))
     }
     return {"name": model.name, "versions": [_VERSION], "platform": "zoo", **ends}
 
 
-def _rows(arrays: Mapping[str, np.ndarray], model: ServedModel, most: int) -> list[Any]:
+def _request(content: bytes, length: int, model: ServedModel, limits: Limits) -> tuple[Inference, list[Any]]:
+    """With its rows. `length` is that of the JSON, which binary tensors may follow."""
+    body = parsed(content[:length], Inference, limits)
+    tensors.check_sizes(body.inputs, limits)
+    return body, _rows(tensors.decode(body.inputs, memoryview(content)[length:]), model, limits)
+
+
+def _rows(arrays: Mapping[str, np.ndarray], model: ServedModel, limits: Limits) -> list[Any]:
     """One tensor holds whole inputs. Several are the columns of a table, or the two texts of a pair."""
-    if len(counts := {array.shape[:1] for array in arrays.values()}) > 1 or counts == {()}:
-        raise Refusal(422, "The first axis of each input counts the rows, so it must be the same in all of them.")
-    if (count := counts.pop()[0]) > most:
-        raise Refusal(413, f"The request has {count:,} rows, and the limit is {most:,}. Split it.")
     columns = {name: _values(array, model.kind) for name, array in arrays.items()}
     is_one_column = model.kind == "row" and list(arrays) == model.description["columns"]
     if len(columns) == 1 and not is_one_column:
         (values,) = columns.values()
-        return list(map(_object_if_json, values)) if model.kind in ("row", "choices") else values
+        return _objects_if_json(values, limits) if model.kind in ("row", "choices") else values
     if model.kind in ("text", "pair") and columns.keys() == {"text", "text_pair"}:
         return list(map(list, zip(columns["text"], columns["text_pair"], strict=True)))
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
@@ -144,11 +150,24 @@ def _rows(arrays: Mapping[str, np.ndarray], model: ServedModel, most: int) -> li
 def _values(array: np.ndarray, kind: str | None) -> list[Any]:
     if array.shape[1:] == (1,) and kind != "numbers":  # clients of Triton's batching models send [N, 1]
         array = array[:, 0]
+    convert: Callable[[np.ndarray], list[Any]] = np.ndarray.tolist
     if array.dtype in (np.float16, np.float32) and kind == "row":
-        array = array.astype(str).astype(float)  # 0.1 as it was written, or it could fall across a bucket's edge
-    if array.dtype == object and kind != "image":
-        array = np.frompyfunc(_text_if_possible, 1, 1)(array)
-    return array.tolist()
+        convert = _as_written
+    elif array.dtype == object and kind != "image":
+        convert = _as_texts
+    values = [value for piece in tensors.pieces(array) for value in convert(piece)]
+    for length in reversed(array.shape[1:] if values else ()):
+        values = [values[start : start + length] for start in range(0, len(values), length)]
+    return values
+
+
+def _as_written(numbers: np.ndarray) -> list[float]:
+    """0.1 stays 0.1, or it could fall across a bucket's edge."""
+    return [float(str(number)) for number in numbers]
+
+
+def _as_texts(values: np.ndarray) -> list[Any]:
+    return list(map(_text_if_possible, values))
 
 
 def _text_if_possible(value: Any) -> Any:
@@ -157,12 +176,13 @@ def _text_if_possible(value: Any) -> Any:
     return value
 
 
-def _object_if_json(value: Any) -> Any:
-    if not (isinstance(value, str) and value.lstrip().startswith("{")):
-        return value
+def _objects_if_json(rows: list[Any], limits: Limits) -> list[Any]:
+    encoded = {n: row.encode() for n, row in enumerate(rows) if isinstance(row, str) and row.lstrip().startswith("{")}
+    counts = {n: count_values(content) for n, content in encoded.items()}
+    limits.check_values(sum(counts.values()))
     try:
-        return orjson.loads(value)
-    except orjson.JSONDecodeError as error:
+        return [from_json(encoded[n], counts[n]) if n in encoded else row for n, row in enumerate(rows)]
+    except ValueError as error:
         raise Refusal(422, f"A row is not valid JSON: {error}.") from None
 
 
@@ -172,8 +192,7 @@ def _outputs(answers: Sequence[Answer]) -> dict[str, np.ndarray]:
     if answers and all(isinstance(answer.get("probabilities"), dict) for answer in answers):
         names = answers[0]["probabilities"].keys()
         if all(answer["probabilities"].keys() == names for answer in answers):
-            table = [[answer["probabilities"][name] for name in names] for answer in answers]
-            outputs["probabilities"] = np.array(table, np.float32)
+            outputs["probabilities"] = _matrix([answer["probabilities"][name] for name in names] for answer in answers)
     return outputs | {"answer": _as_json(answers)}
 
 
@@ -187,15 +206,22 @@ def _prediction(answers: Sequence[Answer]) -> np.ndarray:
     # A list of labels may be numbers too, but it is no vector.
     are_alike = kinds == {list} and "probabilities" not in answers[0] and len(set(map(len, values))) == 1
     if are_alike and values[0] and all(type(number) is float for vector in values for number in vector):
-        return np.array(values, np.float32)
+        return _matrix(values)
     return _as_json(values)
+
+
+def _matrix(rows: Iterable[Sequence[float]]) -> np.ndarray:
+    return np.stack([np.array(row, np.float32) for row in rows])
 
 
 def _as_json(values: Sequence[Any]) -> np.ndarray:
     return np.array([to_json(value).decode() for value in values], object)
 
 
-def _response(body: Inference, model: ServedModel, outputs: Mapping[str, np.ndarray]) -> Response:
+def _response(body: Inference, model: ServedModel, answers: Sequence[Answer]) -> Response:
+    # A request of no rows gets the same outputs as any other, with no rows in them.
+    shown = answers or [model.sample or {"prediction": None}]
+    outputs = {name: array[: len(answers)] for name, array in _outputs(shown).items()}
     heads: list[dict[str, Any]] = []
     binary: list[bytes] = []
     all_binary = (body.parameters or {}).get("binary_data_output", False)
@@ -203,7 +229,7 @@ def _response(body: Inference, model: ServedModel, outputs: Mapping[str, np.ndar
         parameters = wanted.parameters or {}
         if wanted.name not in outputs:
             raise Refusal(422, f"There is no output '{wanted.name}'. This model gives: {', '.join(outputs)}.")
-        if unknown := parameters.keys() - {"binary_data"}:
+        if unknown := parameters.keys() - _OUTPUT_PARAMETERS:
             raise Refusal(422, f"An output's parameter '{min(unknown)}' is not supported. Leave it out.")
         if any(head["name"] == wanted.name for head in heads):
             raise Refusal(422, f"The output '{wanted.name}' is asked for twice.")

@@ -7,6 +7,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import suppress
 from importlib import import_module
+from itertools import chain
 from typing import Any
 
 from PIL import Image
@@ -19,6 +20,11 @@ from zoo_core.serving.models import ServedModel
 _IMAGE_FORMATS = ("JPEG", "PNG", "WEBP", "GIF", "BMP", "TIFF", "PPM", "AVIF", "HEIF")
 _DATA_URL = re.compile(r"data:[^,]{0,100};base64,")
 _DEEPEST = 8
+_BASE64_AT_ONCE = 2**20
+# An input's size is in characters, or in what takes about as long as one.
+_LEAST_SIZE, _PIXELS_IN_A_CHARACTER = 16, 1000
+LARGE_INPUT = 1000
+"""The size from which an input is worth another thread: that of an image of a million pixels."""
 _WANTED = {
     "text": "a text, or a pair of texts",
     "pair": "a pair of texts",
@@ -27,28 +33,30 @@ _WANTED = {
     "numbers": "a list of numbers",
 }
 _SEND_AN_IMAGE = "Send the bytes of a JPEG, PNG or other image file, in JSON as base64. A path or a URL is never read."
+_HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif")
 
 
-def checked(inputs: list[Any], model: ServedModel, limits: Limits) -> list[Any]:
-    """What `predict` may be given. An image comes out as bytes, and never as a string."""
-    if len(inputs) > limits.rows:
-        raise Refusal(413, f"The request has {len(inputs):,} inputs, and the limit is {limits.rows:,}. Split it.")
-    found = [(f"input {number}", given) for number, given in enumerate(inputs, 1)]
-    if model.kind != "image":
-        return [_value(given, where, model, limits) for where, given in found]
-    images = [(where, _file(given, where)) for where, given in found]
-    if (total := sum(_pixels(file, where, limits) for where, file in images)) > limits.pixels_in_all:
-        raise Refusal(413, f"The images have {total:,} pixels, and the limit is {limits.pixels_in_all:,}. Send fewer.")
-    return [file for _, file in images]
+def checked(inputs: list[Any], model: ServedModel, limits: Limits) -> tuple[list[Any], list[int]]:
+    """What `predict` may be given, and the size of each. An image comes out as bytes, and never as a string."""
+    values, sizes, all_pixels = [], [], 0
+    for number, given in enumerate(inputs, 1):
+        where = f"input {number}"
+        if model.kind == "image" or (model.kind is None and _is_file(given)):
+            given = _file(given, where)
+            pixels = _pixels(given, where, limits, required=model.kind == "image")
+            size, all_pixels = pixels // _PIXELS_IN_A_CHARACTER if pixels else len(given), all_pixels + pixels
+        else:
+            size = _checked_size(given, where, model, limits)
+        values.append(given)
+        sizes.append(_LEAST_SIZE + size)
+    if all_pixels > limits.pixels_in_all:
+        most = limits.pixels_in_all
+        raise Refusal(413, f"The images have {all_pixels:,} pixels, and the limit is {most:,}. Send fewer.")
+    return values, sizes
 
 
-def _value(given: Any, where: str, model: ServedModel, limits: Limits) -> Any:
-    kind = model.kind
-    if kind is None and (isinstance(given, bytes) or _is_wrapped(given) or _is_data_url(given)):
-        file = _file(given, where)
-        if _size(file):
-            _pixels(file, where, limits)
-        return file
+def _checked_size(given: Any, where: str, model: ServedModel, limits: Limits) -> int:
+    kind, count, characters = model.kind, 0, 0
     if kind is not None and not _is_of_kind(given, kind):
         raise Refusal(422, f"{where} must be {_WANTED[kind]}.")
     for count, leaf in enumerate([given] if isinstance(given, str) else _leaves(given, where, _DEEPEST), 1):
@@ -56,11 +64,16 @@ def _value(given: Any, where: str, model: ServedModel, limits: Limits) -> Any:
             raise Refusal(413, f"{where} has more than {limits.text:,} values. Shorten it.")
         if isinstance(leaf, bytes):
             raise Refusal(422, f"{where} holds a file where a text or a number belongs.")
-        if isinstance(leaf, str) and len(leaf) > limits.text:
+        if not isinstance(leaf, str):
+            continue
+        if len(leaf) > limits.text:
             raise Refusal(413, f"{where} has {len(leaf):,} characters, and the limit is {limits.text:,}. Shorten it.")
-        if isinstance(leaf, str) and model.guarded and names_a_place(leaf):
+        if model.guarded and names_a_place(leaf):
             raise Refusal(422, f"{where} looks like a path or a URL, which this server never reads. {ADVICE}")
-    return given
+        characters += len(leaf)
+    if characters > limits.text_in_all and kind in ("text", "pair", "choices"):
+        raise Refusal(413, f"{where} has more than {limits.text_in_all:,} characters in all its texts. Shorten it.")
+    return count + characters
 
 
 def _is_of_kind(given: Any, kind: str) -> bool:
@@ -76,8 +89,12 @@ def _leaves(value: Any, where: str, depth: int) -> Iterator[Any]:
     elif not depth:
         raise Refusal(422, f"{where} is nested too deeply.")
     else:
-        for inner in (*value, *value.values()) if isinstance(value, dict) else value:
+        for inner in chain(value, value.values()) if isinstance(value, dict) else value:
             yield from _leaves(inner, where, depth - 1)
+
+
+def _is_file(given: Any) -> bool:
+    return isinstance(given, bytes) or _is_wrapped(given) or _is_data_url(given)
 
 
 def _is_wrapped(given: Any) -> bool:
@@ -95,12 +112,20 @@ def _file(given: Any, where: str) -> bytes:
     if isinstance(given, str):
         with suppress(ValueError):
             encoded = given.partition(",")[2] if _is_data_url(given) else given
-            return base64.b64decode("".join(encoded.split()), validate=True)
+            return _from_base64(encoded)
     raise Refusal(422, f"{where} is not base64. {_SEND_AN_IMAGE}")
 
 
-def _pixels(file: bytes, where: str, limits: Limits) -> int:
-    if not (size := _size(file)):
+def _from_base64(text: str) -> bytes:
+    starts = range(0, len(text), _BASE64_AT_ONCE)
+    bare = b"".join(text[n : n + _BASE64_AT_ONCE].encode().translate(None, b" \t\r\n") for n in starts)
+    return b"".join(base64.b64decode(bare[n : n + _BASE64_AT_ONCE], validate=True) for n in starts)
+
+
+def _pixels(file: bytes, where: str, limits: Limits, *, required: bool) -> int:
+    if not (size := _size(file)) and required:
+        if file[4:11] in _HEIF_BRANDS and "HEIF" not in Image.OPEN:
+            raise Refusal(422, f"{where} is a HEIC photo. Send it as a JPEG, or install pillow-heif on the server.")
         raise Refusal(422, f"{where} is not an image. {_SEND_AN_IMAGE}")
     if size > limits.pixels:
         raise Refusal(413, f"{where} has more than {limits.pixels:,} pixels, which is the limit. Shrink it.")

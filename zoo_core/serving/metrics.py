@@ -27,6 +27,6 @@ class Metrics:
         self._requests.labels(route, status).inc()
         self._seconds.labels(route).observe(time.perf_counter() - began)
 
-    def note_batch(self, model: str, rows: int, began: float) -> None:
+    def note_batch(self, model: str, rows: int, seconds: float) -> None:
         self._batch_rows.labels(model).observe(rows)
-        self._batch_seconds.labels(model).observe(time.perf_counter() - began)
+        self._batch_seconds.labels(model).observe(seconds)

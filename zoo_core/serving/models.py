@@ -7,28 +7,34 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from importlib.metadata import distribution
-from itertools import chain, islice
+from itertools import chain, count, islice
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
+from zoo_core.api.task import InputField
 from zoo_core.base.console import forget_what_was_said, muted
 from zoo_core.base.errors import UserError
 from zoo_core.config.registry import OUR_PACKAGE
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.labels import Labels
-from zoo_core.inference.model import TrainedModel
+from zoo_core.runtime.lock import engine_lock
 from zoo_core.serving.confinement import confine
+
+if TYPE_CHECKING:  # it imports MindSpore, and the server listens before that
+    from zoo_core.inference.model import TrainedModel
 
 Answer = dict[str, Any]
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl")
+_MOST_CATEGORIES = 1000  # of one column in a description; Criteo has millions
 
 
 class ServedModel:
-    def __init__(self, name: str, model: TrainedModel, uploads: Path) -> None:
+    def __init__(self, name: str, model: "TrainedModel", uploads: Path) -> None:
         """`uploads` is an empty folder, for the files of a plugin that can read them only by their paths."""
         self.name, self._model, self._uploads = name, model, uploads
+        self._upload_numbers = count()
         run = model._run
         self._dataset, self._task = run.config.data, run.task
         if type(self._dataset).parse_inputs is Dataset.parse_inputs:
@@ -53,6 +59,7 @@ class ServedModel:
             "precision": model._engine.precision,
             "input": self.kind,
             "columns": list(self._dataset.input_columns),
+            "fields": [_described(field) for field in self._task.input_fields()],
             "labels": labels.values if labels else None,
         }
 
@@ -75,19 +82,28 @@ class ServedModel:
                 self.sample = self.predict([[guess]])[0][0]
                 return
 
-    def predict(self, requests: Sequence[Sequence[Any]]) -> list[list[Answer]]:
-        """The answers to each request's inputs, computed together."""
+    @contextmanager
+    def turn(self) -> Iterator[None]:
+        """Around each stretch of a prediction. The kernels' precision is global, and other turns have reset it."""
+        with muted(), engine_lock(), self._model._engine.active():
+            yield
+
+    def predict(self, requests: Sequence[Sequence[Any]], earlier: Sequence[int] = ()) -> list[list[Answer]]:
+        """The answers to each request's inputs, computed together. `earlier` counts those that each has had already."""
         with muted(), self._as_paths(requests) as given:
             try:
                 # A plugin may make several examples of one input, or none.
-                counts = [len(own) if self.kind else sum(map(len, self._chunks(own))) for own in given]
+                counts = [len(inputs) if self.kind else sum(map(len, self._chunks(inputs))) for inputs in given]
                 answers = self._model.predict(list(chain.from_iterable(given)))
             finally:
                 forget_what_was_said()  # or notices about users' rows would pile up
         if len(answers) != sum(counts):
             raise RuntimeError(f"the model gave {len(answers)} answers for {sum(counts)} inputs")
         numbered = enumerate(answers, 1)
-        return [[self._own(*found, own) for own, found in enumerate(islice(numbered, n), 1)] for n in counts]
+        return [
+            [self._renumbered(*found, place) for place, found in enumerate(islice(numbered, n), before + 1)]
+            for n, before in zip(counts, earlier or [0] * len(counts), strict=True)
+        ]
 
     def count_tokens(self, inputs: Sequence[Any]) -> int:
         with muted():
@@ -97,7 +113,7 @@ class ServedModel:
     def _chunks(self, inputs: Sequence[Any]) -> Iterator[Any]:
         return self._dataset.in_chunks(self._dataset.parse_inputs(inputs))
 
-    def _own(self, in_batch: int, answer: Answer, in_request: int) -> Answer:
+    def _renumbered(self, in_batch: int, answer: Answer, in_request: int) -> Answer:
         """An answer that names its input must count within its own request."""
         name = answer.get("input")
         if isinstance(name, str) and (name == f"input {in_batch}" or name.startswith(str(self._uploads))):
@@ -110,7 +126,7 @@ class ServedModel:
         files: list[Path] = []
 
         def saved(content: bytes) -> str:
-            files.append(self._uploads / f"upload-{len(files)}{_suffix(content)}")
+            files.append(self._uploads / f"upload-{next(self._upload_numbers)}{_suffix(content)}")
             files[-1].write_bytes(content)
             return str(files[-1])
 
@@ -129,6 +145,14 @@ class ServedModel:
         if self.kind in ("row", "numbers") and (columns := self._dataset.input_columns):
             return [dict.fromkeys(columns, 0) if self.kind == "row" else [0] * len(columns)]
         return ["Hello there.", "Hello there. [SEP] Good morning.", "Hello [MASK]."]
+
+
+def _described(field: InputField) -> dict[str, Any]:
+    about: dict[str, Any] = {"name": field.name, "kind": field.kind}
+    if field.kind == "category":
+        known = {"categories": list(field.categories[:_MOST_CATEGORIES]), "known": len(field.categories)}
+        about |= known | {"separator": field.separator}
+    return about
 
 
 def _declared_kind(dataset: Dataset) -> tuple[str | None, str]:

@@ -1,62 +1,76 @@
-"""Loads the runs, listens, and ends in good order."""
+"""Listens, loads the runs, and ends in good order."""
 
 import gc
-import ipaddress
 import os
 import re
+import signal
 import socket
+import sys
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import chdir, contextmanager, nullcontext, suppress
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack, chdir, contextmanager, suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
-from zoo_core.base.console import say, warn
-from zoo_core.base.errors import UserError
+from zoo_core.base.console import say
+from zoo_core.base.errors import Interrupted, UserError
 from zoo_core.base.files import scratch_folder
-from zoo_core.inference.model import TrainedModel
+from zoo_core.serving.access import Access, api_key
 from zoo_core.serving.app import new_app
+from zoo_core.serving.connections import Connection
 from zoo_core.serving.limits import Limits
 from zoo_core.serving.models import ServedModel
 from zoo_core.serving.service import Service
 from zoo_core.storage.buckets import is_remote
 
-KEY_VARIABLE = "ZOO_API_KEY"
+if TYPE_CHECKING:
+    from zoo_core.inference.model import TrainedModel
+
 _NAME = r"\w[\w.-]*"
+_SWITCH_INTERVAL = 0.0005  # the event loop waits this long for a busy thread after each system call; Python's is 5 ms
 
 
 def serve(
     runs: Sequence[str],
-    load: Callable[[str], TrainedModel],
+    load: Callable[[str], "TrainedModel"],
     *,
     host: str,
     port: int,
+    guarded_elsewhere: bool,
     limits: Limits,
     on_ready: Callable[[dict[str, Any]], None],
 ) -> None:
-    """Returns after SIGTERM or Ctrl-C, once every request that was accepted has its answer."""
-    named, api_key = _named(runs), _api_key()
-    with _bound(host, port) as listener, scratch_folder() as scratch:
+    """Returns after SIGTERM or Ctrl-C, once every request that was accepted has its answer.
+
+    HTTP has another thread. This one loads the models, since only it can be interrupted, as in a long download.
+    """
+    named, service = _named(runs), Service(limits)
+    access = Access(key=api_key(), host=host, guarded_elsewhere=guarded_elsewhere)
+    with (
+        _listening(host, port, access) as listener,
+        scratch_folder() as scratch,
+        ExitStack() as working_folder,
+        service.batcher.engine,
+        _answering(new_app(service, access), listener, limits) as http,
+    ):
         address, port = listener.getsockname()[:2]
         url = f"http://{f'[{address}]' if ':' in address else address}:{port}"
-        if not api_key and not ipaddress.ip_address(address).is_loopback:
-            warn(f"Anyone who can reach {url} can use these models. Set {KEY_VARIABLE} to require a key.")
+        say(f"Listening at {url}, and loading {', '.join(named)}.")
         uploads, empty = scratch.resolve() / "uploads", scratch.resolve() / "empty"
         uploads.mkdir()
         empty.mkdir()
         models = [ServedModel(name, load(run), uploads) for name, run in named.items()]
-        service = Service(models, limits)
-        # In an empty folder, a plugin that opens an input as a relative path finds no file.
-        with chdir(empty) if any(model.guarded for model in models) else nullcontext(), service.batcher.engine:
-            for model in models:
-                service.batcher.engine.submit(model.warm_up).result()
-
-            def announce() -> None:
-                say(f"Serving {', '.join(named)} at {url}. Open that address to try it, or POST to /predict.")
-                on_ready({"url": url, "models": [model.description for model in models]})
-
-            _run(new_app(service, api_key), listener, announce)
+        if any(model.guarded for model in models):  # there, a plugin that opens a relative path finds no file
+            working_folder.enter_context(chdir(empty))
+        service.open(models)
+        gc.freeze()  # a full collection would otherwise walk all of MindSpore's objects while requests wait
+        sys.setswitchinterval(_SWITCH_INTERVAL)
+        with suppress(KeyboardInterrupt):
+            say(f"Serving {', '.join(named)} at {url}. Open that address to try it, or POST to /predict.")
+            on_ready({"url": url, "models": [model.description for model in models]})
+            _wait_for(http)
 
 
 def _named(runs: Sequence[str]) -> dict[str, str]:
@@ -73,22 +87,17 @@ def _named(runs: Sequence[str]) -> dict[str, str]:
     return named
 
 
-def _api_key() -> str:
-    key = os.environ.get(KEY_VARIABLE)
-    if key is not None and not key.strip():
-        raise UserError(f"{KEY_VARIABLE} is set, but empty. Give it a key, or unset it to serve without one.")
-    return (key or "").strip()
-
-
 @contextmanager
-def _bound(host: str, port: int) -> Iterator[socket.socket]:
-    """Bound before the models load, so that a port in use fails at once. It refuses connections until they have."""
+def _listening(host: str, port: int, access: Access) -> Iterator[socket.socket]:
+    """Before the models load, so that a port in use fails at once. Only a socket that listens holds its port."""
     if not 0 <= port < 2**16:
         raise UserError(f"--port is {port}. Give one from 1 to 65535, or 0 for any that is free.")
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP) as listener:
         listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
         try:
             listener.bind((host, port))
+            access.check_address(listener.getsockname()[0])
+            listener.listen()
         except OSError as error:
             raise UserError(
                 f"Cannot listen on {host}:{port}: {error.strerror}. Give another --host or --port."
@@ -96,16 +105,28 @@ def _bound(host: str, port: int) -> Iterator[socket.socket]:
         yield listener
 
 
-def _run(app: Any, listener: socket.socket, announce: Callable[[], None]) -> None:
-    class Server(uvicorn.Server):
-        async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-            await super().startup(sockets)
-            announce()
-
-    # Longer than the minute for which load balancers keep an idle connection, or they would use one as it closes.
+@contextmanager
+def _answering(app: Any, listener: socket.socket, limits: Limits) -> Iterator[Future[None]]:
+    """Answers requests until the block ends, and then those that it has accepted. A further Ctrl-C skips those."""
     config = uvicorn.Config(
-        app, lifespan="off", ws="none", log_level="error", access_log=False, proxy_headers=False, timeout_keep_alive=75
-    )
-    gc.freeze()  # a full collection would otherwise walk all of MindSpore's objects while requests wait
-    with suppress(KeyboardInterrupt):  # uvicorn passes the signal on once it has finished
-        Server(config).run([listener])
+        app, http=Connection, ws="none", lifespan="off", log_level="error", access_log=False, proxy_headers=False,
+        timeout_keep_alive=limits.idle,
+    )  # fmt: skip
+    server = uvicorn.Server(config)
+    with ThreadPoolExecutor(1, "zoo-http") as thread:
+        http = thread.submit(server.run, [listener])
+        try:
+            yield http
+        finally:
+            server.should_exit = True
+            while not http.done():
+                try:
+                    _wait_for(http)
+                except KeyboardInterrupt as stop:
+                    server.force_exit |= not isinstance(stop, Interrupted) or stop.signal_number == signal.SIGINT
+        http.result()
+
+
+def _wait_for(http: Future[None]) -> None:
+    while not http.done():
+        wait([http], 0.2)  # a signal that another thread has taken does not wake this one

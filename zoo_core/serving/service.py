@@ -5,17 +5,31 @@ from typing import Any
 
 from fastapi import Request
 
-from zoo_core.serving.batching import Answered, Batcher, Job
+from zoo_core.serving.batching import Batcher
 from zoo_core.serving.inputs import checked
 from zoo_core.serving.limits import Limits, Refusal
+from zoo_core.serving.messages import body_of
 from zoo_core.serving.metrics import Metrics
 from zoo_core.serving.models import ServedModel
+from zoo_core.serving.offloading import offloaded
+from zoo_core.serving.slices import Answered, Job
 
 
 class Service:
-    def __init__(self, models: Sequence[ServedModel], limits: Limits) -> None:
-        self.models, self.limits, self.metrics = {model.name: model for model in models}, limits, Metrics()
+    def __init__(self, limits: Limits) -> None:
+        self.limits, self.metrics = limits, Metrics()
         self.batcher = Batcher(limits.queue, self.metrics)
+        self.models: dict[str, ServedModel] = {}
+
+    @property
+    def is_ready(self) -> bool:
+        return bool(self.models)
+
+    def open(self, models: Sequence[ServedModel]) -> None:
+        """Warms them up on the thread that will run them, and then lets requests in."""
+        for model in models:
+            self.batcher.engine.submit(model.warm_up).result()
+        self.models = {model.name: model for model in models}
 
     def model(self, name: str | None) -> ServedModel:
         """The name may be left out if there is only one."""
@@ -32,6 +46,7 @@ class Service:
         self, request: Request, model: ServedModel, inputs: list[Any], *, tokens: bool = False
     ) -> Answered:
         """The only way to a model, so that every input is checked."""
-        self.batcher.check_room()  # first, so that a server under load does not decode what it then turns away
-        job = Job(model, checked(inputs, model, self.limits), request.is_disconnected, counts_tokens=tokens)
-        return await self.batcher.answer(job)
+        self.limits.check_rows(len(inputs))
+        self.batcher.check_room(len(inputs))  # first, so that a server under load does not decode what it turns away
+        inputs, sizes = await offloaded(len(body_of(request)), checked, inputs, model, self.limits)
+        return await self.batcher.answer(Job(model, inputs, sizes, request.is_disconnected, counts_tokens=tokens))

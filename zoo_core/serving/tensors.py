@@ -2,13 +2,15 @@
 
 import math
 import struct
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from typing import Annotated, Any
 
 import numpy as np
+import orjson
 from pydantic import BaseModel, Field
 
-from zoo_core.serving.limits import Refusal
+from zoo_core.serving.limits import LIST_WEIGHT, Limits, Refusal
+from zoo_core.serving.messages import to_json
 
 _NUMBERS = {
     "BOOL": np.dtype("?"),
@@ -17,18 +19,34 @@ _NUMBERS = {
     **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
 }
 _LENGTH = struct.Struct("<I")  # stands before each element of a binary BYTES tensor
-_MOST_ELEMENTS = 2**22
+_AT_ONCE = 2**14  # elements in one call of numpy or orjson, which hold the GIL
 
 
 class Tensor(BaseModel):
     name: str
-    shape: list[Annotated[int, Field(ge=0, le=_MOST_ELEMENTS)]] = Field(max_length=8)
+    shape: list[Annotated[int, Field(ge=0, lt=2**31)]] = Field(max_length=8)
     datatype: str
     parameters: dict[str, Any] | None = None
     data: list[Any] | None = None
 
 
-def decode(tensors: list[Tensor], binary: bytes) -> dict[str, np.ndarray]:
+def check_sizes(tensors: Sequence[Tensor], limits: Limits) -> None:
+    """From the shapes alone, before any data is decoded."""
+    if len(counts := {tuple(tensor.shape[:1]) for tensor in tensors}) > 1 or counts == {()}:
+        raise Refusal(422, "The first axis of each input counts the rows, so it must be the same in all of them.")
+    limits.check_rows(rows := tensors[0].shape[0])
+    if rows and (empty := [tensor.name for tensor in tensors if 0 in tensor.shape]):
+        raise Refusal(422, f"The rows of the input {empty[0]} are empty. Check its shape.")
+    limits.check_values(sum(_value_count(tensor.shape) for tensor in tensors))
+
+
+def _value_count(shape: list[int]) -> int:
+    """As nested lists, in which a model gets it. A column of the shape [N, 1] is one list."""
+    axes = 1 if shape[1:] == [1] else len(shape)
+    return math.prod(shape) + LIST_WEIGHT * sum(math.prod(shape[:axis]) for axis in range(axes))
+
+
+def decode(tensors: Sequence[Tensor], binary: memoryview) -> dict[str, np.ndarray]:
     """By name. BYTES become an array of objects: strings from JSON, and bytes from the binary part."""
     arrays, start = {}, 0
     for tensor in tensors:
@@ -38,8 +56,6 @@ def decode(tensors: list[Tensor], binary: bytes) -> dict[str, np.ndarray]:
                 raise ValueError("it is given twice")
             if tensor.datatype != "BYTES" and tensor.datatype not in _NUMBERS:
                 raise ValueError(f"its datatype must be one of BYTES, {', '.join(_NUMBERS)}")
-            if math.prod(max(length, 1) for length in tensor.shape) > _MOST_ELEMENTS:
-                raise Refusal(413, f"The input {tensor.name} has more than {_MOST_ELEMENTS:,} elements. Split it.")
             if size is None:
                 flat = _from_json(tensor)
             elif type(size) is int and 0 <= size <= len(binary) - start:
@@ -57,7 +73,7 @@ def decode(tensors: list[Tensor], binary: bytes) -> dict[str, np.ndarray]:
 def _from_json(tensor: Tensor) -> np.ndarray:
     if tensor.data is None:
         raise ValueError("it has no data (shared memory is not supported)")
-    values = np.array(tensor.data, object).ravel()
+    values = np.fromiter(_flattened(tensor.data, len(tensor.shape)), object)
     allowed = {"BYTES": (str,), "BOOL": (bool,)}.get(
         tensor.datatype, (int, float) if "FP" in tensor.datatype else (int,)
     )
@@ -66,20 +82,34 @@ def _from_json(tensor: Tensor) -> np.ndarray:
     return values
 
 
-def _from_bytes(tensor: Tensor, content: bytes) -> np.ndarray:
+def _flattened(data: list[Any], axes: int) -> Iterator[Any]:
+    for item in data:
+        if isinstance(item, list) and axes > 1:
+            yield from _flattened(item, axes - 1)
+        else:
+            yield item
+
+
+def _from_bytes(tensor: Tensor, content: memoryview) -> np.ndarray:
     if tensor.datatype != "BYTES":
         return np.frombuffer(content, _NUMBERS[tensor.datatype])
     return np.fromiter(_elements(content, math.prod(tensor.shape)), object)
 
 
-def _elements(content: bytes, count: int) -> Iterator[bytes]:
+def _elements(content: memoryview, count: int) -> Iterator[bytes]:
     end = 0
     for _ in range(count):
         start = end + _LENGTH.size
         end = start + _LENGTH.unpack_from(content, end)[0]
-        yield content[start:end]
+        yield bytes(content[start:end])
     if end != len(content):
         raise ValueError("the lengths of its elements do not add up to its size")
+
+
+def pieces(array: np.ndarray) -> Iterator[np.ndarray]:
+    """Its elements in order, few enough at a time for one call."""
+    flat = array.ravel()
+    return (flat[start : start + _AT_ONCE] for start in range(0, len(flat), _AT_ONCE))
 
 
 def datatype_of(array: np.ndarray) -> str:
@@ -90,9 +120,10 @@ def encode(name: str, array: np.ndarray, *, binary: bool) -> tuple[dict[str, Any
     """Its part of the JSON, and of the bytes that follow. An array of objects holds strings."""
     head = {"name": name, "datatype": datatype_of(array), "shape": array.shape}
     if not binary:
-        return head | {"data": array.ravel().tolist()}, b""
+        data = b",".join(to_json(piece.tolist())[1:-1] for piece in pieces(array))
+        return head | {"data": orjson.Fragment(b"[%b]" % data)}, b""
     if array.dtype == object:
-        content = b"".join(_LENGTH.pack(len(own)) + own for own in map(str.encode, array.ravel()))
+        content = b"".join(_LENGTH.pack(len(text)) + text for text in map(str.encode, array.ravel()))
     else:
         content = array.tobytes()
     return head | {"parameters": {"binary_data_size": len(content)}}, content

@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple
 import numpy as np
 from mindspore import Tensor, nn
 
-from zoo_core import Batch, Compiled, Labels, Packer, Rows, Setup, Splits, UserError, generator, say
+from zoo_core import Batch, Compiled, Labels, Packer, Rows, Setup, Splits, UserError, generator, give_way, say
 from zoo_datasets import LabelledText
 from zoo_models import TextClassifier, TextEncoder
 from zoo_text.batches import Packed, fit_packer, needs, pack
@@ -225,6 +225,8 @@ class Head(TextTask):
         packs, counts = batch.places
         found: list[Any] = [None] * counts.sum()
         for packed in packs:
+            if packed is not packs[0]:  # one long text may have hundreds of windows
+                give_way()
             values = self.forward(packed.arrays)
             for own, slot, start, length in zip(
                 packed.members, packed.slots, packed.starts, packed.lengths, strict=True

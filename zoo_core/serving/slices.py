@@ -1,0 +1,146 @@
+"""A request as the queue holds it, and the slices of requests that a model computes together."""
+
+import asyncio
+import re
+import time
+import traceback
+from collections.abc import Awaitable, Callable, Sequence
+from contextvars import copy_context
+from dataclasses import dataclass, field
+from functools import partial
+from typing import Any, NamedTuple
+
+from greenlet import greenlet
+
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError
+from zoo_core.runtime.turns import taking_turns
+from zoo_core.serving.inputs import LARGE_INPUT
+from zoo_core.serving.limits import Refusal
+from zoo_core.serving.models import Answer, ServedModel
+
+_INPUT_NUMBER = re.compile(r"\b([Ii]nput) (\d+)")
+
+
+class Answered(NamedTuple):
+    answers: list[Answer]
+    tokens: int
+
+
+@dataclass(eq=False)
+class Job:
+    """One request."""
+
+    model: ServedModel
+    inputs: Sequence[Any]
+    sizes: Sequence[int]
+    has_left: Callable[[], Awaitable[bool]]
+    counts_tokens: bool = False
+    since: float = field(default_factory=time.monotonic)
+    result: asyncio.Future[Answered] = field(default_factory=asyncio.Future)
+    taken: int = 0
+    """How many of its inputs have gone into slices."""
+    slice: "Slice | None" = None
+    """The one that has begun and not ended."""
+    answers: list[Answer] = field(default_factory=list)
+    tokens: int = 0
+
+    def __post_init__(self) -> None:
+        self.size_left = sum(self.sizes)
+
+    @property
+    def waiting_rows(self) -> int:
+        return len(self.inputs) - self.taken
+
+    def refuse(self, refusal: Refusal) -> None:
+        if not self.result.done():
+            self.result.set_exception(refusal)
+
+
+class Part(NamedTuple):
+    """Some inputs of one request."""
+
+    job: Job
+    start: int
+    stop: int
+
+    @property
+    def inputs(self) -> Sequence[Any]:
+        return self.job.inputs[self.start : self.stop]
+
+    @property
+    def sizes(self) -> Sequence[int]:
+        return self.job.sizes[self.start : self.stop]
+
+
+class Slice:
+    """One call of a model. It has a stack to itself, so that its task can stop halfway and go on in a later turn."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.parts, self.model = parts, parts[0].job.model
+        self.sizes = [size for part in parts for size in part.sizes]
+        self.seconds = 0.0
+        self.results: list[Answered | Refusal] | None = None
+        self.background: asyncio.Future[Any] | None = None
+        """The work in another thread that it waits for, or last waited for."""
+        self._stack: Any = None
+
+    @property
+    def is_blocked(self) -> bool:
+        return self.background is not None and not self.background.done()
+
+    def advance(self) -> Callable[[], Any] | None:
+        """On the engine's thread. It runs until it has its results or gives way, and returns any background work."""
+        began, self._stack = time.perf_counter(), self._stack or greenlet(self._run)
+        with self.model.turn():
+            work = self._stack.switch()
+        self.seconds += time.perf_counter() - began
+        return work
+
+    def abandon(self) -> None:
+        """On the engine's thread. It unwinds the stack, so that the task cleans up."""
+        with self.model.turn():
+            self._stack.throw()
+
+    def give_way(self) -> None:
+        self._stack.parent.switch(None)
+
+    def in_background(self, work: Callable[[], Any]) -> Any:
+        if max(self.sizes) < LARGE_INPUT:
+            return work()
+        self._stack.parent.switch(partial(copy_context().run, self._timed, work))  # the guards go with it
+        assert self.background
+        return self.background.result()
+
+    def _timed(self, work: Callable[[], Any]) -> Any:
+        began = time.perf_counter()
+        try:
+            return work()
+        finally:
+            self.seconds += time.perf_counter() - began
+
+    def _run(self) -> None:
+        with taking_turns(self):
+            self.results = _compute(self.parts)
+
+
+def _compute(parts: Sequence[Part]) -> list[Answered | Refusal]:
+    """A slice that fails is halved until the request at fault stands alone, so its error is about its rows."""
+    model = parts[0].job.model
+    try:
+        answered = model.predict([part.inputs for part in parts], [len(part.job.answers) for part in parts])
+        return [
+            Answered(answers, model.count_tokens(part.inputs) if part.job.counts_tokens else 0)
+            for part, answers in zip(parts, answered, strict=True)
+        ]
+    except (Exception, SystemExit) as error:
+        if len(parts) == 1:
+            return [_refusal(error, model, parts[0].start)]
+    return [*_compute(parts[: len(parts) // 2]), *_compute(parts[len(parts) // 2 :])]
+
+
+def _refusal(error: BaseException, model: ServedModel, earlier_inputs: int) -> Refusal:
+    if isinstance(error, UserError):  # the model has numbered the inputs of this slice from 1
+        return Refusal(422, _INPUT_NUMBER.sub(lambda it: f"{it[1]} {int(it[2]) + earlier_inputs}", str(error), 1))
+    say(f"{model.name} failed on a request:\n{''.join(traceback.format_exception(error))}", style="red")
+    return Refusal(500, f"The model failed with {type(error).__name__}. The server's log has the details.")
