@@ -2,7 +2,9 @@
 
 import json
 import re
+import socket
 import subprocess
+import time
 from contextlib import contextmanager
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -46,6 +48,15 @@ class Server:
         finally:
             connection.close()
 
+    def connect(self, sent=b""):
+        """For a client that misbehaves. Its buffer is small, so that the server notices when it stops reading."""
+        connection = socket.socket()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        connection.settimeout(60)
+        connection.connect(("127.0.0.1", int(self.url.rpartition(":")[2])))
+        connection.sendall(sent)
+        return connection
+
     def predict(self, model, *inputs):
         return self.call("/predict", {"model": model, "inputs": inputs})
 
@@ -54,9 +65,25 @@ class Server:
         return float(found[1]) if found else 0
 
 
+def post(path, body, missing=0):
+    """A request as it is sent, less its last bytes if some are `missing`."""
+    content = body if isinstance(body, bytes) else json.dumps(body).encode()
+    return (
+        f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {len(content) + missing}\r\n\r\n".encode()
+        + content
+    )
+
+
+def wait_until(condition):
+    deadline = time.monotonic() + 60
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
 @contextmanager
-def served(*arguments, **options):
-    command = [*ZOO, "serve", *map(str, arguments), "--port", "0", "--json"]
+def served(*arguments, program=ZOO, **options):
+    command = [*program, "serve", *map(str, arguments), "--port", "0", "--json"]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, **options) as process:
         try:
             ready = json.loads(process.stdout.readline())

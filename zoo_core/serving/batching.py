@@ -1,6 +1,7 @@
 """The queue between the connections and the one thread that runs the models, which requests use in turns."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
 from concurrent.futures import ThreadPoolExecutor
@@ -18,8 +19,8 @@ _LONG_WAIT = 0.25  # seconds, after which it pays to ask whether the client is s
 class Batcher:
     """Turns go alternately to the request with the least work left, and to the one that has waited longest for a turn.
 
-    So a small request waits for two slices at most, however many large ones there are, and none of those starves. No
-    timer holds a request back.
+    One that is under half the size of the last to go ahead need not wait for the other kind of turn. So a small request
+    waits only for the slice that is running, however many large ones there are, and none of those starves.
     """
 
     def __init__(self, most_waiting_rows: int, metrics: Metrics) -> None:
@@ -50,30 +51,33 @@ class Batcher:
         return await job.result
 
     async def _work(self) -> None:
-        for_smallest = True
+        goes_ahead_below = math.inf
         while self._jobs:
             self._news.clear()
             if not (ready := [job for job in self._jobs if not (job.slice and job.slice.is_blocked)]):
                 await self._news.wait()
                 continue
-            first = min(ready, key=lambda job: job.size_left) if for_smallest else ready[0]
-            if await self._turn(first):
-                for_smallest = not for_smallest
+            smallest = min(ready, key=lambda job: job.size_left)
+            if (size := smallest.size_left) < goes_ahead_below:
+                goes_ahead_below = size / 2
+                await self._turn(smallest)
+            else:
+                goes_ahead_below = math.inf
+                await self._turn(ready[0])
             self._jobs = [job for job in self._jobs if job.slice or not job.result.done()]
 
-    async def _turn(self, first: Job) -> bool:
-        """Returns whether anything was computed."""
+    async def _turn(self, first: Job) -> None:
         loop = asyncio.get_running_loop()
         if current := first.slice:
             if not [part for part in current.parts if await _is_wanted(part.job)]:
                 await loop.run_in_executor(self.engine, current.abandon)
                 for part in current.parts:
                     part.job.slice = None
-                return False
+                return
         elif await _is_wanted(first):
             current = await self._new_slice(first)
         else:
-            return False
+            return
         self._metrics.running_rows.set(len(current.sizes))
         work = await loop.run_in_executor(self.engine, current.advance)
         self._metrics.running_rows.set(0)
@@ -83,7 +87,6 @@ class Batcher:
             current.background.add_done_callback(lambda _: self._news.set())
         elif current.results is not None:
             self._finish(current, current.results)
-        return True
 
     async def _new_slice(self, first: Job) -> Slice:
         """As much of one request as fits, and beside it all that is left of any others for its model that fit too."""

@@ -12,7 +12,7 @@ from pydantic import BaseModel, ValidationError
 from python_multipart import create_form_parser
 from python_multipart.multipart import Field, File
 
-from zoo_core.serving.limits import LIST_WEIGHT, Limits, Refusal
+from zoo_core.serving.limits import LIST_WEIGHT, MEGABYTE, Limits, Refusal
 from zoo_core.serving.messages import to_json
 
 Body = TypeVar("Body", bound=BaseModel)
@@ -20,7 +20,7 @@ Body = TypeVar("Body", bound=BaseModel)
 _BYTES_AT_ONCE = 2**18
 _VALUES_AT_ONCE = 2**17  # orjson holds the GIL for some 20 ms over these
 _MOST_FIELDS = 256
-_FEW_NUMBERS = re.compile(r"[-+.\deE,\s]{0,131072}+\]", re.ASCII)
+_SCALARS = re.compile(r'(?:\s{0,99}+(?:[-+.\w]{1,99}+|"[^"\\]{0,99}+"),){1,4096}+', re.ASCII)
 
 
 def parsed(content: bytes, schema: type[Body], limits: Limits) -> Body:
@@ -59,7 +59,7 @@ def count_values(content: bytes) -> int:
 
 def from_json(content: bytes, values: int) -> Any:
     """`values` comes from `count_values`. It raises ValueError for anything but strict JSON."""
-    if values <= _VALUES_AT_ONCE:
+    if values <= _VALUES_AT_ONCE and len(content) <= 4 * MEGABYTE:
         return orjson.loads(content)
     # The standard library's parser in Python finds the structure, so other threads get their turns.
     decoder: Any = json.JSONDecoder(parse_float=orjson.loads, parse_int=orjson.loads, parse_constant=orjson.loads)
@@ -72,10 +72,16 @@ def from_json(content: bytes, values: int) -> Any:
 
 
 def _array(place: tuple[str, int], scan: Callable[..., Any]) -> tuple[list[Any], int]:
-    text, start = place
-    if numbers := _FEW_NUMBERS.match(text, start):
-        return orjson.loads(text[start - 1 : numbers.end()]), numbers.end()
-    return JSONArray(place, scan)
+    """Short numbers and strings go to orjson by the thousand, for speed."""
+    (text, start), items = place, []
+    while scalars := _SCALARS.match(text, start):
+        items += orjson.loads(f"[{scalars[0][:-1]}]")
+        start = scalars.end()
+    rest, end = JSONArray((text, start), scan)
+    if items and not rest:
+        raise ValueError("a list ends with a comma")
+    items += rest
+    return items, end
 
 
 def _string(text: str, start: int, strict: bool) -> tuple[str, int]:

@@ -32,6 +32,14 @@ def runs(tiny_run, tmp_path_factory):
     options = {"preset": "tiny", "steps": 40, "evaluate": False, "options": {"train.mode": "pynative"}}
     entities = zoo_core.train("bert-clue", data=folder / "train.jsonl", out=folder / "run", **options)
     runs = {name: tiny_run(recipe).run for name, recipe in RECIPES.items()} | {"entities": entities.run}
+    shops = [
+        {"spent": n * 7 % 23 / 2, "tags": f"t{n % 3}|t{3 + n % 2}", "town": f"<b>{n % 4}", "label": f"c{n % 15}"}
+        for n in range(150)
+    ]
+    (folder / "shops.jsonl").write_text("".join(json.dumps(row) + "\n" for row in shops))
+    runs["shops"] = zoo_core.train(
+        "tabular", data=folder / "shops.jsonl", out=folder / "shops", **options | {"steps": 1}
+    ).run
     zipfile.ZipFile(FIXTURES / "encoders.zip").extractall(folder)
     for name, source in (("questions", "distilbert/QuestionAnswering"), ("choices", "roberta/MultipleChoice")):
         runs[name] = zoo_core.import_model("bert-glue", folder / source, out=folder / name).run

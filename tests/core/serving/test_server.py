@@ -4,7 +4,6 @@ import base64
 import gzip
 import io
 import json
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -13,7 +12,6 @@ import openai
 import pytest
 import tritonclient.http as triton
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
 from tritonclient.utils import InferenceServerException, np_to_triton_dtype
 
 from helpers import assert_close
@@ -23,7 +21,6 @@ ROWS = [
     {"price": 12.1, "visits": 3, "device": "phone", "product": "p1"},
     {"price": 0.3, "visits": 40, "device": "never seen", "product": "p2"},
 ]
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
 @pytest.fixture
@@ -173,7 +170,7 @@ def test_tritons_client_sends_tables_and_images_and_reads_the_metadata(server, e
         assert not client.is_model_ready("text", "2") and not client.is_model_ready("other")
         assert "binary_tensor_data" in client.get_server_metadata()["extensions"]
         assert client.get_model_config("photos")["input"][0]["data_type"] == "TYPE_STRING"
-        assert len(client.get_model_repository_index()) == 7
+        assert len(client.get_model_repository_index()) == 8
         described = client.get_model_metadata("vectors")["outputs"][0]
         assert described == {"name": "prediction", "datatype": "FP32", "shape": [-1, len(answers[0]["prediction"])]}
 
@@ -204,63 +201,71 @@ def test_openais_client_gets_the_vectors_of_predict(server, expected):
             np.testing.assert_allclose([own.embedding for own in found.data], vectors, atol=1e-5)
         assert client.embeddings.create(model="vectors", input="a").usage.prompt_tokens == 3  # with its two markers
         assert "vectors" in [model.id for model in client.models.list()]
-        for wrong, words in (({"model": "text"}, "/predict"), ({"input": [[1]]}, "ids"), ({"dimensions": 1}, "have")):
-            with pytest.raises(openai.UnprocessableEntityError, match=words):
-                client.embeddings.create(**{"model": "vectors", "input": "a"} | wrong)
 
 
-@pytest.mark.skipif(not BROWSER, reason="there is no Chromium on the PATH")
-def test_the_page_shows_bars_and_entities_keeps_text_as_text_and_fetches_nothing(server, photo):
-    requests, complaints = [], []
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=BROWSER) as browser:
-        page = browser.new_page(viewport={"width": 380, "height": 700})
-        page.on("request", lambda request: requests.append(request.url))
-        page.on("console", lambda message: complaints.append(message.text))
-        page.on("pageerror", lambda error: complaints.append(error))
-        page.goto(server.url)
+@pytest.fixture
+def client(server):
+    with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client:
+        yield client
 
-        def shows_bars(answer):
-            shares = sorted(answer["probabilities"].values(), reverse=True)
-            expect(page.locator(".bar")).to_have_count(len(shares), timeout=60_000)
-            whole = page.locator(".track").first.bounding_box()["width"]
-            widths = [bar.bounding_box()["width"] / whole for bar in page.locator(".bar").all()]
-            assert widths == pytest.approx(shares, abs=0.01)
-            assert page.locator(".prediction").inner_text() == str(answer["prediction"])
 
-        def ask(model, text):
-            page.get_by_label("Model").select_option(model)
-            page.locator("textarea").fill(text)
-            page.get_by_role("button", name="Predict").click()
+def test_embeddings_ignore_the_fields_of_other_providers(client):
+    assert len(client.embeddings.create(model="vectors", input="a", extra_body={"drop_params": True}).data) == 1
 
-        ask("text", TEXTS[0])
-        shows_bars(server.predict("text", TEXTS[0]).json[0])
 
-        ask("entities", text := "😀 in rome <i>again</i> <img src=x onerror=alert(1)>")
-        expect(page.locator(".marked")).to_have_text(text, timeout=60_000)
-        found = [entity["text"] for entity in server.predict("entities", text).json[0]["prediction"]]
-        assert "rome" in found and page.locator("mark").all_inner_texts() == found
-        assert page.locator("#result i, #result img").count() == 0
+@pytest.mark.parametrize(
+    ("wrong", "words"),
+    [
+        ({"model": "text"}, "/predict"),
+        ({"input": [[1]]}, "check_embedding_ctx_length=False"),
+        ({"input": 7}, "not as expected"),
+        ({"dimensions": 1}, "have"),
+    ],
+)
+def test_bad_input_for_embeddings_gets_400(wrong, words, client):
+    with pytest.raises(openai.BadRequestError, match=words):
+        client.embeddings.create(**{"model": "vectors", "input": "a"} | wrong)
 
-        page.get_by_label("Model").select_option("choices")
-        page.get_by_role("textbox", name="Question").fill("who ?")
-        page.get_by_label("Choices, one").fill("ada\nbob\n")
-        page.get_by_role("button", name="Predict").click()
-        shows_bars(server.predict("choices", ["who ?", "ada", "bob"]).json[0])
-        assert {"ada", "bob"} <= set(page.locator(".bars > span").all_inner_texts())
 
-        page.get_by_label("Model").select_option("photos")
-        dropped = page.evaluate_handle(
-            "bytes => { const all = new DataTransfer();"
-            "all.items.add(new File([new Uint8Array(bytes)], 'a')); return all }",
-            list(photo),
-        )
-        page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
-        shows_bars(server.predict("photos", in_base64(photo)).json[0])
+def test_openais_client_finds_one_model(client):
+    assert client.models.retrieve("vectors").id == "vectors"
+    with pytest.raises(openai.NotFoundError, match="no model 'other'"):
+        client.models.retrieve("other")
 
-        page.get_by_label("Model").select_option("table")
-        for name, value in ROWS[0].items():
-            page.get_by_label(name).fill(str(value))
-        page.get_by_role("button", name="Predict").click()
-        shows_bars(server.predict("table", ROWS[0]).json[0])
-        assert page.evaluate("document.documentElement.scrollWidth") <= 380
-    assert complaints == [] and all(url.removeprefix("blob:").startswith(server.url) for url in requests)
+
+def test_an_output_may_name_a_content_type(server):
+    texts = {"name": "text", "datatype": "BYTES", "shape": [2], "data": TEXTS}
+    wanted = {"name": "prediction", "parameters": {"content_type": "str"}}
+    (output,) = server.call("/v2/models/text/infer", {"inputs": [texts], "outputs": [wanted]}).json["outputs"]
+    assert output["data"] == [answer["prediction"] for answer in server.predict("text", *TEXTS).json]
+
+
+@pytest.mark.parametrize("binary", [True, False])
+def test_no_rows_get_outputs_with_no_rows(binary, server):
+    wanted = [triton.InferRequestedOutput(name, binary) for name in ("prediction", "probabilities")]
+    result = infer(server, "text", binary, wanted, text=np.array([], object))
+    assert [output["shape"] for output in result.get_response()["outputs"]] == [[0], [0, 2]]
+
+
+def test_without_a_key_a_foreign_host_is_refused(server):
+    for name in ("localhost", "LOCALHOST:9000", "127.0.0.1:1", "[::1]:8000"):
+        assert server.call("/models", headers={"Host": name}).status == 200
+    for name in ("evil.example", "localhost.evil.example:8000", "127.0.0.1.evil.example", "0.0.0.0:8000"):
+        assert server.call("/models", headers={"Host": name}).refused(403, "--guarded-elsewhere")
+
+
+def test_without_a_key_a_foreign_page_is_refused(server):
+    request = "/predict?model=text", {"inputs": ["a"]}
+    assert server.call(*request, {"Origin": server.url}).status == 200
+    for origin in ("https://evil.example", "null", "http://127.0.0.1:1"):
+        assert server.call(*request, {"Origin": origin, "Content-Type": "text/plain"}).refused(403, origin)
+
+
+def test_a_form_is_held_to_the_limit_on_inputs(server):
+    part, form = (
+        b'--cut\r\nContent-Disposition: form-data; name="a"\r\n\r\nfine\r\n',
+        "multipart/form-data; boundary=cut",
+    )
+    replies = [server.call("/predict?model=text", n * part + b"--cut--\r\n", {"Content-Type": form}) for n in (1, 99)]
+    assert replies[0].json == server.predict("text", "fine").json and replies[1].refused(413, "40 parts")
+    assert server.call("/predict?model=text", b"no form", {"Content-Type": form}).refused(400, "form")

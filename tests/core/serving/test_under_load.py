@@ -12,7 +12,7 @@ import pytest
 
 import zoo_core
 from helpers import assert_close
-from serving_helpers import served
+from serving_helpers import post, served, wait_until
 from zoo_core.serving.confinement import Forbidden, confine, names_a_place
 from zoo_core.serving.models import ServedModel, _declared_kind
 
@@ -27,7 +27,7 @@ class Files(Numbers):
 
     def parse_inputs(self, inputs):
         for given in inputs:
-            while given == "hold" and not os.path.exists(os.environ["GO"]):
+            while given.startswith("hold") and not os.path.exists(os.environ["GO"]):
                 time.sleep(0.01)
             if given == "fault":
                 raise KeyError("a secret")
@@ -36,13 +36,6 @@ class Files(Numbers):
             line = Path(given).read_text() if os.path.isfile(given) else given.replace("hold", "0 0 0")
             yield [float(word) for word in line.split()] if line[0].isdigit() else [0, 0, 0]
 """
-
-
-def wait_until(condition):
-    deadline = time.monotonic() + 60
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
 
 
 def test_an_outside_plugin_is_served_within_its_guards_and_sigterm_finishes_the_queue(toy, install):
@@ -79,16 +72,15 @@ def test_an_outside_plugin_is_served_within_its_guards_and_sigterm_finishes_the_
         # While one request holds the model, five rows fill the queue. One of their clients leaves.
         def hold():
             go.unlink(missing_ok=True)
-            held = pool.submit(server.predict, "files", "hold")
+            held = pool.submit(server.predict, "files", "hold" + " " * 100)  # of another size than the quick ones
             wait_until(lambda: server.metric("zoo_running_rows") == 1)
             return held
 
+        for _ in range(8):  # until the server knows that such rows are quick
+            server.predict("files", "1 2 3")
         held, before = hold(), [server.metric(f'zoo_batch_rows_{n}{{model="files"}}') for n in ("count", "sum")]
         waiting = [pool.submit(server.predict, "files", text) for text in ("1 2 3", "fault", "0 0 0", "1 2 3")]
-        with socket.create_connection(("127.0.0.1", int(server.url.rpartition(":")[2]))) as leaving:
-            leaving.sendall(
-                b'POST /predict?model=files HTTP/1.1\r\nHost: x\r\nContent-Length: 16\r\n\r\n{"inputs":["1"]}'
-            )
+        with server.connect(post("/predict?model=files", {"inputs": ["1"]})):
             wait_until(lambda: server.metric("zoo_waiting_rows") == 5)
         turned_away = server.predict("files", "1 2 3")
         assert turned_away.refused(429) and turned_away.headers["retry-after"] == "1"
@@ -121,7 +113,9 @@ def test_a_key_guards_all_but_the_health_and_the_page(tiny_run):
         for headers in ({"Authorization": "Bearer sesame"}, {"X-API-Key": "sesame"}):
             assert server.call("/predict", request, headers).status == 200
         assert {server.call(path).status for path in ("/metrics", "/models", "/v1/models", "/v2")} == {401}
-        assert {server.call(path).status for path in ("/", "/health", "/v2/health/ready")} == {200}
+        ready = [f"/v2/models/tiny-deepfm-criteo{version}/ready" for version in ("", "/versions/1")]
+        assert {server.call(path).status for path in ("/", "/health", "/v2/health/ready", *ready)} == {200}
+        assert server.call("/predict", request, {"X-API-Key": "sesame", "Host": "models.example"}).status == 200
         server.process.send_signal(signal.SIGINT)
         assert server.process.wait(60) == 0
 
@@ -135,14 +129,11 @@ def test_a_packed_file_is_served_at_the_precision_that_is_asked_for(tiny_run, zo
 
 
 def test_what_is_wrong_at_the_start_is_said_before_anything_loads(zoo, monkeypatch):
-    # The run is absent, so the address is bound and never listened on.
-    assert "Anyone who can reach" in zoo("serve", "absent", "--host", "0.0.0.0", "--port", 0).err
-    assert "Anyone" not in zoo("serve", "absent", "--port", 0).err
+    # It is refused between binding and listening.
+    assert zoo("serve", "absent", "--host", "0.0.0.0", "--port", 0).refused("ZOO_API_KEY", "--guarded-elsewhere")
     assert zoo("serve", "a/run", "b/run").refused("NAME=RUN")
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert zoo("serve", "absent", "--port", taken.getsockname()[1]).refused("Cannot listen", "--port")
-    monkeypatch.setenv("ZOO_API_KEY", "sesame")
-    assert "Anyone" not in zoo("serve", "absent", "--host", "0.0.0.0", "--port", 0).err
     monkeypatch.setenv("ZOO_API_KEY", "")
     assert zoo("serve", "absent").refused("ZOO_API_KEY", "empty")
 
