@@ -11,6 +11,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from zoo_core import UserError, say
 
 LONGEST = 2  # a stored image is at most this many times as long as it is wide
+_PIXELS_AT_ONCE = 2**18
 
 
 class BadImage(UserError):
@@ -97,9 +98,16 @@ def as_rgb(image: Image.Image, white: float = 0) -> Image.Image:
                 once=True,
             )
         image = Image.fromarray(_in_bytes(values, white))
-    if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+    return _on_white(image) if image.has_transparency_data else image.convert("RGB")
+
+
+def _on_white(image: Image.Image) -> Image.Image:
+    """In strips, since Pillow holds the GIL while it composites, which would stall a server."""
+    flat, rows = Image.new("RGB", image.size), max(_PIXELS_AT_ONCE // image.width, 1)
+    for top in range(0, image.height, rows):
+        strip = image.crop((0, top, image.width, min(top + rows, image.height))).convert("RGBA")
+        flat.paste(Image.alpha_composite(Image.new("RGBA", strip.size, "white"), strip), (0, top))
+    return flat
 
 
 def scaled(image: Image.Image, shorter: int, resampling: Image.Resampling) -> Image.Image:

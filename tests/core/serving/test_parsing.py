@@ -1,6 +1,7 @@
-"""Large JSON is counted and parsed in pieces, and must come out as orjson gives it whole."""
+"""From a body to a model's inputs. Large JSON is parsed in pieces, and must come out as orjson gives it whole."""
 
 import json
+import sys
 from types import SimpleNamespace
 
 import numpy as np
@@ -8,9 +9,10 @@ import orjson
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from PIL import Image
 
-from zoo_core.serving import inference_protocol, parsing
-from zoo_core.serving.limits import LIST_WEIGHT, Limits
+from zoo_core.serving import inference_protocol, inputs, parsing
+from zoo_core.serving.limits import LIST_WEIGHT, Limits, Refusal
 
 MANY = 10**9
 TEXTS = st.text('a,:[{"\\\n电😀')
@@ -52,3 +54,10 @@ def test_the_most_rows_of_small_images_as_numbers_are_admitted_and_keep_their_sh
     model = SimpleNamespace(kind="numbers")
     _, rows = inference_protocol._request(head + array.tobytes() * binary, len(head), model, Limits())
     assert rows == array.tolist()
+
+
+def test_a_heic_photo_is_named_where_it_cannot_be_read(monkeypatch):
+    monkeypatch.setitem(sys.modules, "pillow_heif", None)
+    monkeypatch.delitem(Image.OPEN, "HEIF", raising=False)
+    with pytest.raises(Refusal, match="input 1 is a HEIC photo"):
+        inputs.checked([b"\0\0\0\x18ftypheic" + bytes(50)], SimpleNamespace(kind="image"), Limits())

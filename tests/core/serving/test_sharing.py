@@ -21,6 +21,7 @@ from PIL import Image
 import zoo_core
 from helpers import ZOO, assert_close
 from serving_helpers import Server, post, served, wait_until
+from zoo_datasets.images.pixels import as_rgb
 
 GZIP = {"Content-Encoding": "gzip"}
 # The real command. A text with "slow" in it takes long, and some steps are logged and can be held.
@@ -189,6 +190,15 @@ def test_others_are_answered_while_a_large_image_is_decoded(roomy, steps, pool):
     assert large.result().json[0]["input"] == "input 1"
     cut = roomy.call("/predict?model=photos", file.getvalue()[:9000], {"Content-Type": "image/jpeg"})
     assert cut.refused(422, "input 1")
+
+
+@pytest.mark.parametrize("mode", ["RGBA", "LA", "P"])
+def test_a_large_transparent_image_is_put_on_white_in_strips_with_the_same_result(mode, monkeypatch):
+    image = Image.fromarray(np.random.default_rng(0).integers(256, size=(700, 900, 4), dtype=np.uint8)).convert(mode)
+    composite, heights = Image.alpha_composite, []
+    whole = composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    monkeypatch.setattr(Image, "alpha_composite", lambda *both: heights.append(both[0].height) or composite(*both))
+    assert as_rgb(image).tobytes() == whole.tobytes() and max(heights) < 700
 
 
 def test_stalled_uploads_lose_their_room_to_others(server):
