@@ -1,5 +1,6 @@
 """What every request passes first: who may ask, whether the models are ready, and the limits on its body."""
 
+import asyncio
 import time
 
 from starlette.datastructures import Headers
@@ -36,6 +37,8 @@ class Gate:
         except Refusal as refusal:
             refusal.__traceback__ = None  # with a job's future it makes a cycle, which would keep the body in memory
             await error_response(scope["path"], refusal.status, str(refusal))(scope, receive, send_and_note)
+        except asyncio.CancelledError:  # after a second Ctrl-C, for which uvicorn would print a traceback
+            await error_response(scope["path"], 503, "The server was stopped.")(scope, receive, send_and_note)
         finally:
             scope.pop("body", None)  # an open connection keeps its last scope
             self._service.metrics.note_request(getattr(scope.get("route"), "path", "none"), status, began)
