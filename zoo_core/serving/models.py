@@ -83,8 +83,8 @@ class ServedModel:
                 return
 
     @contextmanager
-    def turn(self) -> Iterator[None]:
-        """Around each stretch of a prediction. The kernels' precision is global, and other turns have reset it."""
+    def resumed(self) -> Iterator[None]:
+        """For a prediction that gave way. The kernels' precision is global, and those in between have reset it."""
         with muted(), engine_lock(), self._model._engine.active():
             yield
 

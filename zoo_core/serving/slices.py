@@ -5,6 +5,7 @@ import re
 import time
 import traceback
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import nullcontext
 from contextvars import copy_context
 from dataclasses import dataclass, field
 from functools import partial
@@ -91,15 +92,16 @@ class Slice:
 
     def advance(self) -> Callable[[], Any] | None:
         """On the engine's thread. It runs until it has its results or gives way, and returns any background work."""
-        began, self._stack = time.perf_counter(), self._stack or greenlet(self._run)
-        with self.model.turn():
+        began = time.perf_counter()
+        with self.model.resumed() if self._stack else nullcontext():
+            self._stack = self._stack or greenlet(self._run)
             work = self._stack.switch()
         self.seconds += time.perf_counter() - began
         return work
 
     def abandon(self) -> None:
         """On the engine's thread. It unwinds the stack, so that the task cleans up."""
-        with self.model.turn():
+        with self.model.resumed():
             self._stack.throw()
 
     def give_way(self) -> None:
