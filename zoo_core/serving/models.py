@@ -27,6 +27,7 @@ if TYPE_CHECKING:  # it imports MindSpore, and the server listens before that
 
 Answer = dict[str, Any]
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl")
+_TWO_TEXTS = "Hello there. [SEP] Good morning."  # for a model that takes a text, but needs two
 _MOST_CATEGORIES = 1000  # of one column in a description; Criteo has millions
 
 
@@ -36,6 +37,7 @@ class ServedModel:
         self.name, self._model, self._uploads = name, model, uploads
         self._upload_numbers = count()
         run = model._run
+        run.check_code()
         self._dataset, self._task = run.config.data, run.task
         if type(self._dataset).parse_inputs is Dataset.parse_inputs:
             object.__setattr__(self._dataset, "parse_inputs", partial(_read_as_files, self._dataset, uploads))
@@ -56,7 +58,7 @@ class ServedModel:
             "recipe": run.config.name,
             "step": run.stored.step,
             "demo": run.stored.record["demo"],
-            "precision": model._engine.precision,
+            "precision": model.precision,
             "input": self.kind,
             "columns": list(self._dataset.input_columns),
             "fields": [_described(field) for field in self._task.input_fields()],
@@ -77,7 +79,7 @@ class ServedModel:
 
     def warm_up(self) -> None:
         """So that no client waits for what the first prediction compiles."""
-        for guess in self._made_up_inputs():
+        for guess in (*self._dataset.made_up_inputs(None)[:1], _TWO_TEXTS):
             with suppress(UserError if self.kind else Exception):
                 self.sample = self.predict([[guess]])[0][0]
                 return
@@ -135,16 +137,6 @@ class ServedModel:
         finally:
             for file in files:
                 file.unlink(missing_ok=True)
-
-    def _made_up_inputs(self) -> list[Any]:
-        if self.kind == "image":
-            Image.new("RGB", (64, 64), "grey").save(file := io.BytesIO(), "PNG")
-            return [file.getvalue()]
-        if self.kind == "choices":
-            return [["Is it day?", "Yes.", "No."]]
-        if self.kind in ("row", "numbers") and (columns := self._dataset.input_columns):
-            return [dict.fromkeys(columns, 0) if self.kind == "row" else [0] * len(columns)]
-        return ["Hello there.", "Hello there. [SEP] Good morning.", "Hello [MASK]."]
 
 
 def _described(field: InputField) -> dict[str, Any]:

@@ -63,6 +63,7 @@ def test_every_command_refuses_a_run_whose_code_gives_other_answers(source, old,
         ["eval", "run", "--average", 2],
         ["predict", "run", "1 2", "--precision", "int8"],
         ["export", "run", "--format", "ckpt", "--out", "model.ckpt"],
+        ["serve", "run", "--port", 0],
         ["train", "it", "--out", "run", "--resume"],
     ):
         assert zoo(*command).refused("no longer the model", "zoo-it 1.0", "train.check_code=false")
