@@ -211,7 +211,7 @@ def test_tagging_learns_and_answers_with_character_offsets():
         },
         {"prediction": []},
     ]
-    cases = reviewed(load_run(trained.run))
+    cases, _ = reviewed(load_run(trained.run), Path())
     assert all(case["truth"] == [without_score(own) for own in case["prediction"]] for case in cases) and cases
 
     _, task = opened(trained.run)

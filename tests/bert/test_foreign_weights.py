@@ -119,6 +119,9 @@ def hub(monkeypatch):
         def __init__(self, name):
             pass
 
+        def is_known(self, name):
+            return True
+
         def file(self, name):
             if Path("model", name).is_file():
                 fetched.append(name)

@@ -299,11 +299,11 @@ def test_a_nearest_resize_takes_the_same_pixels_at_each_length(name, capsys):
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize("length", [10, 23])
+@pytest.mark.parametrize("length", [4, 23])
 def test_so_does_one_by_a_factor(length, capsys):
     def scaled(x):
         volume = ops.expand_dims(x, 2)
-        return ops.cat([ops.interpolate(volume, scale_factor=(1.0, 2.0, by)) for by in (1.7, 2.3, 0.7)], -1)
+        return ops.cat([ops.interpolate(volume, scale_factor=(1.0, 2.0, by)) for by in (1.7, 2.1, 1.1, 0.7)], -1)
 
     exported({"scaled": OnLines(scaled)}, (length, 2))
     assert "own exporter" not in capsys.readouterr().err

@@ -9,6 +9,7 @@ import numpy as np
 
 from zoo_core.inference.export.onnx.operators import product, registrar
 from zoo_core.inference.export.onnx.values import (
+    BOOL,
     FLOAT32,
     INT64,
     Operand,
@@ -271,7 +272,10 @@ def _nearest(maps: Tensor, wanted: Any, scales: Any = None, *, corners: bool = F
         count: Tensor
         if wanted is None:
             scale = np.array(scales[place], FLOAT32)
-            count, step = op("Floor", op("Mul", length, scale)), op("Div", one, scale)
+            count = op("Floor", op("Mul", length, scale))
+            times = op("Div", count, length)  # once or twice the size counts as exactly that
+            is_exact = op("Or", *(op("Equal", times, whole, dtype=BOOL) for whole in (1, 2)))
+            step = op("Where", is_exact, op("Reciprocal", times), np.array(one / scale), dtype=FLOAT32)
         else:
             count = cast(op("Gather", integers(wanted), np.array(place)), FLOAT32)
             ends = float(corners)
