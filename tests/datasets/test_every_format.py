@@ -74,7 +74,7 @@ FORMATS = {
     "words.txt": (lambda file: Vocabulary(file).words, "<S>\n</S>\n<UNK>\ncafé\n"),
     "subwords.txt": (lambda file: Subwords(file).encode("cafés"), "<unk>\n<s>\n</s>\ncafé@@ 7\ns 5\n"),
     "tokenizer.json": (lambda file: WordPiece.read(file).tokens, json.dumps(TOKENIZER, indent=1) + "\n"),
-    "labels.txt": (lambda file: list(TorchvisionAdapter().labels(Mock(spare_file=lambda _: file))), "café\nwild rose\n"),
+    "labels.txt": (lambda file: list(TorchvisionAdapter().labels(Mock(spare_file=lambda _: file))), "café\nred rose\n"),
     "config.toml": (read_layer, '[data]\nlabel = "é"\n[train]\nlr = 0.1\n'),
 }  # fmt: skip
 
