@@ -368,6 +368,19 @@ def test_a_narrow_file_is_small_and_a_row_does_not_depend_on_its_batch(precision
     np.testing.assert_allclose(session.run(None, {"x": x})[0][:1], session.run(None, {"x": x[:1]})[0], atol=1e-5)
 
 
+def test_mindspores_inexact_tanh_does_not_fail_its_own_format():
+    cell = nn.SequentialCell(nn.Dense(1, 64), nn.Tanh(), nn.Dense(64, 1))
+    for layer, weight, bias in ((cell[0], 0.0, 4.9), (cell[2], 1.0, -64.0)):
+        layer.weight.set_data(ops.ones_like(layer.weight) * weight)
+        layer.bias.set_data(ops.ones_like(layer.bias) * bias)
+    zoo_core.kernels.convert(cell)
+    graph = graph_of(cell, ["y"], (1,), False)
+    assert (
+        write_graph(graph, None, ExportOptions(format="mindir"), Path("a.mindir").absolute())["largest_difference"]
+        < 1e-4
+    )
+
+
 def test_bert_has_real_operators_and_onnx_runtime_fuses_them(tiny_run):
     zoo_core.load(tiny_run("bert-glue").run).export("onnx", "model.onnx")
     assert {"Erf", "LayerNormalization"} <= {node.op_type for node in onnx.load("model.onnx").graph.node}

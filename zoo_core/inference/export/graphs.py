@@ -70,15 +70,18 @@ def _ways(
     """The ways to write the graph, best first, each with a phrase that tells the user what it gives up."""
     write: Writer = _write_with_mindspore
     if options.format == "air":
-        yield Samples(graph, options.batch_size or 1, None, ()), write, ""
+        yield Samples(graph, options.batch_size or 1, None, (), options.format), write, ""
         return
     if options.format == "onnx":
         from zoo_core.inference.export.onnx import files
 
         write = files.write
     if other_length:
-        yield Samples(graph, options.batch_size, other_length, real), write, ""
-    samples, prices = Samples(graph, options.batch_size, None, real), ["its length is fixed"] if other_length else []
+        yield Samples(graph, options.batch_size, other_length, real, options.format), write, ""
+    samples, prices = (
+        Samples(graph, options.batch_size, None, real, options.format),
+        ["its length is fixed"] if other_length else [],
+    )
     yield samples, write, " and ".join(prices)
     if options.format == "onnx":
         if not options.batch_size:

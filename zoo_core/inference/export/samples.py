@@ -57,10 +57,15 @@ class Sample:
 class Samples:
     """A batch size of None is free. So is the length if `other` is given, which is the same graph at another length."""
 
-    def __init__(self, graph: Graph, batch_size: int | None, other: Graph | None, real: Sequence[Predicted]) -> None:
+    def __init__(
+        self, graph: Graph, batch_size: int | None, other: Graph | None, real: Sequence[Predicted], format: str
+    ) -> None:
         self.graph, self.batch_size = graph, batch_size
+        # Attention's kernel skips padding and its fallback does not, so their meaningless outputs there differ. And
+        # MindSpore's own formats run its tanh, which is off by 1e-4.
+        self._stock_groups = ["attention"] if format == "onnx" else ["attention", "activation"]
         self._all = [
-            _sample(graph, own.example(batch_size or size, generator("fresh", size)))
+            self._sample(own.example(batch_size or size, generator("fresh", size)))
             for own, size in zip((graph, other or graph), _CHECKED_BATCHES, strict=True)
         ]
         self.first = self._all[0]
@@ -117,6 +122,11 @@ class Samples:
         changed = [ours["prediction"] != theirs["prediction"] for ours, theirs in answers if "probabilities" in ours]
         return Loss(largest, error, rows, sum(changed) if changed else None)
 
+    def _sample(self, inputs: Mapping[str, np.ndarray]) -> Sample:
+        with eager(), stock_operators(self._stock_groups):
+            outputs = as_tuple(Compiled(self.graph.cell)(*inputs.values()))
+        return Sample(inputs, dict(zip(self.graph.outputs, outputs, strict=True)))
+
     def _answers(self, sample: Sample, output: np.ndarray) -> list[tuple[Answer, Answer]]:
         """Those of the export, each with that of `predict`."""
         pairs = zip(output, sample.answers, strict=False) if sample.answers else ()
@@ -144,7 +154,7 @@ class Samples:
         ):
             filled = list(islice(cycle(group), self.batch_size or len(group)))
             inputs = {name: np.concatenate([row.inputs[name] for row in filled]) for name in self.inputs}
-            samples.append(replace(_sample(self.graph, inputs), answers=[row.answer for row in group]))
+            samples.append(replace(self._sample(inputs), answers=[row.answer for row in group]))
         return samples
 
     def _name_lengths(self) -> None:
@@ -167,13 +177,6 @@ class Samples:
         if any(len(set(sizes)) == 1 for sizes in named):  # a free axis that did not vary tells nothing
             return [self.batch_size or BATCH, *[None] * (len(seen) - 1)]
         return [sizes[0] if len(set(sizes)) == 1 else named.get(sizes) for sizes in seen]
-
-
-def _sample(graph: Graph, inputs: Mapping[str, np.ndarray]) -> Sample:
-    # Attention's kernel skips padding and its fallback does not, so their meaningless outputs there differ.
-    with eager(), stock_operators(["attention"]):
-        outputs = as_tuple(Compiled(graph.cell)(*inputs.values()))
-    return Sample(inputs, dict(zip(graph.outputs, outputs, strict=True)))
 
 
 def _as_table(outputs: Sequence[np.ndarray]) -> np.ndarray:
