@@ -120,11 +120,12 @@ def test_a_key_guards_all_but_the_health_and_the_page(tiny_run):
         assert server.process.wait(60) == 0
 
 
-def test_a_packed_file_is_served_in_int8_and_says_so(tiny_run, zoo):
+@pytest.mark.parametrize("flags", [[], ["--precision", "int8"]])
+def test_a_packed_file_is_served_in_int8_and_says_so(flags, tiny_run, zoo):
     zoo_core.load(tiny_run("ternarybert").run).export("ternary", "small.bin")
-    with served("small.bin") as server:
+    with served("small.bin", *flags) as server:
         assert server.call("/models").json["models"][0]["precision"] == "int8"
-        expected = zoo("predict", "small.bin", "a fine film", "--precision", "int8", "--json").json
+        expected = zoo("predict", "small.bin", "a fine film", *flags, "--json").json
         assert_close(server.predict("small.bin", "a fine film").json, expected, 1e-6)
 
 

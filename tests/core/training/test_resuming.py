@@ -87,8 +87,13 @@ def test_a_signal_saves_and_exits_with_its_status(number):
 def test_a_signal_during_an_evaluation_loses_none(zoo, unbroken):
     infer = ToyTask.infer
 
+    def interrupted(task, rows, batch):
+        if len(rows) == 20:  # the dev rows, and not a checkpoint's probes
+            os.kill(os.getpid(), signal.SIGTERM)
+        return infer(task, rows, batch)
+
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(ToyTask, "infer", lambda *arguments: os.kill(os.getpid(), signal.SIGTERM) or infer(*arguments))
+        patch.setattr(ToyTask, "infer", interrupted)
         assert zoo(*SHORT, "--out", "run").status == 143
     assert steps_saved("run")[-1] == 10
     zoo(*SHORT, "--out", "run", "--resume")

@@ -28,7 +28,8 @@ def test_a_run_on_disk(zoo):
     assert reported.keys() >= {"run", "step", "demo", "n", "metrics", "examples_per_second"}
     files = {str(path.relative_to("run")) for path in Path("run").rglob("[!.]*")}
     checkpoint = {
-        f"checkpoints/step-20{name}" for name in ("", "/weights.safetensors", "/state.safetensors", "/manifest.json")
+        f"checkpoints/step-20{name}"
+        for name in ("", "/weights.safetensors", "/state.safetensors", "/probes.json", "/manifest.json")
     }
     assert files == {"run.json", "config.toml", "metrics.jsonl", "assets", "checkpoints"} | checkpoint
     record = json.loads(Path("run/run.json").read_text())
