@@ -39,10 +39,14 @@ def save_answers(answers: Answers, out: Path) -> None:
             print_answers(answers, file)
 
 
+def _keys_of_model(answer: Mapping[str, Any]) -> list[str]:
+    """The keys from `row` on come from the data."""
+    return list(takewhile(lambda key: key != "row", answer))
+
+
 def _flat(answer: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The model's own cells with a column for each probability, and the cells that come from the data."""
-    keys = list(answer)
-    end = keys.index("row") if "row" in answer else len(keys)
+    keys, end = list(answer), len(_keys_of_model(answer))
     own = {key: answer[key] for key in keys[:end] if key != "probabilities"}
     own |= {f"probability_{label}": value for label, value in answer.get("probabilities", {}).items()}
     return own, {f"data_{key}" if key in own else key: answer[key] for key in keys[end:] if key != "probabilities"}
@@ -51,10 +55,10 @@ def _flat(answer: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
 def _numbers_of(answer: Mapping[str, Any]) -> Any:
     """The prediction. A vector with further ones of its length, such as a pair's second, is stacked with them."""
     prediction = answer["prediction"]
-    of_model = [answer[key] for key in takewhile(lambda key: key != "row", answer)]
-    vectors = [
-        value for value in of_model if _is_vector(value) and _is_vector(prediction) and len(value) == len(prediction)
-    ]
+    if not _is_vector(prediction):
+        return prediction
+    values = (answer[key] for key in _keys_of_model(answer))
+    vectors = [value for value in values if _is_vector(value) and len(value) == len(prediction)]
     return vectors if len(vectors) > 1 else prediction
 
 

@@ -21,7 +21,7 @@ from zoo_core.config.layers import Layer, flatten
 from zoo_core.data.audit import audit, noting_identities, show_examples
 from zoo_core.data.caching import code_stamp
 from zoo_core.data.rows import Rows, checksum, write_rows
-from zoo_core.data.splits import Split, Splits, training_files, training_splits, usual_split
+from zoo_core.data.splits import Files, Split, Splits, training_files, training_splits, usual_split
 from zoo_core.inference.encoding import announced, encode, first_examples
 from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.probes import Recorder, check_probes
@@ -73,7 +73,7 @@ def new_job(config: Config, scratch: Path) -> Job:
     if config.train.evaluate and len(files) == 1 and not (config.recipe.holds_out_rows or asked):
         say("There is no dev split, so every row is trained on and none is scored. `zoo eval --data` scores the run.")
         setup.prefer({"train.evaluate": False})
-    splits = training_splits(setup.config.data, files, evaluate=setup.config.train.evaluate, seed=config.train.seed)
+    splits = _splits_of(setup.config, files)
     if not config.demo:
         show_examples(splits.whole_train)
     with offering_options_of(setup.config.data):
@@ -85,9 +85,7 @@ def resumed_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Pat
     stored, config = resuming.resumed_config(run, recipe, user)
     _check_before_work(config)
     setup = Setup(config, run.assets, open_weights)
-    splits = training_splits(
-        config.data, own_files(config, scratch), evaluate=config.train.evaluate, seed=config.train.seed
-    )
+    splits = _splits_of(config, own_files(config, scratch))
     resuming.check_same_inputs(run, _fingerprints(setup, splits))
     checkpoint = run.checkpoints.last_whole()
     if checkpoint:
@@ -128,13 +126,15 @@ def shared_job(group: Group, scratch: Path, local_data: Layer) -> Job:
     for name, content in shared.assets.items():
         (assets / name).parent.mkdir(parents=True, exist_ok=True)
         (assets / name).write_bytes(content)
-    splits = training_splits(
-        config.data, own_files(config, scratch), evaluate=config.train.evaluate, seed=config.train.seed
-    )
+    splits = _splits_of(config, own_files(config, scratch))
     job = _build_job(Setup(config, assets, open_weights), splits, from_start=False, rank=group.rank)
     if other := [name for name, own in job.fingerprints.items() if shared.fingerprints.get(name) != own]:
         raise UserError(f"This machine's {' and '.join(other)} files differ from those of rank 0. Copy them again.")
     return job
+
+
+def _splits_of(config: Config, files: Files) -> Splits:
+    return training_splits(config.data, files, evaluate=config.train.evaluate, seed=config.train.seed)
 
 
 def new_setup(config: Config, scratch: Path, files: Sequence[Path], *, importing: bool = False) -> Setup:
@@ -332,8 +332,7 @@ def _announce(job: Job) -> None:
             f"The run ends within its warm-up of {config.schedule.warmup_steps:,} steps. Try --set schedule.warmup=0.1."
         )
     if job.splits.may_choose:
-        say(
-            f"The best checkpoint is the one with the {'highest' if job.greater_is_better else 'lowest'} {job.best_by}."
-        )
+        best = "highest" if job.greater_is_better else "lowest"
+        say(f"The best checkpoint is the one with the {best} {job.best_by}.")
     elif job.splits.scored:
         say("The test split is scored, but does not pick the best checkpoint.")

@@ -37,7 +37,7 @@ Answered = tuple[Rows, Sequence[Answer | None]]
 def export(
     stored: StoredModel, config: Config, task: Task, destination: Destination, predict: Callable[[bool], Answered]
 ) -> dict[str, Any]:
-    """`config.export` says what to write. `predict` answers a few rows, and is told whether the run's data is best."""
+    """`config.export` says what to write. `predict` answers a few rows: the probes, or given True the run's data."""
     format, name = config.export.format, destination.name
     earlier = EarlierExport(destination)
     destination.is_ours = earlier.wrote

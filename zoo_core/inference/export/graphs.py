@@ -78,10 +78,8 @@ def _ways(
         write = files.write
     if other_length:
         yield Samples(graph, options.batch_size, other_length, real, options.format), write, ""
-    samples, prices = (
-        Samples(graph, options.batch_size, None, real, options.format),
-        ["its length is fixed"] if other_length else [],
-    )
+    samples = Samples(graph, options.batch_size, None, real, options.format)
+    prices = ["its length is fixed"] if other_length else []
     yield samples, write, " and ".join(prices)
     if options.format == "onnx":
         if not options.batch_size:
