@@ -10,7 +10,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from zoo_core.api.recipe import Config
+from zoo_core.api.config import Config
 from zoo_core.data.splits import Split
 
 ROOT = Path(__file__).resolve().parents[1]

@@ -12,8 +12,10 @@ if TYPE_CHECKING:
     from zoo_core.api.hooks import Rescaling, StepHooks
     from zoo_core.api.outcomes import Outcomes
     from zoo_core.api.parts import Adapter, Metric, Model, Optimizer, Schedule, WrapCell
-    from zoo_core.api.recipe import Recipe, Setup, WeightFormat
+    from zoo_core.api.recipe import Recipe
+    from zoo_core.api.setup import Setup
     from zoo_core.api.task import Batch, Graph, InputField, Objective, Phase, Task
+    from zoo_core.api.weight_formats import WeightFormat
     from zoo_core.base import binary_tables, text_files
     from zoo_core.base.console import say
     from zoo_core.base.errors import MissingLabels, UserError
@@ -64,7 +66,7 @@ _HOMES = {
     "FileDataset": "data.formats",
     "DataFile": "data.formats",
     # What those parts receive and build
-    "Setup": "api.recipe",
+    "Setup": "api.setup",
     "Splits": "data.splits",
     "Weights": "weights.sources",
     "Task": "api.task",
@@ -75,7 +77,7 @@ _HOMES = {
     "Outcomes": "api.outcomes",
     "Graph": "api.task",
     "InputField": "api.task",
-    "WeightFormat": "api.recipe",
+    "WeightFormat": "api.weight_formats",
     "StepHooks": "api.hooks",
     "Rescaling": "api.hooks",
     "MissingLabels": "base.errors",

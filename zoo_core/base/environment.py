@@ -2,7 +2,7 @@
 
 import os
 
-from zoo_core.base.files import cache_root
+from zoo_core.base.cache import cache_root
 
 
 def quiet_engine() -> None:

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.errors import a_few
-from zoo_core.base.files import json_safe, scratch_folder
+from zoo_core.base.files import json_safe
 from zoo_core.checks.subject import Broken, Subject
 from zoo_core.config import registry
 from zoo_core.config.fields import field_docs, values_of

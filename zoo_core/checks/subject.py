@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.api.callback import Callback, TrainState
-from zoo_core.api.recipe import OWN_TEACHER
+from zoo_core.api.setup import OWN_TEACHER
 from zoo_core.api.task import Task
 from zoo_core.inference.encoding import first_examples
 from zoo_core.inference.model import load_run

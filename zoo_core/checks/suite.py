@@ -4,9 +4,9 @@ import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import muted, say
 from zoo_core.base.errors import UserError, first_lines, suggest
-from zoo_core.base.files import scratch_folder
 from zoo_core.checks import contract
 from zoo_core.checks.parts import PART_CHECKS
 from zoo_core.checks.subject import Broken, Subject

@@ -9,8 +9,8 @@ from typing import Any, TextIO
 import importlib_metadata
 
 from zoo_core.base import machine
+from zoo_core.base.cache import cache_folder, cache_root
 from zoo_core.base.errors import UserError, counted
-from zoo_core.base.files import cache_folder, cache_root
 from zoo_core.cli.output import print_json, print_table
 from zoo_core.config import registry
 

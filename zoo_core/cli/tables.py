@@ -10,8 +10,9 @@ from itertools import chain
 from pathlib import Path
 from typing import Any
 
+from zoo_core.base.cache import cache_folder, scratch_folder
 from zoo_core.base.errors import UserError
-from zoo_core.base.files import cache_folder, json_safe, scratch_folder
+from zoo_core.base.files import json_safe
 
 _MOST_ROWS, _MOST_COLUMNS, _MOST_CHARACTERS, _MOST_DIGITS = 2**20, 2**14, 2**15 - 1, 15  # Excel's
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+from zoo_core.base.cache import cache_folder, cached_folder
 from zoo_core.base.console import recorded_notices, say
 from zoo_core.base.errors import offering_options_of
-from zoo_core.base.files import cache_folder, cached_folder, digest, sha256, write_json
+from zoo_core.base.files import digest, sha256, write_json
 from zoo_core.base.text_files import read_json
 from zoo_core.data.dataset import way_of_reading
 from zoo_core.data.formats import FileDataset

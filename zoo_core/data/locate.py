@@ -7,9 +7,10 @@ from pathlib import Path
 from urllib.parse import unquote, urlsplit
 
 from zoo_core.base.archives import unpack
+from zoo_core.base.cache import cached_folder
 from zoo_core.base.console import say, stderr
 from zoo_core.base.errors import UserError, suggest
-from zoo_core.base.files import cached_folder, digest, sha256, visible
+from zoo_core.base.files import digest, sha256, visible
 from zoo_core.storage.fetching import local_data
 
 _ARCHIVE = re.compile(r"\.(zip|tar|tgz|tar\.(gz|bz2|xz))$", re.IGNORECASE)

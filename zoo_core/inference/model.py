@@ -11,11 +11,13 @@ from typing import Any
 
 from mindspore import nn
 
-from zoo_core.api.recipe import Config, Setup
+from zoo_core.api.config import Config
+from zoo_core.api.setup import Setup
 from zoo_core.api.task import Task
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import forget_what_was_said, muted, say
 from zoo_core.base.errors import UserError
-from zoo_core.base.files import PathLike, scratch_folder
+from zoo_core.base.files import PathLike
 from zoo_core.base.progress import row_progress
 from zoo_core.base.ternary import TernaryMatrix
 from zoo_core.config.layers import flatten

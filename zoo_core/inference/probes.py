@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from zoo_core.api.recipe import Config
+from zoo_core.api.config import Config
 from zoo_core.api.task import Task
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few, first_lines

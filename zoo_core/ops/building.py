@@ -10,7 +10,8 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from zoo_core.base import machine
-from zoo_core.base.files import cached_folder, digest, sha256
+from zoo_core.base.cache import cached_folder
+from zoo_core.base.files import digest, sha256
 
 _SOURCES = Path(__file__).with_name("c")
 _LIBRARY = "libzoo.so"

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import warn
 from zoo_core.base.errors import UserError
-from zoo_core.base.files import scratch_folder
 from zoo_core.inference.model import load_run
 from zoo_core.report.cases import reviewed, sources
 from zoo_core.report.charts import COLOURS, chart

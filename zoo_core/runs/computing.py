@@ -5,7 +5,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
 
-from zoo_core.api.recipe import Config, asset_files
+from zoo_core.api.config import Config
+from zoo_core.api.setup import asset_files
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import sha256
 from zoo_core.config.fields import values_of

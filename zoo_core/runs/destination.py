@@ -12,8 +12,9 @@ from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path, PurePosixPath
 
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.errors import UserError
-from zoo_core.base.files import PARTIAL, PathLike, scratch_folder, sync
+from zoo_core.base.files import PARTIAL, PathLike, sync
 from zoo_core.runs.layout import CONFIG, OWN_FILES, RECORD
 from zoo_core.storage.buckets import Place, is_remote
 

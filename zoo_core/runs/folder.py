@@ -12,7 +12,7 @@ from typing import Any
 import importlib_metadata
 from filelock import FileLock, Timeout
 
-from zoo_core.api.recipe import Config
+from zoo_core.api.config import Config
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import json_safe, whole_file, whole_folder, write_json, write_text
 from zoo_core.base.text_files import read_json

@@ -10,9 +10,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from zoo_core.api.callback import Callback, TrainState
+from zoo_core.base.cache import cache_folder, scratch_folder
 from zoo_core.base.console import say, warn
 from zoo_core.base.errors import UserError
-from zoo_core.base.files import PARTIAL, cache_folder, scratch_folder
+from zoo_core.base.files import PARTIAL
 from zoo_core.runs.checkpoints import MANIFEST
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.layout import (

@@ -9,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import safetensors.numpy
 
-from zoo_core.api.recipe import PackedFormat, asset_files
+from zoo_core.api.setup import asset_files
+from zoo_core.api.weight_formats import PackedFormat
 from zoo_core.base.errors import UserError
 from zoo_core.base.ternary import TernaryMatrix
 from zoo_core.config import registry

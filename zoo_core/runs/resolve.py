@@ -6,7 +6,8 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.api.callback import options_of
-from zoo_core.api.recipe import SECTIONS, Config, Recipe
+from zoo_core.api.config import SECTIONS, Config
+from zoo_core.api.recipe import Recipe
 from zoo_core.base.errors import UserError, suggest
 from zoo_core.config import registry
 from zoo_core.config.fields import Options, check, fields_of

@@ -14,9 +14,9 @@ from typing import TYPE_CHECKING, Any
 
 import uvicorn
 
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import say
 from zoo_core.base.errors import Interrupted, UserError
-from zoo_core.base.files import scratch_folder
 from zoo_core.serving.access import Access, api_key
 from zoo_core.serving.app import new_app
 from zoo_core.serving.connections import Connection

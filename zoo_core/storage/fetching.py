@@ -5,9 +5,10 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from zoo_core.base.cache import cache_folder
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, counted
-from zoo_core.base.files import cache_folder, digest, write_json
+from zoo_core.base.files import digest, write_json
 from zoo_core.base.progress import row_progress
 from zoo_core.storage.buckets import Place, is_remote, size_in
 

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from rich.progress import TextColumn
 
 from zoo_core.api.callback import Callback, TrainState
-from zoo_core.api.recipe import Config
+from zoo_core.api.config import Config
 from zoo_core.base.console import duration, format_metrics, say
 from zoo_core.base.progress import SECONDS_BETWEEN_LINES, new_bar
 

@@ -4,8 +4,9 @@ import os
 from collections.abc import Mapping
 from typing import Any
 
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import forget_what_was_said, say
-from zoo_core.base.files import PathLike, scratch_folder
+from zoo_core.base.files import PathLike
 from zoo_core.config.layers import user_layers
 from zoo_core.config.settings import TrainOptions
 from zoo_core.data.splits import Split, Splits, find_files

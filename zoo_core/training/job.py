@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
-from zoo_core.api.recipe import Config
+from zoo_core.api.config import Config
 from zoo_core.api.task import Phase, Task
 from zoo_core.base.errors import UserError
 from zoo_core.config.settings import TrainOptions

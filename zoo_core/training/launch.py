@@ -17,8 +17,8 @@ from typing import Any
 
 import psutil
 
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.errors import Interrupted, UserError, WorkerError
-from zoo_core.base.files import scratch_folder
 from zoo_core.runs.result import Result
 from zoo_core.training.signals import Signals
 

@@ -6,11 +6,11 @@ from pathlib import Path
 
 import numpy as np
 
-from zoo_core.api.recipe import Config
+from zoo_core.api.config import Config
 from zoo_core.api.task import Task
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import muted, say, warn
 from zoo_core.base.errors import UserError
-from zoo_core.base.files import scratch_folder
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.rows import Rows, checksum
 from zoo_core.data.seeding import seeded_reading

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from rich.table import Table
 
-from zoo_core.api.recipe import Config
+from zoo_core.api.config import Config
 from zoo_core.api.task import Task
 from zoo_core.base.console import format_metrics, is_muted, say, stderr, warn
 from zoo_core.base.progress import row_progress

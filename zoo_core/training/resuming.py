@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 
-from zoo_core.api.recipe import Config
+from zoo_core.api.config import Config
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.config import registry

@@ -9,12 +9,14 @@ from typing import Any
 
 import mindspore
 
-from zoo_core.api.recipe import Config, Setup, asset_files
+from zoo_core.api.config import Config
+from zoo_core.api.setup import Setup, asset_files
 from zoo_core.api.task import Task
 from zoo_core.base import machine
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import muted, say, warn
 from zoo_core.base.errors import UserError, counted, offering_options_of, suggest
-from zoo_core.base.files import scratch_folder, sha256
+from zoo_core.base.files import sha256
 from zoo_core.config import registry
 from zoo_core.config.fields import values_of
 from zoo_core.config.layers import Layer, flatten

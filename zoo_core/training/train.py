@@ -10,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.api.callback import Callback
-from zoo_core.api.recipe import OWN_TEACHER, Config
+from zoo_core.api.config import Config
+from zoo_core.api.setup import OWN_TEACHER
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import forget_what_was_said, muted, say
 from zoo_core.base.errors import Interrupted, UserError
-from zoo_core.base.files import PathLike, scratch_folder
+from zoo_core.base.files import PathLike
 from zoo_core.config.layers import Layer, merged, user_layers
 from zoo_core.config.registry import bare
 from zoo_core.data import memory

@@ -8,9 +8,10 @@ from pathlib import Path
 
 from zoo_core.api.callback import Callback, TrainState
 from zoo_core.api.task import Batch
+from zoo_core.base.cache import cache_folder
 from zoo_core.base.console import say
 from zoo_core.base.errors import Interrupted, UserError
-from zoo_core.base.files import cache_folder, json_safe
+from zoo_core.base.files import json_safe
 from zoo_core.base.progress import row_progress
 from zoo_core.base.rng import key_of
 from zoo_core.runs.checkpoints import Checkpoint

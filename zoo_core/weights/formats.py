@@ -11,8 +11,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.errors import UserError
-from zoo_core.base.files import scratch_folder
 from zoo_core.weights.dtypes import from_bytes
 from zoo_core.weights.torch_file import read_torch_file
 

@@ -10,9 +10,10 @@ from itertools import count
 from pathlib import Path
 from typing import Any
 
+from zoo_core.base.cache import cache_folder, scratch_folder
 from zoo_core.base.console import say, stderr
 from zoo_core.base.errors import UserError
-from zoo_core.base.files import cache_folder, digest, scratch_folder, write_json
+from zoo_core.base.files import digest, write_json
 from zoo_core.weights.formats import READERS
 
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?")

@@ -13,7 +13,7 @@ import pytest
 
 from helpers import job_of
 from toy_plugin import Toy, write_numbers
-from zoo_core.base.files import cached_folder
+from zoo_core.base.cache import cached_folder
 from zoo_tcn.data import Sequences
 
 TASK = """

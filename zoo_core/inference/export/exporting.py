@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.api.recipe import Config, Setup, asset_files
+from zoo_core.api.config import Config
+from zoo_core.api.setup import Setup, asset_files
 from zoo_core.api.task import Graph, Task
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few

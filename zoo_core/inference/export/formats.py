@@ -7,7 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.api.recipe import Config, Recipe, Setup, WeightFormat
+from zoo_core.api.config import Config
+from zoo_core.api.recipe import Recipe
+from zoo_core.api.setup import Setup
+from zoo_core.api.weight_formats import WeightFormat
 from zoo_core.base.errors import UserError, missing_extra, suggest
 from zoo_core.weights.formats import read_weights, write_ckpt
 

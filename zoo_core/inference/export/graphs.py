@@ -12,9 +12,9 @@ import numpy as np
 from mindspore import Tensor, nn
 
 from zoo_core.api.task import Graph
+from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, counted
-from zoo_core.base.files import scratch_folder
 from zoo_core.config.settings import ExportOptions
 from zoo_core.inference.export.onnx.mindir import strict_syntax
 from zoo_core.inference.export.onnx.values import Untranslatable

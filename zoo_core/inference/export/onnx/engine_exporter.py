@@ -7,7 +7,7 @@ import mindspore
 import onnx
 from mindspore import Tensor, nn, ops
 
-from zoo_core.base.files import scratch_folder
+from zoo_core.base.cache import scratch_folder
 from zoo_core.inference.export.onnx.mindir import strict_syntax
 
 _div = ops.RealDiv()

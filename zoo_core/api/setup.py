@@ -1,0 +1,150 @@
+"""What a recipe is handed: the options, the assets and the start weights of one run."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from zoo_core.api.config import Config
+from zoo_core.api.parts import Adapter, Model
+from zoo_core.base.errors import UserError
+from zoo_core.config import registry
+from zoo_core.config.fields import check, values_of
+from zoo_core.config.registry import bare
+from zoo_core.config.settings import SCRATCH
+
+if TYPE_CHECKING:
+
+    from zoo_core.data.splits import Split
+    from zoo_core.weights.sources import Weights
+
+
+OWN_TEACHER = "teacher"
+"""Among a run's assets, the run of a teacher that it made for itself."""
+
+
+def asset_files(assets: Path) -> dict[str, Path]:
+    """The files that a task is built from, by their paths inside `assets`. A demo's own teacher is not among them."""
+    teacher = assets / OWN_TEACHER
+    is_teacher = (teacher / "run.json").is_file()
+    files = (file for file in sorted(assets.rglob("*")) if not (is_teacher and file.is_relative_to(teacher)))
+    return {file.relative_to(assets).as_posix(): file for file in files if file.is_file()}
+
+
+class Setup:
+    """The options and the files of one run."""
+
+    def __init__(
+        self, config: Config, assets: Path, open_weights: Callable[[str], Weights], *, importing: bool = False
+    ) -> None:
+        self.config: Config = config
+        """The run's options, with a checked object for each part."""
+        self.assets: Path = assets
+        """The run's folder for vocabularies, labels and whatever else the task is built from."""
+        self.importing: bool = importing
+        """True if the start weights are to become the model as they are, so that none may be left random."""
+        self._open_weights = open_weights
+        self._opened: dict[str, Weights] = {}
+
+    @property
+    def start(self) -> Weights | None:
+        """The weights that training starts from, or None to start from scratch."""
+        source = self.config.train.init_from
+        return None if source == SCRATCH else self._open(source)
+
+    @property
+    def teacher(self) -> Weights:
+        """The weights that `--teacher` names. It raises UserError if there are none."""
+        if not (self.config.train.teacher or (self.assets / OWN_TEACHER).is_dir()):
+            raise UserError(f"{self.config.name} needs a trained model to learn from. Train it with --teacher RUN.")
+        return self._open(self.config.train.teacher or str(self.assets / OWN_TEACHER))
+
+    @property
+    def revisions(self) -> dict[str, str]:
+        """The commit of each model that has been opened from the hub, by its name."""
+        return {name: weights.revision for name, weights in self._opened.items() if weights.revision}
+
+    def given(self, key: str) -> bool:
+        """Whether the user set this option, rather than a default or a preset."""
+        return key in self.config.given
+
+    def settle(self, values: Mapping[str, Any], source: str) -> None:
+        """Fix options to what `source` dictates. That overrides a preset, but never the user."""
+        settled = self.config.changed(values)
+        for key, value in values.items():
+            if self.given(key) and self.config.value(key) not in (settled.value(key), None, ""):
+                raise UserError(
+                    f"{key} is set to {self.config.value(key)!r}, but {source} needs {value!r}. Leave that option out."
+                )
+        self.config = settled
+
+    def prefer(self, values: Mapping[str, Any], reason: str = "") -> None:
+        """Set options that suit this data, unless the user has set them."""
+        chosen = self.config.given | ({"train.epochs"} if self.given("train.steps") else set())
+        self.config = self.config.changed({key: value for key, value in values.items() if key not in chosen})
+
+    def adapter(self, weights: Weights) -> Adapter:
+        """The adapter for weights that zoo did not make: `adapter.name`, or else the one that recognises them."""
+        if self.config.adapter is not None:
+            return self.config.adapter
+        model, kind = self.config.model, self.config.recipe.model_kind
+        suited = {
+            entry: check(own, {}, "adapter")
+            for entry, own in registry.working("adapter").items()
+            if isinstance(model, own.model_kind) or (kind is not Model and issubclass(own.model_kind, kind))
+        }
+        for last_resort in (False, True):
+            found = [e for e, own in suited.items() if own.last_resort == last_resort and own.recognises(weights)]
+            if len(found) == 1:
+                return suited[found[0]]
+            if found:
+                names = " or ".join(f"{entry.package}:{entry.name}" for entry in found)
+                raise UserError(
+                    f"Several adapters recognise {weights.name}. Add --set adapter.name=NAME, where NAME is {names}."
+                )
+        raise UserError(
+            f"{self.config.name} has no adapter that recognises {weights.name}. It has: "
+            f"{', '.join(entry.name for entry in suited) or 'none'}. Give weights of such a kind, or install a plugin "
+            "for these; `zoo list --check` shows whether one is broken."
+        )
+
+    def follow_foreign(self, weights: Weights) -> Adapter:
+        """Settles the options to what such weights dictate, and returns their adapter."""
+        adapter = self.adapter(weights)
+        self.settle(
+            adapter.options(weights, self.config.model), f"{weights.name} (--init-from scratch allows any size)"
+        )
+        self.prefer(adapter.defaults(weights, self.config.model))
+        return adapter
+
+    def follow_run(self, keys: Iterable[str], *files: str) -> Path:
+        """For start weights that only a run of this model can give. Settles the options `keys` to that run's, and
+        returns the first of `files` among its assets; if none is named, its weights file.
+        """
+        start, model = self.start, bare(self.config.names["model"])
+        assert start is not None
+        if start.options and (theirs := bare(start.options["model.name"])) != model:
+            raise UserError(
+                f"{start.name} is a run of the model {theirs}, not of {model}. "
+                f"Use its own recipe, {start.options['recipe.name']}, or give a run of {model}."
+            )
+        found = next(filter(None, map(start.file, files)), None) if files else start.files[0]
+        if not start.options or found is None:
+            cause = f", so its {files[0]} is not known" if files else ""
+            raise UserError(f"{start.name} is not a run of {model}{cause}. Give such a run.")
+        stored = {key: start.options[key] for key in keys if key in start.options}
+        self.settle(stored, f"{start.name} (--init-from scratch allows any size)")
+        return found
+
+    def cached(self, split: Split, fill: Callable[[Path], object], *key: object) -> Path:
+        """A folder that `fill` writes once for this split, these `data` and `recipe` options, this code and `key`."""
+        from zoo_core.data.caching import cached_for, code_stamp
+
+        recipe = self.config.recipe
+        return cached_for(split, fill, [values_of(recipe), code_stamp(recipe), key])
+
+    def _open(self, source: str) -> Weights:
+        if source not in self._opened:
+            self._opened[source] = self._open_weights(source)
+        return self._opened[source]

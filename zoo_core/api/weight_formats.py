@@ -1,0 +1,52 @@
+"""The ways in which a recipe writes its weights for `zoo export`."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Protocol
+
+from zoo_core.api.setup import Setup
+from zoo_core.base.ternary import TernaryMatrix
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+
+class PackedFormat(Protocol):
+    """A lossless way to store weights in fewer bytes."""
+
+    def pack(self, weights: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]: ...
+
+    def unpack(self, packed: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray | TernaryMatrix]: ...
+
+
+class WeightFormat:
+    """A way to write a run's weights for other programs. `zoo export` reads them back and compares them."""
+
+    def write(self, setup: Setup, task: Any, weights: Mapping[str, np.ndarray], out: Path) -> Collection[str]:
+        """Make the file or the folder `out`, and return the paths of the weights that it holds."""
+        raise NotImplementedError
+
+    def files(self, setup: Setup) -> Sequence[str]:
+        """If `write` makes a folder, the files in it, so that one that is in their way is found before the work."""
+        return ()
+
+    def read(self, out: Path) -> Mapping[str, np.ndarray]:
+        """The weights in what `write` made, by their paths in the network."""
+        raise NotImplementedError
+
+    @staticmethod
+    def write_ckpt(tensors: Mapping[str, np.ndarray], out: Path) -> None:
+        """Writes tensors as a MindSpore checkpoint."""
+        from zoo_core.weights.formats import write_ckpt
+
+        write_ckpt(tensors, out)
+
+    @staticmethod
+    def read_file(file: Path, suffix: str) -> Mapping[str, np.ndarray]:
+        """The tensors of a file in the format that `suffix`, such as `.ckpt`, stands for."""
+        from zoo_core.weights.formats import read_weights
+
+        return read_weights(file, suffix)

@@ -1,0 +1,93 @@
+"""The cache folder, whose entries are written once and checked on each use."""
+
+import json
+import os
+import shutil
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError
+from zoo_core.base.files import whole_folder
+
+_CHECKSUMS = ".zoo-checksums"
+
+
+def cache_root() -> Path:
+    import platformdirs
+
+    return Path(os.environ.get("ZOO_CACHE") or platformdirs.user_cache_dir("zoo")).absolute()
+
+
+def cache_folder(name: str) -> Path:
+    folder = cache_root() / name
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise UserError(
+            f"Cannot make the cache folder {folder}: {error.strerror}. Set ZOO_CACHE to a folder that you can write to."
+        ) from error
+    return folder
+
+
+@contextmanager
+def scratch_folder() -> Iterator[Path]:
+    with tempfile.TemporaryDirectory(dir=cache_folder("scratch"), ignore_cleanup_errors=True) as folder:
+        yield Path(folder)
+
+
+def cached_folder(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
+    """A folder in the cache that `fill` writes once, however many processes ask for it, and again if it is damaged."""
+    folder = cache_folder(kind) / key
+    if not _is_intact(folder):
+        with _turn_at(folder):
+            if not _is_intact(folder):
+                if (folder / _CHECKSUMS).exists():
+                    say(f"The cache entry {folder} is damaged, so it is made again.")
+                with whole_folder(folder) as partial:
+                    fill(partial)
+                    _seal(partial)
+                    shutil.rmtree(folder, ignore_errors=True)  # only now, since a download may fail
+    return folder
+
+
+def _seal(folder: Path) -> None:
+    """Records what a folder of the cache holds."""
+    files = sorted(filter(Path.is_file, folder.rglob("*")))
+    (folder / _CHECKSUMS).write_text(json.dumps({str(file.relative_to(folder)): _crc(file) for file in files}))
+
+
+def _is_intact(folder: Path) -> bool:
+    try:
+        return all(_crc(folder / name) == own for name, own in json.loads((folder / _CHECKSUMS).read_text()).items())
+    except (OSError, ValueError, AttributeError):
+        return False
+
+
+def _crc(path: Path) -> str:
+    """Enough against damage, and several times as fast as SHA-256, which counts since every use reads the entry."""
+    import google_crc32c
+
+    crc = size = 0
+    with path.open("rb") as file:
+        while block := file.read(2**20):
+            crc, size = google_crc32c.extend(crc, block), size + len(block)
+    return f"{size} {crc:08x}"
+
+
+@contextmanager
+def _turn_at(folder: Path) -> Iterator[None]:
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(f"{folder}.lock")
+    try:
+        lock.acquire(blocking=False)
+    except Timeout:
+        say(f"Waiting for another command, which is writing {folder}.")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
