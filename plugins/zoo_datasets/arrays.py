@@ -34,6 +34,7 @@ class Point:
 class Arrays(LabelledData):
     """An .npz file with the arrays x and y, or a table of numbers with a column for the label."""
 
+    may_be_random: ClassVar[bool] = False
     suffixes: ClassVar[Sequence[str]] = (r"\.npz", *TableData.suffixes)
 
     task: Literal["", "classify", "regress"] = ""

@@ -44,6 +44,7 @@ class Pair:
 class ParallelText(TableData):
     """Line-aligned files such as train.en with train.de; WMT's SGML; a table of pairs; ModelZoo's MindRecord."""
 
+    may_be_random: ClassVar[bool] = False
     suffixes: ClassVar[Sequence[str]] = (r"\.(tsv|txt)", r"\.csv", r"\.jsonl?", BINARY_TABLES, *records.SUFFIXES)
     takes: ClassVar[Sequence[str]] = ("rows", "lines")
     delimiters_in_text: ClassVar[str] = "\t"

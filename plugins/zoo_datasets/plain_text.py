@@ -155,6 +155,8 @@ def _text_in(row: Row, column: str) -> str:
 class PlainText(UnlabelledText):
     """Plain text, with an empty line between documents; a table's column; or Google's examples for pretraining."""
 
+    may_be_random: ClassVar[bool] = False
+
     max_length: Annotated[int, Ge(5)] = 128
     """Tokens in an example, with its markers. Longer text runs on into further examples."""
     schema: str = ""

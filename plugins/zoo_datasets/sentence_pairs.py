@@ -37,6 +37,7 @@ class _Roles(NamedTuple):
 class SentencePairs(LabelledData):
     """Pairs of texts that match, perhaps with texts that do not, or pairs with a score. To embed: any texts."""
 
+    may_be_random: ClassVar[bool] = False
     takes: ClassVar[Sequence[str]] = ("rows", "texts", "lines")
 
     text: str = ""

@@ -36,6 +36,7 @@ class Sentence:
 class Sentences(UnlabelledText):
     """A sentence on each line with spaces between its tokens, in files or in a table; or bilm-tf's MindRecord."""
 
+    may_be_random: ClassVar[bool] = False
     suffixes: ClassVar[Sequence[str]] = (*UnlabelledText.suffixes, r"\..*-\d+-of-\d+")
 
     lanes: Annotated[int, Ge(1)] = 128

@@ -27,7 +27,6 @@ class TableData(FileDataset):
     """A data set that reads tables."""
 
     suffixes: ClassVar[Sequence[str]] = (r"\.csv", r"\.(tsv|txt)", r"\.jsonl?", BINARY_TABLES)
-    may_be_random: ClassVar[bool] = False
     delimiters_in_text: ClassVar[str] = "\t;,|"
     """If it also takes `lines`: the delimiters that make a table of a file whose suffix does not say so."""
 

@@ -39,8 +39,10 @@ class Dataset(Options):
     may_be_random: ClassVar[bool] = True
     """Whether zoo reads the first examples with two seeds, to find out if each epoch needs a new reading.
 
-    False saves that time. It holds for subclasses in the same package only, since another's may add augmentation.
+    False saves that time. It holds only for the class that states it, since a subclass may add augmentation.
     """
+    leaderboards: ClassVar[Mapping[str, str]] = {}
+    """The leaderboards that `submission` writes for, each with the suffix of the file that it takes."""
 
     path: str = ""
     """A folder, a file, an archive or a URL. `--data` sets it."""
@@ -101,6 +103,10 @@ class Dataset(Options):
         Data with neither files nor a version is read afresh by each command, and is never cached.
         """
         return ""
+
+    def may_vary(self) -> bool:
+        """Whether two readings may give different examples. A version, or `may_be_random = False`, rules that out."""
+        return vars(type(self)).get("may_be_random", True) and not self.version()
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         """Options that the training files settle, such as which column is the label. They are stored with the run."""

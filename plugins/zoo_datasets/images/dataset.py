@@ -34,6 +34,7 @@ class Images(LabelledData):
     They may stand in folders called train, val and test, and in an archive.
     """
 
+    may_be_random: ClassVar[bool] = False
     takes: ClassVar[Sequence[str]] = ("images",)
     chunk_size: ClassVar[int] = 128
 

@@ -29,6 +29,7 @@ class Clicks(FeatureRows):
     Criteo's raw file or a CSV of it; your own table; libsvm or libffm; ModelZoo's encoded MindRecord or TFRecord.
     """
 
+    may_be_random: ClassVar[bool] = False
     suffixes: ClassVar[Sequence[str]] = (*FeatureRows.suffixes, *records.SUFFIXES)
 
     @property

@@ -4,7 +4,7 @@ import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Mapping
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 
@@ -23,6 +23,8 @@ class Table(FeatureRows):
 
     CSV, TSV, JSON, Parquet or a workbook; libsvm or libffm; arrays.
     """
+
+    may_be_random: ClassVar[bool] = False
 
     task: Literal["", "classification", "regression"] = ""
     """Unset, words and a few whole numbers are classes, and other numbers are amounts."""

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, ClassVar, Literal
 
 from zoo_core import Format, Labels, MissingLabels, UserError, say
 from zoo_datasets.columns import Columns, split_cell
@@ -28,6 +28,9 @@ class LabelledText(TextOptions):
 
     CLUE, GLUE and SQuAD as they ship; your own table; CoNLL's columns; exports of annotation tools; encoded records.
     """
+
+    may_be_random: ClassVar[bool] = False
+    leaderboards: ClassVar[Mapping[str, str]] = {"clue": ".json", "glue": ".tsv"}
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[TextExample]:
         for path in files:
