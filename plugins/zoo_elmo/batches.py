@@ -20,8 +20,20 @@ def words_of(rows: Rows, row: int) -> Both:
     return [words[: len(words) // 2], words[len(words) // 2 :]]
 
 
+class Lanes:
+    """Each place in the batch is a lane, which starts at its own segment of the text and reads on around it."""
+
+    def __init__(self, segments: int, lanes: int) -> None:
+        self.size, self._lanes = segments, np.arange(lanes)
+        self._starts = self._lanes * segments // lanes
+
+    def rows(self, update: int) -> np.ndarray:
+        """For each lane, the number of its segment and its own number."""
+        return np.stack([(self._starts + update) % self.size, self._lanes], axis=1)
+
+
 class RunningText:
-    """The rows one after another, in stretches of `steps` words. The last stretch runs on into the first row."""
+    """The rows one after another, in segments of `steps` words. The last segment runs on into the first row."""
 
     def __init__(self, rows: Rows, steps: int, lanes: int) -> None:
         """Records that were written for several `lanes` are put back in the order of their text."""
@@ -30,8 +42,8 @@ class RunningText:
         self._ends = np.cumsum(rows["length"][self._order], dtype=np.int64)
         self._spaces: dict[int, np.ndarray] = {}
 
-    def stretch(self, number: int) -> tuple[Both, np.ndarray]:
-        """Its words, and its targets, (2, steps)."""
+    def segment(self, number: int) -> tuple[Both, np.ndarray]:
+        """The words of a segment, and its targets, (2, steps)."""
         words: Both = [[], []]
         targets = []
         while (left := self._steps - len(words[0])) > 0:
@@ -39,16 +51,16 @@ class RunningText:
             place = np.searchsorted(self._ends, position, side="right")
             row = self._order[place]
             start = position - self._ends[place] + self._rows["length"][row]
-            for so_far, own in zip(words, self._words(row, start, left), strict=True):
-                so_far += own
+            for so_far, more in zip(words, self._words(row, start, left), strict=True):
+                so_far += more
             targets.append(self._rows["targets"][row].reshape(2, -1)[:, start : start + left])
         return words, np.concatenate(targets, axis=1)
 
     def _words(self, row: int, start: int, count: int) -> Both:
-        """A long row is split only where it is read, since each stretch would otherwise cost as much as the row."""
+        """A long row is split only where it is read, since each segment would otherwise cost as much as the row."""
         length = int(self._rows["length"][row])
         if length <= _LONG_ROW:
-            return [own[start : start + count] for own in words_of(self._rows, row)]
+            return [words[start : start + count] for words in words_of(self._rows, row)]
         text, end = self._rows["words"][row], min(start + count, length)
         if row not in self._spaces:
             self._spaces[row] = np.r_[-1, np.flatnonzero(text == ord(" ")), len(text)].astype(np.int32)

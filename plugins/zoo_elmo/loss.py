@@ -1,4 +1,4 @@
-"""The language model's loss: a sampled softmax over stretches of text, with the LSTMs' state carried between them."""
+"""The language model's loss: a sampled softmax over segments of text, with the LSTMs' state carried between them."""
 
 from collections.abc import Mapping
 
@@ -34,8 +34,8 @@ def sampled_losses(hidden: Tensor, table: nn.Cell, batch: Mapping[str, Tensor]) 
     """Cross-entropy over each row's target and the negatives. A target that was drawn too counts once."""
     negatives, targets = batch["negatives"], batch["targets"]
     total = log_partition(hidden, table(negatives), gather(table.bias, negatives, 0) - batch["negatives_expected"])
-    own = (table(targets) * hidden).sum(1) + gather(table.bias, targets, 0)
-    excess = total - (own - batch["targets_expected"])
+    logits = (table(targets) * hidden).sum(1) + gather(table.bias, targets, 0)
+    excess = total - (logits - batch["targets_expected"])
     return ops.where(batch["among_negatives"], excess, ops.softplus(excess))
 
 

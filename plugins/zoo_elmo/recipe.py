@@ -20,7 +20,7 @@ from zoo_core import (
     WrapCell,
     load_weights,
     say,
-)  # fmt: skip
+)
 from zoo_datasets import Sentences
 from zoo_elmo import adapter, vocabulary
 from zoo_elmo.loss import LanguageModelLoss
@@ -95,7 +95,7 @@ class ElmoLm(Recipe):
     }  # fmt: skip
 
     unroll: Annotated[int, Ge(1)] = 20
-    """Words that each lane reads in one update. An example is one such stretch."""
+    """Words that each lane reads in one update. An example is one such segment."""
     negatives: Annotated[int, Ge(0)] = 8192
     """Words that the sampled softmax draws for each update. At 0, or with no more words than that, it takes all."""
     vocab: str = ""
@@ -111,11 +111,13 @@ class ElmoLm(Recipe):
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         start = setup.start
         if start is not None and start.options:
-            setup.follow_run(f"model.{own.name}" for own in fields(Elmo) if own.name not in ("dropout", "vocab_size"))
+            setup.follow_run(
+                f"model.{field.name}" for field in fields(Elmo) if field.name not in ("dropout", "vocab_size")
+            )
         elif self.sizes:
             sizes = Path(self.sizes).expanduser()
             setup.settle(adapter.sizes_in(sizes), str(sizes))
-            setup.prefer(adapter.training_in(sizes))
+            setup.prefer(adapter.training_in(sizes), str(sizes))
         elif start is not None:
             setup.follow_foreign(start)
         if start is not None and "softmax.bias" in start.tensors and not self.vocab:

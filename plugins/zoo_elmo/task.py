@@ -10,7 +10,7 @@ from mindspore import Tensor, ops
 from zoo_core import Batch, Graph, Rows, Setup, Task, UserError, generator
 from zoo_datasets import Sentence, describe_unknown, unknown_share
 from zoo_elmo import vocabulary
-from zoo_elmo.batches import RunningText, distinct_words, spelled, words_of
+from zoo_elmo.batches import Lanes, RunningText, distinct_words, spelled, words_of
 from zoo_elmo.loss import draw_negatives
 from zoo_models import Elmo, spelling, word_losses
 
@@ -85,8 +85,8 @@ class LanguageModel(Task):
         counts = f"{len(targets) // 2:,} tokens, {share:.1%} of them unknown."
         return [counts, *describe_unknown(share, vocabulary.UNKNOWN, remedy)]
 
-    def stretches(self, rows: Rows) -> int:
-        return math.ceil(rows["length"].sum(dtype=np.int64) / self._unroll)
+    def sampler(self, rows: Rows, batch_size: int) -> Lanes:
+        return Lanes(math.ceil(rows["length"].sum(dtype=np.int64) / self._unroll), batch_size)
 
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
@@ -101,17 +101,19 @@ class LanguageModel(Task):
         text = RunningText(rows, self._unroll, self._lanes if rows["is_record"][0] else 1)
         slots, every = self._sizes.slots_for(int(rows["longest"].max())), 2 * len(sample[0]) * self._unroll
         sample = sample[:: math.ceil(len(sample) / _SAMPLED_BATCHES)]
-        usual = 1.1 * max(len(distinct_words([text.stretch(n)[0] for n in group])[0]) for group in sample)
+        usual = 1.1 * max(len(distinct_words([text.segment(n)[0] for n in group[:, 0]])[0]) for group in sample)
 
         def batch(chosen: np.ndarray, key: int) -> Sequence[Batch]:
-            lanes, by_lane = zip(*map(text.stretch, chosen), strict=True)
-            words, places = distinct_words(lanes)
+            segments, lanes = chosen.T
+            inputs, by_lane = zip(*map(text.segment, segments), strict=True)
+            words, places = distinct_words(inputs)
             room = min(math.ceil(usual), every) if len(words) <= usual else every
             targets = np.stack(by_lane, axis=2).ravel()
             arrays = {"words": spelled(words, room, slots), "places": places, "targets": targets}
+            arrays["lanes"] = lanes.astype(np.int32)
             if self.negatives:
                 arrays |= draw_negatives(targets, self._words, self.negatives, generator(key, "negatives"))
-            return [Batch(arrays, chosen)]
+            return [Batch(arrays, segments)]
 
         return batch
 
@@ -142,7 +144,7 @@ class LanguageModel(Task):
         back, lanes, lengths = self._lanes if rows["is_record"][0] else 1, [], rows["length"][chosen]
         for row in chosen:
             before = words_of(rows, row - back) if row >= back else [[], []]
-            lanes.append([lead[-_LEAD_IN:] + own for lead, own in zip(before, words_of(rows, row), strict=True)])
+            lanes.append([lead[-_LEAD_IN:] + words for lead, words in zip(before, words_of(rows, row), strict=True)])
         words, places = distinct_words(lanes)
         characters = Tensor(spelled(words, 0, self._sizes.slots_for(max(map(len, words)))))
         top = self.network.top(self.network.read(characters, Tensor(places), None)[0])

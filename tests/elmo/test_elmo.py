@@ -127,7 +127,7 @@ def test_the_sampled_softmax_equals_its_formula_and_draws_as_often_as_it_assumes
     np.testing.assert_allclose(seen, np.mean([np.exp(each["targets_expected"]) for each in draws], axis=0), atol=0.07)
 
 
-def test_carried_state_makes_two_short_stretches_one_long_one(tmp_path):
+def test_carried_state_makes_two_short_segments_one_long_one(tmp_path):
     options = {"preset": "tiny", "model.dropout": 0, "recipe.negatives": 0, "train.batch_size": 1}
     short = job_of(RECIPE, options, tmp_path / "short")
     long = job_of(RECIPE, options | {"recipe.unroll": 6}, tmp_path / "long")
@@ -135,17 +135,17 @@ def test_carried_state_makes_two_short_stretches_one_long_one(tmp_path):
     assert (first[0] + second[0]) / 2 == pytest.approx(gradients_of(long, long.loader.batches(0))[0][0], abs=1e-6)
 
 
-def test_text_runs_on_in_stretches_and_records_are_put_back_in_its_order(tmp_path):
+def test_text_runs_on_in_segments_and_records_are_put_back_in_its_order(tmp_path):
     Path("text.txt").write_text("a b c\n\nd e\nf g h i\n")
     options = {"preset": "tiny", "train.evaluate": False, "recipe.min_count": 1, "train.batch_size": 2}
     job = job_of(RECIPE, options | {"data.path": "text.txt"}, tmp_path / "text")
-    stretches = list(map(RunningText(job.rows, 3, 1).stretch, range(job.loader.size)))
-    assert [b"".join(words[0]) for words, _ in stretches] == [b"\xfeab", b"c\xfed", b"e\xfef", b"ghi"]
-    assert [b"".join(words[1]) for words, _ in stretches] == [b"\xffcb", b"a\xffe", b"d\xffi", b"hgf"]
-    assert stretches[1][1].tolist() == [[1, 6, 7], [0, 7, 6]]
+    segments = list(map(RunningText(job.rows, 3, 1).segment, range(job.loader.size)))
+    assert [b"".join(words[0]) for words, _ in segments] == [b"\xfeab", b"c\xfed", b"e\xfef", b"ghi"]
+    assert [b"".join(words[1]) for words, _ in segments] == [b"\xffcb", b"a\xffe", b"d\xffi", b"hgf"]
+    assert segments[1][1].tolist() == [[1, 6, 7], [0, 7, 6]]
 
     names = ("tokens_characters", "tokens_characters_reverse", "next_token_id", "next_token_id_reverse")
-    records = [dict(zip(names, [*(spell(w, 50) for w in words), *ids], strict=True)) for words, ids in stretches]
+    records = [dict(zip(names, [*(spell(w, 50) for w in words), *ids], strict=True)) for words, ids in segments]
     file = write_mindrecord(tmp_path / "train.mindrecord", [records[number] for number in (0, 2, 1, 3)])
     options |= {"data.path": str(file), "data.lanes": 2, "model.vocab_size": 12}
     from_records = job_of(RECIPE, options, tmp_path / "records")
@@ -163,14 +163,14 @@ def test_sizes_and_the_batch_come_from_an_options_file(tmp_path, zoo):
     assert zoo("train", RECIPE, "--set", "recipe.sizes=options.json").refused("options.json has no lstm.dim")
 
 
-def test_a_long_line_is_read_in_stretches_as_short_ones_are_but_is_not_predicted(run, zoo, tmp_path, monkeypatch):
+def test_a_long_line_is_read_in_segments_as_short_ones_are_but_is_not_predicted(run, zoo, tmp_path, monkeypatch):
     Path("a.txt").write_text("the cat\n" + "the baker reads a letter " * 20_001 + "\ncat\n")
     job = job_of(RECIPE, {"preset": "tiny", "data.path": "a.txt", "train.evaluate": False}, tmp_path / "job")
     numbers = (0, 1, 5000, 14_286, 14_287)
-    found = [RunningText(job.rows, 7, 1).stretch(number)[0] for number in numbers]
+    found = [RunningText(job.rows, 7, 1).segment(number)[0] for number in numbers]
     assert found[0][0] == [SENTENCE_START, b"the", b"cat", SENTENCE_START, b"the", b"baker", b"reads"]
     monkeypatch.setattr("zoo_elmo.batches._LONG_ROW", 10**9)
-    assert found == [RunningText(job.rows, 7, 1).stretch(number)[0] for number in numbers]
+    assert found == [RunningText(job.rows, 7, 1).segment(number)[0] for number in numbers]
     assert zoo("predict", run, "--data", "a.txt").refused("Sentence 2 has 100,005 words")
 
 

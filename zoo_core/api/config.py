@@ -18,8 +18,6 @@ from zoo_core.config.settings import ExportOptions, TrainOptions
 from zoo_core.data.dataset import Dataset
 
 if TYPE_CHECKING:
-
-
     from zoo_core.api.recipe import Recipe
 
 
@@ -52,6 +50,8 @@ class Config:
     """Where the part in each section comes from."""
     given: frozenset[str]
     """The keys that the user set."""
+    origins: Mapping[str, str]
+    """Where each other value comes from, such as "the preset cpu". A value that has no origin is its part's default."""
 
     @property
     def name(self) -> str:
@@ -60,6 +60,7 @@ class Config:
 
     @property
     def demo(self) -> bool:
+        """Whether no data is named, so that the recipe's sample stands in."""
         return not self.data.has_source
 
     @property
@@ -95,7 +96,7 @@ class Config:
             if key != "model.name":
                 sections.setdefault(section, values_of(getattr(config, section)))[name] = value
         checked: dict[str, Any] = {
-            name: check(type(getattr(config, name)), own, name) for name, own in sections.items()
+            section: check(type(getattr(config, section)), options, section) for section, options in sections.items()
         }
         return replace(config, **checked)
 
@@ -106,17 +107,18 @@ class Config:
         entry = registry.find("model", name)
         kept = {option: value for option, value in values_of(self.model).items() if f"model.{option}" in self.given}
         names, entries = {**self.names, "model": name}, {**self.entries, "model": entry}
-        return replace(self, model=check(entry.load(), kept, "model"), names=names, entries=entries)
+        origins = {key: origin for key, origin in self.origins.items() if not key.startswith("model.")}
+        return replace(self, model=check(entry.load(), kept, "model"), names=names, entries=entries, origins=origins)
 
     def to_toml(self) -> str:
         document: dict[str, Any] = {"preset": self.preset}
-        for section in (*SECTIONS, *["adapter"] * bool(self.adapter)):
+        for section in (*SECTIONS, "adapter") if self.adapter else SECTIONS:
             name = {"name": self.names[section]} if section in self.names else {}
             document[section] = name | _set_values(getattr(self, section))
         for group in SWITCHED:
             parts = getattr(self, group).items()
             document[group] = {name: False if part is None else _set_values(part) or True for name, part in parts}
-        document[METRICS] = {name: own for name, metric in self.metrics.items() if (own := _set_values(metric))}
+        document[METRICS] = {name: values for name, metric in self.metrics.items() if (values := _set_values(metric))}
         return tomli_w.dumps({section: table for section, table in document.items() if table != {}})
 
 

@@ -14,7 +14,6 @@ from zoo_core.config.fields import Options
 from zoo_core.data.dataset import Dataset
 
 if TYPE_CHECKING:
-
     from zoo_core.api.task import Phase, Task
     from zoo_core.data.splits import Splits
 
@@ -50,12 +49,12 @@ class Recipe(Options):
         raise UserError("This recipe has no sample data. Give it yours with --data.")
 
     def settle_data(self, setup: Setup, files: Sequence[Path]) -> None:
-        """Set the `data` options of a new run, before any example is read, to what the data set recognises in the
+        """Propose the `data` options of a new run, before any example is read: what the data set recognises in the
         training files. Extend it to follow an earlier run. There are no files when weights are imported without data.
         """
         if files or not setup.importing:
             recognised = setup.config.data.recognise(files)
-            setup.config = setup.config.changed({f"data.{name}": value for name, value in recognised.items()})
+            setup.refine({f"data.{name}": value for name, value in recognised.items()}, "the training data")
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         """Learn what a new run needs, such as labels and a vocabulary, and write it into `setup.assets`.
@@ -77,3 +76,10 @@ class Recipe(Options):
 
         if setup.start is not None:
             load_weights(task.network, setup.start.tensors, setup.start.name)
+
+    @classmethod
+    def migrate(cls, run_format: int, options: dict[str, Any], assets: Path) -> None:
+        """Bring a run of an earlier format up to date, by changing its `options` and this copy of its `assets`.
+
+        It is called each time that such a run is opened, so leave alone what is up to date already.
+        """

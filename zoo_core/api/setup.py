@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, Any
 
 from zoo_core.api.config import Config
 from zoo_core.api.parts import Adapter, Model
-from zoo_core.base.errors import UserError
+from zoo_core.api.proposals import Proposal, decide
+from zoo_core.base.errors import UserError, a_few
 from zoo_core.config import registry
 from zoo_core.config.fields import check, values_of
 from zoo_core.config.registry import bare
 from zoo_core.config.settings import SCRATCH
 
 if TYPE_CHECKING:
-
     from zoo_core.data.splits import Split
     from zoo_core.weights.sources import Weights
 
@@ -33,19 +33,35 @@ def asset_files(assets: Path) -> dict[str, Path]:
 
 
 class Setup:
-    """The options and the files of one run."""
+    """The options and the files of one run.
+
+    In `Recipe.settle_data` and `Recipe.prepare`, propose options with `prefer`, `settle` and `refine`. After that the
+    options are frozen, and the task is built from them.
+    """
 
     def __init__(
-        self, config: Config, assets: Path, open_weights: Callable[[str], Weights], *, importing: bool = False
+        self,
+        config: Config,
+        assets: Path,
+        open_weights: Callable[[str], Weights],
+        *,
+        importing: bool = False,
+        frozen: bool = True,
     ) -> None:
-        self.config: Config = config
-        """The run's options, with a checked object for each part."""
+        self._resolved = self._decided = config
+        self._proposals: list[Proposal] = []
+        self._is_frozen = frozen
         self.assets: Path = assets
         """The run's folder for vocabularies, labels and whatever else the task is built from."""
         self.importing: bool = importing
         """True if the start weights are to become the model as they are, so that none may be left random."""
         self._open_weights = open_weights
         self._opened: dict[str, Weights] = {}
+
+    @property
+    def config(self) -> Config:
+        """The run's options with the proposals so far, as a checked object for each part."""
+        return self._decided
 
     @property
     def start(self) -> Weights | None:
@@ -69,20 +85,31 @@ class Setup:
         """Whether the user set this option, rather than a default or a preset."""
         return key in self.config.given
 
-    def settle(self, values: Mapping[str, Any], source: str) -> None:
-        """Fix options to what `source` dictates. That overrides a preset, but never the user."""
-        settled = self.config.changed(values)
-        for key, value in values.items():
-            if self.given(key) and self.config.value(key) not in (settled.value(key), None, ""):
-                raise UserError(
-                    f"{key} is set to {self.config.value(key)!r}, but {source} needs {value!r}. Leave that option out."
-                )
-        self.config = settled
+    def prefer(self, values: Mapping[str, Any], reason: str = "the recipe") -> None:
+        """Propose values that suit this run, which the user may overrule. `--dry-run` says "from REASON"."""
+        self._propose(Proposal(dict(values), reason, "preference"))
 
-    def prefer(self, values: Mapping[str, Any], reason: str = "") -> None:
-        """Set options that suit this data, unless the user has set them."""
-        chosen = self.config.given | ({"train.epochs"} if self.given("train.steps") else set())
-        self.config = self.config.changed({key: value for key, value in values.items() if key not in chosen})
+    def settle(self, values: Mapping[str, Any], source: str) -> None:
+        """Propose values that `source` dictates. It is an error if the user has set others."""
+        self._propose(Proposal(dict(values), source, "requirement"))
+
+    def refine(self, values: Mapping[str, Any], reason: str) -> None:
+        """Propose values that take the user's own into account, such as the exact name of a column that they gave."""
+        self._propose(Proposal(dict(values), reason, "refinement"))
+
+    def freeze(self) -> None:
+        """End the proposals. The runner calls this after `Recipe.prepare`."""
+        self._is_frozen = True
+
+    def _propose(self, proposal: Proposal) -> None:
+        decided = decide(self._resolved, [*self._proposals, proposal])
+        if not self._is_frozen:
+            self._proposals.append(proposal)
+            self._decided = decided
+        elif decided.flat() != self._decided.flat():
+            raise RuntimeError(
+                f"{a_few(proposal.values)} cannot change once the task is being built. Propose options in `prepare`."
+            )
 
     def adapter(self, weights: Weights) -> Adapter:
         """The adapter for weights that zoo did not make: `adapter.name`, or else the one that recognises them."""
@@ -90,12 +117,16 @@ class Setup:
             return self.config.adapter
         model, kind = self.config.model, self.config.recipe.model_kind
         suited = {
-            entry: check(own, {}, "adapter")
-            for entry, own in registry.working("adapter").items()
-            if isinstance(model, own.model_kind) or (kind is not Model and issubclass(own.model_kind, kind))
+            entry: check(adapter, {}, "adapter")
+            for entry, adapter in registry.working("adapter").items()
+            if isinstance(model, adapter.model_kind) or (kind is not Model and issubclass(adapter.model_kind, kind))
         }
         for last_resort in (False, True):
-            found = [e for e, own in suited.items() if own.last_resort == last_resort and own.recognises(weights)]
+            found = [
+                entry
+                for entry, adapter in suited.items()
+                if adapter.last_resort == last_resort and adapter.recognises(weights)
+            ]
             if len(found) == 1:
                 return suited[found[0]]
             if found:
@@ -115,7 +146,7 @@ class Setup:
         self.settle(
             adapter.options(weights, self.config.model), f"{weights.name} (--init-from scratch allows any size)"
         )
-        self.prefer(adapter.defaults(weights, self.config.model))
+        self.prefer(adapter.defaults(weights, self.config.model), weights.name)
         return adapter
 
     def follow_run(self, keys: Iterable[str], *files: str) -> Path:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
@@ -33,6 +33,19 @@ class Batch:
 
 Batcher = Callable[[np.ndarray, int], Sequence[Batch]]
 """Row numbers and a random key -> the batches that hold those rows: one, or more if they do not fit in one."""
+
+
+class Sampler(Protocol):
+    """Chooses the training examples of each update, in place of zoo's order of the rows."""
+
+    size: int
+    """Examples in an epoch."""
+
+    def rows(self, update: int) -> np.ndarray:
+        """An entry for each example, which must depend on `update` alone. The task's batcher gets them in order.
+
+        Parameters of the loss cell that need no gradient and have a row for each entry may carry state to the next update.
+        """
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -83,7 +96,7 @@ class Phase:
     @property
     def losses(self) -> list[nn.Cell]:
         """The loss, or that of each objective."""
-        return [own.loss for own in self.loss] if isinstance(self.loss, list | tuple) else [self.loss]
+        return [objective.loss for objective in self.loss] if isinstance(self.loss, list | tuple) else [self.loss]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,13 +179,9 @@ class Task:
         If rows are held back, it is called before each evaluation and after the last update, on every worker.
         """
 
-    def stretches(self, rows: Rows) -> int:
-        """For a network that carries state from one update to the next: the number of stretches in the training text.
-
-        Training then takes numbers of stretches in place of rows. Each place in the batch is a lane that reads on where
-        it left off, and each batch gains the array `lanes`, with the numbers of its lanes.
-        """
-        return 0
+    def sampler(self, rows: Rows, batch_size: int) -> Sampler | None:
+        """For a task whose training examples are not its rows, what chooses them. An update has `batch_size`."""
+        return None
 
     def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         """Choose the shape of the batches. `sample` holds typical groups of row numbers that will be asked for.

@@ -13,7 +13,6 @@ if TYPE_CHECKING:
     import numpy as np
 
 
-
 class PackedFormat(Protocol):
     """A lossless way to store weights in fewer bytes."""
 

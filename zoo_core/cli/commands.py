@@ -2,7 +2,7 @@
 
 import os
 from argparse import Namespace
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import asdict
 from importlib.util import find_spec
 from pathlib import Path
@@ -73,11 +73,13 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
 
     if args.out and Path(args.out).suffix.lower() in _NOT_WRITTEN:
         raise UserError(f"zoo does not write {Path(args.out).suffix} files. Use .csv, .xlsx, .parquet or .jsonl.")
-    if args.submission:
-        _check_submission(args)
+    if args.submission and (not args.data or args.keep):
+        raise UserError("--submission answers the rows of a test file. Give that with --data, and leave --keep out.")
     run = load_run(
         args.run, device=args.device, average=args.average, options=dict(args.options), precision=args.precision
     )
+    if args.submission:
+        _check_submission(args, run.config.data.leaderboards)
     if args.out:
         # An INPUT may be an image's path, or a folder of images.
         inputs = [*run.inputs(args.data), *filter(os.path.exists, args.inputs)]
@@ -104,10 +106,11 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
         print_answers(answers, stdout)
 
 
-def _check_submission(args: Namespace) -> None:
-    suffix = {"clue": ".json", "glue": ".tsv"}[args.submission]
-    if not args.data or args.keep:
-        raise UserError("--submission answers the rows of a test file. Give that with --data, and leave --keep out.")
+def _check_submission(args: Namespace, leaderboards: Mapping[str, str]) -> None:
+    if args.submission not in leaderboards:
+        remedy = f"Use {' or '.join(leaderboards)}." if leaderboards else "Leave --submission out."
+        raise UserError(f"The leaderboard {args.submission} has no task for this recipe. {remedy}")
+    suffix = leaderboards[args.submission]
     if (args.json and not args.out) or (args.out and Path(args.out).suffix.lower() not in (suffix, f"{suffix}l")):
         raise UserError(f"This leaderboard takes a {suffix} file. Name one with --out NAME{suffix}.")
 

@@ -140,7 +140,9 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         help="write JSON lines here, or a .csv, .tsv, .xlsx or .parquet table, or .npy or .hdf5 arrays",
     )
     parser.add_argument("--keep", default="", metavar="COLUMN,...", help="columns of --data to repeat, or `all`")
-    parser.add_argument("--submission", choices=("clue", "glue"), help="write the file that this leaderboard takes")
+    parser.add_argument(
+        "--submission", metavar="LEADERBOARD", help="write the file that a leaderboard of this data takes"
+    )
     _add_force(parser)
     _add_inference(parser)
 
@@ -156,7 +158,7 @@ def _import(parser: argparse.ArgumentParser) -> None:
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
     parser.add_argument(
-        "--format", required=True, help="mindir, onnx, air, ckpt; for BERT, huggingface; or a plugin's, such as ternary"
+        "--format", required=True, help="mindir, onnx, air, ckpt, or one of the recipe's own, such as huggingface"
     )
     parser.add_argument("--out", metavar="F", required=True, help="the file to write; F.json describes it")
     parser.add_argument("--batch-size", type=int, metavar="N", help="fix a graph's batch size (default: free)")
@@ -216,7 +218,7 @@ def _add_inference(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--precision",
         choices=("float32", "bfloat16", "int8"),
-        help="of the matrix products (default: float32, but int8 for a packed ternary file)",
+        help="of the matrix products (default: float32, or that of a packed file)",
     )
     _add_average(parser)
     _add_set(parser)

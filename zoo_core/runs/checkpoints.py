@@ -59,7 +59,7 @@ class Checkpoint:
         return read_weights(self.folder / name)
 
     def probes(self) -> dict[str, Any] | None:
-        """A run may be older than probes."""
+        """The inputs and answers that the checkpoint keeps, if it keeps any."""
         if PROBES not in self.manifest["files"]:
             return None
         self.verify(PROBES)

@@ -21,15 +21,13 @@ from zoo_core.config.registry import OUR_PACKAGE
 from zoo_core.runs import given_data
 from zoo_core.runs.checkpoints import Checkpoints
 from zoo_core.runs.layout import ASSETS, CHECKPOINTS, CONFIG, EXPORT, GIVEN_DATA, LOCK, METRICS, RECORD, UNFINISHED
+from zoo_core.runs.migration import FORMAT, migrate, migrate_record
 from zoo_core.storage.buckets import is_remote
-
-FORMAT = 1
 
 
 class RunFolder:
     def __init__(self, path: Path, name: str = "") -> None:
         self.path, self.name = path, name or str(path)
-        self.assets = path / ASSETS
         self.checkpoints = Checkpoints(path / CHECKPOINTS)
 
     def exists(self) -> bool:
@@ -48,14 +46,19 @@ class RunFolder:
             )
         if absent := [key for key in ("recipe", "packages", "demo", "status", "data") if key not in record]:
             raise UserError(f"{self.path / RECORD} is damaged: it lacks '{absent[0]}'. Copy the run again.")
-        return record
+        return migrate_record(record)
 
     @property
-    def options(self) -> Layer:
+    def assets(self) -> Path:
+        """The folder as it is stored. A task is built from that of `options_and_assets`."""
+        return self.path / ASSETS
+
+    def options_and_assets(self) -> tuple[Layer, Path]:
+        """The options, and the folder that the task is built from."""
         options = read_layer(self.path / CONFIG)
         if (name := given_data.name_in_run(str(options.get("data.path")))) and (self.path / name).exists():
             options["data.path"] = str(self.path.resolve() / name)
-        return options
+        return migrate(self.record, options, self.path / ASSETS, self.checkpoints)
 
     def check_free(self, *, exports: bool = False) -> None:
         """Refuse a place where a new run would overwrite something."""
@@ -66,7 +69,9 @@ class RunFolder:
                 raise UserError(f"{self.name} lies among the files of the run {inner.parent}. Choose another --out.")
         if self.path.is_file():
             raise UserError(f"{self.path} is a file, and --out needs a folder. Choose another --out.")
-        written = (CONFIG, METRICS, ASSETS, CHECKPOINTS, GIVEN_DATA, *[EXPORT] * exports)
+        written = [CONFIG, METRICS, ASSETS, CHECKPOINTS, GIVEN_DATA]
+        if exports:
+            written.append(EXPORT)
         taken = [name for name in written if os.path.lexists(self.path / name)]
         if taken and not (self.path / UNFINISHED).exists():
             raise UserError(
@@ -93,9 +98,9 @@ class RunFolder:
         """run.json comes last: until it is there, the folder counts as empty."""
         self.check_free()
         (self.path / UNFINISHED).touch()
-        for leftover in (self.assets, self.path / CHECKPOINTS, self.path / GIVEN_DATA):
-            shutil.rmtree(leftover, ignore_errors=True)
-        with whole_folder(self.assets) as partial:
+        for leftover in (ASSETS, CHECKPOINTS, GIVEN_DATA):
+            shutil.rmtree(self.path / leftover, ignore_errors=True)
+        with whole_folder(self.path / ASSETS) as partial:
             shutil.copytree(assets, partial, dirs_exist_ok=True, copy_function=shutil.copyfile)
         self.write_config(config, keep_data=keep_data)
         write_text(self.path / METRICS, "")
@@ -107,6 +112,8 @@ class RunFolder:
             "recipe": config.name,
             "packages": config.packages,
             "versions": versions,
+            "origins": config.origins,
+            "given": {},
         }
         write_json(self.path / RECORD, record | {"demo": config.demo, "status": "training", "result": None} | details)
         (self.path / UNFINISHED).unlink()

@@ -13,8 +13,7 @@ from zoo_core.data import memory
 from zoo_core.runs.layout import GIVEN_DATA
 from zoo_core.storage.fetching import local_data
 
-_IN_CACHE = "memory"  # stored runs may name this folder of the cache instead
-_PATH = re.compile(rf".*/(?P<parent>{GIVEN_DATA}|{_IN_CACHE})/(?P<hash>[0-9a-f]{{32}})(?P<file>/[^/]+|)")
+_PATH = re.compile(rf".*/{GIVEN_DATA}/(?P<hash>[0-9a-f]{{32}})(?P<file>/[^/]+|)")
 
 
 def staged(data: Any, scratch: Path) -> Path:
@@ -25,7 +24,7 @@ def staged(data: Any, scratch: Path) -> Path:
 def name_in_run(path: str) -> str | None:
     """Where the data is inside the run, if the `data.path` of a stored run is that of data which it keeps."""
     found = _PATH.fullmatch(path.replace("\\", "/"))
-    return f"{GIVEN_DATA}/{found['hash']}{found['file']}" if found and found["parent"] == GIVEN_DATA else None
+    return f"{GIVEN_DATA}/{found['hash']}{found['file']}" if found else None
 
 
 def keep(path: str, run: Path) -> str | None:

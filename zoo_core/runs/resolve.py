@@ -37,7 +37,7 @@ def resolve(recipe_name: str, user: Sequence[Layer], *, assume_data: bool = Fals
     entry = registry.find("recipe", recipe_name)
     recipe: type[Recipe] = entry.load()
     user = [_located(layer) for layer in user]
-    finder = _Finder(entry, recipe)
+    finder = _PartFinder(entry, recipe)
     given = merged(user, fields_of(recipe.data_kind))
     preset = given.get("preset", "")
     if preset and preset not in recipe.presets:
@@ -49,11 +49,15 @@ def resolve(recipe_name: str, user: Sequence[Layer], *, assume_data: bool = Fals
         preset = preset or "demo"
         if preset not in SAMPLE_PRESETS:
             raise UserError(f"The preset '{preset}' is for real data. Add --data, such as --data {recipe.real_data}.")
-    layers = [_BASE, flatten(recipe.defaults), flatten(recipe.presets.get(preset, {})), *user, {"preset": preset}]
-    combined = _with_loss_scale(
-        _with_included_cells(merged(layers, fields_of(recipe.data_kind)), finder), given, finder
-    )
-    return _build(recipe_name, combined, finder, frozenset(given))
+    from_recipe, from_preset = flatten(recipe.defaults), flatten(recipe.presets.get(preset, {}))
+    layer = merged([_BASE, from_recipe, from_preset, *user, {"preset": preset}], fields_of(recipe.data_kind))
+    with_cells = _with_included_cells(layer, finder)
+    complete = _with_loss_scale(with_cells, given, finder)
+    origins = dict.fromkeys(complete.keys() - with_cells.keys(), "train.precision")
+    origins |= dict.fromkeys(with_cells.keys() - layer.keys(), "a wrap-cell that includes it")
+    origins |= dict.fromkeys(from_recipe, "the recipe") | dict.fromkeys(from_preset, f"the preset {preset}")
+    origins = {key: origin for key, origin in origins.items() if key in complete and key not in given}
+    return _build(recipe_name, complete, finder, frozenset(given), origins)
 
 
 def resolve_stored(stored: Layer, packages: Mapping[str, str], user: Sequence[Layer] = ()) -> Config:
@@ -62,11 +66,8 @@ def resolve_stored(stored: Layer, packages: Mapping[str, str], user: Sequence[La
     entry = registry.find("recipe", f"{packages['recipe']}:{bare(name)}")
     recipe = entry.load()
     pinned = {(section, stored.get(f"{section}.name", "")): package for section, package in packages.items()}
-    pinned.setdefault(("schedule", stored["schedule.name"]), registry.OUR_PACKAGE)  # a run may be older than the group
-    # A run that converted its cells before this option existed was trained with their attributes applied.
-    stored = {"train.follow_attributes": stored.get("train.convert", False), **stored}
     combined = merged([stored, *map(_located, user)], fields_of(recipe.data_kind))
-    return _build(name, combined, _Finder(entry, recipe, pinned), frozenset(combined))
+    return _build(name, combined, _PartFinder(entry, recipe, pinned), frozenset(combined), {})
 
 
 def own_files(config: Config, scratch: Path) -> Files:
@@ -79,15 +80,17 @@ def own_files(config: Config, scratch: Path) -> Files:
     return find_files(config.data, sample)
 
 
-class _Finder:
+class _PartFinder:
     """Looks parts up. A name that the recipe itself uses is safe from any package that is installed later."""
 
     def __init__(self, entry: Entry, recipe: type[Recipe], pinned: Mapping[tuple[str, str], str] | None = None) -> None:
         self.entry, self.recipe, self._pinned = entry, recipe, pinned or {}
-        self.own: set[tuple[str, str]] = set()
+        self.named_by_recipe: set[tuple[str, str]] = set()
         for layer in map(flatten, [_BASE, recipe.defaults, *recipe.presets.values()]):
-            self.own |= {(kind, name) for section, kind in SWITCHED.items() for name in names_in(layer, section)}
-            self.own |= {(kind, layer.get(f"{section}.name", "")) for section, kind in REGISTERED.items()}
+            self.named_by_recipe |= {
+                (kind, name) for section, kind in SWITCHED.items() for name in names_in(layer, section)
+            }
+            self.named_by_recipe |= {(kind, layer.get(f"{section}.name", "")) for section, kind in REGISTERED.items()}
 
     def part(self, section: str, name: str) -> Entry:
         return self._find(REGISTERED[section], name, self._pinned.get((section, name)))
@@ -98,8 +101,8 @@ class _Finder:
     def _find(self, kind: str, name: str, package: str | None) -> Entry:
         if package:
             return registry.find(kind, f"{package}:{bare(name)}")
-        own = (kind, name) in self.own
-        return registry.find(kind, str(name), (self.entry.package, registry.OUR_PACKAGE) if own else ())
+        preferred = (self.entry.package, registry.OUR_PACKAGE) if (kind, name) in self.named_by_recipe else ()
+        return registry.find(kind, str(name), preferred)
 
 
 def _located(layer: Layer) -> Layer:
@@ -125,7 +128,7 @@ def _located(layer: Layer) -> Layer:
     return layer
 
 
-def _names_data(given: Layer, recipe: type[Recipe], finder: _Finder) -> bool:
+def _names_data(given: Layer, recipe: type[Recipe], finder: _PartFinder) -> bool:
     if given.get("data.path") or given.get("data.train"):
         return True
     if given.get("data.dev"):
@@ -140,12 +143,12 @@ def _is_on(layer: Layer, name: str, group: str = WRAP_CELLS) -> bool:
     return _SWITCH[str(value).lower()]
 
 
-def _with_included_cells(layer: Layer, finder: _Finder) -> Layer:
+def _with_included_cells(layer: Layer, finder: _PartFinder) -> Layer:
     pending = names_in(layer, WRAP_CELLS)
     for name in pending:
         if _is_on(layer, name):
             for member, options in finder.member(WRAP_CELLS, name).load().includes.items():
-                finder.own.add(("wrap-cell", member))
+                finder.named_by_recipe.add(("wrap-cell", member))
                 key = f"{WRAP_CELLS}.{member}"
                 layer = layer | {k: v for k, v in ({key: True} | flatten(options, f"{key}.")).items() if k not in layer}
                 if member not in pending:
@@ -153,21 +156,23 @@ def _with_included_cells(layer: Layer, finder: _Finder) -> Layer:
     return layer
 
 
-def _with_loss_scale(layer: Layer, given: Layer, finder: _Finder) -> Layer:
+def _with_loss_scale(layer: Layer, given: Layer, finder: _PartFinder) -> Layer:
     """Small gradients vanish in float16, so it gets a loss scale unless the user has decided about one."""
     scales = [name for name in names_in(layer, WRAP_CELLS) if name.endswith("loss-scale")]
     decided = any(_is_on(layer, name) or name in names_in(given, WRAP_CELLS) for name in scales)
     if layer.get("train.precision") != "float16" or decided:
         return layer
-    finder.own.add(("wrap-cell", "dynamic-loss-scale"))
+    finder.named_by_recipe.add(("wrap-cell", "dynamic-loss-scale"))
     return layer | {f"{WRAP_CELLS}.dynamic-loss-scale": True}
 
 
-def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str]) -> Config:
+def _build(
+    recipe_name: str, layer: Layer, finder: _PartFinder, given: frozenset[str], origins: Mapping[str, str]
+) -> Config:
     if bare(str(layer.get("recipe.name", recipe_name))) != finder.entry.name:
         raise UserError(f"These options are for the recipe {layer['recipe.name']}, not for {recipe_name}.")
     if _SWITCH.get(str(layer.get("train.tensorboard")).lower()):
-        finder.own.add(("callback", "tensorboard"))
+        finder.named_by_recipe.add(("callback", "tensorboard"))
         layer = {f"{CALLBACKS}.tensorboard": True} | layer
     names = {"recipe": recipe_name}
     entries = {"recipe": finder.entry}
@@ -185,8 +190,8 @@ def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str
             )
     members = {group: names_in(layer, group) for group in SWITCHED}
     members[METRICS] = list(check(TrainOptions, {"metrics": layer.get("train.metrics", ())}, "train").metrics)
-    for group, own in members.items():
-        for name in own:
+    for group, listed in members.items():
+        for name in listed:
             entry = finder.member(group, name)  # also for one that is off, so that a misspelt name is caught
             if group == METRICS or _is_on(layer, name, group):
                 entries[f"{group}.{name}"] = entry
@@ -197,8 +202,8 @@ def _build(recipe_name: str, layer: Layer, finder: _Finder, given: frozenset[str
         section: check(kind, _section(layer, section, named=section in names), section)
         for section, kind in kinds.items()
     }
-    built |= {group: {name: built.pop(f"{group}.{name}", None) for name in own} for group, own in members.items()}
-    return Config(preset=layer["preset"], names=names, entries=entries, given=given, **built)
+    built |= {group: {name: built.pop(f"{group}.{name}", None) for name in listed} for group, listed in members.items()}
+    return Config(preset=layer["preset"], names=names, entries=entries, given=given, origins=origins, **built)
 
 
 def _section(layer: Layer, section: str, *, named: bool) -> Layer:

@@ -50,7 +50,8 @@ class StoredModel:
         self.path = path.resolve().parents[1] if _is_checkpoint(path) else path
         self.is_packed = path.is_file()
         self.run = RunFolder(unpacked(path) if self.is_packed else self.path)
-        self.record, self.options, self.assets = self.run.record, self.run.options, self.run.assets
+        self.record = self.run.record
+        self.options, self.assets = self.run.options_and_assets()
         kept = given_data.name_in_run(str(self.options.get("data.path")))
         if kept and is_remote(self.source) and not self.is_packed:  # it stays in the bucket until a command reads it
             self.options["data.path"] = self.shown(self.path / kept)
@@ -91,9 +92,9 @@ class StoredModel:
             totals |= {name: totals.get(name, 0) + values.astype(np.float64) for name, values in last.items()}
         return {name: np.asarray(totals[name] / len(self._averaged), values.dtype) for name, values in last.items()}
 
-    def _last(self, count: int, up_to_own: bool) -> list[Checkpoint]:
+    def _last(self, count: int, up_to_named: bool) -> list[Checkpoint]:
         kept = self.run.checkpoints.all()
-        if up_to_own and self._checkpoint:
+        if up_to_named and self._checkpoint:
             kept = [each for each in kept if each.step <= self._checkpoint.step]
         if not 1 <= count <= len(kept):
             raise UserError(

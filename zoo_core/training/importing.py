@@ -53,6 +53,7 @@ def _import(
         setup = new_setup(config, scratch, first, importing=True)
         split = Split("data", setup.config.data, first) if first else None
         setup.config.recipe.prepare(setup, Splits(split) if split else None)
+        setup.freeze()
         task = build_task(setup)
         setup.config.recipe.start(setup, task)
         probes = recorder_for(task, setup.config, split).files()

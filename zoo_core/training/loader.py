@@ -11,7 +11,7 @@ import numpy as np
 from zoo_core.api.task import Batch, Task
 from zoo_core.base.rng import key_of
 from zoo_core.config.settings import TrainOptions
-from zoo_core.data.order import WINDOW, Lanes, Order, deal
+from zoo_core.data.order import WINDOW, Order, deal
 from zoo_core.data.rows import Rows
 from zoo_core.runtime.compiled import Staged
 from zoo_core.runtime.lock import engine_unlocked
@@ -26,24 +26,19 @@ class Loader:
     ) -> None:
         self._task, self._count, self._epoch = task, len(rows), 0
         self._random_data = random_data if random_data and random_data.each_epoch else None
-        self._options, stretches = options, task.stretches(rows)
-        self._own = slice(rank * options.accumulate, (rank + 1) * options.accumulate)
-        self.lanes = np.arange(options.global_batch, dtype=np.int32).reshape(-1, options.batch_size)[self._own]
-        """Of each of this worker's micro-batches, the places in the global batch."""
+        self._options, batch = options, options.global_batch
+        self._micro_batches = slice(rank * options.accumulate, (rank + 1) * options.accumulate)
         self.held_back = task.held_back(rows)
         """The rows that no update gets."""
         self._kept = np.delete(np.arange(len(rows)), self.held_back) if len(self.held_back) else None
-        self.size = stretches or len(rows) - len(self.held_back)
-        """Examples in an epoch."""
         lengths = rows.lengths if rows.lengths is None or self._kept is None else rows.lengths[self._kept]
+        sampler = task.sampler(rows, batch)
+        self.size = sampler.size if sampler else len(rows) - len(self.held_back)
+        """Examples in an epoch."""
         self.cost = 1.0 if lengths is None else int(lengths.sum(dtype=np.int64)) / self.size
-        """Of an example, against `train.budget`."""
-        self._lengths, batch = None if stretches else lengths, options.global_batch
-        self._order = (
-            Lanes(self.size, batch)
-            if stretches
-            else Order(self.size, batch, seed=options.seed, shuffle=options.shuffle, lengths=self._lengths)
-        )
+        """What an example counts against `train.budget`."""
+        self._lengths = None if sampler else lengths
+        self._order = sampler or Order(self.size, batch, seed=options.seed, shuffle=options.shuffle, lengths=lengths)
         # The sample is the same however long the run is, so that training on keeps the shape of the batches.
         updates = range(0, _SAMPLED_WINDOWS * WINDOW, WINDOW // 4)
         self._sample = [group for n in updates for group in self._groups(n)]
@@ -55,10 +50,7 @@ class Loader:
             rows = self._random_data.rows(epoch, self._count)
             self._epoch, self._batcher = epoch, self._task.batcher(rows, self._sample, training=True)
         key = key_of(self._options.seed, "data", update)
-        batches = [batch for group in self._groups(update)[self._own] for batch in self._batcher(group, key)]
-        if not isinstance(self._order, Lanes):
-            return batches
-        return [replace(b, arrays={**b.arrays, "lanes": own}) for b, own in zip(batches, self.lanes, strict=True)]
+        return [batch for group in self._groups(update)[self._micro_batches] for batch in self._batcher(group, key)]
 
     def ahead(self, updates: range) -> Generator[Sequence[Batch], None, None]:
         with ThreadPoolExecutor(1, "zoo-loader") as pool:
@@ -76,11 +68,9 @@ class Loader:
 
     def _staged(self, update: int) -> Sequence[Batch]:
         batches = self.batches(update)
-        return (
-            [replace(batch, arrays=Staged(batch.arrays)) for batch in batches]
-            if self._options.updates_ahead
-            else batches
-        )
+        if self._options.updates_ahead:
+            return [replace(batch, arrays=Staged(batch.arrays)) for batch in batches]
+        return batches
 
     def _groups(self, update: int) -> list[np.ndarray]:
         groups = deal(self._order.rows(update), self._options.accumulate * self._options.workers, self._lengths)

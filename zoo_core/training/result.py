@@ -1,5 +1,6 @@
-"""What a run reports when training ends: its scores, a student's table against its teacher, and a curve of the loss."""
+"""What `zoo train` reports at its end: the scores and the loss, or after a dry run the options."""
 
+import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -104,6 +105,15 @@ def print_comparison(comparison: Mapping[str, Any]) -> None:
         column.justify = "right"
     if not is_muted():
         stderr().print(table)
+
+
+def print_origins(config: Config, origins: Mapping[str, str]) -> None:
+    """The options that the user did not give, each with where its value comes from."""
+    say("Options that you did not give:")
+    for key, value in config.flat().items():
+        if key in origins:
+            say(f"  {key} = {json.dumps(value, ensure_ascii=False)}, from {origins[key]}")
+    say(f"  Any other has its default, which `zoo show {config.name}` lists.")
 
 
 def print_summary(run: RunFolder, result: Result, scored_step: int) -> None:

@@ -6,8 +6,7 @@ from zoo_core.api.config import Config
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.config import registry
-from zoo_core.config.layers import Layer
-from zoo_core.runs.checkpoints import Checkpoints
+from zoo_core.config.layers import Layer, merged
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.resolve import resolve_stored
 from zoo_core.training.job import Job, plan
@@ -18,10 +17,15 @@ _FREE = {
     "train.eval_every", "train.eval_batch_size", "train.save_every", "train.keep", "train.log_every",
     "train.device", "train.mode", "train.fusion", "train.sink", "train.reduce", "train.upload_patience",
     "data.path", "data.train", "data.dev", "export.format", "export.batch_size", "export.length", "export.precision",
-    "train.tensorboard", "train.metrics", "train.convert", "train.check_code", "train.best_is",
+    "train.tensorboard", "train.metrics", "train.convert", "train.check_code",
 }  # fmt: skip
 _SPLIT_OF_THE_BATCH = {"train.batch_size", "train.accumulate", "train.workers"}
 _REMEDY = "Resume it as it was, or start a new run with another --out (--init-from takes this one's weights)."
+
+
+def refinable(user: Sequence[Layer]) -> dict[str, str]:
+    """The user's options that the data may refine, as they were written."""
+    return {key: str(value) for key, value in merged(user).items() if key.startswith("data.") and key not in _FREE}
 
 
 def resumed_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> tuple[Config, Config]:
@@ -31,8 +35,12 @@ def resumed_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> tuple[
         raise UserError(f"{run.name} was imported, so there is no training to continue. Use it with --init-from.")
     if recipe != record["recipe"] and registry.find("recipe", recipe).name != registry.bare(record["recipe"]):
         raise UserError(f"{run.name} is a run of {record['recipe']}, not of {recipe}. {_REMEDY}")
-    stored = resolve_stored(run.options, record["packages"])
-    config = resolve_stored(run.options, record["packages"], user)
+    options, _ = run.options_and_assets()
+    # The run holds what the user's data options were refined to, so the words that started it are no change.
+    repeated = {key for key, value in refinable(user).items() if record["given"].get(key) == value}
+    changes = [{key: value for key, value in layer.items() if key not in repeated} for layer in user]
+    stored = resolve_stored(options, record["packages"])
+    config = resolve_stored(options, record["packages"], changes)
     before, now = stored.flat(), config.flat()
     free = _FREE | _SPLIT_OF_THE_BATCH | (set() if config.train.batch_tokens else {"train.batch_tokens"})
     if config.train.global_batch != stored.train.global_batch:
@@ -60,29 +68,14 @@ def check_same_inputs(run: RunFolder, fingerprints: Mapping[str, str]) -> None:
 
 def check_length(job: Job, stored: Config, step: int) -> None:
     phases = [planned.phase for planned in job.plan]
-    old, new = ([planned.updates for planned in own] for own in (plan(phases, stored.train, job.loader), job.plan))
+    old = [planned.updates for planned in plan(phases, stored.train, job.loader)]
+    new = [planned.updates for planned in job.plan]
     if step > new[-1].stop:
         raise UserError(f"The run is at step {step:,}, past the {new[-1].stop:,} asked for. Raise --steps or --epochs.")
     if any(a.start != b.start and step > min(a.start, b.start) for a, b in zip(old, new, strict=True)):
         raise UserError(f"Another length would move a change of phase that this run has passed. {_REMEDY}")
     if new[-1].stop != old[-1].stop:
         say(
-            f"The run now ends at step {new[-1].stop:,}, not {old[-1].stop:,}. "
-            "From here on the rate follows the schedule "
-            "of the new length, so the result differs from that of a run planned so from the start."
+            f"The run now ends at step {new[-1].stop:,}, not {old[-1].stop:,}. From here on the rate follows the "
+            "schedule of the new length, so the result differs from that of a run planned so from the start."
         )
-
-
-def mend_scores(checkpoints: Checkpoints, job: Job) -> None:
-    """For a run that was begun while the metric was taken the wrong way round."""
-    metric, sign, kept = job.best_by, 1 if job.greater_is_better else -1, checkpoints.all()
-    progress = [checkpoint.manifest["progress"] for checkpoint in kept]
-    if all(own["score"] == sign * own["metrics"][metric] for own in progress if own["score"] is not None):
-        return
-    say(f"This run's checkpoints were ranked by {metric} the wrong way round. They are ranked again.")
-    scores: list[float] = []
-    for checkpoint, own in zip(kept, progress, strict=True):
-        score = None if own["score"] is None else sign * own["metrics"][metric]
-        scores += [] if score is None else [score]
-        changes = {"score": score, "best_score": max(scores, default=None), "evaluations_since_best": 0}
-        checkpoints.save(checkpoint.step, {}, own | changes)

@@ -10,6 +10,7 @@ from typing import Any
 import mindspore
 
 from zoo_core.api.config import Config
+from zoo_core.api.proposals import Proposal, decide
 from zoo_core.api.setup import Setup, asset_files
 from zoo_core.api.task import Task
 from zoo_core.base import machine
@@ -70,23 +71,27 @@ def new_job(config: Config, scratch: Path) -> Job:
     files = own_files(config, scratch)
     setup = new_setup(config, scratch, training_files(files))
     usual = usual_split(setup.config.data, files["train"])
-    setup.config = setup.config.changed({f"data.{name}": value for name, value in usual.items()})
+    setup.refine({f"data.{name}": value for name, value in usual.items()}, "the classes of the training data")
     asked = any(map(setup.given, ("train.evaluate", "data.split")))
     if config.train.evaluate and len(files) == 1 and not (config.recipe.holds_out_rows or asked):
         say("There is no dev split, so every row is trained on and none is scored. `zoo eval --data` scores the run.")
-        setup.prefer({"train.evaluate": False})
+        setup.prefer({"train.evaluate": False}, "the lack of a dev split")
     splits = _splits_of(setup.config, files)
     if not config.demo:
         show_examples(splits.whole_train)
     with offering_options_of(setup.config.data):
         setup.config.recipe.prepare(setup, splits)
+    if setup.config.train.patience and not (splits.may_choose or setup.given("train.patience")):
+        say("There is no dev split to watch, so training does not stop early.")
+        setup.prefer({"train.patience": 0}, "the lack of a dev split")
+    setup.freeze()
     return _build_job(setup, splits, from_start=True)
 
 
 def resumed_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> tuple[Job, Checkpoint | None]:
     stored, config = resuming.resumed_config(run, recipe, user)
     _check_before_work(config)
-    setup = Setup(config, run.assets, open_weights)
+    setup = Setup(config, run.options_and_assets()[1], open_weights)
     splits = _splits_of(config, own_files(config, scratch))
     resuming.check_same_inputs(run, _fingerprints(setup, splits))
     checkpoint = run.checkpoints.last_whole()
@@ -130,7 +135,7 @@ def shared_job(group: Group, scratch: Path, local_data: Layer) -> Job:
         (assets / name).write_bytes(content)
     splits = _splits_of(config, own_files(config, scratch))
     job = _build_job(Setup(config, assets, open_weights), splits, from_start=False, rank=group.rank)
-    if other := [name for name, own in job.fingerprints.items() if shared.fingerprints.get(name) != own]:
+    if other := [name for name, local in job.fingerprints.items() if shared.fingerprints.get(name) != local]:
         raise UserError(f"This machine's {' and '.join(other)} files differ from those of rank 0. Copy them again.")
     return job
 
@@ -140,9 +145,9 @@ def _splits_of(config: Config, files: Files) -> Splits:
 
 
 def new_setup(config: Config, scratch: Path, files: Sequence[Path], *, importing: bool = False) -> Setup:
-    """With the options that the data in `files` settles."""
+    """A setup that is open to proposals, with those of the data in `files`."""
     (scratch / "assets").mkdir(exist_ok=True)
-    setup = Setup(config, scratch / "assets", open_weights, importing=importing)
+    setup = Setup(config, scratch / "assets", open_weights, importing=importing, frozen=False)
     config.recipe.settle_data(setup, files)
     return setup
 
@@ -175,6 +180,8 @@ def say_if_demo(config: Config) -> None:
 
 
 def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0) -> Job:
+    if setup.config.train.patience and not splits.may_choose:
+        raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
     with explaining_lack_of_memory(setup.config), naming_cells():
         task = build_task(setup)
         best_by = _best_by(setup.config, task)
@@ -193,7 +200,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
             )
         rows = {split.name: _encoded(task, split, setup, random_data) for split in (splits.train, *splits.scored)}
         train, scored = rows[splits.train.name], {split.name: rows[split.name] for split in splits.scored}
-        config = _finished_options(setup, task, splits, train)
+        config = _with_batch_size(setup.config, task, train)
         weigh_classes(config, task, train)
 
         if from_start and not config.demo:
@@ -203,7 +210,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
         loader = Loader(task, train, config.train, rank, random_data)
         repeatable = not random_data or random_data.repeatable
         unknown = [split for split in (splits.train, *splits.scored) if repeatable and not split.has_fingerprint]
-        # A stored run may hold the checksum of a random data set that was read with no seed, under the plain name.
+        # The rows of a random data set depend on the seed, which scoring has to know.
         checksums = {f"{'drawn ' if random_data else ''}{s.name} rows": checksum(rows[s.name]) for s in unknown}
         job = Job(
             config=config,
@@ -245,7 +252,7 @@ def _best_by(config: Config, task: Task) -> str:
 
 
 def _direction(best_by: str, config: Config, task: Task, *, must_be_known: bool) -> bool:
-    """Whether more is better. A stored run with a metric of no known direction has kept the highest, and goes on so."""
+    """Whether more of the metric is better."""
     if config.train.best_is:
         return config.train.best_is == "highest"
     if (direction := direction_of(best_by, task, config.metrics)) is None and must_be_known:
@@ -271,21 +278,15 @@ def _encoded(task: Task, split: Split, setup: Setup, random_data: RandomData | N
     return announced(task, split, Rows(folder))
 
 
-def _finished_options(setup: Setup, task: Task, splits: Splits, train: Rows) -> Config:
-    """The last two options that depend on the data. Nothing changes any after this."""
-    options = setup.config.train
-    if options.patience and not splits.may_choose:
-        if setup.given("train.patience"):
-            raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
-        say("There is no dev split to watch, so training does not stop early.")
-        setup.prefer({"train.patience": 0})
-    if options.batch_tokens:
-        if train.lengths is None or task.stretches(train):
-            raise UserError(f"{setup.config.name} has examples of one size. Use --batch-size, not train.batch_tokens.")
-        # Batches are dealt to have nearly equal totals, so a number of examples is as good as a number of tokens.
-        size = max(round(options.batch_tokens / train.lengths.mean()), 1)
-        setup.settle({"train.batch_size": size}, "train.batch_tokens")
-    return setup.config
+def _with_batch_size(config: Config, task: Task, train: Rows) -> Config:
+    """`train.batch_tokens` can become a batch size only once the task has encoded the rows."""
+    if not (tokens := config.train.batch_tokens):
+        return config
+    if train.lengths is None or task.sampler(train, config.train.global_batch):
+        raise UserError(f"{config.name} has examples of one size. Use --batch-size, not train.batch_tokens.")
+    # Batches are dealt to have nearly equal totals, so a number of examples is as good as a number of tokens.
+    size = max(round(tokens / train.lengths.mean()), 1)
+    return decide(config, [Proposal({"train.batch_size": size}, "train.batch_tokens", "requirement")])
 
 
 def _try_metrics(config: Config, task: Task, split: Split) -> None:

@@ -34,7 +34,7 @@ from zoo_core.training import resuming, setup
 from zoo_core.training.display import Display
 from zoo_core.training.job import Job
 from zoo_core.training.launch import launch
-from zoo_core.training.result import final_result, result_of
+from zoo_core.training.result import final_result, print_origins, result_of
 from zoo_core.training.trainer import Trainer
 
 
@@ -146,6 +146,7 @@ def _lead(request: _Request, group: Group, scratch: Path) -> Result:
             job, checkpoint = set_up_new(run, request.recipe, request.user, scratch), None
         if request.dry_run:
             setup.share_job(job, group)
+            print_origins(job.config, run.record["origins"] if resumes else job.config.origins)
             say("This was a dry run: nothing was trained or written.")
             setup.say_if_demo(job.config)
             return result_of(job, run, checkpoint.step if checkpoint else 0, None, {}, None)
@@ -154,10 +155,10 @@ def _lead(request: _Request, group: Group, scratch: Path) -> Result:
             run.write_config(job.config)
             packages = run.record["packages"] | job.config.packages  # a callback or a metric may be new
             run.update(status="training", packages=packages, data=run.record["data"] | job.fingerprints)
-            resuming.mend_scores(run.checkpoints, job)
         else:
             held.enter_context(run.locked())
-            run.create(job.config, job.assets, data=job.fingerprints, revisions=job.revisions)
+            given = resuming.refinable(request.user)
+            run.create(job.config, job.assets, data=job.fingerprints, revisions=job.revisions, given=given)
         setup.share_job(job, group)
 
         with upload(job.config.train.upload_patience) as uploader:
@@ -179,10 +180,10 @@ def set_up_new(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path
 
 
 def _train_demo_teacher(student: Config, run: RunFolder) -> None:
-    recipe, own_options = student.recipe.sample_teachers[student.preset]
+    recipe, teacher_options = student.recipe.sample_teachers[student.preset]
     say(f"No --teacher was given, so a small one is trained first, with {recipe}.")
     data = {key: value for key, value in student.flat().items() if key.startswith("data.") and key in student.given}
-    options = {"preset": student.preset, **data, **own_options, "train.evaluate": False}
+    options = {"preset": student.preset, **data, **teacher_options, "train.evaluate": False}
     options |= {"train.device": student.train.device, "train.mode": student.train.mode}
     with muted(), scratch_folder() as scratch:
         job = setup.new_job(setup.new_config(run, recipe, [options]), scratch)

@@ -22,7 +22,7 @@ from zoo_core.runtime.parameters import set_training
 from zoo_core.training.job import Job, PlannedPhase
 from zoo_core.training.signals import Signals
 from zoo_core.training.state import Progress, RunningMetrics, restore, snapshot
-from zoo_core.training.step.shared_state import merge_lanes
+from zoo_core.training.step.shared_state import merge_carried
 from zoo_core.training.step.step import Update
 
 
@@ -42,8 +42,8 @@ class Trainer:
         self._job, self._options, self._group, self._stop_after = job, job.config.train, group, stop_after
         self._run, self._checkpoint, self._callbacks = run, checkpoint, callbacks
         self._signals, self._asked_to_stop = Signals(), False
-        own = (checkpoint.step, Progress(**checkpoint.manifest["progress"])) if checkpoint else (0, Progress())
-        self._resumed, step, self.progress = group.from_first((checkpoint is not None, *own))
+        start = (checkpoint.step, Progress(**checkpoint.manifest["progress"])) if checkpoint else (0, Progress())
+        self._resumed, step, self.progress = group.from_first((checkpoint is not None, *start))
         folder = run.path if run else Path()
         self.state = TrainState(run=folder, network=job.task.network, step=step, total_steps=job.total_steps)
 
@@ -178,7 +178,7 @@ class Trainer:
         return best
 
     def _save(self) -> None:
-        merge_lanes(self._step.carried, self._job.loader.lanes, self._group)
+        merge_carried(self._step.carried, self._options.global_batch, self._group)
         if self._run:
             with self._step.evaluating():
                 probes = self._job.probes.files()
@@ -227,11 +227,11 @@ class Trainer:
 
     def _heed_requests(self) -> None:
         """A signal or a callback on any worker stops them all, at the same step."""
-        own = self._signals.received or 0
-        stopping, signalled, signals = self._group.total([self.state.stopping, bool(own), own])
+        received = self._signals.received or 0
+        stopping, signalled, signals = self._group.total([self.state.stopping, bool(received), received])
         self._asked_to_stop = bool(stopping)
         if signalled:
-            raise Interrupted(own or round(signals / signalled))
+            raise Interrupted(received or round(signals / signalled))
 
     def _log(self, line: Mapping[str, object]) -> None:
         if self._run:

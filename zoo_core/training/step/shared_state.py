@@ -33,8 +33,11 @@ class Statistics:
         return np.concatenate([parameter.asnumpy().ravel() for parameter in self._parameters])
 
 
-def merge_lanes(carried: Iterable[Parameter], own: np.ndarray, group: Group) -> None:
-    """Of state with a row for each lane of the global batch, each worker has only kept its `own` rows up to date."""
-    for parameter in carried if group.size > 1 else ():
-        if parameter.shape[:1] == (own.size * group.size,):
-            assign(parameter, np.concatenate(group.gather(parameter.asnumpy()[own.ravel()])))
+def merge_carried(carried: Iterable[Parameter], batch_size: int, group: Group) -> None:
+    """Of state with a row for each example of an update, each worker has kept only its share up to date."""
+    if group.size == 1:
+        return
+    for parameter in carried:
+        if parameter.shape[:1] == (batch_size,):
+            share = np.split(parameter.asnumpy(), group.size)[group.rank]
+            assign(parameter, np.concatenate(group.gather(share)))
