@@ -44,7 +44,7 @@ class Sampler(Protocol):
     def rows(self, update: int) -> np.ndarray:
         """An entry for each example, which must depend on `update` alone. The task's batcher gets them in order.
 
-        Parameters of the loss cell that need no gradient and have a row for each entry may carry state to the next update.
+        The loss cell may carry state to the next update in untrained Parameters with a row for each entry.
         """
 
 

@@ -5,10 +5,14 @@ import json
 from collections.abc import Mapping
 from typing import Any, TextIO
 
+from zoo_core.api.config import Config
 from zoo_core.cli.output import print_table
 from zoo_core.config.fields import field_docs, values_of
 from zoo_core.config.layers import flatten
+from zoo_core.config.settings import SCRATCH
 from zoo_core.runs.resolve import resolve
+
+_START_WEIGHTS = "the start weights"
 
 
 def describe(name: str, preset: str | None, options: Mapping[str, Any]) -> dict[str, Any]:
@@ -28,11 +32,25 @@ def describe(name: str, preset: str | None, options: Mapping[str, Any]) -> dict[
         "loss": config.recipe.loss,
         "presets": {name: flatten(preset) for name, preset in config.recipe.presets.items()},
         "options": {
-            f"{section}.{field}": {"value": value, "doc": docs[section].get(field, "")}
+            f"{section}.{field}": _option(config, f"{section}.{field}", value) | {"doc": docs[section].get(field, "")}
             for section, part in config.sections().items()
             for field, value in values_of(part).items()
         },
     }
+
+
+def _option(config: Config, key: str, value: Any) -> dict[str, Any]:
+    """Start weights bring their model's options. Those are known here only if they were stated with the weights."""
+    if key in config.given:
+        return {"value": value, "from": "you"}
+    origin = config.origins.get(key, "the default")
+    if (
+        key.startswith("model.")
+        and config.train.init_from != SCRATCH
+        and origin != config.origins.get("train.init_from")
+    ):
+        return {"value": None, "from": _START_WEIGHTS}
+    return {"value": value, "from": origin}
 
 
 def print_description(description: Mapping[str, Any], stdout: TextIO) -> None:
@@ -46,9 +64,18 @@ def print_description(description: Mapping[str, Any], stdout: TextIO) -> None:
         for name, preset in description["presets"].items()
     ]
     print_table("Presets", ("", ""), presets, stdout)
-    options = [(key, _spelled(option["value"]), option["doc"]) for key, option in description["options"].items()]
+    options = [
+        (
+            key,
+            f"(from {_START_WEIGHTS})" if option["from"] == _START_WEIGHTS else _spelled(option["value"]),
+            option["doc"],
+        )
+        for key, option in description["options"].items()
+    ]
     print_table("Options, for --set KEY=VALUE or a --config file", ("key", "value", "meaning"), options, stdout)
 
 
 def _spelled(value: Any) -> str:
-    return "" if value is None else value if isinstance(value, str) else json.dumps(value)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value)

@@ -11,7 +11,6 @@ from zoo_core.api.task import Task
 from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import muted, say, warn
 from zoo_core.base.errors import UserError
-from zoo_core.data.dataset import Dataset
 from zoo_core.data.rows import Rows, checksum
 from zoo_core.data.seeding import seeded_reading
 from zoo_core.data.splits import Split
@@ -55,7 +54,7 @@ class RandomData:
 
 def detect_randomness(config: Config, task: Task, split: Split) -> RandomData | None:
     """None if its first examples are the same whatever the seed, which a data set with a version promises."""
-    if not _may_be_random(type(split.dataset)) or split.dataset.version():
+    if not split.dataset.may_vary():
         return None
     data = RandomData(task, split, config.train.seed)
     with scratch_folder() as scratch:
@@ -89,12 +88,7 @@ def detect_randomness(config: Config, task: Task, split: Split) -> RandomData | 
     return replace(data, repeatable=repeatable, each_epoch=each_epoch, mixes_splits=mixes_splits)
 
 
-def _may_be_random(kind: type[Dataset]) -> bool:
-    stating = next(base for base in kind.__mro__ if "may_be_random" in vars(base))
-    return kind.may_be_random or stating.__module__.partition(".")[0] != kind.__module__.partition(".")[0]
-
-
 def _have_same_order(one: Rows, other: Rows) -> bool:
     """A column that varies and is the same in both, the labels as a rule, shows that."""
     columns = ((one[name], other[name]) for name in one if isinstance(one[name], np.ndarray))
-    return any(np.array_equal(own, again) and (own != own[0]).any() for own, again in columns)
+    return any(np.array_equal(first, again) and (first != first[0]).any() for first, again in columns)

@@ -87,6 +87,8 @@ def test_a_stored_run_whose_data_is_in_the_cache_takes_it_in_when_resumed():
     Path("run/given-data").rename("cache/memory")
     (file,), config = data_files("cache/memory"), Path("run/config.toml")
     config.write_text(re.sub(r'(?m)^path = ".*"', f'path = "{file.resolve().as_posix()}"', config.read_text()))
+    record = Path("run/run.json")
+    record.write_text(record.read_text().replace('"format": 2', '"format": 1'))
     assert zoo_core.load("run").evaluate().n == stopped.n and not data_files("run")
     zoo_core.train("tabular", out="run", resume=True)
     forget_data()

@@ -45,13 +45,11 @@ def test_the_direction_of_an_unknown_name_is_asked_for(zoo, monkeypatch):
     assert zoo("train", "toy", "--no-eval", "--dry-run").status == 0
 
 
-def test_a_run_that_ranked_the_wrong_way_is_ranked_again_on_resuming(zoo, monkeypatch):
-    report_error_as("mae", monkeypatch)
-    command = ["train", "toy", "--out", "run", "--eval-every", 2, "--resume", "--json", *EAGER]
-    with monkeypatch.context() as patch:
-        patch.setattr(toy_plugin.ToyTask, "greater_is_better", {"mae": True})
-        assert zoo(*command, "--stop-after", 6).json["checkpoint"].endswith("step-2")
-    assert zoo(*command).json["metrics"]["mae"] == min(scores("run", "mae"))
+def test_the_direction_cannot_change_on_resuming(zoo, monkeypatch):
+    report_error_as("gap", monkeypatch)
+    command = ["train", "toy", "--out", "run", "--eval-every", 2, "--resume", *EAGER]
+    assert zoo(*command, "--stop-after", 4, "--set", "train.best_is=lowest").status == 0
+    assert zoo(*command, "--set", "train.best_is=highest").refused("train.best_is was 'lowest'")
 
 
 def test_well_known_names():

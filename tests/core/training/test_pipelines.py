@@ -85,7 +85,7 @@ def test_each_epoch_gets_a_fresh_draw_of_the_same_rows(tmp_path, capsys, monkeyp
 
 
 def test_a_data_set_that_says_it_is_not_random_is_read_once(tmp_path):
-    """Noisy is tested although it derives from Arrays, which says the same, since it is from another package."""
+    """Noisy is tested although it derives from Arrays, which says the same, since it does not say so itself."""
     vouched = epochs_of("vouched", tmp_path)
     assert (vouched == vouched[0]).all()
 
