@@ -1,7 +1,9 @@
 import gc
+import io
 import json
 import os
 import shutil
+import subprocess
 import sys
 import tempfile
 from functools import cache
@@ -13,7 +15,7 @@ from filelock import FileLock
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
-from helpers import EXTERNAL, FIXTURES, Outcome, write_distribution, write_project
+from helpers import EXTERNAL, FIXTURES, ROOT, Outcome, write_distribution, write_project
 from zoo_core.base.console import forget_what_was_said
 from zoo_core.base.environment import quiet_engine
 
@@ -94,6 +96,38 @@ def inputs(tmp_path_factory):
     with tarfile.open(FIXTURES / "inputs.tar.xz") as archive:
         archive.extractall(folder, filter="data")
     return folder
+
+
+@pytest.fixture(scope="session")
+def release(tmp_path_factory):
+    """The manual and the sources of the last release, taken from git."""
+    from released import COMMIT
+
+    paths = ["README.md", "docs", "examples", "plugins", "pyproject.toml", "zoo_core", "zoo_models"]
+    try:
+        archive = subprocess.run(["git", "archive", COMMIT, *paths], cwd=ROOT, capture_output=True, check=True).stdout
+    except (FileNotFoundError, subprocess.CalledProcessError):
+        reason = f"git has no history here with the release, {COMMIT}; a shallow clone needs `git fetch --unshallow`"
+        if os.environ.get("CI"):
+            pytest.fail(reason)
+        pytest.skip(reason)
+    folder = tmp_path_factory.mktemp("release")
+    with tarfile.open(fileobj=io.BytesIO(archive)) as files:
+        files.extractall(folder, filter="data")
+    return folder
+
+
+@pytest.fixture
+def quick_training(monkeypatch):
+    """Makes `zoo_core.train` use the preset `tiny`, so that an example of the manual runs in seconds."""
+    import zoo_core
+
+    train = zoo_core.train
+
+    def quickly(recipe, options=(), **given):
+        return train(recipe, **given | {"preset": "tiny", "options": dict(options) | {"train.mode": "pynative"}})
+
+    monkeypatch.setattr(zoo_core, "train", quickly)
 
 
 @pytest.fixture

@@ -1,7 +1,9 @@
 """What tests share besides fixtures."""
 
+import csv
 import json
 import re
+import shlex
 import subprocess
 import sys
 import tomllib
@@ -69,22 +71,39 @@ def write_json_lines(path, rows):
 
 
 def code_blocks(document, language):
-    """By the file that the line before names in backticks, or else by number."""
+    """A page's blocks of code, by the file that the line before names in backticks, or else by number."""
     found = re.findall(
         rf"(?:`([^`\n]+)`:\n\n)?```{language}\n(.*?)```", (ROOT / document).read_text("utf-8"), re.DOTALL
     )
     return {name or number: code for number, (name, code) in enumerate(found)}
 
 
+def commands_in(document):
+    """The arguments of each `zoo` command in a page's shell blocks, and in a README's tables."""
+    lines = "\n".join(code_blocks(document, "sh").values()).replace("\\\n", " ").splitlines()
+    if Path(document).name.startswith("README"):
+        lines += re.findall(r"\| `(zoo train [^`]+)` \|", (ROOT / document).read_text("utf-8"))
+    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("zoo ")]
+
+
+def write_reviews_table():
+    """Write the files that the manual's examples name: two with labels, and new.csv without."""
+    rows = [(f"A {word} film, part {n}.", word) for n in range(20) for word in ("fine", "dull")]
+    for name, width in (("reviews.csv", 2), ("other.csv", 2), ("new.csv", 1)):
+        with Path(name).open("w", newline="") as file:
+            csv.writer(file).writerows(row[:width] for row in [("Review", "Verdict"), *rows])
+
+
 def comparable(examples):
-    """Examples as dicts, less where they come from."""
+    """The examples as dicts, without the places that they come from."""
     return [
         {f.name: getattr(each, f.name) for f in fields(each) if f.compare and f.name != "where"} for each in examples
     ]
 
 
 def criteo_line(label, number, category="0000abcd"):
-    return "\t".join([*([] if label is None else [str(label)]), *[number] * 13, *[category] * 26])
+    labels = [] if label is None else [str(label)]
+    return "\t".join(labels + [number] * 13 + [category] * 26)
 
 
 def parameter_count(network):
@@ -141,7 +160,7 @@ def losses(run):
 
 
 def assert_same_run(one, other):
-    """Bit for bit: weights, optimizer state, and every line that was logged."""
+    """The weights, the optimizer's state and every logged line must be equal bit for bit."""
     ours, theirs = last_tensors(one), last_tensors(other)
     assert ours.keys() == theirs.keys()
     assert [name for name in ours if ours[name].tobytes() != theirs[name].tobytes()] == []
@@ -164,7 +183,7 @@ def assert_close(actual, expected, tolerance):
 
 
 def write_tfrecord(path, records):
-    """Through the protobuf wire format by hand, so that the reader is not tested against its own declarations."""
+    """Write protobuf's wire format by hand, so that the reader is not tested against its own declarations."""
     import google_crc32c
 
     def varint(number):

@@ -1,16 +1,13 @@
 """The manual says what zoo does: its commands run, and its options and links exist."""
 
-import csv
 import re
-import shlex
 from pathlib import Path
 
 import pytest
 from importlib_metadata import version
 
 import reference
-import zoo_core
-from helpers import ROOT, code_blocks
+from helpers import ROOT, code_blocks, commands_in, write_reviews_table
 from zoo_core.cli.parser import parse
 from zoo_core.cli.showing import describe
 from zoo_core.config import registry
@@ -18,21 +15,6 @@ from zoo_core.runs.resolve import resolve
 
 PAGES = ["README.md", "README.zh.md", *sorted(str(page.relative_to(ROOT)) for page in ROOT.glob("docs/**/*.md"))]
 QUICKLY = ["--preset", "tiny", "--steps", "2", "--set", "train.mode=pynative"]
-
-
-def commands(page):
-    blocks = "\n".join(code_blocks(page, "sh").values()).replace("\\\n", " ")
-    in_tables = re.findall(r"\| `(zoo train [^`]+)` \|", (ROOT / page).read_text("utf-8")) * page.startswith("README")
-    lines = [*blocks.splitlines(), *in_tables]
-    return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("zoo ")]
-
-
-@pytest.fixture
-def reviews():
-    rows = [(f"A {word} film, part {n}.", word) for n in range(20) for word in ("fine", "dull")]
-    for name, width in (("reviews.csv", 2), ("other.csv", 2), ("new.csv", 1)):
-        with Path(name).open("w", newline="") as file:
-            csv.writer(file).writerows(row[:width] for row in [("Review", "Verdict"), *rows])
 
 
 @pytest.mark.parametrize(
@@ -44,8 +26,9 @@ def reviews():
         ("docs/export.md", ["reviews/export/model.ckpt", "model.onnx"]),
     ],
 )
-def test_the_commands_on_a_spreadsheet_run(page, written, reviews, zoo):
-    for words in (words for words in commands(page) if "reviews" in words and words[0] != "serve"):
+def test_the_commands_on_a_spreadsheet_run(page, written, zoo):
+    write_reviews_table()
+    for words in (words for words in commands_in(page) if "reviews" in words and words[0] != "serve"):
         done = zoo(*words, *(QUICKLY if words[0] == "train" else []))
         assert done.status == 0, done.err
     assert [name for name in written if not Path(name).exists()] == []
@@ -55,13 +38,8 @@ def test_predictions_are_not_written_under_the_name_of_another_format(zoo, tiny_
     assert zoo("predict", tiny_run("bert-glue").run, "x", "--out", "answers.ods").refused(".ods", ".csv")
 
 
-def test_the_python_example_runs(reviews, monkeypatch):
-    train = zoo_core.train
-
-    def quickly(recipe, options, **given):
-        return train(recipe, preset="tiny", options=options | {"train.mode": "pynative"}, **given)
-
-    monkeypatch.setattr(zoo_core, "train", quickly)
+def test_the_python_example_runs(quick_training):
+    write_reviews_table()
     names = {}
     exec(code_blocks("docs/predicting.md", "python")[0], names)
     assert names["result"].n == 4 and Path("model.mindir").is_file()
@@ -70,7 +48,7 @@ def test_the_python_example_runs(reviews, monkeypatch):
 def test_every_command_parses_and_its_options_resolve():
     installed, resolved = {entry.name for entry in registry.entries("recipe")}, 0
     models = {None, *(entry.name for entry in registry.entries("model"))}  # the how-to pages' own are tested elsewhere
-    for args in (parse(words) for page in PAGES for words in commands(page)):
+    for args in (parse(words) for page in PAGES for words in commands_in(page)):
         if args.command == "train" and args.recipe in installed and dict(args.options).get("model.name") in models:
             config = resolve(args.recipe, [{"preset": args.preset or ""}, dict(args.options)], assume_data=True)
             assert dict(args.options).keys() <= config.flat().keys()

@@ -1,29 +1,17 @@
-"""What a release promises: its programs keep working, and its runs keep opening."""
+"""The second promise: a run that a release stored keeps opening."""
 
 import json
-import os
-import subprocess
-import sys
 import zipfile
 from pathlib import Path
 
 import pytest
 
-import interface
 import zoo_core
-from helpers import FIXTURES, assert_close, losses, write_project
+from helpers import FIXTURES, assert_close, losses
 from zoo_core.config import registry
 
 ARCHIVES = sorted(FIXTURES.glob("runs_of_format_*.zip"))
 STORED = [(archive, folder.name) for archive in ARCHIVES for folder in zipfile.Path(archive).iterdir()]
-
-
-def test_all_that_was_released_is_still_there():
-    released, current = interface.released(), interface.current()
-    assert released["zoo_core.train"] >= {"0=recipe", "=data", "needs(recipe)"}
-    assert ".config" in released["zoo_core.Setup"] and ".network" in released["zoo_core.TrainedModel"]
-    assert sorted(released.keys() - current.keys()) == []
-    assert {name: gone for name, facts in released.items() if (gone := facts - current[name])} == {}
 
 
 def test_every_format_has_stored_runs_and_the_current_one_has_each_recipe():
@@ -65,17 +53,3 @@ def assert_scores_and_trains_on(recipe, steps):
     assert_close(dict(zoo_core.load("run").evaluate().metrics), expected["metrics"], 1e-3)
     assert zoo_core.train(recipe, out="run", resume=True).step == steps
     assert_close(losses("run")[-2:], expected["losses"], 2e-3)
-
-
-@pytest.mark.parametrize("recipe", ["plato-dialog", "plato-nsp", "tcn-binary"])
-@pytest.mark.end_to_end
-def test_the_outside_packages_as_they_were_released_keep_the_contract(recipe):
-    with zipfile.ZipFile(FIXTURES / "released_plugins.zip") as archive:
-        archive.extractall("released")
-    folders = sorted(Path("released").absolute().iterdir())
-    for folder in folders:
-        write_project(Path("site").absolute(), folder)
-    program = f"import zoo_core, zoo_tcn; print(zoo_tcn.__file__, zoo_core.check({recipe!r}, compiled=False).failures)"
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, [Path("site").absolute(), *folders]))}
-    printed = subprocess.run([sys.executable, "-c", program], env=environment, capture_output=True, text=True)
-    assert printed.stdout == f"{folders[1] / 'zoo_tcn/__init__.py'} {{}}\n", printed.stderr
