@@ -19,7 +19,6 @@ def guess_delimiter(lines: list[str], name: str, otherwise: str = ",") -> str:
     _allow_long_fields()
     if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
         return declared[1]
-    lines = [line.replace("\r", " ") for line in lines]
     evenness = {delimiter: _evenness(lines, delimiter) for delimiter in _DELIMITERS}
     best = max(evenness, key=evenness.__getitem__)
     if ".tsv" in name and (any("\t" in line for line in lines) or evenness[best] < 2):
@@ -62,21 +61,14 @@ def _plain_rows(file: DataFile, delimiter: str) -> Iterator[Cells]:
 
 def _quoted_rows(file: DataFile, delimiter: str) -> Iterator[Cells]:
     _allow_long_fields()
-    has_return = False
-
-    def lines() -> Iterator[str]:
-        """The csv module would end a row at a lone CR, so that travels as a NUL, which no text has."""
-        nonlocal has_return
-        for line in file.lines():
-            has_return |= "\r" in line
-            yield (line.rstrip(" ") if delimiter == " " else line).replace("\r", "\0") + "\n"
-
-    reader = csv.reader(lines(), delimiter=delimiter, strict=True, skipinitialspace=delimiter in ",; ")
+    lines = file.lines(universal_newlines=True)
+    ended = (f"{line.rstrip(' ') if delimiter == ' ' else line}\n" for line in lines)
+    reader = csv.reader(ended, delimiter=delimiter, strict=True, skipinitialspace=delimiter in ",; ")
     start = 1
     try:
         for cells in reader:
-            yield start, [cell.replace("\0", "\n") for cell in cells] if has_return else cells
-            start, has_return = reader.line_num + 1, False
+            yield start, cells
+            start = reader.line_num + 1
     except csv.Error as error:
         raise UserError(
             f"{file.path}, line {start}: a quoted field is not closed properly ({error}). "

@@ -10,7 +10,7 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from annotated_types import Ge
 
-from zoo_core import MissingLabels, UserError, say, text_files
+from zoo_core import MissingLabels, UserError, binary_tables, say, text_files
 from zoo_datasets import records
 from zoo_datasets.columns import Columns
 from zoo_datasets.formats.tables import Csv, Records, Workbook
@@ -224,9 +224,13 @@ class ParallelText(TableData):
 
     def _rows(self, path: Path, labels: bool = True) -> Iterator[Row]:
         """Short sentences look like names of columns, so a known name makes a header only among short ones."""
-        has_header = isinstance(self.format_of(path, labels=labels)[0], Csv | Workbook)
-        lines = text_files.first_lines(path, TOP, self.encoding) if has_header else []
-        names = {name for line in lines for name in _header_names(line, set(self.header_names))}
+        format, _ = self.format_of(path, labels=labels)
+        top: list[list[str]] = []
+        if isinstance(format, Workbook):
+            top = [cells for _, cells in islice(binary_tables.sheet_rows(path), TOP)]
+        elif isinstance(format, Csv):
+            top = [re.split("[\t,;]", line) for line in text_files.first_lines(path, TOP, self.encoding)]
+        names = {name for cells in top for name in _header_names(cells, set(self.header_names))}
         return map(_unnested, self.rows_of([path], names, labels=labels))
 
 
@@ -254,9 +258,9 @@ def _untranslated(path: Path) -> UserError:
     return MissingLabels(f"{path} (it needs its translation beside it, or on each line after a tab or data.delimiter)")
 
 
-def _header_names(line: str, named: set[str]) -> list[str]:
-    """The cells of a line that has a known name among short ones, or nothing but language codes."""
-    cells = [cell for cell in (cell.strip('" ') for cell in re.split("[\t,;]", line)) if cell]
+def _header_names(row: Sequence[str], named: set[str]) -> list[str]:
+    """The cells of a row that has a known name among short ones, or nothing but language codes."""
+    cells = [cell.strip('" ') for cell in row if cell.strip('" ')]
     names = list(map(column_name, cells))
     is_named = bool(named & set(names)) and all(len(name.split()) < 3 for name in names)
     are_codes = len(set(cells)) > 1 and all(re.fullmatch("[a-z]{2}", cell) for cell in cells)

@@ -6,9 +6,10 @@ import openpyxl
 import polars
 import pytest
 
-from zoo_core import UserError, text_files
+from zoo_core import UserError, binary_tables
 from zoo_datasets import LabelledText, ParallelText
 from zoo_datasets.tabular import Clicks
+from zoo_tcn.data import Sequences
 
 
 def as_workbook(rows, above=()):
@@ -63,10 +64,25 @@ def test_formatted_empty_cells_add_nothing(far):
     for place in far:
         book.active[place].number_format = "0.00"
     book.save("train.xlsx")
-    assert list(islice(text_files.read_lines(Path("train.xlsx")), 5)) == ["text\tlabel", "good\t1", "", "bad\t0"]
+    rows = list(islice(binary_tables.sheet_rows(Path("train.xlsx")), 5))
+    assert rows == [(1, ["text", "label"]), (2, ["good", "1"]), (4, ["bad", "0"])]
     assert [(each.text, each.label) for each in read(LabelledText)] == [("good", "1"), ("bad", "0")]
 
 
 def test_all_rows_are_as_wide_as_the_widest():
     as_workbook([("a", 0)] * 200 + [("b", None, None, "a note")])
-    assert set(text_files.read_lines(Path("train.xlsx"))) == {"a\t0\t\t", "b\t\t\ta note"}
+    rows = {tuple(cells) for _, cells in binary_tables.sheet_rows(Path("train.xlsx"))}
+    assert rows == {("a", "0", "", ""), ("b", "", "", "a note")}
+
+
+@pytest.mark.parametrize("write", [as_workbook, as_titled_workbook, as_parquet])
+def test_a_long_table_of_series(write):
+    write([("id", "t", "heat", "y"), ("a", 2, 1.5, 1), ("a", 1, 2.5, 0)])
+    (series,) = read(Sequences)
+    assert (series.numbers.ravel().tolist(), series.labels) == ([2.5, 1.5], ["0", "1"])
+
+
+def test_a_workbook_with_a_label_and_a_series_in_each_row():
+    as_workbook([(1, 0.5, -2.25), (2, 3, 4)])
+    found = [(series.labels, series.numbers.ravel().tolist()) for series in read(Sequences)]
+    assert found == [(["1"], [0.5, -2.25]), (["2"], [3, 4])]

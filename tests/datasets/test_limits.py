@@ -11,7 +11,7 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from zoo_core import Labels, UserError, text_files
+from zoo_core import Labels, UserError, binary_tables, text_files
 from zoo_core.base import archives
 from zoo_core.config.layers import read_layer
 from zoo_core.data.locate import locate
@@ -19,10 +19,10 @@ from zoo_datasets import Images, LabelledText
 
 
 def test_a_line_that_is_too_long():
-    Path("a.txt.gz").write_bytes(gzip.compress(b"a" * 16_000_000 + b"\n" + b"a" * 17_000_000, 1))
+    Path("a.txt.gz").write_bytes(gzip.compress(b"a" * 16_000_000 + b"\n\n" + b"a" * 17_000_000, 1))
     lines = text_files.read_lines(Path("a.txt.gz"))
-    assert len(next(lines)) == 16_000_000
-    with pytest.raises(UserError, match="line 2: longer than"):
+    assert [len(next(lines)), len(next(lines))] == [16_000_000, 0]
+    with pytest.raises(UserError, match="line 3: longer than"):
         next(lines)
 
 
@@ -35,6 +35,9 @@ def test_nesting():
         Path("a.jsonl").write_text(f'{{"text": "a", "label": 1}}\n{{"text": {nested(depth)}, "label": 0}}')
         with pytest.raises(UserError, match="line 2: JSON with over 100 levels"):
             LabelledText().recognise([Path("a.jsonl")])
+        Path("a.json").write_text(f'[{{"text": "a", "label": 1}},\n{{"text": {nested(depth)}, "label": 0}}]')
+        with pytest.raises(UserError, match="line 2: JSON with over 100 levels"):
+            LabelledText().recognise([Path("a.json")])
     Path("a.toml").write_text(f"a = {nested(100_000)}")
     with pytest.raises(UserError, match="too deep"):
         read_layer(Path("a.toml"))
@@ -63,7 +66,7 @@ def test_an_archive_with_too_many_files_and_a_workbook_that_grows_too_much(monke
         locate("a.zip")
     monkeypatch.setattr(archives, "ALWAYS_ALLOWED", 1000)
     with pytest.raises(UserError, match="200 times"):
-        text_files.read_text(Path("a.zip").rename("a.xlsx"))
+        next(binary_tables.sheet_rows(Path("a.zip").rename("a.xlsx")))
 
 
 def test_neither_a_zip_nor_a_link_leads_outside(tmp_path):

@@ -14,14 +14,16 @@ else:  # Debian 12 has 3.11.2, whose own module has no filters
     from backports import tarfile  # type: ignore[no-redef]
 
 MAX_GROWTH, ALWAYS_ALLOWED, MAX_FILES = 200, 2**30, 20_000_000
-_UTF8_NAME = 0x800
 # A KeyError is a hard link to a file that the archive lacks.
 _FAULTS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, KeyError, RuntimeError, OSError)
 
 
 def unpack(archive: Path, folder: Path, *, is_zip: bool) -> None:
     try:
-        (_unzip if is_zip else _untar)(archive, folder)
+        if is_zip:
+            _unzip(archive, folder)
+        else:
+            _untar(archive, folder)
     except _FAULTS as error:
         raise UserError(f"Cannot unpack {archive}: {error}. Get it again, or unpack it yourself.") from error
 
@@ -32,30 +34,23 @@ def check_zip(archive: Path) -> None:
 
 
 def _unzip(archive: Path, folder: Path) -> None:
-    check_zip(archive)
-    with zipfile.ZipFile(archive) as zipped:
-        for member in zipped.infolist():
-            if not member.flag_bits & _UTF8_NAME:
-                member.filename = _name_as_meant(member.filename, archive)
-            member.filename = member.filename.replace("\\", "/")  # as Windows PowerShell writes them
-            zipped.extract(member, folder)  # it strips `..` and makes no links
-
-
-def _name_as_meant(name: str, archive: Path) -> str:
-    """macOS writes UTF-8 without saying so. A name in another encoding would become a garbled class."""
     try:
-        return name.encode("cp437").decode("utf-8")
+        check_zip(archive)
+        # macOS writes UTF-8 without saying so. A name in another encoding would become a garbled class.
+        with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
+            for member in zipped.infolist():
+                member.filename = member.filename.replace("\\", "/")  # as Windows PowerShell writes them
+                zipped.extract(member, folder)  # it strips `..` and makes no links
     except UnicodeError:
-        raise UserError(
-            f"The file names in {archive} are not UTF-8. Unpack it yourself, and give the folder."
-        ) from None
+        raise UserError(f"The names in {archive} are not UTF-8. Unpack it yourself, and give the folder.") from None
 
 
 def _untar(archive: Path, folder: Path) -> None:
     size = 0
     with tarfile.open(archive) as tarred:
         for count, member in enumerate(tarred, 1):
-            _check(archive, size := size + member.size, count)
+            size += member.size
+            _check(archive, size, count)
             tarred.extract(member, folder, filter="data")
 
 

@@ -1,12 +1,10 @@
 """The rows of workbooks and Parquet files, with the types that their cells have there."""
 
-import csv
 import datetime
-import io
 import json
 import math
 import warnings
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from itertools import islice, repeat
 from pathlib import Path
@@ -16,7 +14,7 @@ from zoo_core.base.archives import check_zip
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError
 
-__all__ = ["Typed", "parquet_rows", "parquet_schema", "sheet_rows"]
+__all__ = ["Typed", "as_cell", "parquet_rows", "parquet_schema", "sheet_rows"]
 
 _ROWS_AT_ONCE = 20_000
 
@@ -31,6 +29,13 @@ class Typed(str):
         cell = super().__new__(cls, value.isoformat().removesuffix("T00:00:00") if is_moment else value)
         cell.value = value
         return cell
+
+
+def as_cell(value: Any) -> str:
+    """A value as the cell of a table: a text as it is, None as an empty text, and anything else as `Typed`."""
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else Typed(value)
 
 
 def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
@@ -53,7 +58,7 @@ def sheet_rows(path: Path) -> Iterator[tuple[int, list[str]]]:
             for sheet in filled[:1]:
                 width = _width(sheet, stated[sheet])
                 for number, row in _filled_rows(sheet):
-                    cells = ["" if own is None else own if isinstance(own, str) else Typed(own) for own in row]
+                    cells = [as_cell(value) for value in row]
                     yield number, [*cells, *repeat("", width - len(row))]
         finally:
             book.close()
@@ -115,19 +120,3 @@ def _reading(path: Path) -> Iterator[None]:
         raise
     except BaseException as error:  # each library fails in its own ways, and a panic of polars is no Exception
         raise UserError(f"Cannot read {path} ({error}). Save it again, or as CSV.") from error
-
-
-def _sheet_lines(path: Path) -> Iterator[str]:
-    last = 0
-    for number, cells in sheet_rows(path):
-        yield from repeat("", number - last - 1)  # so that an error's line is the sheet's row
-        last = number
-        csv.writer(line := io.StringIO(), delimiter="\t").writerow(cells)
-        yield from line.getvalue().removesuffix("\r\n").split("\n")
-
-
-AS_LINES: Mapping[str, Callable[[Path], Iterator[str]]] = {
-    ".xlsx": _sheet_lines,
-    ".parquet": lambda path: (json.dumps(row, default=str) for row in parquet_rows(path)),
-}
-"""For `text_files.read_lines`, through which a plugin's own reader may meet such a file."""

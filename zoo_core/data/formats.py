@@ -1,6 +1,5 @@
 """File layouts as registered parts, and the data set that reads through them."""
 
-import codecs
 import re
 import sys
 from collections.abc import Iterator, Mapping, Sequence
@@ -33,7 +32,7 @@ class DataFile:
 
     @property
     def name(self) -> str:
-        """In lower case, and without `.gz`."""
+        """The file's name, in lower case and without `.gz`."""
         return self.path.name.lower().removesuffix(".gz")
 
     @cached_property
@@ -46,9 +45,10 @@ class DataFile:
         """The lines of `start`, empty ones included."""
         return [line.lstrip(_MARK) for line in self.start.removesuffix("\n").split("\n")] if self.start else []
 
-    def lines(self) -> Iterator[str]:
-        """All its lines, in the encoding that the options give."""
-        return (line.lstrip(_MARK) for line in text_files.read_lines(self.path, self.data.encoding))
+    def lines(self, *, universal_newlines: bool = False) -> Iterator[str]:
+        """All its lines, as `text_files.read_lines` gives them in the encoding of the options."""
+        lines = text_files.read_lines(self.path, self.data.encoding, universal_newlines=universal_newlines)
+        return (line.lstrip(_MARK) for line in lines)
 
 
 class Format(Options):
@@ -93,7 +93,7 @@ class FileDataset(Dataset):
     format: str = ""
     """The layout of the files, from `zoo list formats`. Unset, each file's is recognised."""
     encoding: str = ""
-    """Of text files that have no byte-order mark, such as gbk or cp1252. Unset, they must be UTF-8."""
+    """The encoding of text files that have no byte-order mark, such as gbk or cp1252. Unset, they must be UTF-8."""
     split: Literal["", "rows", "classes", "time", "group"] = ""
     """How a tenth is held out where there is no dev split. Unset, by `classes` if there are any, else by `rows`."""
     split_by: str = ""
@@ -102,7 +102,7 @@ class FileDataset(Dataset):
     def __post_init__(self) -> None:
         if self.encoding:
             try:
-                b"".decode(codecs.lookup(self.encoding).name), "a".encode(self.encoding)
+                "a".encode(self.encoding)
             except (LookupError, ValueError):
                 raise ValueError(f"there is no encoding '{self.encoding}'. Use one such as gbk or cp1252.") from None
         if self.split in ("time", "group") and not self.split_by:
@@ -134,7 +134,7 @@ class FileDataset(Dataset):
             raise UserError(
                 f"{path} fits the formats {' and '.join(fitting)}. Say which it has with --set data.format=NAME."
             )
-        if path.is_file() and not any(line.strip() for line in file.lines()):
+        if path.is_file() and not file.start.strip() and not "".join(file.lines()).strip():  # it names a bad line
             raise UserError(f"{path} has no rows. Give a file with examples in it.")
         raise UserError(
             f"{path} fits none of the formats that this recipe reads: {', '.join(formats)}. If it has one of them, "
@@ -150,9 +150,9 @@ class FileDataset(Dataset):
         return []
 
     def name_format(self, path: Path, gives: str = "") -> tuple[Format, DataFile]:
-        """`format_of` for a training file, which also tells the user what was found."""
+        """Find a training file's format, as `format_of` does, and tell the user which it is."""
         format, file = self.format_of(path, gives=gives)
-        name = self.format or next(name for name, own in self.formats().items() if own is format)
+        name = self.format or next(name for name, other in self.formats().items() if other is format)
         say(f"Format of {path.name or path}: {name}.")
         return format, file
 
@@ -165,13 +165,14 @@ class FileDataset(Dataset):
         return found
 
     def _unfit_options(self, files: Sequence[Path], *, labels: bool) -> set[str]:
-        """Those of `format` and `encoding` that describe a run's own files, but evidently not these."""
-        unfit = set()
-        if self.encoding and any(path.is_file() and text_files.is_utf8(path) for path in files):
-            unfit.add("encoding")
+        """The options of a run that describe its own files and not these, which `eval` and `predict` leave out.
+
+        The encoding is one of them, since UTF-8 that is read as GBK or Latin-1 would be garbled without an error.
+        """
+        unfit = {"encoding"} if self.encoding else set()
         if self.format:
-            format, file = self._named_format(self.formats()), DataFile(files[0], self, labels)
-            if not format.recognises(file) and self.formats_that_fit(file):
+            file = DataFile(files[0], self, labels)
+            if not self._named_format(self.formats()).recognises(file) and self.formats_that_fit(file):
                 unfit.add("format")
         return unfit
 
@@ -180,7 +181,7 @@ class FileDataset(Dataset):
             return formats[self.format]
         if registry.bare(self.format) in {entry.name for entry in registry.entries("format")}:
             format = registry.find("format", self.format).load()()
-            if any(own.gives == format.gives for own in formats.values()):
+            if any(usable.gives == format.gives for usable in formats.values()):
                 return format
         raise UserError(
             f"data.format is '{self.format}', which this recipe does not read.{suggest(self.format, formats)} "
@@ -189,7 +190,7 @@ class FileDataset(Dataset):
 
 
 def installed_formats() -> Mapping[str, Format]:
-    """By name, or by `package:name` where two packages use one."""
+    """The formats by name, or by `package:name` where two packages use one."""
     return _formats_on(tuple(sys.path))
 
 

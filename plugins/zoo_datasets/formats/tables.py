@@ -51,7 +51,7 @@ def grid_of(rows: Iterator[Row], path: Path | None) -> Grid:
 
 
 def as_cell(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else binary_tables.Typed(scalar(value))
+    return binary_tables.as_cell(scalar(value))
 
 
 class Csv(TableFormat):

@@ -1,6 +1,5 @@
 """From what `--data` names to the files of each split."""
 
-import gzip
 import hashlib
 import http.server
 import io
@@ -11,13 +10,14 @@ import subprocess
 import sys
 import tarfile
 import threading
+import zipfile
 from functools import partial
 from pathlib import Path
 
 import pytest
 
 import zoo_core
-from zoo_core import UserError, text_files
+from zoo_core import UserError
 from zoo_core.data.locate import locate
 from zoo_core.data.splits import find_files
 from zoo_datasets.text import LabelledText
@@ -96,7 +96,7 @@ for name in sys.argv[1:]:
 """
 
 
-@pytest.mark.parametrize("python", [sys.executable, "/usr/bin/python3"], ids=["own", "system"])
+@pytest.mark.parametrize("python", [sys.executable, "/usr/bin/python3"], ids=["running", "system"])
 def test_a_tar_archive_cannot_write_outside_its_folder(python):
     """Debian 12's own Python, 3.11.2, is older than tarfile's filters."""
     version = shutil.which(python) and subprocess.check_output([python, "--version"], text=True)
@@ -169,24 +169,14 @@ def test_without_a_network_the_message_says_how_to_supply_the_file(monkeypatch):
             locate(f"http://127.0.0.1:{deaf.getsockname()[1]}/set.zip")
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
-@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
-def test_text_is_the_same_however_it_was_saved(encoding, end):
-    lines = ["第一\u2028行", "", "x\x85y "]
-    Path("text.gz").write_bytes(gzip.compress(end.join(lines).encode(encoding)))
-    assert list(text_files.read_lines(Path("text.gz"))) == lines
-
-
-def test_gbk_is_an_error_that_gives_the_line_and_the_option():
-    Path("train.csv").write_bytes("text,label\nok,1\n今天的天气很好，我们一起去公园散步吧,0\n".encode("gbk"))
-    with pytest.raises(UserError, match=r"train\.csv, line 3: .*data\.encoding=NAME, such as gbk"):
-        list(text_files.read_lines(Path("train.csv"), ""))
-    with pytest.raises(UserError, match=r"Save the file as UTF-8\.$"):  # a vocabulary, say, has no such option
-        list(text_files.read_lines(Path("train.csv")))
-    assert list(text_files.read_lines(Path("train.csv"), "gbk"))[2].startswith("今天")
-
-
-def test_a_gzip_file_that_is_cut_short_is_an_error():
-    Path("text.gz").write_bytes(gzip.compress(b"line\n" * 100)[:-10])
-    with pytest.raises(UserError, match="not a whole gzip"):
-        list(text_files.read_lines(Path("text.gz")))
+@pytest.mark.parametrize("encoding", ["utf-8", "gbk"])
+def test_names_in_a_zip_that_does_not_state_their_encoding(encoding):
+    name = "小狗/1.txt".encode(encoding)
+    with zipfile.ZipFile("plain.zip", "w") as archive:
+        archive.writestr("x" * len(name), "miaow")
+    Path("a.zip").write_bytes(Path("plain.zip").read_bytes().replace(b"x" * len(name), name))
+    if encoding == "utf-8":
+        assert (locate("a.zip") / "小狗/1.txt").read_text() == "miaow"
+    else:
+        with pytest.raises(UserError, match=r"a\.zip are not UTF-8\. Unpack it yourself"):
+            locate("a.zip")

@@ -11,7 +11,7 @@ from unicodedata import normalize
 
 import numpy as np
 
-from zoo_core import MissingLabels, UserError, say, text_files
+from zoo_core import DataFile, MissingLabels, UserError, binary_tables, say
 from zoo_datasets import Row, TableData
 
 _USUAL = {
@@ -61,9 +61,7 @@ class Sequences(TableData):
     """Columns that are no features, and that predictions repeat."""
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
-        first = _row_of(text_files.first_line(files[0]).replace('"', ""), "")
-        has_only_numbers = len(first.cells) > 1 and all(map(first.is_number, first.cells))
-        if self.layout == "ucr" or (not self.layout and not self.entity and has_only_numbers):
+        if self.layout == "ucr" or (not (self.layout or self.entity) and self._begins_with_numbers(files[0])):
             return {"layout": "ucr", "numeric": ("value",)}
         rows = list(islice(self._rows(files), _SAMPLE))
         if not rows:
@@ -112,7 +110,7 @@ class Sequences(TableData):
                 yield _values(_row_of(line, f"input {number}"), ())
             elif isinstance(given, list) and given and all(isinstance(row, Mapping) for row in given):
                 cells = [{str(name).strip().lower(): cell for name, cell in row.items()} for row in given]
-                rows = [Row(f"input {number}, row {step}", own) for step, own in enumerate(cells, 1)]
+                rows = [Row(f"input {number}, row {step}", by_name) for step, by_name in enumerate(cells, 1)]
                 if len({row.text(self.entity) for row in rows}) > 1:
                     raise UserError(f"input {number} has rows of more than one {self.entity}. Give each its own input.")
                 yield self._series(sorted(rows, key=self._moment), labels=False)
@@ -122,11 +120,21 @@ class Sequences(TableData):
                     "input as a list of one entity's rows."
                 )
 
+    def _begins_with_numbers(self, path: Path) -> bool:
+        if path.suffix.lower() == ".xlsx":
+            _, cells = next(binary_tables.sheet_rows(path), (0, []))
+            line = ";".join(cells)
+        else:
+            line = DataFile(path, self).start.lstrip().partition("\n")[0]
+        first = _row_of(line.replace('"', ""), "")
+        return len(first.cells) > 1 and all(map(first.is_number, first.cells))
+
     def _ucr_rows(self, path: Path) -> Iterator[Row]:
         """The archive's older files have runs of spaces, which no table has."""
-        if any(re.search('[\t;"]', line) for line in text_files.first_lines(path, 10)):
+        file = DataFile(path, self)
+        if not file.start or re.search('[\t;"]', file.start):
             return replace(self, header=bool(self.header)).rows_of([path])
-        lines = enumerate(text_files.read_lines(path), 1)
+        lines = enumerate(file.lines(), 1)
         return (_row_of(line, f"{path}, line {number}") for number, line in lines if line.strip(", "))
 
     def _rows(self, files: Sequence[Path]) -> Iterator[Row]:

@@ -14,7 +14,7 @@ from zoo_tcn.data import Series
 
 
 @dataclass(frozen=True)
-class Features:
+class StepFeatures:
     FILE = "features.json"
 
     means: list[float]
@@ -23,7 +23,7 @@ class Features:
     """Their ids count from 1. Any other value has the id 0."""
 
     @classmethod
-    def learn(cls, sequences: Iterable[Series], numeric: int) -> "Features":
+    def learn(cls, sequences: Iterable[Series], numeric: int) -> "StepFeatures":
         sums, seen = np.zeros((3, numeric)), defaultdict[int, set[str]](set)
         for series in sequences:
             sums += [np.isfinite(series.numbers).sum(0), np.nansum(series.numbers, 0), np.nansum(series.numbers**2, 0)]
@@ -36,7 +36,7 @@ class Features:
         )
 
     @classmethod
-    def load(cls, folder: Path) -> "Features":
+    def load(cls, folder: Path) -> "StepFeatures":
         return cls(**text_files.read_json(folder / cls.FILE))
 
     def save(self, folder: Path) -> None:

@@ -68,7 +68,7 @@ class CausalConvolution(nn.Cell):
         return outputs.reshape(-1, steps, weight.shape[0])
 
 
-class Block(nn.Cell):
+class TemporalBlock(nn.Cell):
     def __init__(self, sizes: Tcn, inputs: int, outputs: int, dilation: int) -> None:
         super().__init__()
         self.first = CausalConvolution(inputs, outputs, sizes.kernel, dilation, sizes.weight_norm)
@@ -114,7 +114,7 @@ class TcnNetwork(nn.Cell):
         self.embeddings = nn.CellList([Embedding(count, sizes.embedding, _uniform) for count in categories])
         channels = pairwise((int((~fixed).sum()), *sizes.blocks * sizes.stacks))
         self.blocks = nn.SequentialCell(
-            [Block(sizes, *pair, 2 ** (number % len(sizes.blocks))) for number, pair in enumerate(channels)]
+            [TemporalBlock(sizes, *pair, 2 ** (number % len(sizes.blocks))) for number, pair in enumerate(channels)]
         )
         widths = (sizes.blocks[-1] + int(fixed.sum()), *sizes.head, 1)
         self.norms = nn.CellList([MaskedNorm(width) for width in widths[:-1]])

@@ -8,16 +8,23 @@ from annotated_types import Ge, Gt
 
 from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, WrapCell
 from zoo_tcn.data import Sequences
-from zoo_tcn.features import Features
+from zoo_tcn.features import StepFeatures
 from zoo_tcn.network import Tcn
 from zoo_tcn.samples import write_readings
 from zoo_tcn.task import SequenceTask, StepLoss, running_metrics
 
 _SAMPLE = {"schedule.name": "cosine", "model.dropout": 0.05, "model.head_dropout": 0.1, "train.lr": 0.02}
 _FROM_START = (
-    "model.blocks", "model.stacks", "model.kernel", "model.weight_norm", "model.embedding", "model.head",
-    "data.numeric", "data.categorical", "data.static",
-)  # fmt: skip
+    "model.blocks",
+    "model.stacks",
+    "model.kernel",
+    "model.weight_norm",
+    "model.embedding",
+    "model.head",
+    "data.numeric",
+    "data.categorical",
+    "data.static",
+)
 
 
 class TcnStep(WrapCell):
@@ -65,13 +72,13 @@ class TcnBinary(Recipe):
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         if setup.start is not None:
-            Features.load(setup.follow_run(_FROM_START, Features.FILE).parent).save(setup.assets)
+            StepFeatures.load(setup.follow_run(_FROM_START, StepFeatures.FILE).parent).save(setup.assets)
         if data is None:
             raise UserError("The labels come from the data. Add --data.")
         whole = list(data.whole_train)  # once, since reading a long table groups and sorts all of it
         train = data.train.among(whole)
         if setup.start is None:
-            Features.learn(train, len(setup.config.value("data.numeric"))).save(setup.assets)
+            StepFeatures.learn(train, len(setup.config.value("data.numeric"))).save(setup.assets)
         labels = Labels.learn((label for series in whole for label in series.labels), data.train.origin)
         if len(labels) != 2:
             raise UserError(

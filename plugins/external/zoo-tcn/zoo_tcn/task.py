@@ -8,7 +8,7 @@ from mindspore import Tensor, nn, ops
 
 from zoo_core import Batch, Compiled, Graph, Labels, Rows, Setup, Task, UserError, metrics
 from zoo_tcn.data import Sequences, Series
-from zoo_tcn.features import Features
+from zoo_tcn.features import StepFeatures
 
 _SHORTEST_SHAPE, _EXPORTED_STEPS = 64, 128
 
@@ -44,7 +44,7 @@ class SequenceTask(Task):
         data = setup.config.data
         assert isinstance(data, Sequences)
         self._min_length, self._all_steps, self._one_label = min_length, all_steps, data.layout == "ucr"
-        self._features, self._labels = Features.load(setup.assets), Labels.load(setup.assets)
+        self._features, self._labels = StepFeatures.load(setup.assets), Labels.load(setup.assets)
         names = [*data.numeric, *data.categorical]
         self._width = len(names)
         self.network = setup.config.model.build(
@@ -119,7 +119,7 @@ class SequenceTask(Task):
     def predict(self, example: Series, output: np.ndarray) -> dict[str, Any]:
         probabilities = np.exp(metrics.log_softmax(np.stack([np.zeros_like(output), output], axis=1))).tolist()
         names = example.names or [{}] * len(output)
-        steps = [{**own, **self._labels.answer(each)} for own, each in zip(names, probabilities, strict=True)]
+        steps = [{**cells, **self._labels.answer(each)} for cells, each in zip(names, probabilities, strict=True)]
         return steps[-1] | ({"steps": steps} if self._all_steps else {})
 
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
