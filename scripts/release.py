@@ -70,7 +70,7 @@ def claimed_pythons() -> list[str]:
 
 
 def build(scratch: Path) -> dict[str, list[str]]:
-    """What to hand to pip for each source. A clone, so that no stray file of the checkout gets in."""
+    """Returns pip's arguments for each source. All are built from a clone, so that no stray file gets in."""
     run(["git", "clone", "--quiet", ROOT, "clone"], scratch)
     run([sys.executable, "-m", "venv", "builder"], scratch)
     run([scratch / "builder/bin/pip", "install", "build"], scratch)
@@ -86,10 +86,11 @@ def build(scratch: Path) -> dict[str, list[str]]:
 
 def lowest_versions() -> list[str]:
     extras = (each for name in EXTRAS for each in PROJECT["optional-dependencies"][name])
-    return [
-        name.replace(">=", "==") + semicolon + marker
-        for name, semicolon, marker in (each.partition(";") for each in (*PROJECT["dependencies"], *extras))
-    ]
+    pinned = []
+    for requirement in (*PROJECT["dependencies"], *extras):
+        versions, semicolon, marker = requirement.partition(";")
+        pinned.append(versions.replace(">=", "==") + semicolon + marker)
+    return pinned
 
 
 def try_case(target: Sequence[str], python: str, folder: Path, *, all_demos: bool) -> Environment:
@@ -98,7 +99,7 @@ def try_case(target: Sequence[str], python: str, folder: Path, *, all_demos: boo
     if not interpreter:
         raise Failed(f"There is no Python {python} on the PATH. Name it as SOURCE@/path/to/python.")
     run([Path(interpreter).absolute(), "-m", "venv", "env"], folder)
-    usual = own_environment() | {"PATH": f"{folder / 'env/bin'}{os.pathsep}{os.environ['PATH']}"}
+    usual = clean_environment() | {"PATH": f"{folder / 'env/bin'}{os.pathsep}{os.environ['PATH']}"}
     bare = {name: value for name, value in usual.items() if name not in ("CC", "CXX")}
     bare["PATH"] = f"{folder / 'env/bin'}{os.pathsep}{programs_but_compilers(folder / 'programs')}"
     run(["pip", "install", *target], folder, bare)
@@ -150,13 +151,13 @@ def programs_but_compilers(folder: Path) -> Path:
     return folder
 
 
-def own_environment() -> dict[str, str]:
-    """Without what would let the checkout, or a developer's settings, show through."""
+def clean_environment() -> dict[str, str]:
+    """The variables of this process, less those that would let the checkout or a developer's settings show."""
     return {name: value for name, value in os.environ.items() if not name.startswith(("PYTHON", "ZOO_", "MS_", "GLOG"))}
 
 
 def run(command: Sequence[str | Path], folder: Path, environment: Environment | None = None) -> str:
-    done = subprocess.run(command, cwd=folder, env=environment or own_environment(), capture_output=True, text=True)
+    done = subprocess.run(command, cwd=folder, env=environment or clean_environment(), capture_output=True, text=True)
     last_lines = "\n".join((done.stdout + done.stderr).splitlines()[-20:])
     expect(done.returncode == 0, f"`{' '.join(map(str, command))}` ended with {done.returncode}:\n{last_lines}")
     return done.stdout

@@ -16,8 +16,10 @@ from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
 from helpers import EXTERNAL, FIXTURES, ROOT, Outcome, write_distribution, write_project
+from zoo_core.base.cache import cache_folder
 from zoo_core.base.console import forget_what_was_said
 from zoo_core.base.environment import quiet_engine
+from zoo_core.ops.building import built_library
 
 # MindSpore's threads wait by spinning, so test processes that shared cores would slow each other badly.
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
@@ -29,6 +31,7 @@ settings.load_profile("seeded")
 # Hypothesis also draws constants from whichever of our modules have been imported, which depends on the order of tests.
 providers._get_local_constants = lambda: providers._local_constants
 
+TIERS = ("quick", "rest", "slow")
 TESTS = Path(__file__).parent
 DATA = Path(os.environ.get("ZOO_TEST_DATA") or TESTS.parent.parent / "shared" / "data")
 
@@ -37,21 +40,28 @@ def pytest_xdist_auto_num_workers(config):
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else None
 
 
-def pytest_runtest_setup(item):
-    """MindSpore collects garbage before each compile, and would walk all that earlier tests have imported or kept."""
-    gc.collect()
-    gc.freeze()
-
-
-def pytest_collection_modifyitems(config, items):
-    if "slow" not in config.option.markexpr:
-        items[:] = [item for item in items if not item.get_closest_marker("slow")]
+def pytest_addoption(parser):
+    parser.addoption(
+        "--tier",
+        action="append",
+        choices=TIERS,
+        help="which tests to run; may be repeated (default: quick, and also rest if a path or -k chooses the tests)",
+    )
 
 
 def pytest_configure(config):
-    """The two outside packages are found as if they were installed. tests/test_pip.py really installs one."""
-    site = Path(tempfile.mkdtemp())
-    config.add_cleanup(lambda: shutil.rmtree(site))
+    scratch = Path(tempfile.mkdtemp(prefix="zoo-tests-"))
+    config.add_cleanup(lambda: shutil.rmtree(scratch))
+    register_outside_packages(scratch / "site")
+    if not hasattr(config, "workerinput"):
+        # The workers and the processes that they start inherit this cache, so each graph is compiled once.
+        os.environ["ZOO_CACHE"] = str(scratch / "cache")
+        if config.option.numprocesses:
+            built_library()  # on all cores, since a worker has only its share of them
+
+
+def register_outside_packages(site):
+    """They are then found as if they were installed. tests/test_pip.py really installs one."""
     for folder in EXTERNAL:
         write_project(site, folder)
     paths = list(map(str, [site, *EXTERNAL]))
@@ -59,16 +69,59 @@ def pytest_configure(config):
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [*paths, os.environ.get("PYTHONPATH")]))
 
 
-@pytest.fixture(scope="session", autouse=True)
-def own_cache(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("ZOO_CACHE", str(tmp_path_factory.mktemp("cache")))
-        yield
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Importing the libraries makes millions of objects and little garbage."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_collection_modifyitems(config, items):
+    tiers = chosen_tiers(config)
+    config.hook.pytest_deselected(items=[item for item in items if tier_of(item) not in tiers])
+    items[:] = [item for item in items if tier_of(item) in tiers]
+
+
+def chosen_tiers(config):
+    if config.option.tier:
+        return config.option.tier
+    if "slow" in config.option.markexpr:
+        return TIERS
+    if config.option.file_or_dir or config.option.keyword or config.option.markexpr:
+        return ["quick", "rest"]
+    return ["quick"]
+
+
+def tier_of(item):
+    markers = {marker.name for marker in item.iter_markers()}
+    if "slow" in markers:
+        return "slow"
+    return "rest" if markers & {"end_to_end", "real_data", "pretrained"} else "quick"
+
+
+def pytest_runtest_setup(item):
+    """MindSpore collects garbage before each compile, and would walk all that earlier tests have imported or kept."""
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture
+def private_cache(tmp_path, monkeypatch):
+    """An empty cache for a test that inspects or damages it. Only the compiled kernels are still shared."""
+    folder = tmp_path / "cache"
+    folder.mkdir()
+    (folder / "kernels").symlink_to(cache_folder("kernels"))
+    monkeypatch.setenv("ZOO_CACHE", str(folder))
+    return folder
 
 
 @pytest.fixture(scope="session", autouse=True)
 def engine_as_zoo_sets_it():
-    """Before any test runs an operator of its own: eager queues that have started go on spinning."""
+    """This must precede any test's first operator, because eager queues that have started go on spinning."""
     from zoo_core.runtime.device import use_device
 
     use_device("cpu")
@@ -180,9 +233,8 @@ def tiny_run(tmp_path_factory):
         run = shared / f"tiny-{recipe}"
         with FileLock(f"{run}.lock"):
             if not run.exists():
-                zoo_core.train(
-                    recipe, preset="tiny", out=run, options={"train.mode": "pynative"}
-                )  # sooner than compiled
+                # So few steps end sooner than a graph compiles.
+                zoo_core.train(recipe, preset="tiny", out=run, options={"train.mode": "pynative"})
         return zoo_core.Result(**json.loads((run / "run.json").read_text())["result"])
 
     return train

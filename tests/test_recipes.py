@@ -1,6 +1,7 @@
 """What every recipe must do. The cases come from the registry, so a new family inherits them."""
 
 import json
+import tomllib
 from pathlib import Path
 
 import numpy as np
@@ -8,34 +9,68 @@ import pytest
 from mindspore import Tensor
 
 import zoo_core
-from helpers import assert_close, logged
+from helpers import FIXTURES, assert_close, logged
 from zoo_core.config import registry
 from zoo_core.serving.models import ServedModel
 
 RECIPES = [entry.name for entry in registry.entries("recipe")]
-pytestmark = pytest.mark.parametrize("recipe", RECIPES)
+# The outside packages hold their recipes to the contract in their own tests.
+BUILT_IN = [entry.name for entry in registry.entries("recipe") if entry.package == registry.OUR_PACKAGE]
+
+# The model, the data set, the optimizer, the schedule and the wrap-cells, as the released manual lists them.
+PARTS = {
+    "bert-clue": "bert labelled-text adamw polynomial bert-step clip-global-norm",
+    "bert-glue": "bert labelled-text adamw polynomial bert-step clip-global-norm",
+    "bert-pretrain": "bert plain-text lamb polynomial bert-step clip-per-tensor dynamic-loss-scale",
+    "deepfm-criteo": "deepfm clicks adam constant deepfm-step fixed-loss-scale",
+    "elmo-lm": "elmo sentences adagrad constant elmo-step clip-global-norm dynamic-loss-scale",
+    "few-shot": "bert labelled-text adamw polynomial bert-step clip-global-norm",
+    "image-classifier": "mobilenetv2 images adamw cosine",
+    "mobilenetv2-cifar10": "mobilenetv2 images momentum cosine mobilenet-step fixed-loss-scale",
+    "plato-dialog": "plato dialogues adamw inverse-sqrt plato-step clip-global-norm",
+    "plato-nsp": "plato dialogues adamw inverse-sqrt plato-step clip-global-norm",
+    "sentence-embedding": "bert sentence-pairs adamw polynomial bert-step clip-global-norm",
+    "tabular": "deepfm table adamw polynomial",
+    "tcn-binary": "tcn sequences adam step tcn-step clip-global-norm",
+    "ternarybert": "bert labelled-text adam-weight-decay polynomial "
+    "ternarybert-step ternary-weights clip-weights clip-per-tensor dynamic-loss-scale",
+    "tinybert-general": "bert plain-text adam-weight-decay polynomial tinybert-step clip-per-tensor dynamic-loss-scale",
+    "tinybert-task": "bert labelled-text adam-weight-decay polynomial tinybert-step clip-per-tensor dynamic-loss-scale",
+    "transformer-nmt": "transformer parallel-text adam inverse-sqrt "
+    "transformer-step clip-per-tensor dynamic-loss-scale",
+    "vgg16-cifar10": "vgg16 images momentum constant vgg-step",
+}
+PUBLISHED = tomllib.loads((FIXTURES / "published_settings.toml").read_text("utf-8"))
 
 
-def test_it_shows_the_parts_that_its_published_recipe_names(recipe, zoo):
-    shown, defaults = zoo("show", recipe, "--json").json, registry.find("recipe", recipe).load().defaults
-    for part, section in (
-        ("model", "model"),
-        ("dataset", "data"),
-        ("optimizer", "optimizer"),
-        ("schedule", "schedule"),
-    ):
-        assert shown[part] == defaults.get(f"{section}.name", {"optimizer": "adamw", "schedule": "constant"}.get(part))
-    assert {key[11:] for key, on in defaults.items() if key.startswith("wrap_cells.") and on is True} <= {
-        *shown["wrap_cells"]
-    }
+def cases(*quick):
+    """Every recipe as a case of a test. Only those that are named stay in the quick tier."""
+    return [pytest.param(recipe, marks=() if recipe in quick else pytest.mark.end_to_end) for recipe in RECIPES]
+
+
+@pytest.mark.parametrize("recipe", RECIPES)
+def test_it_shows_its_parts_and_documents_its_options(recipe, zoo):
+    shown = zoo("show", recipe, "--json").json
+    model, dataset, optimizer, schedule, *wrap_cells = PARTS[recipe].split()
+    assert (shown["model"], shown["dataset"]) == (model, dataset)
+    assert (shown["optimizer"], shown["schedule"]) == (optimizer, schedule)
+    assert sorted(shown["wrap_cells"]) == sorted(wrap_cells)
     assert all(option["doc"] for option in shown["options"].values())
 
 
+@pytest.mark.parametrize("recipe", PUBLISHED)
+def test_its_defaults_are_the_published_settings(recipe, zoo):
+    options = zoo("show", recipe, "--json").json["options"]
+    assert {key: options[key]["value"] for key in PUBLISHED[recipe]} == pytest.approx(PUBLISHED[recipe], 1e-4, 0)
+
+
 @pytest.mark.end_to_end
+@pytest.mark.parametrize("recipe", BUILT_IN)
 def test_it_keeps_the_contract(recipe):
     assert zoo_core.check(recipe, compiled=True).failures == {}
 
 
+@pytest.mark.parametrize("recipe", cases("bert-glue", "deepfm-criteo"))
 def test_the_server_can_warm_it_up_and_needs_no_guards(recipe, tiny_run):
     served = ServedModel(recipe, model := zoo_core.load(tiny_run(recipe).run), Path())
     served.warm_up()
@@ -45,6 +80,7 @@ def test_the_server_can_warm_it_up_and_needs_no_guards(recipe, tiny_run):
         assert model._engine.replayer.untraceable == {}  # outside a replay, their sums would lose memory on each call
 
 
+@pytest.mark.parametrize("recipe", cases("bert-glue", "deepfm-criteo"))
 def test_it_exports_to_onnx_with_a_description(recipe, tiny_run, zoo):
     import onnxruntime
 
@@ -59,12 +95,13 @@ def test_it_exports_to_onnx_with_a_description(recipe, tiny_run, zoo):
     files = {described["graph"]: described, **described["other_graphs"]}
     for name, graph in model._task.graphs(8).items():
         session = onnxruntime.InferenceSession(files[name]["file"])
-        inputs = {own.name: [n if isinstance(n, int) else None for n in own.shape] for own in session.get_inputs()}
+        inputs = {each.name: [n if isinstance(n, int) else None for n in each.shape] for each in session.get_inputs()}
         assert inputs == {each["name"]: each["shape"] for each in files[name]["inputs"]}
-        assert all(shape[axis] is None for own, shape in inputs.items() for axis in (0, *graph.free_axes.get(own, ())))
+        for input_name, shape in inputs.items():
+            assert all(shape[axis] is None for axis in (0, *graph.free_axes.get(input_name, ())))
         inputs = graph.example(4, np.random.default_rng(7))
         # The network runs on the fused kernels, unlike the export, and the two differ in what they give for padding.
-        inputs = {own: np.ones_like(values) if own.endswith("mask") else values for own, values in inputs.items()}
+        inputs = {key: np.ones_like(values) if key.endswith("mask") else values for key, values in inputs.items()}
         expected = graph.cell.set_train(False)(*map(Tensor, inputs.values()))
         expected = expected if isinstance(expected, tuple) else (expected,)
         for theirs, ours in zip(session.run(None, dict(inputs)), expected, strict=True):

@@ -143,7 +143,7 @@ def install_page(release, install):
     return install_page
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     ("page", "name", "kind"),
     [
@@ -158,13 +158,13 @@ def test_its_plugins_keep_the_contract(page, name, kind, install_page):
     assert zoo_core.check(name, kind=kind, compiled=False).failures == {}
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_its_gan_keeps_the_contract(install_page):
     install_page("docs/plugins.md", recipes={"gan": "zoo_gan:GanRecipe"})
     assert zoo_core.check("gan", compiled=False).failures == {}
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_its_small_parts_work(release, install):
     blocks = code_blocks(release / "docs/plugins.md", "python")
     source = "\n".join([blocks["zoo_names.py"], *(code for name, code in blocks.items() if isinstance(name, int))])
@@ -174,14 +174,14 @@ def test_its_small_parts_work(release, install):
     assert [zoo_core.check(name).failures for name in ("halving", "bell", "worst")] == [{}] * 3
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_its_head_learns_on_its_encoder(install_page):
     install_page("docs/add-encoder.md")
     result = zoo_core.train("focal", preset="tiny", options={"train.mode": "pynative", "model.name": "pre-norm"})
     assert result.metrics["accuracy"] > 0.75  # chance is 0.5
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_its_image_network_learns_from_its_pipeline(install_page):
     install_page("docs/images.md", models={"convnet": "zoo_convnet:ConvNet"})
     install_page("docs/plugins.md", datasets={"pets": "zoo_pets:Pets"})
@@ -191,7 +191,7 @@ def test_its_image_network_learns_from_its_pipeline(install_page):
     assert zoo_core.train("image-classifier", data="pets", options=options).metrics["accuracy"] > 0.9
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_its_kernel_gives_the_formula(release, install, request):
     page = release / "docs/kernels.md"
     (module,), (source,) = code_blocks(page, "python").values(), code_blocks(page, "c").values()
@@ -202,7 +202,7 @@ def test_its_kernel_gives_the_formula(release, install, request):
     np.testing.assert_allclose(swish(Tensor(x)).asnumpy(), x / (1 + np.exp(-x)), atol=1e-5)
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 def test_its_programs_run(release, tiny_run, quick_training):
     def run(page):
         Path("example.py").write_text(code_blocks(release / page, "python")[0], "utf-8")

@@ -1,4 +1,7 @@
-"""Each tutorial is followed from top to bottom: its files are written and its commands run."""
+"""Each tutorial is followed from top to bottom: its files are written and its commands run.
+
+A tutorial that has changed since the last release is also followed as it stood then.
+"""
 
 import csv
 import json
@@ -18,21 +21,33 @@ from zoo_text import samples
 
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+pytestmark = pytest.mark.end_to_end
+
+
+def blocks_of(root, page):
+    """The file name, the language and the code of each block that a reader writes or runs."""
+    blocks = BLOCK.findall((root / "docs/tutorials" / page).read_text("utf-8"))
+    return [(name, language, code) for name, language, code in blocks if name or language == "sh"]
 
 
 class Reader:
-    def __init__(self, zoo, install):
-        self._zoo, self._install, self._server = zoo, install, None
+    """Follows the tutorials of the checkout or the release in `root`."""
+
+    def __init__(self, root, zoo, install):
+        self.root, self._zoo, self._install, self._server = root, zoo, install, None
         self.outcomes = {}
 
     def follow(self, page, shorten=lambda words: words):
-        for name, language, code in BLOCK.findall((ROOT / "docs/tutorials" / page).read_text("utf-8")):
+        if self.root != ROOT and blocks_of(self.root, page) == blocks_of(ROOT, page):
+            pytest.skip("the tutorial has the same files and commands as it had in the release")
+        for name, language, code in blocks_of(self.root, page):
             if name:
                 Path(name).parent.mkdir(exist_ok=True)
                 Path(name).write_text(code, encoding="utf-8")
-            for line in code.splitlines() if language == "sh" else ():
-                program, *words = shlex.split(line)
-                self.outcomes[line] = getattr(self, program)(*shorten(words))
+            if language == "sh":
+                for line in code.splitlines():
+                    program, *words = shlex.split(line)
+                    self.outcomes[line] = getattr(self, program)(*shorten(words))
 
     def said(self, start):
         return next(outcome for line, outcome in self.outcomes.items() if line.startswith(start))
@@ -56,7 +71,7 @@ class Reader:
             return
         folder = Path(words[-1])
         project = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))
-        points = {group.rpartition(".")[2]: own for group, own in project["project"]["entry-points"].items()}
+        points = {group.rpartition(".")[2]: names for group, names in project["project"]["entry-points"].items()}
         files = [f"{module}.py" for module in project["tool"]["setuptools"]["py-modules"]]
         self._install(folder.name, points, {name: (folder / name).read_text("utf-8") for name in files})
 
@@ -69,9 +84,9 @@ class Reader:
             self._server.communicate(timeout=60)
 
 
-@pytest.fixture
-def reader(zoo, install):
-    reader = Reader(zoo, install)
+@pytest.fixture(params=["current", "released"])
+def reader(request, zoo, install):
+    reader = Reader(ROOT if request.param == "current" else request.getfixturevalue("release"), zoo, install)
     yield reader
     reader.close()
 
@@ -82,7 +97,7 @@ def metrics_of(run):
 
 @pytest.mark.pretrained
 def test_from_a_spreadsheet_to_a_served_classifier(reader):
-    shutil.copytree(ROOT / "examples", "examples")
+    shutil.copytree(reader.root / "examples", "examples")
     reader.follow("spreadsheet.md")
     header, *rows = openpyxl.load_workbook("routed.xlsx").active.values
     routed = {row[header.index("received")] + str(row[header.index("id")]): row[0] for row in rows}
@@ -101,7 +116,7 @@ def test_your_own_photos(reader, data):
         for photo in others[:12]:
             shutil.copy(photo, Path("photos", kind))
     briefly = ["--steps", "2", "--batch-size", "4", "--set", "train.mode=pynative"]
-    reader.follow("photos.md", lambda words: words + briefly * (words[0] == "train"))
+    reader.follow("photos.md", lambda words: words + briefly if words[0] == "train" else words)
     with Path("labels.csv").open(encoding="utf-8-sig") as file:
         assert [row["prediction"] for row in csv.DictReader(file)] == ["daisy", "roses", "sunflowers"]
     assert json.loads(Path("classifier.onnx.json").read_text())["labels"] == ["daisy", "roses", "sunflowers"]
@@ -111,7 +126,8 @@ def test_make_a_model_small_and_fast(reader):
     def shorten(words):
         replaced = {"sst-2": "reviews", "sentence-transformers/all-MiniLM-L6-v2": "scratch"}
         briefly = ["--preset", "tiny", "--steps", "4", "--set", "train.mode=pynative"]
-        return [replaced.get(word, word) for word in words] + briefly * (words[0] == "train")
+        words = [replaced.get(word, word) for word in words]
+        return words + briefly if words[0] == "train" else words
 
     Path("reviews").mkdir()
     samples.write_reviews(Path("reviews"))
@@ -121,7 +137,6 @@ def test_make_a_model_small_and_fast(reader):
     assert Path("student.onnx").is_file()
 
 
-@pytest.mark.end_to_end
 def test_port_a_mindspore_network(reader):
     reader.follow("port-a-network.md")
     shown = re.search(r"^Converted .*", (ROOT / "docs/tutorials/port-a-network.md").read_text("utf-8"), re.MULTILINE)

@@ -22,7 +22,12 @@ SIZES = {
     "mobilenet_v3_small_100": 64, "efficientnet_b0": 64, "squeezenet1_1": 64, "convnext_tiny": 64, "vit_b_32_224": 224,
 }  # fmt: skip
 KINKED = nn.ReLU, nn.ReLU6, nn.HSwish, nn.HSigmoid, nn.MaxPool2d
-ARCHITECTURES = [pytest.param(arch, marks=() if arch == "resnet18" else pytest.mark.slow) for arch in SIZES]
+pytestmark = pytest.mark.end_to_end
+
+
+def architectures(*sample):
+    """Every architecture as a case of a test. Those outside the sample are left to the slow tier."""
+    return [pytest.param(arch, marks=() if arch in sample else pytest.mark.slow) for arch in SIZES]
 
 
 class Gradients(nn.Cell):
@@ -38,7 +43,9 @@ class Gradients(nn.Cell):
         return self.gradients(images, targets)
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize(
+    "arch", architectures("resnet18", "shufflenet_v2_x0_5", "mobilenet_v3_small_100", "squeezenet1_1")
+)
 def test_conversion_changes_neither_outputs_nor_gradients(arch):
     mindspore.set_seed(1)
     stock = MindCv(arch=arch).build(classes=4).set_train(False)
@@ -48,7 +55,7 @@ def test_conversion_changes_neither_outputs_nor_gradients(arch):
     zoo_core.kernels.convert(converted := copy.deepcopy(stock))
     images = rng(arch).standard_normal((4, 3, SIZES[arch], SIZES[arch])).astype(np.float32)
     with eager():
-        logits, expected = (zoo_core.Compiled(own)(images) for own in (converted, stock))
+        logits, expected = (zoo_core.Compiled(network)(images) for network in (converted, stock))
     assert np.abs(logits - expected).max() < 1e-4 * np.abs(expected).max()
 
     # An input within rounding of a kink may fall on its other side, and so have another gradient. Among a million
@@ -63,12 +70,13 @@ def test_conversion_changes_neither_outputs_nor_gradients(arch):
                 cell.register_forward_pre_hook(hook)
     # The stock LayerNorm has a gradient only in a graph.
     with eager(not any(isinstance(cell, nn.LayerNorm) for _, cell in stock.cells_and_names())):
-        found = [zoo_core.Compiled(Gradients(own))(images, np.arange(4, dtype=np.int32)) for own in (stock, converted)]
-    theirs, ours = (np.concatenate([own.ravel() for own in side]) for side in found)
+        targets = np.arange(4, dtype=np.int32)
+        found = [zoo_core.Compiled(Gradients(network))(images, targets) for network in (stock, converted)]
+    theirs, ours = (np.concatenate([gradient.ravel() for gradient in side]) for side in found)
     assert np.abs(ours - theirs).max() < 1e-4 * np.abs(theirs).max()
 
 
-@pytest.mark.parametrize("arch", ARCHITECTURES)
+@pytest.mark.parametrize("arch", architectures("resnet18", "squeezenet1_1"))
 def test_it_trains_resumes_exactly_and_exports(arch, capsys):
     write_shapes(Path("shapes"))
     for file in list(Path("shapes").glob("*/*/*.png")):
