@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -24,6 +25,7 @@ from zoo_core import (
     text_files,
 )
 from zoo_datasets import Arrays
+from zoo_models import head_paths, in_head_order, keeps_head, run_labels
 
 _SCALING = "scaling.json"
 
@@ -80,12 +82,11 @@ class ArrayRecipe(Recipe):
         (setup.assets / _SCALING).write_text(json.dumps(scaling), encoding="utf-8")
         if setup.config.value("data.task") == "classify":
             found = Labels.learn((point.target for point in data.whole_train), data.train.origin)
-            known = _labels_of(setup.start) if setup.start else None
-            # A head that is kept keeps its order.
-            (known if known and (setup.importing or known.same_classes(found)) else found).save(setup.assets)
+            known = run_labels(setup.start) if setup.start else None
+            (known if known and setup.importing else in_head_order(found, known)).save(setup.assets)
 
     def _start_scaling(self, setup: Setup, start: Weights) -> dict[str, Any] | None:
-        """The one that the start weights were trained with, unless the user has asked for the other kind."""
+        """Read the scaling that the start weights were trained with, unless the user has asked for the other kind."""
         if not (file := start.file(_SCALING)):
             return None
         theirs, ours = (start.options or {}).get("data.columns"), setup.config.value("data.columns")
@@ -99,7 +100,7 @@ class ArrayRecipe(Recipe):
         if setup.given("recipe.standardize") and self.standardize != standardized:
             say(f"{start.name} was trained on {'standardised' if standardized else 'raw'} inputs, and this run is not.")
             return None
-        setup.prefer({"recipe.standardize": standardized})
+        setup.prefer({"recipe.standardize": standardized}, f"the run {start.name}")
         return scaling
 
     def _scaling(self, data: Splits) -> dict[str, Any]:
@@ -118,19 +119,12 @@ class ArrayRecipe(Recipe):
         return ArrayTask(self._build(setup, len(labels) if labels else 1), scaling, labels)
 
     def start(self, setup: Setup, task: ArrayTask) -> None:
-        if setup.start is not None:
-            new = () if setup.importing else self._new_head(setup, setup.start, task.network)
-            load_weights(task.network, setup.start.tensors, setup.start.name, new=new)
-
-    def _new_head(self, setup: Setup, start: Weights, network: nn.Cell) -> list[str]:
-        """The weights whose shapes depend on the number of outputs, if those of `start` stand for other ones."""
-        labels, known, shapes = Labels.find(setup.assets), _labels_of(start), _shapes(network)
-        same_outputs = known.same_order(labels) if labels and known else not (labels or known)
-        same_outputs |= start.options is None  # of a mere file, only the shapes can tell
-        if same_outputs and all(np.shape(start.tensors.get(path, ())) == shape for path, shape in shapes.items()):
-            return []
-        wider = _shapes(self._build(setup, (len(labels) if labels else 1) + 1))
-        return [path for path, shape in shapes.items() if wider.get(path) != shape]
+        if (start := setup.start) is None:
+            return
+        labels = Labels.find(setup.assets)
+        head = head_paths(task.network, len(labels) if labels else 1, partial(self._build, setup))
+        kept = setup.importing or keeps_head(task.network, head, labels, start.tensors, run_labels(start))
+        load_weights(task.network, start.tensors, start.name, new=() if kept else head)
 
     def _build(self, setup: Setup, outputs: int) -> nn.Cell:
         shape, model = tuple(text_files.read_json(setup.assets / _SCALING)["shape"]), setup.config.model
@@ -154,12 +148,3 @@ class ArrayRecipe(Recipe):
         if getattr(criterion, "reduction", "") == "sum":
             raise UserError("The recipe's criterion sums over the rows. Give it reduction='none' or 'mean'.")
         return [Phase(RowLoss(task.network, criterion))]
-
-
-def _labels_of(weights: Weights) -> Labels | None:
-    file = weights.file(Labels.FILE) if weights.options else None
-    return Labels.load(file.parent) if file else None
-
-
-def _shapes(network: nn.Cell) -> dict[str, tuple[int, ...]]:
-    return {path: tuple(parameter.shape) for path, parameter in network.parameters_and_names()}

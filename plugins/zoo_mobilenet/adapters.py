@@ -1,7 +1,7 @@
 """MobileNetV2 weights from PyTorch's libraries."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -29,12 +29,31 @@ class TorchvisionMobileNet(TorchvisionAdapter):
         "features.1.conv.0.0.weight": (8, 1, 3, 3),
     }
 
+    def options(self, weights: Weights, model: Any) -> Mapping[str, Any]:
+        """Several widths round to the same channels, so the model's own is tried first."""
+        tensors = self.tensors(weights)
+        found = [len(tensors.get(f"features.{block}.conv.2.weight", ())) for block in range(2, 18)]
+        for width in (model.width, *(step / 20 for step in range(1, 81))):
+            if [channels for _, channels, _ in MobileNetV2(width=width).blocks()][1:] == found:
+                return {"model.width": width, "model.max_blocks": 17}
+        return {}
 
-class TimmMobileNet(TimmAdapter):
+    def layers(self, model: MobileNetV2) -> Mapping[str, str]:
+        units = {"features.0": "features.0", "features.18": "features.18"}
+        layers = {"classifier.1": "classifier"}
+        for block, (expansion, _, _) in enumerate(model.blocks(), 1):
+            path, before = f"features.{block}", ("expand", "depthwise") if expansion > 1 else ("depthwise",)
+            units |= {f"{path}.conv.{number}": f"{path}.{name}" for number, name in enumerate(before)}
+            layers[f"{path}.conv.{len(before)}"] = f"{path}.project.conv"
+            layers[f"{path}.conv.{len(before) + 1}"] = f"{path}.project.norm"
+        for theirs, ours in units.items():
+            layers |= {f"{theirs}.0": f"{ours}.conv", f"{theirs}.1": f"{ours}.norm"}
+        return layers
+
+
+class TimmMobileNet(TimmAdapter, TorchvisionMobileNet):
     """timm's mobilenetv2_050, mobilenetv2_100 and mobilenetv2_140."""
 
-    model_kind: ClassVar[type[Model]] = MobileNetV2
-    model_name: ClassVar[str] = "mobilenetv2"
     sample_shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {
         "conv_stem.weight": (8, 3, 3, 3),
         "blocks.0.0.conv_dw.weight": (8, 1, 3, 3),
@@ -46,11 +65,11 @@ class TimmMobileNet(TimmAdapter):
         return architecture.startswith("mobilenetv2") and super().recognises(weights)
 
     def tensors(self, weights: Weights) -> dict[str, np.ndarray]:
-        """Under torchvision's names."""
+        """Give the tensors under torchvision's names."""
         modules = dict(_ENDS)
         blocks = [f"blocks.{stage}.{place}" for stage, count in enumerate(_BLOCKS_IN_STAGES) for place in range(count)]
         for number, block in enumerate(blocks, 1):
             layers = _FIRST_BLOCK if number == 1 else _LATER_BLOCK
             modules |= {f"{block}.{name}": f"features.{number}.conv.{place}" for name, place in layers.items()}
         split = ((name.rpartition("."), tensor) for name, tensor in super().tensors(weights).items())
-        return {modules.get(module, module) + dot + own: tensor for (module, dot, own), tensor in split}
+        return {modules.get(module, module) + dot + leaf: tensor for (module, dot, leaf), tensor in split}

@@ -19,14 +19,15 @@ _IMAGENET = {
 }
 # They act only in training, or the tensors tell them.
 _HARMLESS_ARGS = ("num_classes", "drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last", "bn_momentum")
+_NORM_TENSORS = {"weight": "gamma", "bias": "beta", "running_mean": "moving_mean", "running_var": "moving_variance"}
 _IMAGENET_CLASSES = Path(__file__).with_name("imagenet.txt")
 
 
 class TorchvisionAdapter(Adapter):
     """The base of an adapter for an image classifier's weights under torchvision's names.
 
-    By default it has the model rename the tensors, in `ImageClassifier.from_torchvision`, and takes ImageNet's usual
-    preprocessing. A subclass sets `model_kind`, `model_name` and `sample_shapes`, and sets `last_resort` to False.
+    It takes ImageNet's usual preprocessing, and by itself leaves the tensors' names as they are. A subclass sets
+    `model_kind`, `model_name` and `sample_shapes`, sets `last_resort` to False, and writes `layers` or `to_ours`.
     """
 
     model_kind: ClassVar[type[Model]] = ImageClassifier
@@ -48,16 +49,23 @@ class TorchvisionAdapter(Adapter):
             return True  # the loader names any tensor that does not belong
         return self.sample_shapes.keys() <= {name.removeprefix("module.") for name in weights.tensors}
 
-    def options(self, weights: Weights, model: Model) -> Mapping[str, Any]:
-        assert isinstance(model, ImageClassifier)
-        return model.options_of(self.tensors(weights))
-
     def defaults(self, weights: Weights, model: Model) -> Mapping[str, Any]:
         return _IMAGENET if self.options(weights, model).get("data.size", 224) == 224 else {}
 
+    def layers(self, model: Any) -> Mapping[str, str]:
+        """Map torchvision's path of each layer to the network's. The path of a batch norm ends in `.norm`."""
+        return {}
+
     def to_ours(self, weights: Weights, model: Model) -> Mapping[str, np.ndarray]:
-        assert isinstance(model, ImageClassifier)
-        return model.from_torchvision(self.tensors(weights))
+        layers, ours = self.layers(model), {}
+        for name, tensor in self.tensors(weights).items():
+            layer, _, leaf = name.rpartition(".")
+            if layer not in layers:  # it keeps its name, so that the loader can report it
+                ours[name] = tensor
+            elif leaf != "num_batches_tracked":
+                leaf = _NORM_TENSORS.get(leaf, leaf) if layers[layer].endswith(".norm") else leaf
+                ours[f"{layers[layer]}.{leaf}"] = tensor
+        return ours
 
     def labels(self, weights: Weights) -> list[str] | None:
         """The names of the outputs, if they are known: by default the lines of a labels.txt beside the weights."""
@@ -106,7 +114,7 @@ class TimmAdapter(TorchvisionAdapter):
         )
 
     def _check_model_args(self, config: Mapping[str, Any], source: str) -> None:
-        """Such as another activation or stride, which no tensor's shape gives away."""
+        """Refuse a variant that no tensor's shape gives away, such as one with another activation or stride."""
         arguments = {"global_pool": config.get("global_pool") or "avg"} | (config.get("model_args") or {})
         for name, value in arguments.items():
             if name not in _HARMLESS_ARGS and self.model_args.get(name) not in (value, ...):
@@ -127,7 +135,7 @@ class TimmAdapter(TorchvisionAdapter):
             return [named.get(str(number), str(number)) for number in range(max(map(int, named), default=-1) + 1)]
         if named:
             return list(named)
-        heads = [own for name, own in weights.tensors.items() if name.endswith(("classifier.bias", "fc.bias"))]
+        heads = [tensor for name, tensor in weights.tensors.items() if name.endswith(("classifier.bias", "fc.bias"))]
         if [len(head) for head in heads] != [1000]:
             return None
         say(f"{weights.name} has 1,000 outputs, which are taken as ImageNet's classes.", once=True)

@@ -1,12 +1,13 @@
 """What some weights of an image classifier say about themselves."""
 
+from collections.abc import Mapping
 from dataclasses import fields
 from typing import Any
 
 import numpy as np
 
-from zoo_core import Adapter, Labels, Setup, UserError, Weights, say
-from zoo_models import ImageClassifier
+from zoo_core import Labels, Setup, UserError, Weights, say
+from zoo_models import ImageClassifier, run_labels
 from zoo_vision.adapters import TimmAdapter, TorchvisionAdapter
 
 _PREPARATION = ("data.size", "data.crop", "data.padding", "data.mean", "data.std", "data.interpolation")
@@ -14,7 +15,7 @@ _ONLY_FOR_TRAINING = ("dropout", "init")
 
 
 def follow_model(setup: Setup, weights: Weights) -> None:
-    """Takes the model that the weights are of, unless the user has named one."""
+    """Take the model that the weights are of, unless the user has named one."""
     name = weights.options["model.name"] if weights.options else getattr(setup.adapter(weights), "model_name", "")
     if name and not setup.given("model.name"):
         setup.settle({"model.name": name}, weights.name)
@@ -25,24 +26,28 @@ def follow_weights(setup: Setup, weights: Weights) -> None:
     model = model_of(setup)
     if stored := weights.options:
         setup.follow_run(f"model.{field.name}" for field in fields(model) if field.name not in _ONLY_FOR_TRAINING)
-        setup.prefer({"data.interpolation": "bilinear"} | {key: stored[key] for key in _PREPARATION if key in stored})
+        setup.prefer({key: stored[key] for key in _PREPARATION if key in stored}, f"the run {weights.name}")
         return
-    adapter = _adapter(setup, weights)
-    setup.settle(adapter.options(weights, model), f"{weights.name} (--init-from scratch allows any size)")
-    setup.prefer(adapter.defaults(weights, setup.config.model))
+    adapter = setup.adapter(weights)
+    if not isinstance(model, adapter.model_kind) and (name := getattr(adapter, "model_name", "")):
+        raise UserError(
+            f"{weights.name} has weights of the model {name}, not of {setup.config.names['model']}. "
+            f"Add --set model.name={name}, or give other weights."
+        )
+    setup.follow_foreign(weights)
     if not (isinstance(adapter, TimmAdapter) and "pretrained_cfg" in adapter.config(weights)):
         shown = ", ".join(f"{key}={_rounded(setup.config.value(key))}" for key in _PREPARATION)
         say(f"{weights.name} does not say how its images were prepared, so this run has {shown}.")
 
 
-def tensors_of(setup: Setup, weights: Weights) -> dict[str, np.ndarray]:
-    return dict(weights.tensors if weights.options else _adapter(setup, weights).to_ours(weights, setup.config.model))
+def tensors_of(setup: Setup, weights: Weights) -> Mapping[str, np.ndarray]:
+    return weights.tensors if weights.options else setup.adapter(weights).to_ours(weights, setup.config.model)
 
 
 def labels_of(setup: Setup, weights: Weights) -> Labels | None:
     if weights.options:
-        return Labels.load(stored.parent) if (stored := weights.file(Labels.FILE)) else None
-    adapter = _adapter(setup, weights)
+        return run_labels(weights)
+    adapter = setup.adapter(weights)
     names = (adapter if isinstance(adapter, TorchvisionAdapter) else TorchvisionAdapter()).labels(weights)
     return Labels(names) if names else None
 
@@ -50,18 +55,6 @@ def labels_of(setup: Setup, weights: Weights) -> Labels | None:
 def model_of(setup: Setup) -> ImageClassifier:
     assert isinstance(setup.config.model, ImageClassifier)
     return setup.config.model
-
-
-def _adapter(setup: Setup, weights: Weights) -> Adapter:
-    adapter, model = setup.adapter(weights), model_of(setup)
-    if isinstance(model, adapter.model_kind) or not (name := getattr(adapter, "model_name", "")):
-        return adapter
-    if type(model).from_torchvision.__module__.partition(".")[0] != "zoo_models":  # it may know the same names
-        return TorchvisionAdapter()
-    raise UserError(
-        f"{weights.name} has weights of the model {name}, not of {setup.config.names['model']}. "
-        f"Add --set model.name={name}, or give other weights."
-    )
 
 
 def _rounded(value: Any) -> str:

@@ -9,9 +9,8 @@ from mindspore import nn
 
 from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, Weights, load_weights
 from zoo_datasets import Images
-from zoo_models import ImageClassifier
+from zoo_models import ImageClassifier, head_paths, in_head_order, keeps_head
 from zoo_vision import pretrained
-from zoo_vision.head import head_of
 from zoo_vision.samples import write_shapes
 from zoo_vision.task import ImageLoss, ImageTask
 
@@ -51,8 +50,8 @@ class ImageRecipe(Recipe):
             known = self._labels_of(setup, setup.start)
             if setup.importing:
                 found = self._imported_labels(setup, setup.start, known, found)
-            elif known and found and known.same_classes(found):  # the head is kept, and with it the order
-                found = known
+            elif found:
+                found = in_head_order(found, known)
         assert found is not None
         found.save(setup.assets)
 
@@ -70,14 +69,15 @@ class ImageRecipe(Recipe):
     def start(self, setup: Setup, task: ImageTask) -> None:
         if setup.start is not None:
             tensors = pretrained.tensors_of(setup, setup.start)
-            load_weights(task.network, tensors, setup.start.name, new=self._new_head(setup, task))
+            load_weights(task.network, tensors, setup.start.name, new=self.new_head(setup, task))
 
-    def _new_head(self, setup: Setup, task: ImageTask) -> list[str]:
-        """The weights that the start weights do not supply, because those are for other labels."""
-        assert setup.start is not None
-        known = self._labels_of(setup, setup.start)
-        keeps_head = setup.importing or (known is not None and known.same_order(task.labels))
-        return [] if keeps_head else _head(setup, task.network, len(task.labels))
+    def new_head(self, setup: Setup, task: ImageTask) -> list[str]:
+        """List the weights that stay random, because the head of the start weights is for other labels."""
+        if setup.start is None or setup.importing:
+            return []
+        head, known = _head(setup, task.network, len(task.labels)), self._labels_of(setup, setup.start)
+        kept = keeps_head(task.network, head, task.labels, pretrained.tensors_of(setup, setup.start), known)
+        return [] if kept else head
 
     def _labels_of(self, setup: Setup, weights: Weights) -> Labels | None:
         return Labels(self.labels) if self.labels else pretrained.labels_of(setup, weights)
@@ -86,7 +86,7 @@ class ImageRecipe(Recipe):
         # Without a head any count will do: the loader goes on to say what is missing.
         tensors = pretrained.tensors_of(setup, weights)
         head = ["classifier.weight"] if "classifier.weight" in tensors else _head(setup, None, 2)
-        outputs = next((len(tensors[path]) for path in head if path in tensors), len(found or "ab"))
+        outputs = next((len(tensors[path]) for path in head if path in tensors), len(found) if found else 2)
         labels = known or Labels.of_unnamed_outputs(outputs, found, weights.name)
         if len(labels) != outputs or len(set(labels.names)) != outputs:
             raise UserError(
@@ -99,7 +99,11 @@ class ImageRecipe(Recipe):
 
 def _head(setup: Setup, network: nn.Cell | None, classes: int) -> list[str]:
     model, size = setup.config.model, setup.config.value("data.size")
-    return head_of(model.build(classes=classes, size=size) if network is None else network, model, classes, size)
+
+    def build(outputs: int) -> nn.Cell:
+        return model.build(classes=outputs, size=size)
+
+    return head_paths(build(classes) if network is None else network, classes, build)
 
 
 def _freeze_backbone(network: nn.Cell, head: Sequence[str]) -> None:

@@ -1,5 +1,6 @@
 """Classifying images."""
 
+import math
 from collections.abc import Mapping, Sequence
 from functools import partial
 from pathlib import PurePath
@@ -23,7 +24,6 @@ from zoo_core import (
 )
 from zoo_datasets import ImageExample, Images
 from zoo_models import cross_entropies
-from zoo_vision.mixing import mixed
 
 _AUXILIARY = 0.4
 
@@ -118,3 +118,17 @@ class ImageTask(Task):
             postprocessing=(export_steps.softmax(), export_steps.best_label(self.labels)),
         )
         return {"classifier": graph}
+
+
+def mixed(images: np.ndarray, mixup: float, cutmix: float, rng: np.random.Generator) -> tuple[np.ndarray, float]:
+    """Blend each image with the one before it, and give the share of it that is left. A coin picks mixup or CutMix."""
+    others = np.roll(images, 1, axis=0)
+    if not cutmix or (mixup and rng.random() < 0.5):
+        share = rng.beta(mixup, mixup)
+        return images * np.float32(share) + others * np.float32(1 - share), share
+    size = images.shape[-1]
+    side = round(size * math.sqrt(1 - rng.beta(cutmix, cutmix)))
+    down, across = (slice(max(start, 0), start + side) for start in (rng.integers(size, size=2) - side // 2).tolist())
+    images = images.copy()
+    images[:, :, down, across] = others[:, :, down, across]
+    return images, 1 - images[0, 0, down, across].size / size**2

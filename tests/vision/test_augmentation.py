@@ -10,7 +10,7 @@ from scipy.special import log_softmax
 import zoo_core
 from helpers import assert_same_run, gradients_of, job_of
 from zoo_datasets.images.augmentation import random_box, trivial_augment
-from zoo_vision.mixing import mixed
+from zoo_vision.task import mixed
 
 EVERY_KIND = {"preset": "tiny", "data.trivial_augment": True, "recipe.mixup": 1.0, "recipe.cutmix": 1.0}
 

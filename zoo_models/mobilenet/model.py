@@ -5,13 +5,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Annotated, Any
 
-import numpy as np
 from annotated_types import Ge, Gt, Lt
 from mindspore import Tensor, nn
 
 from zoo_core import Dropout
 from zoo_models.nn.layers import Dense, add, normal
-from zoo_models.nn.vision import Backbone, ConvUnit, ImageClassifier, Tensors, renamed
+from zoo_models.nn.vision import Backbone, ConvUnit, ImageClassifier
 
 # expansion, channels, blocks, stride of the first
 _STAGES = ((1, 16, 1, 1), (6, 24, 2, 2), (6, 32, 3, 2), (6, 64, 4, 2), (6, 96, 3, 1), (6, 160, 3, 2), (6, 320, 1, 1))
@@ -25,7 +24,7 @@ class MobileNetV2(ImageClassifier):
     max_blocks: Annotated[int, Ge(1)] = 17
     """Keep only the first so many of the 17 blocks, for a smaller network."""
     dropout: Annotated[float, Ge(0), Lt(1)] = 0.0
-    """Before the classifier."""
+    """Dropout before the classifier."""
 
     def build(self, **shapes: Any) -> nn.Cell:
         return MobileNetNetwork(self, shapes["classes"])
@@ -34,28 +33,9 @@ class MobileNetV2(ImageClassifier):
         return "timm/mobilenetv2_100.ra_in1k" if (self.width, self.max_blocks) == (1, 17) else None
 
     def blocks(self) -> Iterator[tuple[int, int, int]]:
-        """The expansion, channels and stride of each."""
+        """Give the expansion, the channels and the stride of each block."""
         every = [(t, c, 1 if n else stride) for t, c, count, stride in _STAGES for n in range(count)]
         return ((t, _rounded(c * self.width), stride) for t, c, stride in every[: self.max_blocks])
-
-    def options_of(self, tensors: Tensors) -> dict[str, Any]:
-        found = [len(tensors.get(f"features.{block}.conv.2.weight", ())) for block in range(2, 18)]
-        for width in sorted((step / 20 for step in range(1, 81)), key=lambda width: width != self.width):
-            if [channels for _, channels, _ in MobileNetV2(width=width).blocks()][1:] == found:
-                return {"model.width": width, "model.max_blocks": 17}
-        return {}
-
-    def from_torchvision(self, tensors: Tensors) -> dict[str, np.ndarray]:
-        units = {"features.0": "features.0", "features.18": "features.18"}
-        modules = {"classifier.1": "classifier"}
-        for block, (expansion, _, _) in enumerate(self.blocks(), 1):
-            path, before = f"features.{block}", ("expand", "depthwise") if expansion > 1 else ("depthwise",)
-            units |= {f"{path}.conv.{number}": f"{path}.{name}" for number, name in enumerate(before)}
-            modules[f"{path}.conv.{len(before)}"] = f"{path}.project.conv"
-            modules[f"{path}.conv.{len(before) + 1}"] = f"{path}.project.norm"
-        for theirs, ours in units.items():
-            modules |= {f"{theirs}.0": f"{ours}.conv", f"{theirs}.1": f"{ours}.norm"}
-        return renamed(tensors, modules)
 
 
 class InvertedResidual(nn.Cell):
@@ -67,10 +47,10 @@ class InvertedResidual(nn.Cell):
         self.project = _unit(wide, outputs, 1, linear=True)
         self.skips = stride == 1 and inputs == outputs
 
-    def construct(self, maps: Tensor) -> Tensor:
-        wide = maps if self.expand is None else self.expand(maps)
+    def construct(self, features: Tensor) -> Tensor:
+        wide = features if self.expand is None else self.expand(features)
         change = self.project(self.depthwise(wide))
-        return add(maps, change) if self.skips else change
+        return add(features, change) if self.skips else change
 
 
 class MobileNetNetwork(nn.Cell):
@@ -97,6 +77,6 @@ def _unit(
 
 
 def _rounded(channels: float) -> int:
-    """To a multiple of 8, never under 90% of the value."""
+    """Round channels to a multiple of 8 that is at least 90% of them."""
     nearest = max(int(channels + 4) // 8 * 8, 8)
     return nearest + 8 if nearest < 0.9 * channels else nearest

@@ -3,13 +3,12 @@
 import math
 from typing import Annotated, Any, Literal
 
-import numpy as np
 from annotated_types import Ge, Gt, Lt
 from mindspore import Tensor, nn
 
 from zoo_core import Dropout, UserError
 from zoo_models.nn.layers import Dense, Relu, normal, xavier
-from zoo_models.nn.vision import Backbone, ConvUnit, ImageClassifier, MaxPool, Tensors, renamed
+from zoo_models.nn.vision import Backbone, ConvUnit, ImageClassifier, MaxPool
 
 _GROUPS = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))  # channels and convolutions; a max-pool ends each
 _SHRINK = 2 ** len(_GROUPS)
@@ -19,7 +18,7 @@ class Vgg16(ImageClassifier):
     """VGG16: thirteen 3 x 3 convolutions and three dense layers, with or without batch norm."""
 
     batch_norm: bool = True
-    """After each convolution."""
+    """Put batch norm after each convolution."""
     conv_bias: bool = False
     """Give the convolutions a bias, as torchvision does."""
     width: Annotated[float, Gt(0)] = 1.0
@@ -27,7 +26,7 @@ class Vgg16(ImageClassifier):
     hidden: Annotated[int, Ge(1)] = 4096
     """Width of the two hidden dense layers."""
     dropout: Annotated[float, Ge(0), Lt(1)] = 0.5
-    """After each hidden dense layer."""
+    """Dropout after each hidden dense layer."""
     init: Literal["kaiming", "xavier", "normal"] = "kaiming"
     """Start of the weights: torchvision's, ModelZoo's, or TinyMS's N(0, 0.01²)."""
 
@@ -42,30 +41,6 @@ class Vgg16(ImageClassifier):
         area, is_conv = math.prod(shape[2:]), len(shape) == 4
         return normal(shape, math.sqrt(2 / (area * shape[0])) if self.init == "kaiming" and is_conv else 0.01)
 
-    def options_of(self, tensors: Tensors) -> dict[str, Any]:
-        if "features.0.weight" not in tensors or "classifier.0.weight" not in tensors:
-            return {}
-        first, (hidden, inputs) = len(tensors["features.0.weight"]), tensors["classifier.0.weight"].shape
-        return {
-            "model.batch_norm": "features.1.running_mean" in tensors,
-            "model.conv_bias": "features.0.bias" in tensors,
-            "model.width": first / 64,
-            "model.hidden": hidden,
-            "data.size": _SHRINK * max(math.isqrt(inputs // (8 * first)), 1),
-        }
-
-    def from_torchvision(self, tensors: Tensors) -> dict[str, np.ndarray]:
-        modules = {"classifier.0": "hidden.0", "classifier.3": "hidden.3", "classifier.6": "classifier"}
-        theirs = ours = 0
-        for _, convolutions in _GROUPS:
-            for _ in range(convolutions):
-                modules[f"features.{theirs}"] = f"features.{ours}.conv"
-                if self.batch_norm:
-                    modules[f"features.{theirs + 1}"] = f"features.{ours}.norm"
-                theirs, ours = theirs + 2 + self.batch_norm, ours + 1
-            theirs, ours = theirs + 1, ours + 1
-        return renamed(tensors, modules)
-
 
 class VggNetwork(nn.Cell):
     def __init__(self, sizes: Vgg16, classes: int, size: int) -> None:
@@ -79,10 +54,10 @@ class VggNetwork(nn.Cell):
                 inputs = outputs
             layers.append(MaxPool())
         self.features = Backbone(layers)
-        self.hidden = nn.SequentialCell(
-            Dense(inputs * (size // _SHRINK) ** 2, sizes.hidden, sizes.start), Relu(), Dropout(sizes.dropout),
-            Dense(sizes.hidden, sizes.hidden, sizes.start), Relu(), Dropout(sizes.dropout),
-        )  # fmt: skip
+        hidden = []
+        for width in (inputs * (size // _SHRINK) ** 2, sizes.hidden):
+            hidden += [Dense(width, sizes.hidden, sizes.start), Relu(), Dropout(sizes.dropout)]
+        self.hidden = nn.SequentialCell(hidden)
         self.classifier = Dense(sizes.hidden, classes, sizes.start)
 
     def construct(self, images: Tensor) -> Tensor:

@@ -67,8 +67,8 @@ class TimmResNet(TimmAdapter):
     def to_ours(self, weights: Weights, model: Model) -> Mapping[str, np.ndarray]:
         ours = {}
         for name, tensor in self.tensors(weights).items():
-            cell, _, own = name.replace("downsample", "down_sample").rpartition(".")
-            if own != "num_batches_tracked":
+            cell, _, leaf = name.replace("downsample", "down_sample").rpartition(".")
+            if leaf != "num_batches_tracked":
                 is_norm = re.search(r"(bn\d|down_sample\.1)$", cell)
-                ours[f"{'classifier' if cell == 'fc' else cell}.{_NORM.get(own, own) if is_norm else own}"] = tensor
+                ours[f"{'classifier' if cell == 'fc' else cell}.{_NORM.get(leaf, leaf) if is_norm else leaf}"] = tensor
         return ours
