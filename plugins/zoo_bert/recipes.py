@@ -3,11 +3,10 @@
 from collections.abc import Mapping
 from typing import Any, ClassVar
 
-from zoo_bert.step import modelzoo_step
+from zoo_bert.step import modelzoo_step, with_bert_step
 from zoo_core import Setup, Splits
 from zoo_text import FineTuning
 
-_DEMO, _TINY = FineTuning.presets["demo"], FineTuning.presets["tiny"]
 _CPU = {"train.batch_size": 32, "train.lr": 5e-5, "train.budget": 480_000, "train.eval_every": 0}
 _TINYMS = modelzoo_step(2.0**32) | {
     "optimizer.name": "lamb",
@@ -16,6 +15,7 @@ _TINYMS = modelzoo_step(2.0**32) | {
     "train.batch_size": 16,
     "train.epochs": 1,
 }
+_PRESETS = {**FineTuning.presets, "cpu": _CPU, "tinyms": _TINYMS}
 # Where CLUE's own runs differ from the defaults.
 _CLUE_TASKS: Mapping[str, Mapping[str, Any]] = {
     "iflytek": {"train.batch_size": 32},
@@ -29,20 +29,16 @@ class BertClue(FineTuning):
     real_data: ClassVar[str] = "tnews"
     sample: ClassVar[str] = "headlines"
     defaults: ClassVar[Mapping[str, Any]] = {
-        **FineTuning.defaults,
+        **with_bert_step(FineTuning.defaults),
         "train.init_from": "google-bert/bert-base-chinese",
         "train.batch_size": 16,
     }
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": _DEMO,
-        "tiny": {**_TINY, "train.steps": 80},
-        "cpu": _CPU,
-        "tinyms": _TINYMS,
-    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = _PRESETS | {"tiny": {**_PRESETS["tiny"], "train.steps": 80}}
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
-        if not setup.config.preset:
-            setup.prefer(_CLUE_TASKS.get(setup.config.value("data.task"), {}))
+        task = setup.config.value("data.task")
+        if task in _CLUE_TASKS and not setup.config.preset:
+            setup.prefer(_CLUE_TASKS[task], f"CLUE's runs on {task}")
         super().prepare(setup, data)
 
 
@@ -51,13 +47,8 @@ class BertGlue(FineTuning):
 
     real_data: ClassVar[str] = "sst-2"
     defaults: ClassVar[Mapping[str, Any]] = {
-        **FineTuning.defaults,
+        **with_bert_step(FineTuning.defaults),
         "train.init_from": "google-bert/bert-base-uncased",
         "train.batch_size": 32,
     }
-    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": _DEMO,
-        "tiny": _TINY,
-        "cpu": _CPU,
-        "tinyms": _TINYMS,
-    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = _PRESETS

@@ -11,7 +11,7 @@ from zoo_text.heads.losses import Criterion
 from zoo_text.passages import PassageTask
 from zoo_text.pretrained import Pretrained, load_encoder_and_heads
 from zoo_text.recipe import TextRecipe
-from zoo_text.task import TextTask
+from zoo_text.task import TextTask, model_of
 from zoo_text.tokenizer.tokenizer import Tokenizer
 
 __all__ = [
@@ -32,5 +32,6 @@ __all__ = [
     "WholeText",
     "fit_packer",
     "load_encoder_and_heads",
+    "model_of",
     "pack",
 ]

@@ -25,13 +25,13 @@ class Packed:
     """Which of its example's sequences each one is, from 0: a window, a choice, or a text of a pair."""
 
     def by_slot(self, values: np.ndarray) -> np.ndarray:
-        """One value for each sequence -> one for each slot, with 0 in the empty ones."""
+        """Spread a value for each sequence over the slots, with 0 in the empty ones."""
         spread = np.zeros(self.arrays["starts"].size, values.dtype)
         spread[self.slots] = values
         return spread
 
     def by_token(self, values: Sequence[np.ndarray], dtype: type) -> np.ndarray:
-        """Values for each sequence's tokens -> one for each place in the flattened rows, with 0 in the padding."""
+        """Spread the values for each sequence's tokens over the flattened rows, with 0 in the padding."""
         spread: np.ndarray = np.zeros(self.arrays["ids"].size, dtype)
         for start, each in zip(self.starts, values, strict=True):
             spread[start : start + len(each)] = each
@@ -49,8 +49,8 @@ def fit_packer(lengths: np.ndarray, sample: Sequence[np.ndarray], hidden: int | 
     `lengths` has each row's tokens, `sample` is what `Task.batcher` gets, and `hidden` comes from
     `TextTask.attention_cost`. Each array in `more` gives every row's need of a further resource, such as masked places.
     """
-    sizes = [needs(lengths[rows], *(own[rows] for own in more)) for rows in sample]
-    return Packer.fit(sizes, (int(lengths.max()), 1, *(int(own.max()) for own in more)), hidden)
+    sizes = [needs(lengths[rows], *(need[rows] for need in more)) for rows in sample]
+    return Packer.fit(sizes, (int(lengths.max()), 1, *(int(need.max()) for need in more)), hidden)
 
 
 def pack(
@@ -73,7 +73,7 @@ def pack(
     sizes = np.stack([np.add.reduceat(lengths, firsts), counts], axis=1) if together else needs(lengths, *more)
     for rows in packer.pack(sizes):
         if together:
-            rows = [[firsts[own] + part for own in row for part in range(counts[own])] for row in rows]
+            rows = [[firsts[example] + part for example in row for part in range(counts[example])] for row in rows]
         arrays = {
             name: np.zeros((packer.rows, width), np.int32) for name in ("ids", "segments", "positions", "sequence_ids")
         }

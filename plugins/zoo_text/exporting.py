@@ -25,7 +25,7 @@ def _unchanged(exported: Tensors, weights: Tensors) -> list[str]:
     return [path for path, values in exported.items() if values is weights[path]]
 
 
-class Checkpoint(WeightFormat):
+class ModelZooCheckpoint(WeightFormat):
     """BERT under ModelZoo's names. ModelZoo has no other encoder, so those keep zoo's."""
 
     def write(self, setup: Setup, task: Any, weights: Tensors, out: Path) -> Collection[str]:
@@ -41,19 +41,20 @@ class HuggingFaceFolder(WeightFormat):
     """A folder that transformers loads, for any encoder that has an `EncoderAdapter`."""
 
     def files(self, setup: Setup) -> Sequence[str]:
-        return ["config.json", "model.safetensors", *Tokenizer.load(setup.assets)._file_names]
+        return ["config.json", "model.safetensors", *Tokenizer.load(setup.assets).file_names]
 
     def write(self, setup: Setup, task: Any, weights: Tensors, out: Path) -> Collection[str]:
-        kept = {path: own for path, own in task.exported_weights(weights).items() if path != THRESHOLDS}
-        self._write_model(setup, task, task.architecture, kept, out)
+        kept = {path: weight for path, weight in task.exported_weights(weights).items() if path != THRESHOLDS}
+        self.write_model(setup, task, task.architecture, kept, out)
         return _unchanged(kept, weights)
 
-    def _write_model(self, setup: Setup, task: Any, architecture: str, kept: Tensors, out: Path) -> None:
+    def write_model(self, setup: Setup, task: Any, architecture: str, kept: Tensors, out: Path) -> None:
+        """Write the weights, the tokenizer and config.json, for the class whose name ends with `architecture`."""
         adapter = adapter_for(type(task.model))
         if adapter is None or architecture not in ("Model", *adapter.heads):
             raise UserError(f"No installed adapter exports the model {setup.config.value('model.name')}. Use mindir.")
         config = adapter.write_config(task.model, architecture, task.tokenizer.pad) | task.exported_config()
-        tensors = {name: np.ascontiguousarray(own) for name, own in adapter.theirs(kept, config).items()}
+        tensors = {name: np.ascontiguousarray(weight) for name, weight in adapter.theirs(kept, config).items()}
         out.mkdir(parents=True)
         (out / "model.safetensors").write_bytes(safetensors.numpy.save(tensors, metadata={"format": "pt"}))
         inputs = {} if task.model.reads_segments else {"model_input_names": ["input_ids", "attention_mask"]}
@@ -62,7 +63,9 @@ class HuggingFaceFolder(WeightFormat):
 
     def read(self, out: Path) -> Tensors:
         config = text_files.read_json(out / "config.json")
-        adapter = next(own for own in EncoderAdapter.installed() if own.model_type == config["model_type"])
+        adapter = next(
+            candidate for candidate in EncoderAdapter.installed() if candidate.model_type == config["model_type"]
+        )
         return adapter.ours(self.read_file(out / "model.safetensors", ".safetensors"), config)
 
 
@@ -84,8 +87,8 @@ class SentenceTransformersFolder(HuggingFaceFolder):
 
     def write(self, setup: Setup, task: Any, weights: Tensors, out: Path) -> Collection[str]:
         kept = task.exported_weights(weights)
-        encoder = {path: own for path, own in kept.items() if path.startswith("encoder.")}
-        self._write_model(setup, task, "Model", encoder, out / self._encoder_folder)
+        encoder = {path: weight for path, weight in kept.items() if path.startswith("encoder.")}
+        self.write_model(setup, task, "Model", encoder, out / self._encoder_folder)
         if modules := self._modules(setup):
             dense = (kept["classifier.weight"], kept["classifier.bias"]) if self._classifier else None
             pooling = setup.config.value("recipe.pooling") or "cls"
@@ -105,5 +108,5 @@ class SentenceTransformersFolder(HuggingFaceFolder):
 
     def _modules(self, setup: Setup) -> list[str]:
         pooling, normalize = setup.config.value("recipe.pooling"), setup.config.value("recipe.normalize")
-        later = ["Normalize"] * normalize + ["Dense"] * self._classifier
+        later = [kind for kind, present in (("Normalize", normalize), ("Dense", self._classifier)) if present]
         return ["Transformer", "Pooling", *later] if pooling or later else []

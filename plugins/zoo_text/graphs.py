@@ -18,7 +18,7 @@ _ABOUT = (
 _ABOUT_SEGMENTS = "token_type_ids is 1 from the second text on, or all 0 if model_input_names leaves it out. "
 
 
-class _Padded(nn.Cell):
+class _OnPaddedRows(nn.Cell):
     def __init__(self, network: nn.Cell) -> None:
         super().__init__(auto_prefix=False)
         self.network, self.pretrains = network, isinstance(network, WordPredictor)
@@ -41,7 +41,7 @@ class _Padded(nn.Cell):
         return outputs.reshape(rows, length, -1) if self.per_token else outputs
 
 
-class _WithoutSegments(_Padded):
+class _WithoutSegments(_OnPaddedRows):
     def construct(self, ids: Tensor, mask: Tensor) -> Any:  # type: ignore[override]
         return self.outputs(ids, ids, mask)
 
@@ -54,13 +54,15 @@ def padded_graph(network: nn.Cell, model: TextEncoder, length: int, outputs: Seq
     def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         mask = np.arange(length) < rng.integers(1, length + 1, (size, 1))
         values = rng.integers(model.vocab_size, size=mask.shape), rng.integers(2, size=mask.shape), mask * 1
-        return {name: (own * mask).astype(np.int32) for name, own in zip(_INPUTS, values, strict=True) if name in names}
+        return {
+            name: (array * mask).astype(np.int32) for name, array in zip(_INPUTS, values, strict=True) if name in names
+        }
 
     return Graph(
-        cell=(_Padded if model.reads_segments else _WithoutSegments)(network),
+        cell=(_OnPaddedRows if model.reads_segments else _WithoutSegments)(network),
         example=example,
         outputs=outputs,
-        about=_ABOUT + _ABOUT_SEGMENTS * model.reads_segments + about,
+        about=_ABOUT + (_ABOUT_SEGMENTS if model.reads_segments else "") + about,
         free_axes=dict.fromkeys(names, (1,)),
     )
 
@@ -69,7 +71,7 @@ def first_sequence(
     rows: Rows, row: int, *, model: TextEncoder, length: int | None, may_have_others: bool
 ) -> dict[str, np.ndarray] | None:
     """A row's first sequence as the inputs of a padded graph. `length` is given if the graph's is fixed."""
-    if "ids" not in rows or "segments" not in rows:  # a subclass encodes in its own way
+    if "ids" not in rows or "segments" not in rows:  # a subclass has replaced `encode`
         return None
     ids, segments = rows["ids"][row], rows["segments"][row]
     end = int(rows["ends"][row][1]) if "ends" in rows else len(ids)

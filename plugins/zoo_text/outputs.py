@@ -14,7 +14,7 @@ Scale = tuple[float, float]
 
 
 def read_scale(file: Path | None) -> Scale | None:
-    """A run that was imported, or made before targets were scaled, has none."""
+    """Read the scale of a run's targets. A run without the file, such as an imported one, does not scale them."""
     found = text_files.read_json(file) if file and file.is_file() else None
     return found and (float(found["mean"]), float(found["deviation"]))
 
@@ -29,7 +29,7 @@ def plain_weights(weights: Mapping[str, np.ndarray], scale: Scale | None) -> dic
 
 
 def rescaled(weights: Mapping[str, np.ndarray], factor: float, shift: float) -> dict[str, np.ndarray]:
-    """With the classifier's outputs multiplied and then shifted."""
+    """Change the weights so that the classifier's outputs are multiplied and then shifted."""
     weight, bias = (weights[f"classifier.{name}"].astype(np.float64) * factor for name in ("weight", "bias"))
     return {**weights, "classifier.weight": np.float32(weight), "classifier.bias": np.float32(bias + shift)}  # type: ignore[dict-item]
 

@@ -9,8 +9,7 @@ import numpy as np
 from zoo_core import UserError, generator
 from zoo_datasets import Passage
 from zoo_text import steps
-from zoo_text.encoded import check_positions, checked_ids
-from zoo_text.task import TextTask
+from zoo_text.task import Joined, TextTask, sequence_columns
 
 _SHORT_SHARE = 0.1
 
@@ -30,16 +29,13 @@ class PassageTask(TextTask):
 
     def encode(self, examples: Sequence[Passage], *, labels: bool) -> dict[str, Any]:
         parts = [example.texts if labels else self._typed(example) for example in examples]
-        places = [example.where for example, own in zip(examples, parts, strict=True) for _ in own]
-        split = self.tokenizer.split(list(chain.from_iterable(parts)), None if labels else self.max_length, places)
-        sequences: list[tuple[np.ndarray, np.ndarray]] = []
+        sequences: list[Joined] = []
         cut, passages = [], []
-        for example, own in zip(examples, parts, strict=True):
-            texts, before = [next(split).ids for _ in own], len(sequences)
+        split = self.token_ids(examples, parts, None if labels else self.max_length)
+        for example, texts in zip(examples, split, strict=True):
+            before = len(sequences)
             if example.tokens is not None:
-                sequences.append(
-                    checked_ids(example.tokens, example.where, self.tokenizer, self.model, self.max_length)
-                )
+                sequences.append(self.checked_record(example.tokens, example.where))
                 cut.append(len(example.tokens.ids) > self.max_length)
             elif not labels:
                 sequences.append(self.tokenizer.join(texts[0], texts[1] if texts[1:] else None, self.max_length))
@@ -53,16 +49,10 @@ class PassageTask(TextTask):
                     sequences.append(self.tokenizer.join(one, other, self.max_length))
                     cut.append(False)
                     passages.append(name)
-            for ids, _ in sequences[before:]:
-                check_positions(ids, example.where, self.model)
+            self.check_positions(sequences[before:], example.where)
         if passages and len(passages) != len(sequences):
             raise UserError("The data mixes text and records. Give one or the other.")
-        return {
-            "ids": [ids for ids, _ in sequences],
-            "segments": [segments for _, segments in sequences],
-            "length": np.array([len(ids) for ids, _ in sequences], np.int32),
-            "cut": np.array(cut, bool),
-        } | ({"passage": np.array(passages)} if passages else {})
+        return sequence_columns(sequences, cut) | ({"passage": np.array(passages)} if passages else {})
 
     def input_steps(self, length: int) -> list[steps.Step]:
         return [
@@ -78,7 +68,7 @@ class PassageTask(TextTask):
 def pairs_of(
     sentences: Sequence[Sequence[int]], room: int, rng: np.random.Generator
 ) -> Iterator[tuple[list[int], list[int]]]:
-    """Cuts a passage into stretches of `room` tokens, a tenth of them shorter, and each at the start of a sentence."""
+    """Cut a passage into runs of `room` tokens, a tenth of them shorter, and split each at the start of a sentence."""
     tokens = list(chain.from_iterable(sentences))
     starts = np.array(list(accumulate(map(len, sentences))))
     begin = 0

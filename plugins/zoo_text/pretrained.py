@@ -2,10 +2,8 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -13,6 +11,7 @@ from mindspore import nn
 
 from zoo_core import Adapter, Labels, Setup, UserError, Weights, load_weights
 from zoo_datasets import LabelledText
+from zoo_models import run_labels
 from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter
 from zoo_text.encoders.bert import shape_of
 from zoo_text.encoders.model_config import ModelConfig, files_of, read_config
@@ -24,7 +23,6 @@ from zoo_text.tokenizer.tokenizer import Tokenizer
 _HEADS = ("pooler.", "classifier.", "masked_lm.", "next_sentence.", "lift.")
 # Training measures or fits these, so either side may be without them.
 _MEASURED = ("range.low", "range.high", "temperature", THRESHOLDS)
-_SQUAD_2 = re.compile(r"squad[-_ ]?v?2", re.IGNORECASE)
 _KINDS = {"ForTokenClassification": "tagging", "ForQuestionAnswering": "questions", "ForMultipleChoice": "choices"}
 
 
@@ -37,13 +35,13 @@ def load_encoder_and_heads(
     `new` lists the heads that stay random, such as `classifier.`; so do those that the tensors lack. With None, every
     head of the network must be there. `source` names the weights in errors.
     """
-    own = [head for head in _HEADS if getattr(network, head.rstrip("."), None) is not None]
-    lacking = [head for head in own if not any(name.startswith(head) for name in tensors)]
+    present = [head for head in _HEADS if getattr(network, head.rstrip("."), None) is not None]
+    lacking = [head for head in present if not any(name.startswith(head) for name in tensors)]
     fresh = [] if new is None else [*new, *lacking]
     measured = {path: weight.asnumpy() for path, weight in network.parameters_and_names() if path.endswith(_MEASURED)}
     measured |= {path: tensors[path] for path in measured if path in tensors}
     tensors = {name: tensor for name, tensor in tensors.items() if not name.endswith(_MEASURED)} | measured
-    load_weights(network, tensors, source, new=fresh, spare=[head for head in _HEADS if head not in own])
+    load_weights(network, tensors, source, new=fresh, spare=[head for head in _HEADS if head not in present])
 
 
 @dataclass(frozen=True)
@@ -61,9 +59,9 @@ class Pretrained:
     """
 
     def __init__(self, setup: Setup, weights: Weights) -> None:
-        self.name, self._weights, self._setup = weights.name, weights, setup
+        self.name, self.weights, self._setup = weights.name, weights, setup
         self.options: Mapping[str, Any] = weights.options or {}
-        """Those of the run, if these are the weights of one."""
+        """The options of the run, if these are the weights of one."""
         self._adapter = None if self.is_run else _adapter_of(setup, weights)
         self.config = ModelConfig(files_of(weights), self.name)
         self.sentence_model = SentenceModel(weights)
@@ -74,21 +72,26 @@ class Pretrained:
     @property
     def is_run(self) -> bool:
         """Whether these are the weights of one of zoo's runs."""
-        return self._weights.options is not None
+        return self.weights.options is not None
+
+    @property
+    def source(self) -> str:
+        """What to name as the reason for an option that follows these weights."""
+        return f"the run {self.name}" if self.is_run else self.name
 
     @cached_property
     def tensors(self) -> dict[str, np.ndarray]:
         """The tensors under zoo's paths. A run's temperature and target scale are worked into its classifier."""
         if self._adapter is None:
-            return plain_weights(self._weights.tensors, read_scale(self._weights.file(TARGET_SCALE)))
-        found = dict(self._adapter.to_ours(self._weights, self._setup.config.model))
-        stated = self._stated(THRESHOLDS)
+            return plain_weights(self.weights.tensors, read_scale(self.weights.file(TARGET_SCALE)))
+        found = dict(self._adapter.to_ours(self.weights, self._setup.config.model))
+        stated = self.stated(THRESHOLDS)
         return found | ({THRESHOLDS: np.array(stated, np.float32)} if stated else {})
 
     @cached_property
     def tokenizer(self) -> Tokenizer | None:
         """The tokenizer that comes with the weights, if any does."""
-        file = files_of(self._weights)
+        file = files_of(self.weights)
         if self.is_run:
             stored = file(SETTINGS) and (file(PIPELINE) or file(VOCAB))
             return Tokenizer.load(stored.parent) if stored else None
@@ -100,47 +103,34 @@ class Pretrained:
                 f"is {self._fields['vocab_size']:,}. Give the model with the tokenizer that it was trained with."
             )
         if tokenizer and self.sentence_model.lowercase:
-            return tokenizer._with_case(lowercase=True, strip_accents=False)
+            return tokenizer.with_case(lowercase=True, strip_accents=False)
         return tokenizer
 
-    def _stated(self, option: str) -> Any:
-        """A recipe's option, as the run has it or as zoo's export noted it."""
+    def stated(self, option: str) -> Any:
+        """Give a `recipe` option as the run has it or as zoo's export noted it, or else None."""
         return self.options.get(f"recipe.{option}", (self._fields.get("zoo") or {}).get(option))
 
-    def _abstains(self) -> bool | None:
-        """Whether a model for questions learned from some that have no answer, if its card or its name tells."""
-        from huggingface_hub import metadata_load
-
-        datasets: Any = []
-        if card := self._weights.spare_file("README.md"):
-            with suppress(Exception):  # a card is free text, and its parser has errors of its own
-                datasets = (metadata_load(card) or {}).get("datasets") or []
-        datasets = [str(name) for name in (datasets if isinstance(datasets, list) else [datasets])]
-        if any(map(_SQUAD_2.search, [*datasets, PurePath(self.name).name, self._fields.get("_name_or_path") or ""])):
-            return True
-        return False if datasets and all(PurePath(name).name == "squad" for name in datasets) else None
-
-    def _max_length(self, positions: int) -> int:
+    def max_length(self, positions: int) -> int:
         """The most tokens that a model from elsewhere is meant to read, up to its `positions`."""
-        settings = read_object(self._weights.file(SETTINGS))
+        settings = read_object(self.weights.file(SETTINGS))
         stated = self.sentence_model.max_length or settings.get("model_max_length") or settings.get("max_len")
         return int(min(stated, positions)) if isinstance(stated, int | float) else positions
 
     def pooling(self) -> dict[str, Any]:
-        """`recipe.pooling` and `recipe.normalize`, if the weights say how a text becomes a vector."""
+        """Give `recipe.pooling` and `recipe.normalize`, if the weights say how a text becomes a vector."""
         keys = "recipe.pooling", "recipe.normalize"
         if self.is_run:
             return {key: self.options[key] for key in keys} if any(map(self.options.get, keys)) else {}
         return dict(zip(keys, self.sentence_model.pooling() or (), strict=False))
 
     @property
-    def _dropouts(self) -> set[float]:
+    def dropouts(self) -> set[float]:
         """The dropout rates that the model's config.json names."""
         names = (*getattr(self._adapter, "dropout_fields", ()), "classifier_dropout")
         return {self._fields[name] for name in names if isinstance(self._fields.get(name), int | float)}
 
     def check_head(self) -> None:
-        """Refuses a classifier whose answers zoo would get wrong."""
+        """Refuse a classifier whose answers zoo would get wrong."""
         if isinstance(self._adapter, EncoderAdapter) and self._adapter.model_type:
             self.config.check_classifier(self._adapter.class_name, self._adapter.heads)
         if len(self._fields.get("id2label") or ()) == 1:  # it may be a cross-encoder
@@ -148,12 +138,12 @@ class Pretrained:
         self.sentence_model.has_sigmoid(self._fields)
 
     def check_masked_lm(self) -> None:
-        """Refuses a head for masked words whose answers zoo would get wrong."""
+        """Refuse a head for masked words whose answers zoo would get wrong."""
         self.config.check_masked_lm()
 
     @property
-    def _has_sigmoid(self) -> bool:
-        """Whether each output of the classifier goes through one."""
+    def has_sigmoid(self) -> bool:
+        """Whether each output of the classifier goes through a sigmoid."""
         return self.options.get("recipe.sigmoid", False) or self.sentence_model.has_sigmoid(self._fields)
 
     def sizes(self, heads: int | None, heads_option: str) -> dict[str, Any]:
@@ -161,12 +151,12 @@ class Pretrained:
 
         `heads` stands in where no file gives their number.
         """
-        shape_of(WORD_TABLE, self.tensors, self._weights)  # refuses weights that are not an encoder's
+        shape_of(WORD_TABLE, self.tensors, self.weights)  # refuses weights that are not an encoder's
         if self._adapter is None:
-            return {key: own for key, own in self.options.items() if re.match(r"model\.(?!dropout$)", key)}
+            return {key: value for key, value in self.options.items() if re.match(r"model\.(?!dropout$)", key)}
         config = self._setup.config
         sizes = {"model.name": config.value("model.name"), "model.heads": heads}
-        sizes |= self._adapter.options(self._weights, config.model)
+        sizes |= self._adapter.options(self.weights, config.model)
         if not sizes["model.heads"]:
             raise UserError(
                 f"{self.name} does not say how many attention heads it has. Put its config.json beside it, "
@@ -176,7 +166,7 @@ class Pretrained:
 
     def defaults(self) -> dict[str, Any]:
         """The options that foreign weights were most likely trained with, and that the user may overrule."""
-        return dict(self._adapter.defaults(self._weights, self._setup.config.model)) if self._adapter else {}
+        return dict(self._adapter.defaults(self.weights, self._setup.config.model)) if self._adapter else {}
 
     @cached_property
     def head(self) -> TrainedHead | None:
@@ -185,9 +175,8 @@ class Pretrained:
             return None
         outputs = len(self.tensors["classifier.weight"])
         if self.is_run:
-            file = self._weights.file(Labels.FILE)
             kind = LabelledText(task=self.options.get("data.task", "")).known.kind
-            return TrainedHead(kind, outputs, Labels.load(file.parent) if file else None)
+            return TrainedHead(kind, outputs, run_labels(self.weights))
         names: list[Any] = [(self._fields.get("id2label") or {}).get(str(number)) for number in range(outputs)]
         named = all(name is not None and not re.fullmatch(r"LABEL_\d+", str(name)) for name in names)
         labels = Labels(names) if named and len(set(names)) == outputs else None
@@ -202,7 +191,7 @@ class Pretrained:
             return "multi-label"
         if outputs == 1:
             return "regression"
-        return "multi-label" if self._setup.importing and self._has_sigmoid else "classification"
+        return "multi-label" if self._setup.importing and self.has_sigmoid else "classification"
 
 
 def _adapter_of(setup: Setup, weights: Weights) -> Adapter:
@@ -210,11 +199,11 @@ def _adapter_of(setup: Setup, weights: Weights) -> Adapter:
         return setup.adapter(weights)
     except UserError as error:
         kind = read_config(weights.file).get("model_type")
-        known = sorted({own.model_type for own in EncoderAdapter.installed()} - {""})
+        known = sorted({adapter.model_type for adapter in EncoderAdapter.installed()} - {""})
         if kind is None or kind in known:
             raise
         raise UserError(
             f"{weights.name} has the model_type '{kind}', which no installed adapter reads. These work: "
-            f"{', '.join(known)}. Give such a model, or install a plugin that adds this one (zoo-modernbert adds "
-            "modernbert, for example); `zoo list --check` shows whether one is broken."
+            f"{', '.join(known)}. Give such a model, or install a plugin that adds this one; `zoo list --check` shows "
+            "whether one is broken."
         ) from error

@@ -10,7 +10,7 @@ from zoo_core import Model, Recipe, Setup, Splits, UserError, WeightFormat, Weig
 from zoo_datasets import LabelledText, say_what_follows
 from zoo_models import TextEncoder
 from zoo_text.encoders.adapter import adapter_for
-from zoo_text.exporting import Checkpoint, HuggingFaceFolder
+from zoo_text.exporting import HuggingFaceFolder, ModelZooCheckpoint
 from zoo_text.pretrained import Pretrained
 from zoo_text.samples import SAMPLES
 from zoo_text.task import model_of
@@ -24,7 +24,7 @@ _DEFAULTS = {
     "optimizer.weight_decay": 0.01,
     "schedule.name": "polynomial",
     "schedule.warmup": 0.1,
-    "wrap_cells.bert-step": True,
+    "wrap_cells.clip-global-norm": True,
 }
 _MOST_TOKENS = 1_000_000
 _FEWEST_UPDATES, _SMALLEST_BATCH, _MOST_EPOCHS, _ROWS_TO_CHOOSE = 200, 8, 40, 100
@@ -40,12 +40,8 @@ _DEMO = _SMALL | {
 }  # fmt: skip
 
 
-def max_length_of(setup: Setup) -> int:
-    return setup.config.value("data.max_length")
-
-
 def _may_be_run(source: str) -> bool:
-    """A name on the hub is none, and the hub need not be asked before the data has been checked."""
+    """A name on the hub is never a run, and the hub need not be asked before the data has been checked."""
     return bool(source) and source != "scratch" and ("://" in source or Path(source).exists())
 
 
@@ -61,11 +57,11 @@ class TextRecipe(Recipe):
 
     model_kind: ClassVar[type[Model]] = TextEncoder
     defaults: ClassVar[Mapping[str, Any]] = _DEFAULTS
-    """BERT's optimizer, schedule and step, for a subclass to add to."""
+    """BERT's optimizer, schedule and clipping, for a subclass to add to."""
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"demo": _DEMO, "tiny": _TINY}
     """Small models from scratch."""
     weight_formats: ClassVar[Mapping[str, WeightFormat]] = {
-        "ckpt": Checkpoint(),
+        "ckpt": ModelZooCheckpoint(),
         "huggingface": HuggingFaceFolder(),
     }
     sample: ClassVar[str] = "reviews"
@@ -87,10 +83,12 @@ class TextRecipe(Recipe):
         if run is None or run.options is None:
             super().settle_data(setup, files)
             return
-        if "data.max_length" not in self.presets.get(setup.config.preset, {}):
-            setup.prefer({"data.max_length": run.options.get("data.max_length", max_length_of(setup))})
+        followed = {}
+        if "data.max_length" in run.options and "data.max_length" not in self.presets.get(setup.config.preset, {}):
+            followed["data.max_length"] = run.options["data.max_length"]
         if isinstance(data := setup.config.data, LabelledText):
-            setup.prefer(data.fitting(run.options, files, same_task=run is teacher or setup.importing))
+            followed |= data.fitting(run.options, files, same_task=run is teacher or setup.importing)
+        setup.prefer(followed, f"the run {run.name}")
         super().settle_data(setup, files)
         say_what_follows(setup, run.name, run.options, _FOLLOWED)
 
@@ -106,14 +104,15 @@ class TextRecipe(Recipe):
         enough = updates * train.global_batch // train.epochs
         if (rows := max(sum(1 for _ in islice(data.train, enough)), 1)) >= enough:
             return
-        setup.prefer({"train.batch_size": min(train.batch_size, max(rows // 16, _SMALLEST_BATCH))})
+        reason = f"the {rows:,} training rows"
+        setup.prefer({"train.batch_size": min(train.batch_size, max(rows // 16, _SMALLEST_BATCH))}, reason)
         batch = setup.config.train.global_batch
         epochs = min(max(math.ceil(updates * batch / rows), train.epochs), _MOST_EPOCHS)
         if epochs > train.epochs:
             # A few scored rows would pick a checkpoint by luck.
             many = bool(data.scored) and sum(1 for _ in islice(data.scored[0], _ROWS_TO_CHOOSE)) == _ROWS_TO_CHOOSE
             every = math.ceil(epochs * rows / batch / 4) if many and train.eval_every is None else 0
-            setup.prefer({"train.epochs": epochs, "train.eval_every": every})
+            setup.prefer({"train.epochs": epochs, "train.eval_every": every}, reason)
             say(f"{rows:,} rows are few, so this run takes {epochs} epochs. --epochs sets another length.")
 
     def prepare_encoder(self, setup: Setup, start: Pretrained | None, data: Splits | None) -> None:
@@ -123,27 +122,27 @@ class TextRecipe(Recipe):
             self.follow_sizes(setup, start)
             tokenizer = self.tokenizer_of(setup, start)
             if setup.importing and not start.is_run:
-                setup.prefer({"data.max_length": start._max_length(model_of(setup).max_positions)})
+                setup.prefer({"data.max_length": start.max_length(model_of(setup).max_positions)}, start.source)
         else:
             assert data is not None
-            self._prefer_own_sizes(setup)
+            self._prefer_recipe_sizes(setup)
             tokenizer = self._given_tokenizer() if self.vocab else self._new_tokenizer(setup, data)
-            setup.prefer({"model.vocab_size": max(tokenizer.size, 8)})
+            setup.prefer({"model.vocab_size": max(tokenizer.size, 8)}, "the vocabulary")
         self.store_tokenizer(setup, tokenizer)
 
     def use_model(self, setup: Setup, name: str, source: str) -> None:
         """Switch to the model that `source` needs, unless the run's derives from it. The recipe's defaults hold."""
-        own, wanted = type(setup.config.model), Model.named(name)
-        if own is wanted or (issubclass(own, wanted) and adapter_for(own) == adapter_for(wanted)):
+        current, wanted = type(setup.config.model), Model.named(name)
+        if current is wanted or (issubclass(current, wanted) and adapter_for(current) == adapter_for(wanted)):
             return
         setup.settle({"model.name": name}, source)
-        self._prefer_own_sizes(setup)
+        self._prefer_recipe_sizes(setup)
 
-    def _prefer_own_sizes(self, setup: Setup) -> None:
+    def _prefer_recipe_sizes(self, setup: Setup) -> None:
         """The core drops a recipe's options for a model that replaces its own, but all encoders share these."""
         ours = {**self.defaults, **self.presets.get(setup.config.preset, {})}
         keys = [f"model.{option}" for option in vars(setup.config.model)]
-        setup.prefer({key: ours[key] for key in keys if key in ours})
+        setup.prefer({key: ours[key] for key in keys if key in ours}, f"the recipe {setup.config.name}")
 
     def follow_sizes(self, setup: Setup, start: Pretrained) -> None:
         """Settle the model and its sizes to those of the start weights."""
@@ -151,18 +150,18 @@ class TextRecipe(Recipe):
         sizes, source = start.sizes(heads, "model.heads"), f"{start.name} (--init-from scratch allows any size)"
         self.use_model(setup, sizes.pop("model.name"), source)
         setup.settle(sizes, source)
-        setup.prefer(start.defaults())
-        theirs, own = start._dropouts, model_of(setup).dropout
-        if theirs - {own} and not (setup.importing or setup.given("model.dropout")):
+        setup.prefer(start.defaults(), start.source)
+        theirs, dropout = start.dropouts, model_of(setup).dropout
+        if theirs - {dropout} and not (setup.importing or setup.given("model.dropout")):
             stated = " and ".join(map(str, sorted(theirs)))
-            say(f"{start.name} names a dropout of {stated}. This run has {own} everywhere (model.dropout).")
+            say(f"{start.name} names a dropout of {stated}. This run has {dropout} everywhere (model.dropout).")
 
     def tokenizer_of(self, setup: Setup, weights: Pretrained) -> Tokenizer:
         """The tokenizer of some weights, with `recipe.vocab` and `recipe.lowercase` applied."""
         tokenizer = weights.tokenizer
         if self.vocab:
             given = self._given_tokenizer()
-            if tokenizer is None or not tokenizer._has_words:
+            if tokenizer is None or not tokenizer.has_words:
                 tokenizer = given
             elif tokenizer.tokens != given.tokens:
                 raise UserError(f"{self.vocab} is not the vocabulary of {weights.name}. Leave recipe.vocab out.")
@@ -171,12 +170,12 @@ class TextRecipe(Recipe):
                 f"{weights.name} comes with no vocabulary. Put its vocab.txt beside it, or add --set recipe.vocab=FILE."
             )
         if self.lowercase is not None:
-            return tokenizer._with_case(lowercase=self.lowercase)
+            return tokenizer.with_case(lowercase=self.lowercase)
         # bert-base-chinese is published as cased, yet has no capitals, so that each would be an unknown word.
-        if setup.importing or weights.is_run or tokenizer.lowercase or tokenizer._has_capitals or weights.head:
+        if setup.importing or weights.is_run or tokenizer.lowercase or tokenizer.has_capitals or weights.head:
             return tokenizer
         say(f"{weights.name} has no capitals, so the text is lower-cased. --set recipe.lowercase=false keeps them.")
-        return tokenizer._with_case(lowercase=True)
+        return tokenizer.with_case(lowercase=True)
 
     def check_tokenizers(self, *models: Pretrained | None) -> None:
         """Call `check_tokenizer` for each model. Do this before its weights are needed and downloaded."""
@@ -192,11 +191,10 @@ class TextRecipe(Recipe):
         sizes = model_of(setup)
         if tokenizer.size > sizes.vocab_size:
             raise UserError(
-                f"The vocabulary has {tokenizer.size:,} tokens, but the word table has "
-                f"{sizes.vocab_size:,} rows. "
+                f"The vocabulary has {tokenizer.size:,} tokens, but the word table has {sizes.vocab_size:,} rows. "
                 "Name the one that belongs to these weights with --set recipe.vocab=FILE."
             )
-        if sizes.longest and max_length_of(setup) > sizes.longest:
+        if sizes.longest and setup.config.value("data.max_length") > sizes.longest:
             setup.settle({"data.max_length": sizes.max_positions}, f"a model of {sizes.max_positions} positions")
         tokenizer.save(setup.assets)
 
@@ -220,4 +218,4 @@ class TextRecipe(Recipe):
     def _given_tokenizer(self) -> Tokenizer:
         tokenizer = Tokenizer.read(Path(self.vocab).expanduser())
         self.check_tokenizer(tokenizer, self.vocab)
-        return tokenizer if self.lowercase is None else tokenizer._with_case(lowercase=self.lowercase)
+        return tokenizer if self.lowercase is None else tokenizer.with_case(lowercase=self.lowercase)

@@ -23,7 +23,7 @@ _OVERRIDES = (
 
 
 class SentenceModel:
-    """A model that has none of these files has no length, no pooling and no activation."""
+    """What a model's sentence-transformers files say. Without them, it has no length, pooling or activation."""
 
     def __init__(self, weights: Weights) -> None:
         self._weights, self._source, file = weights, weights.name, weights.spare_file
@@ -37,13 +37,13 @@ class SentenceModel:
             raise UserError(f"{found} is not a list of modules. Download or copy it again.") from error
 
     def check_whole(self) -> None:
-        """Refuses a model that may have more of these files than can be had. transformers downloads none of them."""
+        """Refuse a model that may have more of these files than can be had. transformers downloads none of them."""
         poolings = [f"{path}/config.json" for kind, path in self._modules if kind == "Pooling"]
         for name in (_MODULES, _MODEL, *([_READING, *poolings] if self._modules else ())):
             self._weights.file(name)
 
     def keep_usage(self, assets: Path) -> None:
-        """Stores what the model says of how to use it, which changes no answer of zoo's but goes into exports."""
+        """Store what the model says of how to use it, which changes no answer of zoo's but goes into exports."""
         usage = read_object(self._weights.spare_file(_USAGE))  # as a run has it
         usage |= {name: self._settings[name] for name in ("prompts", "similarity_fn_name") if self._settings.get(name)}
         for path in (path for kind, path in self._modules if kind == "Pooling"):
@@ -53,7 +53,7 @@ class SentenceModel:
             (assets / _USAGE).write_text(json.dumps(usage), encoding="utf-8")
 
     def pooling(self) -> tuple[str, bool] | None:
-        """`cls` or `mean`, and whether the vector is then normalised."""
+        """Give the pooling, `cls` or `mean`, and whether the vector is then normalised."""
         if not self._modules:
             return None
         remedy = "To pool its last layer in another way than the model does, add --set recipe.pooling=mean or cls."
@@ -111,7 +111,7 @@ def module_folders(kinds: Sequence[str]) -> dict[str, str]:
 
 
 def module_files(kinds: Sequence[str]) -> list[str]:
-    """Those that `write_modules` writes."""
+    """List the files that `write_modules` writes."""
     names = {"Transformer": [_READING], "Pooling": ["config.json"], "Dense": ["config.json", "model.safetensors"]}
     inside = [
         posixpath.join(path, name) for kind, path in module_folders(kinds).items() for name in names.get(kind, ())
@@ -129,7 +129,7 @@ def write_modules(
     max_length: int,
     dense: tuple[np.ndarray, np.ndarray] | None,
 ) -> None:
-    """In the older layout, which every version reads. `dense` is the weight and the bias of that module."""
+    """Write the modules in the older layout, which every version reads. `dense` has that module's weight and bias."""
     paths, usage = module_folders(kinds), read_object(assets / _USAGE if (assets / _USAGE).is_file() else None)
     prompt = {"include_prompt": usage.pop("include_prompt")} if "include_prompt" in usage else {}
     files: dict[str, Any] = {

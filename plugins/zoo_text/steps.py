@@ -36,7 +36,7 @@ def tokenize(tokenizer: Tokenizer) -> Step:
         "`encode_special_tokens` set to `split_special_tokens`. `file` is the tokenizer, unless there is a `pipeline`: "
         "then that is, with the lines of `file` as its model's vocabulary."
     )
-    return step("tokenize", rule, **tokenizer._description)
+    return step("tokenize", rule, **tokenizer.description)
 
 
 def each_text() -> Step:
@@ -66,7 +66,7 @@ def text_windows(tokenizer: Tokenizer, length: int, overlap: float = 0.0, most: 
 
 
 def word_windows(tokenizer: Tokenizer, length: int, overlap: float, most: int) -> Step:
-    words = "tokenizer" if tokenizer._has_berts_words else "characters"
+    words = "tokenizer" if tokenizer.has_berts_words else "characters"
     rule = (
         f"Each window of `room` tokens is a sequence. {_WINDOWS} {_AT_WORDS} {_WORDS[words]} It stands at its first "
         "token. From the middle of two windows' overlap on, rounded down, words belong to the later one."
@@ -119,8 +119,8 @@ def entities(labels: Labels) -> Step:
     )
     spans = [spans_of_tags([tag], [(0, 1)]) for tag in labels.names]
     tags = [
-        [("I" if own[0].label == tag else tag[0]), own[0].label] if own else ["O", ""]
-        for tag, own in zip(labels.names, spans, strict=True)
+        [("I" if found[0].label == tag else tag[0]), found[0].label] if found else ["O", ""]
+        for tag, found in zip(labels.names, spans, strict=True)
     ]
     return step("entities", rule, tags=tags)
 

@@ -32,7 +32,7 @@ class _ByToken(nn.Cell):
         return self.loss.by_token(batch)
 
 
-class _Embedding(PassageTask):
+class _PassageVectors(PassageTask):
     """Gives a vector for each text, and has no score of its own. That is all that the teacher is here."""
 
     def __init__(self, setup: Setup, model: TextEncoder | None = None, teacher: TextEncoder | None = None) -> None:
@@ -69,7 +69,7 @@ class _Embedding(PassageTask):
         return [export_steps.vector()]
 
 
-class GeneralDistillation(_Embedding):
+class GeneralDistillation(_PassageVectors):
     metric_names = ("loss", "hidden_loss", "attention_loss")
 
     def __init__(self, setup: Setup) -> None:
@@ -82,7 +82,7 @@ class GeneralDistillation(_Embedding):
         if self._teacher_model is None:
             raise UserError("This student was imported, so there is no teacher to score it against.")
         weights = Pretrained(self._setup, self._setup.teacher)
-        self.teacher = _Embedding(self._setup, self._teacher_model)
+        self.teacher = _PassageVectors(self._setup, self._teacher_model)
         load_encoder_and_heads(self.teacher.network, weights.tensors, weights.name, new=None)
         gap = LayerGap(self.model, self._teacher_model, self.network.lift)
         return LayerLoss(self.network.encoder, self.teacher.network, self._teacher_model, gap)
@@ -147,22 +147,25 @@ class TinyBertGeneral(student.Distillation):
         start = self.start_weights(setup)
         if setup.importing:
             assert start is not None
-            setup.prefer(self._pooling_of(setup, start))
+            self._follow_pooling(setup, start)
             self.prepare_encoder(setup, start, data)
         else:
             teacher = Pretrained(setup, setup.teacher)
-            setup.prefer((self._pooling_of(setup, start) if start else {}) or self._pooling_of(setup, teacher))
+            self._follow_pooling(setup, start, teacher)
             self.prepare_student(setup, teacher)
 
-    def _pooling_of(self, setup: Setup, weights: Pretrained) -> dict[str, Any]:
-        try:
-            return weights.pooling()
-        except UserError as error:
-            if setup.importing and not self.pooling:
-                raise
-            if not self.pooling:  # training compares layers, so it needs no pooling
-                say(f"The student's vectors will be at [CLS]. {error}")
-            return {}
+    def _follow_pooling(self, setup: Setup, *models: Pretrained | None) -> None:
+        """Take the pooling of the first model that states one."""
+        for model in filter(None, models):
+            try:
+                if stated := model.pooling():
+                    setup.prefer(stated, model.source)
+                    return
+            except UserError as error:
+                if setup.importing and not self.pooling:
+                    raise
+                if not self.pooling:  # training compares layers, so it needs no pooling
+                    say(f"The student's vectors will be at [CLS]. {error}")
 
     def task(self, setup: Setup) -> GeneralDistillation:
         return GeneralDistillation(setup)

@@ -1,7 +1,7 @@
 """Distilling on labelled text: what `tinybert-task` and `ternarybert` share."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, ClassVar
 
 from annotated_types import Gt
 
@@ -14,6 +14,8 @@ from zoo_tinybert.losses import OutputGap
 class LabelledDistillation(student.Distillation, FineTuning):
     """The base of a recipe that distils a fine-tuned teacher, with any head. A subclass writes `losses`."""
 
+    fine_tuning_recipe: ClassVar[str] = "bert-glue"
+
     temperature: Annotated[float, Gt(0)] = 1.0
     """Both models' logits are divided by this before they are compared."""
 
@@ -24,7 +26,7 @@ class LabelledDistillation(student.Distillation, FineTuning):
         teacher = Pretrained(setup, setup.teacher)
         teacher.check_head()
         self.check_tokenizers(teacher)
-        self.prefer_for(setup, self.head_for(setup), teacher)
+        self.head_for(setup).propose(setup, teacher)
         self.prepare_student(setup, teacher)
         self.adopt_head(setup, teacher, data, role="teacher")
 
@@ -37,10 +39,10 @@ class LabelledDistillation(student.Distillation, FineTuning):
     def phases(self, setup: Setup, task: Head) -> Sequence[Phase]:
         weights = Pretrained(setup, setup.teacher)
         task.teacher = teacher = type(task)(setup, student.teacher_model(setup))
-        load_encoder_and_heads(teacher.network, teacher.own_weights(weights.tensors), weights.name, new=None)
+        load_encoder_and_heads(teacher.network, teacher.imported_weights(weights.tensors), weights.name, new=None)
         return self.losses(task, teacher)
 
-    def losses(self, own: Head, teacher: Head) -> Sequence[Phase]:
+    def losses(self, task: Head, teacher: Head) -> Sequence[Phase]:
         """The phases of training, from the student's task and the teacher's."""
         raise NotImplementedError
 

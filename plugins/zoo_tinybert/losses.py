@@ -1,5 +1,6 @@
 """How far a student is from its teacher. Padding counts in no term."""
 
+import math
 from collections.abc import Mapping
 
 import numpy as np
@@ -21,8 +22,8 @@ class LayerGap(nn.Cell):
 
     def __init__(self, student: TextEncoder, teacher: TextEncoder, lift: nn.Cell | None) -> None:
         super().__init__()
-        self.layers = tuple(-(-m * teacher.layers // student.layers) for m in range(student.layers + 1))
-        """Of the teacher."""
+        self.layers = tuple(math.ceil(m * teacher.layers / student.layers) for m in range(student.layers + 1))
+        """The teacher's layer for each of the student's."""
         self.heads, self.width, self.lift = teacher.heads, teacher.hidden, lift
 
     def construct(self, student: Trace, batch: Arrays) -> tuple[Tensor, Tensor]:
@@ -45,17 +46,13 @@ class LayerGap(nn.Cell):
         return (error * error).sum(1)
 
     def weights_in(self, batch: HostArrays) -> dict[str, float]:
-        """`term_weights` for the sequences of a batch."""
-        return self.term_weights(_lengths_in(batch))
+        """Give `term_weights` for the sequences of a batch."""
+        return self.term_weights(np.concatenate([np.bincount(row)[1:] for row in batch["sequence_ids"]]))
 
     def term_weights(self, lengths: np.ndarray) -> dict[str, float]:
         """How many numbers each layer's two errors are the mean of."""
         lengths = lengths.astype(np.float64)
         return {"hidden": lengths.sum() * self.width, "attention": (lengths**2).sum() * self.heads}
-
-
-def _lengths_in(batch: HostArrays) -> np.ndarray:
-    return np.concatenate([np.bincount(sequence_ids)[1:] for sequence_ids in batch["sequence_ids"]])
 
 
 def lift_for(student: TextEncoder, teacher: TextEncoder) -> Dense | None:
@@ -101,10 +98,10 @@ class OutputGap(nn.Cell):
 
     def __init__(self, criterion: Criterion, temperature: float) -> None:
         super().__init__()
-        self.criterion, self.cooling = criterion, 1 / temperature
+        self.criterion, self.sharpness = criterion, 1 / temperature
 
     def construct(self, student: Tensor, batch: Arrays) -> Tensor:
-        return self.criterion.imitating(student, batch, self.cooling)
+        return self.criterion.imitating(student, batch, self.sharpness)
 
 
 class OutputLoss(TeacherLoss):

@@ -2,14 +2,14 @@
 
 import json
 from collections.abc import Mapping
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-import numpy as np
 from annotated_types import Ge
 
 from zoo_core import Model, Setup, UserError, say, text_files
 from zoo_models import TextEncoder
-from zoo_text import Pretrained, TextRecipe, TextTask, load_encoder_and_heads
+from zoo_text import Pretrained, TextRecipe, TextTask, load_encoder_and_heads, model_of
 
 _TEACHER_SIZES = "teacher.json"
 _MAY_DIFFER = ("layers", "dropout", "activation", "norm_eps", "pooled_relu")
@@ -25,19 +25,11 @@ _DEFAULTS = {
 }
 _TINY = {"train.teacher": "", "train.steps": 40, "train.batch_size": 16, "train.lr": 2e-3, "train.eval_every": 0}
 _DEMO = {"train.teacher": "", "train.epochs": 2, "train.lr": 1e-3}
+_PUBLISHED = {"model.heads": 12, "model.pooled_relu": True}
 STUDENTS = {
-    name: {
-        "model.layers": layers,
-        "model.hidden": hidden,
-        "model.heads": 12,
-        "model.ffn": ffn,
-        "model.pooled_relu": True,
-    }
-    for name, (layers, hidden, ffn) in {
-        "4l-312": (4, 312, 1200),
-        "4l-384": (4, 384, 1536),
-        "6l-768": (6, 768, 3072),
-    }.items()
+    "4l-312": {"model.layers": 4, "model.hidden": 312, "model.ffn": 1200} | _PUBLISHED,
+    "4l-384": {"model.layers": 4, "model.hidden": 384, "model.ffn": 1536} | _PUBLISHED,
+    "6l-768": {"model.layers": 6, "model.hidden": 768, "model.ffn": 3072} | _PUBLISHED,
 }
 
 
@@ -52,8 +44,16 @@ class Distillation(TextRecipe):
     teacher_pooled_relu: bool = False
     """The teacher applies ReLU before its classifier. ModelZoo's TinyBERT does, and its .ckpt does not say."""
 
+    @classmethod
+    def migrate(cls, run_format: int, options: dict[str, Any], assets: Path) -> None:
+        """The first runs of format 1 do not name their teacher's model, which was always BERT."""
+        super().migrate(run_format, options, assets)
+        file = assets / _TEACHER_SIZES
+        if file.exists() and "name" not in (sizes := text_files.read_json(file)):
+            file.write_text(json.dumps(sizes | {"name": "bert"}), encoding="utf-8")
+
     def student_layers(self, teacher_layers: int) -> int:
-        """Where neither start weights nor options give the depth."""
+        """Choose the student's depth, where neither start weights nor options give it."""
         return max(teacher_layers // 3, 1)
 
     def prepare_student(self, setup: Setup, teacher: Pretrained) -> None:
@@ -68,7 +68,7 @@ class Distillation(TextRecipe):
         if start is not None:
             self.follow_sizes(setup, start)
             other_words = start.tokenizer and start.tokenizer.tokens != tokenizer.tokens
-            if other_words or _student(setup).vocab_size < tokenizer.size:
+            if other_words or model_of(setup).vocab_size < tokenizer.size:
                 raise UserError(
                     f"The teacher {teacher.name} has another vocabulary than {start.name}, so they would read "
                     "different tokens. Choose two models with one vocabulary, or leave --init-from out to start from "
@@ -77,49 +77,47 @@ class Distillation(TextRecipe):
         else:
             if not setup.given("model.name"):
                 self.use_model(setup, values["name"], f"the teacher {teacher.name}")
-            self._size_student(setup, big)
-        _check_fit(_student(setup), big)
+            self._size_student(setup, big, f"the teacher {teacher.name}")
+        _check_fit(model_of(setup), big)
         if big.longest and setup.config.value("data.max_length") > big.longest:
             setup.settle({"data.max_length": big.longest}, f"a teacher of {big.longest} positions")
         self.store_tokenizer(setup, tokenizer)
         (setup.assets / _TEACHER_SIZES).write_text(json.dumps(vars(big) | {"name": values["name"]}), encoding="utf-8")
 
-    def _size_student(self, setup: Setup, teacher: TextEncoder) -> None:
+    def _size_student(self, setup: Setup, teacher: TextEncoder, reason: str) -> None:
         """Whatever neither the user nor the preset has set follows the teacher."""
-        preset, student = self.presets.get(setup.config.preset, {}), _student(setup)
+        preset, student = self.presets.get(setup.config.preset, {}), model_of(setup)
         wanted = vars(teacher) | {"layers": self.student_layers(teacher.layers)}
         if setup.given("model.hidden") and "model.ffn" not in preset:
             wanted["ffn"] = teacher.ffn * student.hidden // teacher.hidden
         options = {f"model.{name}": wanted[name] for name in vars(student) if name in wanted and name != "dropout"}
-        setup.prefer({key: value for key, value in options.items() if key not in preset})
+        setup.prefer({key: value for key, value in options.items() if key not in preset}, reason)
         # It takes the teacher's head too, which must read what it knows.
-        if _same_shape(_student(setup), teacher) and "model.pooled_relu" in options:
-            setup.prefer({"model.pooled_relu": options["model.pooled_relu"]})
-
-
-def _student(setup: Setup) -> TextEncoder:
-    assert isinstance(setup.config.model, TextEncoder)
-    return setup.config.model
+        if _same_shape(model_of(setup), teacher) and "model.pooled_relu" in options:
+            setup.prefer({"model.pooled_relu": options["model.pooled_relu"]}, reason)
 
 
 def _model(values: Mapping[str, Any]) -> TextEncoder:
-    """The model that these options describe. Runs of format 1 may have no `name`, and then it is BERT."""
-    kind, own = Model.named(values.get("name", "bert")), {key: own for key, own in values.items() if key != "name"}
-    if unknown := own.keys() - vars(kind()).keys():
+    """Make the model that these options describe."""
+    kind, sizes = (
+        Model.named(values["name"]),
+        {key: value for key, value in values.items() if key != "name"},
+    )
+    if unknown := sizes.keys() - vars(kind()).keys():
         raise UserError(f"The teacher's model has no option {min(unknown)}. Leave out what sets it.")
-    model = kind(**own)
+    model = kind(**sizes)
     assert isinstance(model, TextEncoder)
     return model
 
 
 def teacher_model(setup: Setup) -> TextEncoder | None:
-    """None for a run that was imported."""
+    """Read the model of a run's teacher. A run that was imported has none."""
     path = setup.assets / _TEACHER_SIZES
     return _model(text_files.read_json(path)) if path.exists() else None
 
 
 def start_from_teacher(task: TextTask, setup: Setup, new: tuple[str, ...] | None) -> None:
-    student, teacher = _student(setup), teacher_model(setup)
+    student, teacher = model_of(setup), teacher_model(setup)
     assert teacher is not None
     if not _same_shape(student, teacher):
         cause = "has another width" if type(student) is type(teacher) else "is another model"
@@ -128,16 +126,11 @@ def start_from_teacher(task: TextTask, setup: Setup, new: tuple[str, ...] | None
     depth = f"first {student.layers} of {teacher.layers}" if student.layers < teacher.layers else str(teacher.layers)
     say(f"The student starts from the teacher's embeddings and its {depth} layers.")
     weights = Pretrained(setup, setup.teacher)
-    tensors = _first_layers(task.own_weights(weights.tensors), student.layers)
-    load_encoder_and_heads(task.network, tensors, weights.name, new)
-
-
-def _first_layers(tensors: Mapping[str, np.ndarray], count: int) -> dict[str, Any]:
-    return {
-        name: t
-        for name, t in tensors.items()
-        if not name.startswith("encoder.layers.") or int(name.split(".")[2]) < count
+    later = tuple(f"encoder.layers.{layer}." for layer in range(student.layers, teacher.layers))
+    tensors = {
+        path: tensor for path, tensor in task.imported_weights(weights.tensors).items() if not path.startswith(later)
     }
+    load_encoder_and_heads(task.network, tensors, weights.name, new)
 
 
 def _same_shape(student: TextEncoder, teacher: TextEncoder) -> bool:

@@ -42,10 +42,10 @@ class TinyBertTask(LabelledDistillation):
     output_lr: Annotated[float, Gt(0)] = 2e-5
     """Peak rate of the second phase, unless train.lr is set."""
 
-    def losses(self, own: Head, teacher: Head) -> Sequence[Phase]:
-        gap = LayerGap(own.model, teacher.model, lift_for(own.model, teacher.model))
-        layers = LayerLoss(own.network.encoder, teacher.network, teacher.model, gap)
-        outputs = OutputLoss(own.network, teacher.network, teacher.model, self.output_gap(own))
+    def losses(self, task: Head, teacher: Head) -> Sequence[Phase]:
+        gap = LayerGap(task.model, teacher.model, lift_for(task.model, teacher.model))
+        layers = LayerLoss(task.network.encoder, teacher.network, teacher.model, gap)
+        outputs = OutputLoss(task.network, teacher.network, teacher.model, self.output_gap(task))
         return [
             layers.phase("layers", self.layer_epochs, self.layer_lr),
             outputs.phase("outputs", self.output_epochs, self.output_lr),

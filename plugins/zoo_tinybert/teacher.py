@@ -32,11 +32,11 @@ class _Traced(nn.Cell):
         if not self.layers:
             return (self.network(batch),)
         states, scores = self.network.encoder.trace(batch)
-        own_states = ops.stack([states[layer] for layer in self.layers])
-        own_scores = ops.stack([scores[layer - 1] for layer in self.layers[1:]])
+        chosen_states = ops.stack([states[layer] for layer in self.layers])
+        chosen_scores = ops.stack([scores[layer - 1] for layer in self.layers[1:]])
         if not self.outputs:
-            return own_states, own_scores
-        return own_states, own_scores, self.network.read_out(states[-1], batch)
+            return chosen_states, chosen_scores
+        return chosen_states, chosen_scores, self.network.read_out(states[-1], batch)
 
 
 class Teacher:
@@ -51,7 +51,8 @@ class Teacher:
     ) -> None:
         self._cell, self._model, self._layers = Frozen(_Traced(network, layers, outputs)), model, len(layers)
         self._run = Compiled(self._cell.set_train(False))
-        self._names = ["teacher_states", "teacher_scores"] * bool(layers) + ["teacher_outputs"] * outputs
+        self._names = ["teacher_states", "teacher_scores"] if layers else []
+        self._names += ["teacher_outputs"] if outputs else []
         self._outputs = network.classifier.weight.shape[0] if outputs else 0
         self._tags, self._stock_attention = network.per_token, network.encoder.stock_attention
         self._file: IO[bytes] | None = None

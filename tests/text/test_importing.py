@@ -80,7 +80,7 @@ def test_where_neither_its_files_nor_its_answers_tell_zoo_asks(reader, zoo):
     [("deepset/tinyroberta-squad2", True), ("distilbert/distilbert-base-cased-distilled-squad", False)],
 )
 def test_a_published_reader_shows_by_its_answers_whether_it_learned_to_abstain(name, abstains, monkeypatch):
-    monkeypatch.setattr("zoo_text.pretrained.Pretrained._abstains", lambda self: None, raising=False)
+    monkeypatch.setattr("zoo_text.heads.questions._abstains_by_card", lambda weights: None)
     model = zoo_core.load(zoo_core.import_model("bert-glue", name, out="run").run)
     context = "Ada Lovelace was born in London."
     found, missing = model.predict([("Where was Ada born?", context), ("What does the cat eat?", context)])

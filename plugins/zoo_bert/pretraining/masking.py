@@ -64,7 +64,7 @@ def _text_of(rows: Rows, row: int) -> np.ndarray:
 
 
 def is_text(segments: np.ndarray) -> np.ndarray:
-    """False at [CLS] and at each [SEP]."""
+    """Mark all places but those of [CLS] and of each [SEP]."""
     inside = np.ones(len(segments), bool)
     inside[[0, int((segments == 0).sum()) - 1, -1]] = False
     return inside

@@ -6,12 +6,13 @@ from typing import Annotated, Any, ClassVar
 from annotated_types import Ge, Gt, Le
 
 from zoo_bert.pretraining.task import Pretraining, PretrainingLoss
-from zoo_bert.step import modelzoo_step
+from zoo_bert.step import modelzoo_step, with_bert_step
 from zoo_core import Dataset, Phase, Setup, Splits, UserError
 from zoo_datasets import PlainText
 from zoo_text import TextRecipe, Tokenizer, load_encoder_and_heads
 
-_DEFAULTS, _DEMO, _TINY = {**TextRecipe.defaults}, {**TextRecipe.presets["demo"]}, {**TextRecipe.presets["tiny"]}
+_DEFAULTS = with_bert_step(TextRecipe.defaults)
+_DEMO, _TINY = {**TextRecipe.presets["demo"]}, {**TextRecipe.presets["tiny"]}
 _LAMB = modelzoo_step(2.0**16) | {
     "optimizer.name": "lamb", "optimizer.weight_decay": 0.01, "optimizer.eps": 1e-8,
     "schedule.power": 2.0, "schedule.warmup_steps": 10_000,

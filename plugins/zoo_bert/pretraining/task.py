@@ -20,17 +20,16 @@ Arrays = Mapping[str, Tensor]
 HostArrays = Mapping[str, np.ndarray]
 
 
-class Output(NamedTuple):
-    """The arrays have an entry for each masked position."""
+class Guessed(NamedTuple):
+    """What the network guessed for one row. The arrays have an entry for each masked position."""
 
     masking: Masking
     losses: np.ndarray
     candidates: np.ndarray
     probabilities: np.ndarray
     next_loss: float
-    next_is_right: bool
     ids: np.ndarray | None
-    """Kept only for prediction."""
+    """The row's ids, which are kept only for prediction."""
     cut: bool
 
 
@@ -73,10 +72,13 @@ class Pretraining(PassageTask):
         super().__init__(setup)
         self.masker = Masker(self.tokenizer, share, most, whole_words)
         self.in_pairs = self.model.predicts_next_sentence and self.tokenizer.has_segments
-        self.metric_names = ("loss", "accuracy", *["next_sentence_accuracy"] * self.in_pairs, "perplexity")
-        self.architecture = "ForPreTraining" if self.in_pairs else "ForMaskedLM"
-        self.output_names = ("word_logits", *["next_sentence_logits"] * self.in_pairs)
-        self.about_outputs = "Class 1 is a random second text." * self.in_pairs
+        if self.in_pairs:
+            self.metric_names = ("loss", "accuracy", "next_sentence_accuracy", "perplexity")
+            self.architecture, self.output_names = "ForPreTraining", ("word_logits", "next_sentence_logits")
+            self.about_outputs = "Class 1 is a random second text."
+        else:
+            self.metric_names = ("loss", "accuracy", "perplexity")
+            self.architecture, self.output_names = "ForMaskedLM", ("word_logits",)
         self.network = WordPredictor(self.model, next_sentence=self.in_pairs)
         self._guess = Compiled(_Guesses(self.network))
 
@@ -146,18 +148,16 @@ class Pretraining(PassageTask):
 
         return batches
 
-    def infer(self, rows: Rows, batch: Batch) -> list[Output]:
+    def infer(self, rows: Rows, batch: Batch) -> list[Guessed]:
         losses, candidates, probabilities, next_losses = self._guess(batch.arrays)
-        return [
-            Output(
-                masking, losses[at], candidates[at], probabilities[at], float(next_losses[slot]),
-                bool(next_losses[slot] < math.log(2)), None if "passage" in rows else rows["ids"][row],
-                bool(rows["cut"][row]),
-            )
-            for row, (slot, at, masking) in zip(batch.rows, batch.places, strict=True)
-        ]  # fmt: skip
+        outputs = []
+        for row, (slot, at, masking) in zip(batch.rows, batch.places, strict=True):
+            words = masking, losses[at], candidates[at], probabilities[at]
+            ids = None if "passage" in rows else rows["ids"][row]
+            outputs.append(Guessed(*words, float(next_losses[slot]), ids, bool(rows["cut"][row])))
+        return outputs
 
-    def score(self, rows: Rows, outputs: Sequence[Output]) -> Mapping[str, float]:
+    def score(self, rows: Rows, outputs: Sequence[Guessed]) -> Mapping[str, float]:
         weights = np.concatenate([output.masking.weights for output in outputs]).astype(np.float64)
         shares = weights / (weights.sum() or 1)
         word_loss = float(np.concatenate([output.losses for output in outputs]) @ shares)
@@ -165,16 +165,16 @@ class Pretraining(PassageTask):
         scores = {
             "loss": word_loss + float(np.mean([output.next_loss for output in outputs])),
             "accuracy": float(right @ shares),
-            "next_sentence_accuracy": float(np.mean([output.next_is_right for output in outputs])),
+            "next_sentence_accuracy": float(np.mean([output.next_loss < math.log(2) for output in outputs])),
             "perplexity": math.exp(min(word_loss, 700)),
         }
         return {name: scores[name] for name in self.metric_names}
 
-    def predict(self, example: Passage, output: Output) -> dict[str, Any]:
+    def predict(self, example: Passage, output: Guessed) -> dict[str, Any]:
         piece, masks = self.tokenizer.piece, [Counter[str]() for _ in output.candidates]
-        for own, words, probabilities in zip(masks, output.candidates, output.probabilities, strict=True):
+        for shares, words, probabilities in zip(masks, output.candidates, output.probabilities, strict=True):
             for word, probability in zip(words.tolist(), probabilities.tolist(), strict=True):
-                own[piece(word)] += probability  # a word may have a token with a space before it and one without
+                shares[piece(word)] += probability  # a word may have a token with a space before it and one without
         best = [next(iter(candidates)) for candidates in masks]
         if example.texts:
             parts = self._spelled(example.texts[0]).split(self.tokenizer.mask_token)

@@ -34,13 +34,13 @@ class EncoderAdapter(Adapter):
 
     model_kind: ClassVar[type[Model]] = TextEncoder
     model_type: ClassVar[str]
-    """As in config.json. The model is registered under the same name."""
+    """The `model_type` in config.json. The model is registered under the same name."""
     class_name: ClassVar[str]
     """What the names of its classes begin with, such as `Roberta`."""
     prefix: ClassVar[str]
     """What stands before the encoder's weights in a model with a head, such as `roberta.`."""
     tokenizer_class: ClassVar[str] = "PreTrainedTokenizer"
-    """Where no file names one."""
+    """The class of the tokenizer, where no file names one."""
     fields: ClassVar[Mapping[str, str]]
     """Each option of the model, and its field in config.json. Without the field, the option's default holds."""
     dropout_fields: ClassVar[tuple[str, ...]] = ()
@@ -79,19 +79,19 @@ class EncoderAdapter(Adapter):
     def write_config(self, model: Any, architecture: str, pad: int) -> dict[str, Any]:
         """The reverse of `read_options`. `architecture` is a key of `heads`, or `Model`; `pad` is the padding's id."""
         config = {"architectures": [self.class_name + architecture], "model_type": self.model_type, "pad_token_id": pad}
-        own = {field: getattr(model, name) for name, field in self.fields.items()}
+        fields = {field: getattr(model, name) for name, field in self.fields.items()}
         if "activation" in self.fields:
-            own[self.fields["activation"]] = model.activation.replace("gelu-tanh", "gelu_pytorch_tanh")
-        return config | own | dict.fromkeys(self.dropout_fields, model.dropout) | dict(self.required)
+            fields[self.fields["activation"]] = model.activation.replace("gelu-tanh", "gelu_pytorch_tanh")
+        return config | fields | dict.fromkeys(self.dropout_fields, model.dropout) | dict(self.required)
 
     def ours(self, tensors: Tensors, config: Fields) -> dict[str, np.ndarray]:
         """Rename transformers' tensors to zoo's paths. An unknown name stays, so that the loader can report it."""
-        own_head = self.heads.get(self._architecture(config), {})
-        first = {self._bare(theirs): ours for ours, theirs in {**self.body, **own_head}.items()}
-        others = {self._bare(theirs): ours for head in self.heads.values() for ours, theirs in head.items()}
+        named_head = self.heads.get(self._architecture(config), {})
+        first = {self.bare_name(theirs): ours for ours, theirs in {**self.body, **named_head}.items()}
+        others = {self.bare_name(theirs): ours for head in self.heads.values() for ours, theirs in head.items()}
         renamed, spare = {}, {}
         for name, tensor in tensors.items():
-            bare = self._bare(name)
+            bare = self.bare_name(name)
             if bare in self.tied:
                 spare[self.tied[bare]] = tensor
             elif path := _renamed(bare, first):
@@ -109,8 +109,8 @@ class EncoderAdapter(Adapter):
         table = {ours: prefix + theirs for ours, theirs in self.body.items()} | dict(self.heads.get(architecture, {}))
         return {_renamed(path, table) or path: tensor for path, tensor in tensors.items()}
 
-    def _bare(self, name: str) -> str:
-        """A tensor's name in transformers, without the `prefix`."""
+    def bare_name(self, name: str) -> str:
+        """Take the `prefix` off a tensor's name. Override this where it has several spellings."""
         return name.removeprefix(self.prefix)
 
     def options(self, weights: Weights, model: Model) -> Fields:
@@ -142,9 +142,9 @@ class EncoderAdapter(Adapter):
 
 
 def adapter_for(kind: type[Model]) -> EncoderAdapter | None:
-    """The one that exports a model: that of the nearest class that it derives from."""
-    installed = [own for own in EncoderAdapter.installed() if own.model_type]
-    return next((own for base in kind.__mro__ for own in installed if own.model_kind is base), None)
+    """Find the adapter that exports a model: that of the nearest class that it derives from."""
+    installed = [adapter for adapter in EncoderAdapter.installed() if adapter.model_type]
+    return next((adapter for base in kind.__mro__ for adapter in installed if adapter.model_kind is base), None)
 
 
 def _renamed(name: str, table: Mapping[str, str]) -> str | None:

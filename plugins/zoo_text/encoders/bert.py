@@ -94,7 +94,7 @@ class BertAdapter(BertLike):
         return read_config(weights.file).get("model_type", "bert") == "bert"
 
     def options(self, weights: Weights, model: Model) -> Fields:
-        """Without the number of heads if no file gives it, since no shape does."""
+        """The number of heads is left out if no file gives it, since no shape does."""
         found, config = dict(super().options(weights, model)), read_config(weights.file)
         ours = self.to_ours(weights, model)
         found |= {f"model.{name}": shape_of(path, ours, weights)[axis] for name, (path, axis) in _SHAPES.items()}
@@ -104,10 +104,10 @@ class BertAdapter(BertLike):
 
 
 def shape_of(path: str, ours: Mapping[str, Any], weights: Weights) -> tuple[int, ...]:
-    """Of a matrix that every encoder of the kind has."""
+    """Give the shape of a matrix that every encoder of the kind has."""
     if path in ours and ours[path].ndim == 2:
         return ours[path].shape
-    known = sum(own.startswith("encoder.") and own not in weights.tensors for own in ours)
+    known = sum(name.startswith("encoder.") and name not in weights.tensors for name in ours)
     cause = (
         f"{known} are an encoder's, but {path} is missing" if known else f"none matches an encoder's, such as {path}"
     )

@@ -61,7 +61,7 @@ class ElectraAdapter(BertLike):
     def ours(self, tensors: Any, config: Fields) -> dict[str, Any]:
         """Google's own checkpoints have a projection even where the widths are equal, and never use it."""
         found, needed = super().ours(tensors, config), self.read_options(config)["embedding"]
-        return {path: own for path, own in found.items() if needed or ".project." not in path}
+        return {path: tensor for path, tensor in found.items() if needed or ".project." not in path}
 
     def write_config(self, model: Any, architecture: str, pad: int) -> dict[str, Any]:
         return super().write_config(model, architecture, pad) | {"embedding_size": model.table_width}

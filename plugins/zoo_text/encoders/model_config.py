@@ -39,7 +39,7 @@ def read_config(file: Files) -> dict[str, Any]:
 
 
 class ModelConfig:
-    """It is empty for weights that come without one."""
+    """A model's config.json. Its `fields` are empty for weights that come without one."""
 
     def __init__(self, file: Files, source: str) -> None:
         self._source = source
@@ -59,7 +59,7 @@ class ModelConfig:
         return self.fields.get("problem_type") == MULTI_LABEL
 
     def check_classifier(self, class_name: str, heads: Collection[str]) -> None:
-        """For a head whose answers are to be used as they are."""
+        """Refuse a head whose answers zoo cannot give as transformers does."""
         retrain = f"Train a new head on it with --init-from {self._source}"
         if self.architecture and self.architecture.removeprefix(class_name) not in (*heads, *_WITHOUT_CLASSIFIER):
             raise UserError(

@@ -61,7 +61,7 @@ class ModelZooBert(BertAdapter):
         on_disk = weights.revision is None and super().recognises(weights)  # the hub serves no .ckpt
         return on_disk and any("bert_embedding_lookup" in name for name in weights.tensors)
 
-    def _bare(self, name: str) -> str:
+    def bare_name(self, name: str) -> str:
         return re.sub(r"^((tiny)?bert\.)*(tiny(?=bert_))?", "", name)
 
     def defaults(self, weights: Weights, model: Model) -> Fields:

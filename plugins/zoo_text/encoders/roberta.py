@@ -62,7 +62,9 @@ class RobertaAdapter(BertLike):
 
     def ours(self, tensors: Tensors, config: Fields) -> dict[str, np.ndarray]:
         found = super().ours(tensors, config)
-        return {path: own[_unused_positions(config) :] if path == _POSITIONS else own for path, own in found.items()}
+        if _POSITIONS in found:
+            found[_POSITIONS] = found[_POSITIONS][_unused_positions(config) :]
+        return found
 
     def theirs(self, tensors: Tensors, config: Fields) -> dict[str, np.ndarray]:
         longer = np.pad(tensors[_POSITIONS], ((_unused_positions(config), 0), (0, 0)))

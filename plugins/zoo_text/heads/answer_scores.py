@@ -16,18 +16,18 @@ def is_chinese(text: str) -> bool:
 
 
 def squad(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
-    """By shared words, less case, punctuation and articles. No answers means that the right one is empty."""
+    """Score by shared words, less case, punctuation and articles. No answers means that the right one is empty."""
 
     def words(text: str) -> list[str]:
         return re.sub(r"\b(a|an|the)\b", " ", text.lower().translate(_WITHOUT_PUNCTUATION)).split()
 
-    own, truths = words(predicted), [found for found in map(words, answers) if found] or [[]]
-    f1 = max(_f1((Counter(own) & Counter(true)).total(), own, true) if own or true else 1.0 for true in truths)
-    return float(own in truths), f1
+    given, truths = words(predicted), [tokens for tokens in map(words, answers) if tokens] or [[]]
+    f1 = max(_f1((Counter(given) & Counter(true)).total(), given, true) if given or true else 1.0 for true in truths)
+    return float(given in truths), f1
 
 
 def cmrc(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
-    """By the longest shared run of Chinese characters and other words, less case and some punctuation."""
+    """Score by the longest shared run of Chinese characters and other words, less case and some punctuation."""
     from nltk.tokenize import NLTKWordTokenizer
 
     def plain(text: str) -> str:
@@ -41,13 +41,13 @@ def cmrc(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
 
     if not answers:
         return squad(predicted, answers)
-    own = units(predicted)
+    given = units(predicted)
     f1 = max(
-        _f1(SequenceMatcher(None, own, true, autojunk=False).find_longest_match().size, own, true)
+        _f1(SequenceMatcher(None, given, true, autojunk=False).find_longest_match().size, given, true)
         for true in map(units, answers)
     )
     return float(plain(predicted) in map(plain, answers)), f1
 
 
-def _f1(shared: int, own: Sequence[str], true: Sequence[str]) -> float:
-    return 2 * shared / (len(own) + len(true)) if shared else 0.0
+def _f1(shared: int, given: Sequence[str], true: Sequence[str]) -> float:
+    return 2 * shared / (len(given) + len(true)) if shared else 0.0

@@ -36,15 +36,12 @@ class Choices(Head):
 
     def encode(self, examples: Sequence[TextExample], *, labels: bool) -> dict[str, Any]:
         texts = [self._texts(example) for example in examples]
-        places = [example.where for example, own in zip(examples, texts, strict=True) for _ in own]
-        split = self.tokenizer.split([text for own in texts for text in own], self.max_length, places)
         sequences, cut, room = [], [], self.max_length - self.tokenizer.markers(pair=True)
-        for own in texts:
-            first, *seconds = (next(split).ids for _ in own)
+        for first, *seconds in self.token_ids(examples, texts, self.max_length):
             sequences.append([self.tokenizer.join(first, second, self.max_length) for second in seconds])
             cut.append(len(first) + max(map(len, seconds)) > room)
         columns = self.columns(examples, sequences, cut)
-        return columns | {"target": np.array([own.label for own in examples], np.int32)} if labels else columns
+        return columns | {"target": np.array([example.label for example in examples], np.int32)} if labels else columns
 
     def _texts(self, example: TextExample) -> list[str]:
         first, asked = (example.second, f"{example.text} ") if example.second else (example.text, "")
@@ -71,10 +68,10 @@ class Choices(Head):
         return np.concatenate(outputs)
 
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
-        """Without the logits, since questions differ in their number of choices."""
+        """The outcomes have no logits, since questions differ in their number of choices."""
         logits = np.full((len(outputs), max(len(output.value) for output in outputs)), BARRED)
-        for own, output in zip(logits, outputs, strict=True):
-            own[: len(output.value)] = output.value
+        for padded, output in zip(logits, outputs, strict=True):
+            padded[: len(output.value)] = output.value
         return replace(Outcomes.of_classes(logits, rows["target"][chosen]), logits=None, positive=None)
 
     def answer(self, example: TextExample, value: np.ndarray) -> dict[str, Any]:
@@ -82,7 +79,7 @@ class Choices(Head):
         return {
             "prediction": example.choices[best],
             "choice": best,
-            "probabilities": {str(number): own for number, own in enumerate(probabilities)},
+            "probabilities": {str(number): probability for number, probability in enumerate(probabilities)},
         }
 
     def answer_steps(self) -> list[steps.Step]:

@@ -10,11 +10,17 @@ from zoo_core import Labels, Outcomes, Rows, Setup, Splits, export_steps, metric
 from zoo_datasets import TextExample
 from zoo_text import steps
 from zoo_text.batches import Packed, windows
-from zoo_text.encoded import checked_ids
-from zoo_text.heads.head import Head, Joined, Output, data_of
+from zoo_text.heads.head import Head, Output, data_of
 from zoo_text.heads.losses import Criterion, CrossEntropy
+from zoo_text.task import Joined
 
 _POSITIVE = ("1", "true", "yes", "pos", "positive")
+
+
+def activation_config(name: str) -> dict[str, Any]:
+    """Name an activation for sentence-transformers' CrossEncoder, which otherwise puts one output through a sigmoid."""
+    module = {"Identity": "linear", "Sigmoid": "activation"}[name]
+    return {"sentence_transformers": {"activation_fn": f"torch.nn.modules.{module}.{name}"}}
 
 
 class WholeText(Head):
@@ -34,23 +40,19 @@ class WholeText(Head):
         raise NotImplementedError
 
     def encode(self, examples: Sequence[TextExample], *, labels: bool) -> dict[str, Any]:
-        places, limit = [example.where for example in examples], self.max_length * self.windows or None
-        firsts = self.tokenizer.split([example.text for example in examples], limit, places)
-        paired = [example for example in examples if example.second is not None]
-        seconds = self.tokenizer.split([own.second or "" for own in paired], limit, [own.where for own in paired])
-        found = [
-            self._sequences(example, first.ids, None if example.second is None else next(seconds).ids)
-            for example, first in zip(examples, firsts, strict=True)
-        ]
+        texts = [[example.text] if example.second is None else [example.text, example.second] for example in examples]
+        split = self.token_ids(examples, texts, self.max_length * self.windows or None)
+        found = [self._sequences(example, *ids) for example, ids in zip(examples, split, strict=True)]
         columns = self.columns(examples, [sequences for sequences, _ in found], [cut for _, cut in found])
         return columns | {"target": self.targets_of(examples)} if labels else columns
 
-    def _sequences(self, example: TextExample, first: list[int], second: list[int] | None) -> tuple[list[Joined], bool]:
-        """With whether anything was cut. Of a pair, the window slides over the longer text."""
+    def _sequences(
+        self, example: TextExample, first: list[int], second: list[int] | None = None
+    ) -> tuple[list[Joined], bool]:
+        """Lay out an example, and tell whether it was cut. Of a pair, the window slides over the longer text."""
         join, length = self.tokenizer.join, self.max_length
         if example.tokens is not None:
-            joined = checked_ids(example.tokens, example.where, self.tokenizer, self.model, length)
-            return [joined], len(example.tokens.ids) > length
+            return [self.checked_record(example.tokens, example.where)], len(example.tokens.ids) > length
         room = length - self.tokenizer.markers(pair=second is not None)
         if (too_long := len(first) + len(second or ()) > room) and self.several:
             short, long = sorted([first, second or []], key=len)
@@ -68,7 +70,7 @@ class WholeText(Head):
     def targets(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
         """A text's target stands in the slot of its first window."""
         arrays = {
-            "targets": self._placed(packed, rows, chosen),
+            "targets": self.targets_by_slot(packed, rows, chosen),
             "counted": packed.by_slot((packed.parts == 0).astype(np.float32)),
         }
         if self.several:
@@ -77,26 +79,20 @@ class WholeText(Head):
             arrays["shares"] = shares / np.maximum(shares.sum(axis=1, keepdims=True), 1)
         return arrays
 
-    @staticmethod
-    def _activation(name: str) -> dict[str, Any]:
-        """As sentence-transformers' CrossEncoder reads it. Without one, it puts a single output through a sigmoid."""
-        module = {"Identity": "linear", "Sigmoid": "activation"}[name]
-        return {"sentence_transformers": {"activation_fn": f"torch.nn.modules.{module}.{name}"}}
-
     def exported_config(self) -> dict[str, Any]:
-        return super().exported_config() | self._activation("Identity")
+        return super().exported_config() | activation_config("Identity")
 
-    def _placed(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
-        """The target of each slot of a packed batch."""
+    def targets_by_slot(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
+        """Give the target of each slot of a packed batch."""
         return packed.by_slot(rows["target"][chosen])
 
-    def _truth(self, target: np.ndarray) -> Any:
-        """A target as the report shows it."""
+    def shown_target(self, target: np.ndarray) -> Any:
+        """Give a target as the report shows it."""
         return target.item()
 
     def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
         texts = " [SEP] ".join(filter(None, example.texts)) or example.where
-        return self.answer(example, output.value) | {"input": texts, "truth": self._truth(rows["target"][row])}
+        return self.answer(example, output.value) | {"input": texts, "truth": self.shown_target(rows["target"][row])}
 
 
 class Classification(WholeText):
@@ -129,5 +125,5 @@ class Classification(WholeText):
     def answer_steps(self) -> list[steps.Step]:
         return [export_steps.mean_of_rows(), export_steps.softmax(), export_steps.best_label(self.labels)]
 
-    def _truth(self, target: np.ndarray) -> str:
+    def shown_target(self, target: np.ndarray) -> str:
         return self.labels.names[target]

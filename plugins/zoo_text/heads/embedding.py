@@ -39,7 +39,7 @@ class CosineError(Criterion):
         return (error * error * batch["counted"]).sum()
 
 
-class Embedding(Head):
+class TextVectors(Head):
     """Every text of a row is a sequence of its own. Scored rows have the column `target`."""
 
     kind: ClassVar[str] = "embedding"
@@ -55,11 +55,9 @@ class Embedding(Head):
 
     def encode(self, examples: Sequence[TextExample], *, labels: bool) -> dict[str, Any]:
         texts = [(*example.texts, *example.choices) for example in examples]
-        places = [example.where for example, own in zip(examples, texts, strict=True) for _ in own]
-        split = self.tokenizer.split([text for own in texts for text in own], self.max_length, places)
-        ids = [[next(split).ids for _ in own] for own in texts]
-        sequences = [[self.tokenizer.join(text, None, self.max_length) for text in own] for own in ids]
-        columns = self.columns(examples, sequences, [max(map(len, own)) > self.max_length - 2 for own in ids])
+        ids = list(self.token_ids(examples, texts, self.max_length))
+        sequences = [[self.tokenizer.join(text, None, self.max_length) for text in group] for group in ids]
+        columns = self.columns(examples, sequences, [max(map(len, group)) > self.max_length - 2 for group in ids])
         if labels and examples[0].label is not None:
             columns["target"] = np.array([example.label for example in examples], np.float32)
         return columns
@@ -76,8 +74,8 @@ class Embedding(Head):
                 raise UserError(f"Every pair has the score {low:g}. If they all match, remove the column of scores.")
         return super().batcher(rows, sample, training=training)
 
-    def _tokens_at_once(self, examples: int) -> int:
-        """All of a batch, since a micro-batch's texts are each other's negatives."""
+    def tokens_at_once(self, examples: int) -> int:
+        """A batch is never split, since a micro-batch's texts are each other's negatives."""
         return 2**62
 
     def criterion(self) -> Criterion:
@@ -92,8 +90,8 @@ class Embedding(Head):
             low, high = self._score_range
             return arrays | {"scores": packed.by_slot((rows["target"][chosen] - low) / (high - low))}
         numbers: dict[bytes, int] = {}
-        texts = [self.part(rows, "ids", *own).tobytes() for own in zip(chosen, packed.parts, strict=True)]
-        text = packed.by_slot(np.array([numbers.setdefault(own, len(numbers) + 1) for own in texts]))
+        texts = [self.part(rows, "ids", *place).tobytes() for place in zip(chosen, packed.parts, strict=True)]
+        text = packed.by_slot(np.array([numbers.setdefault(tokens, len(numbers) + 1) for tokens in texts]))
         # A text that is known to match a first text is no negative for it, whichever row it stands in.
         matches = np.eye(len(numbers) + 1, dtype=bool)
         matches[text[first], text[second[first]]] = matches[text[second[first]], text[first]] = True
@@ -107,26 +105,27 @@ class Embedding(Head):
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes | None:
         if "target" not in rows:
             return None
-        return Outcomes.of_numbers(np.array([_cosine(own.value) for own in outputs]), rows["target"][chosen])
+        return Outcomes.of_numbers(np.array([_cosine(output.value) for output in outputs]), rows["target"][chosen])
 
     def score(self, rows: Rows, outputs: Sequence[Output]) -> Mapping[str, float]:
         """Unscored rows are a search: each first text ranks all the different later texts of the split."""
         if "target" in rows:
-            found = metrics.regression(np.array([_cosine(own.value) for own in outputs]), rows["target"])
+            found = metrics.regression(np.array([_cosine(output.value) for output in outputs]), rows["target"])
             return {name: found[name] for name in ("spearman", "pearson")}
         numbers: dict[bytes, int] = {}
         later: list[np.ndarray] = []
-        own = []
+        matches = []
         for row, output in enumerate(outputs):
             for part in range(1, len(output.value)):
                 if (text := self.part(rows, "ids", row, part).tobytes()) not in numbers:
                     numbers[text] = len(later)
                     later.append(output.value[part])
-                own += [numbers[text]] * (part == 1)
+                if part == 1:
+                    matches.append(numbers[text])
         firsts, candidates, ranks = _unit(np.stack([each.value[0] for each in outputs])), _unit(np.stack(later)), []
         for start in range(0, len(firsts), _ROWS_AT_ONCE):
             cosines = firsts[start : start + _ROWS_AT_ONCE] @ candidates.T
-            right = cosines[np.arange(len(cosines)), own[start : start + _ROWS_AT_ONCE]]
+            right = cosines[np.arange(len(cosines)), matches[start : start + _ROWS_AT_ONCE]]
             ranks += (cosines >= right[:, None]).sum(axis=1).tolist()
         return {"mrr": float(np.mean(1 / np.array(ranks))), "accuracy": float(np.mean(np.array(ranks) == 1))}
 

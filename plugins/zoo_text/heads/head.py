@@ -11,13 +11,11 @@ from zoo_core import Batch, Compiled, Labels, Packer, Rows, Setup, Splits, UserE
 from zoo_datasets import LabelledText
 from zoo_models import TextClassifier, TextEncoder
 from zoo_text.batches import Packed, fit_packer, needs, pack
-from zoo_text.encoded import check_positions, describe_rows
 from zoo_text.heads.losses import Criterion
 from zoo_text.outputs import Scale, plain_weights, rescaled
-from zoo_text.task import TextTask
+from zoo_text.pretrained import Pretrained
+from zoo_text.task import Joined, TextTask, sequence_columns
 
-Joined = tuple[np.ndarray, np.ndarray]
-"""The ids and the segments of one sequence."""
 FEWEST_TO_HOLD_BACK = 100
 _MOST_HELD_BACK, _AT_ONCE = 2000, 32
 
@@ -49,7 +47,9 @@ class Head(TextTask):
     has_labels: ClassVar[bool] = False
     """Whether its outputs have names, which `learn_labels` gives."""
     takes_options: ClassVar[tuple[str, ...]] = ()
-    """Which of the recipe's options for heads it follows. The recipe refuses the others."""
+    """The `recipe` options that it reads. The recipe refuses those that only other heads read."""
+    followed_options: ClassVar[tuple[str, ...]] = ("windows", "overlap")
+    """Which of `takes_options` a new run takes from a trained head of the same kind."""
     defaults: ClassVar[Mapping[str, Any]] = {}
     """Options that suit a new run of it."""
 
@@ -72,6 +72,26 @@ class Head(TextTask):
     # A new run.
 
     @classmethod
+    def propose(cls, setup: Setup, earlier: Pretrained | None) -> None:
+        """Propose the head's `defaults`, and the options of `earlier` if that has a trained head of the same kind."""
+        trained = earlier if earlier and earlier.head and earlier.head.kind == cls.kind else None
+        defaults = dict(cls.defaults)
+        if trained and (trained.is_run or setup.importing):  # it has a length of its own
+            defaults.pop("data.max_length", None)
+        setup.prefer(defaults, f"the task {cls.kind}")
+        if trained:
+            stated = {
+                f"recipe.{name}": trained.stated(name) for name in cls.followed_options if name in cls.takes_options
+            }
+            setup.prefer({key: value for key, value in stated.items() if value is not None}, trained.source)
+
+    @classmethod
+    def adopt(cls, setup: Setup, weights: Pretrained, data: Splits | None) -> None:
+        """Prepare a run that imports the trained head of `weights`, or learns from it. By default this is `prepare`."""
+        if data:
+            cls.prepare(setup, data)
+
+    @classmethod
     def learn_labels(cls, setup: Setup, data: Splits) -> Labels:
         """The names of the outputs, from the training data. It is called if `has_labels` is set."""
         raise NotImplementedError
@@ -90,7 +110,7 @@ class Head(TextTask):
             self.model, outputs, per_token=self.per_token, scale=self.scale, calibrated=self.calibrated, **more
         )
 
-    def own_weights(self, tensors: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+    def imported_weights(self, tensors: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         if self.scale is None or "classifier.bias" not in tensors:
             return tensors
         return rescaled(tensors, 1 / self.scale[1], -self.scale[0] / self.scale[1])
@@ -99,30 +119,29 @@ class Head(TextTask):
 
     def columns(self, examples: Sequence[Any], sequences: Sequence[Sequence[Joined]], cut: Any) -> dict[str, Any]:
         """The columns that every head needs, from each example's sequences and whether its text was cut."""
-        for example, own in zip(examples, sequences, strict=True):
-            for ids, _ in own:
-                check_positions(ids, example.where, self.model)
-        joined = [own[0] if len(own) == 1 else [*map(np.concatenate, zip(*own, strict=True))] for own in sequences]
-        columns = {
-            "ids": [ids for ids, _ in joined],
-            "segments": [segments for _, segments in joined],
-            "length": np.array([len(ids) for ids, _ in joined], np.int32),
-            "cut": np.array(cut, bool),
-        }
+        for example, group in zip(examples, sequences, strict=True):
+            self.check_positions(group, example.where)
+        joined = [
+            group[0] if len(group) == 1 else [*map(np.concatenate, zip(*group, strict=True))] for group in sequences
+        ]
+        columns = sequence_columns(joined, cut)
         if self.several:
-            columns["ends"] = [np.cumsum([0, *(len(ids) for ids, _ in own)], dtype=np.int32) for own in sequences]
+            columns["ends"] = [np.cumsum([0, *(len(ids) for ids, _ in group)], dtype=np.int32) for group in sequences]
         return columns
 
     def part(self, rows: Rows, column: str, row: int, part: int) -> np.ndarray:
         """From a column with a value for each token, take the values of one of a row's sequences."""
         return rows[column][row][slice(*rows["ends"][row][part : part + 2])] if self.several else rows[column][row]
 
+    def describe_limit(self) -> str:
+        windowed = "what their windows hold (data.max_length, recipe.windows)"
+        return super().describe_limit() if self.windows == 1 else windowed
+
     def describe(self, rows: Rows) -> Sequence[str]:
-        if self.windows == 1:
-            return super().describe(rows)
-        notes = describe_rows(rows, self.tokenizer, "what their windows hold (data.max_length, recipe.windows)")
-        more = len(rows["ends"].values) - 2 * len(rows)
-        return [f"They make {len(rows) + more:,} windows of up to {self.max_length} tokens."] * (more > 0) + notes
+        notes = list(super().describe(rows))
+        if self.windows != 1 and (count := len(rows["ends"].values) - len(rows)) > len(rows):
+            notes.insert(0, f"They make {count:,} windows of up to {self.max_length} tokens.")
+        return notes
 
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
@@ -135,7 +154,7 @@ class Head(TextTask):
         def batches(chosen: np.ndarray, key: int) -> list[Batch]:
             counts = np.array([len(rows["ends"][row]) - 1 if self.several else 1 for row in chosen])
             parts = [(row, part) for row, count in zip(chosen, counts, strict=True) for part in range(count)]
-            ids, segments = ([self.part(rows, name, *own) for own in parts] for name in ("ids", "segments"))
+            ids, segments = ([self.part(rows, name, *place) for place in parts] for name in ("ids", "segments"))
             packs = list(pack(packer, ids, segments, counts=counts, together=together))
             if not training:
                 return [Batch(packs[0].arrays, chosen, (packs, counts))]
@@ -149,7 +168,7 @@ class Head(TextTask):
             arrays["counted"] = arrays["counted"] * self.class_weights[arrays["targets"]]
         return Batch(packed.arrays | arrays, chosen, packed)
 
-    def _tokens_at_once(self, examples: int) -> int:
+    def tokens_at_once(self, examples: int) -> int:
         """The most tokens in a micro-batch of so many examples. A larger one is split, which bounds the memory."""
         return examples * self.max_length
 
@@ -159,10 +178,10 @@ class Head(TextTask):
         ends, sizes = rows["ends"], []
         for group in sample:
             if together:
-                own = np.stack([rows["length"][group], [len(ends[row]) - 1 for row in group]], axis=1)
+                size = np.stack([rows["length"][group], [len(ends[row]) - 1 for row in group]], axis=1)
             else:
-                own = needs(np.concatenate([np.diff(ends[row]) for row in group]))
-            sizes.append(own[:: math.ceil(own[:, 0].sum() / self._tokens_at_once(len(group)))])
+                size = needs(np.concatenate([np.diff(ends[row]) for row in group]))
+            sizes.append(size[:: math.ceil(size[:, 0].sum() / self.tokens_at_once(len(group)))])
         if together:
             most = np.diff(np.flatnonzero(ends.values == 0), append=len(ends.values)).max() - 1
             return Packer.fit(sizes, (int(rows["length"].max()), int(most)), cost)
@@ -184,9 +203,9 @@ class Head(TextTask):
                 f"recipe.calibrate holds a tenth of the training rows back, and needs {FEWEST_TO_HOLD_BACK} of them. "
                 f"There are {len(rows)}. Give more rows, or leave that option out."
             )
-        return self._tenth_of(rows, "the temperature") if self.calibrated else super().held_back(rows)
+        return self.tenth_of(rows, "the temperature") if self.calibrated else super().held_back(rows)
 
-    def _tenth_of(self, rows: Rows, purpose: str) -> np.ndarray:
+    def tenth_of(self, rows: Rows, purpose: str) -> np.ndarray:
         """Choose rows for `held_back`, the same for every seed, and tell the user their `purpose`."""
         count = min(len(rows) // 10, _MOST_HELD_BACK)
         say(f"{count:,} training rows are held back to fit {purpose} on.", once=True)
@@ -206,8 +225,8 @@ class Head(TextTask):
         ]
 
         def loss(log: float) -> float:
-            cooling = np.float32(math.exp(-log))
-            return sum(float(criterion(logits * cooling, arrays)) for logits, arrays in found) + log**2 / 2
+            sharpness = np.float32(math.exp(-log))
+            return sum(float(criterion(logits * sharpness, arrays)) for logits, arrays in found) + log**2 / 2
 
         best = math.exp(minimize_scalar(loss, bounds=(-3, 3), options={"xatol": 2e-3}).x)
         self.network.temperature.set_data(Tensor(np.array([best], np.float32)))
@@ -228,10 +247,10 @@ class Head(TextTask):
             if packed is not packs[0]:  # one long text may have hundreds of windows
                 give_way()
             values = self.forward(packed.arrays)
-            for own, slot, start, length in zip(
+            for member, slot, start, length in zip(
                 packed.members, packed.slots, packed.starts, packed.lengths, strict=True
             ):
-                found[own] = values[start : start + length] if self.per_token else values[slot]
+                found[member] = values[start : start + length] if self.per_token else values[slot]
         return [
             Output(self.decode(rows, row, found[end - count : end]), bool(rows["cut"][row]))
             for row, count, end in zip(batch.rows, counts, np.cumsum(counts), strict=True)

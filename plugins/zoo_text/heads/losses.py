@@ -27,8 +27,8 @@ class Criterion(nn.Cell):
         """The network's outputs, with one row for each target."""
         return ops.matmul(batch["shares"], outputs.float()) if self.pools else outputs
 
-    def imitating(self, outputs: Tensor, batch: Arrays, cooling: float) -> Tensor:
-        """The loss against `batch["teacher_outputs"]`, with both sides' logits multiplied by `cooling`.
+    def imitating(self, outputs: Tensor, batch: Arrays, sharpness: float) -> Tensor:
+        """The loss against `batch["teacher_outputs"]`, with both sides' logits multiplied by `sharpness`.
 
         By default it is the loss against the labels, which is how TinyBERT distils a regression.
         """
@@ -36,18 +36,18 @@ class Criterion(nn.Cell):
 
 
 class CrossEntropy(Criterion):
-    """For one class in each row of logits, numbered in `batch["targets"]`."""
+    """The loss for one class in each row of logits, numbered in `batch["targets"]`."""
 
     def construct(self, logits: Tensor, batch: Arrays) -> Tensor:
         return (cross_entropies(self.arranged(logits, batch), batch["targets"]) * batch["counted"]).sum()
 
-    def imitating(self, outputs: Tensor, batch: Arrays, cooling: float) -> Tensor:
-        """It is divided by the number of classes, as published."""
-        return (self.by_class(outputs, batch, cooling).mean(1) * batch["counted"]).sum()
+    def imitating(self, outputs: Tensor, batch: Arrays, sharpness: float) -> Tensor:
+        """The loss is divided by the number of classes, as published."""
+        return (self.by_class(outputs, batch, sharpness).mean(1) * batch["counted"]).sum()
 
-    def by_class(self, outputs: Tensor, batch: Arrays, cooling: float) -> Tensor:
-        wanted = ops.softmax(self.arranged(batch["teacher_outputs"] * cooling, batch), -1)
-        return -wanted * ops.log_softmax(self.arranged(outputs * cooling, batch), -1)
+    def by_class(self, outputs: Tensor, batch: Arrays, sharpness: float) -> Tensor:
+        wanted = ops.softmax(self.arranged(batch["teacher_outputs"] * sharpness, batch), -1)
+        return -wanted * ops.log_softmax(self.arranged(outputs * sharpness, batch), -1)
 
 
 class AmongCandidates(CrossEntropy):
@@ -56,12 +56,12 @@ class AmongCandidates(CrossEntropy):
     def arranged(self, outputs: Tensor, batch: Arrays) -> Tensor:
         return ops.gather(outputs.float().reshape(-1), batch["candidates"], 0) + batch["barred"]
 
-    def imitating(self, outputs: Tensor, batch: Arrays, cooling: float) -> Tensor:
-        return (self.by_class(outputs, batch, cooling).sum(1) * batch["counted"]).sum()
+    def imitating(self, outputs: Tensor, batch: Arrays, sharpness: float) -> Tensor:
+        return (self.by_class(outputs, batch, sharpness).sum(1) * batch["counted"]).sum()
 
 
 def candidates(firsts: np.ndarray, counts: np.ndarray, most: int, step: int = 1) -> dict[str, np.ndarray]:
-    """For `AmongCandidates`: each target has `counts` outputs, `step` apart."""
+    """Make the arrays for `AmongCandidates`. Each target has `counts` outputs, `step` apart."""
     real = np.arange(most) < counts[:, None]
     places = (firsts[:, None] + step * np.arange(most)) * real
     return {"candidates": places.astype(np.int32), "barred": np.where(real, 0, BARRED).astype(np.float32)}
@@ -73,16 +73,16 @@ class BinaryCrossEntropy(Criterion):
     def construct(self, logits: Tensor, batch: Arrays) -> Tensor:
         return self.against(self.arranged(logits, batch), batch["targets"], batch)
 
-    def imitating(self, outputs: Tensor, batch: Arrays, cooling: float) -> Tensor:
-        wanted = ops.sigmoid(self.arranged(batch["teacher_outputs"], batch) * cooling)
-        return self.against(self.arranged(outputs, batch) * cooling, wanted, batch)
+    def imitating(self, outputs: Tensor, batch: Arrays, sharpness: float) -> Tensor:
+        wanted = ops.sigmoid(self.arranged(batch["teacher_outputs"], batch) * sharpness)
+        return self.against(self.arranged(outputs, batch) * sharpness, wanted, batch)
 
     def against(self, logits: Tensor, wanted: Tensor, batch: Arrays) -> Tensor:
         return ((ops.softplus(logits.float()) - logits * wanted).mean(1) * batch["counted"]).sum()
 
 
 class SquaredError(Criterion):
-    """In units of `deviation`, so that the size of the numbers does not matter."""
+    """The squared error in units of `deviation`, so that the size of the numbers does not matter."""
 
     def __init__(self, deviation: float = 1.0, *, sigmoid: bool = False, pools: bool = False) -> None:
         super().__init__(pools=pools)

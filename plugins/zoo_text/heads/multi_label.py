@@ -13,7 +13,7 @@ from zoo_datasets import TextExample
 from zoo_text import steps
 from zoo_text.batches import Packed
 from zoo_text.encoders.model_config import MULTI_LABEL
-from zoo_text.heads.classification import WholeText
+from zoo_text.heads.classification import WholeText, activation_config
 from zoo_text.heads.head import FEWEST_TO_HOLD_BACK, Output, data_of
 from zoo_text.heads.losses import BinaryCrossEntropy, Criterion
 from zoo_text.outputs import THRESHOLDS, sigmoid
@@ -49,9 +49,9 @@ class MultiLabel(WholeText):
 
     def targets_of(self, examples: Sequence[TextExample]) -> list[np.ndarray]:
         numbers = [{self.labels.index(label, example.where) for label in example.label} for example in examples]
-        return [np.array(sorted(own), np.int32) for own in numbers]
+        return [np.array(sorted(found), np.int32) for found in numbers]
 
-    def _placed(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
+    def targets_by_slot(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         targets = np.zeros((packed.arrays["starts"].size, len(self.labels)), np.float32)
         targets[packed.slots] = self._marked(rows, chosen)
         return targets
@@ -61,7 +61,7 @@ class MultiLabel(WholeText):
 
     def held_back(self, rows: Rows) -> np.ndarray:
         if len(rows) >= FEWEST_TO_HOLD_BACK:
-            return self._tenth_of(rows, "the thresholds" + " and the temperature" * self.calibrated)
+            return self.tenth_of(rows, "the thresholds and the temperature" if self.calibrated else "the thresholds")
         say(f"With fewer than {FEWEST_TO_HOLD_BACK} training rows, every label keeps the threshold 0.5.", once=True)
         return super().held_back(rows)
 
@@ -73,7 +73,9 @@ class MultiLabel(WholeText):
 
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
         logits, thresholds = np.stack([output.value for output in outputs]), self.thresholds
-        predicted = [frozenset(np.flatnonzero(own > thresholds).tolist()) for own in sigmoid(logits)]
+        predicted = [
+            frozenset(np.flatnonzero(probabilities > thresholds).tolist()) for probabilities in sigmoid(logits)
+        ]
         found = Outcomes.of_objects("labels", predicted, [frozenset(rows["target"][row].tolist()) for row in chosen])
         losses = np.logaddexp(0, logits) - logits * self._marked(rows, chosen)
         return replace(found, losses=losses.mean(axis=1, dtype=np.float64))
@@ -92,27 +94,27 @@ class MultiLabel(WholeText):
             steps.labels_above(self.labels, self.thresholds.tolist()),
         ]
 
-    def _truth(self, target: np.ndarray) -> list[str]:
+    def shown_target(self, target: np.ndarray) -> list[str]:
         return [self.labels.names[number] for number in target]
 
     def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
         case = super().review(rows, row, example, output)
-        case["prediction"] = self._truth(np.flatnonzero(sigmoid(output.value) > self.thresholds))
+        case["prediction"] = self.shown_target(np.flatnonzero(sigmoid(output.value) > self.thresholds))
         return case | ({} if row else {"thresholds": self.thresholds.tolist()})
 
     def exported_config(self) -> dict[str, Any]:
         stated = {"problem_type": MULTI_LABEL, "zoo": {THRESHOLDS: self.thresholds.tolist()}}
-        return super().exported_config() | stated | self._activation("Sigmoid")
+        return super().exported_config() | stated | activation_config("Sigmoid")
 
     def _marked(self, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         marked = np.zeros((len(chosen), len(self.labels)), bool)
-        for own, row in zip(marked, chosen, strict=True):
-            own[rows["target"][row]] = True
+        for marks, row in zip(marked, chosen, strict=True):
+            marks[rows["target"][row]] = True
         return marked
 
 
 def best_thresholds(probabilities: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """For the best micro F1. All labels share one threshold, apart from those with enough rows to tell their own."""
+    """Choose the thresholds with the best micro F1. All labels share one, apart from those with many rows."""
     if not truth.any():
         return np.full(truth.shape[1], 0.5)
     cuts, right, predicted = _cuts(probabilities.ravel(), truth.ravel())

@@ -1,25 +1,42 @@
 """Extractive questions: the answer is a span of the context, or there is none."""
 
 import json
+import re
 from collections.abc import Mapping, Sequence
-from typing import Any, ClassVar, NamedTuple
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Annotated, Any, ClassVar, NamedTuple
 
 import numpy as np
+from annotated_types import Ge
 from mindspore import nn
 
-from zoo_core import Outcomes, Rows, Setup, Splits, UserError, metrics
+from zoo_core import Outcomes, Rows, Setup, Splits, UserError, metrics, say
 from zoo_datasets import TextExample
 from zoo_text import steps
 from zoo_text.batches import Packed, windows
 from zoo_text.heads import answer_scores
 from zoo_text.heads.head import Head, Output
 from zoo_text.heads.losses import AmongCandidates, Criterion, candidates
+from zoo_text.pretrained import Pretrained, load_encoder_and_heads
 from zoo_text.tokenizer.tokenizer import Tokenised
 
 _LONGEST_CHINESE_ANSWER = 64  # each character is a token
+_SQUAD_2 = re.compile(r"squad[-_ ]?v?2", re.IGNORECASE)
 _TRIAL_CONTEXT = "The old mill stands by the river. It was built in 1820 and ground wheat."
 _ANSWERABLE = ("When was the mill built?", "What did the mill grind?")
 _UNANSWERABLE = ("When was the church built?", "Who won the race?", "How high is the bridge?", "Where is the school?")
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuestionOptions:
+    """The `recipe` options that only `Questions` reads."""
+
+    max_answer: Annotated[int, Ge(1)] = 30
+    """The most tokens in the answer to a question. Chinese data takes 64."""
+    no_answer: bool = False
+    """Let the answer to a question be empty. Data with unanswerable questions sets it."""
 
 
 class Found(NamedTuple):
@@ -43,15 +60,29 @@ class Questions(Head):
     metric_names = ("f1", "exact_match", "loss")
     per_token: ClassVar[bool] = True
     takes_options: ClassVar[tuple[str, ...]] = ("windows", "overlap", "calibrate", "max_answer", "no_answer")
+    followed_options: ClassVar[tuple[str, ...]] = ("windows", "overlap", "max_answer", "no_answer")
     defaults: ClassVar[Mapping[str, Any]] = {"recipe.windows": 0, "data.max_length": 384}
     several = True
 
     @classmethod
     def prepare(cls, setup: Setup, data: Splits) -> None:
         if any(not example.label for example in data.whole_train):
-            setup.prefer({"recipe.no_answer": True})
+            setup.prefer({"recipe.no_answer": True}, "the unanswerable training questions")
         if any(answer_scores.is_chinese(example.second) for example in next(data.train.chunks(), [])[:1]):
-            setup.prefer({"recipe.max_answer": _LONGEST_CHINESE_ANSWER})
+            setup.prefer({"recipe.max_answer": _LONGEST_CHINESE_ANSWER}, "the Chinese contexts")
+
+    @classmethod
+    def adopt(cls, setup: Setup, weights: Pretrained, data: Splits | None) -> None:
+        """transformers does not record whether a model may leave a question unanswered, so an import finds it out."""
+        super().adopt(setup, weights, data)
+        is_known = setup.given("recipe.no_answer") or weights.stated("no_answer") is not None
+        if not setup.importing or is_known or setup.config.value("recipe.no_answer"):
+            return
+        if (abstains := _abstains_by_card(weights)) is None:
+            abstains = _abstains_on_trial(cls(setup), weights)
+        if abstains:
+            say(f"{weights.name} has learned to leave a question unanswered, so recipe.no_answer is set.")
+            setup.prefer({"recipe.no_answer": True}, weights.source)
 
     def build_network(self, setup: Setup) -> nn.Cell:
         self.longest_answer, self.may_abstain = self.options["recipe.max_answer"], self.options["recipe.no_answer"]
@@ -60,38 +91,31 @@ class Questions(Head):
     def encode(self, examples: Sequence[TextExample], *, labels: bool) -> dict[str, Any]:
         if lacking := [example.where for example in examples if example.second is None]:
             raise UserError(f"{lacking[0]}: a question needs a context. Write: question [SEP] context")
-        questions = self.tokenizer.split(
-            [own.text for own in examples], self.max_length, [own.where for own in examples]
-        )
+        questions = self.token_ids(examples, [[example.text] for example in examples], self.max_length)
         places = {example.second or "": example.where for example in reversed(examples)}  # questions share contexts
         limit = self.max_length * self.windows or None
-        contexts = dict(
-            zip(places, self.tokenizer.split([*places], limit, [*places.values()], words=True), strict=True)
-        )
+        split = self.tokenizer.split([*places], limit, [*places.values()], words=True)
+        contexts = dict(zip(places, split, strict=True))
         sequences, cut, offsets, targets = [], [], [], []
         room = self.max_length - self.tokenizer.markers(pair=True)
-        for example, question in zip(examples, questions, strict=True):
-            context, asked = contexts[example.second or ""], question.ids[: room // 2]
+        for example, (question,) in zip(examples, questions, strict=True):
+            context, asked = contexts[example.second or ""], question[: room // 2]
             assert context.offsets is not None and context.words is not None
             spans = windows(len(context.ids), room - len(asked), self.overlap, self.windows, context.words[:, 0])
             before = len(asked) + self.tokenizer.markers(pair=True) - 1
             sequences.append([self.tokenizer.join(asked, context.ids[a:b], self.max_length) for a, b in spans])
-            cut.append(len(asked) < len(question.ids) or spans[-1, 1] < len(context.ids))
-            edges = np.zeros((before, 2), np.int32), np.zeros((1, 2), np.int32)
-            offsets.append(
-                np.concatenate([own for a, b in spans for own in (edges[0], context.offsets[a:b], edges[1])])
-            )
+            cut.append(len(asked) < len(question) or spans[-1, 1] < len(context.ids))
+            front, back = np.zeros((before, 2), np.int32), np.zeros((1, 2), np.int32)
+            offsets.append(np.vstack([part for a, b in spans for part in (front, context.offsets[a:b], back)]).ravel())
             if labels:
                 targets.append(_targets(example, context, spans, before))
-        columns = self.columns(examples, sequences, cut) | {"offsets": [own.ravel() for own in offsets]}
+        columns = self.columns(examples, sequences, cut) | {"offsets": offsets}
         if not labels:
             return columns
-        texts = [
-            json.dumps([own.second, *(answer.text for answer in own.label)], ensure_ascii=False) for own in examples
-        ]
+        texts = [[example.second, *(answer.text for answer in example.label)] for example in examples]
         return columns | {
             "target": targets,
-            "texts": [np.frombuffer(text.encode(), np.uint8) for text in texts],
+            "texts": [np.frombuffer(json.dumps(group, ensure_ascii=False).encode(), np.uint8) for group in texts],
             "unanswerable": np.array([not example.label for example in examples]),
             "chinese": np.array([answer_scores.is_chinese(example.second or "") for example in examples]),
         }
@@ -113,12 +137,12 @@ class Questions(Head):
 
     def targets(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
         """The starts of all slots, and then their ends. The network's outputs alternate between the two."""
-        own = np.array(
+        spans = np.array(
             [rows["target"][row].reshape(-1, 2)[part] for row, part in zip(chosen, packed.parts, strict=True)]
         )
         firsts = np.concatenate([packed.by_slot(2 * packed.starts + side) for side in (0, 1)])
         return candidates(firsts, np.tile(packed.by_slot(packed.lengths), 2), self.max_length, step=2) | {
-            "targets": np.concatenate([packed.by_slot(side) for side in own.T]),
+            "targets": np.concatenate([packed.by_slot(side) for side in spans.T]),
             "counted": np.tile(packed.by_slot(np.ones(len(chosen), np.float32)), 2),
         }
 
@@ -127,44 +151,31 @@ class Questions(Head):
         offsets, ends = rows["offsets"][row].reshape(-1, 2), rows["ends"][row]
         best, nothing, loss = (-np.inf, 0, 0, 0.0), (np.inf, 0, 0, 0.0), 0.0
         for part, logits in enumerate(outputs):
-            own, logs = offsets[ends[part] : ends[part + 1]], metrics.log_softmax(logits.T)
-            usable = np.where((own[:, 1] > own[:, 0])[:, None], logits, -np.inf)
+            characters, logs = offsets[ends[part] : ends[part + 1]], metrics.log_softmax(logits.T)
+            usable = np.where((characters[:, 1] > characters[:, 0])[:, None], logits, -np.inf)
             later = np.concatenate([usable[:, 1], np.full(self.longest_answer - 1, -np.inf)])
             totals = usable[:, :1] + np.lib.stride_tricks.sliding_window_view(later, self.longest_answer)
             first, more = divmod(int(totals.argmax()), self.longest_answer)
             if totals[first, more] > best[0]:
                 score = float(np.exp(logs[0, first] + logs[1, first + more]))
-                best = totals[first, more], int(own[first, 0]), int(own[first + more, 1]), score
+                best = totals[first, more], int(characters[first, 0]), int(characters[first + more, 1]), score
             nothing = min(nothing, (logits[0].sum(), 0, 0, float(np.exp(logs[:, 0].sum()))))
             if "target" in rows:
                 loss -= logs[(0, 1), rows["target"][row][2 * part : 2 * part + 2]].mean() / len(outputs)
         abstains = best[0] == -np.inf or (self.may_abstain and nothing[0] > best[0])
         return Found(*(nothing if abstains else best)[1:], float(loss))
 
-    def learned_to_abstain(self) -> bool | None:
-        """Tries the network on a few questions. None if it also finds no answer where there is one."""
-        examples = [
-            TextExample("a trial question", question, _TRIAL_CONTEXT) for question in _ANSWERABLE + _UNANSWERABLE
-        ]
-        rows, before = Rows.of([self.encode(examples, labels=False)]), self.may_abstain
-        self.network.set_train(False)
-        self.may_abstain = True
-        outputs = [found for batch in self.batches_of(rows, np.arange(len(rows))) for found in self.infer(rows, batch)]
-        self.may_abstain = before
-        empty = [output.value.end == 0 for output in outputs]
-        if sum(empty[len(_ANSWERABLE) :]) < len(_UNANSWERABLE) / 2:
-            return False
-        return None if any(empty[: len(_ANSWERABLE)]) else True
-
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
-        """For a further metric of texts, which gets each question's first answer as the truth."""
+        """A further metric of texts gets each question's first answer as the truth."""
         found = [_texts(rows, row, output.value) for row, output in zip(chosen, outputs, strict=True)]
-        return Outcomes.of_objects("texts", [own for own, _ in found], [[*answers, ""][0] for _, answers in found])
+        return Outcomes.of_objects(
+            "texts", [predicted for predicted, _ in found], [[*answers, ""][0] for _, answers in found]
+        )
 
     def score(self, rows: Rows, outputs: Sequence[Output]) -> Mapping[str, float]:
         scoring = answer_scores.cmrc if _is_chinese(rows) else answer_scores.squad
-        exact, f1 = np.mean([scoring(*_texts(rows, row, own.value)) for row, own in enumerate(outputs)], axis=0)
-        return {"f1": f1, "exact_match": exact, "loss": float(np.mean([own.value.loss for own in outputs]))}
+        exact, f1 = np.mean([scoring(*_texts(rows, row, output.value)) for row, output in enumerate(outputs)], axis=0)
+        return {"f1": f1, "exact_match": exact, "loss": float(np.mean([output.value.loss for output in outputs]))}
 
     def answer(self, example: TextExample, value: Found) -> dict[str, Any]:
         text = (example.second or "")[value.start : value.end].rstrip()
@@ -186,6 +197,39 @@ class Questions(Head):
 
     def exported_config(self) -> dict[str, Any]:
         return {"zoo": {"no_answer": self.may_abstain, "max_answer": self.longest_answer}}
+
+
+def _abstains_by_card(weights: Pretrained) -> bool | None:
+    """Tell whether a model learned from questions that have no answer, or None if its card and its name do not say."""
+    from huggingface_hub import metadata_load
+
+    datasets: Any = []
+    if card := weights.weights.spare_file("README.md"):
+        with suppress(Exception):  # a card is free text, and its parser has errors of its own
+            datasets = (metadata_load(card) or {}).get("datasets") or []
+    datasets = [str(name) for name in (datasets if isinstance(datasets, list) else [datasets])]
+    names = PurePath(weights.name).name, weights.config.fields.get("_name_or_path") or ""
+    if any(map(_SQUAD_2.search, [*datasets, *names])):
+        return True
+    return False if datasets and all(PurePath(name).name == "squad" for name in datasets) else None
+
+
+def _abstains_on_trial(head: Questions, weights: Pretrained) -> bool:
+    """Load the weights into a spare head, and try it on a few questions."""
+    load_encoder_and_heads(head.network.set_train(False), weights.tensors, weights.name, new=None)
+    head.may_abstain = True
+    examples = [TextExample("a trial question", question, _TRIAL_CONTEXT) for question in _ANSWERABLE + _UNANSWERABLE]
+    rows = Rows.of([head.encode(examples, labels=False)])
+    batches = head.batches_of(rows, np.arange(len(rows)))
+    empty = [output.value.end == 0 for batch in batches for output in head.infer(rows, batch)]
+    if sum(empty[len(_ANSWERABLE) :]) < len(_UNANSWERABLE) / 2:
+        return False
+    if any(empty[: len(_ANSWERABLE)]):
+        raise UserError(
+            f"It is not known whether {weights.name} learned from questions that have no answer, as in SQuAD 2.0. "
+            "Say so with --set recipe.no_answer=true, or with false if it should always give an answer."
+        )
+    return True
 
 
 def _targets(example: TextExample, context: Tokenised, spans: np.ndarray, before: int) -> np.ndarray:

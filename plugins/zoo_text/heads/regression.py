@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,10 +11,19 @@ from mindspore import nn
 from zoo_core import Outcomes, Rows, Setup, Splits, export_steps
 from zoo_datasets import TextExample
 from zoo_text import steps
-from zoo_text.heads.classification import WholeText
+from zoo_text.heads.classification import WholeText, activation_config
 from zoo_text.heads.head import Output
 from zoo_text.heads.losses import Criterion, SquaredError
 from zoo_text.outputs import TARGET_SCALE, read_scale, sigmoid
+from zoo_text.pretrained import Pretrained
+
+
+@dataclass(frozen=True, kw_only=True)
+class RegressionOptions:
+    """The `recipe` options that only `Regression` reads."""
+
+    sigmoid: bool = False
+    """Put a predicted number through a sigmoid. Importing a reranker that has one sets it."""
 
 
 class Regression(WholeText):
@@ -24,6 +34,13 @@ class Regression(WholeText):
 
     kind: ClassVar[str] = "regression"
     takes_options: ClassVar[tuple[str, ...]] = ("windows", "overlap", "sigmoid")
+
+    @classmethod
+    def adopt(cls, setup: Setup, weights: Pretrained, data: Splits | None) -> None:
+        if weights.has_sigmoid:
+            setup.prefer({"recipe.sigmoid": True}, weights.source)
+        if not setup.importing:  # imported numbers keep their scale
+            super().adopt(setup, weights, data)
 
     @classmethod
     def prepare(cls, setup: Setup, data: Splits) -> None:
@@ -56,9 +73,10 @@ class Regression(WholeText):
         return {"prediction": value}
 
     def answer_steps(self) -> list[steps.Step]:
-        return [export_steps.mean_of_rows(), *[export_steps.sigmoid()] * self.sigmoid, export_steps.number()]
+        activation = [export_steps.sigmoid()] if self.sigmoid else []
+        return [export_steps.mean_of_rows(), *activation, export_steps.number()]
 
     def exported_config(self) -> dict[str, Any]:
         if self.sigmoid:  # which transformers' pipeline gives one output too, unless it is called a regression
-            return {"id2label": {0: "LABEL_0"}} | self._activation("Sigmoid")
-        return {"id2label": {0: "LABEL_0"}, "problem_type": "regression"} | self._activation("Identity")
+            return {"id2label": {0: "LABEL_0"}} | activation_config("Sigmoid")
+        return {"id2label": {0: "LABEL_0"}, "problem_type": "regression"} | activation_config("Identity")

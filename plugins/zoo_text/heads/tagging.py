@@ -62,16 +62,16 @@ class Tagging(Head):
         sequences, cut, words = [], [], []
         split = self.tokenizer.split([example.text for example in examples], limit, places, words=True)
         for example, found in zip(examples, split, strict=True):
-            own = self._words(example, found)
-            spans = windows(len(found.ids), room, self.overlap, self.windows, own[:, 0])
+            table = self._words(example, found)
+            spans = windows(len(found.ids), room, self.overlap, self.windows, table[:, 0])
             sequences.append([self.tokenizer.join(found.ids[a:b], None, self.max_length) for a, b in spans])
             cut.append(spans[-1, 1] < len(found.ids))
-            own = own[own[:, 0] < spans[-1, 1]]
-            window = np.searchsorted((spans[1:, 0] + spans[:-1, 1]) // 2, own[:, 0], side="right")
+            table = table[table[:, 0] < spans[-1, 1]]
+            window = np.searchsorted((spans[1:, 0] + spans[:-1, 1]) // 2, table[:, 0], side="right")
             lengths = spans[:, 1] - spans[:, 0] + 2
-            own[:, 0] += (np.cumsum(lengths) - lengths + 1 - spans[:, 0])[window].astype(np.int32)
-            words.append(own)
-        columns = self.columns(examples, sequences, cut) | {"words": [own.ravel() for own in words]}
+            table[:, 0] += (np.cumsum(lengths) - lengths + 1 - spans[:, 0])[window].astype(np.int32)
+            words.append(table)
+        columns = self.columns(examples, sequences, cut) | {"words": [table.ravel() for table in words]}
         if labels:
             columns["entities"] = [_numbered(example, self._types) for example in examples]
             columns["target"] = [self._tags(*each) for each in zip(examples, words, columns["length"], strict=True)]
@@ -82,9 +82,9 @@ class Tagging(Head):
         return [steps.tokenize(self.tokenizer), sequences, steps.lay_out(self.tokenizer, length)]
 
     def _words(self, example: TextExample, found: Tokenised) -> np.ndarray:
-        """A file's own words, if it has them. Those that begin in one token are one, and one with no token is none."""
+        """Find the words, as the file gives them if it does. Words that begin in one token become one."""
         if example.words is None:
-            return self.tokenizer._words_in(example.text, found)
+            return self.tokenizer.words_in(example.text, found)
         assert found.offsets is not None
         real = np.flatnonzero([bool(example.text[start:end].strip()) for start, end in found.offsets.tolist()])
         firsts = np.searchsorted(found.offsets[real, 1], [start for start, _ in example.words], side="right")
@@ -119,7 +119,7 @@ class Tagging(Head):
         return CrossEntropy()
 
     def targets(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
-        targets = [self.part(rows, "target", *own) for own in zip(chosen, packed.parts, strict=True)]
+        targets = [self.part(rows, "target", *place) for place in zip(chosen, packed.parts, strict=True)]
         counted = packed.by_token([each != _NOT_COUNTED for each in targets], np.float32)
         return {"targets": np.maximum(packed.by_token(targets, np.int32), 0), "counted": counted}
 
@@ -141,8 +141,8 @@ class Tagging(Head):
             for row in chosen
         ]
         return replace(
-            Outcomes.of_objects("entities", [frozenset(map(tuple, own.value.spans)) for own in outputs], truth),
-            losses=np.array([own.value.summed_loss for own in outputs]),
+            Outcomes.of_objects("entities", [frozenset(map(tuple, output.value.spans)) for output in outputs], truth),
+            losses=np.array([output.value.summed_loss for output in outputs]),
             loss_counts=np.array([len(rows["words"][row]) // 3 for row in chosen]),
         )
 

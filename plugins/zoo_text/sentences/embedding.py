@@ -8,7 +8,7 @@ from annotated_types import Gt
 from zoo_core import Dataset, Phase, Setup, Splits, UserError, WeightFormat
 from zoo_datasets import SentencePairs
 from zoo_text.exporting import SentenceTransformersFolder
-from zoo_text.heads.embedding import Embedding
+from zoo_text.heads.embedding import TextVectors
 from zoo_text.heads.losses import LabelLoss
 from zoo_text.pretrained import load_encoder_and_heads
 from zoo_text.sentences.recipe import SentenceRecipe
@@ -51,12 +51,12 @@ class SentenceEmbedding(SentenceRecipe):
             if setup.config.train.batch_size < 2 and not setup.config.value("data.label"):
                 raise UserError("This loss compares the rows of a micro-batch. Give a --batch-size of at least 2.")
 
-    def task(self, setup: Setup) -> Embedding:
-        return Embedding(setup)
+    def task(self, setup: Setup) -> TextVectors:
+        return TextVectors(setup)
 
-    def phases(self, setup: Setup, task: Embedding) -> Sequence[Phase]:
+    def phases(self, setup: Setup, task: TextVectors) -> Sequence[Phase]:
         return [Phase(LabelLoss(task.network, task.criterion()))]
 
-    def start(self, setup: Setup, task: Embedding) -> None:
+    def start(self, setup: Setup, task: TextVectors) -> None:
         if start := self.start_weights(setup):
             load_encoder_and_heads(task.network, start.tensors, start.name, new=None)

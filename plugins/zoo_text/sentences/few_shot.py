@@ -1,5 +1,6 @@
 """`few-shot`: a logistic regression on a sentence encoder's vectors, and then both are fine-tuned together."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
@@ -8,7 +9,7 @@ from annotated_types import Gt
 from mindspore import Tensor, nn
 
 from zoo_core import Compiled, Phase, Rows, Setup, Splits, UserError, WeightFormat
-from zoo_models import TextClassifier
+from zoo_models import TextClassifier, fit_logistic_head
 from zoo_text.exporting import SentenceTransformersFolder
 from zoo_text.fine_tuning import FineTuning
 from zoo_text.heads.classification import Classification
@@ -21,7 +22,7 @@ _MOST_ROWS_TO_FIT = 20_000
 
 
 class _Vectors(nn.Cell):
-    """What the classifier reads."""
+    """Gives the vectors that the classifier reads."""
 
     def __init__(self, network: TextClassifier) -> None:
         super().__init__(auto_prefix=False)
@@ -36,27 +37,18 @@ class OnVectors(Classification):
         return super().classifier(outputs, embedding=(self.options["recipe.pooling"] or "mean", True))
 
     def fit_classifier(self, rows: Rows) -> None:
-        """On the vectors of the encoder as it is, so that fine-tuning does not have to undo a random head."""
-        from sklearn.linear_model import LogisticRegression
-
+        """Fit the classifier to the vectors of the encoder as it is."""
         chosen = np.setdiff1d(np.arange(len(rows)), self.held_back(rows))
-        chosen = chosen[:: -(-len(chosen) // _MOST_ROWS_TO_FIT)]
+        chosen = chosen[:: math.ceil(len(chosen) / _MOST_ROWS_TO_FIT)]
         embed, vectors, targets = Compiled(_Vectors(self.network).set_train(False)), [], []
         for batch in self.batches_of(rows, chosen, targets=True):
             vectors.append(embed(batch.arrays)[batch.places.slots])
             targets.append(rows["target"][batch.rows])
         unit, truth = np.concatenate(vectors), np.concatenate(targets)
-        if len(set(truth)) < 2:
-            return
+        unit /= np.linalg.norm(unit, axis=1, keepdims=True)
         weights = None if self.class_weights is None else self.class_weights[truth]
-        fitted = LogisticRegression(C=self.options["recipe.inverse_penalty"], max_iter=1000).fit(
-            unit / np.linalg.norm(unit, axis=1, keepdims=True), truth, weights
-        )
-        both = np.c_[fitted.coef_, fitted.intercept_]
-        own = np.zeros((len(self.labels), both.shape[1]), np.float32)
-        own[fitted.classes_] = both if len(both) > 1 else both * [[-0.5], [0.5]]
-        self.network.classifier.weight.set_data(Tensor(np.ascontiguousarray(own[:, :-1])))
-        self.network.classifier.bias.set_data(Tensor(np.ascontiguousarray(own[:, -1])))
+        if len(set(truth)) > 1:
+            fit_logistic_head(self.network.classifier, unit, truth, weights, self.options["recipe.inverse_penalty"])
 
 
 class FewShot(SentenceRecipe, FineTuning):
@@ -89,7 +81,7 @@ class FewShot(SentenceRecipe, FineTuning):
             raise UserError("few-shot has nothing to import. Name the encoder with --init-from when you train.")
         start, head = self.start_weights(setup), self.head_for(setup)
         self.follow_pooling(setup, start)
-        setup.settle({"recipe.normalize": True}, "few-shot")
+        setup.settle({"recipe.normalize": True}, "the recipe few-shot")
         self.prepare_encoder(setup, start, data)
         head.learn_labels(setup, data).save(setup.assets)
         self.lengthen_for_few_rows(setup, data, updates=40)

@@ -23,13 +23,15 @@ class SentenceRecipe(TextRecipe):
         if start:
             start.sentence_model.check_whole()
         try:
-            own = start.pooling() if start else {}
+            stated = start.pooling() if start else {}
         except UserError:
             if not self.pooling:
                 raise
-            own = {}
-        if start and not (own or self.pooling):
+            stated = {}
+        if start and not (stated or self.pooling):
             say(f"{start.name} does not say how a text becomes a vector, so the mean of its last layer is taken.")
-        setup.prefer({"recipe.pooling": "mean"} | own)
-        if start and own and not start.is_run and not setup.config.preset:
-            setup.prefer({"data.max_length": start._max_length(512)})
+        if not (start and stated):
+            setup.prefer({"recipe.pooling": "mean"}, f"the recipe {setup.config.name}")
+            return
+        length = {} if start.is_run or setup.config.preset else {"data.max_length": start.max_length(512)}
+        setup.prefer(stated | length, start.source)

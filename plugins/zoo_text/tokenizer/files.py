@@ -32,7 +32,7 @@ Settings = dict[str, Any]
 
 
 def read_object(file: Path | None) -> Settings:
-    """A file of settings, which need not be there."""
+    """Read a file of settings, which need not be there."""
     settings = text_files.read_json(file) if file else {}
     if not isinstance(settings, dict):
         raise UserError(f"{file} does not hold a JSON object. Download or copy it again.")
@@ -76,7 +76,7 @@ def read_model_tokenizer(file: Files, source: str, kind: str | None) -> tuple[to
 def read_tokenizer(
     file: Path, settings: Settings, added: Mapping[str, int], *, is_bert: bool
 ) -> tuple[tokenizers.Tokenizer, Settings]:
-    """From `vocab.txt` or `tokenizer.json`. BERT's own tokenizer fills in whatever they leave open."""
+    """Read a `vocab.txt` or a `tokenizer.json`. BERT's own tokenizer fills in whatever they leave open."""
     try:
         names = (BERT_NAMES if is_bert else {}) | {
             role: _content(token)
@@ -133,7 +133,7 @@ def _as_bert(saved: Settings, settings: Settings, names: Mapping[str, str], file
     normalizer = saved.get("normalizer", {})
     if normalizer is not None and normalizer.get("type", "BertNormalizer") == "BertNormalizer":
         usual = {"type": "BertNormalizer", "clean_text": True, "handle_chinese_chars": True, "strip_accents": None}
-        stated = {own: settings[name] for name, own in NORMALIZER_SETTINGS.items() if name in settings}
+        stated = {field: settings[name] for name, field in NORMALIZER_SETTINGS.items() if name in settings}
         normalizer = usual | {"lowercase": not has_capitals(ids)} | normalizer | stated
     markers = {role: (names[f"{role}_token"], ids[names[f"{role}_token"]]) for role in ("cls", "sep")}
     return saved | {
@@ -167,8 +167,7 @@ def _add_tokens(
     listed |= {token["id"]: token for token in in_pipeline}
     listed |= {int(number): token for number, token in settings.get("added_tokens_decoder", {}).items()}
     tokens = [listed[number] for number in sorted(listed)]
-    flags = [{"normalized": not own.get("special")} | {k: own[k] for k in _FLAGS if k in own} for own in tokens]
-    backend.add_tokens([AddedToken(token["content"], **own) for token, own in zip(tokens, flags, strict=True)])
+    backend.add_tokens([_added_token(token) for token in tokens])
     for number, token in listed.items():
         if (found := backend.token_to_id(token["content"])) != number:
             raise UserError(
@@ -177,6 +176,11 @@ def _add_tokens(
             )
     whole = {token["content"] for token in tokens}
     backend.add_special_tokens([name for name in special if name not in whole and _belongs(name, backend)])
+
+
+def _added_token(token: Settings) -> AddedToken:
+    flags = {"normalized": not token.get("special")} | {name: token[name] for name in _FLAGS if name in token}
+    return AddedToken(token["content"], **flags)
 
 
 def _belongs(name: str, backend: tokenizers.Tokenizer) -> bool:

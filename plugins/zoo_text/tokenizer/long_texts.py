@@ -39,7 +39,7 @@ class LongTexts:
         self._backend = backend
 
     def first_window(self, limit: int | None) -> int:
-        """In characters."""
+        """Give the size of the first window, in characters."""
         return WINDOW if limit is None else min(_CHARACTERS_FOR_A_TOKEN * (limit + self._margin), _LARGEST_WINDOW)
 
     def start(self, text: str, limit: int, where: str) -> tuple[list[int], np.ndarray, np.ndarray]:
@@ -52,7 +52,7 @@ class LongTexts:
         return encoding.ids[:count], words, offsets
 
     def parts(self, text: str, where: str) -> Iterator[list[int]]:
-        """All the ids, a window at a time."""
+        """Give all the ids, a window at a time."""
         text, begin = self._without_runs(text)[0], 0
         while True:
             encoding, count = self._window(text, begin, WINDOW, 1, where)
@@ -62,7 +62,7 @@ class LongTexts:
             begin += encoding.offsets[count - 1][1]
 
     def _window(self, text: str, begin: int, size: int, least: int, where: str) -> tuple[Encoding, int | None]:
-        """With the number of its tokens, at least `least`, that no later text can change; None if the text ends."""
+        """Tokenise a window. Count the tokens, at least `least`, that no later text can change; None at the end."""
         while True:
             encoding = self._backend.encode(text[begin : begin + size], add_special_tokens=False)
             if begin + size >= len(text):

@@ -73,7 +73,7 @@ class Tokenizer:
 
     @staticmethod
     def load(folder: Path) -> "Tokenizer":
-        """Read what `save` wrote. A released run may have only a vocab.txt."""
+        """Read what `save` wrote. A tokenizer that had no words is only a vocab.txt, which the user may replace."""
         settings = read_object(folder / SETTINGS)
         if not (folder / PIPELINE).exists():
             return Tokenizer(*read_tokenizer(folder / VOCAB, settings, {}, is_bert=True), folder)
@@ -85,24 +85,27 @@ class Tokenizer:
 
     def save(self, folder: Path, **more_settings: Any) -> None:
         """Write the tokenizer into a folder, in the files that transformers reads."""
-        inputs = ["input_ids", *["token_type_ids"] * self._second_segment, "attention_mask"]
+        segments = ["token_type_ids"] if self.has_segments else []
+        inputs = ["input_ids", *segments, "attention_mask"]
         settings = self._settings | {"tokenizer_class": "PreTrainedTokenizerFast", "model_input_names": inputs}
         if self._is_berts:
             settings["tokenizer_class"] = "BertTokenizer"
-            settings |= {name: getattr(self._backend.normalizer, own) for name, own in NORMALIZER_SETTINGS.items()}
+            settings |= {name: getattr(self._backend.normalizer, field) for name, field in NORMALIZER_SETTINGS.items()}
             lines = "".join(f"{token}\n" for token in self._without_added())
             (folder / VOCAB).write_text(lines, encoding="utf-8", newline="\n")
-        if self._has_words:  # else the user may put a vocab.txt in place
+        if self.has_words:  # else the user may put a vocab.txt in place
             self._backend.save(str(folder / PIPELINE), pretty=False)
         (folder / SETTINGS).write_text(json.dumps(settings | more_settings, indent=2) + "\n", encoding="utf-8")
 
     @property
-    def _file_names(self) -> list[str]:
+    def file_names(self) -> list[str]:
         """The names of the files that `save` writes."""
-        return [SETTINGS, *[VOCAB] * self._is_berts, *[PIPELINE] * self._has_words]
+        return [
+            name for name, saved in ((SETTINGS, True), (VOCAB, self._is_berts), (PIPELINE, self.has_words)) if saved
+        ]
 
     @property
-    def _description(self) -> dict[str, Any]:
+    def description(self) -> dict[str, Any]:
         """How a program without zoo loads it from the folder that it was loaded from."""
         settings = {"split_special_tokens": self._backend.encode_special_tokens}
         if not isinstance(self._source, Path) or (self._source / PIPELINE).exists():
@@ -111,7 +114,7 @@ class Tokenizer:
         return {"file": VOCAB, "pipeline": pipeline | {"model": pipeline["model"] | {"vocab": {}}}} | settings
 
     @property
-    def _has_berts_words(self) -> bool:
+    def has_berts_words(self) -> bool:
         """Whether it splits a text into words at spaces and punctuation, as BERT does."""
         return isinstance(self._backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
 
@@ -140,12 +143,12 @@ class Tokenizer:
         return self.tokens[number] if self._is_wordpiece else self._backend.decode([number], False).strip()
 
     @property
-    def _has_words(self) -> bool:
-        """False for a model that was trained on records with no vocabulary, and so cannot read text."""
+    def has_words(self) -> bool:
+        """Whether it can read text. A model that was trained on records with no vocabulary cannot."""
         return self._backend.id_to_token(1) != "[id1]"
 
     @cached_property
-    def _has_capitals(self) -> bool:
+    def has_capitals(self) -> bool:
         """Whether any word of the vocabulary has a capital letter."""
         return has_capitals(self._without_added())
 
@@ -168,7 +171,7 @@ class Tokenizer:
         """The number of markers, such as [CLS], that `join` adds to a text or to a pair."""
         return 2 + self._separators * pair
 
-    def _with_case(self, *, lowercase: bool, strip_accents: bool | None = None) -> "Tokenizer":
+    def with_case(self, *, lowercase: bool, strip_accents: bool | None = None) -> "Tokenizer":
         """A copy that lower-cases, or does not. BERT then also strips accents, unless `strip_accents` is False."""
         if lowercase == self.lowercase:
             return self
@@ -189,7 +192,7 @@ class Tokenizer:
 
         `words` adds the `words` and the tokens' `offsets`. `places` says where each text stands, for errors.
         """
-        if not self._has_words and any(texts):
+        if not self.has_words and any(texts):
             raise UserError(
                 "This model was trained on records with no vocabulary, so it cannot read text. "
                 "Put the records' vocab.txt into the run's assets folder, in place of the one that is there."
@@ -210,10 +213,10 @@ class Tokenizer:
             else:
                 yield Tokenised(*self._long.start(text, limit, where))
 
-    def _words_in(self, text: str, found: Tokenised) -> np.ndarray:
-        """`found.words`, split as BERT splits them: other tokenizers leave spaces and punctuation in a word."""
+    def words_in(self, text: str, found: Tokenised) -> np.ndarray:
+        """Split `found.words` as BERT does. Other tokenizers leave spaces and punctuation in a word."""
         assert found.words is not None and found.offsets is not None
-        if self._has_berts_words:
+        if self.has_berts_words:
             return found.words
         words: list[list[int]] = []
         for token, (start, end) in enumerate(found.offsets.tolist()):
@@ -265,7 +268,7 @@ class Tokenizer:
             and (model.continuing_subword_prefix, model.max_input_chars_per_word) == (CONTINUES, 100)
             and isinstance(backend.normalizer, normalizers.BertNormalizer)
             and backend.normalizer.clean_text
-            and self._has_berts_words
+            and self.has_berts_words
             and self._separators == 1
             and [self._settings.get(f"{role}_token") for role in ("cls", "sep", "unk")]
             == [backend.id_to_token(self.cls), backend.id_to_token(self.sep), model.unk_token]
@@ -284,7 +287,7 @@ def other_vocabulary(where: str, sign: str) -> UserError:
 
 
 def _is_a_word(character: str) -> bool:
-    """Punctuation, a symbol or a Chinese character."""
+    """Punctuation, a symbol and a Chinese character are each a word by themselves."""
     return unicodedata.category(character)[0] in "PS" or unicodedata.name(character, "").startswith("CJK")
 
 

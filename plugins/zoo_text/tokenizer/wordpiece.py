@@ -21,7 +21,7 @@ class WordPiece(Tokenizer):
 
     @classmethod
     def learn(cls, texts: Iterable[str], size: int, *, lowercase: bool) -> "WordPiece":
-        """By sentencepiece's BPE, because the trainer of `tokenizers` gives another vocabulary on each run."""
+        """Learn a vocabulary by sentencepiece's BPE. The trainer of `tokenizers` gives another one on each run."""
         words = _count_words(islice(texts, _MAX_TEXTS_TO_LEARN_FROM), lowercase)
         if not words:
             raise UserError("There is no text to learn a vocabulary from. Name one with --set recipe.vocab=FILE.")
@@ -37,7 +37,7 @@ class WordPiece(Tokenizer):
 
     @classmethod
     def nameless(cls, size: int) -> "WordPiece":
-        """For records whose vocabulary is not at hand: the markers where Google has them, and no words."""
+        """Make a stand-in for records whose vocabulary is not at hand, with Google's markers and no words."""
         tokens = [f"[id{number}]" for number in range(max(size, 104))]
         tokens[0], tokens[100:104] = MARKERS[0], MARKERS[1:]
         return cls(tokens, lowercase=True)
@@ -61,7 +61,7 @@ def _count_words(texts: Iterable[str], lowercase: bool) -> Counter[str]:
 
 
 def _merged_pieces(words: Counter[str], size: int) -> list[str]:
-    """From the commonest words, since the trainer's time and memory grow with the letters that it is given."""
+    """Merge pieces of the commonest words only, since the trainer's time and memory grow with the letters."""
     import sentencepiece
 
     ranked = sorted(sorted(words), key=words.__getitem__, reverse=True)
