@@ -87,16 +87,18 @@ class DeepFmCriteo(Recipe):
             f"{features.clicks / features.rows:.1%} of the rows are clicks."
         )
         if setup.config.preset == "cpu":
-            setup.prefer(_suited_to(features.rows))
+            setup.prefer(_suited_to(features.rows), f"the {features.rows:,} training rows")
 
     def _follow(self, setup: Setup, start: Weights) -> Features:
         """The ids mean nothing without the vocabulary that they were trained with."""
         keys = "model.vocab_size", "model.embedding", "model.tower", "data.numeric", "data.categorical"
         file = setup.follow_run(keys, Features.FILE)
-        setup.prefer({"data.label": setup.config.value("data.label") or (start.options or {})["data.label"]})
-        theirs = (start.options or {}).get("data.classes", ())
+        earlier, reason = start.options or {}, f"the run {start.name}"
+        if not setup.config.value("data.label"):
+            setup.prefer({"data.label": earlier["data.label"]}, reason)
+        theirs = earlier.get("data.classes", ())
         if set(theirs) == set(setup.config.value("data.classes")):  # the rarer label may be the other one here
-            setup.settle({"data.classes": tuple(theirs)}, start.name)
+            setup.settle({"data.classes": tuple(theirs)}, reason)
         return Features.load(file.parent)
 
     def task(self, setup: Setup) -> DeepFmTask:

@@ -32,7 +32,7 @@ def write_customers(folder: Path) -> None:
         contract, has = rng.integers(len(_CONTRACTS), size=count), rng.random((count, len(_SERVICES))) < 0.4
         unrest = 0.04 * charge - 0.06 * months - 1.5 * contract + 2 * has[:, 0] - has[:, 1]
         leaves = rng.random(count) < 1 / (1 + np.exp(-unrest))
-        services = ("|".join(compress(_SERVICES, own)) for own in has)
+        services = ("|".join(compress(_SERVICES, chosen)) for chosen in has)
         lines = (
             f"{m},{c:.2f},{_CONTRACTS[k]},{s},{'Yes' if left else 'No'}\n"
             for m, c, k, s, left in zip(months, charge, contract, services, leaves, strict=True)

@@ -61,14 +61,15 @@ class Tabular(Recipe):
         setup.follow_run(("model.vocab_size", "model.embedding", "model.tower", *_ROLES), TableFields.FILE)
         earlier, table = setup.start.options or {}, setup.config.data
         assert isinstance(table, Table)
-        setup.prefer({key: earlier[key] for key in ("data.label", "data.task")})
+        reason = f"the run {setup.start.name}"
+        setup.prefer({key: earlier[key] for key in ("data.label", "data.task")}, reason)
         if files:
             columns = Columns(table.rows_of(files[:1]), files[0])
             used = (*table.input_columns, columns.named("label", setup.config.value("data.label")))
             others = (name for name in columns.names if name not in used)
-            setup.config = setup.config.changed({"data.ignore": (*table.ignore, *others)})
+            setup.refine({"data.ignore": (*table.ignore, *others)}, reason)
         super().settle_data(setup, files)
-        setup.config = setup.config.changed({key: earlier[key] for key in _ROLES})  # in that run's order
+        setup.refine({key: earlier[key] for key in _ROLES}, reason)  # in that run's order
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         table = setup.config.data
@@ -81,7 +82,8 @@ class Tabular(Recipe):
             rows = fields.rows if setup.start is None else sum(map(len, data.train.chunks()))
             suited, options = _suited_to(rows), setup.config.flat()
             fixed = ("model.",) if setup.start is not None else ()
-            setup.prefer({key: own for key, own in suited.items() if key in options and not key.startswith(fixed)})
+            suited = {key: value for key, value in suited.items() if key in options and not key.startswith(fixed)}
+            setup.prefer(suited, f"the {rows:,} training rows")
 
     def _fields(self, setup: Setup, table: Table, data: Splits | None) -> TableFields:
         if setup.start is not None:
@@ -92,9 +94,8 @@ class Tabular(Recipe):
 
         def learn(folder: Path) -> None:
             blocks = data.train.chunks("Counting")
-            TableFields.learn(blocks, table, min_count=self.min_count, buckets=self.buckets, scratch=folder).save(
-                folder
-            )
+            fields = TableFields.learn(blocks, table, min_count=self.min_count, buckets=self.buckets, scratch=folder)
+            fields.save(folder)
 
         return TableFields.load(setup.cached(data.train, learn, "fields"))
 

@@ -15,7 +15,7 @@ from zoo_datasets import Block
 
 
 class Target:
-    """It says what the network's outputs mean, and how they are trained, scored and reported."""
+    """A target says what the network's outputs mean, and how they are trained, scored and reported."""
 
     metric_names: Sequence[str]
     output_name: str
@@ -40,7 +40,7 @@ class Target:
         return truth.astype(np.float32)
 
     def criterion(self) -> nn.Cell:
-        """From the outputs and what `for_training` gives, to each row's loss."""
+        """Make the cell that goes from the outputs and what `for_training` gives, to each row's loss."""
         raise NotImplementedError
 
     def outcomes(self, outputs: np.ndarray, truth: np.ndarray) -> Outcomes:
@@ -105,7 +105,7 @@ class ManyClasses(Target):
 
 @dataclass
 class Amount(Target):
-    """The network learns it standardised, so that one learning rate suits prices and probabilities alike."""
+    """A number to predict. It is learned standardised, so that one rate suits prices and probabilities alike."""
 
     FILE: ClassVar[str] = "target.json"
     output_name, about = "number", "the standardised number"

@@ -55,7 +55,8 @@ def needs(rows: Rows, chosen: np.ndarray) -> np.ndarray:
 
 
 def fit_packer(rows: Rows, sample: Sequence[np.ndarray], longest: int, hidden: int) -> Packer:
-    largest = longest, *[longest if "target" in rows else 1] * 2
+    target = longest if "target" in rows else 1
+    largest = longest, target, target
     return Packer.fit([needs(rows, group) for group in sample], largest, attention_cost(hidden), shared=1)
 
 

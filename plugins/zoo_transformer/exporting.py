@@ -18,7 +18,7 @@ class _Encoder(nn.Cell):
         return PreNormStack.joined(self.network.decoder.memory_of(encoded, ids.shape[0]))
 
 
-class _Step(nn.Cell):
+class _DecoderStep(nn.Cell):
     def __init__(self, network: TransformerNetwork) -> None:
         super().__init__(auto_prefix=False)
         self.network = network
@@ -74,7 +74,7 @@ def translation_graphs(network: TransformerNetwork, markers: Markers, source: in
             free_axes={"source_ids": (1,), "source_mask": (1,)},
         ),
         "step": Graph(
-            cell=_Step(network),
+            cell=_DecoderStep(network),
             example=steps,
             outputs=("log_probabilities", "present"),
             about=about_step,

@@ -21,7 +21,7 @@ _FOLLOWED = ("data.source", "data.target", "data.max_length")
 
 
 def _sized(layers: int, hidden: int, heads: int, ffn: int) -> dict[str, Any]:
-    """With the published peak rate for that width."""
+    """Give the options of a size, with the published peak rate for its width."""
     sizes = {"model.layers": layers, "model.hidden": hidden, "model.heads": heads, "model.ffn": ffn}
     return sizes | {"train.lr": 2 / math.sqrt(hidden * _WARMUP)}
 
@@ -91,14 +91,10 @@ class TransformerNmt(Recipe, Decoding):
         if not earlier or not all(key in earlier for key in _FOLLOWED):
             super().settle_data(setup, files)
             return
-        setup.prefer({"data.max_length": earlier["data.max_length"]})
-        as_given = setup.config
-        if not (setup.given("data.source") or setup.given("data.target")):
-            setup.prefer({key: earlier[key] for key in _FOLLOWED})
-        try:
-            super().settle_data(setup, files)
-        except UserError:  # the data has other languages; any other fault is raised again
-            setup.config = as_given
+        followed = {"data.max_length": earlier["data.max_length"]}
+        recognised = _in_same_direction(setup, earlier, files)
+        setup.prefer(followed | recognised, f"the run {setup.config.train.init_from}")
+        if not recognised:
             super().settle_data(setup, files)
         say_what_follows(setup, setup.config.train.init_from, earlier, _FOLLOWED)
 
@@ -120,14 +116,14 @@ class TransformerNmt(Recipe, Decoding):
             return
 
         def learn(folder: Path) -> None:
-            every = max(-(-sum(map(len, data.train.chunks("Counting"))) // _PAIRS_FOR_PIECES), 1)
+            every = max(math.ceil(sum(map(len, data.train.chunks("Counting"))) / _PAIRS_FOR_PIECES), 1)
             pairs = islice(data.train, 0, None, every)
             Pieces.learn((text for pair in pairs for text in (pair.source, pair.target)), most, folder)
 
         vocabulary.store(setup.cached(data.train, learn, "pieces", most) / vocabulary.PIECES, setup.assets)
 
     def _follow(self, setup: Setup, start: Weights) -> None:
-        sizes = [key for key in _sized(1, 1, 1, 1) if key.startswith("model.")]
+        sizes = "model.layers", "model.hidden", "model.heads", "model.ffn"
         file = setup.follow_run(sizes, vocabulary.PIECES, vocabulary.WORDS)
         if self.vocab:
             raise UserError(f"{start.name} brings its own vocabulary. Leave recipe.vocab out.")
@@ -138,3 +134,15 @@ class TransformerNmt(Recipe, Decoding):
 
     def phases(self, setup: Setup, task: Translation) -> Sequence[Phase]:
         return [Phase(TranslationLoss(task.network, self.label_smoothing))]
+
+
+def _in_same_direction(setup: Setup, earlier: Mapping[str, Any], files: Sequence[Path]) -> dict[str, Any]:
+    """Give the data options for an earlier run's languages, or none if the user or the data has other ones."""
+    direction = {key: earlier[key] for key in ("data.source", "data.target")}
+    if any(map(setup.given, direction)):
+        return {}
+    try:
+        recognised = setup.config.changed(direction).data.recognise(files) if files else {}
+    except UserError:  # any other fault is raised again when the data is recognised without them
+        return {}
+    return direction | {f"data.{name}": value for name, value in recognised.items()}

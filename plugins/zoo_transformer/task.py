@@ -1,17 +1,18 @@
 """Translating: the loss, the batches, decoding and BLEU."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from mindspore import Tensor, nn, ops
+from sacrebleu.metrics.bleu import BLEU
 
 from zoo_core import Batch, Graph, Rows, Setup, Task, UserError, generator
 from zoo_datasets import Pair, describe_unknown, unknown_share
 from zoo_models import Decoding, Generated, Markers, word_losses
 from zoo_transformer import batches, vocabulary
-from zoo_transformer.bleu import corpus_bleu
 from zoo_transformer.exporting import translation_graphs
 
 Arrays = Mapping[str, Tensor]
@@ -21,7 +22,7 @@ _LONG_REFERENCE, _MOST_IN_LONG_REFERENCES = 10_000, 2_000_000  # in bytes
 class Translated(NamedTuple):
     output: Generated
     loss: float
-    """Summed over the tokens of the reference, if there is one."""
+    """The loss summed over the tokens of the reference, if there is one."""
     source_cut: bool
 
 
@@ -79,10 +80,8 @@ class Translation(Task):
         self._decoder = self.network.decoder_with_cache()
 
     def encode(self, examples: Sequence[Pair], *, labels: bool) -> dict[str, Any]:
-        sides = {
-            side: [self._ids(getattr(e, side), e.where) for e in examples]
-            for side in ("source", "target")[: 1 + labels]
-        }
+        names = ("source", "target") if labels else ("source",)
+        sides = {side: [self._ids(getattr(example, side), example.where) for example in examples] for side in names}
         lengths = np.max([[len(ids) + 1 for ids in side] for side in sides.values()], axis=0)
         end = self.vocabulary.end
         columns: dict[str, Any] = {
@@ -107,7 +106,8 @@ class Translation(Task):
 
     def describe(self, rows: Rows) -> Sequence[str]:
         cut = int(rows["cut"].sum())
-        notes = [f"{cut:,} of {len(rows):,} rows were cut to {self._max_length} tokens (data.max_length)."] * bool(cut)
+        limit = f"{self._max_length} tokens (data.max_length)"
+        notes = [f"{cut:,} of {len(rows):,} rows were cut to {limit}."] if cut else []
         sides = (rows[side].values for side in ("source", "target") if side in rows)
         share = max(unknown_share(ids, self.vocabulary.unknown, [self.vocabulary.end]) for ids in sides)
         remedy = "Train on such text with neither --init-from nor recipe.vocab, so that one is learned from it."
@@ -178,3 +178,19 @@ class Translation(Task):
             raise UserError(f"A --length of {length} needs more positions. Add --set data.max_length={length}.")
         lengths = (length, length) if length else (self._max_length, self._decoding.max_tokens)
         return translation_graphs(self.network, self._markers, *lengths)
+
+
+def corpus_bleu(translations: Sequence[str], references: Sequence[str], language: str) -> tuple[float, str]:
+    """Give the BLEU of detokenised text, and sacreBLEU's signature."""
+    metric = BLEU(tokenize=_tokenisation(references, language), force=True)
+    return metric.corpus_score(translations, [references]).score, str(metric.get_signature())
+
+
+def _tokenisation(references: Sequence[str], language: str) -> str:
+    """Columns may have any name, so the text itself is looked at too. Japanese and Thai are scored by character."""
+    letters = "".join(re.findall(r"[^\W\d]", "".join(references)))
+    han, unspaced = (len(re.findall(script, letters)) for script in ("[\u4e00-\u9fff]", "[\u3040-\u30ff\u0e00-\u0e7f]"))
+    if unspaced > 0.2 * len(letters):
+        return "char"
+    is_named_chinese = re.match(r"(zh|zho|cmn|chinese)\b", language.replace("_", "-"))
+    return "zh" if is_named_chinese or han > 0.3 * len(letters) else "13a"

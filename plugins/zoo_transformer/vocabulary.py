@@ -12,7 +12,7 @@ PIECES, WORDS = Pieces.FILE, "vocab.txt"
 
 
 class Subwords:
-    """One on each line, after `<unk>`, `<s>` and `</s>`. One that ends in `@@` goes on in the next."""
+    """Subwords, one on each line after `<unk>`, `<s>` and `</s>`. One that ends in `@@` goes on in the next."""
 
     def __init__(self, file: Path) -> None:
         self._words = [re.split("[ \t]", line)[0] for line in text_files.read_lines(file) if line]
@@ -49,11 +49,12 @@ def load(folder: Path) -> Pieces | Subwords:
 
 
 def store(file: Path, folder: Path) -> None:
-    is_pieces = file.suffix in (".model", ".spm")
-    (Pieces if is_pieces else Subwords)(file)
-    if is_pieces:
+    """Copy a vocabulary into a run's assets. It is read first, so that an error names the user's file."""
+    if file.suffix in (".model", ".spm"):
+        Pieces(file)
         shutil.copyfile(file, folder / PIECES)
     else:
+        Subwords(file)
         (folder / WORDS).write_text(text_files.read_text(file), encoding="utf-8")
 
 

@@ -129,3 +129,14 @@ def test_adult_is_ranked_better_than_by_logistic_regression(data):
     options = {"data.label": "15", "data.rename_labels": "<=50K.-><=50K,>50K.->>50K"}
     result = zoo_core.train("tabular", data=data / "adult", options=options, out="run")
     assert result.n == 16_281 and result.metrics["auc"] > 0.91
+
+
+def test_the_command_that_began_a_run_resumes_it_although_zoo_ignores_a_further_column():
+    columns, has, _ = films(200)
+    columns |= {"id": range(200), "noise": np.resize([1.5, 2.5, 4.0], 200), "label": has[:, 0]}
+    options = EAGER | {"data.ignore": "noise"}
+    train(columns, options=options, steps=2)
+    assert {"id", "noise"} <= set(tomllib.loads(Path("run/config.toml").read_text())["data"]["ignore"])
+    assert train(columns, options=options, steps=4, resume=True).step == 4
+    with pytest.raises(UserError, match=r"data\.ignore was"):
+        train(columns, options=EAGER | {"data.ignore": "length"}, steps=6, resume=True)

@@ -14,8 +14,8 @@ from zoo_core import metrics
 from zoo_core.runs.resolve import resolve
 from zoo_datasets.parallel_text import ParallelText
 from zoo_models.transformer.model import Transformer, sinusoids
-from zoo_transformer.bleu import corpus_bleu
 from zoo_transformer.samples import write_captions
+from zoo_transformer.task import corpus_bleu
 
 RECIPE = "transformer-nmt"
 
