@@ -61,7 +61,9 @@ class ModernBertAdapter(EncoderAdapter):
 
     def check(self, config: Fields, source: str) -> None:
         super().check(config, source)
-        if any(own.get("rope_type", "default") != "default" for own in (config.get("rope_parameters") or {}).values()):
+        if any(
+            rope.get("rope_type", "default") != "default" for rope in (config.get("rope_parameters") or {}).values()
+        ):
             raise UserError(f"{source} scales its rotary positions (rope_type). Give a model that does not.")
         every, kinds = self.read_options(config)["global_every"], config.get("layer_types") or []
         if any((kind == _LAYER_KINDS["local"]) != (number % every > 0) for number, kind in enumerate(kinds)):
@@ -85,7 +87,7 @@ class ModernBertAdapter(EncoderAdapter):
                 found |= {path.replace(joined, part): piece for part, piece in pieces}
         # A classifier starts from the layer that pretraining put before the words, as in transformers.
         first = {f"pooler.{name}.weight": found.get(f"masked_lm.{name}.weight") for name in ("dense", "norm")}
-        return {path: own for path, own in first.items() if own is not None} | found
+        return {path: tensor for path, tensor in first.items() if tensor is not None} | found
 
     def theirs(self, tensors: Tensors, config: Fields) -> dict[str, np.ndarray]:
         found = dict(tensors)

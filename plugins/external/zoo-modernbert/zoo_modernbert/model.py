@@ -63,10 +63,10 @@ class ModernBert(TextEncoder):
     def build_encoder(self, *, tied: bool) -> EncoderCell:
         if self.hidden // self.heads % 2:
             raise UserError("Rotary positions need heads of an even width. Change model.hidden or model.heads.")
-        return Encoder(self, tied=tied)
+        return ModernBertEncoder(self, tied=tied)
 
     def build_pooler(self, *, per_token: bool) -> nn.Cell:
-        return Pooler(self)
+        return ModernBertPooler(self)
 
     def build_word_head(self) -> nn.Cell:
         return WordHead(self.hidden, self.vocab_size, "gelu", self.norm_eps, biases=False)
@@ -75,7 +75,7 @@ class ModernBert(TextEncoder):
         return LayerNorm(self.hidden, self.norm_eps, bias=False)
 
 
-class Pooler(nn.Cell):
+class ModernBertPooler(nn.Cell):
     def __init__(self, model: ModernBert) -> None:
         super().__init__()
         self.dense, self.gelu, self.norm = _dense(model.hidden, model.hidden), activation_named("gelu"), model.norm()
@@ -84,7 +84,7 @@ class Pooler(nn.Cell):
         return self.norm(self.gelu(self.dense(vectors)))
 
 
-class Embeddings(nn.Cell):
+class ModernBertEmbeddings(nn.Cell):
     def __init__(self, model: ModernBert, *, tied: bool) -> None:
         super().__init__()
         self.words = Embedding(model.vocab_size, model.hidden, sparse=not tied)
@@ -94,7 +94,7 @@ class Embeddings(nn.Cell):
         return self.dropout(self.norm(self.words(tokens["ids"])))
 
 
-class Block(nn.Cell):
+class ModernBertBlock(nn.Cell):
     def __init__(self, model: ModernBert, number: int, rotary: Rotary) -> None:
         super().__init__()
         self.attention_norm = model.norm() if number else None  # the embeddings end with one
@@ -118,16 +118,19 @@ class Block(nn.Cell):
         return hidden + self.contract(self.feed_dropout(gated)), scores
 
 
-class Encoder(EncoderCell):
+class ModernBertEncoder(EncoderCell):
     def __init__(self, model: ModernBert, *, tied: bool) -> None:
         super().__init__()
         self.heads, self.reach = model.heads, model.window // 2
         self.is_local = tuple(number % model.global_every > 0 for number in range(model.layers))
         shape = model.heads, model.hidden // model.heads, model.max_positions
         self.global_rotary, self.local_rotary = Rotary(*shape, model.global_base), Rotary(*shape, model.local_base)
-        self.embeddings = Embeddings(model, tied=tied)
+        self.embeddings = ModernBertEmbeddings(model, tied=tied)
         self.layers = nn.CellList(
-            [Block(model, n, self.local_rotary if own else self.global_rotary) for n, own in enumerate(self.is_local)]
+            [
+                ModernBertBlock(model, n, self.local_rotary if local else self.global_rotary)
+                for n, local in enumerate(self.is_local)
+            ]
         )
         self.final_norm = model.norm()
 

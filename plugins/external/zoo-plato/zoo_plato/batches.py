@@ -50,9 +50,9 @@ class Layout:
         for row, dialogues in enumerate(rows):
             start = row * width
             for dialogue in dialogues:
-                first, own = start + self.slot, self._tokens(dialogue)
-                end = first + len(own["ids"])
-                for name, values in own.items():
+                first, tokens = start + self.slot, self._tokens(dialogue)
+                end = first + len(tokens["ids"])
+                for name, values in tokens.items():
                     arrays[name][first:end] = values
                 lists["readers"] += [len(lists["starts"])] * len(dialogue.reads)
                 lists["starts"].append(start)

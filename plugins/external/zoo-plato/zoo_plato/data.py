@@ -170,7 +170,9 @@ def _numerical(path: Path) -> Iterator[Exchange]:
                 f"{where}: expected ids that begin with {_START}, types and positions, "
                 "of one length, with ';' between. Mend it."
             )
-        context, response = ([id_ for id_, own in zip(*lists[:2], strict=True) if bool(own) == kind] for kind in (0, 1))
+        context, response = (
+            [id_ for id_, type_id in zip(*lists[:2], strict=True) if bool(type_id) == kind] for kind in (0, 1)
+        )
         turns = [tuple(ids) for is_marker, ids in groupby(context, lambda id_: id_ in (_START, _END)) if not is_marker]
         words = tuple(id_ for id_ in response if id_ not in (_START, _END))
         yield Exchange(where, tuple(turns) or ((),), words if response else None)

@@ -34,8 +34,8 @@ class TokenLosses(nn.Cell):
         losses = {"tokens": word_losses(read, table, network.head.bias, batch["labels"]) * batch["counted"]}
         if network.latents:
             bags = ops.log_softmax(network.bag(ops.gather(hidden, batch["starts"], 0), table), -1)
-            own = ops.gather(bags.reshape(-1), batch["readers"] * table.shape[0] + batch["labels"], 0)
-            losses["bag"] = -own * batch["counted"]
+            logs_of_labels = ops.gather(bags.reshape(-1), batch["readers"] * table.shape[0] + batch["labels"], 0)
+            losses["bag"] = -logs_of_labels * batch["counted"]
             losses["entropy"] = (ops.softmax(latent_logits) * ops.log_softmax(latent_logits)).sum(1) * batch["present"]
         return losses
 

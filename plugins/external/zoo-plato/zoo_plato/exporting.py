@@ -5,7 +5,7 @@ from mindspore import Tensor, int32, nn, ops
 
 from zoo_core import Graph, UserError
 from zoo_models import PreNormStack
-from zoo_plato.network import Backbone, Generator, Plato, Ranker
+from zoo_plato.network import DialogueStack, Generator, Plato, Ranker
 
 _LAYOUT = (
     "Encode with pieces.model: the start id, then each turn with the end id. Pad with 0 at the end. `roles` is 1 in "
@@ -13,8 +13,8 @@ _LAYOUT = (
 )
 
 
-class _Padded(nn.Cell):
-    def __init__(self, network: Backbone) -> None:
+class _OnPaddedDialogues(nn.Cell):
+    def __init__(self, network: DialogueStack) -> None:
         super().__init__(auto_prefix=False)
         self.network = network
 
@@ -23,7 +23,7 @@ class _Padded(nn.Cell):
         return self.network.embed({"ids": ids, "types": types, "roles": roles, "positions": positions})
 
 
-class _Judge(_Padded):
+class _Judge(_OnPaddedDialogues):
     def construct(self, ids: Tensor, types: Tensor, roles: Tensor, mask: Tensor) -> Tensor:
         hidden = self.network.read(self.embed(ids, types, roles), {"sequence_ids": mask}, False)[0]
         rows = ops.arange(ids.shape[0], dtype=int32)
@@ -31,7 +31,7 @@ class _Judge(_Padded):
         return self.network.judge(hidden, {"starts": rows * ids.shape[1], "sequence_ids": sequence_ids, "types": types})
 
 
-class _Context(_Padded):
+class _Context(_OnPaddedDialogues):
     def construct(self, ids: Tensor, roles: Tensor, mask: Tensor, latent: Tensor) -> tuple[Tensor, Tensor]:
         hidden = self.embed(ids, ops.zeros_like(ids), roles)
         if self.network.latents:
@@ -41,7 +41,7 @@ class _Context(_Padded):
         return PreNormStack.joined(self.network.read(hidden, {"sequence_ids": mask}, False)[1]), mask + 0
 
 
-class _Step(_Padded):
+class _ResponseStep(_OnPaddedDialogues):
     def construct(self, token: Tensor, position: Tensor, past: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
         ones = ops.ones_like(token)
         tokens = {"ids": token, "types": ones, "roles": ops.zeros_like(token), "positions": position}
@@ -65,7 +65,7 @@ def _check_width(width: int, sizes: Plato) -> None:
 def ranker_graph(network: Ranker, sizes: Plato, width: int) -> dict[str, Graph]:
     def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
         most = {"ids": network.mask_id, "types": 2, "roles": 2}
-        return {name: _ids(rng, own, size, width) for name, own in most.items()} | {"mask": _mask(rng, size, width)}
+        return {name: _ids(rng, limit, size, width) for name, limit in most.items()} | {"mask": _mask(rng, size, width)}
 
     _check_width(width, sizes)
     about = _LAYOUT + "The response follows between its own two markers, with type 1. The second logit says it is true."
@@ -103,7 +103,7 @@ def generator_graphs(network: Generator, sizes: Plato, context: int, response: i
             free_axes=dict.fromkeys(("ids", "roles", "mask"), (1,)),
         ),
         "step": Graph(
-            cell=_Step(network),
+            cell=_ResponseStep(network),
             example=steps,
             outputs=("log_probabilities", "present"),
             about=about_step,

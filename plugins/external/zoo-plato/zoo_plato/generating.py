@@ -24,7 +24,7 @@ class CachedSteps:
         rows = [[Dialogue(context, _NOTHING, _NOTHING, _NOTHING)] for context in contexts for _ in range(each)]
         arrays = layout.lay_out(rows, (layout.slot + max(map(len, contexts)), len(rows), 0))
         shares = Tensor(np.tile(np.eye(each, dtype=np.float32), (len(contexts), 1))) if network.latents else None
-        past = network.prefix({name: Tensor(own) for name, own in arrays.items() if own.size}, shares)[1]
+        past = network.prefix({name: Tensor(array) for name, array in arrays.items() if array.size}, shares)[1]
         decoder.begin(past, arrays["sequence_ids"] > 0, is_memory=False)
         self._decoder, self._positions = decoder, np.repeat([len(context) for context in contexts], each) - 1
 

@@ -36,8 +36,8 @@ class LionKernel(kernels.Group):
 
 class _Rule(nn.Cell):
     def fused_update(self, scalars: Mapping[str, float]) -> kernels.Update:
-        own = scalars["lr"], scalars["now"], scalars["kept"]
-        return kernels.Update(LionKernel.name, "lion", own, shrink=scalars["shrink"])
+        settings = scalars["lr"], scalars["now"], scalars["kept"]
+        return kernels.Update(LionKernel.name, "lion", settings, shrink=scalars["shrink"])
 
     def construct(
         self, scalars: Mapping[str, Tensor], decays: bool, weight: Parameter, gradient: Tensor, slots: tuple[Parameter]

@@ -34,14 +34,14 @@ class Plato(Model):
     latents: Annotated[int, Ge(0)] = 20
     """Values of plato-dialog's latent variable. 0 makes it the plain generator."""
     latent_temperature: Annotated[float, Gt(0)] = 0.67
-    """Of the Gumbel softmax that draws the latent in training."""
+    """Temperature of the Gumbel softmax that draws the latent in training."""
     roles: bool = False
     """Add an embedding that tells the two speakers apart."""
     similarity: bool = False
     """Add the product of the context's and the response's mean vectors to the ranker's logit. Knover has no such term,
     but without it a small ranker stays at chance for long."""
     dropout: Annotated[float, Ge(0), Lt(1)] = 0.1
-    """Everywhere."""
+    """Dropout in every layer."""
 
     def __post_init__(self) -> None:
         if self.hidden % self.heads:
@@ -51,7 +51,7 @@ class Plato(Model):
         return (Ranker if shapes.get("ranker") else Generator)(self, shapes.get("words", self.vocab_size))
 
 
-class Backbone(nn.Cell):
+class DialogueStack(nn.Cell):
     def __init__(self, sizes: Plato, words: int) -> None:
         super().__init__()
         self.heads, self.mask_id = sizes.heads, words - 1
@@ -59,9 +59,13 @@ class Backbone(nn.Cell):
         self.positions = Embedding(sizes.max_positions, sizes.hidden)
         self.roles = Embedding(2, sizes.hidden) if sizes.roles else None
         layer = LayerSizes(
-            hidden=sizes.hidden, heads=sizes.heads, ffn=4 * sizes.hidden, dropout=sizes.dropout,
-            activation="gelu", norm_eps=_EPS,
-        )  # fmt: skip
+            hidden=sizes.hidden,
+            heads=sizes.heads,
+            ffn=4 * sizes.hidden,
+            dropout=sizes.dropout,
+            activation="gelu",
+            norm_eps=_EPS,
+        )
         self.dropout, self.stack = Dropout(sizes.dropout), PreNormStack(layer, sizes.layers)
         self.head = WordHead(sizes.hidden, words, "gelu", _EPS)
 
@@ -80,7 +84,7 @@ class Backbone(nn.Cell):
         return self.stack(self.dropout(hidden, int(causal)), mask)
 
 
-class Generator(Backbone):
+class Generator(DialogueStack):
     """With a latent, `sources`, (R W,), maps each place to itself, and a dialogue's slot to R W plus its number."""
 
     def __init__(self, sizes: Plato, words: int) -> None:
@@ -122,7 +126,7 @@ class Generator(Backbone):
         return ops.log_softmax(self.head(hidden, self.words.weight), -1), cache
 
 
-class Ranker(Backbone):
+class Ranker(DialogueStack):
     """Two logits for each dialogue; the second says that its response is the true one."""
 
     def __init__(self, sizes: Plato, words: int) -> None:
@@ -138,9 +142,9 @@ class Ranker(Backbone):
         if self.to_second is None:
             return logits
         numbers = ops.arange(logits.shape[0], dtype=int32).reshape(-1, 1) + 1
-        own = ops.cast(ops.equal(tokens["sequence_ids"].reshape(1, -1), numbers), float32)  # (E, R W)
-        in_response = own * ops.cast(tokens["types"].reshape(1, -1), float32)
-        product = _mean(own - in_response, hidden) * _mean(in_response, hidden)
+        in_dialogue = ops.cast(ops.equal(tokens["sequence_ids"].reshape(1, -1), numbers), float32)  # (E, R W)
+        in_response = in_dialogue * ops.cast(tokens["types"].reshape(1, -1), float32)
+        product = _mean(in_dialogue - in_response, hidden) * _mean(in_response, hidden)
         return logits + product.sum(1, keepdims=True) * self.to_second
 
 

@@ -101,10 +101,10 @@ class Nsp(DialogueTask):
         for members, arrays in batch.places:
             margins[members] = np.diff(self._forward(arrays)[: len(members)])[:, 0]
         by_row = margins.reshape(len(batch.rows), -1)
-        return [(own, bool(rows["cut"][row])) for own, row in zip(by_row, batch.rows, strict=True)]
+        return [(pair, bool(rows["cut"][row])) for pair, row in zip(by_row, batch.rows, strict=True)]
 
     def score(self, rows: Rows, outputs: Sequence[tuple[np.ndarray, bool]]) -> Mapping[str, float]:
-        scores = metrics.binary(np.concatenate([own for own, _ in outputs]), np.tile([1, 0], len(outputs)))
+        scores = metrics.binary(np.concatenate([pair for pair, _ in outputs]), np.tile([1, 0], len(outputs)))
         return {name: scores[name] for name in self.metric_names}
 
     def predict(self, example: Exchange, output: tuple[np.ndarray, bool]) -> dict[str, Any]:

@@ -71,9 +71,10 @@ class _DialogueRecipe(Recipe):
         if self.vocab:
             raise UserError(f"{start.name} brings its own vocabulary. Leave recipe.vocab out.")
         assert start.options is not None
-        setup.prefer({key: start.options[key] for key in ("data.max_context", "data.max_response")})
+        followed = {key: start.options[key] for key in ("data.max_context", "data.max_response")}
         if "latent.bias" in start.tensors:
-            setup.prefer({"model.latents": len(start.tensors["latent.bias"])})
+            followed["model.latents"] = len(start.tensors["latent.bias"])
+        setup.prefer(followed, f"the run {start.name}")
         return file
 
     def start(self, setup: Setup, task: Dialog | Nsp) -> None:
