@@ -19,8 +19,8 @@ __all__ = ["binary", "classification", "log_softmax", "regression"]
 
 def classification(logits: np.ndarray, truth: np.ndarray, names: Sequence[str], positive: int = 1) -> dict[str, float]:
     """Any of loss, accuracy, f1 and matthews. F1 is that of class `positive` out of two, and the mean over more."""
-    every = {"loss": Loss(), "accuracy": Accuracy(), "f1": F1(), "matthews": Matthews()}
-    return _computed(Outcomes.of_classes(logits, truth, positive), {name: every[name] for name in names})
+    metrics = {"loss": Loss(), "accuracy": Accuracy(), "f1": F1(), "matthews": Matthews()}
+    return _computed(Outcomes.of_classes(logits, truth, positive), {name: metrics[name] for name in names})
 
 
 def regression(guesses: np.ndarray, truth: np.ndarray) -> dict[str, float]:
@@ -78,8 +78,10 @@ class TopKAccuracy(_Score):
 
     def compute(self, outcomes: Outcomes) -> float:
         logits = _logits(outcomes)
-        own = np.take_along_axis(logits, outcomes.truth[:, None].astype(np.int64), axis=1)
-        ahead = (logits > own) | ((logits == own) & (np.arange(logits.shape[1]) < outcomes.truth[:, None]))
+        true_logit = np.take_along_axis(logits, outcomes.truth[:, None].astype(np.int64), axis=1)
+        ahead = (logits > true_logit) | (
+            (logits == true_logit) & (np.arange(logits.shape[1]) < outcomes.truth[:, None])
+        )
         return float(np.mean(ahead.sum(axis=1) < self.k))
 
 
@@ -178,23 +180,28 @@ class Rmse(_Error):
 
 
 def _counts(outcomes: Outcomes) -> np.ndarray:
-    """For each class, its rows, its predictions and its right ones. A confusion matrix would have classes² cells."""
+    """For each class, how often it is true, predicted, and predicted rightly.
+
+    scikit-learn takes two seconds to import, and its confusion matrix would have classes² cells.
+    """
     if outcomes.kind != "classes":
         return _counts_in_sets(outcomes).sum(axis=1, keepdims=True)
     truth, predicted = outcomes.truth, outcomes.predicted
     size = max(truth.max(), predicted.max(), 1) + 1
-    return np.array([np.bincount(own, minlength=size) for own in (truth, predicted, truth[truth == predicted])], float)
+    return np.array(
+        [np.bincount(side, minlength=size) for side in (truth, predicted, truth[truth == predicted])], float
+    )
 
 
 def _counts_in_sets(outcomes: Outcomes) -> np.ndarray:
-    """The same for each label, or each type of entity."""
+    """For each label or type of entity, how often it is true, predicted, and predicted rightly."""
     sides = outcomes.truth, outcomes.predicted, map(frozenset.intersection, outcomes.truth, outcomes.predicted)
     counts = [
-        Counter(member[-1] if outcomes.kind == "entities" else member for own in side for member in own)
+        Counter(member[-1] if outcomes.kind == "entities" else member for members in side for member in members)
         for side in sides
     ]
     names = sorted(counts[0].keys() | counts[1].keys())
-    return np.array([[own[name] for name in names] for own in counts], float)
+    return np.array([[count[name] for name in names] for count in counts], float)
 
 
 def _over_classes(values: np.ndarray, seen: np.ndarray, positive: int | None) -> float:
@@ -216,7 +223,7 @@ def _rankings(outcomes: Outcomes) -> list[tuple[np.ndarray, np.ndarray]]:
         scores = dict(enumerate(log_softmax(logits).T))
     else:  # a probability would round to 1, and make ties
         scores = {positive: logits[:, positive] - logits[:, 1 - positive]}
-    return [(outcomes.truth == number, own) for number, own in scores.items() if number in outcomes.truth]
+    return [(outcomes.truth == number, score) for number, score in scores.items() if number in outcomes.truth]
 
 
 def _mean(values: Sequence[float]) -> float:

@@ -9,12 +9,12 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from zoo_core import MissingLabels, UserError, generator, say
-from zoo_datasets.columns import LABEL_NAMES, SAMPLE, Columns, refuse_overlap
 from zoo_datasets.formats.tables import Npz
-from zoo_datasets.headers import column_name
-from zoo_datasets.numerals import numbers_among
-from zoo_datasets.rows import Row, as_list
-from zoo_datasets.tables import LabelledData, TableData, named_columns
+from zoo_datasets.tables.columns import LABEL_NAMES, SAMPLE, Columns, refuse_overlap
+from zoo_datasets.tables.dataset import LabelledData, TableData, named_columns
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.numerals import numbers_among
+from zoo_datasets.tables.rows import Row, as_list
 
 _MOST_CLASSES, _MADE_UP = 20, 8
 
@@ -59,15 +59,19 @@ class Arrays(LabelledData):
             inputs = [columns.named("columns", name) for name in self.columns]
             label = columns.named("label", self.label)
             refuse_overlap({"label": [label], "columns": inputs})
-            label = label or columns.usual_label(inputs) or columns._label_among_features(inputs, takes="numbers")
+            label = label or columns.usual_label(inputs) or columns.label_among_features(inputs, takes="numbers")
             inputs = inputs or [name for name in columns.names if name != label and _is_input(columns, name)]
             if not inputs:
                 raise UserError(f"{files[0]} has no column to learn from besides '{label}'. Check its separator.")
             found = {"label": self.label if column_name(self.label) == label else label, "columns": tuple(inputs)}
-            targets = [own for own in map(self.label_in, columns[label].cells) if own is not None]
+            targets = [target for target in map(self.label_in, columns[label].cells) if target is not None]
             say(f"Predicting the column {label} from {', '.join(inputs)}.")
         task = self.task or task_for(targets)
-        marks = self._minus_one(columns[label].cells if found else targets, files[0]) if task == "classify" else {}
+        marks = (
+            self.options_for_minus_one(columns[label].cells if found else targets, files[0])
+            if task == "classify"
+            else {}
+        )
         return found | {"task": task} | marks
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Point]:
@@ -122,8 +126,8 @@ class Arrays(LabelledData):
         first = list(islice(rows, 1))
         label = label or next((name for row in first for name in LABEL_NAMES if name in row.cells), "")
         found = ((row.where, self.label_in(row.cells.get(label)), row) for row in chain(first, rows))
-        for own, row in self.labelled(found, path, classes=self.task != "regress"):
-            target = Row(row.where, {label: own}, row.decimal_comma)
+        for value, row in self.labelled(found, path, classes=self.task != "regress"):
+            target = Row(row.where, {label: value}, row.decimal_comma)
             yield self._point_of(row, target.number(label) if self.task == "regress" else target.text(label))
 
     def _point_of(self, row: Row, target: Any) -> Point:
@@ -139,21 +143,12 @@ class Arrays(LabelledData):
         inputs, targets = Npz().arrays(path)
         if labels and targets is None:
             raise MissingLabels(path)
-        points = (
-            Point(
-                f"{path}, row {n + 1}",
-                np.atleast_1d(own).astype(np.float32),
-                targets[n].item() if labels and targets is not None else None,
-            )
-            for n, own in enumerate(inputs)
-        )
-        if not labels:
+        points = (Point(f"{path}, row {n}", np.atleast_1d(row).astype(np.float32)) for n, row in enumerate(inputs, 1))
+        if not labels or targets is None:
             return points
-        found = ((point.where, self.label_in(point.target), point) for point in points)
-        return (
-            Point(own.where, own.inputs, target)
-            for target, own in self.labelled(found, path, classes=self.task != "regress")
-        )
+        found = ((point.where, self.label_in(y.item()), point) for point, y in zip(points, targets, strict=True))
+        labelled = self.labelled(found, path, classes=self.task != "regress")
+        return (Point(point.where, point.inputs, target) for target, point in labelled)
 
 
 def task_for(targets: Sequence[Any]) -> str:
@@ -164,4 +159,4 @@ def task_for(targets: Sequence[Any]) -> str:
 
 def _is_input(columns: Columns, name: str) -> bool:
     column = columns[name]
-    return columns._feature_role(name) != "ignore" and not (column.is_id and column.is_always_new)
+    return columns.feature_role(name) != "ignore" and not (column.is_id and column.is_always_new)

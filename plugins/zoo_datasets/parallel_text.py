@@ -11,14 +11,14 @@ import numpy as np
 from annotated_types import Ge
 
 from zoo_core import MissingLabels, UserError, binary_tables, say, text_files
-from zoo_datasets import records
-from zoo_datasets.columns import Columns
+from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Csv, Records, Workbook
-from zoo_datasets.grids import Dialect
-from zoo_datasets.headers import TOP, column_name
-from zoo_datasets.numerals import is_number
-from zoo_datasets.rows import Row
-from zoo_datasets.tables import BINARY_TABLES, TableData, named_columns, shortened
+from zoo_datasets.tables.columns import Columns
+from zoo_datasets.tables.dataset import BINARY_TABLES, TableData, named_columns, shortened
+from zoo_datasets.tables.grids import Dialect
+from zoo_datasets.tables.headers import TOP, column_name
+from zoo_datasets.tables.numerals import is_number
+from zoo_datasets.tables.rows import Row
 from zoo_datasets.text.examples import checked_text
 
 _LANGUAGE = re.compile(r"[a-z]{2,3}([_-][a-z]{2,4})?|source|target")
@@ -160,10 +160,13 @@ class ParallelText(TableData):
         return (Pair(row.where, row.cells["text"], row=row) for row in format.read(file))
 
     def _files_of(self, entry: Path) -> list[Path]:
-        return [entry] if entry.is_file() else self.files_of_split(entry) if self.role_of(entry.name) else []
+        if entry.is_file():
+            return [entry]
+        return self.files_of_split(entry) if self.role_of(entry.name) else []
 
     def _read_aligned(self, files: Mapping[str, Path], labels: bool) -> Iterator[Pair]:
-        if absent := [name for name in (self.source, self.target)[: 1 + labels] if name not in files]:
+        needed = (self.source, self.target) if labels else (self.source,)
+        if absent := [name for name in needed if name not in files]:
             raise UserError(
                 f"{' and '.join(map(str, files.values()))} have no '{absent[0]}' beside them. "
                 "Add it, or name the suffixes with --set data.source=NAME --set data.target=NAME."
@@ -175,9 +178,12 @@ class ParallelText(TableData):
             return
         target = files[self.target]
         empty: list[Pair] = []  # those at the end are no examples, and one file may have more of them
-        for pair, translation in zip_longest(self._sentences(source), (own.source for own in self._sentences(target))):
+        for pair, translation in zip_longest(
+            self._sentences(source), (line.source for line in self._sentences(target))
+        ):
             if not f"{pair.source if pair else ''}{translation or ''}".strip():
-                empty += [replace(pair, target=translation)] if pair else []
+                if pair:
+                    empty.append(replace(pair, target=translation))
                 continue
             if pair is None or translation is None:
                 one, other = (sum(1 for _ in self._sentences(path)) for path in (source, target))
@@ -207,7 +213,7 @@ class ParallelText(TableData):
             yield Pair(row.where, text, checked_text(row.cells[target], row.where) if labels else None, row)
 
     def _columns(self, columns: Columns, *, labels: bool) -> tuple[str, str]:
-        """Those of the run, if this table has them. Numbers hold only if it has both, since it may lack any column."""
+        """The run's columns, if this table has them. Numbers hold only if it has both, since it may lack either."""
         source, target = column_name(self.source), column_name(self.target)
         if source in columns and (target in columns or not source.isdigit() or len(columns.names) == 1):
             return source, target
@@ -242,12 +248,12 @@ def _unnested(row: Row) -> Row:
 
 
 def _sentence_columns(columns: Columns) -> list[str]:
-    """Less scores, ids, a column of a few values such as the domain, and a note of credit such as Tatoeba's."""
-    words = [column for column in columns._content() if column.kind in ("prose", "word")]
+    """The columns, less scores, ids, one of a few values such as the domain, and credits such as Tatoeba's."""
+    words = [column for column in columns.content() if column.kind in ("prose", "word")]
     varied = [column for column in words if len(column.distinct) > len(column.values) / 10 or column.kind == "prose"]
-    own = [column for column in varied if not _is_credit(column.texts)]
-    prose = [column for column in own if column.kind == "prose"]
-    return [column.name for column in next((tier for tier in (prose, own, varied) if len(tier) >= 2), words)]
+    no_credits = [column for column in varied if not _is_credit(column.texts)]
+    prose = [column for column in no_credits if column.kind == "prose"]
+    return [column.name for column in next((tier for tier in (prose, no_credits, varied) if len(tier) >= 2), words)]
 
 
 def _is_credit(texts: Sequence[str]) -> bool:
@@ -268,7 +274,7 @@ def _header_names(row: Sequence[str], named: set[str]) -> list[str]:
 
 
 def _name_parts(file: Path) -> tuple[str, str]:
-    """`train.en.gz`, `train_en.txt` and `train-src.en.sgm` -> the path up to `train`, and `en`."""
+    """Splits `train.en.gz`, `train_en.txt` or `train-src.en.sgm` into the path up to `train`, and `en`."""
     name = file.name.removesuffix(".gz")
     if wmt := re.fullmatch(r"(.+?)([._-](?:src|ref))?\.([^.]+)\.sgml?", name):
         return str(file.with_name(wmt[1])), wmt[3].lower()

@@ -12,9 +12,9 @@ from PIL import Image
 
 from zoo_core import Dataset, UserError
 from zoo_datasets.arrays import Arrays, Point, task_for
-from zoo_datasets.columns import SAMPLE
 from zoo_datasets.images import ImageExample, Images, pixels
 from zoo_datasets.images.examples import example_of
+from zoo_datasets.tables.columns import SAMPLE
 
 
 class Pipeline(Dataset):

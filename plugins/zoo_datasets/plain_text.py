@@ -11,12 +11,12 @@ import numpy as np
 from annotated_types import Ge
 
 from zoo_core import DataFile, Format, MissingLabels, UserError, say
-from zoo_datasets import records
-from zoo_datasets.columns import TEXT_NAMES, Columns
+from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Records
-from zoo_datasets.headers import column_name
-from zoo_datasets.rows import Row
-from zoo_datasets.tables import BINARY_TABLES, TableData, named_columns, shortened
+from zoo_datasets.tables.columns import TEXT_NAMES, Columns
+from zoo_datasets.tables.dataset import BINARY_TABLES, TableData, named_columns, shortened
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.rows import Row
 from zoo_datasets.text.examples import TokenIds, checked_text
 
 _LINES_IN_A_PASSAGE = 32
@@ -42,14 +42,14 @@ class Passage:
     texts: tuple[str, ...] = ()
     """Sentences that follow each other."""
     tokens: TokenIds | None = None
-    """In place of the texts, for a record."""
+    """A record has these in place of the texts."""
     masking: Masking | None = None
     row: Row | None = field(default=None, compare=False, repr=False)
     """The row of a table that it comes from."""
 
     @property
     def largest_id(self) -> int:
-        """Of a record's token ids, to check them against a vocabulary. It is 0 for text."""
+        """The largest of a record's token ids, to check them against a vocabulary. It is 0 for text."""
         masked = self.masking.targets.max(initial=0) if self.masking else 0
         return int(max(self.tokens.ids.max(), masked)) if self.tokens else 0
 
@@ -68,7 +68,7 @@ class UnlabelledText(TableData):
     reads_any_names: ClassVar[bool] = True
 
     text: str = ""
-    """For a table, the column of the text. Each of its cells is a document. Unset, it is recognised."""
+    """The column of the text, in a table. Each of its cells is a document. Unset, it is recognised."""
 
     @property
     def header_names(self) -> Collection[str]:
@@ -81,23 +81,20 @@ class UnlabelledText(TableData):
     def find(self, folder: Path) -> dict[str, list[Path]]:
         """Where no name tells a split, a table beside the text files is about them, and is no part of the text."""
         found = super().find(folder)
-        plain = {
-            split: [path for path in paths if not _TABLE.search(path.name.lower())] for split, paths in found.items()
-        }
-        return (
-            {split: paths for split, paths in plain.items() if paths}
-            if any(plain.values()) and not self.text
-            else found
-        )
+        plain = {}
+        for split, paths in found.items():
+            if texts := [path for path in paths if not _TABLE.search(path.name.lower())]:
+                plain[split] = texts
+        return plain if plain and not self.text else found
 
     def formats_that_fit(self, file: DataFile, formats: Mapping[str, Format] | None = None) -> list[str]:
         """Running text may look like anything, so only its name or data.delimiter makes a file a table."""
         formats = self.formats() if formats is None else formats
         if not (_TABLE.search(file.name) or self.delimiter):
             formats = {
-                name: own
-                for name, own in formats.items()
-                if own.rank >= 0 or own.gives != "rows" or isinstance(own, Records)
+                name: format
+                for name, format in formats.items()
+                if format.rank >= 0 or format.gives != "rows" or isinstance(format, Records)
             }
         return super().formats_that_fit(file, formats)
 
@@ -115,7 +112,8 @@ class UnlabelledText(TableData):
         say(f"Text: '{text}'.")
         return {} if column_name(self.text) == text else {"text": text}
 
-    def _is_encoded(self, files: Sequence[Path]) -> bool:
+    def are_records(self, files: Sequence[Path]) -> bool:
+        """Whether the files hold examples that are encoded already."""
         return isinstance(self.format_of(files[0])[0], Records)
 
     def documents(self, path: Path, *, labels: bool) -> Iterator[Iterator[tuple[str, Row]]]:
@@ -125,7 +123,7 @@ class UnlabelledText(TableData):
             lines = ((row.cells["text"], row) for row in format.read(file))
             if not labels:
                 return (iter([line]) for line in lines)
-            return (own for is_text, own in groupby(lines, key=lambda line: bool(line[0].strip())) if is_text)
+            return (document for is_text, document in groupby(lines, key=lambda line: bool(line[0].strip())) if is_text)
         rows = self.rows_of([path], labels=labels)
         top = list(islice(rows, 200))
         column = self._column(Columns(top, path)) if top else ""
@@ -135,7 +133,7 @@ class UnlabelledText(TableData):
             for text, row in cells
         )
 
-    def _texts_of(self, inputs: Sequence[Any]) -> Iterator[tuple[str, str]]:
+    def input_texts(self, inputs: Sequence[Any]) -> Iterator[tuple[str, str]]:
         """Where each input stands, and its text. An input is a text, or a dict by column."""
         for number, given in enumerate(inputs, 1):
             where = f"input {number}"
@@ -164,17 +162,17 @@ class PlainText(UnlabelledText):
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Passage]:
         """To train or score on, a passage is up to 32 lines of a document. To predict on, it is one line."""
-        if self._is_encoded(files):
+        if self.are_records(files):
             yield from (_passage_of(features, where) for where, features in records.read_records(files, self.schema))
             return
         for document in (document for path in files for document in self.documents(path, labels=labels)):
             while part := list(islice(document, _LINES_IN_A_PASSAGE)):
-                sentences = (own for line, _ in part for own in _SENTENCE_END.split(line.strip()) if own)
+                sentences = (sentence for line, _ in part for sentence in _SENTENCE_END.split(line.strip()) if sentence)
                 first, row = part[0]
                 yield Passage(row.where, tuple(sentences) if labels else (first,), row=row)
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Passage]:
-        return (Passage(where, (text,)) for where, text in self._texts_of(inputs))
+        return (Passage(where, (text,)) for where, text in self.input_texts(inputs))
 
     def show(self, example: Passage) -> str:
         return f'"{shortened(" ".join(example.texts), 160)}"' if example.texts else ""
@@ -183,7 +181,7 @@ class PlainText(UnlabelledText):
 def _passage_of(features: dict[str, Any], where: str) -> Passage:
     if "input_ids" not in features:
         raise UserError(f"{where} has {', '.join(features)}, but no input_ids. Give records in BERT's layout.")
-    tokens = TokenIds._of_record(features, where)
+    tokens = TokenIds.of_record(features, where)
     names = ("masked_lm_positions", "masked_lm_ids", "masked_lm_weights", "next_sentence_labels")
     if not any(name in features for name in names):
         return Passage(where, tokens=tokens)

@@ -10,11 +10,11 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from annotated_types import Ge
 
 from zoo_core import MissingLabels, UserError, say
-from zoo_datasets.columns import PAIR_NAMES, TEXT_NAMES, Columns, refuse_overlap
-from zoo_datasets.headers import column_name
-from zoo_datasets.numerals import how_to_write, parse_number
-from zoo_datasets.rows import Row, as_json
-from zoo_datasets.tables import LabelledData, named_columns, shortened
+from zoo_datasets.tables.columns import PAIR_NAMES, TEXT_NAMES, Columns, refuse_overlap
+from zoo_datasets.tables.dataset import LabelledData, named_columns, shortened
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.numerals import how_to_write, parse_number
+from zoo_datasets.tables.rows import Row, as_json
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text
 
 _PAIRS = (
@@ -70,9 +70,9 @@ class SentencePairs(LabelledData):
             columns.named("label", self.label),
         )
         roles = self._roles(columns, given)
-        rest = (
-            f" Score: {roles.label!r}." if roles.label else "".join(f" No match: {own!r}." for own in roles.negatives)
-        )
+        rest = "".join(f" No match: {name!r}." for name in roles.negatives)
+        if roles.label:
+            rest = f" Score: {roles.label!r}."
         say(f"Texts: {roles.text!r} and {roles.second!r}.{rest}")
         return roles._asdict()
 
@@ -85,7 +85,7 @@ class SentencePairs(LabelledData):
             raise UserError("Rows have either a score or texts that do not match. Leave data.label out.")
         taken = {text, second, label, *negatives}
         usual = [pair for pair in _PAIRS if set(pair) <= set(columns.names) - {label, *negatives}]
-        free = [name for name in usual[0] if name not in taken] if usual else columns._text_candidates(taken, 2)
+        free = [name for name in usual[0] if name not in taken] if usual else columns.text_candidates(taken, 2)
         wanted = [text, second].count("")
         if wanted == 2 and len(free) == 3 and free[0].isdigit() and not (label or negatives):
             free, negatives = free[:2], (free[2],)  # as triplets are written without a header
@@ -93,7 +93,7 @@ class SentencePairs(LabelledData):
             cause = f"the texts could be {' or '.join(free)}" if len(free) > wanted else "a row needs two texts"
             raise columns.ask("text" if free and not text else "second", cause)
         text, second = text or free.pop(0), second or free.pop(0)
-        others = [own.name for own in columns._content({text, second, *negatives}) if own.kind == "number"]
+        others = [column.name for column in columns.content({text, second, *negatives}) if column.kind == "number"]
         if others and not (label or negatives):
             if len(others) > 1 or not others[0].isdigit():
                 raise UserError(
@@ -112,8 +112,7 @@ class SentencePairs(LabelledData):
             if not labels:
                 yield from self._to_embed(columns, chain(top, rows))
                 continue
-            own = self._own(columns)
-            roles = self._roles(columns, own)
+            roles = self._roles(columns, self._given_roles(columns))
             if self.label and not roles.label:
                 raise MissingLabels(path)
             if not roles.label:
@@ -123,32 +122,34 @@ class SentencePairs(LabelledData):
             for score, row in self.labelled(scores, path, classes=False):
                 yield self._example(row, roles, _number(score, row))
 
-    def _own(self, columns: Columns) -> _Roles:
+    def _given_roles(self, columns: Columns) -> _Roles:
         """The run's columns, as far as this table has them."""
-        text, second, label = (column_name(own) for own in (self.text, self.second, self.label))
+        text, second, label = map(column_name, (self.text, self.second, self.label))
         negatives = tuple(name for name in map(column_name, self.negatives) if name in columns)
         text, second, label = (name if name in columns else "" for name in (text, second, label))
         return _Roles(text, second, negatives, label)
 
     def _example(self, row: Row, roles: _Roles, score: float | None) -> TextExample:
         texts = [as_json(row.cells.get(name)) for name in (roles.text, roles.second)]
-        for name, own in zip(roles[:2], texts, strict=True):
-            if isinstance(own, list):
+        for name, value in zip(roles[:2], texts, strict=True):
+            if isinstance(value, list):
                 raise UserError(f"{row.where}: '{name}' holds a list. Give a row for each of its texts.")
-            if own is None or not str(own).strip():
+            if value is None or not str(value).strip():
                 raise UserError(f"{row.where}: '{name}' is empty. Mend or remove that row.")
         cells = (as_json(row.cells.get(name)) for name in roles.negatives)
         negatives = chain.from_iterable(cell if isinstance(cell, list) else [cell] for cell in cells)
-        others = tuple(checked_text(own, row.where) for own in negatives if own is not None and str(own).strip())
-        text, second = (checked_text(own, row.where) for own in texts)
+        others = tuple(
+            checked_text(value, row.where) for value in negatives if value is not None and str(value).strip()
+        )
+        text, second = (checked_text(value, row.where) for value in texts)
         return TextExample(row.where, text, second, score, choices=others, row=row)
 
     def _to_embed(self, columns: Columns, rows: Iterable[Row]) -> Iterator[TextExample]:
-        own = self._own(columns)
-        if self.text and not self.second and not own.text:
+        given = self._given_roles(columns)
+        if self.text and not self.second and not given.text:
             columns.named("text", self.text)
         usual = next((pair for pair in _PAIRS if set(pair) <= set(columns.names)), None)
-        names = tuple(dict.fromkeys(filter(None, own[:2]))) or usual or columns.texts()
+        names = tuple(dict.fromkeys(filter(None, given[:2]))) or usual or columns.texts()
         for row in rows:
             cells = (as_json(row.cells.get(name)) for name in names)
             text, *second = (checked_text("" if cell is None else cell, row.where) for cell in cells)
@@ -163,7 +164,7 @@ class SentencePairs(LabelledData):
                 yield from self._to_embed(Columns([row], where), [row])
             elif given is None or isinstance(given, str):
                 yield TextExample(where, checked_text(given or "", where))
-            elif isinstance(given, list | tuple) and len(given) == 2 and all(isinstance(own, str) for own in given):
+            elif isinstance(given, list | tuple) and len(given) == 2 and all(isinstance(part, str) for part in given):
                 yield TextExample(where, checked_text(given[0], where), checked_text(given[1], where))
             else:
                 raise UserError(f"Input {number} is {shortened(repr(given))}. Give a text, or a pair of texts.")

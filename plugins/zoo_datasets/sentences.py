@@ -9,10 +9,10 @@ import numpy as np
 from annotated_types import Ge
 
 from zoo_core import UserError
-from zoo_datasets import records
+from zoo_datasets.formats import records
 from zoo_datasets.plain_text import UnlabelledText
-from zoo_datasets.rows import Row
-from zoo_datasets.tables import shortened
+from zoo_datasets.tables.dataset import shortened
+from zoo_datasets.tables.rows import Row
 
 _CHARACTERS, _TARGETS = ("tokens_characters", "tokens_characters_reverse"), ("next_token_id", "next_token_id_reverse")
 _WORDS_IN_A_CHUNK = 2**19
@@ -26,9 +26,9 @@ class Sentence:
     """The file and the line, for errors."""
     words: Sequence[str] = ()
     characters: np.ndarray | None = None
-    """For a record, in place of the words: (2 directions, steps, slots)."""
+    """A record has these in place of the words, as (2 directions, steps, slots)."""
     targets: np.ndarray | None = None
-    """And (2, steps)."""
+    """The ids of a record's next words, as (2 directions, steps)."""
     row: Row | None = field(default=None, compare=False, repr=False)
     """The row of a table that it comes from."""
 
@@ -40,26 +40,28 @@ class Sentences(UnlabelledText):
     suffixes: ClassVar[Sequence[str]] = (*UnlabelledText.suffixes, r"\..*-\d+-of-\d+")
 
     lanes: Annotated[int, Ge(1)] = 128
-    """For records: the batch size that they were written with. Each goes on in the one so many places later."""
+    """The batch size that records were written with. Each goes on in the one so many places later."""
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Sentence]:
         """An empty line is no sentence to train or score on, but it keeps its place among predictions."""
-        if self._is_encoded(files):
+        if self.are_records(files):
             if not labels:
-                raise UserError(f"{files[0]} holds stretches of text, not sentences. Predict on a text file.")
-            yield from (_stretch_of(features, where) for where, features in records.read_records(files))
+                raise UserError(
+                    f"{files[0]} holds running text cut to one length, not sentences. Predict on a text file."
+                )
+            yield from (_record_of(features, where) for where, features in records.read_records(files))
             return
         for document in (document for path in files for document in self.documents(path, labels=labels)):
             yield from (Sentence(row.where, line.split(), row=row) for line, row in document)
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Sentence]:
-        return (Sentence(where, text.split()) for where, text in self._texts_of(inputs))
+        return (Sentence(where, text.split()) for where, text in self.input_texts(inputs))
 
     def show(self, example: Sentence) -> str:
         return shortened(" | ".join(example.words[:60]), 160)
 
     def in_chunks(self, examples: Iterable[Sentence]) -> Iterator[list[Sentence]]:
-        """Fewer at once if they are long, since each word is an object."""
+        """A chunk has fewer sentences if they are long, since each word is an object."""
         chunk, words = [], 0
         for sentence in examples:
             chunk.append(sentence)
@@ -71,7 +73,7 @@ class Sentences(UnlabelledText):
             yield chunk
 
 
-def _stretch_of(features: Mapping[str, Any], where: str) -> Sentence:
+def _record_of(features: Mapping[str, Any], where: str) -> Sentence:
     if absent := [name for name in (*_CHARACTERS, *_TARGETS) if name not in features]:
         raise UserError(f"{where} has {', '.join(features)}, but no {absent[0]}. Give records in bilm-tf's layout.")
     try:

@@ -7,7 +7,7 @@ import pytest
 
 from helpers import write_tfrecord
 from zoo_core import UserError
-from zoo_datasets.records import is_record_file, read_records
+from zoo_datasets.formats.records import is_record_file, read_records
 
 VALUES = np.random.default_rng(0).random((40, 1000), np.float32)  # more than is read at once, even when compressed
 

@@ -26,7 +26,10 @@ NLI = ["entailment", "neutral", "contradiction"]
 def rows(count, **columns):
     """A column is a list to go round in, or a text with a place for the row's number."""
     return [
-        {name: own[n % len(own)] if isinstance(own, list) else own.format(n) for name, own in columns.items()}
+        {
+            name: values[n % len(values)] if isinstance(values, list) else values.format(n)
+            for name, values in columns.items()
+        }
         for n in range(count)
     ]
 

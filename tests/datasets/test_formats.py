@@ -47,7 +47,7 @@ ODD_WORDS = [
 WORDS = st.sampled_from(ODD_WORDS) | st.text("abcdeé", min_size=2, max_size=6)
 PHRASES = st.tuples(st.lists(WORDS, min_size=1, max_size=3), st.sampled_from([None, None, "PER", "LOC"]))
 USUAL = [[(["Ada", "Byron"], "PER"), (["went", "to"], None), (["Rome"], "LOC"), (["."], None)]] * 4
-SENTENCES = st.lists(st.lists(PHRASES, min_size=1, max_size=4), max_size=4).map(lambda own: USUAL + own)
+SENTENCES = st.lists(st.lists(PHRASES, min_size=1, max_size=4), max_size=4).map(lambda drawn: USUAL + drawn)
 TEXTS = st.lists(WORDS, min_size=1, max_size=6).map(" ".join)
 
 
@@ -75,16 +75,16 @@ def columns(line, *, above="", scheme="BIO"):
     def write(sentences):
         return "".join(
             above
-            + "".join(line.format(n=n, word=w, tag=t) + "\n" for n, (w, t) in enumerate(tagged(own, scheme), 1))
+            + "".join(line.format(n=n, word=w, tag=t) + "\n" for n, (w, t) in enumerate(tagged(sentence, scheme), 1))
             + "\n"
-            for own in sentences
+            for sentence in sentences
         )
 
     return write
 
 
 def json_lines(row):
-    return lambda sentences: "".join(json.dumps(row(own), ensure_ascii=False) + "\n" for own in sentences)
+    return lambda sentences: "".join(json.dumps(row(sentence), ensure_ascii=False) + "\n" for sentence in sentences)
 
 
 def tokens(sentence):
@@ -97,16 +97,16 @@ def doccano(sentence):
 
 def label_studio(sentences):
     def task(text, spans):
-        values = ({"start": start, "end": end, "text": text[start:end], "labels": [own]} for start, end, own in spans)
+        values = ({"start": start, "end": end, "text": text[start:end], "labels": [kind]} for start, end, kind in spans)
         return {"data": {"text": text}, "annotations": [{"result": [{"from_name": "ner", "value": v} for v in values]}]}
 
-    return json.dumps([task(*with_spans(own)) for own in sentences], indent=1) + "\n"
+    return json.dumps([task(*with_spans(sentence)) for sentence in sentences], indent=1) + "\n"
 
 
 TAGGING = {
     "spaces.txt": columns("{word} {tag}"),
     "tabs.tsv": columns("{word}\t{tag}", scheme="BIOES"),
-    "conll-2003.txt": lambda own: "-DOCSTART- -X- -X- O\n\n" + columns("{word} NN I-NP {tag}")(own),
+    "conll-2003.txt": lambda sentences: "-DOCSTART- -X- -X- O\n\n" + columns("{word} NN I-NP {tag}")(sentences),
     "multiconer.conll": columns("{word} _ _ {tag}", above="# id 7\tdomain=en\n"),
     "germeval.tsv": columns("{n}\t{word}\t{tag}\tO", above="#\tsource\t[2010-01-01]\n"),
     "ud.conllu": columns("{n}\t{word}\t_\tX\t_\t_\t0\tdep\t_\tNE={tag}", above="# text = a b\n"),
@@ -163,7 +163,7 @@ def test_fields_of_libffm_come_back(rows, way):
     rows = [(0, 4, 0.5), (1, 5, 2.0), *rows]
     text = "".join(f"{n % 2} 0:{a}:1 1:{b}:1 2:10:{amount}\n" for n, (a, b, amount) in enumerate(rows))
     (block,) = splits_of(Table, saved("train.txt", text, way)).whole_train.chunks()
-    assert [(*map(int, own), *amount) for own, amount in zip(block.categories, block.numbers, strict=True)] == rows
+    assert [(*map(int, ids), *amount) for ids, amount in zip(block.categories, block.numbers, strict=True)] == rows
 
 
 @QUICK
@@ -284,7 +284,9 @@ def test_what_is_implausible_is_warned_of_beside_the_examples(kind, line, option
 
 
 def test_rejected_annotations_are_warned_of(capsys):
-    rows = [{"text": "Ada sings", "spans": [[0, 3, "PER"]], "answer": own} for own in ("accept", "reject", "accept")]
+    rows = [
+        {"text": "Ada sings", "spans": [[0, 3, "PER"]], "answer": answer} for answer in ("accept", "reject", "accept")
+    ]
     splits_of(LabelledText, saved("rows.jsonl", "\n".join(map(json.dumps, rows)), "plain"))
     assert "1 of the first 3 rows have the answer 'reject'" in capsys.readouterr().err
 

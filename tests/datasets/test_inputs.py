@@ -29,10 +29,12 @@ def classes(examples):
     ],
 )  # fmt: skip
 def test_every_layout_of_tags_gives_the_same_sentences_and_entities(inputs, name):
-    clean, found = (examples_in(LabelledText, inputs / "tagging" / own) for own in ("clean.txt", name))
+    clean, found = (examples_in(LabelledText, inputs / "tagging" / file) for file in ("clean.txt", name))
     assert len(clean) == 100 and sum(len(example.label) for example in clean) == 200
     assert entities(found) == entities(clean)
-    assert [span.label[:3] for own in found for span in own.label] == [s.label for own in clean for s in own.label]
+    assert [span.label[:3] for example in found for span in example.label] == [
+        s.label for example in clean for s in example.label
+    ]
 
 
 def test_options_choose_the_columns_of_words_and_tags(inputs):
@@ -54,10 +56,27 @@ def test_inclusive_ends_are_warned_of_and_an_option_mends_them(inputs, capsys):
 
 def test_bare_tags_a_last_mark_and_initials(inputs):
     bare = examples_in(LabelledText, inputs / "tagging/bare-bio.tsv")
-    assert len(bare) == 100 and list(Counter(span.label for own in bare for span in own.label).values()) == [100]
+    assert len(bare) == 100 and list(Counter(span.label for example in bare for span in example.label).values()) == [
+        100
+    ]
     assert len(examples_in(LabelledText, inputs / "tagging/last-line-bom.txt")) == 21
     first = examples_in(LabelledText, inputs / "tagging/initials.txt")[0]
     assert [first.text[start:end] for start, end in first.words[:2]] == ["J.", "Keller"]
+
+
+def test_other_files_do_not_take_the_encoding_of_a_run(zoo):
+    """UTF-8 that is read as cp1252 gives no error, and other categories."""
+    table = "shop,label\n" + "café,yes\nbar,no\n" * 10
+    Path("old.csv").write_bytes(table.encode("cp1252"))
+    Path("new.csv").write_bytes(table.encode())
+    options = {"data.encoding": "cp1252", "train.mode": "pynative", "train.steps": 1}
+    zoo_core.train("tabular", data="old.csv", out="run", options=options)
+    assert zoo("predict", "run", "--data", "new.csv", "--keep", "shop", "--json").json[0]["shop"] == "café"
+    refused = zoo("predict", "run", "--data", "old.csv")
+    assert refused.status == 2 and "old.csv, line 2" in refused.err and "data.encoding=NAME" in refused.err
+    named = zoo("predict", "run", "--data", "old.csv", "--keep", "shop", "--json", "--set", "data.encoding=cp1252")
+    assert named.json[0]["shop"] == "café"
+    assert zoo("eval", "run").status == 0
 
 
 def test_a_label_is_never_an_input(inputs):
@@ -173,7 +192,7 @@ def test_ids_are_learned_and_duplicates_are_counted_on_the_raw_rows(inputs, caps
     assert zoo_core.train("deepfm-criteo", data=file, preset="cpu", out="run").metrics["auc"] > 0.93
     splits = splits_of(Clicks, file)
     train, dev = (
-        [tuple(row) for block in own.chunks() for row in block.categories] for own in (splits.train, *splits.scored)
+        [tuple(row) for block in split.chunks() for row in block.categories] for split in (splits.train, *splits.scored)
     )
     shared = sum(row in set(train) for row in dev)
     assert 0 < shared < len(dev)
@@ -182,9 +201,9 @@ def test_ids_are_learned_and_duplicates_are_counted_on_the_raw_rows(inputs, caps
 
 @pytest.mark.parametrize("name", ["float-tiff", "8-bit-values-in-16"])
 def test_deep_images_keep_their_brightness(inputs, name, capsys):
-    clean, deep = (examples_in(Images, inputs / "images" / own) for own in ("clean", name))
+    clean, deep = (examples_in(Images, inputs / "images" / folder) for folder in ("clean", name))
     means = [[np.mean(example.open()) for example in examples] for examples in (clean, deep)]
-    np.testing.assert_allclose(*(np.reshape(own, (2, -1)).mean(1) for own in means), atol=8)
+    np.testing.assert_allclose(*(np.reshape(values, (2, -1)).mean(1) for values in means), atol=8)
     assert "Warning" not in capsys.readouterr().err
     examples_in(Images, inputs / "images" / name, white=65535)
     assert "are black" in capsys.readouterr().err

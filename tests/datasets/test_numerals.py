@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from zoo_core import Labels, UserError
-from zoo_datasets.numerals import is_number, parse_number
+from zoo_datasets.tables.numerals import is_number, parse_number
 from zoo_datasets.tabular import Clicks
 
 

@@ -63,7 +63,7 @@ def test_any_answer_is_found_at_its_offset(answer, before, after):
 )
 def test_a_bad_question_is_named_with_its_line(fault, cause):
     path = squad({"question": "Where?", "answers": [{"text": "Oslo"}]}, {"question": "Whither?"} | fault)
-    line = next(n for n, own in enumerate(Path(path).read_text().splitlines(), 1) if "Whither" in own)
+    line = next(n for n, text in enumerate(Path(path).read_text().splitlines(), 1) if "Whither" in text)
     with pytest.raises(UserError, match=f"a.json, line {line}, question 2: .*{cause}"):
         read(path)
 
@@ -90,7 +90,7 @@ def test_a_model_for_another_task_refuses_questions():
 
 
 def test_yes_and_no_are_classes():
-    rows = [{"question": "Is it so?", "passage": "No, yes and no.", "answer": own} for own in ("yes", "no") * 9]
+    rows = [{"question": "Is it so?", "passage": "No, yes and no.", "answer": answer} for answer in ("yes", "no") * 9]
     assert read(write_csv(rows), text="question", second="passage", label="answer")[0] == "classification"
 
 
@@ -106,7 +106,9 @@ def test_yes_and_no_are_classes():
 )
 def test_tables_of_choices(choices, labels):
     kind, examples = read(write_csv([ASKED | choices | {"answer": label} for label in labels]))
-    assert kind == "choices" and [(own.choices, own.label) for own in examples] == [(tuple("xyz"), n) for n in (0, 2)]
+    assert kind == "choices" and [(each.choices, each.label) for each in examples] == [
+        (tuple("xyz"), n) for n in (0, 2)
+    ]
 
 
 def test_a_row_with_one_choice_is_named():
@@ -133,8 +135,8 @@ def test_clues_chid_has_its_answers_beside_it_and_is_submitted_by_gap():
         read(path)
     write_json({"#idiom000001#": 2, "#idiom000002#": 0}, "dev_answer.json")
     examples = read(path)[1]
-    assert [(own.text, own.label) for own in examples] == [("前[MASK]中…后", 2), ("前…中[MASK]后", 0)]
-    answers = [{"id": own.row.cells["id"], "row": 1, "choice": own.label} for own in examples]
+    assert [(each.text, each.label) for each in examples] == [("前[MASK]中…后", 2), ("前…中[MASK]后", 0)]
+    answers = [{"id": each.row.cells["id"], "row": 1, "choice": each.label} for each in examples]
     (text,) = LabelledText(task="chid").submission("clue", answers)
     assert json.loads(text) == json.loads(Path("dev_answer.json").read_text())
 

@@ -34,7 +34,7 @@ def test_every_data_option_in_the_source_exists():
         if isinstance(node, ast.Constant) and isinstance(node.value, str)
         for name in OPTION.findall(node.value)
     }
-    assert len(named) > 80 and {own for own in named if own[1] not in known} == set()
+    assert len(named) > 80 and {mention for mention in named if mention[1] not in known} == set()
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,7 @@ def test_whatever_it_is_given_a_data_set_names_only_its_own_options(name, files,
             splits = splits_of(kind, file)
             with offering_options_of(splits.train.dataset):
                 for split in (splits.train, *splits.scored):
-                    classes = [own for chunk in split.chunks() for own in split.dataset.classes_of(chunk) or ()]
+                    classes = [label for chunk in split.chunks() for label in split.dataset.classes_of(chunk) or ()]
                     if classes:
                         Labels.learn(classes, split.origin).index("never seen", split.origin)
         except UserError as error:

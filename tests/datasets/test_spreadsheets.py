@@ -1,5 +1,6 @@
 """What people put around a table, through every reader of tables."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -40,11 +41,14 @@ def read(kind, lines, name="train.csv", **options):
 
 
 @pytest.mark.parametrize("table", TABLES)
-@pytest.mark.parametrize("above", [["Our data"], ["Our data,", ""], ["# Made: today", "# By: us"], ["sep=,"]])
-def test_what_stands_above_the_header_is_left_out(table, above, capsys):
+@pytest.mark.parametrize(
+    ("above", "said"),
+    [(["Our data"], ["2"]), (["Our data,", ""], ["3"]), (["# Made: today", "# By: us"], ["3"]), (["sep=,"], [])],
+)
+def test_what_stands_above_the_header_is_left_out(table, above, said, capsys):
     kind, header, rows = TABLES[table]
     np.testing.assert_equal(read(kind, [*above, header, *rows]), read(kind, [header, *rows]))
-    assert above == ["sep=,"] or "line 3 is the header" in capsys.readouterr().err.replace("line 2", "line 3")
+    assert re.findall(r"line (\d+) is the header", capsys.readouterr().err) == said
 
 
 @pytest.mark.parametrize(

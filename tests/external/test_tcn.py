@@ -52,8 +52,10 @@ def test_rows_are_grouped_and_sorted_and_every_step_can_be_predicted(tiny_run, z
     )
     assert_close(shuffled, ordered, 1e-5)
     assert [step["time"] for step in ordered["valid-0"]["steps"]][:8] == list("01234567")
-    own = [dict(zip(header.split(","), row.split(","), strict=True)) for row in rows if row.startswith("valid-0,")]
-    assert_close(model.predict([own])[0]["steps"], ordered["valid-0"]["steps"], 1e-5)
+    entity_rows = [
+        dict(zip(header.split(","), row.split(","), strict=True)) for row in rows if row.startswith("valid-0,")
+    ]
+    assert_close(model.predict([entity_rows])[0]["steps"], ordered["valid-0"]["steps"], 1e-5)
     Path("bad.csv").write_text(f"{header}\nm,0,1,1,fan,0\nm,1,hot,1,fan,0\n")
     assert zoo("eval", tiny_run(RECIPE).run, "--data", "bad.csv").refused("bad.csv, line 3", "heat", "hot")
 

@@ -84,7 +84,7 @@ def _filled_rows(sheet: Any) -> Iterator[tuple[int, tuple[Any, ...]]]:
 
 
 def parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
-    """Each row by column. NaN is None, and a value that JSON has no type for, other than bytes, is `Typed`."""
+    """Gives each row as a dict. NaN is None, and a value that JSON has no type for, other than bytes, is `Typed`."""
     import polars
 
     with _reading(path):

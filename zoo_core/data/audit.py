@@ -22,7 +22,7 @@ _SHOWN = 3
 
 
 def show_examples(split: Split) -> None:
-    """A few examples from far apart in the first chunk, since a file may be sorted by its label."""
+    """Shows a few examples from far apart in the first chunk, since a file may be sorted by its label."""
     dataset = split.dataset
     if (type(dataset).show, type(dataset).doubts) == (Dataset.show, Dataset.doubts):
         return
@@ -52,7 +52,7 @@ def audit(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
             warn(f"{shared:,} of the {len(rows):,} {name} rows also stand in train, which flatters the score.")
     labels = Labels.find(assets)
     for name, rows in {"train": train, **scored}.items():
-        for column in (rows[own] for own in _TARGETS if own in rows):
+        for column in (rows[target] for target in _TARGETS if target in rows):
             if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i":
                 _check_classes(name, column, labels)
 
@@ -89,7 +89,7 @@ def _raw_hashes(rows: Rows) -> Iterator[np.ndarray]:
 
 
 def _encoded_hashes(rows: Rows) -> Iterator[np.ndarray]:
-    """They are compared only within this process, so Python's own hash will do."""
+    """The hashes are compared only within this process, so Python's own hash will do."""
     inputs = [rows[name] for name in rows if name not in _TARGETS]
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         chosen = range(start, min(start + _ROWS_AT_ONCE, len(rows)))

@@ -29,13 +29,13 @@ class Dataset(Options):
     mirrors: ClassVar[Sequence[str]] = ()
     """Further places that have the same file, to try in turn if `url` fails."""
     checksum: ClassVar[str] = ""
-    """Of the download, as `sha256:HEX` or `md5:HEX`."""
+    """The checksum of the download, as `sha256:HEX` or `md5:HEX`."""
     suffixes: ClassVar[Sequence[str]] = ()
     """Patterns for the suffixes of the files that it reads, less `.gz`. A folder's first match is used."""
     reads_any_names: ClassVar[bool] = False
     """Whether a folder of files whose names tell no split is one training set, rather than ambiguous."""
     chunk_size: ClassVar[int] = 2048
-    """Examples that are in memory at once."""
+    """How many examples are in memory at once."""
     may_be_random: ClassVar[bool] = True
     """Whether zoo reads the first examples with two seeds, to find out if each epoch needs a new reading.
 
@@ -60,6 +60,11 @@ class Dataset(Options):
     def has_source(self) -> bool:
         """Whether there is any data to read. Without any, a run is a demo."""
         return bool(self.path or self.train or self.brings_data())
+
+    def names_data_of(self, earlier: Mapping[str, Any]) -> bool:
+        """Whether it names the same training data as the options of an earlier run, such as `data.path`, do."""
+        is_same_path = _portable(self.path) == _portable(earlier.get("data.path", ""))
+        return bool(self.path or self.train) and is_same_path and self.train == earlier.get("data.train")
 
     def find(self, folder: Path) -> dict[str, list[Path]]:
         """The files of each split that a folder holds: `train`, `test`, and `dev` or several `dev_SOMETHING`."""
@@ -98,7 +103,7 @@ class Dataset(Options):
         return not role_of(folder.name) or any(role_of(path.name) for path in visible(folder))
 
     def version(self) -> str:
-        """For data that is not all in its files, such as a database: a text that changes whenever the data does.
+        """A text that changes whenever the data does, for data that is not all in its files, such as a database.
 
         Data with neither files nor a version is read afresh by each command, and is never cached.
         """
@@ -117,7 +122,7 @@ class Dataset(Options):
         raise NotImplementedError
 
     def read_split(self, name: str, files: Sequence[Path], *, labels: bool) -> Iterator[Any]:
-        """`read`, told the name of the split too. Override it for data whose splits have no files to tell them by."""
+        """Read a split by its name. Override it, and not `read`, for data whose splits have no files of their own."""
         return self.read(files, labels=labels)
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Any]:
@@ -196,7 +201,7 @@ class Dataset(Options):
     def _column_called(name: str, names: Iterable[str]) -> str | None:
         """The column that a user means by a name, whatever its case and spacing."""
         wanted = unicodedata.normalize("NFC", name).lower().split()
-        return next((own for own in names if unicodedata.normalize("NFC", own).lower().split() == wanted), None)
+        return next((other for other in names if unicodedata.normalize("NFC", other).lower().split() == wanted), None)
 
     @staticmethod
     def contents(folder: Path) -> list[Path]:
@@ -221,13 +226,18 @@ class Dataset(Options):
 
 
 def way_of_reading(dataset: Dataset) -> dict[str, Any]:
-    """Its options, less those that say where the files are."""
+    """The options of a data set, less those that say where the files are."""
     return {name: value for name, value in values_of(dataset).items() if name not in ("path", "train", "dev")}
 
 
 def role_of(name: str) -> str | None:
     words = re.split("[^a-z]+", name.lower())
     return next((role for word in words for role, spellings in _ROLES.items() if word in spellings), None)
+
+
+def _portable(path: str) -> str:
+    """Each run keeps a copy of data that was given in memory, in a folder that is called by `memory.content_name`."""
+    return re.sub(r".*[/\\](?=[0-9a-f]{32}\b)", "", path)
 
 
 def _files_of(entry: Path) -> list[Path]:
@@ -255,11 +265,12 @@ def _by_split(files: Sequence[Path], folder: Path) -> dict[str, list[Path]]:
     splits: dict[str, list[Path]] = {}
     for role, spellings in _ROLES.items():
         group = [file for file in files if role_of(file.relative_to(folder).parts[0]) == role]
-        in_own_folder = all(file.parent != folder for file in group)
-        group = group if in_own_folder else [file for file in group if _stem(file) in spellings] or group
+        are_in_subfolders = all(file.parent != folder for file in group)
+        if not are_in_subfolders:
+            group = [file for file in group if _stem(file) in spellings] or group
         if not group:
             continue
-        if in_own_folder or _are_shards(group):
+        if are_in_subfolders or _are_shards(group):
             splits[role] = group
         elif role == "train":
             raise UserError(

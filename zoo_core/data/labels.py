@@ -28,7 +28,7 @@ class Labels:
         self.values: list[Label] = list(values)
         """The labels with the types that they have in the data."""
         self.names: list[str] = [value if isinstance(value, str) else json.dumps(value) for value in values]
-        """The same as texts, which are the keys of an answer's `probabilities`."""
+        """The labels as texts, which are the keys of an answer's `probabilities`."""
         self._index = {label_key(value): index for index, value in enumerate(values)}
 
     @classmethod
@@ -54,11 +54,12 @@ class Labels:
                 f"{source} has {len(keys):,} classes in {counts.total():,} rows, too few rows of each to learn it. "
                 "Are these really the labels, and not ids, amounts or texts?"
             )
-        return cls([spelling[key].strip() if isinstance(spelling[key], str) else spelling[key] for key in keys])  # type: ignore[union-attr]
+        values = (spelling[key] for key in keys)
+        return cls([value.strip() if isinstance(value, str) else value for value in values])
 
     @classmethod
     def of_unnamed_outputs(cls, outputs: int, found: "Labels | None", source: str) -> "Labels":
-        """For weights that do not name their outputs: their numbers from 0. The labels that were `found` in the data
+        """The numbers from 0, for weights that do not name their outputs. The labels that were `found` in the data
         must be those numbers too, since nothing tells which output stands for any other.
         """
         numbers = cls(range(outputs))
@@ -77,7 +78,7 @@ class Labels:
 
     @classmethod
     def find(cls, folder: Path) -> "Labels | None":
-        """`load`, for a run that may have no classes."""
+        """The labels in a folder, or None for a run that has no classes."""
         return cls.load(folder) if (folder / cls.FILE).exists() else None
 
     def save(self, folder: Path) -> None:
@@ -151,12 +152,12 @@ def label_key(label: Label) -> str:
 
 
 def _warn_of_slips(counts: Counter[str]) -> None:
-    alike = defaultdict(list)
+    alike, lone = defaultdict(list), [key for key in counts if counts[key] == 1]
     for key in counts:
         alike[unicodedata.normalize("NFKC", key).casefold().rstrip(".")].append(key)
     if twins := [" and ".join(map(repr, keys)) for keys in alike.values() if len(keys) > 1]:
         warn(f"The labels {a_few(twins)} are taken as different classes. If they mean the same, spell them alike.")
-    elif 0 < len(lone := [key for key in counts if counts[key] == 1]) < 3 and counts.total() > 5 * len(counts):
+    elif 0 < len(lone) < 3 and counts.total() > 5 * len(counts):
         warn(f"Only one row has the label {' or '.join(map(repr, lone))}. Is it a second header, a total or a slip?")
 
 

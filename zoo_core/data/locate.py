@@ -1,4 +1,4 @@
-"""A path, an archive or a URL -> a file or a folder on this machine."""
+"""Turns a path, an archive or a URL into a file or a folder on this machine."""
 
 import errno
 import re

@@ -36,8 +36,9 @@ def as_inputs(given: Any) -> Sequence[Any]:
 
 
 def named_by_content(data: Any, parent: Path) -> Path:
-    """`written`, into a new folder in `parent` that is called by `content_name`."""
-    (folder := parent / "unnamed").mkdir(parents=True)
+    """Writes the data into a new folder in `parent` that is called by its `content_name`."""
+    folder = parent / "unnamed"
+    folder.mkdir(parents=True)
     name = written(data, folder).relative_to(folder)
     return folder.rename(parent / content_name(folder)) / name
 
@@ -57,7 +58,7 @@ def written(data: Any, folder: Path) -> Path:
 
 
 def _are_splits(data: Any) -> bool:
-    """Such as {"train": frame, "validation": frame}, and unlike a table that has a column called `test`."""
+    """True for {"train": frame, "validation": frame}, and not for a table that has a column called `test`."""
     return (
         isinstance(data, Mapping)
         and any(isinstance(name, str) and role_of(name) for name in data)
@@ -95,11 +96,13 @@ def _write(data: Any, stem: Path) -> Path:
     targets = None if labels is None else [_only_value(item) for item in _items(labels)]
     if (array := _as_numbers(inputs)) is not None:
         _check_lengths({"inputs": array, "labels": array if targets is None else targets})
-        np.savez(path := stem.with_suffix(".npz"), x=array, **({} if targets is None else {"y": np.array(targets)}))
+        path = stem.with_suffix(".npz")
+        np.savez(path, x=array, **({} if targets is None else {"y": np.array(targets)}))
         return path
     rows: Iterable[dict[str, Any]] = (_as_row(item, getattr(inputs, "name", None)) for item in _items(inputs))
     if targets is not None:
-        _check_lengths({"inputs": (rows := list(rows)), "labels": targets})
+        rows = list(rows)
+        _check_lengths({"inputs": rows, "labels": targets})
         rows = (row | {"label": target} for row, target in zip(rows, targets, strict=True))
     pictures = (stem.parent / f"{stem.name}-pictures" / f"{number}.png" for number in count(1))
     with (path := stem.with_suffix(".jsonl")).open("w", encoding="utf-8") as file:
@@ -124,7 +127,9 @@ def _as_row(item: Any, name: object) -> dict[str, Any]:
         return dict(item)
     if isinstance(item, list | tuple | np.ndarray):
         return {str(number): value for number, value in enumerate(item, 1)}
-    return {name if name and isinstance(name, str) else "text" if isinstance(item, str | None) else "image": item}
+    if name and isinstance(name, str):
+        return {name: item}
+    return {"text" if isinstance(item, str | None) else "image": item}
 
 
 def _only_value(item: Any) -> Any:
@@ -185,7 +190,7 @@ def _plain(value: Any) -> Any:
 
 
 def _stored(value: Any, pictures: Iterator[Path]) -> Any:
-    """As JSON. A picture becomes a file, and its name stands in for it."""
+    """The value as JSON can hold it. A picture becomes a file, and its name stands in for it."""
     if (value := _plain(value)) is None or isinstance(value, str | int | float):
         return value
     if isinstance(value, Mapping) and value.keys() == {"bytes", "path"}:

@@ -45,19 +45,18 @@ class Packer:
         """
         if hidden is None and _FEW_SHAPES.get():
             tokens, *more = (
-                max(*each, 1) for each in zip(largest, *(own.sum(0).tolist() for own in sample), strict=True)
+                max(*each, 1) for each in zip(largest, *(sizes.sum(0).tolist() for sizes in sample), strict=True)
             )
             return cls(1, (_rounded_up(int(tokens), 5), *(_rounded_up(int(size), 2) for size in more)), shared)
         sample = sample[:: -(-len(sample) // _MAX_TRIED_BATCHES)]
         tokens = max(int(sizes[:, 0].sum()) for sizes in sample)
         most_rows = min(max(map(len, sample)), -(-tokens // max(largest[0], 1)))
-        tried = {max(round(most_rows * share), 1) for share in (1, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.33, 0.25)}
-        tried |= {max(map(len, sample))}
-        tried = tried if hidden else {1}
-        shapes, own = [], len(largest) - shared
+        fewer = (max(round(most_rows * share), 1) for share in (1, 0.95, 0.9, 0.8, 0.7, 0.6, 0.5, 0.33, 0.25))
+        tried = {*fewer, max(map(len, sample))} if hidden else {1}
+        shapes, first_shared = [], len(largest) - shared
         for rows in sorted(tried):
             needs = np.array([_spread(sizes, rows).max(axis=0) for sizes in sample])
-            needs[:, own:] = [sizes[:, own:].sum(axis=0) for sizes in sample]
+            needs[:, first_shared:] = [sizes[:, first_shared:].sum(axis=0) for sizes in sample]
             room = np.maximum(needs.max(axis=0), np.maximum(largest, 1))
             for width in np.unique(np.maximum(needs[:, 0], largest[0])):
                 spills = float(np.mean(needs[:, 0] > width))
@@ -98,7 +97,7 @@ class Packer:
 
 
 def _emptiest(free: np.ndarray, size: np.ndarray) -> int | None:
-    """Of the rows that have room for `size`."""
+    """The emptiest of the rows that have room for `size`, if any has."""
     row = int(free[:, 0].argmax())
     if (size <= free[row]).all():
         return row
@@ -107,7 +106,7 @@ def _emptiest(free: np.ndarray, size: np.ndarray) -> int | None:
 
 
 def _rounded_up(size: int, bits: int) -> int:
-    """To the next number with this many significant bits."""
+    """The next number with this many significant bits."""
     return size + -size % (1 << max(size.bit_length() - bits, 0))
 
 

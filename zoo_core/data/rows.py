@@ -19,13 +19,13 @@ class Ragged:
     """A column of 1-D arrays of different lengths."""
 
     def __init__(self, values: np.ndarray, ends: np.ndarray) -> None:
-        self.values, self._ends = values, ends
+        self.values, self.ends = values, ends
 
     def __len__(self) -> int:
-        return len(self._ends)
+        return len(self.ends)
 
     def __getitem__(self, row: int) -> np.ndarray:
-        return self.values[self._ends[row - 1] if row else 0 : self._ends[row]]
+        return self.values[self.ends[row - 1] if row else 0 : self.ends[row]]
 
 
 class Rows:
@@ -109,7 +109,7 @@ def write_rows(folder: Path, chunks: Iterable[Columns]) -> None:
 def checksum(rows: Rows) -> str:
     running = hashlib.sha256()
     for column in (rows[name] for name in rows):
-        for array in (column.values, column._ends) if isinstance(column, Ragged) else (column,):
+        for array in (column.values, column.ends) if isinstance(column, Ragged) else (column,):
             running.update(array.data)
     return running.hexdigest()
 

@@ -11,7 +11,7 @@ from zoo_core.base.rng import key_of
 
 @contextmanager
 def seeded_reading(run_seed: int, epoch: int = 0) -> Iterator[None]:
-    """The generators are put back afterwards."""
+    """Seeds the global generators of Python, NumPy and mindspore.dataset, and restores them afterwards."""
     from mindspore import dataset as mindspore_dataset
 
     from zoo_core.runtime.lock import engine_lock

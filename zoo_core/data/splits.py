@@ -32,10 +32,10 @@ class Split:
     files: Sequence[Path]
     labels: bool = True
     part: Literal["all", "kept", "held out"] = "all"
-    _seed: int = 0
-    """The run's, for a data set that shuffles: it must be in one order whenever rows are held out of it."""
-    _known: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
-    """Shared by the parts of one set of files, so that what is held out is worked out once."""
+    seed: int = 0
+    """The run's seed, for a data set that shuffles: it must be in one order whenever rows are held out of it."""
+    _memo: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
+    """The parts of one set of files share this, so that what is held out is worked out once."""
 
     def __iter__(self) -> Iterator[Any]:
         return chain.from_iterable(self.chunks())
@@ -54,12 +54,12 @@ class Split:
         read = self.dataset.read_split(self.name if self.part == "all" else "train", self.files, labels=self.labels)
         first = 0
         for chunk in self.dataset.in_chunks(read):
-            if len(own := self.among(chunk, first)):
-                yield own
+            if len(examples := self.among(chunk, first)):
+                yield examples
             first += len(chunk)
 
     def among(self, examples: Any, first: int = 0) -> Any:
-        """Those that belong to this split, of a list or a block of its files' examples that begins at row `first`."""
+        """The examples that belong to this split, out of a list or a block that begins at row `first` of its files."""
         if self.part == "all":
             return examples
         wanted = self._are_held_out(first, first + len(examples)) == (self.part == "held out")
@@ -68,19 +68,20 @@ class Split:
     def _are_held_out(self, start: int, end: int) -> np.ndarray:
         if not isinstance(self.dataset, FileDataset) or self.dataset.split in ("", "rows"):
             return one_in_ten(np.arange(start, end))
-        if "held out" not in self._known:
+        if "held out" not in self._memo:
             whole = replace(self, name="train", part="all")
-            with seeded_reading(self._seed):
-                self._known["held out"] = held_out(self.dataset, whole.chunks(), whole.origin)
-        return self._known["held out"][start:end]
+            with seeded_reading(self.seed):
+                self._memo["held out"] = held_out(self.dataset, whole.chunks(), whole.origin)
+        return self._memo["held out"][start:end]
 
     @cached_property
     def fingerprint(self) -> str:
-        return digest([content_hash(file) for file in self.files], self.part, *filter(None, [self.dataset.version()]))
+        hashes, version = [content_hash(file) for file in self.files], self.dataset.version()
+        return digest(hashes, self.part, version) if version else digest(hashes, self.part)
 
     @cached_property
     def side_fingerprint(self) -> str:
-        """Of the side files, if there are any. It stands apart because stored runs hold `fingerprint` without them."""
+        """A hash of any side files. It stands apart because stored runs hold `fingerprint` without them."""
         files = sorted(set(self.dataset.side_files(self.files)))
         return digest([(file.name, content_hash(file)) for file in files if file.exists()]) if files else ""
 
@@ -168,7 +169,7 @@ def _named_files(dataset: Dataset, name: str, root: Path | None) -> list[Path]:
 
 
 def training_splits(dataset: Dataset, files: Files, *, evaluate: bool, seed: int = 0) -> Splits:
-    train = Split("train", dataset, training_files(files), _seed=seed)
+    train = Split("train", dataset, training_files(files), seed=seed)
     if not evaluate:
         return Splits(train)
     if not (isinstance(dataset, FileDataset) and dataset.split_by):

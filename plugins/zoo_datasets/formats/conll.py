@@ -13,8 +13,8 @@ from typing import Any, ClassVar
 
 from zoo_core import DataFile, Format, MissingLabels, UserError, say
 from zoo_datasets.formats.tables import write_lines
-from zoo_datasets.headers import column_name
-from zoo_datasets.numerals import is_number
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.numerals import is_number
 from zoo_datasets.text.examples import TextExample
 from zoo_datasets.text.spans import Tags, is_prefixed, may_tag, sentence_of, shared_prefix
 
@@ -62,7 +62,7 @@ class _Survey:
         lines = [line for line in head if not line.startswith("#")]
         gaps = [_is_gap(line, delimiter) for line in lines]
         self.every = [self.split(line) for line, is_gap in zip(lines, gaps, strict=True) if not is_gap]
-        self.sentences = sum(before and not own for before, own in pairwise([True, *gaps]))
+        self.sentences = sum(before and not after for before, after in pairwise([True, *gaps]))
         first = [column_name(field) for fields in self.every[:1] for field in fields]
         has_header = len(first) > 1 and sum(bool(_HEADER_NAME.fullmatch(name)) for name in first) > 1
         self.header = self.every.pop(0) if has_header else None
@@ -110,7 +110,7 @@ class _Survey:
         return bool(self.tagged) and (self.has_sentences or (self.delimiter in "\t " and self.width <= 6))
 
     def _counts_words(self, column: int) -> bool:
-        """From 0 or 1 in each sentence, unlike the number of a table's row."""
+        """Whether a column counts from 0 or 1 in each sentence, unlike the number of a table's row."""
         cells = [cell for cell in self.column(column) if not _NO_WORD.fullmatch(cell)]
         if len(cells) < 2 or not all(cell.isascii() and cell.isdigit() and len(cell) < 9 for cell in cells):
             return False
@@ -168,11 +168,10 @@ class Conll(Format):
 
     gives: ClassVar[str] = "examples"
     suffixes: ClassVar[Sequence[str]] = (r"\.(conll\w*|bio|iob2?|bioes|bmes|ner)",)
-    _is_conllu: ClassVar[bool] = False
 
     def recognises(self, file: DataFile) -> bool:
         survey = _survey(file) if may_tag(file.data) else None
-        return survey is not None and survey.is_conllu == self._is_conllu
+        return survey is not None and survey.is_conllu == isinstance(self, ConllU)
 
     def options(self, file: DataFile) -> Mapping[str, Any]:
         layout = self._layout(file)
@@ -189,11 +188,13 @@ class Conll(Format):
         tags, prefix = Tags(file, seen), shared_prefix(survey.column(layout.word), file.path)
         for sentence in _sentences(file, layout, set(seen)):
             words = [fields[layout.word].removeprefix(prefix) or " " for _, fields in sentence]
-            own = None
+            labels = None
             if file.labels:
                 spelled = ((number, layout.tag_in(fields)) for number, fields in sentence)
-                own = [tags.read(_tag_in_misc(tag) if in_misc else tag, f"{file.path}, line {n}") for n, tag in spelled]
-            yield sentence_of(f"{file.path}, line {sentence[0][0]}", words, own)
+                labels = [
+                    tags.read(_tag_in_misc(tag) if in_misc else tag, f"{file.path}, line {n}") for n, tag in spelled
+                ]
+            yield sentence_of(f"{file.path}, line {sentence[0][0]}", words, labels)
 
     def _layout(self, file: DataFile) -> _Layout:
         survey = _survey(file) or _Survey(file.head, "\t" if "\t" in file.start else " ")
@@ -221,7 +222,6 @@ class ConllU(Conll):
     """The ten columns of Universal Dependencies. Entities stand in MISC, and data.label=upos names other tags."""
 
     suffixes: ClassVar[Sequence[str]] = ()
-    _is_conllu: ClassVar[bool] = True
 
     def write_sample(self, folder: Path) -> Path:
         words = ["1\tAda\tAda\tPROPN\t_\t_\t2\tnsubj\t_\tNE=B-PER", "2\tsings\tsing\tVERB\t_\t_\t0\troot\t_\t_"]
@@ -229,7 +229,7 @@ class ConllU(Conll):
 
 
 def _survey(file: DataFile) -> _Survey | None:
-    """At the first delimiter that makes the file one of tagged words, or for a tagger, of words alone."""
+    """Surveys a file at the first delimiter that gives tagged words, or for prediction, words alone."""
     head = file.head[:5000]
     if not head or file.start.lstrip().startswith(('{"', "[{")):
         return None
@@ -295,7 +295,7 @@ def _are_chunks(tags: Sequence[str]) -> bool:
 def _is_inside(survey: _Survey, inner: int, outer: int) -> bool:
     """Whether a column only has entities within those of another, as GermEval's second does."""
     ours, theirs = ([tag != "O" for tag in survey.column(column)] for column in (inner, outer))
-    within = sum(own and other for own, other in zip(ours, theirs, strict=True))
+    within = sum(is_entity and other for is_entity, other in zip(ours, theirs, strict=True))
     return (outer < inner and not any(ours)) or (within >= 0.95 * sum(ours) and sum(ours) < sum(theirs) / 2)
 
 
@@ -308,7 +308,8 @@ def _sentences(file: DataFile, layout: _Layout, tags: set[str]) -> Iterator[list
     sentence: list[tuple[int, Fields]] = []
     for number, line in enumerate(file.lines(), 1):
         if _is_gap(line, survey.delimiter):
-            yield from filter(None, [sentence])
+            if sentence:
+                yield sentence
             sentence = []
             continue
         fields = layout.fields_of(line)
@@ -327,7 +328,8 @@ def _sentences(file: DataFile, layout: _Layout, tags: set[str]) -> Iterator[list
             yield sentence
             sentence = []
         sentence.append((number, fields))
-    yield from filter(None, [sentence])
+    if sentence:
+        yield sentence
 
 
 def _restarts(survey: _Survey, before: Fields, fields: Fields) -> bool:

@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 
 from zoo_core import DataFile, Format, UserError, say, text_files
 from zoo_datasets.formats.tables import SAMPLE_ROWS, first_objects, json_items, write_json_lines, write_lines
-from zoo_datasets.rows import Row
+from zoo_datasets.tables.rows import Row
 
 _MARK = "__label__"
 _FASTTEXT_LABEL = re.compile(rf"(?<!\S){_MARK}(\S+)")
@@ -160,7 +160,7 @@ class LabelStudio(Format):
             answers = [_answers(annotation["result"]) for annotation in _annotations(item)]
         except (AttributeError, KeyError, TypeError) as error:
             raise UserError(f"{where}: this is not a task as Label Studio exports them. Export it again.") from error
-        if any(own != answers[0] for own in answers):
+        if any(other != answers[0] for other in answers):
             raise UserError(f"{where}: its {len(answers)} annotations differ. Keep one of them, and export again.")
         return {"id": item.get("id")} | item["data"] | (answers[0] if answers else {})
 
@@ -175,7 +175,11 @@ def _is_whole_task(item: Mapping[str, Any]) -> bool:
 
 
 def _annotations(task: Mapping[str, Any]) -> list[Any]:
-    return [own for own in task.get("annotations", task.get("completions")) if not own.get("was_cancelled")]
+    return [
+        annotation
+        for annotation in task.get("annotations", task.get("completions"))
+        if not annotation.get("was_cancelled")
+    ]
 
 
 def _regions(cells: Mapping[str, Any]) -> list[str]:
@@ -194,7 +198,7 @@ def _answer(value: Any) -> Any:
 
 
 def _answers(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
-    """By the name of the control that each was given in. Relations have no value, and are no labels."""
+    """The answers, by the name of the control that each was given in. Relations have no value, and are no labels."""
     answers: dict[str, Any] = {}
     for result in (result for result in results if "value" in result):
         name, value = result["from_name"], result["value"]

@@ -8,7 +8,7 @@ from typing import ClassVar
 
 from zoo_core import DataFile, Format, UserError
 from zoo_datasets.formats.tables import write_lines
-from zoo_datasets.rows import Row
+from zoo_datasets.tables.rows import Row
 
 _SEGMENT, _SEGMENT_END = re.compile(r"<seg(?:\s[^>]*?)?(/?)>", re.IGNORECASE), re.compile(r"</seg\s*>", re.IGNORECASE)
 _ENTITY = re.compile(r"&(#\d+|#x[0-9a-fA-F]+|\w+);")
@@ -43,7 +43,8 @@ class Sgml(Format):
         waiting: list[str] | None = None
         first, sides = 0, set()
         for number, line in enumerate(file.lines(), 1):
-            sides |= set(re.findall(r"<(src|ref|hyp)\s", line.lower())) if waiting is None else set()
+            if waiting is None:
+                sides.update(re.findall(r"<(src|ref|hyp)\s", line.lower()))
             if len(sides) > 1:
                 raise UserError(
                     f"{file.path}, line {number}: this XML holds several languages. Give a file for each of them."
@@ -52,7 +53,9 @@ class Sgml(Format):
                 if waiting is None:
                     if not (opening := _SEGMENT.search(line)):
                         break
-                    waiting, first, line = [], number, "</seg>" * bool(opening[1]) + line[opening.end() :]
+                    waiting, first, line = [], number, line[opening.end() :]
+                    if opening[1]:  # <seg/> is an empty sentence
+                        line = f"</seg>{line}"
                 text, *rest = _SEGMENT_END.split(line, maxsplit=1)
                 if _SEGMENT.search(text) or len(waiting) > _LONGEST_SEGMENT:
                     raise _not_closed(file.path, first)
@@ -76,8 +79,8 @@ class Sgml(Format):
 
 
 def _unescaped(text: str) -> str:
-    """Only whole entities: WMT leaves a bare & in `AT&T`, and HTML would read `&not` in `&note` as one."""
-    return _ENTITY.sub(lambda found: own if len(own := html.unescape(found[0])) == 1 else found[0], text)
+    """Replaces whole entities only: WMT leaves a bare & in `AT&T`, and HTML would read `&not` in `&note` as one."""
+    return _ENTITY.sub(lambda found: char if len(char := html.unescape(found[0])) == 1 else found[0], text)
 
 
 def _not_closed(path: Path, line: int) -> UserError:

@@ -9,7 +9,7 @@ from typing import Any, ClassVar
 
 from zoo_core import DataFile, Format, MissingLabels, UserError, text_files
 from zoo_datasets.formats.tables import first_objects, json_items, write_json_lines
-from zoo_datasets.rows import Row
+from zoo_datasets.tables.rows import Row
 from zoo_datasets.text import tasks
 from zoo_datasets.text.examples import TextExample
 from zoo_datasets.text.questions import GAP, Answer, choice_question, question
@@ -19,6 +19,8 @@ _CONTEXT, _ANSWER = "The old mill stands by the river.", {"text": "by the river"
 
 
 class QuestionFormat(Format):
+    """The base of the layouts that hold questions of one `task`."""
+
     gives: ClassVar[str] = "examples"
     task: ClassVar[str] = tasks.QUESTIONS
 
@@ -68,21 +70,21 @@ class Squad(QuestionFormat):
             document = _document(file)
             for article in document["data"] if isinstance(document, dict) else document:
                 for paragraph in article["paragraphs"]:
-                    for own in paragraph["qas"]:
+                    for item in paragraph["qas"]:
                         where = place()
-                        cells = {"id": own.get("id"), "question": own["question"], "context": paragraph["context"]}
+                        cells = {"id": item.get("id"), "question": item["question"], "context": paragraph["context"]}
                         row = Row(where, cells | {"title": article.get("title")})
-                        yield question(row, own["question"], cells["context"], self._answers(own, file))
+                        yield question(row, item["question"], cells["context"], self._answers(item, file))
 
-    def _answers(self, own: Mapping[str, Any], file: DataFile) -> list[Answer] | None:
+    def _answers(self, item: Mapping[str, Any], file: DataFile) -> list[Answer] | None:
         if not file.labels:
             return None
-        if own.get("is_impossible"):
+        if item.get("is_impossible"):
             return []
         # CMRC2018's test set has a stand-in for each answer.
-        if "answers" not in own or any(str(answer["text"]).startswith("FAKE_ANSWER") for answer in own["answers"]):
+        if "answers" not in item or any(str(answer["text"]).startswith("FAKE_ANSWER") for answer in item["answers"]):
             raise MissingLabels(file.path)
-        return [Answer(answer["text"], answer.get("answer_start")) for answer in own["answers"]]
+        return [Answer(answer["text"], answer.get("answer_start")) for answer in item["answers"]]
 
     def write_sample(self, folder: Path) -> Path:
         asked = [{"id": "a", "question": "Where is the mill?", "answers": [_ANSWER]}]
@@ -100,16 +102,16 @@ class Cmrc(QuestionFormat):
         place, where = _places(file, "query_text"), str(file.path)
         with _shaped_like(lambda: where, 'The layout is [{"context_text", "qas": [{"query_text", "answers"}]}].'):
             for passage in _document(file):
-                for own in passage["qas"]:
+                for item in passage["qas"]:
                     where = place()
-                    if file.labels and not own.get("answers"):
+                    if file.labels and not item.get("answers"):
                         raise MissingLabels(where)
                     cells = {
-                        "id": own.get("query_id"),
-                        "question": own["query_text"],
+                        "id": item.get("query_id"),
+                        "question": item["query_text"],
                         "context": passage["context_text"],
                     }
-                    answers = [Answer(text, None) for text in own["answers"]] if file.labels else None
+                    answers = [Answer(text, None) for text in item["answers"]] if file.labels else None
                     yield question(Row(where, cells), cells["question"], cells["context"], answers)
 
     def write_sample(self, folder: Path) -> Path:
@@ -130,17 +132,17 @@ class C3(QuestionFormat):
         place, where = _places(file, "question"), str(file.path)
         with _shaped_like(lambda: where, 'The layout is [[[LINE, ...], [{"question", "choice", "answer"}], ID]].'):
             for lines, asked, *_ in _document(file):
-                for own in asked:
+                for item in asked:
                     where, context = place(), "\n".join(lines)
-                    if file.labels and "answer" not in own:
+                    if file.labels and "answer" not in item:
                         raise MissingLabels(where)
-                    if file.labels and own["answer"] not in own["choice"]:
-                        raise UserError(f"{where}: the answer '{own['answer']}' is none of the choices. Mend it.")
-                    cells = {"question": own["question"], "context": context} | (
-                        {"id": own["id"]} if "id" in own else {}
-                    )
-                    label = own["choice"].index(own["answer"]) if file.labels else None
-                    yield choice_question(Row(where, cells), own["question"], context, own["choice"], label)
+                    if file.labels and item["answer"] not in item["choice"]:
+                        raise UserError(f"{where}: the answer '{item['answer']}' is none of the choices. Mend it.")
+                    cells = {"question": item["question"], "context": context}
+                    if "id" in item:
+                        cells["id"] = item["id"]
+                    label = item["choice"].index(item["answer"]) if file.labels else None
+                    yield choice_question(Row(where, cells), item["question"], context, item["choice"], label)
 
     def write_sample(self, folder: Path) -> Path:
         asked = [{"question": "Where is the mill?", "choice": ["on a hill", "by the river"], "answer": "by the river"}]
@@ -156,7 +158,7 @@ class Chid(QuestionFormat):
     def recognises(self, file: DataFile) -> bool:
         if not _has_keys(file, "candidates", "content"):
             return False
-        return any("candidates" in own and _IDIOM.search(str(own.get("content"))) for own in first_objects(file, 5))
+        return any("candidates" in item and _IDIOM.search(str(item.get("content"))) for item in first_objects(file, 5))
 
     def side_files(self, file: DataFile) -> Sequence[Path]:
         stem = file.path.name.partition(".")[0]
@@ -165,20 +167,22 @@ class Chid(QuestionFormat):
     def read(self, file: DataFile) -> Iterator[TextExample]:
         listed = [text_files.read_json(path) for path in self.side_files(file) if file.labels]
         layout = 'A row is {"content": "... #idiom# ...", "candidates": [...], "answer": NUMBER}.'
-        for where, own in json_items(file):
+        for where, item in json_items(file):
             with _shaped_like(where.__str__, layout):
-                passages = [own["content"]] if isinstance(own["content"], str) else own["content"]
+                passages = [item["content"]] if isinstance(item["content"], str) else item["content"]
                 gaps = [(passage, gap) for passage in passages for gap in _IDIOM.finditer(passage)]
                 if not gaps or (len(gaps) > 1 and any(gap[0] == "#idiom#" for _, gap in gaps)):
                     raise UserError(f"{where}: a row needs one #idiom#, or gaps that are numbered. Mend that row.")
                 for passage, gap in gaps:
                     is_named = gap[0] != "#idiom#"
-                    label = (listed[0].get(gap[0]) if listed else None) if is_named else own.get("answer")
+                    label = (listed[0].get(gap[0]) if listed else None) if is_named else item.get("answer")
                     if file.labels and label is None:
                         raise MissingLabels(f"{where} ({gap[0]} has no answer there or in NAME_answer.json)")
                     sides = (_IDIOM.sub("…", side) for side in (passage[: gap.start()], passage[gap.end() :]))
-                    row = Row(where, {"id": gap[0] if is_named else own.get("id"), "content": passage})
-                    yield choice_question(row, GAP.join(sides), None, own["candidates"], label if file.labels else None)
+                    row = Row(where, {"id": gap[0] if is_named else item.get("id"), "content": passage})
+                    yield choice_question(
+                        row, GAP.join(sides), None, item["candidates"], label if file.labels else None
+                    )
 
     def write_sample(self, folder: Path) -> Path:
         row = {"id": 0, "candidates": ["雪中送炭", "画蛇添足"], "content": "他的帮助真是#idiom#。", "answer": 0}

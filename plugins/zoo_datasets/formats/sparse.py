@@ -8,7 +8,7 @@ from typing import Any, ClassVar, NamedTuple
 
 from zoo_core import DataFile, Format, UserError
 from zoo_datasets.formats.tables import write_lines
-from zoo_datasets.rows import Row
+from zoo_datasets.tables.rows import Row
 
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _LABEL = re.compile(r"[^\s:]+")
@@ -27,14 +27,14 @@ class Libsvm(Format):
 
     gives: ClassVar[str] = "features"
     suffixes: ClassVar[Sequence[str]] = (r"\.(libsvm|svm|svmlight|libfm|train|test|valid)",)
-    _entry: ClassVar[re.Pattern[str]] = re.compile(rf"()(\d{{1,18}}):({_NUMBER})", re.ASCII)
-    _shape: ClassVar[str] = "index:value"
-    _numbers_fields: ClassVar[bool] = False
-    """If not, a feature's place in its line is its field."""
+    entry_pattern: ClassVar[re.Pattern[str]] = re.compile(rf"()(\d{{1,18}}):({_NUMBER})", re.ASCII)
+    """The pattern of one feature, with groups for its field, its index and its value."""
+    numbers_fields: ClassVar[bool] = False
+    """Whether a feature states its field. If not, its place in the line is its field."""
 
     def recognises(self, file: DataFile) -> bool:
         lines = [words for line in file.head[:100] if len(words := _words(line)) > 1]
-        fitting = sum(all(map(self._entry.fullmatch, words[1:])) and "," not in words[0] for words in lines)
+        fitting = sum(all(map(self.entry_pattern.fullmatch, words[1:])) and "," not in words[0] for words in lines)
         return fitting > len(lines) / 2 and not re.search(r"\.csv", file.name)
 
     def options(self, file: DataFile) -> Mapping[str, Any]:
@@ -51,30 +51,35 @@ class Libsvm(Format):
             seen: set[int] = set()
             for field, index, value in entries:
                 only[field] = index if only.get(field, index) == index else None
-                weighted |= {field} if float(value) != 1 else set()
-                several |= {field} & seen
+                if float(value) != 1:
+                    weighted.add(field)
+                if field in seen:
+                    several.add(field)
                 seen.add(field)
                 if len(indices) <= _MOST_COLUMNS:
                     indices.add(index)
                     overlap |= field_of.setdefault(index, field) != field
         numeric = [field for field in sorted(weighted) if only[field] is not None]
-        if self._has_fields(counts, len(numeric) == len(weighted) and not overlap, file, weighted - set(numeric)):
+        mixed = weighted - set(numeric)
+        if mixed and self.numbers_fields:
+            raise UserError(
+                f"{file.path}: field {min(mixed)} has several indices, and values other than 1, so it is neither a "
+                "category nor an amount. Give each amount a field of its own, and each category the value 1."
+            )
+        if self.numbers_fields or (len(counts) == 1 and not mixed and not overlap):
             categorical = [field for field in sorted(only) if field not in numeric]
             lists = {"numeric": numeric, "categorical": categorical, "multi_valued": sorted(several)}
             return {"label": "label"} | {
-                role: tuple(f"{_FIELD}{own}" for own in fields) for role, fields in lists.items()
+                role: tuple(f"{_FIELD}{field}" for field in fields) for role, fields in lists.items()
             }
         if len(indices) <= _MOST_COLUMNS:
-            return {"label": "label", "numeric": tuple(f"{_INDEX}{own}" for own in sorted(indices, key=int))}
+            return {"label": "label", "numeric": tuple(f"{_INDEX}{index}" for index in sorted(indices, key=int))}
         if weighted:
             raise UserError(
                 f"{file.path} has weights for over {_MOST_COLUMNS:,} indices, which form no fields. Keep fewer of "
                 "them, or write the rows as a table."
             )
         return {"label": "label", "categorical": (_BAG,), "multi_valued": (_BAG,)}
-
-    def _has_fields(self, counts: set[int], are_plain: bool, file: DataFile, mixed: set[int]) -> bool:
-        return len(counts) == 1 and are_plain
 
     def read(self, file: DataFile) -> Iterator[Row]:
         roles = {role: getattr(file.data, role, ()) for role in ("numeric", "categorical", "ignore")}
@@ -97,7 +102,7 @@ class Libsvm(Format):
             yield Row(where, cells)
 
     def _fields(self, entries: Sequence[_Entry], names: Sequence[str], numeric: set[str], where: str) -> dict[str, Any]:
-        if not self._numbers_fields and entries and len(entries) != len(names):
+        if not self.numbers_fields and entries and len(entries) != len(names):
             raise UserError(
                 f"{where}: {len(entries)} features, but this model has {len(names)} fields. Mend that line."
             )
@@ -116,8 +121,9 @@ class Libsvm(Format):
             where, label = f"{file.path}, line {number}", words.pop(0) if _LABEL.fullmatch(words[0]) else None
             entries = []
             for place, word in enumerate(words, 1):
-                if not (found := self._entry.fullmatch(word)):
-                    raise UserError(f"{where}: expected {self._shape}, but found '{word[:40]}'. Mend that line.")
+                if not (found := self.entry_pattern.fullmatch(word)):
+                    shape = "field:index:value" if self.numbers_fields else "index:value"
+                    raise UserError(f"{where}: expected {shape}, but found '{word[:40]}'. Mend that line.")
                 entries.append(_Entry(int(found[1]) if found[1] else place, str(int(found[2])), found[3]))
             yield where, label, entries
 
@@ -129,22 +135,13 @@ class Libffm(Libsvm):
     """libffm's `label field:index:value ...`, with a column for each field."""
 
     suffixes: ClassVar[Sequence[str]] = (r"\.(libffm|ffm)",)
-    _entry: ClassVar[re.Pattern[str]] = re.compile(rf"(\d{{1,4}}):(\d{{1,18}}):({_NUMBER})", re.ASCII)
-    _shape: ClassVar[str] = "field:index:value"
-    _numbers_fields: ClassVar[bool] = True
-
-    def _has_fields(self, counts: set[int], are_plain: bool, file: DataFile, mixed: set[int]) -> bool:
-        if mixed:
-            raise UserError(
-                f"{file.path}: field {min(mixed)} has several indices, and values other than 1, so it is neither a "
-                "category nor an amount. Give each amount a field of its own, and each category the value 1."
-            )
-        return True
+    entry_pattern: ClassVar[re.Pattern[str]] = re.compile(rf"(\d{{1,4}}):(\d{{1,18}}):({_NUMBER})", re.ASCII)
+    numbers_fields: ClassVar[bool] = True
 
     def write_sample(self, folder: Path) -> Path:
         return write_lines(folder / "sample.txt", ["1 0:1:1 1:7:0.5", "0 0:2:1 1:7:2"])
 
 
 def _words(line: str) -> list[str]:
-    """Less a comment, and the query that a ranking file gives."""
+    """The words of a line, less a comment and the query that a ranking file gives."""
     return [word for word in line.partition("#")[0].split() if not word.startswith("qid:")]

@@ -13,11 +13,11 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zoo_core import DataFile, Format, UserError, binary_tables, text_files
-from zoo_datasets import records
-from zoo_datasets.delimited import Cells, delimiter_of_numbers, guess_delimiter, read_cells
-from zoo_datasets.grids import Dialect, Grid, open_grid
-from zoo_datasets.headers import column_name
-from zoo_datasets.rows import Row, scalar
+from zoo_datasets.formats import records
+from zoo_datasets.tables.delimited import NumberedRow, delimiter_of_numbers, guess_delimiter, read_cells
+from zoo_datasets.tables.grids import Dialect, Grid, open_grid
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.rows import Row, scalar, spellings_of
 
 SAMPLE_ROWS = [{"text": "a fine film", "label": "good"}, {"text": "a dull one", "label": "bad"}]
 _ROWS_FOR_COLUMNS = 5000
@@ -44,9 +44,9 @@ def dialect_of(file: DataFile) -> Dialect:
 
 
 def grid_of(rows: Iterator[Row], path: Path | None) -> Grid:
-    """With the columns that the first rows have."""
+    """Turns rows into a grid with the columns that the first of them have."""
     top = list(islice(rows, _ROWS_FOR_COLUMNS))
-    names = {name: row.spellings.get(name, name) for row in top for name in row.cells}
+    names = spellings_of(top)
     return Grid(path, names, ((row.where, [as_cell(row.cells.get(n)) for n in names]) for row in chain(top, rows)))
 
 
@@ -98,11 +98,12 @@ class Workbook(TableFormat):
         return file.path.suffix.lower() == ".xlsx"
 
     def grid(self, file: DataFile, dialect: Dialect) -> Grid:
-        def read() -> Iterator[Cells]:
+        def read() -> Iterator[NumberedRow]:
             last = 0
             for number, cells in binary_tables.sheet_rows(file.path):
                 yield from ((gap, [""]) for gap in range(last + 1, number) if last and not file.labels)
-                yield (last := number), cells
+                yield number, cells
+                last = number
 
         return open_grid(file.path, read, dialect, delimiter="", keeps_empty=not file.labels)
 
@@ -197,8 +198,8 @@ class Npz(TableFormat):
         inputs, targets = self.arrays(file.path)
         if inputs.ndim > 2:
             raise UserError(f"{file.path}: x has the shape {inputs.shape}, and a table has two axes. Flatten each row.")
-        for number, own in enumerate(inputs):
-            cells = {str(column): value for column, value in enumerate(np.atleast_1d(own).tolist(), 1)}
+        for number, values in enumerate(inputs):
+            cells = {str(column): value for column, value in enumerate(np.atleast_1d(values).tolist(), 1)}
             label = {} if targets is None else {"label": targets[number].item()}
             yield Row(f"{file.path}, row {number + 1}", cells | label)
 
@@ -231,7 +232,7 @@ class Records(TableFormat):
 
 
 def table_format_of(file: DataFile) -> TableFormat:
-    """For a format that is a table with certain columns: the one that reads that table."""
+    """The general format that reads a file, for a format that is a table with certain columns."""
     return next((table for table in (Json(), Parquet(), Workbook()) if table.recognises(file)), Csv())
 
 

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from zoo_core import DataFile, Format, MissingLabels, UserError, binary_tables
-from zoo_datasets.columns import Columns
 from zoo_datasets.formats.tables import Csv, Parquet, dialect_of, table_format_of, write_json_lines
-from zoo_datasets.rows import Row, as_list
+from zoo_datasets.tables.columns import Columns
+from zoo_datasets.tables.rows import Row, as_list
 from zoo_datasets.text.examples import TextExample, checked_text
 from zoo_datasets.text.spans import Tags, is_prefixed, may_tag, sentence_of, shared_prefix
 
@@ -44,15 +44,15 @@ class Tokens(Format):
         top = list(islice(rows, _SAMPLE))
         columns = Columns(top, file.path).need_rows()
         lists = _lists(columns)
-        word_column, tag_column = _found(file, columns, lists)
-        tags = Tags(file, list(chain.from_iterable(lists.get(tag_column, ()))), _own_names(file, tag_column))
-        prefix = shared_prefix([str(word) for own in lists.get(word_column, ()) for word in own], file.path)
+        word_column, tag_column = _word_and_tag_columns(file, columns, lists)
+        tags = Tags(file, list(chain.from_iterable(lists.get(tag_column, ()))), _stated_names(file, tag_column))
+        prefix = shared_prefix([str(word) for cell in lists.get(word_column, ()) for word in cell], file.path)
         for row in chain(top, rows):
             words = [checked_text(word, row.where).removeprefix(prefix) or " " for word in _items(row, word_column)]
-            own = [tags.read(tag, row.where) for tag in _items(row, tag_column)] if file.labels else None
-            if own is not None and len(own) != len(words):
-                raise UserError(f"{row.where}: {len(words)} words, but {len(own)} tags. Give each word one tag.")
-            yield replace(sentence_of(row.where, words, own), row=row)
+            labels = [tags.read(tag, row.where) for tag in _items(row, tag_column)] if file.labels else None
+            if labels is not None and len(labels) != len(words):
+                raise UserError(f"{row.where}: {len(words)} words, but {len(labels)} tags. Give each word one tag.")
+            yield replace(sentence_of(row.where, words, labels), row=row)
 
     def write_sample(self, folder: Path) -> Path:
         return write_json_lines(folder / "sample.jsonl", [{"tokens": ["Ada", "sings"], "ner_tags": ["B-PER", "O"]}])
@@ -83,8 +83,8 @@ def _lists(columns: Columns) -> dict[str, list[list[Any]]]:
     return {
         name: lists
         for name, lists in found.items()
-        if all(own is not None and all(isinstance(item, str | int) for item in own) for own in lists)
-        and (columns[name].kind == "nested" or any(len(own) > 1 for own in lists))
+        if all(items is not None and all(isinstance(item, str | int) for item in items) for items in lists)
+        and (columns[name].kind == "nested" or any(len(items) > 1 for items in lists))
     }
 
 
@@ -93,19 +93,19 @@ def _are_parallel(one: Sequence[Sequence[Any]], other: Sequence[Sequence[Any]]) 
 
 
 def _tag_columns(columns: Columns, lists: Mapping[str, list[list[Any]]]) -> list[str]:
-    """Those that hold tags beyond doubt, or that have a usual name and a tag for each of the `tokens`."""
+    """The columns that hold tags beyond doubt, or that have a usual name and a tag for each of the `tokens`."""
     words = [lists[name] for name in _WORDS if name in lists]
     found = []
-    for name, own in lists.items():
-        tags = [str(tag) for cell in own for tag in cell]
+    for name, cells in lists.items():
+        tags = [str(tag) for cell in cells for tag in cell]
         are_tags = bool(tags) and all(map(is_prefixed, tags))
         is_named = (name in _TAGS or name.endswith(("tags", "pos"))) and columns[name].kind == "nested"
-        if name not in _WORDS and (are_tags or (is_named and any(_are_parallel(own, other) for other in words))):
+        if name not in _WORDS and (are_tags or (is_named and any(_are_parallel(cells, other) for other in words))):
             found.append(name)
     return found if len(lists) > len(found) else []
 
 
-def _found(file: DataFile, columns: Columns, lists: Mapping[str, list[list[Any]]]) -> tuple[str, str]:
+def _word_and_tag_columns(file: DataFile, columns: Columns, lists: Mapping[str, list[list[Any]]]) -> tuple[str, str]:
     """The columns of the words and of the tags."""
     tagged = _tag_columns(columns, lists)
     tag = columns.named("label", getattr(file.data, "label", "")) if file.labels else ""
@@ -126,9 +126,9 @@ def _found(file: DataFile, columns: Columns, lists: Mapping[str, list[list[Any]]
     return candidates[0], tag
 
 
-def _own_names(file: DataFile, column: str) -> Sequence[str]:
+def _stated_names(file: DataFile, column: str) -> Sequence[str]:
     """The names of numbered tags, where Hugging Face's datasets wrote them into a Parquet file."""
     features = binary_tables.parquet_schema(file.path)[1] if Parquet().recognises(file) else {}
-    feature: Any = next((own for name, own in features.items() if name.lower() == column), {})
+    feature: Any = next((about for name, about in features.items() if name.lower() == column), {})
     inner = feature[0] if isinstance(feature, list) else feature.get("feature", {})
     return inner.get("names", ())

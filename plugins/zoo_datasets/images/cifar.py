@@ -32,8 +32,7 @@ class Cifar(Format):
                 f"{file.path} is of CIFAR's Python version, a pickle, which could run code when it is opened. "
                 "Give the binary version, cifar-10-binary.tar.gz, or let --data cifar10 download it."
             )
-        for number, label, image in _records(file.path):
-            yield ImageExample(f"{file.path}, record {number}", label, partial(Image.fromarray, image))
+        yield from _records(file.path)
 
     def side_files(self, file: DataFile) -> Sequence[Path]:
         return [listed] if (listed := file.path.with_name(_NAMES)).is_file() else []
@@ -54,21 +53,17 @@ def _is_pickle(path: Path) -> bool:
         return file.read(1) == b"\x80"
 
 
-def _records(path: Path) -> Iterator[tuple[int, str, np.ndarray]]:
-    """The number of each record, counted from 1, its class and its pixels."""
+def _records(path: Path) -> Iterator[ImageExample]:
     listed = path.with_name(_NAMES)
     classes = tuple(filter(None, map(str.strip, text_files.read_lines(listed)))) if listed.is_file() else CLASSES
     with text_files.open_bytes(path) as file:
         for number in count(1):
             if not (record := file.read(_RECORD)):
                 return
-            if len(record) < _RECORD or record[0] >= len(classes):
-                fault = (
-                    "is cut short" if len(record) < _RECORD else f"has the label {record[0]}, of {len(classes)} classes"
-                )
-                raise UserError(f"{path}, record {number} {fault}. Get CIFAR-10's binary version again.")
-            yield (
-                number,
-                classes[record[0]],
-                np.frombuffer(record, np.uint8, offset=1).reshape(3, 32, 32).transpose(1, 2, 0),
-            )
+            where, remedy = f"{path}, record {number}", "Get CIFAR-10's binary version again."
+            if len(record) < _RECORD:
+                raise UserError(f"{where} is cut short. {remedy}")
+            if record[0] >= len(classes):
+                raise UserError(f"{where} has the label {record[0]}, of {len(classes)} classes. {remedy}")
+            pixels = np.frombuffer(record, np.uint8, offset=1).reshape(3, 32, 32).transpose(1, 2, 0)
+            yield ImageExample(where, classes[record[0]], partial(Image.fromarray, pixels))

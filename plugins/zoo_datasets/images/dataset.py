@@ -13,16 +13,15 @@ import numpy as np
 from annotated_types import Ge, Gt, Le
 from PIL import Image
 
-from zoo_core import DataFile, UserError, say
-from zoo_datasets.headers import column_name
+from zoo_core import DataFile, UserError, export_steps, say
 from zoo_datasets.images import augmentation, pixels
 from zoo_datasets.images.cifar import is_cifar
 from zoo_datasets.images.examples import ImageExample, example_of, folders_in, images_in
 from zoo_datasets.images.layouts import innermost
 from zoo_datasets.images.listed import ImageTable, tables_in
-from zoo_datasets.images.steps import image_steps
-from zoo_datasets.rows import Row
-from zoo_datasets.tables import LabelledData, shortened
+from zoo_datasets.tables.dataset import LabelledData, shortened
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.rows import Row
 
 _Deviation = Annotated[float, Gt(0)]
 _LOOKED_AT, _BLACK = 16, 3
@@ -49,13 +48,13 @@ class Images(LabelledData):
     trivial_augment: bool = False
     """Give each training image one random change of colour or geometry, as TrivialAugment does."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
-    """Of resizing. With bicubic, a small image is enlarged before its centre is cut out, as timm does."""
+    """The filter for resizing. With bicubic, a small image is enlarged before its centre is cut out, as timm does."""
     flip: bool = True
     """Mirror half the images in training."""
     mean: tuple[float, float, float] = (0.4914, 0.4822, 0.4465)
-    """Subtracted from red, green and blue, on a scale up to 1."""
+    """What is subtracted from red, green and blue, on a scale up to 1."""
     std: tuple[_Deviation, _Deviation, _Deviation] = (0.2023, 0.1994, 0.2010)
-    """What they are then divided by."""
+    """What red, green and blue are divided by, once the mean is subtracted."""
     skip_bad: bool = False
     """Leave out images that cannot be read, and count them, rather than stop."""
     image: str = ""
@@ -99,11 +98,9 @@ class Images(LabelledData):
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         format, _ = self.name_format(files[0])
-        for option in ("label", "image") if not isinstance(format, ImageTable) else ():
-            if getattr(self, option):
-                raise UserError(
-                    f"data.{option} names a column, but no table lists the images of {files[0]}. Leave it out."
-                )
+        if (self.label or self.image) and not isinstance(format, ImageTable):
+            option = "label" if self.label else "image"
+            raise UserError(f"data.{option} names a column, but no table lists the images of {files[0]}. Leave it out.")
         if self.white or not (isinstance(format, ImageTable) or files[0].is_dir()):
             return {}
         whites = []
@@ -112,7 +109,8 @@ class Images(LabelledData):
                 suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError),
                 Image.open(example.where) as image,
             ):
-                whites += [pixels.white_of(np.asarray(image))] if pixels.is_deep(image) else []
+                if pixels.is_deep(image):
+                    whites.append(pixels.white_of(np.asarray(image)))
         if whites:
             say(f"The images have floats or 16 bits, and {max(whites)} is read as white. data.white changes that.")
         return {"white": max(whites)} if whites else {}
@@ -159,15 +157,12 @@ class Images(LabelledData):
         for example in examples[:: -(-len(examples) // _LOOKED_AT)]:
             with suppress(UserError):  # it is reported when it is encoded
                 ranges.append(np.array(example.open().getextrema()))
-        for shade, is_so in (
-            ("black", lambda own: own.max() <= _BLACK),
-            ("white", lambda own: own.min() >= 255 - _BLACK),
-        ):
-            if ranges and all(map(is_so, ranges)):
-                yield (
-                    f"All {len(ranges)} images that were looked at are {shade}. If they have floats or more than 8 "
-                    "bits, name the value of white with --set data.white=N."
-                )
+        if ranges and (np.max(ranges) <= _BLACK or np.min(ranges) >= 255 - _BLACK):
+            shade = "black" if np.max(ranges) <= _BLACK else "white"
+            yield (
+                f"All {len(ranges)} images that were looked at are {shade}. If they have floats or more than 8 "
+                "bits, name the value of white with --set data.white=N."
+            )
 
     def classes_of(self, examples: Sequence[ImageExample]) -> Sequence[Any]:
         return [example.label for example in examples]
@@ -216,17 +211,17 @@ class Images(LabelledData):
         """The pixels, decoded once and no larger than training can use."""
         return pixels.shrunk(example.open(), self.stored_side, self._resampling)
 
-    def to_input(self, stored: Sequence[np.ndarray], dice: Sequence[np.random.Generator] | None) -> np.ndarray:
-        """(N, 3, size, size), normalised. `dice`, a random generator for each image, crops and flips it."""
-        squares = map(self._centre, stored) if dice is None else map(self._augmented, stored, dice)
-        planes = np.stack(list(squares)).transpose(0, 3, 1, 2)
+    def to_input(self, stored: Sequence[np.ndarray], rngs: Sequence[np.random.Generator] | None) -> np.ndarray:
+        """The normalised batch, as (N, 3, size, size). `rngs` has a generator for each image, to augment it."""
+        squares = map(self._centre, stored) if rngs is None else map(self._augmented, stored, rngs)
+        batch = np.stack(list(squares)).transpose(0, 3, 1, 2)
         mean, std = (np.array(each, np.float32)[:, None, None] * 255 for each in (self.mean, self.std))
-        return (np.ascontiguousarray(planes, np.float32) - mean) / std
+        return (np.ascontiguousarray(batch, np.float32) - mean) / std
 
     def export_steps(self) -> Sequence[Mapping[str, Any]]:
-        """`to_store` and `to_input` for an export's description. A subclass that changes them must say how."""
+        """Describes `to_store` and `to_input` for an export. A subclass that changes them must say how."""
         is_usual = type(self).to_store is Images.to_store and type(self).to_input is Images.to_input
-        return image_steps(self) if is_usual else ()
+        return _export_steps(self) if is_usual else ()
 
     def _centre(self, image: np.ndarray) -> np.ndarray:
         if self.interpolation == "bicubic" and min(image.shape[:2]) < self.stored_side:
@@ -244,3 +239,46 @@ class Images(LabelledData):
         if self.trivial_augment:
             square = np.asarray(augmentation.trivial_augment(Image.fromarray(square), rng))
         return square
+
+
+def _export_steps(data: Images) -> list[dict[str, Any]]:
+    side, filter = data.stored_side, data.interpolation
+    scaling = (
+        "If the shorter side is {} than `shorter_side`, multiply both sides by `shorter_side` over it, round them "
+        "down, and resize with Pillow's antialiased `filter`, on 8-bit pixels."
+    )
+    shrink, enlarge = (
+        export_steps.step("scale", scaling.format(when), shorter_side=side, only_if=when, filter=filter)
+        for when in ("larger", "smaller")
+    )
+    centred = "The left and top margins are half of what is cut off. Rounding takes a half to the even number."
+    return [
+        export_steps.step(
+            "decode_image",
+            "Decode to 8-bit RGB, turned upright as its EXIF says, with any transparency laid over `background`. In "
+            "an image of floats or 16 bits, `white` is the value of white. If it is 0, take 1 for floats up to 1.01, "
+            "255 for values up to 255.5, and otherwise 65535. For 65535, clip to it and keep the high 8 bits. For any "
+            "other, multiply by 255 over it, round, and clip to 8 bits. NaN is black. Decode a JPEG at 1/8, 1/4 or 1/2 "
+            "of its size, the smallest that leaves both sides at least `jpeg_draft`, as Pillow's `draft` does.",
+            white=data.white,
+            background=[255, 255, 255],
+            jpeg_draft=2 * side,
+        ),
+        shrink,
+        export_steps.step(
+            "limit_aspect", f"Cut the longer side to `most` times the shorter. {centred}", most=pixels.LONGEST
+        ),
+        *([enlarge] if filter == "bicubic" else []),
+        export_steps.step(
+            "centre_square",
+            f"Cut out a square whose side is `share` times the shorter side, rounded, and at least 1. {centred}",
+            share=data.crop,
+        ),
+        export_steps.step("resize", "Resize to `size` with Pillow's `filter`.", size=[data.size] * 2, filter=filter),
+        export_steps.step(
+            "normalize",
+            "Divide by 255, subtract `mean`, divide by `std`, and put the channels first.",
+            mean=list(data.mean),
+            std=list(data.std),
+        ),
+    ]

@@ -10,7 +10,7 @@ from PIL import Image
 
 from zoo_core import Dataset
 from zoo_datasets.images import pixels
-from zoo_datasets.rows import Row
+from zoo_datasets.tables.rows import Row
 
 # Every other file is taken for an image, so that one that cannot be read is reported rather than passed over.
 _NOT_IMAGES = (".txt", ".md", ".json", ".csv", ".tsv", ".xml", ".html", ".pdf", ".ini", ".db", ".yaml")

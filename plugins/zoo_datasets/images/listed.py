@@ -4,25 +4,25 @@ import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any, ClassVar
 
 from zoo_core import DataFile, Dataset, Format, MissingLabels, UserError
-from zoo_datasets.columns import LABEL_NAMES, Columns
 from zoo_datasets.formats.tables import dialect_of, table_format_of, write_lines
-from zoo_datasets.headers import column_name
 from zoo_datasets.images.examples import ImageExample, example_of, folders_in, is_image
 from zoo_datasets.images.layouts import innermost, write_picture
-from zoo_datasets.rows import Row, as_json
+from zoo_datasets.tables.columns import LABEL_NAMES, Columns
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.rows import Row, as_json
 
 _TABLE = re.compile(r".*\.(csv|tsv|txt|lst|jsonl?|xlsx|parquet)(\.gz)?")
 _FILE_NAMES = ("file", "file_name", "filename", "image", "image_id", "image_name", "image_path", "path", "img", "id")
-_SUFFIXES = ("", ".jpg", ".png", ".jpeg", ".JPG", ".JPEG", ".PNG", ".tif", ".tiff", ".bmp", ".webp")
+_SUFFIXES = (".jpg", ".png", ".jpeg", ".JPG", ".JPEG", ".PNG", ".tif", ".tiff", ".bmp", ".webp")
 _TRIED, _MOST_FOLDERS = 10, 64
 
 
-class _Finder:
+class _ImageFinder:
     """Where the names in a table point: beside it or in a folder near it, with or without a suffix."""
 
     def __init__(self, table: Path) -> None:
@@ -32,15 +32,10 @@ class _Finder:
         roles = {path: Dataset.role_of(path.relative_to(table.parent).parts[0]) for path in near}
         # train/1.jpg and test/1.jpg are different images, although dev rows often lie among the training ones.
         allowed = {"test": ("test", None), "dev": ("dev", None, "train")}.get(role or "", ("train", None))
-        near = [path for own in allowed for path in near if roles[path] == own][:_MOST_FOLDERS]
+        near = [path for wanted in allowed for path in near if roles[path] == wanted][:_MOST_FOLDERS]
         above = table.absolute().parent.parent
-        self._folders = [
-            table.parent,
-            *near,
-            above,
-            *(above / name for name in ("images", "img", "JPEGImages")),
-            Path(),
-        ]
+        beside = [above / name for name in ("images", "img", "JPEGImages")]
+        self._folders = [table.parent, *near, above, *beside, Path()]
         self._last = (table.parent, "")
 
     def find(self, cell: Any) -> Path | bytes | None:
@@ -51,8 +46,8 @@ class _Finder:
         name = str(cell).strip().replace("\\", "/") if isinstance(cell, str | int) else ""
         if not 0 < len(name) < 1000:
             return None
-        suffixes = _SUFFIXES[: 1 if Path(name).suffix.lower() in _SUFFIXES[1:] else None]
-        for folder, suffix in chain([self._last], ((folder, own) for folder in self._folders for own in suffixes)):
+        suffixes = ("",) if Path(name).suffix.lower() in _SUFFIXES else ("", *_SUFFIXES)
+        for folder, suffix in chain([self._last], product(self._folders, suffixes)):
             with suppress(OSError, ValueError):
                 if (path := folder / f"{name}{suffix}").is_file() and is_image(path):
                     self._last = folder, suffix
@@ -74,7 +69,7 @@ class ImageTable(Format):
     def read(self, file: DataFile) -> Iterator[ImageExample]:
         table = self._table(file)
         data: Any = file.data
-        finder, rows = _Finder(table.path), _rows(table)
+        finder, rows = _ImageFinder(table.path), _rows(table)
         top = list(islice(rows, 1000))
         columns = Columns(top, table.path, aside=[data.split_by]).need_rows()
         image = columns.named("image", data.image) or _image_column(columns, finder)
@@ -83,15 +78,15 @@ class ImageTable(Format):
             label = _label_column(columns, image, table)
             cells = ((row.where, data.label_in(row.cells.get(label)), row) for row in chain(top, rows))
             found = data.labelled(cells, table.path, classes=True)
-        for own, row in found:
+        for value, row in found:
             if (source := finder.find(row.cells.get(image))) is None:
                 raise UserError(
                     f"{row.where}: there is no image '{row.cells.get(image)}' near the table. Mend that row."
                 )
-            if isinstance(as_json(own), list | dict):
-                raise UserError(f"{row.where}: the label {own} is not one class. Give each image one label.")
+            if isinstance(as_json(value), list | dict):
+                raise UserError(f"{row.where}: the label {value} is not one class. Give each image one label.")
             where = row.where if isinstance(source, bytes) else ""
-            yield example_of(source, None if own is None else str(own).strip(), data, where, row)
+            yield example_of(source, None if value is None else str(value).strip(), data, where, row)
 
     def side_files(self, file: DataFile) -> Sequence[Path]:
         if file.path.is_dir():
@@ -123,7 +118,7 @@ def tables_in(folder: DataFile) -> list[DataFile]:
 def lists_images(file: DataFile) -> bool:
     if _TABLE.fullmatch(file.path.name.lower()):
         with suppress(UserError):
-            return bool(_image_columns(Columns(islice(_rows(file), _TRIED), file.path), _Finder(file.path)))
+            return bool(_image_columns(Columns(islice(_rows(file), _TRIED), file.path), _ImageFinder(file.path)))
     return False
 
 
@@ -154,23 +149,19 @@ def _rows(file: DataFile) -> Iterator[Row]:
     return table_format_of(file).rows(file, dialect)
 
 
-def _image_columns(columns: Columns, finder: _Finder) -> list[str]:
+def _image_columns(columns: Columns, finder: _ImageFinder) -> list[str]:
     found = []
     for name in columns.names:
         cells = columns[name].values[:_TRIED]
         # A label 1 would also find 1.jpg, but labels repeat.
         is_varied = len(set(map(repr, cells))) == len(cells) or isinstance(cells[0], dict | bytes)
-        if (
-            cells
-            and is_varied
-            and name not in LABEL_NAMES
-            and sum(finder.find(cell) is not None for cell in cells) > len(cells) / 2
-        ):
+        may_fit = is_varied and name not in LABEL_NAMES
+        if may_fit and sum(finder.find(cell) is not None for cell in cells) > len(cells) / 2:
             found.append(name)
     return found
 
 
-def _image_column(columns: Columns, finder: _Finder) -> str:
+def _image_column(columns: Columns, finder: _ImageFinder) -> str:
     found = _image_columns(columns, finder)
     found = (
         [name for name in found if columns[name].share_of_numbers < 1]
@@ -192,8 +183,8 @@ def _label_column(columns: Columns, image: str, table: DataFile) -> str:
         return label
     if table.name == "val_annotations.txt":  # Tiny ImageNet's, whose further columns are a box
         return "2"
-    others = [column.name for column in columns._content([image])]
+    others = [column.name for column in columns.content([image])]
     only = others[0] if len(others) == 1 else None
-    if given or not (found := columns.usual_label([image]) or only or columns._label_beside_texts([image])):
+    if given or not (found := columns.usual_label([image]) or only or columns.label_beside_texts([image])):
         raise columns.no_label() if others else MissingLabels(table.path)
     return found

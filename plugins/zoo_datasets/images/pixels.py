@@ -15,11 +15,11 @@ _PIXELS_AT_ONCE = 2**18
 
 
 class BadImage(UserError):
-    pass
+    """A file is no readable image. `data.skip_bad` leaves such files out."""
 
 
 def decode(file: Path | bytes, shorter: int, where: str = "", white: float = 0) -> Image.Image:
-    """As RGB, upright, and as a viewer shows it. A large JPEG is decoded only as finely as `shorter` pixels need."""
+    """Decodes to upright RGB, as a viewer would. A large JPEG is decoded only as finely as `shorter` pixels need."""
     if isinstance(file, Path) and file.suffix.lower() in (".heic", ".heif"):
         _learn_heif(file)
     source = file if isinstance(file, Path) else io.BytesIO(file)
@@ -65,17 +65,13 @@ def _in_bytes(values: np.ndarray, white: float) -> np.ndarray:
 
 
 def of_array(values: np.ndarray, where: str, white: float = 0) -> Image.Image:
-    """(height, width), or with 1, 3 or 4 channels last or first."""
+    """The image in an array of (height, width), or with 1, 3 or 4 channels last or first."""
     if values.ndim == 3 and values.shape[2] not in (1, 3, 4):
         values = values.transpose(1, 2, 0)
     if values.ndim == 3 and values.shape[2] == 1:
         values = values[..., 0]
-    if (
-        values.dtype.kind not in "biuf"
-        or not values.size
-        or values.ndim < 2
-        or values.shape[2:] not in ((), (3,), (4,))
-    ):
+    has_shape = values.size and values.ndim >= 2 and values.shape[2:] in ((), (3,), (4,))
+    if not has_shape or values.dtype.kind not in "biuf":
         raise UserError(
             f"{where} has the shape {values.shape}. Give an image as (height, width) or (height, width, 3)."
         )
@@ -102,7 +98,7 @@ def as_rgb(image: Image.Image, white: float = 0) -> Image.Image:
 
 
 def _on_white(image: Image.Image) -> Image.Image:
-    """In strips, since Pillow holds the GIL while it composites, which would stall a server."""
+    """Lays an image over white. It goes by strips, since Pillow holds the GIL meanwhile, which stalls a server."""
     flat, rows = Image.new("RGB", image.size), max(_PIXELS_AT_ONCE // image.width, 1)
     for top in range(0, image.height, rows):
         strip = image.crop((0, top, image.width, min(top + rows, image.height))).convert("RGBA")
@@ -116,7 +112,7 @@ def scaled(image: Image.Image, shorter: int, resampling: Image.Resampling) -> Im
 
 
 def shrunk(image: Image.Image, shorter: int, resampling: Image.Resampling = Image.Resampling.BILINEAR) -> np.ndarray:
-    """(height, width, 3), with the shorter side at most `shorter`. Nothing is enlarged."""
+    """The pixels as (height, width, 3), with the shorter side at most `shorter`. Nothing is enlarged."""
     if min(image.size) > shorter:
         image = scaled(image, shorter, resampling)
     pixels = np.asarray(image)

@@ -8,7 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo_core import UserError
-from zoo_datasets.numerals import how_to_write, parse_number
+from zoo_datasets.tables.grids import place_in
+from zoo_datasets.tables.numerals import how_to_write, parse_number
 
 
 @dataclass(frozen=True)
@@ -19,7 +20,7 @@ class Cells:
     spellings: Mapping[str, str]
     """Each column's lower-case name, and its name in the file."""
     values: np.ndarray
-    """(rows, columns) of text."""
+    """The texts of the cells, as (rows, columns)."""
     places: np.ndarray
     """Each row's line, or its whole place."""
 
@@ -27,8 +28,7 @@ class Cells:
         return self.values[:, list(self.spellings).index(name)]
 
     def where(self, row: int) -> str:
-        place = self.places[row]
-        return f"{self.path}, line {place}" if isinstance(place, int) else place
+        return place_in(self.path, self.places[row])
 
 
 @dataclass(frozen=True)
@@ -79,7 +79,7 @@ class BlockRow(NamedTuple):
 
 
 def parse_numbers(cells: np.ndarray, name: str, source: Cells, *, decimal_comma: bool, remedy: str) -> np.ndarray:
-    """Each distinct spelling is parsed once."""
+    """The numbers in a column. Each distinct spelling is parsed once."""
     known = {cell: parse_number(cell, decimal_comma=decimal_comma) for cell in set(cells)}
     if None in known.values():
         row = next(row for row, cell in enumerate(cells) if known[cell] is None)

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zoo_core import Labels, MissingLabels, UserError
-from zoo_datasets import records
-from zoo_datasets.columns import Column, Columns
-from zoo_datasets.grids import Grid
-from zoo_datasets.numerals import parse_number
+from zoo_datasets.formats import records
+from zoo_datasets.tables.columns import Column, Columns
+from zoo_datasets.tables.grids import Grid
+from zoo_datasets.tables.numerals import parse_number
 from zoo_datasets.tabular.blocks import Block, Cells
 from zoo_datasets.tabular.dataset import FeatureRows, positive_last
 
@@ -39,12 +39,9 @@ class Clicks(FeatureRows):
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         if not _is_encoded(files):
             return super().recognise(files)
-        if given := [
-            name
-            for name in ("label", "numeric", "categorical", "ignore", "classes", "rename_labels")
-            if getattr(self, name)
-        ]:
-            raise UserError(f"{files[0]} is already encoded, so data.{given[0]} cannot apply to it. Leave it out.")
+        for option in ("label", "numeric", "categorical", "ignore", "classes", "rename_labels"):
+            if getattr(self, option):
+                raise UserError(f"{files[0]} is already encoded, so data.{option} cannot apply to it. Leave it out.")
         self.name_format(files[0])
         return {}
 
@@ -53,24 +50,24 @@ class Clicks(FeatureRows):
             return (_encoded_block(features, where, labels) for where, features in records.read_records(files))
         return super().read(files, labels=labels)
 
-    def _find_label(self, columns: Columns, taken: Collection[str]) -> str:
-        return columns._label_among_features({*taken, *CRITEO}, takes="two")
+    def find_label(self, columns: Columns, taken: Collection[str]) -> str:
+        return columns.label_among_features({*taken, *CRITEO}, takes="two")
 
-    def _role_of(self, columns: Columns, name: str) -> str:
-        if name in CRITEO and all(own in columns for own in CRITEO):
+    def column_role(self, columns: Columns, name: str) -> str:
+        if name in CRITEO and all(other in columns for other in CRITEO):
             return "numeric" if name.startswith("i") else "categorical"
-        return super()._role_of(columns, name)
+        return super().column_role(columns, name)
 
-    def _useless(self, columns: Columns, roles: Mapping[str, str], path: Path) -> list[str]:
-        return [] if all(name in columns for name in CRITEO) else super()._useless(columns, roles, path)
+    def useless_columns(self, columns: Columns, roles: Mapping[str, str], path: Path) -> list[str]:
+        return [] if all(name in columns for name in CRITEO) else super().useless_columns(columns, roles, path)
 
-    def _further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
+    def further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
         counts = Counter(map(Labels.key, labels.texts))
         if self.classes or len(counts) != 2 or all(_bit(label) >= 0 for label in counts):
             return {}
         return {"classes": positive_last(counts)}
 
-    def _parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
+    def parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
         named = {Labels.key(label): bit for bit, label in enumerate(self.classes)}
         known = {cell: named.get(Labels.key(cell), -1) if named else _bit(cell) for cell in set(labels)}
         bits = np.fromiter(map(known.__getitem__, labels), np.int8, len(labels))
@@ -83,24 +80,24 @@ class Clicks(FeatureRows):
             )
         return bits
 
-    def _grid(self, path: Path, *, labels: bool) -> Grid:
-        grid = super()._grid(path, labels=labels)
+    def read_grid(self, path: Path, *, labels: bool = True) -> Grid:
+        grid = super().read_grid(path, labels=labels)
         top = list(islice(grid.cells, 100))
         names = list(grid.spellings)
         criteo = _criteo_names(names, [cells for _, cells in top if any(cells)]) if top else None
         cells: Iterator[tuple[Any, Sequence[str]]] = chain(top, grid.cells)
         if criteo and len(criteo) < len(names):  # each line ends in a separator
-            cells = ((line, own[:-1]) for line, own in cells)
+            cells = ((line, row[:-1]) for line, row in cells)
         return replace(grid, spellings={name: name for name in criteo} if criteo else grid.spellings, cells=cells)
 
 
 def _bit(cell: str) -> int:
-    """-1 if it is neither 0 nor 1."""
+    """The 0 or 1 that a cell holds, or -1 if it holds neither."""
     return _BITS.get(cell.strip().lower(), _BITS.get(parse_number(cell), -1))
 
 
 def _criteo_names(names: Sequence[str], sample: Sequence[Sequence[str]]) -> list[str] | None:
-    """For Criteo's layout with no header or with numbered names, with or without a label and a row number."""
+    """The names for Criteo's layout without a header or with numbered names. It may lack a label or a row number."""
     may_end_in_separator = len(names) > 39 and not any(cells[-1].strip() for cells in sample)
     if may_end_in_separator and all(re.fullmatch("[0-9a-f]{8}", cells[-27]) for cells in sample):
         return _criteo_names(names[:-1], [cells[:-1] for cells in sample])
@@ -138,9 +135,5 @@ def _encoded_block(features: Mapping[str, Any], where: str, labels: bool) -> Blo
             f"{where}: feat_ids and feat_vals must hold as many ids and finite values for each label, "
             "and each label must be 0 or 1. Write the records again."
         )
-    return Block(
-        values.reshape(rows, -1),
-        ids.reshape(rows, -1),
-        truth.astype(np.int8) if labels and truth is not None else None,
-        where,
-    )
+    clicks = truth.astype(np.int8) if labels and truth is not None else None
+    return Block(values.reshape(rows, -1), ids.reshape(rows, -1), clicks, where)

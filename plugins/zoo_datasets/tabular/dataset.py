@@ -10,15 +10,16 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from zoo_core import Labels, MissingLabels, UserError, say
-from zoo_datasets.columns import LABEL_NAMES, SAMPLE, Column, Columns, refuse_overlap
 from zoo_datasets.formats.tables import as_cell
-from zoo_datasets.grids import Grid
-from zoo_datasets.headers import column_name
-from zoo_datasets.rows import Row, as_json
-from zoo_datasets.tables import BINARY_TABLES, LabelledData, named_columns, shortened
+from zoo_datasets.tables.columns import LABEL_NAMES, SAMPLE, Column, Columns, refuse_overlap
+from zoo_datasets.tables.dataset import BINARY_TABLES, LabelledData, named_columns, shortened
+from zoo_datasets.tables.grids import Grid
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.rows import Row, as_json
 from zoo_datasets.tabular.blocks import Block, BlockRow, Cells, parse_numbers
 
 _ROLES = ("numeric", "categorical", "ignore")
+_LABEL_NAMES = (*LABEL_NAMES, "clicked", "is_click")
 _ROWS_TO_FIND_A_REPEAT, _ROWS_TO_DOUBT = 200_000, 40
 _POSITIVE = ("1", "true", "yes", "y", "pos", "positive", "是")
 
@@ -29,7 +30,6 @@ class FeatureRows(LabelledData):
     suffixes: ClassVar[Sequence[str]] = (r"\.(txt|tsv|csv)", r"\.jsonl?", BINARY_TABLES, r"\.npz")
     takes: ClassVar[Sequence[str]] = ("rows", "features")
     chunk_size: ClassVar[int] = 20_000
-    _label_names: ClassVar[Sequence[str]] = (*LABEL_NAMES, "clicked", "is_click")
 
     numeric: tuple[str, ...] = ()
     """Columns to read as amounts. Those not named here or below are recognised."""
@@ -48,7 +48,7 @@ class FeatureRows(LabelledData):
     @property
     def header_names(self) -> Collection[str]:
         given = named_columns(self.label, self.split_by, *self.numeric, *self.categorical)
-        return {*self._label_names, "id", *given}
+        return {*_LABEL_NAMES, "id", *given}
 
     @property
     def input_kind(self) -> Literal["row"]:
@@ -66,16 +66,16 @@ class FeatureRows(LabelledData):
                 f"{files[0]} has rows with several categories in one field. Train the recipe tabular on it."
             )
         whole = replace(self, **{role: dictated.get(role, ()) for role in _ROLES}) if dictated else self
-        columns = Columns(whole._grid(files[0], labels=True).rows(), files[0], aside=[self.split_by]).need_rows()
+        columns = Columns(whole.read_grid(files[0], labels=True).rows(), files[0], aside=[self.split_by]).need_rows()
         given = {role: [columns.named(role, name) for name in getattr(self, role)] for role in _ROLES}
         label = columns.named("label", self.label or dictated.get("label", ""))
         refuse_overlap({"label": [label], **given})
         roles = {name: role for role in _ROLES for name in dictated.get(role, ())}
         roles |= {name: role for role, names in given.items() for name in names}
         if not label:
-            label = columns.usual_label(roles, self._label_names) or self._find_label(columns, roles)
-        open_roles = {name: self._role_of(columns, name) for name in columns.names if name not in (*roles, label)}
-        roles |= open_roles | dict.fromkeys(whole._useless(columns, open_roles, files[0]), "ignore")
+            label = columns.usual_label(roles, _LABEL_NAMES) or self.find_label(columns, roles)
+        open_roles = {name: self.column_role(columns, name) for name in columns.names if name not in (*roles, label)}
+        roles |= open_roles | dict.fromkeys(whole.useless_columns(columns, open_roles, files[0]), "ignore")
         found: dict[str, Any] = {
             role: tuple(name for name in columns.names if roles.get(name) == role) for role in _ROLES
         }
@@ -89,42 +89,46 @@ class FeatureRows(LabelledData):
         if not labels.values and self.unlabelled != "skip":
             raise columns.no_label()
         found |= {"label": self.label if column_name(self.label) == label else label}
-        return found | self._further_options(columns, labels, found | {"multi_valued": dictated.get("multi_valued")})
+        return found | self.further_options(columns, labels, found | {"multi_valued": dictated.get("multi_valued")})
 
-    def _find_label(self, columns: Columns, taken: Collection[str]) -> str:
+    def find_label(self, columns: Columns, taken: Collection[str]) -> str:
+        """The column of the label, where no option and no usual name tells it. None of those `taken` is it."""
         raise NotImplementedError
 
-    def _role_of(self, columns: Columns, name: str) -> str:
-        return columns._feature_role(name)
+    def column_role(self, columns: Columns, name: str) -> str:
+        """Whether a column that no option names is `numeric`, `categorical`, or one to `ignore`."""
+        return columns.feature_role(name)
 
-    def _further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
+    def further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
+        """The options that the first labels settle, once the roles of the columns are `found`."""
         raise NotImplementedError
 
-    def _useless(self, columns: Columns, roles: Mapping[str, str], path: Path) -> list[str]:
+    def useless_columns(self, columns: Columns, roles: Mapping[str, str], path: Path) -> list[str]:
         """The categories that are new in every row. A large file may only begin so, and is read on for a repeat."""
         seen: dict[str, set[str]] = {
             name: set()
             for name, role in roles.items()
-            if role == "categorical" and columns[name].is_always_new and not self._has_several(columns[name])
+            if role == "categorical" and columns[name].is_always_new and not self.has_several_values(columns[name])
         }
         if seen and columns.count == SAMPLE:
-            grid = self._grid(path, labels=True)
+            grid = self.read_grid(path, labels=True)
             places = {name: list(grid.spellings).index(name) for name in seen}
             counts = dict.fromkeys(seen, 0)
             for _, cells in islice(grid.cells, _ROWS_TO_FIND_A_REPEAT):
                 for name in seen:
                     seen[name].add(cells[places[name]])
                     counts[name] += bool(cells[places[name]])
-            seen = {name: own for name, own in seen.items() if len(own - {""}) > 0.999 * counts[name]}
+            seen = {name: values for name, values in seen.items() if len(values - {""}) > 0.999 * counts[name]}
         if seen:
             say(f"A column with a new value in every row teaches nothing, so these are left out: {', '.join(seen)}.")
         return list(seen)
 
-    def _has_several(self, column: Column) -> bool:
+    def has_several_values(self, column: Column) -> bool:
+        """Whether the cells of a column hold several categories each."""
         return False
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Block]:
-        return (block for path in files for block in self._blocks(self._grid(path, labels=labels), labels))
+        return (block for path in files for block in self._blocks(self.read_grid(path, labels=labels), labels))
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Block]:
         """Each is a dict by column, an array, or a line in TSV or CSV of the numeric and then the other columns."""
@@ -140,9 +144,7 @@ class FeatureRows(LabelledData):
         else:
             line = str(given).replace("\n", " ").replace("\r", " ")
             fields = line.split("\t") if "\t" in line else next(csv.reader([line]), [])
-            by_name = (
-                dict(zip(names, fields, strict=True)) if len(fields) == len(names) else _wrong(where, fields, names)
-            )
+            by_name = _named(fields, names, where)
         if absent := [name for name in names if name not in by_name]:
             raise UserError(
                 f"{where} lacks '{absent[0]}': it has {len(names) - len(absent)} of the {len(names)} fields that this "
@@ -158,7 +160,7 @@ class FeatureRows(LabelledData):
             names = every if len(values) == len(every) else sorted(names, key=int)
         elif self.numeric and self.categorical:
             raise UserError(f"{where} does not name its values. Give a dict with the keys {', '.join(names)}.")
-        return dict(zip(names, values, strict=True)) if len(values) == len(names) else _wrong(where, values, names)
+        return _named(values, names, where)
 
     def in_chunks(self, examples: Iterable[Any]) -> Iterator[Block]:
         return iter(examples)
@@ -192,12 +194,12 @@ class FeatureRows(LabelledData):
                 )
 
     def identities(self, examples: Block) -> Iterable[str] | None:
-        """With the columns that are left out: two customers who are alike in all but their names are two rows."""
+        """Ignored columns count too: two customers who are alike in all but their names are two rows."""
         if (source := examples.source) is None:
             return None
         label = self._label_among(source.spellings)
-        own = [n for n, name in enumerate(source.spellings) if name not in label and not self._numbers_rows(name)]
-        return map("\0".join, source.values[:, own].tolist())
+        inputs = [n for n, name in enumerate(source.spellings) if name not in label and not self._numbers_rows(name)]
+        return map("\0".join, source.values[:, inputs].tolist())
 
     def _numbers_rows(self, name: str) -> bool:
         return name in self.ignore and (name in ("1", "index", "idx", "row") or name.startswith("unnamed"))
@@ -209,8 +211,8 @@ class FeatureRows(LabelledData):
         """A feature such as userId does not name its row."""
         return super().id_column([name for name in names if column_name(name) not in self.input_columns])
 
-    def _grid(self, path: Path, *, labels: bool) -> Grid:
-        grid = self._grid_of(path, labels=labels)
+    def read_grid(self, path: Path, *, labels: bool = True) -> Grid:
+        grid = super().read_grid(path, labels=labels)
         every = {*self.numeric, *self.categorical, *self.ignore}
         if all(map(str.isdigit, (self.label, *every, *grid.spellings))) and len(grid.spellings) == len(every):
             # Without a header and without the label, the columns after the label's have moved up by one.
@@ -218,7 +220,7 @@ class FeatureRows(LabelledData):
         return grid
 
     def _label_among(self, names: Collection[str]) -> list[str]:
-        usual = (name for name in (column_name(self.label), *self._label_names) if name in names)
+        usual = (name for name in (column_name(self.label), *_LABEL_NAMES) if name in names)
         return [name for name in usual if name not in (*self.input_columns, *self.ignore)][:1]
 
     def _blocks(self, grid: Grid, labels: bool) -> Iterator[Block]:
@@ -238,12 +240,12 @@ class FeatureRows(LabelledData):
                 raise MissingLabels(grid.path)
             place = names.index(label[0])
             found = ((row[0], self.label_in(row[1][place]), row) for row in grid.cells)
-            rows = self.labelled(found, grid.path, classes=self._has_classes)
+            rows = self.labelled(found, grid.path, classes=self.has_classes)
         while chunk := list(islice(rows, self.chunk_size)):
-            places = np.array([own for _, (own, _) in chunk], object)
+            places = np.array([line for _, (line, _) in chunk], object)
             source = Cells(grid.path, grid.spellings, np.array([cells for _, (_, cells) in chunk], object), places)
-            own = np.array([label for label, _ in chunk], object) if labels else None
-            yield self._block(source, own, grid.decimal_comma)
+            targets = np.array([label for label, _ in chunk], object) if labels else None
+            yield self._block(source, targets, grid.decimal_comma)
 
     def _block(self, source: Cells, labels: np.ndarray | None, decimal_comma: bool) -> Block:
         numbers, names = np.empty((len(source.values), len(self.numeric))), list(source.spellings)
@@ -253,23 +255,25 @@ class FeatureRows(LabelledData):
                 source.column(name), name, source, decimal_comma=decimal_comma, remedy=remedy
             )
         categories = source.values[:, [names.index(name) for name in self.categorical]]
-        parsed = None if labels is None else self._parse_labels(labels, source, decimal_comma)
+        parsed = None if labels is None else self.parse_labels(labels, source, decimal_comma)
         return Block(numbers, categories, parsed, source=source)
 
     @property
-    def _has_classes(self) -> bool:
+    def has_classes(self) -> bool:
+        """Whether the labels are classes, rather than amounts."""
         return True
 
-    def _parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
+    def parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
+        """The `labels` of a block, from the cells that hold them."""
         raise NotImplementedError
 
     def classes_of(self, examples: Block) -> Sequence[Any] | None:
-        return examples.labels.tolist() if examples.labels is not None and self._has_classes else None
+        return examples.labels.tolist() if examples.labels is not None and self.has_classes else None
 
 
 def positive_last(counts: Mapping[str, int]) -> tuple[str, ...]:
     """Of two labels with their counts, the positive one says yes, or else is the rarer."""
-    return tuple(sorted(counts, key=lambda own: (own.lower() in _POSITIVE, -counts[own], own)))
+    return tuple(sorted(counts, key=lambda label: (label.lower() in _POSITIVE, -counts[label], label)))
 
 
 class _ByColumn(Mapping[str, Sequence[Any]]):
@@ -288,5 +292,8 @@ class _ByColumn(Mapping[str, Sequence[Any]]):
         return len(self._names)
 
 
-def _wrong(where: str, values: Sequence[Any], names: Sequence[str]) -> Any:
-    raise UserError(f"{where} has {len(values)} of the {len(names)} fields that this model reads: {', '.join(names)}.")
+def _named(values: Sequence[Any], names: Sequence[str], where: str) -> dict[str, Any]:
+    if len(values) != len(names):
+        listed = ", ".join(names)
+        raise UserError(f"{where} has {len(values)} of the {len(names)} fields that this model reads: {listed}.")
+    return dict(zip(names, values, strict=True))

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core import UserError, export_steps
-from zoo_datasets.numerals import MISSING
+from zoo_datasets.tables.numerals import MISSING
 from zoo_datasets.tabular.blocks import Block
 from zoo_datasets.tabular.counting import CategoryCounter
 
@@ -45,7 +45,7 @@ class Features:
     categories: Sequence[Sequence[str]] = ()
     """For each categorical column, those with an id of their own."""
     largest_id: int | None = None
-    """Only for data that comes already encoded."""
+    """The largest id of data that comes already encoded, and None for any other."""
 
     @classmethod
     def learn(cls, blocks: Iterable[Block], *, min_count: int, buckets: int, scratch: Path) -> "Features":
@@ -74,11 +74,11 @@ class Features:
 
     @classmethod
     def load(cls, folder: Path) -> "Features":
-        """From a run's assets."""
+        """Reads what `save` wrote into a run's assets."""
         return cls(**json.loads((folder / cls.FILE).read_text(encoding="utf-8")))
 
     def save(self, folder: Path) -> None:
-        """Into a run's assets."""
+        """Writes what was learned into a run's assets."""
         (folder / self.FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
 
     @property
@@ -96,28 +96,28 @@ class Features:
         for field, edges in enumerate(self.edges or ()):
             known = ~np.isnan(block.numbers[:, field])
             ids[known, field] = self._starts[field] + np.searchsorted(edges, block.numbers[known, field])
-        for column, own in enumerate(self._ids):
+        for column, id_of in enumerate(self._ids):
             cells, field = canonical(block.categories[:, column].tolist()), numeric + column
-            ids[:, field] = np.fromiter(map(own.get, cells, repeat(field)), np.int32, len(cells))
+            ids[:, field] = np.fromiter(map(id_of.get, cells, repeat(field)), np.int32, len(cells))
         if self.edges is not None:
             return ids, np.empty((len(block), 0), np.float32)
         # A value beyond all that training saw is clamped, so that it cannot swamp every other field.
         return ids, np.nan_to_num(block.numbers / self.scales).clip(-1, 1).astype(np.float32)
 
     def export_steps(self, columns: Sequence[str]) -> list[dict[str, Any]]:
-        """`encode` for an export's description. `columns` names the fields. Encoded records need no step."""
+        """Describes `encode` for an export. `columns` names the fields. Encoded records need no step."""
         if self.largest_id is not None:
             return []
         fields = []
         for field, column in enumerate(columns):
-            own: dict[str, Any] = {"column": column, "unknown_id": field}
+            about: dict[str, Any] = {"column": column, "unknown_id": field}
             if field >= len(self.scales):
-                own |= {"first_id": self._starts[field], "categories": field - len(self.scales)}
+                about |= {"first_id": self._starts[field], "categories": field - len(self.scales)}
             elif self.edges is not None:
-                own |= {"first_id": self._starts[field], "edges": list(self.edges[field])}
+                about |= {"first_id": self._starts[field], "edges": list(self.edges[field])}
             else:
-                own |= {"scale": self.scales[field]}
-            fields.append(own)
+                about |= {"scale": self.scales[field]}
+            fields.append(about)
         return [export_steps.step("fields", FIELDS_RULE, file=self.FILE, missing=list(MISSING), fields=fields)]
 
     @cached_property

@@ -11,8 +11,8 @@ from typing import Any
 import numpy as np
 
 from zoo_core import UserError, export_steps, say
-from zoo_datasets.columns import SAMPLE, split_cell
-from zoo_datasets.numerals import MISSING
+from zoo_datasets.tables.columns import SAMPLE, split_cell
+from zoo_datasets.tables.numerals import MISSING
 from zoo_datasets.tabular.blocks import Block
 from zoo_datasets.tabular.counting import CategoryCounter
 from zoo_datasets.tabular.features import FIELDS_RULE, EvenSample, canonical, usual_min_count
@@ -58,14 +58,16 @@ class TableFields:
         slots = [1] * len(data.categorical)
         with CategoryCounter(scratch) as counter:
             for block in blocks:
-                separators = separators if rows else data._separators(block.categories[:SAMPLE])
+                separators = separators if rows else data.separators_of(block.categories[:SAMPLE])
                 rows += len(block)
                 sample.add(block.numbers)
                 values = []
                 for number, (cells, separator) in enumerate(zip(block.categories.T.tolist(), separators, strict=True)):
                     lists = [] if separator is None else [_values(cell, separator) for cell in cells]
                     slots[number] = min(max([slots[number], *map(len, lists)]), _MOST_SLOTS)
-                    values.append(canonical(cells) if separator is None else [own for cell in lists for own in cell])
+                    values.append(
+                        canonical(cells) if separator is None else [value for cell in lists for value in cell]
+                    )
                 counter.add(values)
             if not rows:
                 raise UserError("There are no rows to train on. Check the data.")
@@ -78,11 +80,11 @@ class TableFields:
 
     @classmethod
     def load(cls, folder: Path) -> "TableFields":
-        """From a run's assets."""
+        """Reads what `save` wrote into a run's assets."""
         return cls(**json.loads((folder / cls.FILE).read_text(encoding="utf-8")))
 
     def save(self, folder: Path) -> None:
-        """Into a run's assets."""
+        """Writes what was learned into a run's assets."""
         (folder / self.FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
 
     @property
@@ -104,13 +106,13 @@ class TableFields:
             buckets = self._starts[column] + np.searchsorted(edges, numbers)
             ids[:, numeric + column] = np.where(np.isnan(numbers), numeric + column, buckets)
         field = 2 * numeric
-        for cells, own, separator, slots in zip(
+        for cells, id_of, separator, slots in zip(
             block.categories.T.tolist(), self._ids, self.separators, self.slots, strict=True
         ):
             if separator is None:
-                ids[:, field] = np.fromiter(map(own.get, canonical(cells), repeat(field)), np.int32, len(cells))
+                ids[:, field] = np.fromiter(map(id_of.get, canonical(cells), repeat(field)), np.int32, len(cells))
             for row, cell in enumerate(cells if separator is not None else ()):
-                found = sorted(own[value] for value in _values(cell, separator or "") if value in own)
+                found = sorted(id_of[value] for value in _values(cell, separator or "") if value in id_of)
                 if len(found) > slots:
                     say(f"Some cells hold more than {slots} known values, and only so many are read.", once=True)
                 ids[row, field : field + min(len(found), slots)] = found[:slots]
@@ -119,7 +121,7 @@ class TableFields:
         return ids, standard.clip(-_MOST_DEVIATIONS, _MOST_DEVIATIONS).astype(np.float32)
 
     def export_steps(self, columns: Sequence[str]) -> list[dict[str, Any]]:
-        """`encode` for an export's description. `columns` names the numeric and then the categorical columns."""
+        """Describes `encode` for an export. `columns` names the numeric and then the categorical columns."""
         numeric = len(self.means)
         fields: list[dict[str, Any]] = [
             {"column": column, "mean": mean, "deviation": deviation}
@@ -127,13 +129,13 @@ class TableFields:
         ]
         for number, (column, first_id) in enumerate(zip(columns, self._starts[:-1], strict=True)):
             field = {"column": column, "first_id": first_id}
-            if (own := number - numeric) < 0:
+            if (place := number - numeric) < 0:
                 fields.append(field | {"edges": list(self.edges[number])})
-            elif (separator := self.separators[own]) is None:
-                fields.append(field | {"categories": own})
+            elif (separator := self.separators[place]) is None:
+                fields.append(field | {"categories": place})
             else:
                 fields += [
-                    field | {"categories": own, "separator": separator, "slot": n} for n in range(self.slots[own])
+                    field | {"categories": place, "separator": separator, "slot": n} for n in range(self.slots[place])
                 ]
         fields = [field | {"unknown_id": number} for number, field in enumerate(fields)]
         values = {"file": self.FILE, "missing": list(MISSING), "most_deviations": _MOST_DEVIATIONS, "fields": fields}

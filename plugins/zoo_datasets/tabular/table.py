@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from zoo_core import Labels, UserError, say
-from zoo_datasets.columns import SEPARATORS, Column, Columns
-from zoo_datasets.numerals import is_missing, numbers_among
-from zoo_datasets.rows import as_json
+from zoo_datasets.tables.columns import SEPARATORS, Column, Columns
+from zoo_datasets.tables.numerals import is_missing, numbers_among
+from zoo_datasets.tables.rows import as_json
 from zoo_datasets.tabular.blocks import Block, Cells, parse_numbers
 from zoo_datasets.tabular.dataset import FeatureRows, positive_last
 
@@ -52,25 +52,25 @@ class Table(FeatureRows):
         by_key: Counter[str] = Counter()
         for label, count in counts.items():
             by_key[Labels.key(label)] += count
-        ordered = Labels([labels.values[labels.index(own, origin)] for own in self.classes or positive_last(by_key)])
+        ordered = Labels([labels.values[labels.index(name, origin)] for name in self.classes or positive_last(by_key)])
         say(f"The positive label is {ordered.names[1]}.")
         return ordered
 
-    def _separators(self, first: np.ndarray) -> list[str | None]:
-        """For each categorical column, by its first cells: what joins its values, or None if it has one in a cell."""
+    def separators_of(self, first: np.ndarray) -> list[str | None]:
+        """What joins the values of each categorical column, by its `first` cells. It is None if a cell has just one."""
         found: list[str | None] = []
         for name, cells in zip(self.categorical, first.T, strict=True):
             column = Column(name, name, cells)
-            used = (own for own in SEPARATORS if any(own in text and text[0] != "[" for text in column.texts))
+            used = (mark for mark in SEPARATORS if any(mark in text and text[0] != "[" for text in column.texts))
             found.append(self.separator or column.separator or next(used, "|") if name in self.multi_valued else None)
         return found
 
-    def _find_label(self, columns: Columns, taken: Collection[str]) -> str:
-        return columns._label_among_features(taken, takes="any")
+    def find_label(self, columns: Columns, taken: Collection[str]) -> str:
+        return columns.label_among_features(taken, takes="any")
 
-    def _role_of(self, columns: Columns, name: str) -> str:
+    def column_role(self, columns: Columns, name: str) -> str:
         column = columns[name]
-        if name in (columns.named("multi_valued", own) for own in self.multi_valued):
+        if name in (columns.named("multi_valued", given) for given in self.multi_valued):
             return "categorical"
         is_mostly_new = len(column.distinct) > max(len(column.values) / 2, 20)
         if column.kind == "empty" or (column.counts_rows and columns.count >= 20):
@@ -81,35 +81,39 @@ class Table(FeatureRows):
                 f"--set data.split_by={name}."
             )
             return "ignore"
-        return super()._role_of(columns, name)
+        return super().column_role(columns, name)
 
-    def _has_several(self, column: Column) -> bool:
+    def has_several_values(self, column: Column) -> bool:
         is_joined = any(self.separator in text for text in column.texts) if self.separator else bool(column.separator)
         return column.kind == "nested" or is_joined or column.name in map(str.lower, self.multi_valued)
 
-    def _further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
+    def further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
         several = [columns.named("multi_valued", name) for name in self.multi_valued or found["multi_valued"] or ()]
         if other := [name for name in several if name not in found["categorical"]]:
             if self.multi_valued:
                 raise UserError(f"data.multi_valued names '{other[0]}', which is not read as categories. Leave it out.")
             several = [name for name in several if name not in other]
         elif not several:
-            several = [name for name in found["categorical"] if self._has_several(columns[name])]
+            several = [name for name in found["categorical"] if self.has_several_values(columns[name])]
         if several:
             say(f"Several values in a cell: {', '.join(several)}.")
         task = self.task or _task_of(labels, columns)
         if self.classes and task == "regression":
             raise UserError("data.classes is for two labels, and the task is regression. Leave it out.")
         say(f"Task: {task}.")
-        marks = self._minus_one(columns[labels.name].cells, Path(str(columns.file))) if task == "classification" else {}
+        marks = (
+            self.options_for_minus_one(columns[labels.name].cells, Path(str(columns.file)))
+            if task == "classification"
+            else {}
+        )
         return {"task": task, "multi_valued": tuple(several), **marks}
 
     @property
-    def _has_classes(self) -> bool:
+    def has_classes(self) -> bool:
         return self.task != "regression"
 
-    def _parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
-        if not self._has_classes:
+    def parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
+        if not self.has_classes:
             remedy = "If the labels are classes, add --set data.task=classification."
             return parse_numbers(labels, "the label", source, decimal_comma=decimal_comma, remedy=remedy)
         known = {cell: as_json(cell) for cell in set(labels)}

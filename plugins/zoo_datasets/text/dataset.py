@@ -8,16 +8,24 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from zoo_core import Format, Labels, MissingLabels, UserError, say
-from zoo_datasets.columns import Columns, split_cell
 from zoo_datasets.formats.questions import QuestionFormat
 from zoo_datasets.formats.tables import Records
-from zoo_datasets.headers import column_name
-from zoo_datasets.numerals import how_to_write, is_number, parse_number
-from zoo_datasets.rows import Row, as_list, scalar
-from zoo_datasets.tables import shortened
+from zoo_datasets.tables.columns import Columns, split_cell
+from zoo_datasets.tables.dataset import shortened
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.numerals import how_to_write, is_number, parse_number
+from zoo_datasets.tables.rows import Row, as_list, scalar
 from zoo_datasets.text import kinds, questions, spans, submissions, tasks
 from zoo_datasets.text.examples import PAIR_SEPARATOR, Span, TextExample, TokenIds, checked_text
-from zoo_datasets.text.options import ENCODED, TEXT_LABEL_NAMES, TextOptions, known_task, texts_of, usual_texts
+from zoo_datasets.text.options import (
+    ENCODED,
+    TEXT_LABEL_NAMES,
+    TextOptions,
+    known_task,
+    no_columns,
+    texts_of,
+    usual_texts,
+)
 
 _REJECTED = ("reject", "ignore")
 _YES, _NO = ("1", "true"), ("0", "false")
@@ -44,18 +52,18 @@ class LabelledText(TextOptions):
             elif format.gives != "lines":
                 yield from self._read_table([path], labels)
             elif labels and file.start.strip():
-                raise self._no_columns(path)
+                raise no_columns(path)
             elif not labels:
                 yield from (replace(self._typed(row.cells["text"], row.where), row=row) for row in format.read(file))
 
     def _refuse_other_questions(self, format: Format, path: Path) -> None:
         held = format.task if isinstance(format, QuestionFormat) else None
-        if self.task and held != (self.known.kind if self._has_questions else None):
+        if self.task and held != (self.known.kind if self.has_questions else None):
             raise UserError(f"{path} is data for {held or 'another task'}. Give data for {self.known.kind}.")
 
     @property
     def input_kind(self) -> Literal["text", "pair", "choices"]:
-        if self._has_questions:
+        if self.has_questions:
             return "pair" if self.known.kind == tasks.QUESTIONS else "choices"
         return "pair" if self.second and self.known.kind != tasks.TAGGING else "text"
 
@@ -63,7 +71,7 @@ class LabelledText(TextOptions):
     def input_columns(self) -> Sequence[str]:
         if self.input_kind != "pair":
             return ()
-        return ("question", "context") if self._has_questions else (self.text, self.second)
+        return ("question", "context") if self.has_questions else (self.text, self.second)
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[TextExample]:
         """Each is a text, a pair of texts, a dict by column, or for a tagger a list of words."""
@@ -73,7 +81,7 @@ class LabelledText(TextOptions):
             row = Row.of(where, given) if isinstance(given, Mapping) else None
             if row and is_tagger and "tokens" in row.cells and column_name(self.text) not in row.cells:
                 given, row = row.cells["tokens"], None
-            if row and self._has_questions:
+            if row and self.has_questions:
                 yield from self._questions(Columns([row], where), labels=False).examples([row], labels=False)
             elif row:
                 names = self._texts
@@ -83,7 +91,7 @@ class LabelledText(TextOptions):
                 yield self._example(row, names, None, labels=False)
             elif given is None or isinstance(given, str):
                 yield self._typed(given or "", where)
-            elif self._has_questions:
+            elif self.has_questions:
                 yield questions.typed(given, self.known.kind, where)
             elif not (hasattr(given, "__len__") and all(isinstance(part, str) for part in given)):
                 raise UserError(f"Input {number} is {shortened(repr(given))}. Give a text, or a pair of texts.")
@@ -117,9 +125,8 @@ class LabelledText(TextOptions):
             yield "Most of the texts are empty. If they are in another column, name it with --set data.text=NAME."
         if self.known.kind == tasks.TAGGING:
             yield from spans.doubts(examples)
-        answers = [
-            str(own.row.cells.get("answer")) for own in examples if own.row and column_name(self.label) != "answer"
-        ]
+        rows = [example.row for example in examples if example.row and column_name(self.label) != "answer"]
+        answers = [str(row.cells.get("answer")) for row in rows]
         if "accept" in answers and (rejected := sum(answer in _REJECTED for answer in answers)):
             yield (
                 f"{rejected:,} of the first {len(examples):,} rows have the answer 'reject' or 'ignore', as Prodigy "
@@ -127,13 +134,16 @@ class LabelledText(TextOptions):
             )
 
     def identities(self, examples: Sequence[TextExample]) -> Iterable[str] | None:
-        return ["\0".join((*own.texts, *own.choices)) for own in examples] if examples[0].tokens is None else None
+        if examples[0].tokens is not None:
+            return None
+        return ["\0".join((*example.texts, *example.choices)) for example in examples]
 
     def classes_of(self, examples: Sequence[TextExample]) -> Sequence[Any] | None:
         return [example.label for example in examples] if self.known.kind == tasks.CLASSIFICATION else None
 
     def submission(self, leaderboard: str, answers: Iterable[Mapping[str, Any]]) -> Iterable[str]:
-        return (submissions.clue if leaderboard == "clue" else submissions.glue)(self.known.kind, answers)
+        write = submissions.clue if leaderboard == "clue" else submissions.glue
+        return write(self.known.kind, answers)
 
     @property
     def _texts(self) -> tuple[str, ...]:
@@ -145,7 +155,7 @@ class LabelledText(TextOptions):
         return self._texts in ((), (ENCODED,))
 
     def _typed(self, line: str, where: str) -> TextExample:
-        if self._has_questions:
+        if self.has_questions:
             return questions.typed(line, self.known.kind, where)
         if self.known.kind == tasks.TAGGING or not (self.second or self._takes_any_texts):
             return TextExample(where, checked_text(line, where))
@@ -161,7 +171,7 @@ class LabelledText(TextOptions):
         if not top:
             return
         columns = Columns(top, files[0], aside=[self.split_by])
-        if self._has_questions:
+        if self.has_questions:
             table, skips = self._questions(columns, labels=labels), self.unlabelled == "skip"
             yield from table.examples(chain(top, rows), labels=labels, skips=skips)
             return
@@ -188,19 +198,22 @@ class LabelledText(TextOptions):
 
     def _questions(self, columns: Columns, *, labels: bool) -> questions.QuestionTable:
         named = (self.text, self.second, self.label, *self.choices)
-        is_own = all(column_name(name) in columns for name in named if name)
-        table = questions.QuestionTable.find(self, columns, labels=labels, is_own=is_own)
+        strict = all(column_name(name) in columns for name in named if name)
+        table = questions.QuestionTable.find(self, columns, labels=labels, strict=strict)
         assert table is not None
         return table
 
     def _label_column(self, columns: Columns, *, labels: bool) -> str:
         if self.label_columns or column_name(self.label) in columns:
             return "" if self.label_columns else column_name(self.label)
-        if labels and not self.label and (known := known_task(columns)):
+        if not labels:
+            return "label" if "label" in columns else ""
+        if not self.label and (known := known_task(columns)):
             return tasks.TASKS[known].label
-        if usual := columns.usual_label(self._texts, TEXT_LABEL_NAMES) if labels else "label" * ("label" in columns):
-            return usual
-        return (columns._label_beside_texts(usual_texts(columns, ())) or "") if labels and not self.label else ""
+        usual = columns.usual_label(self._texts, TEXT_LABEL_NAMES)
+        if usual or self.label:
+            return usual or ""
+        return columns.label_beside_texts(usual_texts(columns, ())) or ""
 
     def _text_columns(self, columns: Columns, label: str) -> tuple[str, ...]:
         if self._texts and set(self._texts) <= set(columns.names):
@@ -230,7 +243,7 @@ class LabelledText(TextOptions):
             raise UserError(f"{row.where}: '{absent[0]}' is missing. Mend or remove that row.")
         if columns[0] == ENCODED:
             label = self._label(value, row, "", numbered=True) if labels else None
-            return TextExample(row.where, label=label, tokens=TokenIds._of_record(row.cells, row.where), row=row)
+            return TextExample(row.where, label=label, tokens=TokenIds.of_record(row.cells, row.where), row=row)
         cells = (scalar(row.cells[name]) for name in columns)
         text, *second = ("" if cell is None else checked_text(cell, row.where) for cell in cells)
         label = self._label(value, row, text, numbered=False) if labels else None
@@ -271,7 +284,7 @@ class LabelledText(TextOptions):
                 raise UserError(f"{row.where}: the label '{value}' is not a plain number. {how_to_write(value)}")
             return number
         if kind == tasks.MULTI_LABEL:
-            named = (self.label_in(self._named(self._one_label(own, row), row)) for own in value)
+            named = (self.label_in(self._named(self._one_label(part, row), row)) for part in value)
             return tuple(dict.fromkeys(label for label in named if label is not None))
         if len(as_list(value) or ()) > 1:
             raise UserError(
@@ -297,7 +310,7 @@ class LabelledText(TextOptions):
         return self.label_names[int(key)]
 
     def _renamed_spans(self, found: Iterable[Span]) -> tuple[Span, ...]:
-        return tuple(span._replace(label=own) for span in found if (own := self.label_in(span.label)) is not None)
+        return tuple(span._replace(label=name) for span in found if (name := self.label_in(span.label)) is not None)
 
     def _with_new_names(self, example: TextExample) -> TextExample:
         has_spans = self.known.kind == tasks.TAGGING and example.label is not None

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo_core import UserError
-from zoo_datasets.rows import Row
+from zoo_datasets.tables.rows import Row
 
 PAIR_SEPARATOR = " [SEP] "
 
@@ -27,8 +27,8 @@ class TokenIds(NamedTuple):
     segments: np.ndarray
 
     @classmethod
-    def _of_record(cls, features: dict[str, Any], where: str) -> "TokenIds":
-        """From a record's features, under Google's names or Hugging Face's."""
+    def of_record(cls, features: dict[str, Any], where: str) -> "TokenIds":
+        """Takes them from a record's features, under Google's names or Hugging Face's."""
         ids = np.ravel(features["input_ids"])
         real = np.ravel(features.get("input_mask", features.get("attention_mask", ids != 0))) != 0
         segments = np.ravel(features.get("segment_ids", features.get("token_type_ids", np.zeros_like(ids))))
@@ -56,13 +56,13 @@ class TextExample:
     None if labels were not asked for.
     """
     tokens: TokenIds | None = None
-    """In place of the texts."""
+    """A record has these in place of the texts."""
     words: tuple[tuple[int, int], ...] | None = None
     """Where each word begins and ends, if the file has its own words. They are the units of tagging and scoring."""
     row: Row | None = field(default=None, compare=False, repr=False)
     """The row of a table that it comes from."""
     choices: tuple[str, ...] = ()
-    """Those of a multiple-choice question; from `SentencePairs`, the texts that do not match."""
+    """The choices of a multiple-choice question, or from `SentencePairs` the texts that do not match."""
 
     @property
     def texts(self) -> tuple[str, ...]:
@@ -71,7 +71,7 @@ class TextExample:
 
     @property
     def largest_id(self) -> int:
-        """Of a record's token ids, to check them against a vocabulary. It is 0 for text."""
+        """The largest of a record's token ids, to check them against a vocabulary. It is 0 for text."""
         return int(self.tokens.ids.max()) if self.tokens else 0
 
 

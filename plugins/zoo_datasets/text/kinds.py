@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from zoo_core import UserError
-from zoo_datasets.columns import SEPARATORS, Column, Columns
-from zoo_datasets.numerals import numbers_among
-from zoo_datasets.rows import as_list
+from zoo_datasets.tables.columns import SEPARATORS, Column, Columns
+from zoo_datasets.tables.numerals import numbers_among
+from zoo_datasets.tables.rows import as_list
 from zoo_datasets.text.spans import TAG, holds_spans
 from zoo_datasets.text.tasks import CLASSIFICATION, MULTI_LABEL, REGRESSION, TAGGING
 
@@ -25,8 +25,8 @@ def kind_of(labels: Column, columns: Columns, *, has_names: bool) -> str:
         raise UserError(f"{columns.file}: each record has many labels. For tagging, give spans or BIO columns as text.")
     if any(map(holds_spans, values)):
         return TAGGING
-    if lists := [own for own in map(as_list, values) if own is not None]:
-        return MULTI_LABEL if any(len(own) > 1 for own in lists) else CLASSIFICATION
+    if lists := [items for items in map(as_list, values) if items is not None]:
+        return MULTI_LABEL if any(len(items) > 1 for items in lists) else CLASSIFICATION
     spelled = set(labels.texts)
     if "O" in spelled and len(spelled) > 1 and all(map(TAG.fullmatch, spelled)):
         raise UserError(

@@ -10,7 +10,7 @@ _NAME = re.compile(r"(labels?|classes|tags|emotions|label_?(list|names|map|2id)|
 
 
 def label_list_beside(path: Path) -> Path | None:
-    """In the file's folder, or above it if that folder is a split."""
+    """Finds the list in the file's folder, or above it if that folder is a split."""
     folders = [path.parent, *path.parent.parents[:1]] if Dataset.role_of(path.parent.name) else [path.parent]
     found = (file for folder in folders for file in Dataset.contents(folder) if _NAME.fullmatch(file.name.lower()))
     return next((file for file in found if file != path), None)

@@ -12,7 +12,7 @@ _TOKENS_AT_ONCE = 2**22
 
 
 def unknown_share(ids: np.ndarray, unknown: int | None, markers: Sequence[int] = ()) -> float:
-    """Of the tokens that are no markers. `ids` may be larger than memory."""
+    """The share of unknown tokens among those that are no markers. `ids` may be larger than memory."""
     found = total = 0
     for start in range(0, len(ids), _TOKENS_AT_ONCE):
         part = ids[start : start + _TOKENS_AT_ONCE]

@@ -11,11 +11,11 @@ from typing import Annotated, Any, ClassVar, Literal
 from annotated_types import Ge
 
 from zoo_core import Labels, MissingLabels, UserError, say
-from zoo_datasets import records
-from zoo_datasets.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Column, Columns, refuse_overlap, split_cell
-from zoo_datasets.headers import column_name
-from zoo_datasets.rows import as_list
-from zoo_datasets.tables import BINARY_TABLES, LabelledData, named_columns
+from zoo_datasets.formats import records
+from zoo_datasets.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Column, Columns, refuse_overlap, split_cell
+from zoo_datasets.tables.dataset import BINARY_TABLES, LabelledData, named_columns
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.rows import as_list
 from zoo_datasets.text import kinds, questions, tasks
 from zoo_datasets.text.label_lists import label_list_beside, listed_labels
 
@@ -73,17 +73,18 @@ class TextOptions(LabelledData):
         super().__post_init__()
 
     @property
-    def known(self) -> tasks.TextTask:
+    def known(self) -> tasks.KnownTask:
         """The task, once it is recognised."""
         return tasks.TASKS[tasks.task_named(self.task or tasks.CLASSIFICATION)]
 
     @property
     def header_names(self) -> Collection[str]:
         named = named_columns(self.text, self.second, self.label, self.split_by, *self.label_columns, *self.choices)
-        return _KNOWN_NAMES | named | (questions.KNOWN_NAMES if self._has_questions else set())
+        return _KNOWN_NAMES | named | (questions.KNOWN_NAMES if self.has_questions else set())
 
     @property
-    def _has_questions(self) -> bool:
+    def has_questions(self) -> bool:
+        """Whether the task is one of questions, with answers or with choices."""
         return self.known.kind in (tasks.QUESTIONS, tasks.CHOICES)
 
     def all_labels(self) -> tuple[str, ...]:
@@ -116,13 +117,14 @@ class TextOptions(LabelledData):
         format, file = self.name_format(files[0])
         if format.gives == "lines":
             Columns(islice(format.read(file), 1), files[0]).need_rows()
-            raise self._no_columns(files[0])
-        own = self._unset(dictated := format.options(file))
+            raise no_columns(files[0])
+        dictated = format.options(file)
+        found = self.not_given(dictated)
         if format.gives == "examples":
             self._refuse_other_task(dictated.get("task", self.task), files[0])
-            say(f"Task: {own.get('task', self.task)}.")
-            return own
-        return own | replace(self, **own)._recognise_table(files)
+            say(f"Task: {found.get('task', self.task)}.")
+            return found
+        return found | replace(self, **found)._recognise_table(files)
 
     def _refuse_other_task(self, task: str, path: Path) -> None:
         if self.task and self.known.kind != tasks.TASKS[tasks.task_named(task)].kind:
@@ -131,31 +133,30 @@ class TextOptions(LabelledData):
         if unused := [name for name in for_tables if getattr(self, name)]:
             raise UserError(f"{path} holds examples for {task}, which have no use for data.{unused[0]}. Leave it out.")
 
-    def _no_columns(self, path: Path) -> UserError:
-        return MissingLabels(f"{path} (it is read as a text on each line; --set data.format=NAME names another layout)")
-
     def _recognise_table(self, files: Sequence[Path]) -> dict[str, Any]:
         columns = Columns(self.rows_of(files), files[0], aside=[self.split_by]).need_rows()
-        may_ask = self._has_questions or not (self.task or self.label_columns or self.label_separator)
-        if may_ask and (table := questions.QuestionTable.find(self, columns, labels=True, is_own=True)):
+        may_ask = self.has_questions or not (self.task or self.label_columns or self.label_separator)
+        if may_ask and (table := questions.QuestionTable.find(self, columns, labels=True, strict=True)):
             say(table.description)
-            return self._unset(asdict(table))
+            return self.not_given(asdict(table))
         text, second = columns.named("text", self.text), columns.named("second", self.second)
         flags = tuple(columns.named("label_columns", name) for name in self._flag_names(columns))
         label = "" if flags else columns.named("label", self.label)
         refuse_overlap({"text": [text], "second": [second], "label": [label], "label_columns": flags})
         is_open = not (self.text or self.label or flags)
-        named = tasks.task_named(self.task) if self.task else known_task(columns) if is_open else None
+        named = tasks.task_named(self.task) if self.task else None
+        if is_open and not named:
+            named = known_task(columns)
         known = tasks.TASKS[named or tasks.CLASSIFICATION]
-        own = known.texts if known.texts and set(known.texts) <= set(columns.names) - {label, *flags} else ()
-        texts = tuple(filter(None, (text, second))) if text else own
+        task_texts = known.texts if known.texts and set(known.texts) <= set(columns.names) - {label, *flags} else ()
+        texts = tuple(filter(None, (text, second))) if text else task_texts
         if not (label or flags):
-            is_own = own and known.label in columns and known.label not in texts
-            label, flags = (known.label, ()) if is_own else self._label_of(columns, (*texts, second), named)
+            is_known = task_texts and known.label in columns and known.label not in texts
+            label, flags = (known.label, ()) if is_known else self._label_of(columns, (*texts, second), named)
         if not (flags or columns[label].values or self.unlabelled == "skip") or not (flags or label):
             raise columns.no_label()
         if second and not text:
-            first = [name for name in own if name != second] or texts_of(columns, {label, second, *flags})
+            first = [name for name in task_texts if name != second] or texts_of(columns, {label, second, *flags})
             texts = first[0], second
         texts = texts or texts_of(columns, {label, *flags})
         found: dict[str, Any] = {"text": texts[0], "second": "".join(texts[1:]), "label": label}
@@ -169,10 +170,12 @@ class TextOptions(LabelledData):
         say(f"Task: {task}{kind}. Text: {' and '.join(map(repr, texts))}. Label: {labels}.")
         # From here on a column goes by its name, not its number, since other files may have another order.
         renamed = {name: found[name] for name in ("text", "second", "label") if getattr(self, name).isdigit()}
-        return self._unset(found) | renamed | {name: found[name] for name in ("rename_labels",) if name in found}
+        if "rename_labels" in found:  # it includes the user's rules
+            renamed["rename_labels"] = found["rename_labels"]
+        return self.not_given(found) | renamed
 
     def _flag_names(self, columns: Columns) -> Sequence[str]:
-        """data.label may list them too."""
+        """The columns of flags that the options name, which data.label may list too."""
         is_list = "," in self.label and column_name(self.label) not in columns
         return self.label_columns or (split_cell(self.label, ",") if is_list else ())
 
@@ -181,9 +184,9 @@ class TextOptions(LabelledData):
         if label := columns.usual_label(texts, TEXT_LABEL_NAMES):
             return label, ()
         taken = {*filter(None, texts), *usual_texts(columns, ())}
-        if task in (None, tasks.MULTI_LABEL) and (flags := columns._flags(taken, least=2 if task else 3)):
+        if task in (None, tasks.MULTI_LABEL) and (flags := columns.flag_columns(taken, least=2 if task else 3)):
             return "", tuple(flags)
-        return columns._label_beside_texts(taken) or "", ()
+        return columns.label_beside_texts(taken) or "", ()
 
     def _task_of(self, columns: Columns, label: str, named: str | None, path: Path) -> dict[str, Any]:
         labels = Column(label, label, map(self.label_in, columns[label].cells))
@@ -195,7 +198,7 @@ class TextOptions(LabelledData):
         task = task or kinds.kind_of(labels, columns, has_names=has_names)
         found: dict[str, Any] = {"task": task}
         if tasks.TASKS[task].kind == tasks.CLASSIFICATION:
-            found |= self._minus_one(columns[label].cells, path)
+            found |= self.options_for_minus_one(columns[label].cells, path)
         if task == tasks.MULTI_LABEL:
             found["label_separator"] = separator = self.label_separator or kinds.separator_of(labels)
             items = [item for value in labels.values for item in split_cell(value, separator)]
@@ -215,9 +218,7 @@ class TextOptions(LabelledData):
         if not found["text"] or found["text"] == ENCODED or self.text or self.second:
             return {}
         if files:
-            place = _identity(self.path), self.train
-            same_data = any(place) and place == (_identity(earlier.get("data.path", "")), earlier.get("data.train"))
-            found = self._fitting(found, files, same_task or same_data)
+            found = self._fitting(found, files, same_task or self.names_data_of(earlier))
         return {f"data.{name}": value for name, value in found.items() if value and not getattr(self, name)}
 
     def _fitting(self, found: dict[str, Any], files: Sequence[Path], same_task: bool) -> dict[str, Any]:
@@ -248,13 +249,12 @@ def known_task(columns: Columns) -> str | None:
 
 
 def usual_texts(columns: Columns, taken: Collection[str]) -> tuple[str, ...]:
-    return (ENCODED,) if ENCODED in columns else columns._usual_texts(taken)
+    return (ENCODED,) if ENCODED in columns else columns.usual_texts(taken)
 
 
 def texts_of(columns: Columns, taken: Collection[str]) -> tuple[str, ...]:
     return usual_texts(columns, taken) or columns.texts(taken)
 
 
-def _identity(path: str) -> str:
-    """Each run has a copy of data that was given in memory, in a folder that is named by the content."""
-    return re.sub(r".*[/\\](?=[0-9a-f]{32}\b)", "", path)
+def no_columns(path: Path) -> UserError:
+    return MissingLabels(f"{path} (it is read as a text on each line; --set data.format=NAME names another layout)")

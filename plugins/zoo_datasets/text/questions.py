@@ -9,8 +9,8 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from zoo_core import Labels, MissingLabels, UserError, say
-from zoo_datasets.columns import Columns
-from zoo_datasets.rows import Row, as_json, as_list
+from zoo_datasets.tables.columns import Columns
+from zoo_datasets.tables.rows import Row, as_json, as_list
 from zoo_datasets.text import tasks
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text
 
@@ -38,7 +38,7 @@ def question(row: Row, text: Any, context: Any, answers: Sequence[Answer] | None
     text, context = checked_text(text, row.where), checked_text(context, row.where)
     if answers is None:
         return TextExample(row.where, text, context, row=row)
-    found = tuple(_located(checked_text(own, row.where), start, context, row.where) for own, start in answers)
+    found = tuple(_located(checked_text(words, row.where), start, context, row.where) for words, start in answers)
     if found and all(answer.start is None for answer in found):
         raise UserError(
             f"{row.where}: the answer '{found[0].text}' does not stand in the context. Copy it from there exactly, "
@@ -74,7 +74,7 @@ def choice_question(row: Row, text: Any, context: Any, choices: Any, label: Any)
 
 
 def typed(given: Any, kind: str, where: str) -> TextExample:
-    """`question [SEP] context`, or `question [SEP] choice [SEP] choice ...`, or the same parts as a list."""
+    """Reads `question [SEP] context`, `question [SEP] choice [SEP] choice ...`, or the same parts as a list."""
     parts = given.split(PAIR_SEPARATOR, 1 if kind == tasks.QUESTIONS else -1) if isinstance(given, str) else given
     parts = list(parts) if hasattr(parts, "__len__") else []
     if kind == tasks.QUESTIONS and len(parts) == 2:
@@ -97,23 +97,24 @@ class QuestionTable:
     choice_labels: str
 
     @classmethod
-    def find(cls, data: Any, columns: Columns, *, labels: bool, is_own: bool) -> "QuestionTable | None":
-        """None if the task is open and the table is not plainly one of questions.
+    def find(cls, data: Any, columns: Columns, *, labels: bool, strict: bool) -> "QuestionTable | None":
+        """Finds the columns, or None if the task is open and the table is not plainly one of questions.
 
-        In the run's own training file a named column must be there. Another file may have the usual names instead.
+        With `strict`, as for the training file, a named column must be there. Otherwise a usual name will do.
         """
 
         def column(option: str, usual: Iterable[str]) -> str:
             given = getattr(data, option)
-            if given and (is_own or given.lower() in columns):
+            if given and (strict or given.lower() in columns):
                 return columns.named(option, given)
             return next((name for name in usual if name in columns), "")
 
-        if data.choices and (is_own or all(name.lower() in columns for name in data.choices)):
+        if data.choices and (strict or all(name.lower() in columns for name in data.choices)):
             choices = tuple(columns.named("choices", name) for name in data.choices)
         else:
             choices = _usual_choices(columns, expected=bool(data.task))
-        kind = data.known.kind if data.task else tasks.CHOICES if choices else tasks.QUESTIONS
+        evident = tasks.CHOICES if choices else tasks.QUESTIONS
+        kind = data.known.kind if data.task else evident
         is_open, is_choice = not (data.task or data.choices), kind == tasks.CHOICES
         text = column("text", _STEMS if is_choice else _QUESTIONS)
         second = column("second", (name for name in _CONTEXTS if name != text))
@@ -130,7 +131,7 @@ class QuestionTable:
             raise columns.no_label()
         if not is_choice:
             return cls(kind, text, second, label, (), "")
-        way = _way_of_labels(columns, label, choices, data.choice_labels, is_own=is_own) if labels else ""
+        way = _way_of_labels(columns, label, choices, data.choice_labels, strict=strict) if labels else ""
         return cls(kind, text, second, label, choices, way)
 
     @property
@@ -178,10 +179,10 @@ class QuestionTable:
                 raise UserError(f"{row.where}: the answers have no 'text'. Mend that row.")
         else:
             texts, starts = cell, next((_nested(row.cells[name]) for name in _STARTS if name in row.cells), None)
-        texts, starts = ([] if _is_blank(own) else own if isinstance(own, list) else [own] for own in (texts, starts))
+        texts, starts = _listed(texts), _listed(starts)
         return [
-            Answer(own.get("text", ""), own.get("answer_start")) if isinstance(own, dict) else Answer(own, start)
-            for own, start in zip(texts, [*starts, *[None] * len(texts)], strict=False)
+            Answer(text.get("text", ""), text.get("answer_start")) if isinstance(text, dict) else Answer(text, start)
+            for text, start in zip(texts, [*starts, *[None] * len(texts)], strict=False)
         ]
 
 
@@ -193,6 +194,12 @@ def _cell(row: Row, name: str, *, needed: bool) -> Any:
 
 def _is_blank(cell: Any) -> bool:
     return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
+def _listed(cell: Any) -> list[Any]:
+    if _is_blank(cell):
+        return []
+    return cell if isinstance(cell, list) else [cell]
 
 
 def _nested(cell: Any) -> Any:
@@ -209,33 +216,35 @@ def _nested(cell: Any) -> Any:
 
 def _are_in_contexts(columns: Columns, label: str, context: str) -> bool:
     """BoolQ has the same columns, but its answers are classes."""
-    pairs = [own for own in zip(columns[label].cells, columns[context].cells, strict=True) if not _is_blank(own[0])]
-    found = sum(isinstance(_nested(own), dict | list) or str(own) in str(text) for own, text in pairs)
+    pairs = [pair for pair in zip(columns[label].cells, columns[context].cells, strict=True) if not _is_blank(pair[0])]
+    found = sum(isinstance(_nested(answer), dict | list) or str(answer) in str(text) for answer, text in pairs)
     return found > 0.8 * len(pairs) and not columns[label].keys <= {"yes", "no", "true", "false", "maybe", "0", "1"}
 
 
 def _usual_choices(columns: Columns, *, expected: bool) -> tuple[str, ...]:
     """A row with too few choices does not hide their column, so that it is reported at its line."""
     for name in _CHOICE_LISTS:
-        counts = [len(_choices_of([own])) for own in columns[name].values[:20]]
+        counts = [len(_choices_of([cell])) for cell in columns[name].values[:20]]
         if 2 * sum(count > 1 for count in counts) > len(counts) or (expected and any(counts)):
             return (name,)
     numbered = [name for name in columns.names if _CHOICE.fullmatch(name)]
     lettered = [name for name in "abcdefghij" if name in columns]
     is_run = len(lettered) > 2 and "".join(lettered) == "abcdefghij"[: len(lettered)]
-    return tuple(sorted(numbered, key=lambda name: (len(name), name)) if len(numbered) > 1 else lettered * is_run)
+    if len(numbered) > 1:
+        return tuple(sorted(numbered, key=lambda name: (len(name), name)))
+    return tuple(lettered) if is_run else ()
 
 
 def _choices_of(cells: Sequence[Any]) -> list[Any]:
-    """From one cell with a list, or a cell for each. Empty cells at the end are no choices."""
+    """The choices in one cell with a list, or in a cell for each. Empty cells at the end are no choices."""
     if len(cells) == 1:
-        own = _nested(cells[0])
-        own = own.get("text", list(own.values())) if isinstance(own, dict) else own
-        return as_list(own) or []
+        content = _nested(cells[0])
+        content = content.get("text", list(content.values())) if isinstance(content, dict) else content
+        return as_list(content) or []
     kept = [as_json(cell) for cell in cells]
     while kept and _is_blank(kept[-1]):
         kept.pop()
-    return ["" if own is None else own for own in kept]
+    return ["" if cell is None else cell for cell in kept]
 
 
 def _numbered(first: int) -> Any:
@@ -248,25 +257,25 @@ def _by_letter(key: str, choices: Sequence[Any]) -> int | None:
 
 
 _WAYS = {
-    "text": lambda key, choices: next((n for n, own in enumerate(choices) if Labels.key(own) == key), None),
+    "text": lambda key, choices: next((n for n, text in enumerate(choices) if Labels.key(text) == key), None),
     "letter": _by_letter,
     "from-0": _numbered(0),
     "from-1": _numbered(1),
 }
 
 
-def _way_of_labels(columns: Columns, label: str, choices: Sequence[str], stated: str, *, is_own: bool) -> str:
+def _way_of_labels(columns: Columns, label: str, choices: Sequence[str], stated: str, *, strict: bool) -> str:
     """The only way in which the labels name choices. A few rows that fit no way are reported at their lines."""
     listed = map(_choices_of, zip(*(columns[name].cells for name in choices), strict=True))
     rows = [
-        (Labels.key(own), each) for own, each in zip(columns[label].cells, listed, strict=True) if not _is_blank(own)
+        (Labels.key(cell), each) for cell, each in zip(columns[label].cells, listed, strict=True) if not _is_blank(cell)
     ]
     if {key for key, _ in rows} == {"-1"}:
         raise MissingLabels(f"{columns.file} (every row has -1 in place of a label)")
     fits = {way: [find(key, each) for key, each in rows] for way, find in _WAYS.items()}
     counts = {way: sum(number is not None for number in found) for way, found in fits.items()}
     best = [way for way in _WAYS if counts[way] == max(counts.values())]
-    if stated and (is_own or stated in best):
+    if stated and (strict or stated in best):
         return stated
     if any(fits[way] != fits[best[0]] for way in best) or not counts[best[0]]:
         raise UserError(

@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core import DataFile, UserError, say
-from zoo_datasets.rows import as_list
+from zoo_datasets.tables.rows import as_list
 from zoo_datasets.text.examples import Span, TextExample
 from zoo_datasets.text.label_lists import listed_labels
 from zoo_datasets.text.tasks import TAGGING, TASKS, task_named
@@ -67,7 +67,9 @@ class Tags:
 
         schemes = {"prefixed": TAG, "lower case": _LOWER_CASE, "type first": _TYPE_FIRST, "bare": re.compile("[BIMES]")}
         # Without an O, as with parts of speech, neighbours with one tag are still separate words.
-        plain = "" if not typed else "runs" if typed != seen else "words"
+        plain = ""
+        if typed:
+            plain = "words" if typed == seen else "runs"
         self._scheme = next((name for name, pattern in schemes.items() if are_most(pattern)), plain)
 
     def read(self, given: Any, where: str) -> str:
@@ -116,7 +118,7 @@ def holds_spans(value: Any) -> bool:
 
 
 def spans_of_json(value: Any, text: str, where: str, *, inclusive: bool = False) -> tuple[Span, ...]:
-    """CLUENER's `{type: {mention: [[first, last]]}}`, or a list of `[start, end, type]` or of objects with such keys.
+    """Reads CLUENER's `{type: {mention: [[first, last]]}}`, or a list of `[start, end, type]` or of such objects.
 
     White space at either end of an entity is left out, since no word begins or ends there.
     """
@@ -129,8 +131,8 @@ def spans_of_json(value: Any, text: str, where: str, *, inclusive: bool = False)
                 is_short = mention == text[start : end + 1]
                 remedy = "Add --set data.span_ends=inclusive if all ends are so." if is_short else "Mend that row."
                 raise UserError(f"{where}: the entity {mention!r} is not at its offsets. {remedy}")
-            own = text[start:end]
-            spans.add(Span(end - len(own.lstrip()), start + len(own.rstrip()), label))
+            words = text[start:end]
+            spans.add(Span(end - len(words.lstrip()), start + len(words.rstrip()), label))
     except (AttributeError, KeyError, TypeError, ValueError, StopIteration) as error:
         raise UserError(
             f'{where}: entities must look like [{{"start": 0, "end": 3, "label": "PER"}}]. Mend that row.'
@@ -156,8 +158,8 @@ def _listed_spans(value: Any, inclusive: bool) -> list[tuple[Span, str | None]]:
         else:
             (start, end, types), mention = item, None
         found += [
-            (Span(start, end + inclusive, str(own).strip()), mention)
-            for own in (types if isinstance(types, list) else [types])
+            (Span(start, end + inclusive, str(name).strip()), mention)
+            for name in (types if isinstance(types, list) else [types])
         ]
     return found
 

@@ -33,12 +33,13 @@ def clue(kind: str, answers: Answers) -> Iterator[str]:
     if kind not in _CLUE_KINDS:
         raise UserError(f"CLUE has no task of the kind {kind}. Leave --submission out.")
     answers = iter(answers)
-    first = next(answers, None)
-    answers = chain(filter(None, [first]), answers)
-    if first and (kind == tasks.QUESTIONS or str(first.get("id")).startswith("#idiom")):
+    if (first := next(answers, None)) is None:
+        return
+    answers = chain([first], answers)
+    if kind == tasks.QUESTIONS or str(first.get("id")).startswith("#idiom"):
         if first.get("id") is None:
             raise UserError("CLUE takes these answers by the ids of their questions, and the data has none. Add them.")
-        by_id = {own["id"]: own["prediction" if kind == tasks.QUESTIONS else "choice"] for own in answers}
+        by_id = {answer["id"]: answer["prediction" if kind == tasks.QUESTIONS else "choice"] for answer in answers}
         yield json.dumps(by_id, ensure_ascii=False, indent=1)
         return
     for answer in answers:

@@ -15,7 +15,9 @@ _ENTAILMENT = ("entailment", "not_entailment")
 
 
 @dataclass(frozen=True)
-class TextTask:
+class KnownTask:
+    """A kind of task, or a benchmark's task with the columns that its files have."""
+
     texts: tuple[str, ...] = ()
     label: str = "label"
     marks: tuple[str, ...] = ()
@@ -35,36 +37,41 @@ class TextTask:
 _PAIR = ("sentence1", "sentence2")
 _WITH_F1 = ("f1", "accuracy", "loss")
 _CORRELATIONS = ("pearson", "spearman", "loss")
-TASKS: Mapping[str, TextTask] = {
-    CLASSIFICATION: TextTask(metrics=("accuracy", "f1", "matthews", "loss")),
-    MULTI_LABEL: TextTask(kind=MULTI_LABEL, metrics=("f1", "macro_f1", "loss")),
-    REGRESSION: TextTask(kind=REGRESSION, metrics=_CORRELATIONS),
-    TAGGING: TextTask(kind=TAGGING, metrics=("f1", "precision", "recall", "loss")),
-    QUESTIONS: TextTask(kind=QUESTIONS, metrics=("f1", "exact_match", "loss")),
-    CHOICES: TextTask(kind=CHOICES),
+TASKS: Mapping[str, KnownTask] = {
+    CLASSIFICATION: KnownTask(metrics=("accuracy", "f1", "matthews", "loss")),
+    MULTI_LABEL: KnownTask(kind=MULTI_LABEL, metrics=("f1", "macro_f1", "loss")),
+    REGRESSION: KnownTask(kind=REGRESSION, metrics=_CORRELATIONS),
+    TAGGING: KnownTask(kind=TAGGING, metrics=("f1", "precision", "recall", "loss")),
+    QUESTIONS: KnownTask(kind=QUESTIONS, metrics=("f1", "exact_match", "loss")),
+    CHOICES: KnownTask(kind=CHOICES),
     # GLUE
-    "cola": TextTask(("4",), "2", ("1", "3"), ("0", "1"), metrics=("matthews", "accuracy", "loss")),
-    "sst-2": TextTask(("sentence",), classes=("0", "1")),
-    "mrpc": TextTask(("#1 string", "#2 string"), "quality", ("#1 id",), ("0", "1"), metrics=_WITH_F1),
-    "qqp": TextTask(("question1", "question2"), "is_duplicate", ("qid1",), ("0", "1"), metrics=_WITH_F1),
-    "sts-b": TextTask(_PAIR, "score", ("old_index",), kind=REGRESSION, metrics=_CORRELATIONS),
-    "mnli": TextTask(_PAIR, "gold_label", classes=_INFERENCE, skips_no_majority=True),
-    "qnli": TextTask(("question", "sentence"), classes=_ENTAILMENT),
-    "wnli": TextTask(_PAIR, marks=("index",), classes=("0", "1")),
-    "rte": TextTask(_PAIR, marks=("index",), classes=_ENTAILMENT),
+    "cola": KnownTask(("4",), "2", ("1", "3"), ("0", "1"), metrics=("matthews", "accuracy", "loss")),
+    "sst-2": KnownTask(("sentence",), classes=("0", "1")),
+    "mrpc": KnownTask(("#1 string", "#2 string"), "quality", ("#1 id",), ("0", "1"), metrics=_WITH_F1),
+    "qqp": KnownTask(("question1", "question2"), "is_duplicate", ("qid1",), ("0", "1"), metrics=_WITH_F1),
+    "sts-b": KnownTask(_PAIR, "score", ("old_index",), kind=REGRESSION, metrics=_CORRELATIONS),
+    "mnli": KnownTask(_PAIR, "gold_label", classes=_INFERENCE, skips_no_majority=True),
+    "qnli": KnownTask(("question", "sentence"), classes=_ENTAILMENT),
+    "wnli": KnownTask(_PAIR, marks=("index",), classes=("0", "1")),
+    "rte": KnownTask(_PAIR, marks=("index",), classes=_ENTAILMENT),
     # CLUE
-    "tnews": TextTask(("sentence",), marks=("label_desc",)),
-    "iflytek": TextTask(("sentence",), marks=("label_des",)),
-    "afqmc": TextTask(_PAIR, classes=("0", "1")),
-    "ocnli": TextTask(_PAIR, marks=("prem_id",), classes=_INFERENCE, skips_no_majority=True),
-    "cmnli": TextTask(_PAIR, classes=_INFERENCE, skips_no_majority=True),
-    "wsc": TextTask(("text",), marks=("target",), classes=("false", "true")),
-    "csl": TextTask(("keyword", "abst"), marks=("abst",), classes=("0", "1")),
-    "cluener": TextTask(("text",), kind=TAGGING, metrics=("f1", "precision", "recall", "loss")),
+    "tnews": KnownTask(("sentence",), marks=("label_desc",)),
+    "iflytek": KnownTask(("sentence",), marks=("label_des",)),
+    "afqmc": KnownTask(_PAIR, classes=("0", "1")),
+    "ocnli": KnownTask(_PAIR, marks=("prem_id",), classes=_INFERENCE, skips_no_majority=True),
+    "cmnli": KnownTask(_PAIR, classes=_INFERENCE, skips_no_majority=True),
+    "wsc": KnownTask(("text",), marks=("target",), classes=("false", "true")),
+    "csl": KnownTask(("keyword", "abst"), marks=("abst",), classes=("0", "1")),
+    "cluener": KnownTask(("text",), kind=TAGGING, metrics=("f1", "precision", "recall", "loss")),
 }
 _OTHER_NAMES = {
-    "cluewsc2020": "wsc", "ner": TAGGING, "squad": QUESTIONS, "cmrc2018": QUESTIONS, "c3": CHOICES, "chid": CHOICES,
-}  # fmt: skip
+    "cluewsc2020": "wsc",
+    "ner": TAGGING,
+    "squad": QUESTIONS,
+    "cmrc2018": QUESTIONS,
+    "c3": CHOICES,
+    "chid": CHOICES,
+}
 
 
 @cache

@@ -180,3 +180,10 @@ def test_names_in_a_zip_that_does_not_state_their_encoding(encoding):
     else:
         with pytest.raises(UserError, match=r"a\.zip are not UTF-8\. Unpack it yourself"):
             locate("a.zip")
+
+
+def test_copies_of_data_from_memory_are_the_same_data_in_any_run():
+    earlier = {"data.path": f"teacher/given-data/{'a' * 32}/data.jsonl", "data.train": ""}
+    assert LabelledText(path=f"/scratch/given-data/{'a' * 32}/data.jsonl").names_data_of(earlier)
+    assert not LabelledText(path=f"teacher/given-data/{'b' * 32}/data.jsonl").names_data_of(earlier)
+    assert not LabelledText().names_data_of({"data.path": "", "data.train": ""})

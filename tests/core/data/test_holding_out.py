@@ -35,7 +35,7 @@ def test_by_time_the_latest_rows_are_held_out_and_their_column_is_no_input(kind)
     write(ROWS)
     splits = splits_of(kind, "data.csv", split="time", split_by="When")
     train, dev = (
-        [tuple(map(int, day.split("-"))) for day in cells(own, "when")] for own in (splits.train, *splits.scored)
+        [tuple(map(int, day.split("-"))) for day in cells(split, "when")] for split in (splits.train, *splits.scored)
     )
     assert max(train) < min(dev) and (len(train), len(dev)) == (270, 30)
     assert "when" not in splits.train.dataset.input_columns
@@ -45,7 +45,7 @@ def test_by_time_the_latest_rows_are_held_out_and_their_column_is_no_input(kind)
 def test_by_group_no_group_is_on_both_sides(kind):
     write(ROWS)
     splits = splits_of(kind, "data.csv", split="group", split_by="user")
-    train, dev = (cells(own, "user") for own in (splits.train, *splits.scored))
+    train, dev = (cells(split, "user") for split in (splits.train, *splits.scored))
     assert not set(train) & set(dev) and (len(train), len(dev)) == (270, 30)
 
 

@@ -46,12 +46,14 @@ def test_a_table_is_trained_scored_and_predicted_on(form, model):
     found = examples_in(LabelledText, as_files(table))
     assert [(example.text, example.label) for example in found] == list(zip(TEXTS, labels, strict=True))
     assert_close(model.predict(table), answers, 1e-5)
-    assert_close(model.predict(data=table), [own | {"row": n, "id": 10 + n} for n, own in enumerate(answers, 1)], 1e-5)
+    assert_close(
+        model.predict(data=table), [answer | {"row": n, "id": 10 + n} for n, answer in enumerate(answers, 1)], 1e-5
+    )
     result = model.evaluate(table)
     assert (result.n, result.metrics["accuracy"]) == (4, 1)
 
 
-@pytest.mark.parametrize("column", [polars.Series, pandas.Series, np.array, tuple, iter, lambda own: {"text": own}])
+@pytest.mark.parametrize("column", [polars.Series, pandas.Series, np.array, tuple, iter, lambda texts: {"text": texts}])
 def test_a_column_is_predicted_on(column, model):
     assert_close(model.predict(column(TEXTS)), model.predict(TEXTS), 1e-5)
 

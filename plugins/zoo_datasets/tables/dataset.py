@@ -8,13 +8,13 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
 from zoo_core import FileDataset, Labels, MissingLabels, UserError, say
-from zoo_datasets import records
-from zoo_datasets.columns import LABEL_NAMES, is_id_name
+from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Records, TableFormat, grid_of
-from zoo_datasets.grids import Dialect, Grid
-from zoo_datasets.headers import column_name
-from zoo_datasets.rows import Row, by_column, scalar
-from zoo_datasets.stray_rows import Policy
+from zoo_datasets.tables.columns import LABEL_NAMES, is_id_name
+from zoo_datasets.tables.grids import Dialect, Grid, place_in
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.rows import Row, by_column, scalar
+from zoo_datasets.tables.stray_rows import Policy
 
 BINARY_TABLES = r"\.xlsx|\.parquet"
 _SPELLED = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
@@ -28,10 +28,10 @@ class TableData(FileDataset):
 
     suffixes: ClassVar[Sequence[str]] = (r"\.csv", r"\.(tsv|txt)", r"\.jsonl?", BINARY_TABLES)
     delimiters_in_text: ClassVar[str] = "\t;,|"
-    """If it also takes `lines`: the delimiters that make a table of a file whose suffix does not say so."""
+    """The delimiters that make a table of a file whose suffix does not say so, if it also takes `lines`."""
 
     delimiter: str = ""
-    """Between the fields of a table: one or more characters, `tab` or `space`. Unset, it is recognised."""
+    """What parts the fields of a table: one or more characters, `tab` or `space`. Unset, it is recognised."""
     header: bool | None = None
     """Whether a table's first row names its columns. Unset, it is recognised."""
     quotes: bool | None = None
@@ -58,8 +58,8 @@ class TableData(FileDataset):
                 return
             yield from format.rows(file, dialect) if isinstance(format, TableFormat) else format.read(file)
 
-    def _grid_of(self, path: Path, *, labels: bool = True) -> Grid:
-        """`rows_of` for a large table of many columns, with a list of cells in place of each Row."""
+    def read_grid(self, path: Path, *, labels: bool = True) -> Grid:
+        """The rows of a table as lists of cells, which is quicker than `rows_of` for many columns."""
         format, file = self.format_of(path, labels=labels)
         if isinstance(format, TableFormat):
             return format.grid(file, self.dialect(self.header_names))
@@ -72,14 +72,14 @@ class TableData(FileDataset):
         return Dialect(delimiter, self.header, self.quotes, names, schema, self.decimal, self.stray_rows)
 
     def columns_of(self, examples: Any) -> Mapping[str, Sequence[Any]]:
-        """From the `row` of each example, if it has one."""
-        return by_column(row if isinstance(row := getattr(each, "row", None), Row) else None for each in examples)
+        """The cells of the `row` of each example, if it has one."""
+        return by_column([getattr(example, "row", None) for example in examples])
 
     def id_column(self, names: Sequence[str]) -> str | None:
-        own = [name for name in names if is_id_name(name)]
-        return super().id_column(names) or (own[0] if len(own) == 1 else None)
+        ids = [name for name in names if is_id_name(name)]
+        return super().id_column(names) or (ids[0] if len(ids) == 1 else None)
 
-    def _unset(self, found: Mapping[str, Any]) -> dict[str, Any]:
+    def not_given(self, found: Mapping[str, Any]) -> dict[str, Any]:
         """What `recognise` has found, less what the user has given, which stays as it was spelled."""
         return {option: value for option, value in found.items() if not getattr(self, option)}
 
@@ -96,13 +96,12 @@ class LabelledData(TableData):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if wrong := [
-            rule for rule in self.rename_labels if not rule.partition(_ARROW)[0].strip() or _ARROW not in rule
-        ]:
-            raise ValueError(
-                f"data.rename_labels has '{wrong[0]}'. "
-                "Write it in quotes, as in --set 'data.rename_labels=Y->yes,N->no'."
-            )
+        for rule in self.rename_labels:
+            if _ARROW not in rule or not rule.partition(_ARROW)[0].strip():
+                raise ValueError(
+                    f"data.rename_labels has '{rule}'. "
+                    "Write it in quotes, as in --set 'data.rename_labels=Y->yes,N->no'."
+                )
 
     @property
     def header_names(self) -> Collection[str]:
@@ -125,7 +124,7 @@ class LabelledData(TableData):
     def labelled(
         self, rows: Iterable[tuple[Any, Any, T]], path: Path | None, *, classes: bool
     ) -> Iterator[tuple[Any, T]]:
-        """Of rows given as their place, their `label_in` and anything, the last two of those that have a label.
+        """Takes a place, a `label_in` and an item for each row, and gives the label and item of those with a label.
 
         A file in which all `classes` are -1 has none: that is how benchmarks hide the labels of their test rows.
         """
@@ -146,14 +145,14 @@ class LabelledData(TableData):
                 skipped += 1
             else:
                 raise UserError(
-                    f"{f'{path}, line {place}' if isinstance(place, int) else place}: the label is missing. "
+                    f"{place_in(path, place)}: the label is missing. "
                     "Fill it in, or add --set data.unlabelled=skip to leave such rows out."
                 )
         if skipped:
             say(f"{path and path.name}: left out {skipped:,} rows that have no label.", once=True)
 
-    def _minus_one(self, cells: Sequence[Any], path: Path) -> dict[str, Any]:
-        """For `recognise`. Beside classes that are numbered from 0, a -1 is most likely the mark for no label."""
+    def options_for_minus_one(self, cells: Sequence[Any], path: Path) -> dict[str, Any]:
+        """The options, for `recognise`, that read -1 as no label. Beside classes numbered from 0, it mostly is."""
         labels = [None if (label := self.label_in(cell)) is None else Labels.key(label) for cell in cells]
         others, count = set(labels) - {None, _HIDDEN}, labels.count(_HIDDEN)
         if not count or len(others) < 2 or others != set(map(str, range(len(others)))):
@@ -174,9 +173,10 @@ class LabelledData(TableData):
 
 
 def named_columns(*names: str) -> set[str]:
-    """Those of some options that name a column of a header, rather than its number."""
+    """The columns that options give by their names in a header, rather than by their numbers."""
     return {column_name(name) for name in names if name and not name.strip().isdigit()}
 
 
 def shortened(text: object, most: int = 100) -> str:
-    return spelled if len(spelled := str(text)) <= most else f"{spelled[: most - 3]}..."
+    spelled = str(text)
+    return spelled if len(spelled) <= most else f"{spelled[: most - 3]}..."

@@ -4,6 +4,7 @@ A column gets a role on good evidence only. Where that is lacking, the user is a
 """
 
 import re
+from collections import Counter
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import cached_property
 from itertools import islice
@@ -13,17 +14,23 @@ from typing import Any, Literal
 import numpy as np
 
 from zoo_core import Labels, MissingLabels, UserError
-from zoo_datasets.headers import column_name
-from zoo_datasets.numerals import is_missing, is_number, numbers_among
-from zoo_datasets.rows import Row, as_list, scalar
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.numerals import is_missing, is_number, numbers_among
+from zoo_datasets.tables.rows import Row, as_list, scalar, spellings_of
 
 SAMPLE = 5000
 LABEL_NAMES = ("label", "labels", "target", "class", "click", "y")
 TEXT_NAMES = ("text", "sentence")
 PAIR_NAMES = (
-    ("sentence1", "sentence2"), ("text1", "text2"), ("text_a", "text_b"), ("premise", "hypothesis"),
-    ("question1", "question2"), ("question", "sentence"), ("question", "answer"), ("text", "text_pair"),
-)  # fmt: skip
+    ("sentence1", "sentence2"),
+    ("text1", "text2"),
+    ("text_a", "text_b"),
+    ("premise", "hypothesis"),
+    ("question1", "question2"),
+    ("question", "sentence"),
+    ("question", "answer"),
+    ("text", "text_pair"),
+)
 SEPARATORS = "|,;"
 Kind = Literal["empty", "nested", "row number", "date", "number", "prose", "word"]
 
@@ -41,7 +48,7 @@ _FEWEST_TO_TELL = 20
 
 
 def is_id_name(spelled: str) -> bool:
-    """Such as id, user_id, userId or customerID, and unlike `paid`."""
+    """True for names such as id, user_id, userId and customerID, and not for `paid`."""
     return bool(_ID_NAME.fullmatch(spelled.strip()))
 
 
@@ -62,7 +69,7 @@ class Column:
 
     @cached_property
     def distinct(self) -> set[str]:
-        """In lower case."""
+        """The different values, in lower case."""
         return {text.lower() for text in self.texts}
 
     @cached_property
@@ -86,7 +93,7 @@ class Column:
 
     @cached_property
     def share_of_numbers(self) -> float:
-        """Of the cells that are no mark for a missing value, such as NA."""
+        """The share of numbers among the cells that are no mark for a missing value, such as NA."""
         known = {text: is_number(text) for text in set(self.texts) if not is_missing(text)}
         counted = [known[text] for text in self.texts if text in known]
         return sum(counted) / len(counted) if counted else 0.0
@@ -130,11 +137,8 @@ class Column:
         """What joins several values in a cell, as in `Action|Comedy`, if most of the parts also occur elsewhere."""
         different = set(self.texts)
         for separator in SEPARATORS if self.kind in ("word", "prose") else ():
-            joined = [split_cell(text, separator) for text in different if separator in text]
-            places: dict[str, int] = {}
-            for part in (part for text in different for part in set(split_cell(text, separator))):
-                places[part] = places.get(part, 0) + 1
-            parts = [part for own in joined for part in own]
+            places = Counter(part for text in different for part in set(split_cell(text, separator)))
+            parts = [part for text in different if separator in text for part in split_cell(text, separator)]
             recurring = sum(places[part] > 1 and len(part) <= 50 for part in parts)
             if parts and recurring >= 0.8 * len(parts):
                 return separator
@@ -156,14 +160,14 @@ class Columns:
     def __init__(self, rows: Iterable[Row], file: object, *, aside: Collection[str] = ()) -> None:
         """`aside` names columns that have another use, and so are never found for a role."""
         top = list(islice(rows, SAMPLE))
-        names = {name: row.spellings.get(name, name) for row in top for name in row.cells}
+        names = spellings_of(top)
         self.file, self.count, self._aside = file, len(top), set(map(column_name, aside))
         self.decimal_comma = any(row.decimal_comma for row in top[:1])
         self._columns = {name: Column(name, names[name], [row.cells.get(name) for row in top]) for name in names}
 
     @property
     def names(self) -> list[str]:
-        """In lower case, and in the table's order."""
+        """The names of the columns, in lower case and in the table's order."""
         return list(self._columns)
 
     def __contains__(self, name: object) -> bool:
@@ -173,18 +177,18 @@ class Columns:
         return self._columns[name] if name in self._columns else Column(name, name, ())
 
     def need_rows(self) -> "Columns":
-        """Refuses a table that has none."""
+        """Refuses a table that has no rows, and returns any other."""
         if not self._columns:
             raise UserError(f"{self.file} has no rows. Give a file with examples in it.")
         return self
 
     def named(self, option: str, name: str) -> str:
         """The column that `data.OPTION` names, by its name or by its number from 1. Empty if the option is."""
-        own = column_name(name)
-        if not own or own in self._columns:
-            return own
-        if own.isascii() and own.isdigit() and 1 <= int(own) <= len(self._columns):
-            return self.names[int(own) - 1]
+        wanted = column_name(name)
+        if not wanted or wanted in self._columns:
+            return wanted
+        if wanted.isascii() and wanted.isdigit() and 1 <= int(wanted) <= len(self._columns):
+            return self.names[int(wanted) - 1]
         raise UserError(f"{self.file} has no column '{name}' (data.{option}). It has {self._listed}.")
 
     def ask(self, option: str, cause: str) -> UserError:
@@ -197,7 +201,7 @@ class Columns:
         """The error for a table in which no column is evidently the label."""
         return MissingLabels(f"{self.file} (its columns are {self._listed}; --set data.label=NAME names the label's)")
 
-    def _content(self, taken: Collection[str] = ()) -> list[Column]:
+    def content(self, taken: Collection[str] = ()) -> list[Column]:
         """The columns that are not taken or empty, and that do not just number, name or date the rows."""
         return [
             column
@@ -212,9 +216,9 @@ class Columns:
         named = [name for name in usual if name in names and not (name == "y" and is_coordinate)]
         return "label" if "label" in named else self._only(named)
 
-    def _label_beside_texts(self, taken: Collection[str]) -> str | None:
-        """For a table of texts with no usual name for its label: the only other column that could be one."""
-        others = [column for column in self._content(taken) if not column.is_constant]
+    def label_beside_texts(self, taken: Collection[str]) -> str | None:
+        """The only column that could be the label of a table of texts, where none has a label's usual name."""
+        others = [column for column in self.content(taken) if not column.is_constant]
         short = [column for column in others if column.kind != "prose" and _mean_length(column) <= 30]
         numbers = [column for column in others if column.kind == "number"]
         few = [column for column in short if column.has_few_values() or column.separator]
@@ -225,19 +229,19 @@ class Columns:
         has_text = bool(taken) or len(long) < len(others)
         return self._only([column.name for column in few or numbers or lists or (long if has_text else [])])
 
-    def _flags(self, taken: Collection[str], least: int) -> list[str]:
-        """For a table of texts: the other columns, if there are enough and all hold only 0 and 1."""
-        others = [column for column in self._content(taken) if column.kind != "prose"]
+    def flag_columns(self, taken: Collection[str], least: int) -> list[str]:
+        """The columns beside the texts, if there are at least `least` and all hold only 0 and 1."""
+        others = [column for column in self.content(taken) if column.kind != "prose"]
         flags = [column.name for column in others if column.keys <= {"0", "1"} or column.keys <= {"false", "true"}]
         rivals = [column for column in others if column.name not in flags and column.has_few_values()]
         return flags if len(flags) >= least and not rivals else []
 
-    def _label_among_features(self, taken: Collection[str], *, takes: Literal["two", "numbers", "any"]) -> str:
-        """Any column of a table of features could be its label, so few signs are good enough.
+    def label_among_features(self, taken: Collection[str], *, takes: Literal["two", "numbers", "any"]) -> str:
+        """The label of a table of features. Any column could be it, so zoo asks unless the signs are clear.
 
         `two` is for a model of two classes, and `numbers` for one whose inputs cannot be words.
         """
-        others = [column for column in self._content(taken) if not column.is_constant]
+        others = [column for column in self.content(taken) if not column.is_constant]
         few = [column for column in others if column.has_few_values(20)]
         edges = others[:1] + others[-1:]
         if takes == "two":
@@ -261,7 +265,7 @@ class Columns:
             "label", f"the label could be {' or '.join(candidates)}" if candidates else "no column is a label"
         )
 
-    def _usual_texts(self, taken: Collection[str] = (), most: int = 2) -> tuple[str, ...]:
+    def usual_texts(self, taken: Collection[str] = (), most: int = 2) -> tuple[str, ...]:
         """The columns with the usual names of a pair of texts, or of one."""
         free = {column.name for column in self._free(taken)}
         options = [*(PAIR_NAMES if most > 1 else ()), *((name,) for name in TEXT_NAMES)]
@@ -269,23 +273,23 @@ class Columns:
             free.discard("answer")
         return next((names for names in options if set(names) <= free), ())
 
-    def _text_candidates(self, taken: Collection[str] = (), least: int = 1) -> list[str]:
+    def text_candidates(self, taken: Collection[str] = (), least: int = 1) -> list[str]:
         """The columns of prose, or if those are too few, all that hold words."""
-        words = [column for column in self._content(taken) if column.kind in ("prose", "word")]
+        words = [column for column in self.content(taken) if column.kind in ("prose", "word")]
         varied = [column for column in words if not column.is_constant]
         tiers = [column for column in varied if column.kind == "prose"], varied, words
         return [column.name for column in next((tier for tier in tiers if len(tier) >= least), words)]
 
     def texts(self, taken: Collection[str] = (), most: int = 2, option: str = "text") -> tuple[str, ...]:
         """The one or two columns that hold a row's texts. None of those that are `taken`, such as the label, is one."""
-        found = self._usual_texts(taken, most) or tuple(self._text_candidates(taken))
+        found = self.usual_texts(taken, most) or tuple(self.text_candidates(taken))
         if not found and len(self.names) == 1 and self.names[0] not in taken:
             return (self.names[0],)
         if not 1 <= len(found) <= most:
             raise self.ask(option, f"the text could be {' or '.join(found)}" if found else "no column holds text")
         return found
 
-    def _feature_role(self, name: str) -> Literal["numeric", "categorical", "ignore"]:
+    def feature_role(self, name: str) -> Literal["numeric", "categorical", "ignore"]:
         """How a column of a table of features is read, unless the user says otherwise."""
         column = self[name]
         if column.kind == "row number" or name in self._aside:
@@ -295,8 +299,9 @@ class Columns:
 
     @property
     def _listed(self) -> str:
-        may_be_unsplit = len(self.names) == 1 and isinstance(self.file, Path)
-        return ", ".join(self.names) + " alone, unless --set data.delimiter=X splits it" * may_be_unsplit
+        if len(self.names) == 1 and isinstance(self.file, Path):
+            return f"{self.names[0]} alone, unless --set data.delimiter=X splits it"
+        return ", ".join(self.names)
 
     def _free(self, taken: Collection[str]) -> list[Column]:
         return [column for name, column in self._columns.items() if name not in taken and name not in self._aside]

@@ -8,11 +8,11 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core import UserError, say
-from zoo_datasets.delimited import Cells
-from zoo_datasets.headers import column_name, filled, guessed_header, heading_evidence, named_header
-from zoo_datasets.numerals import may_have_decimal_commas, without_thousands
-from zoo_datasets.rows import Row
-from zoo_datasets.stray_rows import Policy, Strays
+from zoo_datasets.tables.delimited import NumberedRow
+from zoo_datasets.tables.headers import column_name, filled, guessed_header, heading_evidence, named_header
+from zoo_datasets.tables.numerals import may_have_decimal_commas, without_thousands
+from zoo_datasets.tables.rows import Row
+from zoo_datasets.tables.stray_rows import Policy, Strays
 
 _SAMPLE = 200
 
@@ -45,21 +45,23 @@ class Grid:
     """Each row's line, or its whole place, and its cells."""
     decimal_comma: bool = False
 
-    def where(self, place: Any) -> str:
-        return f"{self.path}, line {place}" if isinstance(place, int) else place
-
     def rows(self) -> Iterator[Row]:
         for place, cells in self.cells:
             by_name = dict(zip(self.spellings, cells, strict=True))
-            yield Row(self.where(place), by_name, self.decimal_comma, self.spellings)
+            yield Row(place_in(self.path, place), by_name, self.decimal_comma, self.spellings)
+
+
+def place_in(path: Path | None, place: Any) -> str:
+    """Spells out the place of a row, which is a line's number or a text already."""
+    return f"{path}, line {place}" if isinstance(place, int) else place
 
 
 def open_grid(
-    path: Path, read: Callable[[], Iterator[Cells]], dialect: Dialect, *, delimiter: str, keeps_empty: bool
+    path: Path, read: Callable[[], Iterator[NumberedRow]], dialect: Dialect, *, delimiter: str, keeps_empty: bool
 ) -> Grid:
     """`read` gives every row, and no cells for an empty line. A workbook has no `delimiter`."""
     strays = Strays(path, dialect.stray_rows)
-    empty: deque[Cells] = deque(maxlen=None if keeps_empty else 0)
+    empty: deque[NumberedRow] = deque(maxlen=None if keeps_empty else 0)
     rest = _filled(read(), empty)
     top = list(islice(rest, _SAMPLE))
     if not top:
@@ -74,28 +76,29 @@ def open_grid(
         del spelled[max(column for cells in grid for column, cell in enumerate(cells, 1) if cell.strip()) :]
     width = len(spelled)
 
-    def of_one_width() -> Iterator[Cells]:
+    def of_one_width() -> Iterator[NumberedRow]:
         examples = strays.between(chain(top, rest), first if header else (), top)
         for line, cells in strays.above_totals(examples, top, lambda: _filled(read(), deque(maxlen=0))):
             if len(cells) != width and (len(cells) < width or any(map(str.strip, cells[width:]))):
-                remedy = f" (put a field that holds {delimiter!r} in double quotes), or name the separator with --set "
-                raise UserError(
-                    f"{path}, line {line}: {len(cells)} fields, but line {first_line} has {width}. "
-                    f"Mend the row{f'{remedy}data.delimiter=X' if delimiter else ''}."
-                )
+                fault, remedy = f"{len(cells)} fields, but line {first_line} has {width}", "Mend the row"
+                if delimiter:
+                    remedy += f" (put a field that holds {delimiter!r} in double quotes)"
+                    remedy += ", or name the separator with --set data.delimiter=X"
+                raise UserError(f"{path}, line {line}: {fault}. {remedy}.")
             if dialect.decimal:
                 cells = [without_thousands(cell, "." if dialect.decimal == "comma" else ",") for cell in cells]
             yield line, cells if len(cells) == width else cells[:width]
 
     rows = _with_empty(of_one_width(), empty, first_line if header else 0, width) if keeps_empty else of_one_width()
     columns = zip_longest(*(cells for _, cells in top), fillvalue="")
-    comma = (
-        dialect.decimal == "comma" if dialect.decimal else may_have_decimal_commas(columns, semicolons=delimiter == ";")
-    )
+    if dialect.decimal:
+        comma = dialect.decimal == "comma"
+    else:
+        comma = may_have_decimal_commas(columns, semicolons=delimiter == ";")
     return Grid(path, {column_name(name): name for name in spelled}, rows, comma)
 
 
-def _filled(rows: Iterable[Cells], empty: deque[Cells]) -> Iterator[Cells]:
+def _filled(rows: Iterable[NumberedRow], empty: deque[NumberedRow]) -> Iterator[NumberedRow]:
     for row in rows:
         if any(map(str.strip, row[1])):
             yield row
@@ -103,20 +106,22 @@ def _filled(rows: Iterable[Cells], empty: deque[Cells]) -> Iterator[Cells]:
             empty.append(row)
 
 
-def _with_empty(rows: Iterable[Cells], empty: deque[Cells], after: int, width: int) -> Iterator[Cells]:
+def _with_empty(
+    rows: Iterable[NumberedRow], empty: deque[NumberedRow], after: int, width: int
+) -> Iterator[NumberedRow]:
     """Puts the empty rows back in their places. A bare line is a row only between the rows of a single column."""
     for line, cells in rows:
         while empty and empty[0][0] < line:
-            own_line, own = empty.popleft()
-            if own_line > after and (own or width == 1):
-                yield own_line, [""] * width
+            empty_line, empty_cells = empty.popleft()
+            if empty_line > after and (empty_cells or width == 1):
+                yield empty_line, [""] * width
         yield line, cells
     yield from ((line, [""] * width) for line, cells in empty if cells and line > after)
 
 
 def _split_off_header(
-    top: list[Cells], dialect: Dialect, strays: Strays, *, is_tsv: bool
-) -> tuple[Cells | None, list[Cells]]:
+    top: list[NumberedRow], dialect: Dialect, strays: Strays, *, is_tsv: bool
+) -> tuple[NumberedRow | None, list[NumberedRow]]:
     """The header, if there is one, and the rows of `top` from the first example on."""
     grid = [cells for _, cells in top]
     place = None if dialect.header is False else named_header(grid, dialect.names)
@@ -136,7 +141,7 @@ def _split_off_header(
     return top[place], strays.below_units(top[place + 1 :], dialect.names)
 
 
-def _is_header_of_texts(top: list[Cells], path: Path, *, is_tsv: bool) -> bool:
+def _is_header_of_texts(top: list[NumberedRow], path: Path, *, is_tsv: bool) -> bool:
     """Above columns of free text, a header of unknown names differs little from a short example."""
     (line, first), shown = top[0], ", ".join(top[0][1])
     evidence = heading_evidence(first, [cells for _, cells in top[1:]])

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import Literal
 
 from zoo_core import UserError, say
-from zoo_datasets.delimited import Cells
-from zoo_datasets.headers import Grid, column_name, count_titles, filled
-from zoo_datasets.numerals import is_missing, is_number, numbers_among
+from zoo_datasets.tables.delimited import NumberedRow
+from zoo_datasets.tables.headers import CellRows, column_name, count_titles, filled
+from zoo_datasets.tables.numerals import is_missing, is_number, numbers_among
 
 Policy = Literal["refuse", "skip", "keep"]
 
@@ -31,7 +31,7 @@ class Strays:
     path: Path
     policy: Policy
 
-    def drops(self, row: Cells, kind: str) -> bool:
+    def drops(self, row: NumberedRow, kind: str) -> bool:
         line, cells = row
         shown = ", ".join(filter(None, map(str.strip, cells)))[:60]
         if self.policy == "refuse":
@@ -43,16 +43,16 @@ class Strays:
             say(f"{self.path.name}, line {line}: left out '{shown}' as {kind}.", once=True)
         return self.policy == "skip"
 
-    def below_titles(self, top: list[Cells]) -> list[Cells]:
-        """For a table with no header. A lone cell is a title unless other rows have that shape too."""
+    def below_titles(self, top: list[NumberedRow]) -> list[NumberedRow]:
+        """The rows below any titles, where there is no header. A lone cell is a title unless other rows are so too."""
         count = count_titles([cells for _, cells in top])
         if any(filled(cells) < 2 for _, cells in top[count:-1]):
             return top
         is_title = [bool(cells[0].strip()) and not is_number(cells[0]) for _, cells in top[:count]]
         return top[count:] if all(is_title) and all(self.drops(row, "a title") for row in top[:count]) else top
 
-    def below_units(self, top: list[Cells], names: Collection[str]) -> list[Cells]:
-        """For the rows that follow a header."""
+    def below_units(self, top: list[NumberedRow], names: Collection[str]) -> list[NumberedRow]:
+        """The rows that follow a header, less any units, further headers or totals at their start."""
         for _ in range(min(_MOST_AT_AN_END, len(top) - 1)):
             first, *below = (cells for _, cells in top)
             kind = "a total" if _is_called_total(first, below) else "a row of units or a second header"
@@ -61,8 +61,10 @@ class Strays:
             top = top[1:]
         return top
 
-    def between(self, rows: Iterable[Cells], header: Sequence[str], top: Sequence[Cells]) -> Iterator[Cells]:
-        """Less the headers that come with joining files, and subtotals."""
+    def between(
+        self, rows: Iterable[NumberedRow], header: Sequence[str], top: Sequence[NumberedRow]
+    ) -> Iterator[NumberedRow]:
+        """The rows, less subtotals and the headers that come with joining files."""
         names = list(map(column_name, header)) if filled(header) > 1 else []
         for row in rows:
             cells = row[1]
@@ -74,10 +76,10 @@ class Strays:
                 yield row
 
     def above_totals(
-        self, rows: Iterable[Cells], top: Sequence[Cells], again: Callable[[], Iterable[Cells]]
-    ) -> Iterator[Cells]:
-        """`top` holds the first of the rows, and `again` reads them all once more."""
-        last: deque[Cells] = deque()
+        self, rows: Iterable[NumberedRow], top: Sequence[NumberedRow], again: Callable[[], Iterable[NumberedRow]]
+    ) -> Iterator[NumberedRow]:
+        """The rows, less any totals at their end. `top` holds the first ones, and `again` reads them all once more."""
+        last: deque[NumberedRow] = deque()
         for row in rows:
             last.append(row)
             if len(last) > _MOST_AT_AN_END:
@@ -96,7 +98,7 @@ class Strays:
         yield from last
 
 
-def _column(rows: Grid, column: int) -> list[str]:
+def _column(rows: CellRows, column: int) -> list[str]:
     return [cells[column].strip() for cells in rows if column < len(cells) and not is_missing(cells[column])]
 
 
@@ -112,8 +114,8 @@ def _is_sentence(cell: str) -> bool:
     return len(cell.split()) > 3 or len(cell.encode()) > 30
 
 
-def _is_out_of_place(cells: Sequence[str], below: Grid, names: Collection[str]) -> bool:
-    """No cell is one that its column could hold, and at least one is clearly not."""
+def _is_out_of_place(cells: Sequence[str], below: CellRows, names: Collection[str]) -> bool:
+    """Whether no cell is one that its column could hold, and at least one is clearly not."""
     has_odd_cell = has_new_class = False
     words = _words(cells)
     if len(cells) < 2 or any(map(is_number, cells)):
@@ -129,28 +131,28 @@ def _is_out_of_place(cells: Sequence[str], below: Grid, names: Collection[str]) 
     return has_odd_cell or (has_new_class and not any(map(_is_sentence, words.values())))
 
 
-def _is_called_total(cells: Sequence[str], others: Grid) -> bool:
-    """Numbers beside one word such as Total, which is no value of its column."""
+def _is_called_total(cells: Sequence[str], others: CellRows) -> bool:
+    """Whether the row has numbers beside one word such as Total, which is no value of its column."""
     words = _words(cells)
     is_named = any(_TOTAL.fullmatch(word) and word not in _column(others, column) for column, word in words.items())
     return len(words) == 1 and is_named and any(map(is_number, cells))
 
 
-def _is_subtotal(total: re.Match[str], cells: Sequence[str], top: Sequence[Cells]) -> bool:
+def _is_subtotal(total: re.Match[str], cells: Sequence[str], top: Sequence[NumberedRow]) -> bool:
     """In mid-table the word alone is not enough: SST-2 has the phrases `total` and `average`."""
     examples = [other for _, other in top if not _TOTAL.fullmatch(other[0])]
     has_gap = bool(examples) and filled(cells) < min(map(filled, examples))
     return (bool(total["part"]) or has_gap) and _is_called_total(cells, ())
 
 
-def _is_beyond(cells: Sequence[str], above: Grid) -> bool:
+def _is_beyond(cells: Sequence[str], above: CellRows) -> bool:
     numbers = _numbers(cells)
     largest = {column: max(map(abs, numbers_among(_column(above, column))), default=0) for column in numbers}
     return sum(abs(numbers[column]) > largest[column] for column in numbers) > len(numbers) / 2
 
 
 def _holds_sums(cells: Sequence[str], above: Iterable[Sequence[str]]) -> bool:
-    """Whatever it is called, in whatever language."""
+    """Whether the row holds the sums of those above it, whatever it is called."""
     words, numbers = _words(cells), _numbers(cells)
     if not numbers or len(words) > 1 or any(map(_is_sentence, words.values())):
         return False

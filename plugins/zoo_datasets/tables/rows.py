@@ -3,7 +3,7 @@
 import ast
 import json
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from zoo_core import UserError, binary_tables
-from zoo_datasets.headers import column_name
-from zoo_datasets.numerals import how_to_write, is_missing, is_number, parse_number
+from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.numerals import how_to_write, is_missing, is_number, parse_number
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = re.compile(rf"{_QUOTED}|-?\d+")
@@ -27,14 +27,14 @@ class Row:
     where: str
     """The file and the line, for errors."""
     cells: dict[str, Any]
-    """By lower-case name. The columns of a file with no header are called 1, 2 and so on."""
+    """The values by lower-case name. The columns of a file with no header are called 1, 2 and so on."""
     decimal_comma: bool = False
     spellings: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """Each column's name as the file has it."""
 
     @classmethod
     def of(cls, where: str, cells: Mapping[Any, Any]) -> "Row":
-        """From cells under their names as the file has them."""
+        """Makes a row from cells under their names as the file has them."""
         names, spellings = _names(tuple(cells))
         if len(spellings) < len(names):
             twice = next(name for name in names if names.count(name) > 1)
@@ -53,7 +53,7 @@ class Row:
         return is_missing(self.text(column)) or is_number(self.text(column))
 
     def number(self, column: str) -> float:
-        """NaN if it is missing."""
+        """The number in a cell, or NaN if it is missing."""
         text, cell = self.text(column), self.cells[column]
         number = parse_number(cell if isinstance(cell, binary_tables.Typed) else text, decimal_comma=self.decimal_comma)
         if number is None:
@@ -70,12 +70,12 @@ def _names(given: tuple[Any, ...]) -> tuple[list[str], dict[str, str]]:
 
 
 def scalar(value: Any) -> Any:
-    """A record stores one number as an array of one."""
+    """Unwraps an array of one number, which is how a record stores it."""
     return value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
 
 
 def as_list(cell: Any) -> list[Any] | None:
-    """A cell that is a list, or one that a CSV file spells as JSON, Python or NumPy would."""
+    """The list in a cell, also where a CSV file spells it as JSON, Python or NumPy would. Otherwise None."""
     cell = cell.value if isinstance(cell, binary_tables.Typed) else cell
     if isinstance(cell, list | tuple):
         return list(cell)
@@ -101,10 +101,13 @@ def as_json(cell: Any) -> Any:
     return None if isinstance(cell, bytes) else cell
 
 
-def by_column(rows: Iterable[Row | None]) -> dict[str, Sequence[Any]]:
-    """Under the names that the file has. Nothing, if an example comes from no row."""
-    given = list(rows)
-    if len(present := [row for row in given if row is not None]) < len(given):
+def spellings_of(rows: Sequence[Row]) -> dict[str, str]:
+    """The lower-case name of each column that any of the rows has, with its name in the file."""
+    return {name: row.spellings.get(name, name) for row in rows for name in row.cells}
+
+
+def by_column(rows: Sequence[Any]) -> dict[str, Sequence[Any]]:
+    """The cells of some rows, under the file's names for their columns. It is empty unless every item is a Row."""
+    if not all(isinstance(row, Row) for row in rows):
         return {}
-    names = {name: row.spellings.get(name, name) for row in present for name in row.cells}
-    return {spelled: [as_json(row.cells.get(name)) for row in present] for name, spelled in names.items()}
+    return {spelled: [as_json(row.cells.get(name)) for row in rows] for name, spelled in spellings_of(rows).items()}

@@ -20,7 +20,7 @@ from zoo_core import UserError, say, text_files
 SUFFIXES = (r"\.tf_?records?(-\d+-of-\d+)?", r"\.mindrecord\d*", r"\.data")
 _GZIP_OR_ZLIB = zlib.MAX_WBITS | 32
 Record = tuple[str, dict[str, Any]]
-"""Where it stands, and its features."""
+"""The place of a record, and its features."""
 
 
 def is_record_file(path: Path) -> bool:

@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Collection, Sequence
 
-from zoo_datasets.numerals import is_number
+from zoo_datasets.tables.numerals import is_number
 
 TOP = 10
 """A header stands within so many rows of the start."""
@@ -16,7 +16,7 @@ _HEADING_WORDS = re.compile(
     r"deutsch|englisch|français|español|texte?|texto|satz|kommentar|bewertung|\d|"
     r"文本|内容|评论|句子|标题|正文|评价|问题|描述|原文|译文|中文|英文|文本内容|评论内容)s?"
 )
-Grid = Sequence[Sequence[str]]
+CellRows = Sequence[Sequence[str]]
 
 
 def column_name(name: object) -> str:
@@ -27,12 +27,12 @@ def filled(cells: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in cells)
 
 
-def count_titles(top: Grid) -> int:
+def count_titles(top: CellRows) -> int:
     """How many rows with a single cell stand above the first row with more."""
     return next((number for number, cells in enumerate(top[:TOP]) if filled(cells) > 1), 0)
 
 
-def named_header(top: Grid, names: Collection[str]) -> int | None:
+def named_header(top: CellRows, names: Collection[str]) -> int | None:
     """The number of the first row with the most known names, among those that could be a header."""
     titles, known = count_titles(top), {}
     for number, cells in enumerate(top[:TOP]):
@@ -44,7 +44,7 @@ def named_header(top: Grid, names: Collection[str]) -> int | None:
     return max(known, key=known.__getitem__, default=None)
 
 
-def guessed_header(top: Grid) -> int | None:
+def guessed_header(top: CellRows) -> int | None:
     """The number of the first row below any titles, or else of the very first, if it does not look like data."""
     for number in (count_titles(top), 0):
         cells = top[number]
@@ -56,7 +56,7 @@ def guessed_header(top: Grid) -> int | None:
     return None
 
 
-def heading_evidence(first: Sequence[str], below: Grid) -> str:
+def heading_evidence(first: Sequence[str], below: CellRows) -> str:
     """For a first row above columns of free text: whether it is `named` as a header is, `partly named`, only `short`
     beside the texts below it, or none of these.
     """
@@ -78,11 +78,11 @@ def heading_evidence(first: Sequence[str], below: Grid) -> str:
     return "short" if sum(ratio >= 2 for ratio in longest) > 0.8 * len(below) else ""
 
 
-def _looks_like_data(cells: Sequence[str], below: Grid) -> bool:
+def _looks_like_data(cells: Sequence[str], below: CellRows) -> bool:
     return any(is_number(cell) or len(cell) > 40 or _recurs(cell, column, below) for column, cell in enumerate(cells))
 
 
-def _recurs(cell: str, column: int, below: Grid) -> bool:
+def _recurs(cell: str, column: int, below: CellRows) -> bool:
     """Whether the column goes on to use it as a value. A column that is empty throughout has none."""
     values = {cells[column] for cells in below if column < len(cells)}
     return cell in values and any(map(str.strip, values))

@@ -5,17 +5,17 @@ import re
 from collections.abc import Iterator
 
 from zoo_core import DataFile, UserError, text_files
-from zoo_datasets.numerals import is_number
+from zoo_datasets.tables.numerals import is_number
 
 _DELIMITERS = "\t;,|"
 _QUOTED = re.compile(r'"(?:[^"]|"")*"')
 _SEPARATOR_LINE = re.compile(r'"?sep=(.)"?')
-Cells = tuple[int, list[str]]
+NumberedRow = tuple[int, list[str]]
 """The line on which a row begins, and its fields."""
 
 
 def guess_delimiter(lines: list[str], name: str, otherwise: str = ",") -> str:
-    """The one that splits the first lines most evenly. A file called .tsv is split at tabs if it has any."""
+    """The delimiter that splits the first lines most evenly. A file called .tsv is split at tabs if it has any."""
     _allow_long_fields()
     if lines and (declared := _SEPARATOR_LINE.fullmatch(lines[0])):
         return declared[1]
@@ -27,7 +27,7 @@ def guess_delimiter(lines: list[str], name: str, otherwise: str = ",") -> str:
 
 
 def delimiter_of_numbers(lines: list[str]) -> str:
-    """MovieLens's `::` or runs of spaces, if that alone makes even rows that are mostly numbers. Otherwise nothing."""
+    """Gives MovieLens's `::` or a space, if that alone makes even rows of mostly numbers, or else an empty text."""
     if not any(usual in line for line in lines for usual in _DELIMITERS):
         for delimiter in ("::", " "):
             rows = [line.split(delimiter.strip() or None) for line in lines]
@@ -45,7 +45,7 @@ def _evenness(lines: list[str], delimiter: str) -> float:
     return 0 if usual == 1 else widths.count(usual) / len(widths) + (widths[0] == usual)
 
 
-def read_cells(file: DataFile, delimiter: str, quotes: bool | None) -> Iterator[Cells]:
+def read_cells(file: DataFile, delimiter: str, quotes: bool | None) -> Iterator[NumberedRow]:
     """Every row, with no cells for an empty line. `quotes` says whether a double quote is special, if that is known."""
     if quotes is None:
         quotes = _tsv_is_quoted(file) if delimiter == "\t" else len(delimiter) == 1
@@ -55,11 +55,11 @@ def read_cells(file: DataFile, delimiter: str, quotes: bool | None) -> Iterator[
     return (row for row in rows if row[0] > 1 or not _SEPARATOR_LINE.fullmatch(delimiter.join(row[1])))
 
 
-def _plain_rows(file: DataFile, delimiter: str) -> Iterator[Cells]:
+def _plain_rows(file: DataFile, delimiter: str) -> Iterator[NumberedRow]:
     return ((number, line.split(delimiter) if line else []) for number, line in enumerate(file.lines(), 1))
 
 
-def _quoted_rows(file: DataFile, delimiter: str) -> Iterator[Cells]:
+def _quoted_rows(file: DataFile, delimiter: str) -> Iterator[NumberedRow]:
     _allow_long_fields()
     lines = file.lines(universal_newlines=True)
     ended = (f"{line.rstrip(' ') if delimiter == ' ' else line}\n" for line in lines)

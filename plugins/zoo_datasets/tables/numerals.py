@@ -16,7 +16,7 @@ _DRESSED = re.compile(r"[-+(\s]*[$€£¥]?[-+\s]*\d[\d.,'’ ]*[$€£¥%]?[-)]
 
 
 def parse_number(value: object, *, decimal_comma: bool = False) -> float | None:
-    """NaN for a value that is missing, and None for one that is no plain, finite number."""
+    """The number in a value. It is NaN if the value is missing, and None if that is no plain, finite number."""
     if isinstance(value, binary_tables.Typed) and isinstance(value.value, float):
         return value.value if abs(value.value) <= _LARGEST or math.isnan(value.value) else None
     text = _normal(value)
@@ -34,13 +34,13 @@ def parse_number(value: object, *, decimal_comma: bool = False) -> float | None:
 
 
 def is_number(value: object) -> bool:
-    """Whether it is meant as one. That includes `$5`, `(3.5)` and `#DIV/0!`, which must not become categories."""
+    """Whether a value is meant as a number. So are `$5`, `(3.5)` and `#DIV/0!`, which are no categories."""
     text = _normal(value)
     return bool(_PLAIN.fullmatch(text.replace(",", ".")) or (_DRESSED.fullmatch(text) and not _is_dotted_code(text)))
 
 
 def numbers_among(values: Iterable[object]) -> list[float]:
-    """To tell classes from amounts, which needs no certainty about commas, nor about signs that dress a number."""
+    """The numbers, read loosely: telling classes from amounts needs no certainty about commas or currency signs."""
     bare = (_normal(value).lstrip("($€£¥").rstrip(")$€£¥%-") for value in values if is_number(value))
     parsed = (parse_number(text, decimal_comma="," in text) for text in bare)
     return [number for number in parsed if number is not None and not math.isnan(number)]
@@ -75,7 +75,7 @@ def how_to_write(value: object) -> str:
 
 
 def _is_dotted_code(text: str) -> bool:
-    """Such as a version, an address or a date."""
+    """Whether the points are those of a version, an address or a date."""
     return text.count(".") > 1 and not _GROUPED.fullmatch(text)
 
 

@@ -40,11 +40,16 @@ class Pieces:
         model, spaced = io.BytesIO(), [spaced for text in texts if (spaced := _start_to_learn_from(text))]
         try:
             sentencepiece.SentencePieceTrainer.train(
-                sentence_iterator=iter(spaced), model_writer=model, model_type="bpe", vocab_size=most,
-                hard_vocab_limit=False, byte_fallback=most >= _ROOM_FOR_BYTES,
+                sentence_iterator=iter(spaced),
+                model_writer=model,
+                model_type="bpe",
+                vocab_size=most,
+                hard_vocab_limit=False,
+                byte_fallback=most >= _ROOM_FOR_BYTES,
                 character_coverage=0.9999 if most >= _ROOM_FOR_BYTES else 1.0,
-                normalization_rule_name="identity", minloglevel=2,
-            )  # fmt: skip
+                normalization_rule_name="identity",
+                minloglevel=2,
+            )
         except RuntimeError as error:
             characters = len({character for text in spaced for character in text})
             raise UserError(
@@ -54,7 +59,7 @@ class Pieces:
         (folder / cls.FILE).write_bytes(model.getvalue())
 
     def encode(self, text: str, limit: int | None = None, where: str = "") -> list[int]:
-        """With a `limit`, it may stop anywhere after so many pieces, and reads at most a million characters."""
+        """The ids of a text. With a `limit`, it may stop after so many, and reads at most a million characters."""
         if limit is None:
             return self._model.encode(" ".join(text.split()))
         text, size = text.lstrip(), _CHARACTERS_FOR_A_PIECE * limit
@@ -73,7 +78,7 @@ class Pieces:
         return ids
 
     def ids_of(self, pieces: Sequence[str]) -> list[int]:
-        """For text that is split into pieces already."""
+        """The ids of a text that is split into pieces already."""
         return self._model.piece_to_id(list(pieces))
 
     def decode(self, ids: Iterable[int]) -> str:
