@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from zoo_core.base.console import say
     from zoo_core.base.errors import MissingLabels, UserError
     from zoo_core.base.rng import generator
-    from zoo_core.base.ternary import TernaryMatrix
     from zoo_core.checks.suite import CheckReport, check
     from zoo_core.data.dataset import Dataset
     from zoo_core.data.formats import DataFile, FileDataset, Format
@@ -87,7 +86,6 @@ _HOMES = {
     "Dropout": "ops.dropout",
     "Labels": "data.labels",
     "Packer": "data.packing",
-    "TernaryMatrix": "base.ternary",
     "generator": "base.rng",
     "load_weights": "weights.loading",
     "stock_operators": "ops.library",
@@ -132,7 +130,6 @@ __all__ = [
     "Splits",
     "StepHooks",
     "Task",
-    "TernaryMatrix",
     "TrainState",
     "TrainedModel",
     "UserError",

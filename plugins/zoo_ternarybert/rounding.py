@@ -8,10 +8,10 @@ from zoo_core import kernels
 
 
 class Rounding(kernels.Group):
-    """TernaryBERT's ternary weights and 8-bit activations."""
+    """TernaryBERT's ternary weights, their matrix product, and its 8-bit activations."""
 
     name: ClassVar[str] = "rounding"
-    sources: ClassVar[tuple[str, ...]] = ("rounding.c",)
+    sources: ClassVar[tuple[str, ...]] = ("rounding.c", "product.c")
 
 
 def round_in_range(values: Tensor, low: Tensor, high: Tensor, settings: tuple[float, float, float]) -> Tensor:
@@ -29,7 +29,10 @@ def _straight_through(
 
 
 def ternary(weight: Tensor, by_row: bool, limit: float, threshold: float) -> Tensor:
-    """`threshold` is the share of the mean size below which a weight becomes 0. It has no gradient."""
+    """Rounds a weight to three values, with no gradient.
+
+    `threshold` is the share of the mean size below which a weight becomes 0.
+    """
     settings = kernels.constant((limit, threshold))
     return _ternary_by_row(weight, settings) if by_row else _ternary(weight, settings)
 

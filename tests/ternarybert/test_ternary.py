@@ -75,7 +75,7 @@ def test_packing_loses_nothing(rows, columns, by_row):
     weights = {"ternary": ternary, "plain": generator.normal(size=(3, 3)), "bias": np.ones(4)}
     packed = TernaryFormat().pack(weights)
     assert packed["ternary:codes"].nbytes == -(-ternary.size // 4)
-    np.testing.assert_equal({name: np.asarray(own) for name, own in TernaryFormat().unpack(packed).items()}, weights)
+    np.testing.assert_equal(TernaryFormat().unpack(packed, "float32"), weights)
 
 
 def test_the_saved_model_is_ternary_where_the_paper_says(tiny_run):
@@ -100,11 +100,12 @@ def test_a_packed_file_stands_alone_and_answers_as_its_run(tiny_run, zoo):
     assert zoo("predict", "model", *texts, "--precision", "float32", "--json").json == expected
     assert zoo("eval", "model", "--precision", "float32", "--json").json["metrics"] == trained.metrics
     with pytest.MonkeyPatch.context() as patch:
-        patch.delattr(zoo_core.TernaryMatrix, "__array__")  # the only way to expand one
+        patch.delattr("zoo_ternarybert.packing._StoredMatrix.expanded")  # these are the two ways to expand a matrix
+        patch.delattr(zoo_core.kernels.PreparedWeight, "asnumpy")
         on_integers = zoo("predict", "model", *texts, "--json").json
     assert on_integers != expected
-    for own, exact in zip(on_integers, expected, strict=True):
-        assert own["probabilities"] == pytest.approx(exact["probabilities"], abs=0.01)
+    for rounded, exact in zip(on_integers, expected, strict=True):
+        assert rounded["probabilities"] == pytest.approx(exact["probabilities"], abs=0.01)
     weights = dict(zoo_core.load("model").network.parameters_and_names())
     for path, exact in zoo_core.load("model", precision="float32").network.parameters_and_names():
         np.testing.assert_array_equal(weights.pop(path).asnumpy(), exact.asnumpy())

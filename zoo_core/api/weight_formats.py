@@ -7,18 +7,21 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Protocol
 
 from zoo_core.api.setup import Setup
-from zoo_core.base.ternary import TernaryMatrix
 
 if TYPE_CHECKING:
     import numpy as np
 
+    from zoo_core.ops.prepacked import PreparedWeight
 
 class PackedFormat(Protocol):
     """A lossless way to store weights in fewer bytes."""
 
     def pack(self, weights: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]: ...
 
-    def unpack(self, packed: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray | TernaryMatrix]: ...
+    def unpack(
+        self, packed: Mapping[str, np.ndarray], precision: str | None
+    ) -> Mapping[str, np.ndarray | PreparedWeight]:
+        """Undoes `pack`. Unless the `precision` that was asked for is float32, a matrix may stay compressed."""
 
 
 class WeightFormat:

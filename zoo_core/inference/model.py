@@ -19,7 +19,6 @@ from zoo_core.base.console import forget_what_was_said, muted, say
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import PathLike
 from zoo_core.base.progress import row_progress
-from zoo_core.base.ternary import TernaryMatrix
 from zoo_core.config.layers import flatten
 from zoo_core.data import memory, splits
 from zoo_core.data.dataset import Dataset
@@ -27,7 +26,7 @@ from zoo_core.data.formats import FileDataset
 from zoo_core.data.rows import Rows, checksum
 from zoo_core.data.seeding import seeded_reading
 from zoo_core.inference.encoding import encode, encode_split, first_examples
-from zoo_core.inference.engine import Engine, Precision, check_precision, keeps_ternary
+from zoo_core.inference.engine import Engine, Precision, check_precision
 from zoo_core.inference.export.exporting import Answered, export
 from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.joining import Keep, check_keep, with_their_rows
@@ -36,11 +35,13 @@ from zoo_core.inference.probes import Probes, check_probes
 from zoo_core.inference.scoring import Scorer
 from zoo_core.ops.conversion import adapt
 from zoo_core.ops.initializers import blank_weights
+from zoo_core.ops.library import fused
+from zoo_core.ops.prepacked import PreparedWeight
 from zoo_core.runs.checkpoints import Checkpoint, Damaged
 from zoo_core.runs.computing import computing
 from zoo_core.runs.destination import Destination
 from zoo_core.runs.layout import CHECKPOINTS
-from zoo_core.runs.packed import read_unexpanded
+from zoo_core.runs.packed import read_packed
 from zoo_core.runs.resolve import own_files, resolve_stored
 from zoo_core.runs.result import Result
 from zoo_core.runs.stored import StoredModel, open_weights
@@ -64,8 +65,8 @@ def load(
     """Opens a run for prediction: its best checkpoint, else its last, or a checkpoint folder or a packed file.
 
     `options` changes stored ones by dotted key, such as `data.max_length`. An `average` above 1 takes the mean of the
-    weights of that many last checkpoints. `precision` is that of the matrix products. Unset, it is float32, except that
-    the ternary weights of a packed file are multiplied as integers.
+    weights of that many last checkpoints. `precision` is that of the matrix products. Unset, it is float32, unless the
+    format of a packed file brings a product of its own.
     """
     return TrainedModel(load_run(run, device=device, average=average, options=options, precision=precision))
 
@@ -76,8 +77,8 @@ class TrainedModel:
     def __init__(self, run: "LoadedRun") -> None:
         self._run, self._task = run, run.task
         with engine_lock():
-            self._engine = Engine(run.task.network, run.precision, run.ternary)
-        run.ternary = {}
+            self._engine = Engine(run.task.network, run.precision, run.prepared)
+        run.prepared = {}
 
     @property
     def precision(self) -> str:
@@ -204,6 +205,11 @@ class TrainedModel:
         return config.train.eval_batch_size
 
 
+def internals_of(model: TrainedModel) -> tuple["LoadedRun", Engine]:
+    """Gives the rest of the core what a model keeps from its users."""
+    return model._run, model._engine
+
+
 def _as_path(data: Any, scratch: Path) -> PathLike:
     if memory.is_path(data):
         return data
@@ -244,12 +250,12 @@ class LoadedRun:
         use_device(self.config.train.device)
         check_precision(precision)
         # First, since a run that is still training does not keep a checkpoint for long.
-        unexpanded = stored.is_packed and keeps_ternary(precision)
-        tensors: dict[str, Any] = dict(read_unexpanded(stored.file) if unexpanded else stored.tensors())
+        may_stay_packed = stored.is_packed and fused("dense")
+        tensors = dict(read_packed(stored.file, precision) if may_stay_packed else stored.tensors())
         self.probes = None if stored.is_packed else Checkpoint(stored.location).probes()
         with blank_weights():
             self.task = self.config.recipe.task(Setup(self.config, stored.assets, open_weights))
-        self.ternary = {path: own for path, own in tensors.items() if isinstance(own, TernaryMatrix)}
+        self.prepared = {path: weight for path, weight in tensors.items() if isinstance(weight, PreparedWeight)}
         adapt(self.task.network, self.config.train)
         load_parameters(parameters_of(self.task.network), tensors, str(stored.file), share=on_cpu())
         self._is_checked = False

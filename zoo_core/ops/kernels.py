@@ -9,13 +9,34 @@ from zoo_core.ops.initializers import weights_are_blank
 from zoo_core.ops.library import fused
 from zoo_core.ops.maps import batch_norm, convolve, max_pool
 from zoo_core.ops.operators import Group, constant
-from zoo_core.ops.table import Table
+from zoo_core.ops.precision import has_precision
+from zoo_core.ops.prepacked import PreparedWeight, empty_panels
+from zoo_core.ops.table import EmbeddingTable
 from zoo_core.ops.tokens import activate, add_layer_norm, attend, attention_scores, dense, layer_norm, log_sum_exp
 from zoo_core.ops.update import Update
 from zoo_core.runtime.device import on_cpu
 
 __all__ = [
-    "Group", "Table", "Update", "activate", "add_layer_norm", "attend", "attention_scores", "batch_norm", "constant",
-    "convert", "convolve", "dense", "dropout_mask", "fused", "layer_norm", "log_sum_exp", "max_pool", "on_cpu",
+    "EmbeddingTable",
+    "Group",
+    "PreparedWeight",
+    "Update",
+    "activate",
+    "add_layer_norm",
+    "attend",
+    "attention_scores",
+    "batch_norm",
+    "constant",
+    "convert",
+    "convolve",
+    "dense",
+    "dropout_mask",
+    "empty_panels",
+    "fused",
+    "has_precision",
+    "layer_norm",
+    "log_sum_exp",
+    "max_pool",
+    "on_cpu",
     "weights_are_blank",
-]  # fmt: skip
+]

@@ -136,7 +136,7 @@ class Operator(ops.Custom):
         return runner(self, inputs) if runner else self.run(inputs)
 
     def run(self, inputs: Sequence[Tensor]) -> Any:
-        arrays = [np.require(each.asnumpy(), requirements="C") for each in inputs]
+        arrays = [np.require(each if isinstance(each, np.ndarray) else each.asnumpy(), None, "C") for each in inputs]
         return self.compute(self.function, arrays, self.output_shapes(inputs))
 
     def output_shapes(self, inputs: Sequence[Any]) -> Sequence[Shape]:

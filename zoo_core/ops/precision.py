@@ -11,7 +11,7 @@ from zoo_core.base.console import say
 from zoo_core.ops.library import call, core_library, fused
 
 
-class Products(NamedTuple):
+class ProductFacts(NamedTuple):
     """Facts about the build of the kernels for this machine."""
 
     panel: int
@@ -24,10 +24,10 @@ class Products(NamedTuple):
 
 
 @cache
-def products() -> Products:
+def products() -> ProductFacts:
     facts = np.zeros(4, np.int32)
     call("describe_products", facts)
-    return Products(int(facts[0]), bool(facts[1]), bool(facts[2]), int(facts[3]))
+    return ProductFacts(int(facts[0]), bool(facts[1]), bool(facts[2]), int(facts[3]))
 
 
 def bfloat16_bits(values: np.ndarray) -> np.ndarray:
@@ -36,16 +36,18 @@ def bfloat16_bits(values: np.ndarray) -> np.ndarray:
     return ((bits + np.uint32(0x7FFF) + (bits >> 16 & 1)) >> 16).astype(np.uint16)
 
 
+def has_precision(precision: str) -> bool:
+    """Whether the kernels use this CPU's instructions for products in `bfloat16` or `int8`."""
+    return fused("dense") and getattr(products(), precision)
+
+
 def usable(precision: str) -> str:
-    """`precision` if it is faster on this CPU. If not, the user is told, and it is float32."""
-    if precision not in ("bfloat16", "int8"):
+    """Returns `precision` if it is faster on this CPU. If not, it tells the user, and returns float32."""
+    if precision not in ("bfloat16", "int8") or has_precision(precision):
         return precision
-    if not fused("dense"):
-        lack = "it needs zoo's kernels (see `zoo doctor`)"
-    elif not getattr(products(), precision):
+    lack = "it needs zoo's kernels (see `zoo doctor`)"
+    if fused("dense"):
         lack = f"this CPU or its compiler lacks {'AVX2' if precision == 'int8' else 'AVX512_BF16'}"
-    else:
-        return precision
     say(f"Computing in float32, not {precision}: {lack}.", once=True)
     return "float32"
 

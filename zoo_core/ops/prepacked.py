@@ -1,6 +1,5 @@
-"""Weights of dense layers, laid out once for c/prepacked.c, in float32, bfloat16, int8 or two bits."""
+"""Weights that a loaded model holds in the form in which it multiplies them."""
 
-import math
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import partial
@@ -10,79 +9,100 @@ import numpy as np
 from mindspore import Parameter, Tensor, float32, nn
 
 from zoo_core.base import machine
-from zoo_core.base.ternary import TernaryMatrix
+from zoo_core.ops.operators import define, operator
 from zoo_core.ops.precision import bfloat16_bits, products
 from zoo_core.ops.program import aligned_memory
-from zoo_core.ops.table import Table
+from zoo_core.ops.table import EmbeddingTable
 from zoo_core.ops.tracing import on_host
 from zoo_core.runtime.parameters import parameters_of
 
-_VALUES_IN_WORD = {"float32": 1, "bfloat16": 2, "int8": 4, "ternary": 16}  # in the order of Precision in words.h
-_SHIFTS = np.array([0, 2, 4, 6], np.uint8)[:, None]
+_VALUES_IN_WORD = {"float32": 1, "bfloat16": 2, "int8": 4}  # in the order of Precision in words.h
 _LARGE = 2**15  # values; a smaller weight costs little memory, and is more often read by other operators too
 _NO_BIAS = np.empty(0, np.float32)
 
+define("prepacked_dense", lambda x, panels, columns, *_: (*x[:-1], columns[1]))
 
-class PrepackedWeight:
-    """A matrix (outputs, inputs) as panels (outputs / panel, words, panel). Stock operators refuse it."""
+
+class PreparedWeight:
+    """The base of a matrix that a loaded model holds in a form of its own, such as a compressed one.
+
+    If a `PackedFormat` unpacks one for a dense layer or an embedding table, it takes the place of that parameter. The
+    model turns it back into float32 only when something else needs the weight, such as an export.
+    """
 
     dtype = float32
+    shape: tuple[int, int]
+    """Its outputs and its inputs."""
+    precision: str
+    """The precision of its products, which the model reports as its own."""
 
-    def __init__(self, weight: np.ndarray | TernaryMatrix, precision: str) -> None:
-        self.precision = "ternary" if isinstance(weight, TernaryMatrix) else precision
-        self.shape = outputs, inputs = weight.shape
+    def product(self, values: Tensor, bias: Tensor | None = None) -> Tensor:
+        """Computes a dense layer, (T, inputs) -> (T, outputs), with a kernel. That may take numpy arrays too."""
+        raise NotImplementedError
+
+    def rows(self, ids: np.ndarray) -> np.ndarray:
+        """Returns the rows with these numbers in float32. The numbers lie inside the matrix."""
+        raise NotImplementedError
+
+    def asnumpy(self) -> np.ndarray:
+        """Returns the whole matrix in float32."""
+        return self.rows(np.arange(self.shape[0]))
+
+
+def empty_panels(outputs: int, words: int) -> np.ndarray:
+    """Returns zeros in the layout of prepacked.h, (panels, words, outputs in a panel), as aligned uint32."""
+    width = products().panel
+    count = -(-outputs // width)
+    panels = aligned_memory(4 * count * words * width).view(np.uint32).reshape(count, words, width)
+    panels.fill(0)
+    return panels
+
+
+class PrepackedWeight(PreparedWeight):
+    """A matrix in float32, bfloat16 or int8, laid out for c/prepacked.c. Stock operators refuse it."""
+
+    def __init__(self, weight: np.ndarray, precision: str) -> None:
+        self.precision = precision
+        outputs, inputs = weight.shape
+        self.shape = outputs, inputs
         self._columns = np.zeros((2, outputs), np.float32)  # each output's scale, and its sum of codes
-        self._kind = np.array([list(_VALUES_IN_WORD).index(self.precision)], np.int32)
-        each, panel = _VALUES_IN_WORD[self.precision], products().panel
-        depth = inputs + -inputs % (16 if each >= 4 else each)
-        self._panels = _aligned((-(-outputs // panel), depth // each, panel))
-        for number, first in enumerate(range(0, outputs, panel)):  # a panel at a time stays in the cache
-            own = slice(first, first + panel)
-            values = weight.signs(own) if isinstance(weight, TernaryMatrix) else weight[own]
-            words = self._words(np.pad(values, ((0, 0), (0, depth - inputs))) if depth > inputs else values, own)
-            self._panels[number, :, : len(words)] = words.view(np.uint32).T
-        if isinstance(weight, TernaryMatrix):
-            self._columns[0] = weight.scales.ravel()
+        self._kind = np.array([list(_VALUES_IN_WORD).index(precision)], np.int32)
+        padding = -inputs % (16 if precision == "int8" else _VALUES_IN_WORD[precision])
+        self._panels = empty_panels(outputs, (inputs + padding) // _VALUES_IN_WORD[precision])
+        for number, panel in enumerate(self._panels):  # a panel at a time stays in the cache
+            rows = slice(number * panel.shape[1], (number + 1) * panel.shape[1])
+            words = self._words(np.pad(weight[rows], ((0, 0), (0, padding))) if padding else weight[rows], rows)
+            panel[:, : len(words)] = words.view(np.uint32).T
 
-    def _words(self, values: np.ndarray, own: slice) -> np.ndarray:
+    def _words(self, values: np.ndarray, rows: slice) -> np.ndarray:
         if self.precision == "float32":
             return np.ascontiguousarray(values)
         if self.precision == "bfloat16":
             return bfloat16_bits(values)
-        if self.precision == "int8":
-            self._columns[0, own] = scales = _int8_scales(values)
-            values = np.rint(values / scales[:, None]).astype(np.int8)
-        self._columns[1, own] = values.sum(axis=1, dtype=np.int32)
-        if self.precision == "int8":
-            return values
-        codes = (values + 1).astype(np.uint8).reshape(len(values), -1, 4, 4)
-        return np.bitwise_or.reduce(codes << _SHIFTS, axis=2).reshape(len(values), -1)
+        scales = _int8_scales(values)
+        codes = np.rint(values / scales[:, None]).astype(np.int8)
+        self._columns[:, rows] = scales, codes.sum(axis=1, dtype=np.int32)
+        return codes
 
-    def rows(self, chosen: np.ndarray) -> np.ndarray:
-        """Some rows of the matrix as it is held, in float32."""
-        if chosen.size and not 0 <= chosen.min() <= chosen.max() < self.shape[0]:
-            raise IndexError(f"An id lies outside a table of {self.shape[0]:,} rows.")
-        panel, lane = np.divmod(chosen, self._panels.shape[2])
+    def rows(self, ids: np.ndarray) -> np.ndarray:
+        panel, lane = np.divmod(ids, self._panels.shape[2])
         words = np.ascontiguousarray(self._panels[panel, :, lane])
         if self.precision == "float32":
             return words.view(np.float32)
         if self.precision == "bfloat16":
             return (words.view(np.uint16)[:, : self.shape[1]].astype(np.uint32) << 16).view(np.float32)
-        codes = words.view(np.int8)
-        if self.precision == "ternary":
-            codes = (words.view(np.uint8).reshape(len(words), -1, 1, 4) >> _SHIFTS & 3).view(np.int8) - 1
-        return codes.reshape(len(words), -1)[:, : self.shape[1]] * self._columns[0, chosen, None]
+        return words.view(np.int8)[:, : self.shape[1]] * self._columns[0, ids, None]
 
-    def asnumpy(self) -> np.ndarray:
-        return self.rows(np.arange(self.shape[0]))
+    def product(self, values: Tensor, bias: Tensor | None = None) -> Tensor:
+        return operator("prepacked_dense")(*self.arguments(values, _NO_BIAS if bias is None else bias))
 
     def arguments(self, values: Any, bias: Any = _NO_BIAS) -> tuple[Any, ...]:
-        """The inputs of the kernel `prepacked_dense`."""
+        """Returns the inputs of the kernel `prepacked_dense`."""
         return values, self._panels, self._columns, self._kind, bias
 
 
 def _int8_scales(values: np.ndarray) -> np.ndarray:
-    """One for each output. Weights that share a sum in 16 bits must come to at most 128, since 129 * 255 overflows."""
+    """Returns each output's scale. Weights that share a 16-bit sum must total 128 at most, as 129 * 255 overflows."""
     scales, words = np.abs(values).max(axis=1) / 127, products().narrow_words
     for side in (np.maximum(values, 0), np.maximum(-values, 0)) if words else ():
         pairs = (side[:, ::2] + side[:, 1::2]).reshape(len(values), -1, words, 2)
@@ -91,10 +111,10 @@ def _int8_scales(values: np.ndarray) -> np.ndarray:
     return np.maximum(scales, 1e-30)
 
 
-def _aligned(shape: tuple[int, int, int]) -> np.ndarray:
-    words = aligned_memory(4 * math.prod(shape)).view(np.uint32).reshape(shape)
-    words.fill(0)
-    return words
+def _look_up(table: PreparedWeight, ids: np.ndarray) -> np.ndarray:
+    if ids.size and not 0 <= ids.min() <= ids.max() < table.shape[0]:
+        raise IndexError(f"An id lies outside a table of {table.shape[0]:,} rows.")
+    return table.rows(ids)
 
 
 class PrepackedWeights:
@@ -108,11 +128,11 @@ class PrepackedWeights:
         self._network, self.precision = network, precision
         self.replaces = True
         """Whether the parameters may be taken out of the network."""
-        self._beside: dict[int, PrepackedWeight] = {}
-        self._replaced: list[tuple[list[tuple[nn.Cell, str]], PrepackedWeight, str, bool]] = []
+        self._beside: dict[int, PreparedWeight] = {}
+        self._replaced: list[tuple[list[tuple[nn.Cell, str]], PreparedWeight, str, bool]] = []
         self._places = self._find_places()
         self._packed_values = self._returned = 0
-        cells = [cell for _, cell in network.cells_and_names() if not isinstance(cell, Table)]
+        cells = [cell for _, cell in network.cells_and_names() if not isinstance(cell, EmbeddingTable)]
         self._all_values = sum(weight.size for cell in cells for weight in cell.get_parameters(expand=False))
 
     def are_few(self) -> bool:
@@ -126,9 +146,9 @@ class PrepackedWeights:
                 places[id(parameter)].append((cell, name))
         return dict(places)
 
-    def of(self, weight: Any) -> PrepackedWeight | None:
-        """None for a weight that is computed, and so may differ from call to call."""
-        if isinstance(weight, PrepackedWeight):
+    def of(self, weight: Any) -> PreparedWeight | None:
+        """Returns the packed form of a weight, or None if it is computed, and so may differ from call to call."""
+        if isinstance(weight, PreparedWeight):
             return weight
         if not isinstance(weight, Parameter) or id(weight) not in self._places:
             return None
@@ -140,32 +160,32 @@ class PrepackedWeights:
         packed = PrepackedWeight(weight.asnumpy(), self.precision)
         self._packed_values += weight.size
         places = self._places[id(weight)]
-        is_own = all(name == "weight" and not isinstance(cell, Table) for cell, name in places)
-        if self.replaces and is_own and weight.size >= _LARGE:
+        only_in_dense_layers = all(name == "weight" and not isinstance(cell, EmbeddingTable) for cell, name in places)
+        if self.replaces and only_in_dense_layers and weight.size >= _LARGE:
             self._replace(weight, packed)
         else:
             self._beside[id(weight)] = packed
         return packed
 
-    def load_ternary(self, matrices: Mapping[str, TernaryMatrix]) -> None:
-        """Of parameters that are still blank."""
+    def adopt(self, weights: Mapping[str, PreparedWeight]) -> None:
+        """Puts weights in the places of the parameters with their paths, which are still blank."""
         parameters = parameters_of(self._network)
-        for path in matrices:
-            self._replace(parameters[path], PrepackedWeight(matrices[path], "int8"))
+        for path, weight in weights.items():
+            self._replace(parameters[path], weight)
             self._packed_values += parameters[path].size
 
     def return_memory(self) -> None:
-        """That of the parameters that have been replaced since the last call."""
+        """Gives the system the memory of the parameters that have been replaced since the last call."""
         if self._returned != len(self._replaced):
             self._returned = len(self._replaced)
             machine.return_free_memory()
 
-    def _replace(self, weight: Parameter, packed: PrepackedWeight) -> None:
+    def _replace(self, weight: Parameter, packed: PreparedWeight) -> None:
         places = self._places.pop(id(weight))
         for cell, name in places:
             cell._params[name], cell.__dict__[name] = None, packed  # its place keeps the order of the parameters
-            if isinstance(cell, Table):
-                cell.look_up = partial(on_host, packed.rows)
+            if isinstance(cell, EmbeddingTable):
+                cell.look_up = partial(on_host, partial(_look_up, packed))
         weight.param_info.obj = None  # or this circle would keep its memory until Python next collects garbage
         self._replaced.append((places, packed, weight.name, weight.requires_grad))
 
@@ -173,8 +193,8 @@ class PrepackedWeights:
         """Gives the network its parameters back for good, and forgets what was packed. Returns whether any was gone."""
         any_gone, self.replaces = bool(self._replaced), False
         while self._replaced:
-            places, packed, own_name, trained = self._replaced.pop()
-            weight = Parameter(Tensor.from_numpy(packed.asnumpy()), own_name, trained)
+            places, packed, parameter_name, trained = self._replaced.pop()
+            weight = Parameter(Tensor.from_numpy(packed.asnumpy()), parameter_name, trained)
             for cell, name in places:
                 del cell.__dict__[name]
                 cell._params[name] = weight

@@ -65,9 +65,9 @@ class Replayer:
     def _kernel(self, operator: Operator, inputs: Sequence[Any]) -> Any:
         shapes, name = operator.output_shapes(inputs), operator.function
         if name in ("dense", "dense_with_bias") and not operator.group and (packed := self.weights.of(inputs[1])):
-            name, inputs = "prepacked_dense", packed.arguments(inputs[0], *inputs[2:])
-        elif self._is_pointwise(operator, inputs) and (packed := self.weights.of(inputs[1])):
-            name, inputs = "prepacked_dense", packed.arguments(inputs[0])
+            return packed.product(inputs[0], *inputs[2:])
+        if self._is_pointwise(operator, inputs) and (packed := self.weights.of(inputs[1])):
+            return packed.product(inputs[0])
         inputs = list(map(self._as_input, inputs))
         steps = next((each.steps for each in inputs if isinstance(each, Symbol)), None)
         if steps is None:

@@ -13,14 +13,14 @@ from zoo_core.runtime.parameters import Unsaved
 _gather, _reshape = ops.Gather(), ops.Reshape()
 
 
-class Table(nn.Cell):
+class EmbeddingTable(nn.Cell):
     """An embedding table, from ids of any shape to (ids, width).
 
     `sparse` is a promise that the loss reaches `weight` only through this cell and its `squares`, and not, say, as a
     tied output layer. The step may then leave out the dense gradient, and the update is the same.
     """
 
-    look_up: Callable[[Tensor], Tensor] | None = None  # set while the weight is held in two bits, for prediction
+    look_up: Callable[[Tensor], Tensor] | None = None  # set while the weight is a PreparedWeight
 
     def __init__(self, weight: Parameter, *, sparse: bool) -> None:
         super().__init__()
@@ -28,12 +28,14 @@ class Table(nn.Cell):
         self.collector: Collector | None = None
 
     def construct(self, ids: Tensor) -> Tensor:
-        ids, own = _reshape(ids, (-1,)), self.collector
+        ids, collector = _reshape(ids, (-1,)), self.collector
         if self.look_up is not None:
             return self.look_up(ids)
-        if own is None or not (self.training and fused("table")):
+        if collector is None or not (self.training and fused("table")):
             return _gather(self.weight, ids, 0)
-        return operator("look_up")(ops.cast(ids, int32), self.weight, own.sums, own.touched, own.anchor)
+        return operator("look_up")(
+            ops.cast(ids, int32), self.weight, collector.sums, collector.touched, collector.anchor
+        )
 
     def squares(self) -> Tensor:
         """The sum over the whole table, for a penalty."""
@@ -61,7 +63,7 @@ class Collector(Unsaved):
 
 def collect_tables(loss: nn.Cell, weights: Iterable[Parameter], *, allowed: bool) -> list[Collector | None]:
     """Gives each sparse table of the loss a collector, or none. Returns that of each weight."""
-    tables = [cell for _, cell in loss.cells_and_names() if isinstance(cell, Table)]
+    tables = [cell for _, cell in loss.cells_and_names() if isinstance(cell, EmbeddingTable)]
     for table in tables:
         collects = allowed and table.sparse and table.weight.requires_grad and fused("table")
         table.collector = Collector(table.weight) if collects else None

@@ -5,6 +5,7 @@ import zipfile
 import zlib
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import safetensors.numpy
@@ -12,7 +13,6 @@ import safetensors.numpy
 from zoo_core.api.setup import asset_files
 from zoo_core.api.weight_formats import PackedFormat
 from zoo_core.base.errors import UserError
-from zoo_core.base.ternary import TernaryMatrix
 from zoo_core.config import registry
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.layout import ASSETS, CONFIG, RECORD
@@ -39,11 +39,8 @@ def write_packed(
         archive.writestr(_WEIGHTS, safetensors.numpy.save(dict(format.pack(weights))))
 
 
-def read_packed(file: Path) -> dict[str, np.ndarray]:
-    return {path: np.asarray(weight) for path, weight in read_unexpanded(file).items()}
-
-
-def read_unexpanded(file: Path) -> Mapping[str, np.ndarray | TernaryMatrix]:
+def read_packed(file: Path, precision: str | None = "float32") -> Mapping[str, Any]:
+    """Returns the weights by their paths. In float32 all are arrays, and otherwise some may be a `PreparedWeight`."""
     try:
         with zipfile.ZipFile(file) as archive:
             record, packed = json.loads(archive.read(RECORD)), safetensors.numpy.load(archive.read(_WEIGHTS))
@@ -52,4 +49,4 @@ def read_unexpanded(file: Path) -> Mapping[str, np.ndarray | TernaryMatrix]:
     recipe = registry.find("recipe", f"{record['packages']['recipe']}:{registry.bare(record['recipe'])}").load()
     if record["packed"]["format"] not in recipe.packed_formats:
         raise UserError(f"This {record['recipe']} does not read the format {record['packed']['format']}. Upgrade it.")
-    return recipe.packed_formats[record["packed"]["format"]].unpack(packed)
+    return recipe.packed_formats[record["packed"]["format"]].unpack(packed, precision)

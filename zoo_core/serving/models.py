@@ -34,9 +34,11 @@ _MOST_CATEGORIES = 1000  # of one column in a description; Criteo has millions
 class ServedModel:
     def __init__(self, name: str, model: "TrainedModel", uploads: Path) -> None:
         """`uploads` is an empty folder, for the files of a plugin that can read them only by their paths."""
+        from zoo_core.inference.model import internals_of
+
         self.name, self._model, self._uploads = name, model, uploads
         self._upload_numbers = count()
-        run = model._run
+        run, self._engine = internals_of(model)
         run.check_code()
         self._dataset, self._task = run.config.data, run.task
         if type(self._dataset).parse_inputs is Dataset.parse_inputs:
@@ -87,7 +89,7 @@ class ServedModel:
     @contextmanager
     def resumed(self) -> Iterator[None]:
         """For a prediction that gave way. The kernels' precision is global, and those in between have reset it."""
-        with muted(), engine_lock(), self._model._engine.active():
+        with muted(), engine_lock(), self._engine.active():
             yield
 
     def predict(self, requests: Sequence[Sequence[Any]], earlier: Sequence[int] = ()) -> list[list[Answer]]:

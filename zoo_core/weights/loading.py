@@ -1,13 +1,14 @@
 """Puts tensors into a network, strictly. MindSpore's own loader only warns when nothing matches."""
 
 from collections.abc import Mapping, Sequence
+from typing import Any
 
 import numpy as np
 from mindspore import Parameter, Tensor, nn
 
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few
-from zoo_core.base.ternary import TernaryMatrix
+from zoo_core.ops.prepacked import PreparedWeight
 from zoo_core.runtime.lock import engine_lock
 from zoo_core.runtime.parameters import assign, parameters_of
 
@@ -34,12 +35,11 @@ def load_weights(
 
 
 def load_parameters(
-    parameters: Mapping[str, Parameter], tensors: dict[str, np.ndarray], source: str, *, share: bool = False
+    parameters: Mapping[str, Parameter], tensors: dict[str, Any], source: str, *, share: bool = False
 ) -> None:
-    """It empties `tensors` as it goes, so that a model need not be in memory twice. With `share`, the parameters use
-    the memory of the tensors.
+    """Loads parameters strictly, and empties `tensors` as it goes, so that a model need not be in memory twice.
 
-    A TernaryMatrix is checked like the rest, but its parameter is left for the caller to replace.
+    With `share`, the parameters use the memory of the tensors. The caller must put any PreparedWeight in its place.
     """
     remedy = "Give weights of this kind of network."
     missing = [path for path in parameters if path not in tensors]
@@ -66,12 +66,16 @@ def load_parameters(
     if broken := not_finite(tensors):
         raise UserError(f"{source} holds NaN or infinite values, in {a_few(broken)}. Use an earlier checkpoint.")
     for path, parameter in parameters.items():
-        if not isinstance(values := tensors.pop(path), TernaryMatrix):
-            own = np.require(values, parameter.asnumpy().dtype, ["C", "W"])
-            # MindSpore's own memory is never given back, so a weight that is packed later must not lie there.
-            parameter.set_data(Tensor.from_numpy(own)) if share and own.ndim == 2 else assign(parameter, own)
+        if isinstance(values := tensors.pop(path), PreparedWeight):
+            continue
+        array = np.require(values, parameter.asnumpy().dtype, ["C", "W"])
+        # MindSpore's own memory is never given back, so a weight that is packed later must not lie there.
+        if share and array.ndim == 2:
+            parameter.set_data(Tensor.from_numpy(array))
+        else:
+            assign(parameter, array)
 
 
 def not_finite(tensors: Mapping[str, np.ndarray]) -> list[str]:
-    values = {name: own.scales if isinstance(own, TernaryMatrix) else own for name, own in tensors.items()}
-    return [name for name, own in values.items() if not np.isfinite(own).all()]
+    arrays = {name: values for name, values in tensors.items() if not isinstance(values, PreparedWeight)}
+    return [name for name, array in arrays.items() if not np.isfinite(array).all()]

@@ -85,7 +85,7 @@ class Dense(nn.Cell):
         return linear(values, self.weight, self.bias)
 
 
-class Embedding(kernels.Table):
+class Embedding(kernels.EmbeddingTable):
     """An embedding table, from ids of any shape to (ids, width).
 
     `sparse` promises that the loss reaches `weight` only through this cell and its `squares()`, and not as a tied

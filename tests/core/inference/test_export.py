@@ -101,7 +101,7 @@ def test_a_packed_file_is_not_kept_if_it_reads_back_changed_nor_written_over_by_
     assert zoo(*command, "small").status == 0
     for use in (["predict", "small", "good"], ["report", "small"], ["export", "small", "--format", "ckpt"]):
         assert zoo(*use, "--out", "./small").refused("its own input")
-    monkeypatch.setattr("zoo_ternarybert.packing.TernaryFormat.unpack", lambda self, packed: packed)
+    monkeypatch.setattr("zoo_ternarybert.packing.TernaryFormat.unpack", lambda self, packed, precision: packed)
     assert zoo(*command, "lossy").refused("changed", "nothing was written") and not Path("lossy").exists()
 
 

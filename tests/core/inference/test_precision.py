@@ -5,7 +5,6 @@ import pytest
 
 import zoo_core
 from helpers import assert_same_run, losses
-from zoo_core.inference import engine
 from zoo_core.ops import precision
 from zoo_core.runs.stored import StoredModel
 from zoo_core.runtime.parameters import parameters_of
@@ -21,7 +20,6 @@ def has(monkeypatch, *, instructions):
     """Portable code stands in where this CPU really lacks them."""
     facts = precision.products()._replace(bfloat16=instructions, int8=instructions)
     monkeypatch.setattr(precision, "products", lambda: facts)
-    monkeypatch.setattr(engine, "products", lambda: facts)
 
 
 @pytest.mark.parametrize("kind", ["bfloat16", "int8"])

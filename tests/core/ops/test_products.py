@@ -13,10 +13,9 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-import zoo_core
-from zoo_core.ops import building, library, precision
+from zoo_core.ops import building, library, precision, prepacked
 from zoo_core.ops.prepacked import PrepackedWeight
-from zoo_ternarybert.packing import TernaryFormat
+from zoo_ternarybert.packing import TernaryFormat, TernaryWeight
 
 BUILDS = {  # the flags of each, and what the CPU needs to run it
     "this_machine": ("", ""),
@@ -33,17 +32,18 @@ def build(request, tmp_path_factory):
     flags, needs = BUILDS[request.param]
     if needs and not re.search(rf"\b{needs}\b", Path("/proc/cpuinfo").read_text()):
         pytest.skip(f"this CPU cannot run {needs}")
-    assert library.fused("dense")
+    assert library.fused("dense") and library.fused("rounding")
     with pytest.MonkeyPatch.context() as patch:
         if flags:
             sources = [
                 building._SOURCES / f"{name}.c" for name in ("threads", "product", "prepacked", "dense", "replay")
             ]
+            sources += [f"-I{building._SOURCES}", *(c for c in library.GROUPS["rounding"] if c.name == "product.c")]
             file = tmp_path_factory.mktemp("build") / "products.so"
             shared = ["-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic"]
             subprocess.run(["cc", *shared, *flags.split(), *sources, "-lm", "-o", file], check=True)
-            own = ctypes.CDLL(str(file))
-            patch.setattr(library, "_loaded", lambda group: own)
+            built = ctypes.CDLL(str(file))
+            patch.setattr(library, "_loaded", lambda group: built)
         precision.products.cache_clear()
         yield
     precision.products.cache_clear()
@@ -76,9 +76,15 @@ def without_ties(values):
 
 
 def product(x, weight, *bias):
-    y = np.full((len(x), weight.shape[0]), np.nan, np.float32)
-    library.call("prepacked_dense", *weight.arguments(x, *bias), y)
-    return y
+    return weight.product(x, *bias).asnumpy()
+
+
+def at_two_bits(weight):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("zoo_core.kernels.has_precision", lambda precision: True)  # for the portable build too
+        packed = TernaryFormat().unpack(TernaryFormat().pack({"w": weight}), None)["w"]
+    assert isinstance(packed, TernaryWeight)
+    return packed
 
 
 def assert_near(actual, expected):
@@ -138,8 +144,8 @@ def test_int8_does_not_saturate_at_the_ends_of_both_ranges():
     ternary = np.float32([[1] * 4096, [-1] * 4096])
     large = np.random.default_rng(0).uniform(0.9, 1, (50, 4096)).astype(np.float32) * np.sign(normal(50, 1))
     x = np.float32([[1] * 4096, [-1] * 4096, [0] * 4096, *(normal(3, 4096) > 0)])
-    for weight in (ternary, large, normal(50, 4096), TernaryFormat().unpack(TernaryFormat().pack({"w": ternary}))["w"]):
-        packed = PrepackedWeight(weight, "int8")
+    in_int8 = [PrepackedWeight(weight, "int8") for weight in (ternary, large, normal(50, 4096))]
+    for packed in (*in_int8, at_two_bits(ternary)):
         assert_near(product(x, packed), x.astype(np.float64) @ packed.asnumpy().T)
 
 
@@ -158,10 +164,8 @@ def test_a_value_that_is_not_finite_spoils_its_own_row_alone(kind, broken):
 def test_ternary_weights_are_multiplied_and_looked_up_at_two_bits(count, inputs, outputs, by_row):
     x, scales = without_ties(normal(count, inputs)), np.abs(normal(outputs if by_row else 1, 1))
     weight = np.sign(np.rint(normal(outputs, inputs))) * scales
-    matrix = TernaryFormat().unpack(TernaryFormat().pack({"w": weight}))["w"]
-    assert isinstance(matrix, zoo_core.TernaryMatrix)
-    packed, chosen = PrepackedWeight(matrix, "int8"), np.arange(count) * 7 % outputs
+    packed, chosen = at_two_bits(weight), np.arange(count) * 7 % outputs
     assert_near(product(x, packed), to_int8_by_row(x) @ weight.T)
     np.testing.assert_array_equal(packed.rows(chosen), weight[chosen])
     with pytest.raises(IndexError):
-        packed.rows(np.array([outputs]))
+        prepacked._look_up(packed, np.array([outputs]))

@@ -7,7 +7,7 @@
 #include <immintrin.h>
 #endif
 
-typedef enum { FLOAT32, BFLOAT16, INT8, TERNARY } Precision;
+typedef enum { FLOAT32, BFLOAT16, INT8 } Precision;
 
 // A tile of the result stays in registers: this many rows, against one panel of columns.
 #define TILE_ROWS 6
@@ -103,7 +103,6 @@ INLINE Vec add_int8_products(Vec sums, Vec codes, Vec weights) {
 #ifdef INTRINSIC
 #define NARROW_WORDS 2
 #define INT8_TILE_ROWS (LANES == 8 ? 4 : TILE_ROWS)  // the sums in 16 bits need registers too
-#define TERNARY_WORDS 64                             // each adds at most 2 * 255
 INLINE Vec narrow_products(Vec codes, Vec weights) { return INTRINSIC(maddubs_epi16, codes, weights); }
 INLINE Vec add_int8_products(Vec sums, Vec codes, Vec weights) {
     __asm__("vpaddw %1, %0, %0" : "+v"(sums) : "v"(narrow_products(codes, weights)));
@@ -116,7 +115,6 @@ INLINE Vec add_widened(Vec totals, Vec sums) {
 #else
 #define NARROW_WORDS 0
 #define INT8_TILE_ROWS TILE_ROWS
-#define TERNARY_WORDS (1 << 30)
 INLINE Vec add_widened(Vec totals, Vec sums) { return (Vec)((Bits)totals + (Bits)sums); }
 #endif
 
