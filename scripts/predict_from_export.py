@@ -51,7 +51,7 @@ class Preprocessing:
 
     def choice_texts(self, given: Json, step: Json) -> list[str]:
         asked = f"{given['question']} " if given.get("context") else ""
-        texts = [given.get("context") or given["question"], *((asked + own).strip() for own in given["choices"])]
+        texts = [given.get("context") or given["question"], *((asked + choice).strip() for choice in given["choices"])]
         return [text.replace(step["gap"], step["mask_token"]) for text in texts]
 
     def tokenize(self, given: str | list[str], step: Json) -> list[Any]:
@@ -82,7 +82,9 @@ class Preprocessing:
             return [{"first": first[a:b]} for a, b in _windows(len(first), room, step)]
         kept, longer = min(first, second, key=len)[: room // 2], max(second, first, key=len)
         parts = [longer[a:b] for a, b in _windows(len(longer), room - len(kept), step)]
-        return [{"first": own, "second": kept} if longer is first else {"first": kept, "second": own} for own in parts]
+        return [
+            {"first": part, "second": kept} if longer is first else {"first": kept, "second": part} for part in parts
+        ]
 
     def word_windows(self, texts: list[Any], step: Json) -> list[Json]:
         ((text, tokens),) = texts
@@ -98,22 +100,22 @@ class Preprocessing:
         (_, question), (_, context) = texts
         asked = question.ids[: step["room_for_pair"] // 2]
         spans = _windows(
-            len(context.ids), step["room_for_pair"] - len(asked), step, [own[0] for own in _words(context)]
+            len(context.ids), step["room_for_pair"] - len(asked), step, [word[0] for word in _words(context)]
         )
         return [{"first": asked, "second": context.ids[a:b], "offsets": context.offsets[a:b]} for a, b in spans]
 
     def lay_out(self, sequences: list[Json], step: Json) -> Json:
         rows = []
-        for own in sequences:
-            if (second := own.get("second")) is None:
-                start, rest = [*step["before"], *own["first"][: step["room"]], *step["after"]], []
+        for sequence in sequences:
+            if (second := sequence.get("second")) is None:
+                start, rest = [*step["before"], *sequence["first"][: step["room"]], *step["after"]], []
             else:
                 room = step["room_for_pair"]
-                kept = min(len(own["first"]), max(room - len(second), (room + 1) // 2))
-                start = [*step["before"], *own["first"][:kept], *step["between"]]
+                kept = min(len(sequence["first"]), max(room - len(second), (room + 1) // 2))
+                start = [*step["before"], *sequence["first"][:kept], *step["between"]]
                 rest = [*second[: room - kept], *step["after"]]
             rows.append([start + rest, [0] * len(start) + [step["second_type"]] * len(rest), [1] * len(start + rest)])
-            own["second_at"] = len(start)
+            sequence["second_at"] = len(start)
         length = self.fixed_length or max(len(row[0]) for row in rows)
         ids, types, mask = np.stack([np.pad(row, ((0, 0), (0, length - len(row[0])))) for row in rows], 1)
         return {"input_ids": ids, "token_type_ids": types, "attention_mask": mask, "sequences": sequences}
@@ -128,7 +130,9 @@ class Preprocessing:
             image = ImageOps.exif_transpose(opened)
         if image.mode.startswith(("I", "F")):
             values = np.nan_to_num(np.asarray(image))
-            usual = 1 if image.mode == "F" and values.max() <= 1.01 else 255 if values.max() <= 255.5 else 65535
+            usual = 255 if values.max() <= 255.5 else 65535
+            if image.mode == "F" and values.max() <= 1.01:
+                usual = 1
             white = step["white"] or usual
             values = values // 256 if white == 65535 else (values * (255 / white)).round()
             image = Image.fromarray(values.clip(0, 255).astype(np.uint8))
@@ -160,29 +164,28 @@ class Preprocessing:
     def fields(self, row: Json, step: Json) -> Json:
         if step["file"] not in self.loaded:
             lists = json.loads((self.assets / step["file"]).read_text("utf-8"))["categories"]
-            self.loaded[step["file"]] = [{name: place for place, name in enumerate(own)} for own in lists]
+            self.loaded[step["file"]] = [{name: place for place, name in enumerate(names)} for names in lists]
         ids, values = [], []
         for field in step["fields"]:
-            cell, own, value = row[field["column"]], field["unknown_id"], 1.0
+            cell, feature_id, value = row[field["column"]], field["unknown_id"], 1.0
             text = unicodedata.normalize("NFC", "" if cell is None else str(cell).strip())
             if "categories" in field:
                 known, slot = self.loaded[step["file"]][field["categories"]], field.get("slot", 0)
-                parts = (
-                    cell if isinstance(cell, list) else text.split(field["separator"]) if "slot" in field else [text]
-                )
+                in_text = text.split(field["separator"]) if "slot" in field else [text]
+                parts = cell if isinstance(cell, list) else in_text
                 names = {re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", str(p).strip())) for p in parts}
                 places = sorted(known[name] for name in names if name in known)
-                own = field["first_id"] + places[slot] if slot < len(places) else own
+                feature_id = field["first_id"] + places[slot] if slot < len(places) else feature_id
             elif text.lower() in step["missing"]:
                 value = float("edges" in field)
             elif "edges" in field:
-                own = field["first_id"] + sum(edge < float(text) for edge in field["edges"])
+                feature_id = field["first_id"] + sum(edge < float(text) for edge in field["edges"])
             elif "mean" in field:
                 most = step["most_deviations"]
                 value = float(np.clip((float(text) - field["mean"]) / field["deviation"], -most, most))
             else:
                 value = float(np.clip(float(text) / field["scale"], -1, 1))
-            ids.append(own)
+            ids.append(feature_id)
             values.append(value)
         return {"ids": [ids], "values": [values]}
 
@@ -241,21 +244,23 @@ class Postprocessing:
                 elif place != "O":
                     found.append({"label": kind, "start": start, "end": end, "score": [row[at].max()]})
                 open_type = kind if place in "BIM" else None
-        texts = [{"text": self.given[own["start"] : own["end"]], "score": np.mean(own["score"])} for own in found]
-        return {"prediction": [own | more for own, more in zip(found, texts, strict=True)]}
+        texts = [
+            {"text": self.given[entity["start"] : entity["end"]], "score": np.mean(entity["score"])} for entity in found
+        ]
+        return {"prediction": [entity | more for entity, more in zip(found, texts, strict=True)]}
 
     def span(self, logits: np.ndarray, step: Json) -> Json:
         spans, nothing = [], []
-        for own, mask, sequence in zip(logits, self.arrays["attention_mask"], self.arrays["sequences"], strict=True):
-            starts, ends = _softmax(own[mask > 0].T)
+        for window, mask, sequence in zip(logits, self.arrays["attention_mask"], self.arrays["sequences"], strict=True):
+            starts, ends = _softmax(window[mask > 0].T)
             tokens = [(at, a, b) for at, (a, b) in enumerate(sequence["offsets"], sequence["second_at"]) if b > a]
             spans += [
-                (own[first, 0] + own[last, 1], start, end, starts[first] * ends[last])
+                (window[first, 0] + window[last, 1], start, end, starts[first] * ends[last])
                 for first, start, _ in tokens
                 for last, _, end in tokens
                 if 0 <= last - first < step["longest"]
             ]
-            nothing.append((own[0].sum(), 0, 0, starts[0] * ends[0]))
+            nothing.append((window[0].sum(), 0, 0, starts[0] * ends[0]))
         best = max(spans, key=lambda span: span[0], default=min(nothing))
         _, start, end, score = min(nothing) if step["may_abstain"] and min(nothing)[0] > best[0] else best
         text = self.given[1][start:end]

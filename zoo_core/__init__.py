@@ -1,6 +1,8 @@
 """zoo's core. These names are its whole public interface; each is imported when it is first used."""
 
+import ast
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from zoo_core.runtime import lock as _lock  # noqa: F401 (it must see every fork)
@@ -40,64 +42,6 @@ if TYPE_CHECKING:
     from zoo_core.weights.loading import load_weights
     from zoo_core.weights.sources import Weights
 
-_HOMES = {
-    # Using zoo
-    "train": "training.train",
-    "import_model": "training.importing",
-    "load": "inference.model",
-    "check": "checks.suite",
-    "CheckReport": "checks.suite",
-    "TrainedModel": "inference.model",
-    "Result": "runs.result",
-    "Callback": "api.callback",
-    "TrainState": "api.callback",
-    "UserError": "base.errors",
-    # The parts that a plugin registers
-    "Recipe": "api.recipe",
-    "Model": "api.parts",
-    "Dataset": "data.dataset",
-    "Optimizer": "api.parts",
-    "WrapCell": "api.parts",
-    "Schedule": "api.parts",
-    "Metric": "api.parts",
-    "Adapter": "api.parts",
-    "Format": "data.formats",
-    "FileDataset": "data.formats",
-    "DataFile": "data.formats",
-    # What those parts receive and build
-    "Setup": "api.setup",
-    "Splits": "data.splits",
-    "Weights": "weights.sources",
-    "Task": "api.task",
-    "Phase": "api.task",
-    "Objective": "api.task",
-    "Rows": "data.rows",
-    "Batch": "api.task",
-    "Outcomes": "api.outcomes",
-    "Graph": "api.task",
-    "InputField": "api.task",
-    "WeightFormat": "api.weight_formats",
-    "StepHooks": "api.hooks",
-    "Rescaling": "api.hooks",
-    "MissingLabels": "base.errors",
-    # Helpers
-    "Compiled": "runtime.compiled",
-    "Frozen": "runtime.parameters",
-    "Dropout": "ops.dropout",
-    "Labels": "data.labels",
-    "Packer": "data.packing",
-    "generator": "base.rng",
-    "load_weights": "weights.loading",
-    "stock_operators": "ops.library",
-    "say": "base.console",
-    "give_way": "runtime.turns",
-    "in_background": "runtime.turns",
-    "metrics": "metrics",
-    "binary_tables": "base.binary_tables",
-    "text_files": "base.text_files",
-    "kernels": "ops.kernels",
-    "export_steps": "api.export_steps",
-}
 __all__ = [
     "Adapter",
     "Batch",
@@ -153,14 +97,23 @@ __all__ = [
     "train",
 ]
 
+# The imports above are the one record of where each name lives.
+_HOMES = {
+    alias.name: node.module
+    for node in ast.walk(ast.parse(Path(__file__).read_bytes()))
+    if isinstance(node, ast.ImportFrom)
+    for alias in node.names
+    if alias.name in __all__
+}
+
 if not TYPE_CHECKING:
 
     def __getattr__(name: str) -> Any:
         if name not in _HOMES:
             raise AttributeError(f"module 'zoo_core' has no attribute '{name}'")
         import_module("zoo_core.base.environment").quiet_engine()
-        home = import_module(f"zoo_core.{_HOMES[name]}")
-        return getattr(home, name, home)
+        home = import_module(_HOMES[name])
+        return vars(home).get(name) or import_module(f"{home.__name__}.{name}")  # some names are modules
 
     def __dir__() -> list[str]:
         return __all__

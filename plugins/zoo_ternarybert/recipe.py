@@ -19,11 +19,11 @@ from zoo_tinybert import LabelledDistillation, LayerGap, OutputGap, Teacher, Tea
 class TernaryLoss(TeacherLoss):
     """TinyBERT's two phases at once, and optionally the loss against the true label."""
 
-    def __init__(self, own: Head, teacher: Head, output_gap: OutputGap, *, with_labels: bool) -> None:
-        layer_gap = LayerGap(own.model, teacher.model, lift_for(own.model, teacher.model))
+    def __init__(self, student: Head, teacher: Head, output_gap: OutputGap, *, with_labels: bool) -> None:
+        layer_gap = LayerGap(student.model, teacher.model, lift_for(student.model, teacher.model))
         super().__init__(Teacher(teacher.network, teacher.model, layer_gap.layers, outputs=True))
-        self.student, self.layer_gap = own.network, layer_gap
-        self.output_gap, self.criterion, self.with_labels = output_gap, own.criterion(), with_labels
+        self.student, self.layer_gap = student.network, layer_gap
+        self.output_gap, self.criterion, self.with_labels = output_gap, student.criterion(), with_labels
 
     def construct(self, batch: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
         trace = self.student.encoder.trace(batch)
@@ -111,5 +111,5 @@ class TernaryBert(LabelledDistillation):
             quantise_activations(task.network, new_range)
         return task
 
-    def losses(self, own: Head, teacher: Head) -> Sequence[Phase]:
-        return [TernaryLoss(own, teacher, self.output_gap(own), with_labels=self.with_labels).phase()]
+    def losses(self, student: Head, teacher: Head) -> Sequence[Phase]:
+        return [TernaryLoss(student, teacher, self.output_gap(student), with_labels=self.with_labels).phase()]

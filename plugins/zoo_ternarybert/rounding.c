@@ -2,7 +2,7 @@
 #include "kernel.h"
 
 #define CHUNK 8192
-#define OWN_CHUNK(tensor) long first = chunk * CHUNK, size = MIN(CHUNK, (tensor)->size - first)
+#define CHUNK_BOUNDS(tensor) long first = chunk * CHUNK, size = MIN(CHUNK, (tensor)->size - first)
 
 typedef struct {
     Floats x, y;
@@ -11,7 +11,7 @@ typedef struct {
 } Rounding;
 
 static void find_range(const Rounding *job, long chunk) {
-    OWN_CHUNK(job->x);
+    CHUNK_BOUNDS(job->x);
     const float *x = job->x->values + first;
     Vec low = splat(x[0]), high = low;
     EACH_VECTOR(at, n, size) {
@@ -22,7 +22,7 @@ static void find_range(const Rounding *job, long chunk) {
 }
 
 static void round_chunk(const Rounding *job, long chunk) {
-    OWN_CHUNK(job->x);
+    CHUNK_BOUNDS(job->x);
     const float *x = job->x->values + first, low = job->low, high = job->high, step = job->step;
     float *y = job->y->values + first;
     EACH_VECTOR(at, n, size) {
@@ -55,16 +55,17 @@ typedef struct {
 static Sizes sizes_above(const float *weights, long size, float limit, float threshold) {
     Vec total = {0}, count = {0};
     EACH_VECTOR(at, n, size) {
-        Vec own = at_most(magnitude(load(weights + at, n)), splat(limit));
-        total += only(~(own <= threshold), own), count += only(own > threshold, splat(1));
+        Vec absolute = at_most(magnitude(load(weights + at, n)), splat(limit));
+        total += only(~(absolute <= threshold), absolute), count += only(absolute > threshold, splat(1));
     }
     return (Sizes){sum_of(total), sum_of(count)};
 }
 
 static void write_ternary(const float *weights, float *to, long size, float threshold, float scale) {
     EACH_VECTOR(at, n, size) {
-        Vec own = load(weights + at, n);
-        store(to + at, n, only(own > threshold, splat(scale)) - only(own < -threshold, splat(scale)) + 0.f * own);
+        Vec weight = load(weights + at, n);
+        store(to + at, n,
+              only(weight > threshold, splat(scale)) - only(weight < -threshold, splat(scale)) + 0.f * weight);
     }
 }
 
@@ -92,12 +93,12 @@ KERNEL(ternary_by_row, Floats weights, Floats settings, Floats rounded) {
 }
 
 static void measure_chunk(const Ternary *job, long chunk) {
-    OWN_CHUNK(job->weights);
+    CHUNK_BOUNDS(job->weights);
     job->sizes[chunk] = sizes_above(job->weights->values + first, size, job->limit, job->threshold);
 }
 
 static void write_chunk(const Ternary *job, long chunk) {
-    OWN_CHUNK(job->weights);
+    CHUNK_BOUNDS(job->weights);
     write_ternary(job->weights->values + first, job->rounded->values + first, size, job->threshold, job->scale);
 }
 

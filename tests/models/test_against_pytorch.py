@@ -52,7 +52,9 @@ def test_imported_torchvision_weights_give_the_outputs_of_pytorch(twin, recipe):
 def test_deepfm_gives_the_outputs_of_pytorch(half, tolerance):
     network = DeepFm(vocab_size=50, embedding=8, tower=(16, 8), half_tower=half).build(fields=6)
     weights = seeded_weights(TWINS["deepfm"]["shapes"])
-    load_weights(network, {name if "." in name else f"{name}.weight": own for name, own in weights.items()}, "the twin")
+    load_weights(
+        network, {name if "." in name else f"{name}.weight": array for name, array in weights.items()}, "the twin"
+    )
     np.testing.assert_allclose(Compiled(network)(*seeded_clicks()), TWINS["deepfm"]["outputs"], atol=tolerance)
 
 

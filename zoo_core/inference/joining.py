@@ -2,7 +2,6 @@
 
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from typing import Any
 
 from zoo_core.base.errors import UserError, a_few, suggest
@@ -14,7 +13,7 @@ Keep = str | Sequence[str]
 
 def check_keep(split: Split, keep: Keep) -> None:
     """Refuses an unknown column before any work is done."""
-    for chunk in islice(split.chunks(), 1 if keep else 0):
+    if keep and (chunk := next(split.chunks(), None)) is not None:
         _kept(split, split.dataset.columns_of(chunk), keep, is_first=True)
 
 
@@ -27,14 +26,16 @@ def with_their_rows(split: Split, keep: Keep, answer: Callable[[Iterable[Any]], 
             columns = split.dataset.columns_of(chunk)
             kept = _kept(split, columns, keep, is_first=False)
             if (name := split.dataset.id_column(list(columns))) is not None:
-                kept = {"id": columns[name]} | {own: kept[own] for own in kept if (own, name) != ("id", "id")}
+                kept = {"id": columns[name]} | kept
             for place, example in enumerate(chunk):
                 waiting.append({name: column[place] for name, column in kept.items()})
                 yield example
 
-    for number, own in enumerate(answer(examples()), 1):
-        own = own if "row" in own else own | {"row": number}
-        yield own | {f"data_{name}" if name in own else name: cell for name, cell in waiting.popleft().items()}
+    for number, answered in enumerate(answer(examples()), 1):
+        answered = answered if "row" in answered else answered | {"row": number}
+        yield answered | {
+            f"data_{name}" if name in answered else name: cell for name, cell in waiting.popleft().items()
+        }
 
 
 def _kept(split: Split, columns: Mapping[str, Sequence[Any]], keep: Keep, *, is_first: bool) -> dict[str, Any]:
@@ -50,4 +51,4 @@ def _kept(split: Split, columns: Mapping[str, Sequence[Any]], keep: Keep, *, is_
             f"It has {a_few(columns, 30)}."
         )
     nothing = [None] * len(next(iter(columns.values()), ()))  # JSON may leave a key out of some rows
-    return {own or name: columns[own] if own else nothing for name, own in found.items()}
+    return {column or name: columns[column] if column else nothing for name, column in found.items()}

@@ -34,7 +34,6 @@ from zoo_core.inference.predictor import answers, answers_for
 from zoo_core.inference.probes import Probes, check_probes
 from zoo_core.inference.scoring import Scorer
 from zoo_core.ops.conversion import adapt
-from zoo_core.ops.initializers import blank_weights
 from zoo_core.ops.library import fused
 from zoo_core.ops.prepacked import PreparedWeight
 from zoo_core.runs.checkpoints import Checkpoint, Damaged
@@ -47,7 +46,7 @@ from zoo_core.runs.result import Result
 from zoo_core.runs.stored import StoredModel, open_weights
 from zoo_core.runtime.device import on_cpu, use_device
 from zoo_core.runtime.lock import engine_lock
-from zoo_core.runtime.parameters import parameters_of
+from zoo_core.runtime.parameters import blank_weights, parameters_of
 from zoo_core.weights.loading import load_parameters
 
 _ANSWERS_AT_ONCE, _TRIAL_ROWS = 64, 32
@@ -154,9 +153,8 @@ class TrainedModel:
     def _answers(self, inputs: Any, data: Any, size: int, keep: Keep) -> Generator[dict[str, Any], None, None]:
         if data is None:
             dataset = self._run.config.data
-            yield from answers(
-                self._task, list(dataset.in_chunks(dataset.parse_inputs(memory.as_inputs(inputs)))), size
-            )
+            examples = dataset.parse_inputs(memory.as_inputs(inputs))
+            yield from answers(self._task, list(dataset.in_chunks(examples)), size)
             return
         with scratch_folder() as scratch:
             split = splits.prediction_split(*self._run.other_data(_as_path(data, scratch), labels=False))
@@ -340,7 +338,8 @@ class LoadedRun:
     def inputs(self, data: PathLike | None = None) -> list[PathLike]:
         """The files that no output may replace: a packed model, the run's data, and `data`. Nothing is fetched."""
         found: list[PathLike] = [self.stored.source] if self.stored.is_packed else []
-        for place in (*self.stored.data, *([os.fspath(data)] if data else [])):
+        places = [*self.stored.data, os.fspath(data)] if data else self.stored.data
+        for place in places:
             path = Path(place).expanduser()
             with suppress(UserError):
                 if path.is_dir():

@@ -17,9 +17,8 @@ from zoo_core.data.packing import few_shapes
 from zoo_core.data.rows import Rows
 from zoo_core.inference.encoding import encode
 from zoo_core.runtime.collectives import ALONE, Group
-from zoo_core.runtime.compiled import eager, graph_limit, trim_operator_cache
+from zoo_core.runtime.compiled import cell_runner, eager, graph_limit, trim_operator_cache
 from zoo_core.runtime.parameters import set_training
-from zoo_core.runtime.runner import cell_runner
 
 _EAGER_BATCHES, _EAGER_ROWS = 4, 128  # up to either, compiling costs more than it saves
 _EAGER_BATCHES_ONCE = 64
@@ -51,10 +50,11 @@ class Inference:
         self._warm = self._eager and (cell_runner() is None or len(rows) <= batch_size)
         self.timed_rows, self.timed_seconds = 0, 0.0
 
-    def outputs(self, on_rows: OnRows) -> Iterator[Any]:
+    def outputs(self, on_rows: OnRows, workers: Group = ALONE) -> Iterator[Any]:
         """In the order of the rows."""
-        for window in self.windows(lambda chosen, outputs: outputs, on_rows):
-            yield from in_order(window)
+        for window in self.windows(lambda chosen, outputs: outputs, on_rows, workers):
+            by_row = {row: output for rows, batch in window for row, output in zip(rows.tolist(), batch, strict=True)}
+            yield from (by_row[row] for row in range(min(by_row), min(by_row) + len(by_row)))
 
     def windows(
         self, keep: Callable[[np.ndarray, Sequence[Any]], T], on_rows: OnRows, workers: Group = ALONE
@@ -92,11 +92,6 @@ class Inference:
     def _groups(self, start: int) -> list[np.ndarray]:
         rows = np.arange(start, min(start + self._starts.step, len(self.rows)))
         return deal(rows, math.ceil(len(rows) / self._batch_size), self.rows.lengths)
-
-
-def in_order(batches: Iterable[tuple[np.ndarray, Sequence[Any]]]) -> list[Any]:
-    by_row = {row: output for rows, outputs in batches for row, output in zip(rows.tolist(), outputs, strict=True)}
-    return [by_row[row] for row in range(min(by_row), min(by_row) + len(by_row))]
 
 
 def answers(task: Task, chunks: Sequence[Any], batch_size: int) -> Iterator[dict[str, Any]]:

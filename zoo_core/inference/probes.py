@@ -75,7 +75,8 @@ class Recorder:
     def files(self) -> dict[str, bytes]:
         """For the weights that the network has now."""
         reason = "it has no inputs to try"
-        for make in [self._known] if self._probes else (self._made_up, self._plain_examples, self._encoded_rows):
+        known = self._probes
+        for make in [lambda: known] if known else [self._made_up, self._plain_examples, self._encoded_rows]:
             try:
                 stored = _to_json(vars(make()))
                 probes = Probes.read(stored)  # as a later command will have them
@@ -87,10 +88,6 @@ class Recorder:
             return {PROBES: json.dumps({"probes": stored, "answers": answers}).encode()}
         say(f"This run cannot record what it predicts ({reason}), so a change in its code will not be seen.", once=True)
         return {}
-
-    def _known(self) -> Probes:
-        assert self._probes is not None
-        return self._probes
 
     def _made_up(self) -> Probes:
         examples = self._examples() if self._dataset.input_kind in ("row", "numbers") else None

@@ -1,11 +1,10 @@
 """Scores a task on one or more splits, and knows which way each metric points."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any
 
 import numpy as np
 
@@ -14,7 +13,7 @@ from zoo_core.api.parts import Metric
 from zoo_core.api.task import Task, own_metric
 from zoo_core.base.errors import UserError
 from zoo_core.data.rows import Rows
-from zoo_core.inference.predictor import Inference, OnRows, in_order
+from zoo_core.inference.predictor import Inference, OnRows
 from zoo_core.runtime.collectives import ALONE, Group
 
 _RANKS_WELL = 0.6
@@ -67,8 +66,8 @@ class Scorer:
         one_answer = False
         for number, (name, inference) in enumerate(self._splits.items()):
             suffix = name.removeprefix("dev") if number else ""
-            scores, outcomes = self._own_scores(inference, on_rows, workers)
-            scores |= {own: _computed(own, metric, outcomes) for own, metric in self._metrics.items()}
+            scores, outcomes = self._task_scores(inference, on_rows, workers)
+            scores |= {key: _computed(key, metric, outcomes) for key, metric in self._metrics.items()}
             metrics |= {metric + suffix: float(value) for metric, value in scores.items()}
             if number == 0 and outcomes:
                 # A model of rare clicks may rightly say no to every row, and still rank them.
@@ -77,15 +76,17 @@ class Scorer:
         speed = main.timed_rows / main.timed_seconds if main.timed_rows else None
         return Scores(workers.from_first(metrics), speed, one_answer)
 
-    def _own_scores(
+    def _task_scores(
         self, inference: Inference, on_rows: OnRows, workers: Group
     ) -> tuple[dict[str, float], Outcomes | None]:
         """What the task's `score` gives, if it has one, and the outcomes that registered metrics are computed from."""
         task, rows = self._task, inference.rows
         if not _scores_itself(task):
             batches = list(chain.from_iterable(inference.windows(partial(task.outcomes, rows), on_rows, workers)))
-            return {}, joined([own for _, own in batches if own], np.concatenate([chosen for chosen, _ in batches]))
-        outputs = in_order(chain.from_iterable(inference.windows(_whole, on_rows, workers)))
+            return {}, joined(
+                [outcomes for _, outcomes in batches if outcomes], np.concatenate([chosen for chosen, _ in batches])
+            )
+        outputs = list(inference.outputs(on_rows, workers))
         with recorded_outcomes() as recorded:
             scores = dict(task.score(rows, outputs))
         return scores, task.outcomes(rows, np.arange(len(rows)), outputs) or next(iter(recorded), None)
@@ -115,10 +116,6 @@ def usual_direction(name: str) -> bool | None:
 
 def _scores_itself(task: Task) -> bool:
     return getattr(task.score, "__func__", None) is not Task.score or type(task).outcomes is Task.outcomes
-
-
-def _whole(chosen: np.ndarray, outputs: Sequence[Any]) -> Sequence[Any]:
-    return outputs
 
 
 def _computed(name: str, metric: Metric, outcomes: Outcomes | None) -> float:

@@ -31,13 +31,18 @@ def built_library(sources: Sequence[Path] = (), core: Path | None = None) -> Pat
     if platform.system() != "Linux":
         raise CannotBuild("they are written for Linux")
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *shlex.split(os.environ.get("ZOO_CFLAGS", ""))]
-    ours = sorted(_SOURCES.glob("*.[ch]"))
+    core_sources = sorted(_SOURCES.glob("*.[ch]"))
     # Machines may share a cache, so the key holds the instruction set.
     abilities = re.findall(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:1]
-    key = digest(list(map(sha256, [*ours, *sources])), command, platform.machine(), platform.libc_ver(), abilities)
+    key = digest(
+        list(map(sha256, [*core_sources, *sources])), command, platform.machine(), platform.libc_ver(), abilities
+    )
     # By that name, a package's library finds the core's, which is loaded already.
     linking = [str(core)] if core else ["-Wl,-soname,libzoo-core.so"]
-    return cached_folder("kernels", key, lambda folder: _compile(command, sources or ours, linking, folder)) / _LIBRARY
+    return (
+        cached_folder("kernels", key, lambda folder: _compile(command, sources or core_sources, linking, folder))
+        / _LIBRARY
+    )
 
 
 def _compile(command: list[str], sources: Sequence[Path], linking: list[str], folder: Path) -> None:

@@ -3,17 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
+from typing import Any
 
-from mindspore import float32, nn, ops
+from mindspore import float32, mint, nn, ops
 
 from zoo_core.base.console import say, warn
 from zoo_core.base.errors import a_few
 from zoo_core.config.settings import TrainOptions
-from zoo_core.ops.attributes import follow_attributes
 from zoo_core.ops.dropout import Dropout, KeyedPerCall
 from zoo_core.ops.library import fused
 from zoo_core.ops.stock_cells import CONVERTED, Converted
 
+_STOCK_CELLS = tuple(
+    kind
+    for kind in (*vars(nn).values(), *vars(mint.nn).values())
+    if isinstance(kind, type) and issubclass(kind, nn.Cell) and kind is not nn.Cell
+)
 # These only hold or rearrange, or are a loss, so there is nothing to say about them.
 _PLAIN = (nn.SequentialCell, nn.CellList, nn.CellDict, nn.Identity, nn.Flatten, nn.Unflatten, nn.LossBase)
 _RANDOM_OPERATORS = ("Dropout", "Uniform", "StandardNormal", "Bernoulli", "Random", "Multinomial", "Randperm")
@@ -27,7 +32,7 @@ def adapt(network: nn.Cell, options: TrainOptions) -> None:
     """Does to a network or a loss what a run's options ask for."""
     if options.follow_attributes:
         for cell, _ in _convertible(network):
-            follow_attributes(cell)
+            _follow_attributes(cell)
     if options.convert:
         convert(network)
 
@@ -76,10 +81,48 @@ def _holds_stock_operators(cell: nn.Cell, kind: type[Converted]) -> bool:
 
 
 @cache
-def _class_for(own: type, stock: type) -> type:
-    if own is stock:
+def _class_for(original: type, stock: type) -> type:
+    if original is stock:
         return CONVERTED[stock]
-    return type(own.__name__, (CONVERTED[stock], own), {"__module__": own.__module__})
+    return type(original.__name__, (CONVERTED[stock], original), {"__module__": original.__module__})
+
+
+def _follow_attributes(cell: Any) -> None:
+    """Builds the cell's operators again from its attributes. Any other kind of cell stays as it is."""
+    if isinstance(cell, nn.Conv1d | nn.Conv2d):
+        padding = cell.padding if cell.pad_mode.lower() == "pad" else 0
+        cell.conv2d = ops.Conv2D(
+            cell.out_channels, cell.kernel_size, 1, cell.pad_mode, padding, cell.stride, cell.dilation, cell.group
+        )
+    elif isinstance(cell, nn.BatchNorm1d | nn.BatchNorm2d):
+        cell.bn_train = ops.BatchNorm(True, cell.eps, cell.momentum)
+        cell.bn_infer = ops.BatchNorm(False, cell.eps)
+    elif isinstance(cell, nn.LayerNorm):
+        cell.layer_norm = ops.LayerNorm(cell.begin_norm_axis, cell.begin_params_axis, cell.epsilon)
+    elif isinstance(cell, nn.Dropout):
+        cell.dropout = ops.Dropout(cell.keep_prob if cell.p is None else 1.0 - cell.p)
+    elif isinstance(cell, nn.MaxPool1d | nn.MaxPool2d):
+        cell.max_pool = _rebuilt_pool(cell, cell.max_pool)
+    elif isinstance(cell, nn.AvgPool1d | nn.AvgPool2d):
+        cell.avg_pool = _rebuilt_pool(cell, cell.avg_pool)
+
+
+def _rebuilt_pool(cell: Any, built: Any) -> ops.Primitive:
+    """A pooling cell keeps only its window, its stride and its mode as attributes."""
+    is_flat = isinstance(cell, nn.MaxPool1d | nn.AvgPool1d)
+
+    def sizes(given: int | tuple[int, ...], axes: int) -> tuple[int, ...]:
+        stated = (given,) * (1 if is_flat else 2) if isinstance(given, int) else given
+        return (1, 1, *stated)[-axes:]
+
+    if built.name in ("MaxPool", "AvgPool"):
+        return type(built)(sizes(cell.kernel_size, 2), sizes(cell.stride, 2), cell.pad_mode)
+    kernel, stride = sizes(cell.kernel_size, 3), sizes(cell.stride, 3)
+    if built.name == "MaxPool3DWithArgmax":
+        return type(built)(kernel, stride, built.pads, built.dilation, built.ceil_mode)
+    return type(built)(
+        kernel, stride, cell.pad_mode, built.pad, built.ceil_mode, built.count_include_pad, built.divisor_override
+    )
 
 
 def announce(*roots: nn.Cell, converting: bool) -> None:
@@ -120,9 +163,7 @@ def _listed(counts: Counter[str]) -> str:
 
 
 def _stays_stock(cell: nn.Cell) -> bool:
-    bases = [base for base in type(cell).__mro__ if base not in nn.Cell.__mro__]
-    stock = any(base.__module__.startswith("mindspore.") for base in bases)
-    return stock and not isinstance(cell, (Converted, *_PLAIN))
+    return isinstance(cell, _STOCK_CELLS) and not isinstance(cell, (Converted, *_PLAIN))
 
 
 def _draws(cell: nn.Cell) -> bool:
@@ -131,11 +172,10 @@ def _draws(cell: nn.Cell) -> bool:
         return False
     if isinstance(cell, nn.Dropout):
         return cell.keep_prob < 1 if cell.p is None else cell.p > 0
-    held = [own.name for own in vars(cell).values() if isinstance(own, ops.Primitive)]
+    held = [value.name for value in vars(cell).values() if isinstance(value, ops.Primitive)]
     if isinstance(cell, nn.MultiheadAttention):
         return cell.dropout > 0
     names = getattr(getattr(type(cell).construct, "__code__", None), "co_names", ())
-    called = {"ops", "mint"} & set(names) and any(
-        name in _RANDOM_FUNCTIONS and not hasattr(cell, name) for name in names
-    )
-    return bool(called) or any(name.startswith(_RANDOM_OPERATORS) for name in held)
+    calls_one = any(name in _RANDOM_FUNCTIONS and not hasattr(cell, name) for name in names)
+    uses_functions = "ops" in names or "mint" in names
+    return (uses_functions and calls_one) or any(name.startswith(_RANDOM_OPERATORS) for name in held)

@@ -83,8 +83,8 @@ class DropoutKey(Unsaved):
         self.stream = (
             Parameter(Tensor([1, 0], int64), name="dropout_stream", requires_grad=False) if converted else None
         )
-        for own in converted:
-            own.key = self
+        for stock_layer in converted:
+            stock_layer.key = self
 
     def set(self, key: int) -> None:
         assign(self.numbers, generator(key).integers(1, _PRIME, size=2))

@@ -5,9 +5,8 @@ Ask `fused` with a kernel's group before calling it, and keep a fallback on stoc
 
 from zoo_core.ops.conversion import convert
 from zoo_core.ops.dropout import dropout_mask
-from zoo_core.ops.initializers import weights_are_blank
 from zoo_core.ops.library import fused
-from zoo_core.ops.maps import batch_norm, convolve, max_pool
+from zoo_core.ops.nhwc import batch_norm, convolve, max_pool
 from zoo_core.ops.operators import Group, constant
 from zoo_core.ops.precision import has_precision
 from zoo_core.ops.prepacked import PreparedWeight, empty_panels
@@ -15,6 +14,7 @@ from zoo_core.ops.table import EmbeddingTable
 from zoo_core.ops.tokens import activate, add_layer_norm, attend, attention_scores, dense, layer_norm, log_sum_exp
 from zoo_core.ops.update import Update
 from zoo_core.runtime.device import on_cpu
+from zoo_core.runtime.parameters import weights_are_blank
 
 __all__ = [
     "EmbeddingTable",

@@ -3,8 +3,8 @@
 import ctypes
 import os
 import struct
-from collections.abc import Collection, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache
 from itertools import accumulate, chain
@@ -18,6 +18,7 @@ from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, counted, suggest
 from zoo_core.config import registry
 from zoo_core.ops.building import CannotBuild, built_library
+from zoo_core.runtime.context import setting
 from zoo_core.runtime.device import on_cpu
 from zoo_core.runtime.onednn import avoid_reference_convolutions
 
@@ -37,15 +38,10 @@ _FAILURES = {
 }
 
 
-@contextmanager
-def stock_operators(groups: Collection[str] = (_ALL,)) -> Iterator[None]:
+def stock_operators(groups: Collection[str] = (_ALL,)) -> AbstractContextManager[object]:
     """Cells that are run or compiled inside use only MindSpore's own operators, as a graph that is exported must."""
     avoid_reference_convolutions()
-    token = _STOCK.set(_STOCK.get() | frozenset(groups))
-    try:
-        yield
-    finally:
-        _STOCK.reset(token)
+    return setting(_STOCK, _STOCK.get() | frozenset(groups))
 
 
 @ops.constexpr(reuse_result=False)
@@ -81,9 +77,8 @@ def describe() -> str:
         return "stock operators, as ZOO_STOCK asks"
     if isinstance(reason := _library(()), str):
         return f"stock operators: {reason}"
-    return f"fused, on {counted(machine.core_quota(), 'thread')}" + (
-        f", but for {', '.join(sorted(off))}" if off else ""
-    )
+    exceptions = f", but for {', '.join(sorted(off))}" if off else ""
+    return f"fused, on {counted(machine.core_quota(), 'thread')}{exceptions}"
 
 
 def library_file(group: str | None = None) -> Path:
@@ -134,7 +129,7 @@ def _turned_off(setting: str) -> frozenset[str]:
     if names <= {_ALL, *GROUPS}:
         return names
     known = sorted({*GROUPS, *(entry.name for entry in registry.entries("kernel"))})
-    for name in names.difference(known, [_ALL]):
+    if name := min(names.difference(known, [_ALL]), default=None):
         raise UserError(f"ZOO_STOCK names '{name}'.{suggest(name, known)} Give all, or some of {','.join(known)}.")
     return names
 

@@ -1,8 +1,8 @@
 """A C kernel as an operator with a gradient, in a compiled graph and out of one."""
 
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache, lru_cache
 from pathlib import Path
@@ -15,6 +15,7 @@ from mindspore.graph.api import _pynative_executor
 
 from zoo_core.config.fields import Options
 from zoo_core.ops.library import GROUPS, call, library_file
+from zoo_core.runtime.context import setting
 
 Shape = Sequence[int]
 Shapes = Callable[..., Any]
@@ -81,9 +82,8 @@ def _check(name: str, takes: str, shapes: Sequence[Shape], dtypes: Sequence[Any]
             and all(sizes.setdefault(a, size) == size for a, size in zip(axes, shape, strict=True))
         )
         if not fits or min(shape, default=1) < 1 or dtype != (float32 if axes == wanted else int32):
-            found = ", ".join(
-                f"{dtype} {shape}" for shape, dtype, _ in zip(shapes, dtypes, takes.split(), strict=False)
-            )
+            given = list(zip(dtypes, shapes, strict=True))[: len(takes.split())]
+            found = ", ".join(f"{dtype} {shape}" for dtype, shape in given)
             raise ValueError(f"The kernel {name} takes tensors like {takes}, with fixed sizes, but got {found}.")
 
 
@@ -101,14 +101,9 @@ def constant(values: tuple[float, ...], dtype: str = "float32") -> Tensor:
     return Tensor(np.array(values, dtype))
 
 
-@contextmanager
-def kernels_run_by(runner: Callable[["Operator", Sequence[Any]], Any]) -> Iterator[None]:
+def kernels_run_by(runner: Callable[["Operator", Sequence[Any]], Any]) -> AbstractContextManager[object]:
     """Out of a graph, `runner` gets each operator with its inputs, and returns the outputs."""
-    token = _RUNNER.set(runner)
-    try:
-        yield
-    finally:
-        _RUNNER.reset(token)
+    return setting(_RUNNER, runner)
 
 
 def _are_several(shapes: Any) -> bool:
@@ -154,9 +149,9 @@ class Operator(ops.Custom):
 
 class _Recorded(_Function):
     @staticmethod
-    def forward(context: Any, own: Operator, *inputs: Tensor) -> Any:
-        outputs = own.run(inputs)
-        context.gradient, context.inputs = own.bprop, len(inputs)
+    def forward(context: Any, kernel: Operator, *inputs: Tensor) -> Any:
+        outputs = kernel.run(inputs)
+        context.gradient, context.inputs = kernel.bprop, len(inputs)
         context.save_for_backward(*inputs, *(outputs if isinstance(outputs, tuple) else (outputs,)))
         return outputs
 

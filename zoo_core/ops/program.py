@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from zoo_core.ops.library import KernelCall, core_library, failure_of, kernel_call
-from zoo_core.ops.tracing import Step, Symbol
+from zoo_core.ops.tracing import Symbol, TracedStep
 
 _LINE = 64
 
@@ -17,7 +17,7 @@ _LINE = 64
 class Plan:
     """Where each symbol lies in a block of `size` bytes. Memory is used again once no later step reads it."""
 
-    def __init__(self, inputs: Sequence[Symbol], steps: Sequence[Step], outputs: Sequence[Symbol]) -> None:
+    def __init__(self, inputs: Sequence[Symbol], steps: Sequence[TracedStep], outputs: Sequence[Symbol]) -> None:
         self.inputs, self.steps, self.outputs = inputs, steps, outputs
         self.size, self._offsets = 0, dict[int, int]()
         stages = [_stored(inputs), *(_stored([*step.inputs, *step.outputs]) for step in steps), _stored(outputs)]
@@ -32,8 +32,9 @@ class Plan:
                     free[size].append(self._offsets[key])
 
     def _grow(self, size: int) -> int:
+        offset = self.size
         self.size += size + -size % _LINE
-        return self.size - size - -size % _LINE
+        return offset
 
     def array(self, value: Symbol | np.ndarray, memory: np.ndarray) -> np.ndarray:
         if not isinstance(value, Symbol):

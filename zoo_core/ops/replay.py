@@ -18,9 +18,8 @@ from zoo_core.ops.operators import Operator, kernels_run_by
 from zoo_core.ops.precision import products_in
 from zoo_core.ops.prepacked import PrepackedWeights
 from zoo_core.ops.program import Plan, Program, aligned_memory
-from zoo_core.ops.tracing import Step, Symbol, Untraceable, as_input, tracing
-from zoo_core.runtime.compiled import to_tensors
-from zoo_core.runtime.runner import cells_run_by
+from zoo_core.ops.tracing import Symbol, TracedStep, Untraceable, as_input, tracing
+from zoo_core.runtime.compiled import cells_run_by, to_tensors
 
 _MOST_PROGRAMS = 512
 _LEAST_MEMORY = 2**25
@@ -75,7 +74,7 @@ class Replayer:
         outputs = [Symbol(steps, shape, np.float32) for shape in shapes]
         if name in ("layer_norm", "add_layer_norm") and not operator.group:
             outputs[1].storage = outputs[0]  # only a gradient needs it, and the kernel writes it before the result
-        steps.append(Step((operator.group, name), inputs, outputs))
+        steps.append(TracedStep((operator.group, name), inputs, outputs))
         return tuple(outputs) if len(outputs) > 1 else outputs[0]
 
     def _is_pointwise(self, operator: Operator, inputs: Sequence[Any]) -> bool:
@@ -158,13 +157,15 @@ def _trace(function: Callable[..., Any], inputs: Any) -> tuple[Plan, Any]:
         outputs = function(*symbols)
     if not all(isinstance(leaf, Symbol | None | int | float | str) for leaf in _leaves(outputs)):
         raise Untraceable("an output that does not depend on the inputs")
-    ends = [[leaf for leaf in _leaves(side) if isinstance(leaf, Symbol)] for side in (symbols, outputs)]
-    return Plan(ends[0], steps, ends[1]), _mapped(
-        lambda leaf: _symbol([], leaf) if isinstance(leaf, Symbol) else leaf, outputs
-    )
+    plan = Plan(_symbols_in(symbols), steps, _symbols_in(outputs))
+    return plan, _mapped(lambda leaf: _symbol([], leaf) if isinstance(leaf, Symbol) else leaf, outputs)
 
 
-def _symbol(steps: list[Step], like: Any) -> Symbol:
+def _symbols_in(value: Any) -> list[Symbol]:
+    return [leaf for leaf in _leaves(value) if isinstance(leaf, Symbol)]
+
+
+def _symbol(steps: list[TracedStep], like: Any) -> Symbol:
     return Symbol(steps, like.shape, like.numpy_dtype if isinstance(like, Symbol) else like.dtype)
 
 
@@ -190,10 +191,9 @@ def _arrays_in(inputs: Any) -> list[np.ndarray]:
     return [as_input(leaf) for leaf in _leaves(inputs) if _is_data(leaf)]
 
 
-def _are_equal(ours: Any, theirs: Any) -> bool:
-    return _signature(ours) == _signature(theirs) and all(
-        np.array_equal(own, other, equal_nan=True) for own, other in zip(*map(_arrays_in, (ours, theirs)), strict=True)
-    )
+def _are_equal(replayed: Any, usual: Any) -> bool:
+    pairs = zip(_arrays_in(replayed), _arrays_in(usual), strict=True)
+    return _signature(replayed) == _signature(usual) and all(np.array_equal(a, b, equal_nan=True) for a, b in pairs)
 
 
 def _leaves(value: Any) -> list[Any]:
@@ -226,4 +226,7 @@ def _constructing(cell: nn.Cell, construct: Callable[..., Any]) -> Iterator[None
     try:
         yield
     finally:
-        vars(cell).update(construct=before) if before else vars(cell).pop("construct")
+        if before:
+            vars(cell)["construct"] = before
+        else:
+            del vars(cell)["construct"]

@@ -14,7 +14,7 @@ from typing import Any, ClassVar
 
 from mindspore import Tensor, float32, int32, nn, ops
 
-from zoo_core.ops import planes, tokens
+from zoo_core.ops import nchw, tokens
 from zoo_core.ops.dropout import KeyedPerCall, dropout_mask
 from zoo_core.ops.library import fused
 from zoo_core.ops.operators import constant, define, operator
@@ -28,8 +28,12 @@ def _fused_for(group: str, x: Tensor) -> bool:
     return x.dtype == float32 and ops.isconstant(x.shape) and 0 not in x.shape and x.ndim > 0 and fused(group)
 
 
-def _pair(value: int | tuple[int, ...]) -> planes.Pair:
+def _pair(value: int | tuple[int, ...]) -> nchw.Pair:
     return (value, value) if isinstance(value, int) else (value[-2:][0], value[-1])
+
+
+CONVERTED: dict[type, type["Converted"]] = {}
+"""The class that each stock class becomes."""
 
 
 class Converted:
@@ -37,6 +41,12 @@ class Converted:
 
     stands_in_for: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """By attribute, the operators that the kernel replaces. A cell that holds another one there is not converted."""
+
+    def __init_subclass__(cls) -> None:
+        """Registers a class that has the name of the stock cell from which it derives."""
+        super().__init_subclass__()
+        if (stock := cls.__bases__[-1]) is getattr(nn, cls.__name__, None):
+            CONVERTED[stock] = cls
 
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
@@ -74,15 +84,15 @@ class Conv2d(_Convolution, nn.Conv2d):
     def construct(self, x: Tensor) -> Tensor:
         if not _fused_for("convolution", x) or x.ndim != 4:
             return nn.Conv2d.construct(self, x)
-        return planes.convolve(x, self.weight, self.bias if self.has_bias else None, self.geometry, self.kernel_groups)
+        return nchw.convolve(x, self.weight, self.bias if self.has_bias else None, self.geometry, self.kernel_groups)
 
 
 class Conv1d(_Convolution, nn.Conv1d):
     def construct(self, x: Tensor) -> Tensor:
         if not _fused_for("convolution", x) or x.ndim != 3:
             return nn.Conv1d.construct(self, x)
-        maps = _reshape(x, (x.shape[0], x.shape[1], 1, x.shape[2]))
-        y = planes.convolve(maps, self.weight, self.bias if self.has_bias else None, self.geometry, self.kernel_groups)
+        image = _reshape(x, (x.shape[0], x.shape[1], 1, x.shape[2]))
+        y = nchw.convolve(image, self.weight, self.bias if self.has_bias else None, self.geometry, self.kernel_groups)
         return _reshape(y, (y.shape[0], y.shape[1], y.shape[3]))
 
 
@@ -100,7 +110,7 @@ class _BatchNorm(Converted):
 def _batch_norm(cell: Any, x: Tensor) -> Tensor:
     measures = cell.training if cell.use_batch_statistics is None else cell.use_batch_statistics
     settings = cell.train_settings if measures else cell.infer_settings
-    return planes.batch_norm(x, cell.gamma, cell.beta, cell.moving_mean, cell.moving_variance, settings)
+    return nchw.batch_norm(x, cell.gamma, cell.beta, cell.moving_mean, cell.moving_variance, settings)
 
 
 class BatchNorm2d(_BatchNorm, nn.BatchNorm2d):
@@ -130,11 +140,8 @@ class LayerNorm(Converted, nn.LayerNorm):
     def construct(self, input_x: Tensor) -> Tensor:
         if not _fused_for("layer-norm", input_x) or input_x.shape[self.first_axis :] != self.gamma.shape:
             return nn.LayerNorm.construct(self, input_x)
-        rows, scale, shift = (
-            _reshape(input_x, (-1, self.width)),
-            _reshape(self.gamma, (-1,)),
-            _reshape(self.beta, (-1,)),
-        )
+        rows = _reshape(input_x, (-1, self.width))
+        scale, shift = _reshape(self.gamma, (-1,)), _reshape(self.beta, (-1,))
         return _reshape(tokens.layer_norm(rows, scale, shift, self.kernel_epsilon), input_x.shape)
 
 
@@ -145,13 +152,13 @@ class _Pool(Converted):
     def settings(cell: Any) -> dict[str, Any] | None:
         largest = hasattr(cell, "max_pool")
         given = (cell.max_pool if largest else cell.avg_pool).attrs
-        same, kind = given.get("pad_mode") in _SAME, planes.LARGEST if largest else planes.MEAN
+        same = given.get("pad_mode") in _SAME
         if largest:
             down, across = _pair(given.get("pads", 0))
-            padding = down, down, across, across
+            padding, kind = (down, down, across, across), nchw.LARGEST
         else:
             padding = tuple(given.get("pad_list", (0,) * 4)[-4:])
-            kind = planes.PADDED_MEAN if given.get("count_include_pad") else planes.MEAN
+            kind = nchw.PADDED_MEAN if given.get("count_include_pad") else nchw.MEAN
         rounds_up, dilation = bool(given.get("ceil_mode")), _pair(given.get("dilation", 1))
         if getattr(cell, "return_indices", False) or given.get("divisor_override") or (rounds_up and not largest):
             return None
@@ -161,21 +168,21 @@ class _Pool(Converted):
 
 
 def _pooled_line(cell: Any, x: Tensor) -> Tensor:
-    y = planes.pool(_reshape(x, (x.shape[0], x.shape[1], 1, x.shape[2])), cell.geometry, cell.kind)
+    y = nchw.pool(_reshape(x, (x.shape[0], x.shape[1], 1, x.shape[2])), cell.geometry, cell.kind)
     return _reshape(y, (y.shape[0], y.shape[1], y.shape[3]))
 
 
 class MaxPool2d(_Pool, nn.MaxPool2d):
     def construct(self, x: Tensor) -> Tensor:
         if _fused_for("convolution", x) and x.ndim == 4:
-            return planes.pool(x, self.geometry, self.kind)
+            return nchw.pool(x, self.geometry, self.kind)
         return nn.MaxPool2d.construct(self, x)
 
 
 class AvgPool2d(_Pool, nn.AvgPool2d):
     def construct(self, x: Tensor) -> Tensor:
         if _fused_for("convolution", x) and x.ndim == 4:
-            return planes.pool(x, self.geometry, self.kind)
+            return nchw.pool(x, self.geometry, self.kind)
         return nn.AvgPool2d.construct(self, x)
 
 
@@ -216,7 +223,7 @@ class AdaptiveAvgPool2d(Converted, nn.AdaptiveAvgPool2d):
         if input.shape[2] % self.sizes[0] != 0 or input.shape[3] % self.sizes[1] != 0:
             return nn.AdaptiveAvgPool2d.construct(self, input)
         window = input.shape[2] // self.sizes[0], input.shape[3] // self.sizes[1]
-        return planes.pool(input, (window, window, (1, 1), (0, 0, 0, 0), False), planes.MEAN)
+        return nchw.pool(input, (window, window, (1, 1), (0, 0, 0, 0), False), nchw.MEAN)
 
 
 def _rectify(x: Tensor, leak: float, ceiling: float) -> Tensor:
@@ -380,14 +387,3 @@ class Dropout2d(Converted, KeyedPerCall, nn.Dropout2d):
 
     def construct(self, x: Tensor) -> Tensor:
         return _drop_channels(self, x, 2) if self.training and self.key is not None else nn.Dropout2d.construct(self, x)
-
-
-CONVERTED: dict[type, type[Converted]] = {
-    own.__bases__[-1]: own
-    for own in (
-        Dense, Conv1d, Conv2d, BatchNorm1d, BatchNorm2d, LayerNorm, MaxPool1d, MaxPool2d, AvgPool1d, AvgPool2d,
-        AdaptiveAvgPool2d, ReLU, ReLU6, LeakyReLU, GELU, Tanh, Sigmoid, SiLU, HSigmoid, HSwish, Softmax, Embedding,
-        Dropout, Dropout1d, Dropout2d,
-    )
-}  # fmt: skip
-"""By the stock class."""

@@ -70,9 +70,16 @@ def _layer_norm_back(x: Tensor, scale: Tensor, shift: Tensor, eps: Tensor, out: 
 
 
 def _add_layer_norm_back(
-    x: Tensor, scale: Tensor, shift: Tensor, eps: Tensor, change: Tensor, key: Tensor, layer: Tensor,
-    out: Tensors, dout: Tensors,
-) -> Gradients:  # fmt: skip
+    x: Tensor,
+    scale: Tensor,
+    shift: Tensor,
+    eps: Tensor,
+    change: Tensor,
+    key: Tensor,
+    layer: Tensor,
+    out: Tensors,
+    dout: Tensors,
+) -> Gradients:
     found = operator("add_layer_norm_back")(dout[0], out[1], out[2], scale, key, layer)
     return found[0], found[1], found[2], None, found[3], ops.zeros_like(key), None
 

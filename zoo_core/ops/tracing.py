@@ -17,10 +17,8 @@ import numpy as np
 from mindspore import Tensor, ops
 from mindspore.ops.auto_generate import gen_ops_def, gen_ops_prim
 
-_DTYPES = {
-    np.dtype(name): getattr(mindspore, name) for name in ("float32", "int32", "int64", "uint8")
-} | {np.dtype(bool): mindspore.bool_}  # fmt: skip
-_NUMPY_DTYPES = {own: theirs for theirs, own in _DTYPES.items()}
+_DTYPES = {np.dtype(name): getattr(mindspore, name) for name in ("float32", "int32", "int64", "uint8", "bool_")}
+_NUMPY_DTYPES = {dtype: numpy_dtype for numpy_dtype, dtype in _DTYPES.items()}
 _MAKE_CONSTANTS = frozenset({"Ones", "Zeros", "Range", "FillV2", "typeof"})
 
 
@@ -33,7 +31,9 @@ class Symbol:
 
     __slots__ = ("numpy_dtype", "shape", "steps", "storage")
 
-    def __init__(self, steps: list["Step"], shape: Sequence[int], dtype: Any, storage: "Symbol | None" = None) -> None:
+    def __init__(
+        self, steps: list["TracedStep"], shape: Sequence[int], dtype: Any, storage: "Symbol | None" = None
+    ) -> None:
         self.steps, self.shape, self.numpy_dtype = steps, tuple(shape), np.dtype(dtype)
         self.storage: Symbol = self if storage is None else storage
 
@@ -89,7 +89,7 @@ class Symbol:
 
 
 @dataclass(frozen=True)
-class Step:
+class TracedStep:
     """Its inputs are symbols, and arrays that never change."""
 
     function: tuple[str, str] | Callable[..., np.ndarray]
@@ -114,7 +114,7 @@ def on_host(function: Callable[..., np.ndarray], *values: Any) -> Any:
     steps = next((each.steps for each in inputs if isinstance(each, Symbol)), None)
     if steps is None:
         return Tensor(like)
-    steps.append(Step(function, inputs, [Symbol(steps, like.shape, like.dtype)]))
+    steps.append(TracedStep(function, inputs, [Symbol(steps, like.shape, like.dtype)]))
     return steps[-1].outputs[0]
 
 
@@ -129,14 +129,13 @@ def _arithmetic(function: np.ufunc, *sides: Any) -> Any:
     needs_floats = function in (np.divide, np.sqrt) or any(isinstance(side, float) for side in sides)
     if dtype.kind == "b" or (dtype.kind != "f" and needs_floats):
         raise Untraceable("mixed types")
-    return _alike(
-        function, *(Tensor(np.array(side, dtype)) if isinstance(side, int | float) else side for side in sides)
-    )
+    tensors = [Tensor(np.array(side, dtype)) if isinstance(side, int | float) else side for side in sides]
+    return _alike(function, *tensors)
 
 
 def _cast(values: Any, dtype: Any) -> Any:
     wanted = _NUMPY_DTYPES[dtype]
-    return values if values.dtype == dtype else on_host(lambda own: own.astype(wanted), values)
+    return values if values.dtype == dtype else on_host(lambda array: array.astype(wanted), values)
 
 
 def _reshape(values: Any, shape: Sequence[int]) -> Any:
@@ -149,8 +148,8 @@ def _like(values: Any) -> np.ndarray:
     return values.zeros() if isinstance(values, Symbol) else as_input(values)
 
 
-def _gather(own: Any, table: Any, ids: Any, axis: int) -> Any:
-    if own.batch_dims:
+def _gather(primitive: Any, table: Any, ids: Any, axis: int) -> Any:
+    if primitive.batch_dims:
         raise Untraceable("batch_dims")
     return on_host(lambda values, chosen: values.take(chosen, axis), table, ids)
 
@@ -162,10 +161,12 @@ def _add_bias(values: Any, bias: Any) -> Any:
 def _on_mindspore(function: Callable[..., Tensor], shape: Sequence[int], *values: Any) -> Symbol:
     """A step for sums, which numpy would add in another order."""
     inputs = list(map(as_input, values))
-    if not isinstance(inputs[0], Symbol) or any(own.dtype != mindspore.float32 for own in values):
+    if not isinstance(inputs[0], Symbol) or any(value.dtype != mindspore.float32 for value in values):
         raise Untraceable("a sum of constants or of integers")
     output = Symbol(inputs[0].steps, shape, np.float32)
-    output.steps.append(Step(lambda *arrays: function(*map(Tensor.from_numpy, arrays)).asnumpy(), inputs, [output]))
+    output.steps.append(
+        TracedStep(lambda *arrays: function(*map(Tensor.from_numpy, arrays)).asnumpy(), inputs, [output])
+    )
     return output
 
 
@@ -174,22 +175,22 @@ def _reduce(primitive: Any, values: Any, axis: Any) -> Symbol:
         raise Untraceable("a sum over all axes")
     axes = tuple(np.ravel(axis).tolist())
     shape = _like(values).any(axes, keepdims=primitive.keep_dims).shape
-    return _on_mindspore(lambda own: primitive(own, axes), shape, values)
+    return _on_mindspore(lambda tensor: primitive(tensor, axes), shape, values)
 
 
-def _product(own: Any, first: Any, second: Any) -> Symbol:
-    if own.transpose_a or own.transpose_b or first.shape[:-2] != second.shape[:-2]:
+def _product(primitive: Any, first: Any, second: Any) -> Symbol:
+    if primitive.transpose_a or primitive.transpose_b or first.shape[:-2] != second.shape[:-2]:
         raise Untraceable("a product that transposes or broadcasts")
     # The operator's own `__call__` loses a kilobyte of memory each time, and that of its base class does not.
     shape = (*first.shape[:-1], second.shape[-1])
-    return _on_mindspore(lambda *sides: ops.Primitive.__call__(own, *sides, False, False), shape, first, second)
+    return _on_mindspore(lambda *sides: ops.Primitive.__call__(primitive, *sides, False, False), shape, first, second)
 
 
-def _split(own: Any, values: Any) -> tuple[Any, ...]:
+def _split(primitive: Any, values: Any) -> tuple[Any, ...]:
     def part(number: int, whole: np.ndarray) -> np.ndarray:
-        return np.split(whole, own.output_num, own.axis)[number]
+        return np.split(whole, primitive.output_num, primitive.axis)[number]
 
-    return tuple(on_host(partial(part, number), values) for number in range(own.output_num))
+    return tuple(on_host(partial(part, number), values) for number in range(primitive.output_num))
 
 
 def _join(function: Callable[..., np.ndarray], parts: Sequence[Any], axis: int) -> Any:
@@ -198,30 +199,30 @@ def _join(function: Callable[..., np.ndarray], parts: Sequence[Any], axis: int) 
 
 # Each gives the same bits as MindSpore. It takes the primitive, and then its arguments.
 _OPERATORS: dict[type, Callable[..., Any]] = {
-    ops.Add: lambda own, a, b: _arithmetic(np.add, a, b),
-    ops.Sub: lambda own, a, b: _arithmetic(np.subtract, a, b),
-    ops.Mul: lambda own, a, b: _arithmetic(np.multiply, a, b),
-    ops.Maximum: lambda own, a, b: _arithmetic(np.maximum, a, b),
-    ops.Sqrt: lambda own, values: _arithmetic(np.sqrt, values),
-    ops.Equal: lambda own, a, b: _alike(np.equal, a, b),
+    ops.Add: lambda primitive, a, b: _arithmetic(np.add, a, b),
+    ops.Sub: lambda primitive, a, b: _arithmetic(np.subtract, a, b),
+    ops.Mul: lambda primitive, a, b: _arithmetic(np.multiply, a, b),
+    ops.Maximum: lambda primitive, a, b: _arithmetic(np.maximum, a, b),
+    ops.Sqrt: lambda primitive, values: _arithmetic(np.sqrt, values),
+    ops.Equal: lambda primitive, a, b: _alike(np.equal, a, b),
     ops.MatMul: _product,
     ops.BatchMatMul: _product,
-    ops.BiasAdd: lambda own, values, bias: _add_bias(values, bias),
-    ops.ReduceMean: lambda own, values, axis=(): _reduce(own, values, axis),
-    ops.Pad: lambda own, values: on_host(partial(np.pad, pad_width=own.paddings), values),
-    ops.StopGradient: lambda own, values: values,
-    ops.Cast: lambda own, values, dtype: _cast(values, dtype),
-    ops.Reshape: lambda own, values, shape: _reshape(values, shape),
-    ops.ExpandDims: lambda own, values, axis: _reshape(values, np.expand_dims(_like(values), axis).shape),
-    ops.Transpose: lambda own, values, axes: on_host(partial(np.transpose, axes=axes), values),
+    ops.BiasAdd: lambda primitive, values, bias: _add_bias(values, bias),
+    ops.ReduceMean: lambda primitive, values, axis=(): _reduce(primitive, values, axis),
+    ops.Pad: lambda primitive, values: on_host(partial(np.pad, pad_width=primitive.paddings), values),
+    ops.StopGradient: lambda primitive, values: values,
+    ops.Cast: lambda primitive, values, dtype: _cast(values, dtype),
+    ops.Reshape: lambda primitive, values, shape: _reshape(values, shape),
+    ops.ExpandDims: lambda primitive, values, axis: _reshape(values, np.expand_dims(_like(values), axis).shape),
+    ops.Transpose: lambda primitive, values, axes: on_host(partial(np.transpose, axes=axes), values),
     ops.Gather: _gather,
     gen_ops_prim.Gather: _gather,
-    ops.Stack: lambda own, parts: _join(np.stack, parts, own.axis),
-    ops.Concat: lambda own, parts: _join(np.concatenate, parts, own.axis),
-    type(gen_ops_def.concat_impl): lambda own, parts, axis: _join(np.concatenate, parts, axis),
+    ops.Stack: lambda primitive, parts: _join(np.stack, parts, primitive.axis),
+    ops.Concat: lambda primitive, parts: _join(np.concatenate, parts, primitive.axis),
+    type(gen_ops_def.concat_impl): lambda primitive, parts, axis: _join(np.concatenate, parts, axis),
     ops.Split: _split,
-    ops.ZerosLike: lambda own, like: Tensor(np.zeros(like.shape, _NUMPY_DTYPES[like.dtype])),
-    ops.OnesLike: lambda own, like: Tensor(np.ones(like.shape, _NUMPY_DTYPES[like.dtype])),
+    ops.ZerosLike: lambda primitive, like: Tensor(np.zeros(like.shape, _NUMPY_DTYPES[like.dtype])),
+    ops.OnesLike: lambda primitive, like: Tensor(np.ones(like.shape, _NUMPY_DTYPES[like.dtype])),
 }
 
 
@@ -235,7 +236,7 @@ class _OnlyConstants(mindspore.MsDispatchMode):
 
 
 @contextmanager
-def tracing() -> Iterator[list[Step]]:
+def tracing() -> Iterator[list[TracedStep]]:
     """Yields the list that symbols add their steps to. Hold the engine's lock around this."""
     with ExitStack() as stack, _OnlyConstants():
         for primitive, function in _OPERATORS.items():

@@ -61,11 +61,15 @@ def _from_frames(error: Exception) -> str | None:
     if not authors:
         return None
     (frame, line), inner = authors[-1], _cell_of(frames[-1][0])
-    building = any(own.f_code.co_name == "__init__" for own, _ in frames)
+    building = any(outer.f_code.co_name == "__init__" for outer, _ in frames)
     held = () if building else _cell_of(authors[0][0]).cells_and_names()
     path = next((path for path, cell in held if cell is inner), "")
-    calls = next((own for own, _ in frames if _cell_of(own) is inner and own.f_code.co_name == "construct"), None)
-    shapes = [str(list(own.shape)) for own in (calls.f_locals if calls else {}).values() if isinstance(own, Tensor)]
+    calls = next(
+        (outer for outer, _ in frames if _cell_of(outer) is inner and outer.f_code.co_name == "construct"), None
+    )
+    shapes = [
+        str(list(local.shape)) for local in (calls.f_locals if calls else {}).values() if isinstance(local, Tensor)
+    ]
     named = f"{path} ({type(inner).__name__})" if path else type(inner).__name__
     given = f", whose first tensor has the shape {shapes[0]}" if shapes else ""
     remedy = next(text for pattern, text in _REMEDIES.items() if re.search(pattern, str(error).partition("\n\n")[0]))
@@ -73,24 +77,24 @@ def _from_frames(error: Exception) -> str | None:
 
 
 def _cell_of(frame: FrameType) -> nn.Cell:
-    return own if isinstance(own := frame.f_locals.get("self"), nn.Cell) else None
+    return instance if isinstance(instance := frame.f_locals.get("self"), nn.Cell) else None
 
 
 def _from_compiler(error: Exception, root: nn.Cell) -> str | None:
     methods = [
-        (type(cell).__name__, own.__code__)
+        (type(cell).__name__, method.__code__)
         for _, cell in root.cells_and_names()
         for base in type(cell).__mro__
         if _is_authors(base.__module__)
-        for name, own in vars(base).items()
-        if hasattr(own, "__code__") and name != "__init__"
+        for name, method in vars(base).items()
+        if hasattr(method, "__code__") and name != "__init__"
     ]
     places = [(file, int(line)) for file, line in re.findall(r"In file (.+?\.py)[:(](\d+)", str(error))]
     # Of a method that it cannot even parse, the compiler gives only the callers, and the kind of statement.
     if unsupported := re.match(r"Unsupported \w+ '(\w+)'", str(error)):
         for file in dict.fromkeys(code.co_filename for _, code in methods):
             nodes = ast.walk(ast.parse("".join(linecache.getlines(file))))
-            places += [(file, getattr(own, "lineno", 0)) for own in nodes if type(own).__name__ == unsupported[1]]
+            places += [(file, getattr(node, "lineno", 0)) for node in nodes if type(node).__name__ == unsupported[1]]
     for file, line in reversed(places):
         for name, code in methods:
             if code.co_filename == file and line in (at for *_, at in code.co_lines()):

@@ -48,7 +48,7 @@ class Group:
 ALONE = Group()
 
 
-class _Workers(Group):
+class _Cluster(Group):
     """On a CPU the collectives can only add float32 values, so everything here is such a sum."""
 
     def __init__(self) -> None:
@@ -66,11 +66,11 @@ class _Workers(Group):
         return self._buffers[shapes].tensors(tensors)
 
     def gather(self, value: T) -> list[T]:
-        own, mine = np.frombuffer(pickle.dumps(value), np.uint8), np.arange(self.size) == self.rank
-        high, low = self._sum(np.outer(divmod(len(own), 2**16), mine)).astype(np.int64)
+        pickled, is_this_rank = np.frombuffer(pickle.dumps(value), np.uint8), np.arange(self.size) == self.rank
+        high, low = self._sum(np.outer(divmod(len(pickled), 2**16), is_this_rank)).astype(np.int64)
         ends = np.cumsum(high * 2**16 + low)
         everything = np.zeros(ends[-1], np.uint8)
-        everything[ends[self.rank] - len(own) : ends[self.rank]] = own
+        everything[ends[self.rank] - len(pickled) : ends[self.rank]] = pickled
         parts = [self._sum(everything[at : at + _BUFFER]).astype(np.uint8) for at in range(0, ends[-1], _BUFFER)]
         return [pickle.loads(part.tobytes()) for part in np.split(np.concatenate(parts), ends[:-1])]
 
@@ -147,4 +147,4 @@ def join(device: str) -> Group:
     communication.init(_BACKENDS[device.partition(":")[0]])
     for number, handler in handlers.items():
         signal.signal(number, handler or signal.SIG_DFL)
-    return _Workers() if communication.get_group_size() > 1 else ALONE
+    return _Cluster() if communication.get_group_size() > 1 else ALONE

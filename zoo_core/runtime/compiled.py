@@ -1,10 +1,10 @@
 """How zoo runs cells on MindSpore: compiled graphs, with numpy in and out."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from itertools import count
-from typing import Any
+from typing import Any, Protocol
 
 import mindspore
 import numpy as np
@@ -13,55 +13,58 @@ from mindspore.graph.api import _pynative_executor
 
 from zoo_core.base import machine
 from zoo_core.runtime.cell_errors import explain_compile_error
+from zoo_core.runtime.context import setting
 from zoo_core.runtime.device import on_cpu
 from zoo_core.runtime.graph_cache import compile_cached
 from zoo_core.runtime.graph_keys import shapes_of
-from zoo_core.runtime.graph_outputs import PlainOutputs, restored
 from zoo_core.runtime.lock import engine_lock
 from zoo_core.runtime.onednn import avoid_reference_convolutions
 from zoo_core.runtime.parameters import name_uniquely
-from zoo_core.runtime.runner import cell_runner
 
 _EAGER: ContextVar[bool] = ContextVar("eager", default=False)
 _GRAPH_LIMIT: ContextVar[int | None] = ContextVar("graph_limit", default=None)
 _CALLS: ContextVar[list[Any] | None] = ContextVar("calls", default=None)
 _BATCHES_BETWEEN_TRIMS = 100
 _batches = count(1)
+_RUNNER: ContextVar["CellRunner | None"] = ContextVar("runner", default=None)
+_DICT, _NONE = "zoo:dict", "zoo:none"
+
+
+class CellRunner(Protocol):
+    """Takes the place of compiled graphs."""
+
+    def run(self, cell: Any, inputs: tuple[Any, ...]) -> Any:
+        """It may return tensors or numpy arrays."""
+
+    def restore(self) -> bool:
+        """Undoes what it did to the network, and returns whether there was anything."""
+
+
+def cells_run_by(runner: CellRunner) -> AbstractContextManager[object]:
+    return setting(_RUNNER, runner)
+
+
+def cell_runner() -> CellRunner | None:
+    return _RUNNER.get()
 
 
 def is_eager() -> bool:
     return _EAGER.get()
 
 
-@contextmanager
-def recorded_calls() -> Iterator[list[tuple[nn.Cell, tuple[Any, ...], Any]]]:
+def recorded_calls() -> AbstractContextManager[list[tuple[nn.Cell, tuple[Any, ...], Any]]]:
     """Yields a list that gets the cell, the inputs and the outputs of each call of a Compiled."""
-    calls: list[tuple[nn.Cell, tuple[Any, ...], Any]] = []
-    token = _CALLS.set(calls)
-    try:
-        yield calls
-    finally:
-        _CALLS.reset(token)
+    return setting(_CALLS, [])
 
 
-@contextmanager
-def eager(enabled: bool = True) -> Iterator[None]:
+def eager(enabled: bool = True) -> AbstractContextManager[object]:
     """Run cells operator by operator, which is quicker than compiling them for a batch or two."""
-    token = _EAGER.set(enabled or _EAGER.get())
-    try:
-        yield
-    finally:
-        _EAGER.reset(token)
+    return setting(_EAGER, enabled or _EAGER.get())
 
 
-@contextmanager
-def graph_limit(limit: int | None) -> Iterator[None]:
+def graph_limit(limit: int | None) -> AbstractContextManager[object]:
     """A Compiled that has this many graphs runs a new shape operator by operator: MindSpore never frees a graph."""
-    token = _GRAPH_LIMIT.set(limit)
-    try:
-        yield
-    finally:
-        _GRAPH_LIMIT.reset(token)
+    return setting(_GRAPH_LIMIT, limit)
 
 
 def trim_operator_cache() -> None:
@@ -84,7 +87,7 @@ class Compiled:
 
     @engine_lock()
     def __call__(self, *inputs: Any) -> Any:
-        outputs = _to_numpy(restored(self._run(inputs, any_outputs=True)))
+        outputs = _to_numpy(_restored(self._run(inputs, any_outputs=True)))
         if self._as_graph and (calls := _CALLS.get()) is not None:
             calls.append((self._cell, inputs, outputs))
         return outputs
@@ -107,7 +110,7 @@ class Compiled:
         if signature not in self._graphs:
             if (limit := _GRAPH_LIMIT.get()) is not None and len(self._graphs) >= limit:
                 return self._eagerly(tensors)
-            graph = PlainOutputs(self._cell) if any_outputs else self._cell
+            graph = _PlainOutputs(self._cell) if any_outputs else self._cell
             name_uniquely(graph)
             try:
                 compile_cached(graph, tensors, arguments)
@@ -135,7 +138,7 @@ class Staged(dict[str, np.ndarray]):
     def __init__(self, arrays: Mapping[str, np.ndarray]) -> None:
         super().__init__(arrays)
         device, tensors = mindspore.get_context("device_target"), to_tensors(dict(arrays))
-        self.tensors = tensors if on_cpu() else {name: own.move_to(device) for name, own in tensors.items()}
+        self.tensors = tensors if on_cpu() else {name: tensor.move_to(device) for name, tensor in tensors.items()}
 
 
 def to_tensors(value: Any) -> Any:
@@ -158,3 +161,37 @@ def _to_numpy(value: Any) -> Any:
     if not isinstance(value, Tensor):
         return value
     return (value.float() if value.dtype == mindspore.bfloat16 else value).asnumpy().copy()
+
+
+class _PlainOutputs(nn.Cell):
+    """Carries dicts and None out of a graph, as tuples and texts.
+
+    MindSpore would build them in Python and compile the graph again while it runs, which no kernel survives.
+    """
+
+    def __init__(self, cell: nn.Cell) -> None:
+        super().__init__(auto_prefix=False)
+        self.cell = cell
+
+    def construct(self, *inputs: Any) -> Any:
+        return _plain(self.cell(*inputs))
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return _DICT, tuple(value.keys()), _plain(tuple(value.values()))
+    if isinstance(value, (tuple, list)):
+        items: tuple[Any, ...] = ()
+        for item in value:
+            items += (_plain(item),)
+        return items
+    return _NONE if value is None else value
+
+
+def _restored(value: Any) -> Any:
+    """What the cell itself returned."""
+    if not isinstance(value, tuple):
+        return None if isinstance(value, str) and value == _NONE else value
+    if value and isinstance(value[0], str) and value[0] == _DICT:
+        return dict(zip(value[1], _restored(value[2]), strict=True))
+    return tuple(map(_restored, value))

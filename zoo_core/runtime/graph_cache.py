@@ -8,8 +8,8 @@ import atexit
 import os
 import shutil
 import tempfile
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
+from collections.abc import Callable
+from contextlib import AbstractContextManager, suppress
 from contextvars import ContextVar
 from functools import cache
 from itertools import count
@@ -22,6 +22,7 @@ from mindspore.graph import api
 
 from zoo_core.base.cache import cache_folder
 from zoo_core.base.files import sha256, whole_folder
+from zoo_core.runtime.context import setting
 from zoo_core.runtime.graph_keys import graph_key
 
 _SWITCH, _PATH = "MS_COMPILER_CACHE_ENABLE", "MS_COMPILER_CACHE_PATH"
@@ -38,14 +39,9 @@ if Path(os.environ.get(_PATH, "")).name.startswith(_FOLDER_PREFIX):
     del os.environ[_PATH]
 
 
-@contextmanager
-def caching_graphs(context: Callable[[], object]) -> Iterator[None]:
+def caching_graphs(context: Callable[[], object]) -> AbstractContextManager[object]:
     """`context` gives, as JSON, whatever else may shape the graphs that are compiled inside."""
-    token = _CONTEXT.set(context)
-    try:
-        yield
-    finally:
-        _CONTEXT.reset(token)
+    return setting(_CONTEXT, context)
 
 
 def compile_cached(cell: nn.Cell, inputs: Any, arguments: list[Any]) -> None:
@@ -54,13 +50,13 @@ def compile_cached(cell: nn.Cell, inputs: Any, arguments: list[Any]) -> None:
         cell.compile(*arguments)
         return
     entry = cache_folder("graphs") / graph_key(cell, inputs, context())
-    folder = _own_folder() / "rank_0" / "graph_cache"
+    folder = _process_folder() / "rank_0" / "graph_cache"
     folder.mkdir(parents=True, exist_ok=True)
     for file in folder.iterdir():
         if file.name != _STAMP:  # MindSpore writes that with its first graph only
             file.unlink()
     offered = _offer(entry, folder, next(_compiles))
-    os.environ.update({_PATH: str(_own_folder()), _SWITCH: "1"})
+    os.environ.update({_PATH: str(_process_folder()), _SWITCH: "1"})
     try:
         # To find a graph's sources, MindSpore makes each module that the main script imports anew, which replaces
         # sys.stderr. The key has the sources already. A graph that cannot be kept costs the next run a few seconds.
@@ -74,7 +70,7 @@ def compile_cached(cell: nn.Cell, inputs: Any, arguments: list[Any]) -> None:
 
 
 @cache
-def _own_folder() -> Path:
+def _process_folder() -> Path:
     """MindSpore reads the path once."""
     folder = Path(tempfile.mkdtemp(prefix=_FOLDER_PREFIX))
     atexit.register(shutil.rmtree, folder, ignore_errors=True)

@@ -21,18 +21,12 @@ _TRACES = ("arguments_key", "compile_phase", "current_phase", "__parse_method__"
 
 def graph_key(cell: nn.Cell, inputs: Any, *more: object) -> str:
     cells = list(cell.cells_and_names())
-    own = [
-        (
-            path,
-            _name(type(inner)),
-            inner.training,
-            {k: _described(v) for k, v in vars(inner).items() if k not in _usual()},
-        )
-        for path, inner in cells
-    ]
+    described = [(path, _name(type(inner)), inner.training, _attributes(inner)) for path, inner in cells]
     parameters = [(path, _described(parameter)) for path, parameter in cell.parameters_and_names()]
     code = sorted(_code({base.__module__ for _, inner in cells for base in type(inner).__mro__}))
-    return digest(own, parameters, shapes_of(inputs), code, mindspore.__version__, np.__version__, sys.version, *more)
+    return digest(
+        described, parameters, shapes_of(inputs), code, mindspore.__version__, np.__version__, sys.version, *more
+    )
 
 
 def shapes_of(inputs: Any) -> Any:
@@ -46,8 +40,12 @@ def shapes_of(inputs: Any) -> Any:
 @cache
 def _usual() -> frozenset[str]:
     """MindSpore's bookkeeping, less what a program can change a graph with."""
-    own = (name for name in vars(nn.Cell()) if not name.endswith(("_hook", "_buffers", "_graph_flags")))
-    return frozenset([*own, *_TRACES])
+    names = (name for name in vars(nn.Cell()) if not name.endswith(("_hook", "_buffers", "_graph_flags")))
+    return frozenset([*names, *_TRACES])
+
+
+def _attributes(cell: nn.Cell) -> dict[str, Any]:
+    return {name: _described(value) for name, value in vars(cell).items() if name not in _usual()}
 
 
 def _name(kind: type) -> str:
@@ -78,7 +76,7 @@ def _described(value: Any) -> Any:
 def _code(names: Iterable[str]) -> Iterator[str]:
     """The source and the constants of these modules, and of all that they import from their own packages or zoo's."""
     waiting, seen = list(names), set()
-    own = {name.partition(".")[0] for name in waiting}
+    packages = {name.partition(".")[0] for name in waiting}
     while waiting:
         name = waiting.pop()
         package, file = name.partition(".")[0], getattr(sys.modules.get(name), "__file__", None)
@@ -86,7 +84,7 @@ def _code(names: Iterable[str]) -> Iterator[str]:
             continue
         seen.add(name)
         yield name + sha256(Path(file))
-        if package not in own and not package.startswith("zoo_"):
+        if package not in packages and not package.startswith("zoo_"):
             continue
         for key, value in vars(sys.modules[name]).items():
             if isinstance(value, ModuleType):

@@ -1,11 +1,17 @@
 """A cell's parameters by their paths, and cells whose parameters are left out."""
 
 from collections.abc import Mapping
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from typing import Any
 
 import mindspore
 import numpy as np
 from mindspore import Parameter, Tensor, nn
+
+from zoo_core.runtime.context import setting
+
+_BLANK: ContextVar[bool] = ContextVar("blank", default=False)
 
 
 class Unsaved(nn.Cell):
@@ -55,3 +61,13 @@ def name_uniquely(cell: nn.Cell) -> None:
         if parameter.name in taken:
             parameter.name = f"{parameter.name}#{len(taken)}"
         taken.add(parameter.name)
+
+
+def blank_weights() -> AbstractContextManager[object]:
+    """For building a network whose every weight is loaded next. Drawing BERT-base's takes two seconds."""
+    return setting(_BLANK, True)
+
+
+def weights_are_blank() -> bool:
+    """Whether the network that is being built is loaded next, so that a layer need not draw start values."""
+    return _BLANK.get()

@@ -1,9 +1,11 @@
 """Points at which a long prediction lets a server answer other requests. Outside a server they change nothing."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
+
+from zoo_core.runtime.context import setting
 
 T = TypeVar("T")
 
@@ -17,13 +19,8 @@ class Turns(Protocol):
 _TURNS: ContextVar[Turns | None] = ContextVar("turns", default=None)
 
 
-@contextmanager
-def taking_turns(turns: Turns) -> Iterator[None]:
-    token = _TURNS.set(turns)
-    try:
-        yield
-    finally:
-        _TURNS.reset(token)
+def taking_turns(turns: Turns) -> AbstractContextManager[object]:
+    return setting(_TURNS, turns)
 
 
 def give_way() -> None:

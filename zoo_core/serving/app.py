@@ -1,8 +1,10 @@
 """The application: zoo's own routes, joined with those of the other protocols."""
 
+import asyncio
 import base64
 import hashlib
 import re
+import time
 from dataclasses import asdict
 from importlib.metadata import version
 from importlib.resources import files
@@ -12,21 +14,31 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import HTMLResponse
 from prometheus_client import CONTENT_TYPE_LATEST, generate_latest
 from pydantic import BaseModel, ConfigDict, Field
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from zoo_core.serving import embeddings, inference_protocol
 from zoo_core.serving.access import Access, needs_key
-from zoo_core.serving.gate import Gate
 from zoo_core.serving.limits import Refusal
-from zoo_core.serving.messages import body_of, documented, error_response, json_list, json_response
-from zoo_core.serving.offloading import offloaded, response_size
+from zoo_core.serving.messages import (
+    body_of,
+    documented,
+    error_response,
+    json_list,
+    json_response,
+    offloaded,
+    response_size,
+)
 from zoo_core.serving.parsing import form_parts, parsed
 from zoo_core.serving.service import Service
+from zoo_core.serving.uploads import Uploads
 
 _FILE_TYPES = ("image/", "application/octet-stream")
+_LIVENESS = "/v2/health/live"
 
 
-class Prediction(BaseModel):
+class PredictionRequest(BaseModel):
     model_config = ConfigDict(extra="forbid", json_schema_extra={"examples": [{"inputs": ["A fine film."]}]})
 
     inputs: list[Any] = Field(description="Texts, pairs of texts, table rows as objects, or images in base64.")
@@ -45,7 +57,7 @@ def new_app(service: Service, access: Access) -> FastAPI:
         response.headers.update(error.headers or {})
         return response
 
-    @app.post("/predict", **documented(Prediction, "image/*", "multipart/form-data"))
+    @app.post("/predict", **documented(PredictionRequest, "image/*", "multipart/form-data"))
     async def predict(request: Request, model: str | None = None) -> Response:
         """Answers with the array that `zoo predict --json` prints. The body may also be an image, or a form of them."""
         content, content_type = body_of(request), request.headers.get("content-type", "")
@@ -54,7 +66,7 @@ def new_app(service: Service, access: Access) -> FastAPI:
         elif content_type.lower().startswith("multipart/form-data"):
             inputs = await offloaded(len(content), form_parts, content, content_type, service.limits)
         else:
-            body = await offloaded(len(content), parsed, content, Prediction, service.limits)
+            body = await offloaded(len(content), parsed, content, PredictionRequest, service.limits)
             if model and body.model not in (None, model):
                 raise Refusal(422, "The address and the body name different models. Name one.")
             inputs, model = body.inputs, body.model or model
@@ -104,3 +116,34 @@ def _document_the_key(schema: dict[str, Any]) -> None:
     for path in filter(needs_key, schema["paths"]):
         for operation in schema["paths"][path].values():
             operation["security"] = [{"key": []}]
+
+
+class Gate:
+    """Checks each request first: who may ask, whether the models are ready, and the limits on its body."""
+
+    def __init__(self, app: ASGIApp, *, service: Service, access: Access) -> None:
+        self._app, self._service, self._access, self._uploads = app, service, access, Uploads(service.limits)
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        began, status = time.perf_counter(), 500
+
+        async def send_and_note(message: Message) -> None:
+            nonlocal status
+            status = message.get("status", status)
+            await send(message)
+
+        try:
+            headers = Headers(scope=scope)
+            self._access.check_request(scope["path"], headers)
+            if not self._service.is_ready and scope["path"] != _LIVENESS:
+                raise Refusal(503, "The models are still loading. Try again in a moment.")
+            async with self._uploads.body(headers, receive) as scope["body"]:
+                await self._app(scope, receive, send_and_note)
+        except Refusal as refusal:
+            refusal.__traceback__ = None  # with a job's future it makes a cycle, which would keep the body in memory
+            await error_response(scope["path"], refusal.status, str(refusal))(scope, receive, send_and_note)
+        except asyncio.CancelledError:  # after a second Ctrl-C, for which uvicorn would print a traceback
+            await error_response(scope["path"], 503, "The server was stopped.")(scope, receive, send_and_note)
+        finally:
+            scope.pop("body", None)  # an open connection keeps its last scope
+            self._service.metrics.note_request(getattr(scope.get("route"), "path", "none"), status, began)

@@ -3,17 +3,48 @@
 import asyncio
 import math
 import time
-from collections import defaultdict
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from zoo_core.serving.limits import Refusal, busy, client_left
 from zoo_core.serving.metrics import Metrics
 from zoo_core.serving.models import ServedModel
-from zoo_core.serving.pacing import SLICE_SECONDS, Pace
-from zoo_core.serving.slices import Answered, Job, Part, Slice
+from zoo_core.serving.slices import Answered, Part, QueuedRequest, Slice
 
 _SLICE_ROWS = 256  # more would gain no speed, and make a wrong forecast cost more
 _LONG_WAIT = 0.25  # seconds, after which it pays to ask whether the client is still there
+SLICE_SECONDS = 0.2
+"""The work in one turn. Less would cost speed, and more would keep others waiting."""
+
+
+class Pace:
+    """Foretells how long a model will take over an input, from how long it took over others of that size.
+
+    Sizes are classed by their power of two. One rate would not do, since most models cut a long text.
+    """
+
+    def __init__(self) -> None:
+        self._seconds: dict[int, float] = {}
+
+    def seconds(self, size: int) -> float:
+        return self._of_class(size.bit_length())
+
+    def _of_class(self, bits: int) -> float:
+        if bits in self._seconds:
+            return self._seconds[bits]
+        bounds = (seconds * 2 ** max(bits - known, 0) for known, seconds in self._seconds.items())
+        return min([SLICE_SECONDS, *bounds])
+
+    def note(self, sizes: Sequence[int], seconds: float) -> None:
+        """Each class of sizes takes the blame for a wrong forecast by its share in it."""
+        counts = Counter(size.bit_length() for size in sizes)
+        expected = {bits: self._of_class(bits) for bits in counts}
+        total = sum(expected[bits] * count for bits, count in counts.items())
+        # A few quick inputs, such as blank ones, must not let a huge slice through.
+        error = max(seconds / total, 0.5 if counts.keys() <= self._seconds.keys() else 1e-3)
+        for bits, count in counts.items():
+            self._seconds[bits] = min(expected[bits] * error ** (expected[bits] * count / total), SLICE_SECONDS)
 
 
 class Batcher:
@@ -27,7 +58,7 @@ class Batcher:
         self.engine = ThreadPoolExecutor(1, "zoo-engine")
         self._background = ThreadPoolExecutor(1, "zoo-background")  # one large image in memory at a time
         self._most, self._metrics = most_waiting_rows, metrics
-        self._jobs: list[Job] = []
+        self._jobs: list[QueuedRequest] = []
         """In the order of their last turns."""
         self._paces: defaultdict[ServedModel, Pace] = defaultdict(Pace)
         self._worker: asyncio.Task[None] | None = None
@@ -40,7 +71,7 @@ class Batcher:
         if sum(min(job.waiting_rows, share) for job in self._jobs) >= self._most:
             raise busy()
 
-    async def answer(self, job: Job) -> Answered:
+    async def answer(self, job: QueuedRequest) -> Answered:
         if not job.inputs:
             return Answered([], 0)
         self.check_room(len(job.inputs))
@@ -66,7 +97,7 @@ class Batcher:
                 await self._turn(ready[0])
             self._jobs = [job for job in self._jobs if job.slice or not job.result.done()]
 
-    async def _turn(self, first: Job) -> None:
+    async def _turn(self, first: QueuedRequest) -> None:
         loop = asyncio.get_running_loop()
         if current := first.slice:
             if not [part for part in current.parts if await _is_wanted(part.job)]:
@@ -88,11 +119,12 @@ class Batcher:
         elif current.results is not None:
             self._finish(current, current.results)
 
-    async def _new_slice(self, first: Job) -> Slice:
+    async def _new_slice(self, first: QueuedRequest) -> Slice:
         """As much of one request as fits, and beside it all that is left of any others for its model that fit too."""
         pace = self._paces[first.model]
         rows, seconds = _fitting(first, pace, _SLICE_ROWS, SLICE_SECONDS)
-        rows, seconds = (rows, seconds) if rows else (1, SLICE_SECONDS)
+        if not rows:
+            rows, seconds = 1, SLICE_SECONDS
         parts = [Part(first, first.taken, first.taken + rows)]
         for job in [job for job in self._jobs if job.model is first.model and job is not first and not job.slice]:
             if job.waiting_rows <= _SLICE_ROWS - rows:
@@ -120,7 +152,7 @@ class Batcher:
                 job.result.set_result(Answered(job.answers, job.tokens))
 
 
-def _fitting(job: Job, pace: Pace, most_rows: int, most_seconds: float) -> tuple[int, float]:
+def _fitting(job: QueuedRequest, pace: Pace, most_rows: int, most_seconds: float) -> tuple[int, float]:
     """How many of its next inputs stay within both bounds, and the seconds that they should take."""
     rows, seconds = 0, 0.0
     for size in job.sizes[job.taken : job.taken + most_rows]:
@@ -130,7 +162,7 @@ def _fitting(job: Job, pace: Pace, most_rows: int, most_seconds: float) -> tuple
     return rows, seconds
 
 
-async def _is_wanted(job: Job) -> bool:
+async def _is_wanted(job: QueuedRequest) -> bool:
     if time.monotonic() - job.since > _LONG_WAIT and await job.has_left():
         job.refuse(client_left())
     return not job.result.done()

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from zoo_core.base.errors import UserError
+from zoo_core.runtime.context import setting
 
 _PLACE = re.compile(
     # A tab or a new line begins a match itself. To skip them too would take quadratic time over a run of them.
@@ -56,12 +57,9 @@ def confine(owner: object, methods: Sequence[str], readable: Sequence[Path]) -> 
 def _confined(method: Callable[..., Any], readable: Sequence[Path]) -> Callable[..., Any]:
     @wraps(method)
     def call(*arguments: Any, **keywords: Any) -> Any:
-        token = _readable.set(readable)
-        try:
+        with setting(_readable, readable):
             result = method(*arguments, **keywords)
             return iter(list(result)) if isinstance(result, Iterator) else result  # a generator would run unguarded
-        finally:
-            _readable.reset(token)
 
     return call
 

@@ -9,14 +9,13 @@ from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from zoo_core.serving.limits import Refusal
-from zoo_core.serving.messages import body_of, documented, json_list, json_response
-from zoo_core.serving.offloading import offloaded, response_size
+from zoo_core.serving.messages import body_of, documented, json_list, json_response, offloaded, response_size
 from zoo_core.serving.parsing import parsed
 from zoo_core.serving.service import Service
 from zoo_core.serving.slices import Answered
 
 
-class Embedding(BaseModel):
+class EmbeddingRequest(BaseModel):
     """Other fields are ignored, since clients send those of many providers."""
 
     model_config = ConfigDict(json_schema_extra={"examples": [{"model": "NAME", "input": ["A text."]}]})
@@ -30,11 +29,11 @@ class Embedding(BaseModel):
 def add_routes(app: FastAPI, service: Service) -> None:
     started = int(time.time())
 
-    @app.post("/v1/embeddings", tags=["OpenAI"], **documented(Embedding, bad_input=400))
+    @app.post("/v1/embeddings", tags=["OpenAI"], **documented(EmbeddingRequest, bad_input=400))
     async def embeddings(request: Request) -> Response:
         """One vector for each text."""
         content = body_of(request)
-        body = await offloaded(len(content), parsed, content, Embedding, service.limits)
+        body = await offloaded(len(content), parsed, content, EmbeddingRequest, service.limits)
         model, texts = service.model(body.model), [body.input] if isinstance(body.input, str) else body.input
         if not model.dimensions:
             raise Refusal(400, f"{model.name} does not turn a text into one vector. Use POST /predict.")

@@ -10,9 +10,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from zoo_core.serving import tensors
 from zoo_core.serving.limits import Limits, Refusal
-from zoo_core.serving.messages import body_of, documented, json_response, to_json
+from zoo_core.serving.messages import body_of, documented, json_response, offloaded, response_size, to_json
 from zoo_core.serving.models import Answer, ServedModel
-from zoo_core.serving.offloading import offloaded, response_size
 from zoo_core.serving.parsing import count_values, from_json, parsed
 from zoo_core.serving.service import Service
 
@@ -24,18 +23,18 @@ _MOST_TENSORS = 4096
 _OUTPUT_PARAMETERS = {"binary_data", "content_type"}  # the second tells MLServer's clients how to decode, and no more
 
 
-class Output(BaseModel):
+class RequestedOutput(BaseModel):
     name: str
     parameters: dict[str, Any] | None = None
 
 
-class Inference(BaseModel):
+class InferenceRequest(BaseModel):
     model_config = ConfigDict(json_schema_extra={"examples": [_EXAMPLE]})  # type: ignore[list-item]
 
     id: str | None = None
     parameters: dict[str, Any] | None = None
     inputs: list[tensors.Tensor] = Field(min_length=1, max_length=_MOST_TENSORS)
-    outputs: list[Output] | None = Field(None, max_length=_MOST_TENSORS)
+    outputs: list[RequestedOutput] | None = Field(None, max_length=_MOST_TENSORS)
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -59,36 +58,21 @@ def add_routes(app: FastAPI, service: Service) -> None:
     async def model_config(name: str) -> Response:
         """The metadata again, as Triton's clients ask for it."""
         found = _metadata(service.model(name))
-        ends = {
-            side: [
-                {
-                    "name": end["name"],
-                    "data_type": f"TYPE_{end['datatype'].replace('BYTES', 'STRING')}",
-                    "dims": end["shape"],
-                }
-                for end in found[f"{side}s"]
-            ]
-            for side in ("input", "output")
-        }
-        return json_response({"name": name, "platform": "zoo", "max_batch_size": 0, **ends})
+        inputs, outputs = (list(map(_as_triton_config, found[side])) for side in ("inputs", "outputs"))
+        config = {"name": name, "platform": "zoo", "max_batch_size": 0, "input": inputs, "output": outputs}
+        return json_response(config)
 
     async def known_version(version: str) -> None:
         if version != _VERSION:
             raise Refusal(404, f"There is no version {version}. Every model has only the version {_VERSION}.")
 
-    for model, checks in (
-        ("/v2/models/{name}", []),
-        ("/v2/models/{name}/versions/{version}", [Depends(known_version)]),
-    ):
-        app.post(
-            f"{model}/infer", tags=_TAGS, dependencies=checks, **documented(Inference, "application/octet-stream")
-        )(infer)
-        for path, route in (
-            (model, model_metadata),
-            (f"{model}/ready", model_ready),
-            (f"{model}/config", model_config),
-        ):
-            app.get(path, tags=_TAGS, dependencies=checks)(route)
+    body = documented(InferenceRequest, "application/octet-stream")
+    unversioned, versioned = "/v2/models/{name}", "/v2/models/{name}/versions/{version}"
+    for path, checks in ((unversioned, []), (versioned, [Depends(known_version)])):
+        app.post(f"{path}/infer", tags=_TAGS, dependencies=checks, **body)(infer)
+        app.get(path, tags=_TAGS, dependencies=checks)(model_metadata)
+        app.get(f"{path}/ready", tags=_TAGS, dependencies=checks)(model_ready)
+        app.get(f"{path}/config", tags=_TAGS, dependencies=checks)(model_config)
 
     @app.get("/v2", tags=_TAGS)
     async def server_metadata() -> Response:
@@ -112,25 +96,26 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
 
 def _metadata(model: ServedModel) -> dict[str, Any]:
-    about = model.description
     if model.kind == "numbers":
-        inputs = [("numbers", "FP32", [-1, len(about["columns"]) or -1])]
+        datatype, shape = "FP32", [-1, len(model.description["columns"]) or -1]
     else:
-        inputs = [(model.kind or "input", "BYTES", [-1, 2] if model.kind == "pair" else [-1])]
+        datatype, shape = "BYTES", [-1, 2] if model.kind == "pair" else [-1]
+    inputs = [{"name": model.kind or "input", "datatype": datatype, "shape": shape}]
     outputs = [
-        (name, tensors.datatype_of(array), [-1, *array.shape[1:]])
+        {"name": name, "datatype": tensors.datatype_of(array), "shape": [-1, *array.shape[1:]]}
         for name, array in _outputs([model.sample] if model.sample else []).items()
     ]
-    ends = {
-        side: [dict(zip(("name", "datatype", "shape"), end, strict=True)) for end in described]
-        for side, described in (("inputs", inputs), ("outputs", outputs))
-    }
-    return {"name": model.name, "versions": [_VERSION], "platform": "zoo", **ends}
+    return {"name": model.name, "versions": [_VERSION], "platform": "zoo", "inputs": inputs, "outputs": outputs}
 
 
-def _request(content: bytes, length: int, model: ServedModel, limits: Limits) -> tuple[Inference, list[Any]]:
+def _as_triton_config(tensor: Mapping[str, Any]) -> dict[str, Any]:
+    data_type = f"TYPE_{tensor['datatype'].replace('BYTES', 'STRING')}"
+    return {"name": tensor["name"], "data_type": data_type, "dims": tensor["shape"]}
+
+
+def _request(content: bytes, length: int, model: ServedModel, limits: Limits) -> tuple[InferenceRequest, list[Any]]:
     """With its rows. `length` is that of the JSON, which binary tensors may follow."""
-    body = parsed(content[:length], Inference, limits)
+    body = parsed(content[:length], InferenceRequest, limits)
     tensors.check_sizes(body.inputs, limits)
     return body, _rows(tensors.decode(body.inputs, memoryview(content)[length:]), model, limits)
 
@@ -218,14 +203,14 @@ def _as_json(values: Sequence[Any]) -> np.ndarray:
     return np.array([to_json(value).decode() for value in values], object)
 
 
-def _response(body: Inference, model: ServedModel, answers: Sequence[Answer]) -> Response:
+def _response(body: InferenceRequest, model: ServedModel, answers: Sequence[Answer]) -> Response:
     # A request of no rows gets the same outputs as any other, with no rows in them.
     shown = answers or [model.sample or {"prediction": None}]
     outputs = {name: array[: len(answers)] for name, array in _outputs(shown).items()}
     heads: list[dict[str, Any]] = []
     binary: list[bytes] = []
     all_binary = (body.parameters or {}).get("binary_data_output", False)
-    for wanted in body.outputs or [Output(name=name) for name in outputs]:
+    for wanted in body.outputs or [RequestedOutput(name=name) for name in outputs]:
         parameters = wanted.parameters or {}
         if wanted.name not in outputs:
             raise Refusal(422, f"There is no output '{wanted.name}'. This model gives: {', '.join(outputs)}.")
@@ -233,13 +218,14 @@ def _response(body: Inference, model: ServedModel, answers: Sequence[Answer]) ->
             raise Refusal(422, f"An output's parameter '{min(unknown)}' is not supported. Leave it out.")
         if any(head["name"] == wanted.name for head in heads):
             raise Refusal(422, f"The output '{wanted.name}' is asked for twice.")
-        head, content = tensors.encode(
-            wanted.name, outputs[wanted.name], binary=parameters.get("binary_data", all_binary)
-        )
+        is_binary = parameters.get("binary_data", all_binary)
+        head, content = tensors.encode(wanted.name, outputs[wanted.name], binary=is_binary)
         heads.append(head)
-        binary += [content] if "parameters" in head else []
+        if is_binary:
+            binary.append(content)
     whole = {"model_name": model.name, "model_version": _VERSION, "outputs": heads}
-    whole |= {} if body.id is None else {"id": body.id}
+    if body.id is not None:
+        whole["id"] = body.id
     if not binary:
         return json_response(whole)
     start = to_json(whole)

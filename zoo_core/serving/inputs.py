@@ -44,7 +44,8 @@ def checked(inputs: list[Any], model: ServedModel, limits: Limits) -> tuple[list
         if model.kind == "image" or (model.kind is None and _is_file(given)):
             given = _file(given, where)
             pixels = _pixels(given, where, limits, required=model.kind == "image")
-            size, all_pixels = pixels // _PIXELS_IN_A_CHARACTER if pixels else len(given), all_pixels + pixels
+            size = pixels // _PIXELS_IN_A_CHARACTER if pixels else len(given)
+            all_pixels += pixels
         else:
             size = _checked_size(given, where, model, limits)
         values.append(given)

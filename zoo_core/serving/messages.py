@@ -1,11 +1,15 @@
 """Bodies, responses and errors, as all three protocols use them."""
 
-from collections.abc import Iterable
-from typing import Any
+import asyncio
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
 
 import orjson
 from fastapi import Request, Response
 from pydantic import BaseModel
+
+from zoo_core.serving.limits import MEGABYTE, SMALL_BODY
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 _ERRORS = {
@@ -16,6 +20,11 @@ _ERRORS = {
     429: "The queue is full.",
     503: "The models are still loading.",
 }
+T = TypeVar("T")
+
+# One thread each, since more would only compete for the GIL. A photo does not queue behind bodies of many megabytes.
+_MEDIUM, _LARGE = ThreadPoolExecutor(1, "zoo-medium"), ThreadPoolExecutor(1, "zoo-large")
+_ANSWER_BYTES = 1000  # a guess, between a label and a vector
 
 
 def body_of(request: Request) -> bytes:
@@ -63,3 +72,17 @@ def documented(schema: type[BaseModel], *other_types: str, bad_input: int = 422)
         "openapi_extra": {"requestBody": {"required": True, "content": content}},
         "responses": {status: {"description": text} for status, text in sorted(errors.items())},
     }
+
+
+async def offloaded(size: int, work: Callable[..., T], *arguments: Any) -> T:
+    """Keeps work on `size` bytes off the event loop. Small work is done at once, which beats waking a thread.
+
+    A thread helps only if it lets go of the GIL, so such work is written as many short calls, never as one long one.
+    """
+    if size <= SMALL_BODY:
+        return work(*arguments)
+    return await asyncio.get_running_loop().run_in_executor(_MEDIUM if size <= MEGABYTE else _LARGE, work, *arguments)
+
+
+def response_size(rows: int) -> int:
+    return rows * _ANSWER_BYTES

@@ -10,17 +10,17 @@ _ROWS = tuple(2**power for power in range(12))
 
 class Metrics:
     def __init__(self) -> None:
-        own = self.registry = CollectorRegistry()
-        ProcessCollector(registry=own)
-        self.waiting_rows = Gauge("zoo_waiting_rows", "Rows in the queue.", registry=own)
-        self.running_rows = Gauge("zoo_running_rows", "Rows in the batch that is being computed.", registry=own)
-        self._requests = Counter("zoo_requests", "Requests that were answered.", ["route", "status"], registry=own)
+        registry = self.registry = CollectorRegistry()
+        ProcessCollector(registry=registry)
+        self.waiting_rows = Gauge("zoo_waiting_rows", "Rows in the queue.", registry=registry)
+        self.running_rows = Gauge("zoo_running_rows", "Rows in the batch that is being computed.", registry=registry)
+        self._requests = Counter("zoo_requests", "Requests that were answered.", ["route", "status"], registry=registry)
         self._seconds = Histogram(
-            "zoo_request_seconds", "Time from a request to its answer.", ["route"], buckets=_SECONDS, registry=own
+            "zoo_request_seconds", "Time from a request to its answer.", ["route"], buckets=_SECONDS, registry=registry
         )
-        self._batch_rows = Histogram("zoo_batch_rows", "Rows in a batch.", ["model"], buckets=_ROWS, registry=own)
+        self._batch_rows = Histogram("zoo_batch_rows", "Rows in a batch.", ["model"], buckets=_ROWS, registry=registry)
         self._batch_seconds = Histogram(
-            "zoo_batch_seconds", "Time that a batch took.", ["model"], buckets=_SECONDS, registry=own
+            "zoo_batch_seconds", "Time that a batch took.", ["model"], buckets=_SECONDS, registry=registry
         )
 
     def note_request(self, route: str, status: int, began: float) -> None:

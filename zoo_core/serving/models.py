@@ -166,7 +166,9 @@ def _package(owner: type) -> str:
 
 def _read_as_files(dataset: Dataset, uploads: Path, inputs: Sequence[Any]) -> Iterator[Any]:
     """For a plugin that predicts only from files, each input is the content of one: a line, or several."""
-    known = (own for own in _TEXT_SUFFIXES if any(re.fullmatch(pattern, own) for pattern in dataset.file_suffixes()))
+    known = (
+        suffix for suffix in _TEXT_SUFFIXES if any(re.fullmatch(pattern, suffix) for pattern in dataset.file_suffixes())
+    )
     file = uploads / f"input{next(known, '.txt')}"
     for number, given in enumerate(inputs, 1):
         if not isinstance(given, str) or given.startswith(str(uploads)):

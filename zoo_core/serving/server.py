@@ -1,11 +1,13 @@
 """Listens, loads the runs, and ends in good order."""
 
+import asyncio
 import gc
 import os
 import re
 import signal
 import socket
 import sys
+import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import ExitStack, chdir, contextmanager, suppress
@@ -13,13 +15,13 @@ from pathlib import Path, PurePosixPath
 from typing import TYPE_CHECKING, Any
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import say
 from zoo_core.base.errors import Interrupted, UserError
 from zoo_core.serving.access import Access, api_key
 from zoo_core.serving.app import new_app
-from zoo_core.serving.connections import Connection
 from zoo_core.serving.limits import Limits
 from zoo_core.serving.models import ServedModel
 from zoo_core.serving.service import Service
@@ -30,6 +32,8 @@ if TYPE_CHECKING:
 
 _NAME = r"\w[\w.-]*"
 _SWITCH_INTERVAL = 0.0005  # the event loop waits this long for a busy thread after each system call; Python's is 5 ms
+_CHECK_EVERY = 0.5
+_AT_SHUTDOWN = 5.0  # seconds in all for which a server that is ending waits on one client
 
 
 def serve(
@@ -109,9 +113,15 @@ def _listening(host: str, port: int, access: Access) -> Iterator[socket.socket]:
 def _answering(app: Any, listener: socket.socket, limits: Limits) -> Iterator[Future[None]]:
     """Answers requests until the block ends, and then those that it has accepted. A further Ctrl-C skips those."""
     config = uvicorn.Config(
-        app, http=Connection, ws="none", lifespan="off", log_level="error", access_log=False, proxy_headers=False,
+        app,
+        http=Connection,
+        ws="none",
+        lifespan="off",
+        log_level="error",
+        access_log=False,
+        proxy_headers=False,
         timeout_keep_alive=limits.idle,
-    )  # fmt: skip
+    )
     server = uvicorn.Server(config)
     with ThreadPoolExecutor(1, "zoo-http") as thread:
         http = thread.submit(server.run, [listener])
@@ -130,3 +140,38 @@ def _answering(app: Any, listener: socket.socket, limits: Limits) -> Iterator[Fu
 def _wait_for(http: Future[None]) -> None:
     while not http.done():
         wait([http], 0.2)  # a signal that another thread has taken does not wake this one
+
+
+class Connection(HttpToolsProtocol):
+    """Closes itself if its client does nothing. uvicorn times only the pause after a response.
+
+    The time that a request waits for a model never counts against its client.
+    """
+
+    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
+        super().connection_made(transport)
+        self._is_ending, self._since = False, time.monotonic()
+        self._progress: tuple[Any, int] = None, 0
+        self._timer = self.loop.call_later(_CHECK_EVERY, self._check)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self._timer.cancel()
+        super().connection_lost(exc)
+
+    def shutdown(self) -> None:
+        self._is_ending, self._since = True, time.monotonic()
+        super().shutdown()
+
+    def _check(self) -> None:
+        request, unsent = self.cycle, self.transport.get_write_buffer_size()
+        # The bytes of a head are no progress, or a trickle of them would keep a connection for good.
+        has_progressed = (request, unsent) != self._progress and not self._is_ending
+        is_uploading = self._is_ending and request and request.more_body  # otherwise its upload has a deadline
+        waits_on_client = not request or request.response_complete or unsent or is_uploading
+        self._progress = request, unsent
+        if has_progressed or not waits_on_client:
+            self._since = time.monotonic()
+        if time.monotonic() - self._since > (_AT_SHUTDOWN if self._is_ending else self.timeout_keep_alive):
+            self.transport.abort()  # `close` would wait until the client has read everything
+        else:
+            self._timer = self.loop.call_later(_CHECK_EVERY, self._check)

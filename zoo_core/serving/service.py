@@ -8,11 +8,10 @@ from fastapi import Request
 from zoo_core.serving.batching import Batcher
 from zoo_core.serving.inputs import checked
 from zoo_core.serving.limits import Limits, Refusal
-from zoo_core.serving.messages import body_of
+from zoo_core.serving.messages import body_of, offloaded
 from zoo_core.serving.metrics import Metrics
 from zoo_core.serving.models import ServedModel
-from zoo_core.serving.offloading import offloaded
-from zoo_core.serving.slices import Answered, Job
+from zoo_core.serving.slices import Answered, QueuedRequest
 
 
 class Service:
@@ -49,4 +48,6 @@ class Service:
         self.limits.check_rows(len(inputs))
         self.batcher.check_room(len(inputs))  # first, so that a server under load does not decode what it turns away
         inputs, sizes = await offloaded(len(body_of(request)), checked, inputs, model, self.limits)
-        return await self.batcher.answer(Job(model, inputs, sizes, request.is_disconnected, counts_tokens=tokens))
+        return await self.batcher.answer(
+            QueuedRequest(model, inputs, sizes, request.is_disconnected, counts_tokens=tokens)
+        )

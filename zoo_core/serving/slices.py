@@ -29,7 +29,7 @@ class Answered(NamedTuple):
 
 
 @dataclass(eq=False)
-class Job:
+class QueuedRequest:
     """One request."""
 
     model: ServedModel
@@ -61,7 +61,7 @@ class Job:
 class Part(NamedTuple):
     """Some inputs of one request."""
 
-    job: Job
+    job: QueuedRequest
     start: int
     stop: int
 

@@ -18,6 +18,7 @@ _NUMBERS = {
     **{f"INT{8 * size}": np.dtype(f"<i{size}") for size in (1, 2, 4, 8)},
     **{f"UINT{8 * size}": np.dtype(f"<u{size}") for size in (1, 2, 4, 8)},
 }
+_JSON_TYPES = {"BYTES": (str,), "BOOL": (bool,), "FP": (int, float)}
 _LENGTH = struct.Struct("<I")  # stands before each element of a binary BYTES tensor
 _AT_ONCE = 2**14  # elements in one call of numpy or orjson, which hold the GIL
 
@@ -74,9 +75,7 @@ def _from_json(tensor: Tensor) -> np.ndarray:
     if tensor.data is None:
         raise ValueError("it has no data (shared memory is not supported)")
     values = np.fromiter(_flattened(tensor.data, len(tensor.shape)), object)
-    allowed = {"BYTES": (str,), "BOOL": (bool,)}.get(
-        tensor.datatype, (int, float) if "FP" in tensor.datatype else (int,)
-    )
+    allowed = _JSON_TYPES.get(tensor.datatype.rstrip("0123456789"), (int,))
     if not all(type(value) in allowed for value in values):
         raise ValueError(f"not all of its data is {tensor.datatype}")
     return values

@@ -11,7 +11,7 @@ from starlette.datastructures import Headers
 from starlette.types import Receive
 
 from zoo_core.serving.limits import SMALL_BODY, Limits, Refusal, busy, client_left
-from zoo_core.serving.offloading import offloaded
+from zoo_core.serving.messages import offloaded
 
 _GZIP_OR_DEFLATE = 32 + zlib.MAX_WBITS
 _INFLATED_AT_ONCE = 2**20
@@ -86,7 +86,8 @@ class Uploads:
         if upload.evicted:
             raise _too_slow()
         upload.parts.append(part)
-        upload.size, self._held = upload.size + len(part), self._held + len(part)
+        upload.size += len(part)
+        self._held += len(part)
         self._check_size(upload.size)
         # A small body takes no more memory than its connection does, so large ones never crowd it out.
         if upload.size > SMALL_BODY and self._held > self._limits.bodies:

@@ -1,7 +1,6 @@
 """A place in a bucket. Credentials and the endpoint come from AWS's usual sources, and zoo never holds them."""
 
 import ipaddress
-import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -42,7 +41,8 @@ def client_settings(scheme: str, endpoint: str | None) -> dict[str, Any]:
 
 
 def _endpoint() -> str | None:
-    """The one that botocore will use, which it has no public way to tell before there is a client."""
+    """Returns the endpoint that botocore will use, if it is not AWS's."""
+    from botocore.configprovider import ConfiguredEndpointProvider
     from botocore.exceptions import BotoCoreError
     from botocore.session import Session
 
@@ -50,16 +50,9 @@ def _endpoint() -> str | None:
     try:
         if session.get_config_variable("ignore_configured_endpoint_urls"):
             return None
-        profile = session.get_scoped_config()
+        return ConfiguredEndpointProvider(session.full_config, session.get_scoped_config(), "s3").provide()
     except BotoCoreError as error:
         raise UserError(f"Cannot read AWS's settings. {error}. Check AWS_PROFILE and ~/.aws/config.") from None
-    services = session.full_config.get("services", {}).get(profile.get("services"), {})
-    return (
-        os.environ.get("AWS_ENDPOINT_URL_S3")
-        or os.environ.get("AWS_ENDPOINT_URL")
-        or services.get("s3", {}).get("endpoint_url")
-        or profile.get("endpoint_url")
-    )
 
 
 def _takes_subdomains(endpoint: str) -> bool:
@@ -188,10 +181,8 @@ class Place:
                 raise
             cause, remedy = type(error).__name__, "Check the network and AWS_ENDPOINT_URL."
             if isinstance(error, PermissionError) or "Credentials" in cause:
-                cause, remedy = (
-                    "access is denied",
-                    "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and the bucket's rules.",
-                )
+                cause = "access is denied"
+                remedy = "Check AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and the bucket's rules."
             elif isinstance(error, FileNotFoundError):
                 cause, remedy = "there is no such bucket or object", "Check the name."
             raise Unreachable(f"Cannot {verb} {self.url}: {cause}. {remedy}") from None

@@ -24,9 +24,9 @@ def local_data(source: str) -> Path:
         return Path(source).expanduser()
     place = Place(source)
     if place.is_object():
-        beside = place.parent.listing(place.name.partition(".")[0] + "." * ("." in place.name))
-        beside = {name: tag for name, tag in beside.items() if "/" not in name}
-        pictures = place.parent.listing(f"{place.name.partition('.')[0]}-pictures/")
+        stem, dot, _ = place.name.partition(".")
+        beside = {name: tag for name, tag in place.parent.listing(stem + dot).items() if "/" not in name}
+        pictures = place.parent.listing(f"{stem}-pictures/")
         return _mirrored(place.parent, beside | pictures, source) / place.name
     return _mirrored(place, place.listing(), source)
 
@@ -47,9 +47,8 @@ def local_model(source: str) -> Path:
         return _mirrored(place.parent, beside, source) / place.name
     objects = whole_checkpoints(place.listing())
     unneeded = re.compile(r"checkpoints/.*/state\.safetensors|export/.*|given-data/.*|\.lease")
-    folder = _mirrored(
-        place, {name: tag for name, tag in objects.items() if not unneeded.fullmatch(name)}, source, "model"
-    )
+    needed = {name: tag for name, tag in objects.items() if not unneeded.fullmatch(name)}
+    folder = _mirrored(place, needed, source, "model")
     if "run.json" in objects:
         (folder / "assets").mkdir(exist_ok=True)  # a bucket has no empty folders
     return folder

@@ -167,9 +167,9 @@ def _cause(error: Exception) -> str:
 
 def _wait_asked(headers: Mapping[str, str]) -> int:
     """Seconds, from the standard header or from the hub's own, as in `RateLimit: "api";r=0;t=55`."""
-    found = re.fullmatch(r"(\d+)", headers.get("Retry-After", "")) or re.search(
-        r"\bt=(\d+)", headers.get("RateLimit", "")
-    )
+    if (seconds := headers.get("Retry-After", "")).isdecimal():
+        return int(seconds)
+    found = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
     return int(found[1]) if found else 0
 
 

@@ -7,7 +7,18 @@ from mindspore import Tensor, nn, ops
 
 from zoo_core import Dropout
 from zoo_models.nn.attention import Attention, Mask, packed_mask, relative_offsets
-from zoo_models.nn.layers import ACTIVATIONS, Dense, Embedding, LayerNorm, Tanh, WordHead, add, gather, linear, reshape
+from zoo_models.nn.layers import (
+    ACTIVATIONS,
+    Dense,
+    Embedding,
+    LayerNorm,
+    TanhActivation,
+    WordHead,
+    add,
+    gather,
+    linear,
+    reshape,
+)
 from zoo_models.text.encoder import EncoderCell, TextEncoder, Tokens
 
 
@@ -46,25 +57,28 @@ class Bert(TextEncoder):
         return BertEncoder(self, tied=tied)
 
     def build_pooler(self, *, per_token: bool) -> nn.Cell | None:
-        return None if per_token else Pooler(self)
+        return None if per_token else BertPooler(self)
 
     def build_word_head(self) -> nn.Cell:
         return WordHead(self.hidden, self.vocab_size, self.activation, self.norm_eps, table_width=self.table_width)
 
 
-class Pooler(nn.Cell):
+class BertPooler(nn.Cell):
     def __init__(self, sizes: Bert) -> None:
         super().__init__()
         dense = Dense(sizes.hidden, sizes.hidden)
         self.weight, self.bias = dense.weight, dense.bias  # their paths are part of a stored run
-        self.activation, self.then_relu = {"tanh": Tanh, **ACTIVATIONS}[sizes.pooler_activation](), sizes.pooled_relu
+        self.activation, self.then_relu = (
+            {"tanh": TanhActivation, **ACTIVATIONS}[sizes.pooler_activation](),
+            sizes.pooled_relu,
+        )
 
     def construct(self, vectors: Tensor) -> Tensor:
         pooled = self.activation(linear(vectors, self.weight, self.bias))
         return ops.relu(pooled) if self.then_relu else pooled
 
 
-class Embeddings(nn.Cell):
+class BertEmbeddings(nn.Cell):
     def __init__(self, sizes: Bert, *, tied: bool) -> None:
         super().__init__()
         width, self.reads_segments = sizes.table_width, sizes.reads_segments
@@ -86,7 +100,7 @@ class Embeddings(nn.Cell):
         return hidden if self.project is None else self.project(hidden)
 
 
-class Block(nn.Cell):
+class BertBlock(nn.Cell):
     def __init__(self, sizes: Bert) -> None:
         super().__init__()
         self.attention = Attention(sizes.hidden, sizes.heads, sizes.dropout, sizes.relative_reach)
@@ -113,8 +127,8 @@ class BertEncoder(EncoderCell):
         super().__init__()
         self.depth, self.width, self.heads, self.reach = sizes.layers, sizes.hidden, sizes.heads, sizes.relative_reach
         self.stock_attention = self.reach > 0  # the fused kernel has no relative positions
-        self.embeddings = Embeddings(sizes, tied=tied)
-        self.layers = nn.CellList([Block(sizes) for _ in range(sizes.layers)])
+        self.embeddings = BertEmbeddings(sizes, tied=tied)
+        self.layers = nn.CellList([BertBlock(sizes) for _ in range(sizes.layers)])
 
     def construct(self, tokens: Tokens, reads: Tensor | None = None) -> Tensor:
         """The last layer at every token, (R W, hidden), or computed at `reads` alone, (R S, hidden)."""

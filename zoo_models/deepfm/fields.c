@@ -26,15 +26,15 @@ typedef struct {
 static Field field_at(const Job *job, long field) {
     SIZES;
     (void)F;
-    int32_t *own = job->fields + field * (1 + B * (2 + E));
-    return (Field){own, own + 1, own + 1 + B, (float *)own + 1 + 2 * B};
+    int32_t *start = job->fields + field * (1 + B * (2 + E));
+    return (Field){start, start + 1, start + 1 + B, (float *)start + 1 + 2 * B};
 }
 
 static void find_distinct(const Job *job, long field) {
     SIZES;
     Field f = field_at(job, field);
     int bits = 65 - __builtin_clzl(B), count = *f.count = 0;
-    int32_t *slots = (int32_t *)own_scratch(1L << bits), *ids = job->ids->values + field;
+    int32_t *slots = (int32_t *)thread_scratch(1L << bits), *ids = job->ids->values + field;
     if (!slots) return;
     memset(slots, -1, sizeof(int32_t) << bits);
     for (long row = 0; row < B; row++) {
@@ -52,7 +52,7 @@ static void find_distinct(const Job *job, long field) {
 static void hidden_strip(const Job *job, long strip) {
     SIZES;
     long left = strip * STRIP, width = MIN(STRIP, outputs - left);
-    float *sums = own_scratch(2 * B * STRIP), *results = sums + B * STRIP;
+    float *sums = thread_scratch(2 * B * STRIP), *results = sums + B * STRIP;
     if (!sums) return;
     for (long row = 0; row < B; row++) memcpy(sums + row * STRIP, job->bias->values + left, sizeof(float) * width);
     for (long field = 0; field < F; field++) {
@@ -61,8 +61,8 @@ static void hidden_strip(const Job *job, long strip) {
         multiply((Product){*f.count, width, E, plain(f.vectors, E),
                            transposed(job->weight->values + (left * F + field) * E, F * E), results, STRIP});
         for (long row = 0; row < B; row++) {
-            float value = job->values->values[row * F + field], *own = results + f.kinds[row] * STRIP;
-            EACH_VECTOR(at, n, width) add_to(sums + row * STRIP + at, n, value * load(own + at, n));
+            float value = job->values->values[row * F + field], *kind_results = results + f.kinds[row] * STRIP;
+            EACH_VECTOR(at, n, width) add_to(sums + row * STRIP + at, n, value * load(kind_results + at, n));
         }
     }
     for (long row = 0; row < B; row++)
@@ -78,8 +78,8 @@ INLINE void pairs_span(const Job *job, long span, bool back) {
         EACH_VECTOR(at, n, E) {
             Vec total = {0};
             for (long field = 0; field < F; field++) {
-                Vec own = values[field] * load(vectors + field * E + at, n);
-                pairs += own * total, total += own;
+                Vec scaled = values[field] * load(vectors + field * E + at, n);
+                pairs += scaled * total, total += scaled;
             }
             for (long field = 0; back && field < F; field++) {
                 Vec others = total - values[field] * load(vectors + field * E + at, n);
@@ -112,15 +112,15 @@ static void field_back(const Job *job, long field) {
     find_distinct(job, field);
     Field f = field_at(job, field);
     long count = *f.count, strip = CEIL_DIV(STRIP * B / MAX(count, 1), STRIP) * STRIP;
-    float *sums = count ? own_scratch(count * (strip + E)) : NULL, *dvectors = sums + count * strip;
+    float *sums = count ? thread_scratch(count * (strip + E)) : NULL, *dvectors = sums + count * strip;
     for (long left = 0; sums && left < outputs; left += strip) {
         long width = MIN(strip, outputs - left), corner = (left * F + field) * E;
         memset(sums, 0, sizeof(float) * count * width);
         for (long row = 0; row < B; row++) {
-            float value = job->values->values[row * F + field], *own = sums + f.kinds[row] * width;
+            float value = job->values->values[row * F + field], *kind_sums = sums + f.kinds[row] * width;
             const float *dhidden = job->dhidden->values + row * outputs + left;
             for (int line = 0; line < STRIP; line += 16) __builtin_prefetch(dhidden + 4 * outputs + line);
-            EACH_VECTOR(at, n, width) add_to(own + at, n, value * load(dhidden + at, n));
+            EACH_VECTOR(at, n, width) add_to(kind_sums + at, n, value * load(dhidden + at, n));
         }
         multiply((Product){width, E, count, transposed(sums, width), plain(f.vectors, E), job->dweight->values + corner,
                            F * E});

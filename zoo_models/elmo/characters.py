@@ -23,7 +23,7 @@ from zoo_models.nn.layers import (
     sub,
     transpose,
     uniform,
-)  # fmt: skip
+)
 
 
 class Spelling(kernels.Group):

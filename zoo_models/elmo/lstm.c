@@ -16,30 +16,31 @@ typedef struct {
 // Where the values of a step and a lane start in a tensor (2, T, B, size).
 #define AT(tensor, step, size) ((tensor) + ((direction * job->steps + (step)) * job->lanes + lane) * (size))
 #define FIRST(tensor, size) (job->tensor->values + (direction * job->lanes + lane) * (size))
-#define OWN_LANES                                                              \
+#define TASK_LANES                                                             \
     long H = job->cell, P = job->width, direction = number / job->groups;      \
     long lane = job->lanes * (number % job->groups) / job->groups;             \
     long count = job->lanes * (number % job->groups + 1) / job->groups - lane; \
     float cell_clip = job->clips->values[0], output_clip = job->clips->values[1]
 
 static void forward_lanes(const Job *job, long number) {
-    OWN_LANES;
+    TASK_LANES;
     const float *cells_before = FIRST(first_cell, H), *outputs_before = FIRST(first_output, P);
     for (long step = 0; step < job->steps; step++) {
         float *gates = AT(job->gates->values, step, 4 * H), *cells = AT(job->cells->values, step, H);
         float *mixed = AT(job->mixed->values, step, H), *outputs = AT(job->outputs->values, step, P);
         multiply((Product){count, 4 * H, P, plain(outputs_before, P), .c = gates, 4 * H, .add = true,
                            job->packed_state[direction]});
-        for (long own = 0; own < count; own++)
+        for (long task_lane = 0; task_lane < count; task_lane++)
             EACH_VECTOR(at, n, H) {
-                float *gate = gates + own * 4 * H + at;
+                float *gate = gates + task_lane * 4 * H + at;
                 Vec let_in = sigmoid(load(gate, n)), candidate = tangent(load(gate + H, n));
                 Vec keep = sigmoid(load(gate + 2 * H, n) + 1.f), let_out = sigmoid(load(gate + 3 * H, n));
-                Vec cell =
-                    clamp(keep * load(cells_before + own * H + at, n) + let_in * candidate, -cell_clip, cell_clip);
+                Vec cell = clamp(keep * load(cells_before + task_lane * H + at, n) + let_in * candidate, -cell_clip,
+                                 cell_clip);
                 store(gate, n, let_in), store(gate + H, n, candidate);
                 store(gate + 2 * H, n, keep), store(gate + 3 * H, n, let_out);
-                store(cells + own * H + at, n, cell), store(mixed + own * H + at, n, let_out * tangent(cell));
+                store(cells + task_lane * H + at, n, cell),
+                    store(mixed + task_lane * H + at, n, let_out * tangent(cell));
             }
         multiply((Product){count, P, H, plain(mixed, H), .c = outputs, P, .packed = job->packed_projection[direction]});
         EACH_VECTOR(at, n, count * P) store(outputs + at, n, clamp(load(outputs + at, n), -output_clip, output_clip));
@@ -48,8 +49,8 @@ static void forward_lanes(const Job *job, long number) {
 }
 
 static void back_lanes(const Job *job, long number) {
-    OWN_LANES;
-    float *dcell = FIRST(dfirst_cell, H), *doutput = FIRST(dfirst_output, P), *dmixed = own_scratch(count * H);
+    TASK_LANES;
+    float *dcell = FIRST(dfirst_cell, H), *doutput = FIRST(dfirst_output, P), *dmixed = thread_scratch(count * H);
     memset(dcell, 0, sizeof(float) * count * H), memset(doutput, 0, sizeof(float) * count * P);
     for (long step = job->steps - 1; dmixed && step >= 0; step--) {
         const float *gates = AT(job->gates->values, step, 4 * H), *cells = AT(job->cells->values, step, H);
@@ -63,9 +64,9 @@ static void back_lanes(const Job *job, long number) {
         }
         multiply(
             (Product){count, H, P, plain(dprojected, P), .c = dmixed, H, .packed = job->packed_projection[direction]});
-        for (long own = 0; own < count; own++)
+        for (long task_lane = 0; task_lane < count; task_lane++)
             EACH_VECTOR(at, n, H) {
-                long place = own * H + at, gate = own * 4 * H + at;
+                long place = task_lane * H + at, gate = task_lane * 4 * H + at;
                 Vec let_in = load(gates + gate, n), candidate = load(gates + gate + H, n);
                 Vec keep = load(gates + gate + 2 * H, n), let_out = load(gates + gate + 3 * H, n);
                 Vec cell = load(cells + place, n), squashed = tangent(cell), from_above = load(dmixed + place, n);

@@ -27,9 +27,17 @@ def _shapes(inputs: Sequence[int], input_weight: Sequence[int], *_: Sequence[int
 
 
 def _gradient(
-    inputs: Tensor, input_weight: Tensor, state_weight: Tensor, bias: Tensor, projection: Tensor,
-    cell: Tensor, output: Tensor, clips: Tensor, out: Sequence[Tensor], dout: Sequence[Tensor],
-) -> tuple[Tensor | None, ...]:  # fmt: skip
+    inputs: Tensor,
+    input_weight: Tensor,
+    state_weight: Tensor,
+    bias: Tensor,
+    projection: Tensor,
+    cell: Tensor,
+    output: Tensor,
+    clips: Tensor,
+    out: Sequence[Tensor],
+    dout: Sequence[Tensor],
+) -> tuple[Tensor | None, ...]:
     given = inputs, input_weight, state_weight, bias, projection, cell, output, clips
     return _back(*given, out[0], out[1], out[2], out[3], dout[0], dout[1]) + (None,)  # noqa: RUF005
 

@@ -17,8 +17,8 @@ def spell(words: Sequence[bytes], slots: int) -> np.ndarray:
     """(U, slots) ids. A word keeps as many bytes as fit between its two markers."""
     ids = np.full((len(words), slots), _PADDING, np.int32)
     for row, word in zip(ids, words, strict=True):
-        own = [_WORD_START, *_MARKER_IDS.get(word, word[: slots - 2]), _WORD_END]
-        row[: len(own)] = own
+        spelled = [_WORD_START, *_MARKER_IDS.get(word, word[: slots - 2]), _WORD_END]
+        row[: len(spelled)] = spelled
     return ids
 
 
@@ -28,12 +28,12 @@ def word_of(ids: np.ndarray) -> bytes:
     if listed[0] != _WORD_START:
         raise ValueError
     inner = listed[1 : listed.index(_WORD_END)]
-    return next((word for word, own in _MARKER_IDS.items() if own == inner), None) or bytes(inner)
+    return next((word for word, marker in _MARKER_IDS.items() if marker == inner), None) or bytes(inner)
 
 
 def spell_sentences(sentences: Sequence[Sequence[bytes]], steps: int, slots: int) -> np.ndarray:
     """(B, T, C) as AllenNLP has them: each id plus 1, and 0 where there is no word."""
     ids = np.zeros((len(sentences), steps, slots), np.int32)
-    for own, words in zip(ids, sentences, strict=True):
-        own[: len(words)] = spell(words, slots) + 1
+    for sentence, words in zip(ids, sentences, strict=True):
+        sentence[: len(words)] = spell(words, slots) + 1
     return ids

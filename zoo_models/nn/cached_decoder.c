@@ -10,7 +10,7 @@ typedef struct {
 
 static void attend_span(const Attention *job, long span) {
     long heads = job->cache->shape[2], depth = job->cache->width, width = heads * depth, most = job->slots->width;
-    float *shares = own_scratch(heads * most), scale = 1 / sqrtf(depth);
+    float *shares = thread_scratch(heads * most), scale = 1 / sqrtf(depth);
     if (!shares) return;
     EACH_ROW(row, span, job->slots->rows, 4 * width) {
         const int32_t *slots = job->slots->values + row * most;
@@ -24,17 +24,18 @@ static void attend_span(const Attention *job, long span) {
                 shares[head * most + count] = sum_of(sum) * scale;
             }
         for (long head = 0; head < heads; head++) {
-            float *own = shares + head * most, largest = row_largest(own, count);
+            float *head_shares = shares + head * most, largest = row_largest(head_shares, count);
             Vec total = {0};
             EACH_VECTOR(at, n, count) {
-                Vec share = only(first_lanes(n), exponential(load(own + at, n) - largest));
-                store(own + at, n, share), total += share;
+                Vec share = only(first_lanes(n), exponential(load(head_shares + at, n) - largest));
+                store(head_shares + at, n, share), total += share;
             }
             float inverse = count ? 1 / sum_of(total) : 0;
             EACH_VECTOR(at, n, depth) {
                 const float *values = job->cache->values + width + head * depth + at;
                 Vec sum = {0};
-                for (long key = 0; key < count; key++) sum += own[key] * load(values + 2 * width * slots[key], n);
+                for (long key = 0; key < count; key++)
+                    sum += head_shares[key] * load(values + 2 * width * slots[key], n);
                 store(job->mixed->values + row * width + head * depth + at, n, sum * inverse);
             }
         }

@@ -32,7 +32,7 @@ _log_softmax = DecodingKernels.define("log_softmax", lambda logits: logits, take
 
 
 class CachedDecoder:
-    """Gives the log-probabilities of the next token, for a `Step` of `Decoding.generate`. Keep one for all batches.
+    """Gives the log-probabilities of the next token, for the `step` of `Decoding.generate`. Keep one for all batches.
 
     `embed` maps the arrays of a call, each (N,), to (N, width). `to_logits` maps the last layer to (N, words).
     """
@@ -41,7 +41,7 @@ class CachedDecoder:
         self._parts, self._used = (stack, embed, to_logits), 1
         self._cell = _NextToken(*self._parts, 1)
         self._next = Compiled(self._cell, as_graph=False)
-        self._own = self._memory = np.empty((0, 0), np.int32)
+        self._past = self._memory = np.empty((0, 0), np.int32)
 
     def begin(self, known: Cache, real: np.ndarray, *, is_memory: bool) -> None:
         """`known` has the keys and values of B inputs: of an encoder's memory, or else of a prefix. `real`, (B, K), is
@@ -55,18 +55,17 @@ class CachedDecoder:
         counts = np.count_nonzero(real, axis=1)[:, None]
         lists = np.zeros((len(real), counts.max()), np.int32)
         lists[np.arange(lists.shape[1]) < counts] = slots
-        self._own, self._memory = (lists[:, :0], lists) if is_memory else (lists, lists[:, :0])
+        self._past, self._memory = (lists[:, :0], lists) if is_memory else (lists, lists[:, :0])
 
     def __call__(self, parents: np.ndarray, tokens: Mapping[str, np.ndarray]) -> np.ndarray:
         """Each hypothesis is one of the call before, or at first an input, with one more token."""
         count = len(parents)
-        self._own, self._memory = np.c_[self._new_slots(count), self._own[parents]], self._memory[parents]
+        self._past, self._memory = np.c_[self._new_slots(count), self._past[parents]], self._memory[parents]
         rows = count + -count % (1 << max(count.bit_length() - 4, 0))  # few shapes, since each is traced
         arrays = {name: _padded(values, (rows,)) for name, values in tokens.items()}
-        lists = [own for own in (self._own, self._memory) if own.size]
-        return self._next(arrays, *(_padded(own, (rows, own.shape[1] + -own.shape[1] % _LIST_STEP)) for own in lists))[
-            :count
-        ]
+        lists = [slots for slots in (self._past, self._memory) if slots.size]
+        padded = [_padded(slots, (rows, slots.shape[1] + -slots.shape[1] % _LIST_STEP)) for slots in lists]
+        return self._next(arrays, *padded)[:count]
 
     def _new_slots(self, count: int) -> np.ndarray:
         if self._used + count > self._cell.slots:
@@ -85,23 +84,27 @@ def _padded(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 
 class _NextToken(nn.Cell):
     def __init__(
-        self, stack: PreNormStack, embed: Embed, to_logits: Callable[[Tensor], Tensor], slots: int,
+        self,
+        stack: PreNormStack,
+        embed: Embed,
+        to_logits: Callable[[Tensor], Tensor],
+        slots: int,
         before: tuple[Parameter, ...] = (),
-    ) -> None:  # fmt: skip
+    ) -> None:
         super().__init__(auto_prefix=False)
         self.stack, self.embed, self.to_logits, self.slots = stack, embed, to_logits, slots
         attention = stack.layers[0].attention
         arrays = [np.zeros((slots, 2, attention.heads, attention.head_width), np.float32) for _ in stack.layers]
         for array, old in zip(arrays, before, strict=False):
             array[: old.shape[0]] = old.asnumpy()
-        self.caches = tuple(Parameter(Tensor.from_numpy(own), f"cache.{n}", False) for n, own in enumerate(arrays))
+        self.caches = tuple(Parameter(Tensor.from_numpy(array), f"cache.{n}", False) for n, array in enumerate(arrays))
 
-    def construct(self, tokens: Mapping[str, Tensor], own: Tensor, memory: Tensor | None = None) -> Tensor:
+    def construct(self, tokens: Mapping[str, Tensor], past: Tensor, memory: Tensor | None = None) -> Tensor:
         hidden = self.embed(tokens)
         for layer, cache in zip(self.stack.layers, self.caches, strict=True):
             normed, attention = layer.attention_norm(hidden), layer.attention
-            _fill(cache, (attention.key(normed), attention.value(normed)), own)
-            hidden = add(hidden, attention.output(_attend(attention.query(normed), cache, own)))
+            _fill(cache, (attention.key(normed), attention.value(normed)), past)
+            hidden = add(hidden, attention.output(_attend(attention.query(normed), cache, past)))
             if memory is not None:
                 normed, attention = layer.memory_norm(hidden), layer.memory_attention
                 hidden = add(hidden, attention.output(_attend(attention.query(normed), cache, memory)))

@@ -11,7 +11,7 @@ from typing import Annotated, Literal, NamedTuple
 import numpy as np
 from annotated_types import Ge, Gt, Le
 
-Step = Callable[[np.ndarray, np.ndarray], np.ndarray]
+StepFunction = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """`parents` and `tokens`, each (B, N) -> log-probabilities of the next token, (B N, V), which the search may overwrite.
 
 A hypothesis is its parent with one more token. Parents are rows of the step before; at the first, numbers of inputs.
@@ -61,19 +61,25 @@ class Decoding:
     """The longest output. One that reaches it is marked."""
 
     def generate(
-        self, step: Step, markers: Markers, dice: Sequence[np.random.Generator], limits: np.ndarray | None = None
+        self,
+        step: StepFunction,
+        markers: Markers,
+        rngs: Sequence[np.random.Generator],
+        limits: np.ndarray | None = None,
     ) -> list[Generated]:
-        """One sequence for each input. `dice` has a random generator for each, and `limits` may cap its length."""
-        limits = np.minimum(self.max_tokens if limits is None else limits, np.full(len(dice), self.max_tokens))
+        """One sequence for each input. `rngs` has a random generator for each, and `limits` may cap its length."""
+        limits = np.minimum(self.max_tokens if limits is None else limits, np.full(len(rngs), self.max_tokens))
 
         def allowed(parents: np.ndarray, tokens: np.ndarray, length: int) -> np.ndarray:
             logs = step(parents, tokens)
-            logs[:, [*markers.banned, *([markers.end] if length <= self.min_tokens else [])]] = -np.inf
+            logs[:, list(markers.banned)] = -np.inf
+            if length <= self.min_tokens:
+                logs[:, markers.end] = -np.inf
             return logs
 
         if self.decoding == "beam":
             return self._search(allowed, markers, limits)
-        return self._walk(allowed, markers, limits, dice)
+        return self._walk(allowed, markers, limits, rngs)
 
     def _walk(
         self, step: Callable[..., np.ndarray], markers: Markers, limits: np.ndarray, rngs: Sequence[np.random.Generator]
@@ -91,7 +97,7 @@ class Decoding:
                 chosen[number].append(token)
             parents = np.flatnonzero((tokens != markers.end) & (length < limits[inputs]))
             inputs, tokens = inputs[parents], tokens[parents]
-        return [_generated(own, total, markers) for own, total in zip(chosen, totals, strict=True)]
+        return [_generated(sequence, total, markers) for sequence, total in zip(chosen, totals, strict=True)]
 
     def _pick(self, logs: np.ndarray, rng: np.random.Generator) -> int:
         if self.decoding == "greedy":

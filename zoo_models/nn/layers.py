@@ -148,7 +148,7 @@ class Relu(Activation):
         return ops.relu(values)
 
 
-class Tanh(Activation):
+class TanhActivation(Activation):
     kernel = "tanh"
 
     def stock(self, values: Tensor) -> Tensor:

@@ -14,11 +14,11 @@ def cross_entropies(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> 
     Smoothing puts that share on the other classes, as ModelZoo does. PyTorch spreads it over the target too.
     """
     logs = ops.log_softmax(logits, -1)
-    own = ops.gather_elements(logs, 1, ops.expand_dims(targets, 1)).reshape(-1)
+    of_target = ops.gather_elements(logs, 1, ops.expand_dims(targets, 1)).reshape(-1)
     if smoothing == 0:
-        return -own
+        return -of_target
     each_other = smoothing / (logits.shape[1] - 1)
-    return -(own * (1 - smoothing - each_other) + logs.sum(1) * each_other)
+    return -(of_target * (1 - smoothing - each_other) + logs.sum(1) * each_other)
 
 
 def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
@@ -38,18 +38,18 @@ def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
     return value + (mean_logit - ops.stop_gradient(mean_logit))
 
 
-def _own_logits(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+def _target_logits(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
     logits = (ops.gather(table, targets, 0) * hidden).sum(1)
     return logits if bias is None else logits + ops.gather(bias, targets, 0)
 
 
 def word_losses(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0) -> Tensor:
     """`cross_entropies` over a large vocabulary, from the hidden states and the output table."""
-    total, own = log_partition(hidden, table, bias), _own_logits(hidden, table, bias, targets)
+    total, of_target = log_partition(hidden, table, bias), _target_logits(hidden, table, bias, targets)
     if smoothing == 0:
-        return total - own
+        return total - of_target
     every = _by_rows(hidden, table.sum(0, keepdims=True)).reshape(-1)
     if bias is not None:
         every = every + bias.sum()
     each_other = smoothing / (table.shape[0] - 1)
-    return total - own * (1 - smoothing - each_other) - every * each_other
+    return total - of_target * (1 - smoothing - each_other) - every * each_other

@@ -52,15 +52,15 @@ class PreNormLayer(nn.Cell):
         memory_mask: Mask | None,
     ) -> tuple[Tensor, KeysValues]:
         normed = self.attention_norm(hidden)
-        own = self.attention.keys_values(normed, mask.shape[0])
+        keys_values = self.attention.keys_values(normed, mask.shape[0])
         if past is not None:
-            own = ops.concat((past[0], own[0]), 1), ops.concat((past[1], own[1]), 1)
-        hidden = add(hidden, self.dropout(self.attention(normed, own, mask)[0], 0))
+            keys_values = ops.concat((past[0], keys_values[0]), 1), ops.concat((past[1], keys_values[1]), 1)
+        hidden = add(hidden, self.dropout(self.attention(normed, keys_values, mask)[0], 0))
         if memory is not None:
             read = self.memory_attention(self.memory_norm(hidden), memory, memory_mask)[0]
             hidden = add(hidden, self.dropout(read, 1))
         wide = self.activation(self.expand(self.ffn_norm(hidden)), self.dropout, 2)
-        return add(hidden, self.dropout(self.contract(wide), 3)), own
+        return add(hidden, self.dropout(self.contract(wide), 3)), keys_values
 
     def memory_of(self, encoded: Tensor, rows: int) -> KeysValues:
         """The stack must not reach through to `memory_attention` itself: MindSpore's compiler can crash on that."""
@@ -85,9 +85,12 @@ class PreNormStack(nn.Cell):
     ) -> tuple[Tensor, Cache]:
         cache: Cache = ()
         for number, layer in enumerate(self.layers):
-            own_past, own_memory = None if past is None else past[number], None if memory is None else memory[number]
-            hidden, own = layer(hidden, mask, own_past, own_memory, memory_mask)
-            cache += (own,)
+            layer_past, layer_memory = (
+                None if past is None else past[number],
+                None if memory is None else memory[number],
+            )
+            hidden, keys_values = layer(hidden, mask, layer_past, layer_memory, memory_mask)
+            cache += (keys_values,)
         return self.norm(hidden), cache
 
     def memory_of(self, encoded: Tensor, rows: int) -> Cache:

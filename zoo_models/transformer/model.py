@@ -17,7 +17,7 @@ from mindspore import Tensor, float32, int32, nn, ops
 from zoo_core import Dropout, Model
 from zoo_models.nn.attention import causal_mask, packed_mask
 from zoo_models.nn.cached_decoder import CachedDecoder
-from zoo_models.nn.decoding import Step
+from zoo_models.nn.decoding import StepFunction
 from zoo_models.nn.layers import Embedding, add, gather, linear, mul, normal, reshape, xavier
 from zoo_models.nn.pre_norm import Cache, LayerSizes, PreNormStack
 
@@ -60,9 +60,15 @@ class TransformerNetwork(nn.Cell):
     def __init__(self, sizes: Transformer, words: int, positions: int) -> None:
         super().__init__()
         layer = LayerSizes(
-            hidden=sizes.hidden, heads=sizes.heads, ffn=sizes.ffn, dropout=sizes.dropout,
-            activation="relu", norm_eps=1e-7, start=xavier, attention_bias=False,
-        )  # fmt: skip
+            hidden=sizes.hidden,
+            heads=sizes.heads,
+            ffn=sizes.ffn,
+            dropout=sizes.dropout,
+            activation="relu",
+            norm_eps=1e-7,
+            start=xavier,
+            attention_bias=False,
+        )
         self.heads = sizes.heads
         self.words = Embedding(words, sizes.hidden, partial(normal, deviation=sizes.hidden**-0.5))
         self.scale = Tensor(math.sqrt(sizes.hidden), float32)
@@ -75,10 +81,10 @@ class TransformerNetwork(nn.Cell):
         """The decoder's last layer at each place of the target, (R W, hidden)."""
         sequence_ids = target["sequence_ids"]
         memory = self.decoder.memory_of(self.encode(source), sequence_ids.shape[0])
-        own_mask = causal_mask(sequence_ids, target["positions"], self.heads)
+        target_mask = causal_mask(sequence_ids, target["positions"], self.heads)
         hidden = self.embed(target["ids"], target["positions"], 1)
         return self.decoder(
-            hidden, own_mask, None, memory, packed_mask(sequence_ids, source["sequence_ids"], self.heads)
+            hidden, target_mask, None, memory, packed_mask(sequence_ids, source["sequence_ids"], self.heads)
         )[0]
 
     def encode(self, source: Tokens) -> Tensor:
@@ -93,9 +99,9 @@ class TransformerNetwork(nn.Cell):
         self, tokens: Tensor, position: Tensor, past: Cache | None, memory: Cache, real: Tensor
     ) -> tuple[Tensor, Cache]:
         """One more token for each of N hypotheses of B sources, (B, N). `real`, (B, S), is 1 at the sources' tokens."""
-        own = ops.ones((tokens.size, 1 if past is None else past[0][0].shape[1] + 1), int32)
+        sequence_ids = ops.ones((tokens.size, 1 if past is None else past[0][0].shape[1] + 1), int32)
         hidden = self.embed(tokens, ops.broadcast_to(position, tokens.shape), 1)
-        sees_all = packed_mask(own[:, :1], own, self.heads)
+        sees_all = packed_mask(sequence_ids[:, :1], sequence_ids, self.heads)
         # The hypotheses of a source are the queries of one row, so that they share its keys and values.
         sees_source = packed_mask(ops.ones_like(tokens), real, self.heads)
         hidden, cache = self.decoder(hidden, sees_all, past, memory, sees_source)
@@ -109,7 +115,7 @@ class TransformerNetwork(nn.Cell):
             lambda hidden: linear(hidden, self.words.weight),
         )
 
-    def steps(self, decoder: CachedDecoder, encoded: Tensor, real: np.ndarray) -> Step:
+    def steps(self, decoder: CachedDecoder, encoded: Tensor, real: np.ndarray) -> StepFunction:
         """What `Decoding.generate` takes. `encoded` is (B S, hidden), and `real`, (B, S), is 1 at real tokens."""
         decoder.begin(self.decoder.memory_of(encoded, len(real)), real, is_memory=True)
         positions = itertools.count()

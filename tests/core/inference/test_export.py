@@ -34,7 +34,7 @@ def test_onnxruntime_and_graphcell_agree_with_predict(recipe, tiny_run):
     assert described["labels"] == list(zoo_core.load(run).predict(["x"])[0]["probabilities"])
     tokenizer = WordPiece.load(Path("model.onnx.assets"))
     joined = [tokenizer.join(pieces.ids, None, 24)[0] for pieces in tokenizer.split(TEXTS)]
-    ids = np.stack([np.pad(own, (0, 24 - len(own))) for own in joined])
+    ids = np.stack([np.pad(row, (0, 24 - len(row))) for row in joined])
     inputs = {"input_ids": ids, "token_type_ids": 0 * ids, "attention_mask": np.int32(ids > 0)}
     reloaded = nn.GraphCell(mindspore.load("model.mindir"))(*map(Tensor, inputs.values())).asnumpy()
     for logits in (run_onnx("model.onnx", **inputs)[0], reloaded):

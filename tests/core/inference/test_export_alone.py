@@ -49,7 +49,7 @@ def assert_enough(run, inputs, options=None, **shapes):
     model.export("onnx", "model.onnx", **shapes)
     command = [sys.executable, "-c", WITHOUT_ZOO, ROOT / "scripts/predict_from_export.py", "model.onnx"]
     found = json.loads(subprocess.run([*command, json.dumps(inputs)], stdout=subprocess.PIPE, check=True).stdout)
-    expected = [{key: own[key] for key in own.keys() - {"input", "truncated"}} for own in answers]
+    expected = [{key: answer[key] for key in answer.keys() - {"input", "truncated"}} for answer in answers]
     assert_close(found, expected, 1e-4)
     return answers
 
@@ -118,7 +118,7 @@ def test_images(interpolation):
     options = {"data.crop": 0.875, "data.interpolation": interpolation}
     zoo_core.train("mobilenetv2-cifar10", steps=12, options=EAGER | options, **QUICKLY)
     answers = assert_enough("run", names)
-    assert np.ptp([list(own["probabilities"].values()) for own in answers], axis=0).max() > 0.01  # pixels matter
+    assert np.ptp([list(answer["probabilities"].values()) for answer in answers], axis=0).max() > 0.01  # pixels matter
 
 
 @pytest.mark.parametrize("white", [0, 4095])
@@ -162,4 +162,4 @@ def test_any_table(labels):
     rows = [{"size": n % 7 * 1.5, "genres": genres[n % 5], "label": labels[n % len(labels)]} for n in range(60)]
     zoo_core.train("tabular", data=rows, steps=10, lr=0.1, options=EAGER, **QUICKLY)
     odd = [(None, None), (1e6, ["B", "A"]), (3, "B| new |A|B")]
-    assert_enough("run", [*rows[:5], *({"size": size, "genres": own} for size, own in odd)])
+    assert_enough("run", [*rows[:5], *({"size": size, "genres": genres} for size, genres in odd)])

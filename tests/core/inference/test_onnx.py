@@ -23,7 +23,7 @@ def batch_norm():
 
 def functions_of(group):
     """MindSpore cannot compile a lambda that stands in a dict."""
-    return {name: own for name, own in vars(group).items() if callable(own)}
+    return {name: member for name, member in vars(group).items() if callable(member)}
 
 
 class Maps:
@@ -208,7 +208,7 @@ def graph_of(cell, names, shape, free):
 def exported(cases, shape, other_shape=None, **options):
     """The description, after the file has given the cell's outputs for a shape that the export never saw."""
     cell, names = Many(cases), list(cases)
-    graphs = [own and graph_of(cell, names, own, bool(other_shape)) for own in (shape, other_shape)]
+    graphs = [sizes and graph_of(cell, names, sizes, bool(other_shape)) for sizes in (shape, other_shape)]
     described = write_graph(*graphs, ExportOptions(format="onnx", **options), Path("model.onnx").absolute())
     onnx.checker.check_model("model.onnx")
     x = np.random.default_rng(1).standard_normal((5, shape[0] + 4 * bool(other_shape), *shape[1:]), np.float32)

@@ -74,12 +74,12 @@ def test_dense_weights_are_held_once_and_come_back_to_be_changed(tiny_run, monke
     model, stored = zoo_core.load(run), StoredModel(run).tensors()
     order = list(parameters_of(model._task.network))
     before = shares(model.predict(TEXTS))
-    left = [path for path, own in parameters_of(model._task.network).items() if own.ndim == 2]
+    left = [path for path, weight in parameters_of(model._task.network).items() if weight.ndim == 2]
     assert left and all("embeddings" in path for path in left)
 
     weights = parameters_of(model.network)
     assert list(weights) == order
-    np.testing.assert_equal({path: own.asnumpy() for path, own in weights.items()}, stored)
+    np.testing.assert_equal({path: weight.asnumpy() for path, weight in weights.items()}, stored)
     np.testing.assert_array_equal(shares(model.predict(TEXTS)), before)
     for name in ("classifier.weight", "classifier.bias"):
         weights[name].set_data(-weights[name])

@@ -22,7 +22,7 @@ from zoo_models.deepfm.model import DeepFm
 from zoo_models.elmo.characters import CHARACTERS, Convolution
 from zoo_models.elmo.lstm import TwoLstms
 from zoo_models.nn.attention import Attention, causal_mask, packed_mask, same_example
-from zoo_models.nn.layers import Dense, Gelu, LayerNorm, Relu, Tanh, TanhGelu
+from zoo_models.nn.layers import Dense, Gelu, LayerNorm, Relu, TanhActivation, TanhGelu
 from zoo_models.nn.losses import word_losses
 from zoo_models.nn.vision import Backbone, ConvUnit, MaxPool
 from zoo_ternarybert.activations import Range
@@ -96,7 +96,7 @@ def test_dense(rows, inputs, outputs, bias):
     check(Dense(inputs, outputs, bias=bias), plainly, normal(rows, inputs))
 
 
-@pytest.mark.parametrize("kind", [Gelu, TanhGelu, Relu, Tanh])
+@pytest.mark.parametrize("kind", [Gelu, TanhGelu, Relu, TanhActivation])
 @few
 @given(sizes, sizes, shares)
 @example(131, 131, 0.3)
@@ -106,11 +106,11 @@ def test_activations_with_dropout(kind, rows, width, p):
         cell,
         lambda c, x: (c.activation(x, c.dropout, 3), c.dropout(x, 1)),
         4 * normal(rows, width),
-        tolerance=3 * STOCK_TANH if kind is Tanh else 2e-5,
+        tolerance=3 * STOCK_TANH if kind is TanhActivation else 2e-5,
     )
 
 
-@pytest.mark.parametrize(("kind", "formula"), [(Tanh, np.tanh), (Gelu, lambda x: x * ndtr(x))])
+@pytest.mark.parametrize(("kind", "formula"), [(TanhActivation, np.tanh), (Gelu, lambda x: x * ndtr(x))])
 def test_the_series_are_exact_in_float32(kind, formula):
     values = np.float32([*np.linspace(-12, 12, 20001), -1e30, 1e30, -100, 100])
     np.testing.assert_allclose(kind()(Tensor(values)).asnumpy(), formula(np.float64(values)), 3e-7, 3e-7)
@@ -241,8 +241,8 @@ def test_rounding_activations(rows, width, bits):
             results.append(leaves((cell(values), gradient, cell.low, cell.high)))
     ours, theirs = results
     assert np.mean(np.abs(ours[0] - theirs[0]) > 1e-5) < 1e-3  # a value on the edge of two steps may go either way
-    for own, their in zip(ours[1:], theirs[1:], strict=True):
-        np.testing.assert_allclose(own, their, 1e-6)
+    for our, their in zip(ours[1:], theirs[1:], strict=True):
+        np.testing.assert_allclose(our, their, 1e-6)
 
 
 @few
@@ -261,7 +261,7 @@ def test_ternary_weights(rows, width, by_row):
 @pytest.mark.parametrize(
     "run",
     [
-        *(lambda x, kind=kind: kind()(x) for kind in (Gelu, TanhGelu, Relu, Tanh)),
+        *(lambda x, kind=kind: kind()(x) for kind in (Gelu, TanhGelu, Relu, TanhActivation)),
         lambda x: LayerNorm(4, 1e-5)(x),
         lambda x: word_losses(x, ops.ones((3, 4)), None, Tensor([0, 1, 2, 0])),
         lambda x: Backbone([MaxPool()])(x[None, None]),

@@ -44,7 +44,7 @@ def leaves(value):
 def outcome(cell, x, compiled=False):
     with eager(not compiled):
         (_, y), gradients = Compiled(Differentiated(cell, 0 if x.dtype == np.float32 else None))(x)
-    return [y, *leaves(gradients), *(own.asnumpy() for own in cell.get_parameters())]
+    return [y, *leaves(gradients), *(weight.asnumpy() for weight in cell.get_parameters())]
 
 
 def check(cell, x, tolerance=2e-5, training=True, compiled=False):

@@ -52,7 +52,7 @@ def test_a_sparse_table_gets_the_updates_of_a_dense_one(optimizer, entries, widt
             step = TrainStep(loss, loss, optimizer, {"a": DynamicLossScale(), "b": ClipGlobalNorm(limit=0.1)})
             assert (loss.table.collector is None) == bool(stock)
             for number, factor in enumerate(np.float32([1, np.inf, 2, 1])):  # a skipped update must leave no trace
-                batches = [Batch({"ids": own, "factor": factor}, np.arange(1)) for own in ids[number]]
+                batches = [Batch({"ids": batch_ids, "factor": factor}, np.arange(1)) for batch_ids in ids[number]]
                 assert step(batches, 0.1, number).applied == (number != 1)
             results.append([each.asnumpy() for each in (loss.table.weight, *step.gradients(batches, 0)[1])])
     for ours, theirs in zip(*results, strict=True):
@@ -81,7 +81,7 @@ def test_a_recipe_has_the_loss_and_gradients_of_its_fallbacks(recipe, tiny_run, 
             results.append(job.step_for(job.plan[0]).gradients(job.loader.batches(0), 0))
     (their_terms, theirs), (terms, ours) = results
     assert terms == pytest.approx(their_terms, rel=1e-4, abs=1e-7)
-    ours, theirs = (np.concatenate([each.asnumpy().ravel() for each in own]) for own in (ours, theirs))
+    ours, theirs = (np.concatenate([each.asnumpy().ravel() for each in side]) for side in (ours, theirs))
     assert np.linalg.norm(ours - theirs) < 5e-3 * np.linalg.norm(theirs)
 
 

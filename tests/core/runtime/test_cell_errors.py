@@ -49,7 +49,7 @@ def faulty(install):
 def test_a_wrong_size(mode, zoo):
     done = zoo("train", "misfit", "--batch-size", 8, "--set", f"train.mode={mode}")
     words = "1.mix (Dense)", "[8, 4]", "zoo_faulty.py, line 12: `return self.mix(x)`", "Make its sizes fit"
-    assert done.status == 1 and [own for own in words if own not in done.err] == []
+    assert done.status == 1 and [word for word in words if word not in done.err] == []
 
 
 def test_code_that_cannot_be_compiled(zoo):

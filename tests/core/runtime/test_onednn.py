@@ -8,5 +8,5 @@ def test_a_stock_convolution_stays_off_the_reference_code_and_doctor_measures_it
     done = zoo_process("doctor", env=environment | {"ONEDNN_VERBOSE": "1"})
     logged = (done.out + done.err).splitlines()
     implementations = [line.partition(",convolution,")[2].split(",")[0] for line in logged if ",convolution," in line]
-    assert implementations and not [own for own in implementations if "ref" in own]
+    assert implementations and not [name for name in implementations if "ref" in name]
     assert "GFLOP/s" in done.out and "SLOW" not in done.out

@@ -64,7 +64,7 @@ def test_questions_and_choices_get_the_answers_of_predict_by_each_protocol(serve
     row = {"question": asked[0], "choices": choices}
     assert_close(server.predict("choices", row, [asked[0], *choices]).json, answers * 2, 1e-5)
     for arrays in ({"row": [json.dumps(row)]}, {"question": asked[:1], "choices": [choices]}):
-        result = infer(server, "choices", **{name: np.array(own, object) for name, own in arrays.items()})
+        result = infer(server, "choices", **{name: np.array(values, object) for name, values in arrays.items()})
         assert_close(list(map(json.loads, result.as_numpy("answer"))), answers, 1e-5)
     assert server.predict("choices", ["who ?", "ada"]).refused(422, "second choice")
 
@@ -134,7 +134,7 @@ def test_it_describes_itself_and_counts(server):
 
 
 def infer(server, model, binary=True, outputs=None, **arrays):
-    inputs = [triton.InferInput(name, own.shape, np_to_triton_dtype(own.dtype)) for name, own in arrays.items()]
+    inputs = [triton.InferInput(name, array.shape, np_to_triton_dtype(array.dtype)) for name, array in arrays.items()]
     for tensor, array in zip(inputs, arrays.values(), strict=True):
         tensor.set_data_from_numpy(array, binary)
     with triton.InferenceServerClient(server.address) as client:
@@ -147,9 +147,9 @@ def test_tritons_client_gets_the_answers_of_predict(binary, server, expected):
     wanted = [triton.InferRequestedOutput(name, binary) for name in ("prediction", "probabilities", "answer")]
     for texts in (np.array(TEXTS, object), np.array(TEXTS, object)[:, None]):
         result = infer(server, "text", binary, None if binary else wanted, text=texts)
-        assert_close([json.loads(own) for own in result.as_numpy("answer")], answers, 1e-5)
-        assert result.as_numpy("prediction").astype(str).tolist() == [own["prediction"] for own in answers]
-        table = [list(own["probabilities"].values()) for own in answers]
+        assert_close([json.loads(text) for text in result.as_numpy("answer")], answers, 1e-5)
+        assert result.as_numpy("prediction").astype(str).tolist() == [answer["prediction"] for answer in answers]
+        table = [list(answer["probabilities"].values()) for answer in answers]
         np.testing.assert_allclose(result.as_numpy("probabilities"), table, atol=1e-5)
 
 
@@ -163,8 +163,8 @@ def test_tritons_client_sends_tables_and_images_and_reads_the_metadata(server, e
         ("vectors", {"text": np.array(TEXTS, object)}, expected("vectors", *TEXTS)),
     ):
         result = infer(server, model, **arrays)
-        assert_close([json.loads(own) for own in result.as_numpy("answer")], answers, 1e-5)
-    np.testing.assert_allclose(result.as_numpy("prediction"), [own["prediction"] for own in answers], atol=1e-5)
+        assert_close([json.loads(text) for text in result.as_numpy("answer")], answers, 1e-5)
+    np.testing.assert_allclose(result.as_numpy("prediction"), [answer["prediction"] for answer in answers], atol=1e-5)
     with triton.InferenceServerClient(server.address) as client:
         assert client.is_server_live() and client.is_server_ready() and client.is_model_ready("text", "1")
         assert not client.is_model_ready("text", "2") and not client.is_model_ready("other")
@@ -198,7 +198,7 @@ def test_openais_client_gets_the_vectors_of_predict(server, expected):
     with openai.OpenAI(base_url=f"{server.url}/v1", api_key="unused") as client:
         for options in ({}, {"encoding_format": "float"}):
             found = client.embeddings.create(model="vectors", input=TEXTS, **options)
-            np.testing.assert_allclose([own.embedding for own in found.data], vectors, atol=1e-5)
+            np.testing.assert_allclose([item.embedding for item in found.data], vectors, atol=1e-5)
         assert client.embeddings.create(model="vectors", input="a").usage.prompt_tokens == 3  # with its two markers
         assert "vectors" in [model.id for model in client.models.list()]
 

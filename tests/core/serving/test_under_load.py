@@ -44,7 +44,7 @@ def test_an_outside_plugin_is_served_within_its_guards_and_sigterm_finishes_the_
     zoo_core.train("toy", out="lines", steps=1, options=quickly)
     zoo_core.train("toy", out="files", steps=1, options=quickly | {"data.name": "files"})
     (secret := Path("secret.txt").absolute()).write_text("1 2 3\n")
-    (line,), (own, zeros) = (
+    (line,), (upload, zeros) = (
         zoo_core.load("lines").predict(data=secret),
         zoo_core.load("files").predict([str(secret), "0 0 0"]),
     )
@@ -62,7 +62,7 @@ def test_an_outside_plugin_is_served_within_its_guards_and_sigterm_finishes_the_
         assert server.predict("lines", "1 2 three").refused(422, "input 1")
         assert (
             prediction(server.call("/predict?model=files", b"1 2 3", {"Content-Type": "application/octet-stream"}))
-            == own["prediction"]
+            == upload["prediction"]
         )
         for name in (str(secret), "../secret.txt", secret.as_uri(), f"{server.url}/health"):
             assert server.predict("files", name).refused(422, "never reads")
@@ -87,7 +87,7 @@ def test_an_outside_plugin_is_served_within_its_guards_and_sigterm_finishes_the_
         time.sleep(0.3)
         go.touch()
         first, fault, second, third = (future.result() for future in waiting)
-        assert [own["prediction"], zeros["prediction"], own["prediction"]] == list(
+        assert [upload["prediction"], zeros["prediction"], upload["prediction"]] == list(
             map(prediction, (first, second, third))
         )
         assert fault.refused(500, "KeyError") and b"a secret" not in fault.content and held.result().status == 200
@@ -99,7 +99,7 @@ def test_an_outside_plugin_is_served_within_its_guards_and_sigterm_finishes_the_
         server.process.send_signal(signal.SIGTERM)
         wait_until(lambda: pool.submit(server.call, "/health").exception() is not None)
         go.touch()
-        assert held.result().status == 200 and prediction(queued.result()) == own["prediction"]
+        assert held.result().status == 200 and prediction(queued.result()) == upload["prediction"]
         assert server.process.wait(60) == 0
         log = server.process.stderr.read()
     assert "KeyError: 'a secret'" in log and "Warning" not in log
@@ -168,12 +168,12 @@ def test_confined_code_opens_no_connection_process_or_other_file():
     Path("assets/link").symlink_to("../other")
     confine(reader := Reader(), ["parse"], [Path("assets")])
     assert list(reader.parse(Path("assets/own").read_text)) == ["text"]
-    with socket.create_server(("127.0.0.1", 0)) as own:
+    with socket.create_server(("127.0.0.1", 0)) as listener:
         for action in (
             Path("other").read_text,
             Path("assets/link").read_text,
             lambda: os.listdir("."),  # noqa: PTH208
-            lambda: socket.create_connection(own.getsockname()),
+            lambda: socket.create_connection(listener.getsockname()),
             lambda: subprocess.run(["true"]),
         ):
             with pytest.raises(Forbidden):

@@ -34,8 +34,8 @@ def test_each_hypothesis_attends_to_its_own_slots_with_the_new_token_among_them(
 
     known[50:] = np.stack([keys, values], 1).reshape(count, 2, heads, depth)
     np.testing.assert_array_equal(cache.asnumpy(), known)
-    for query, own, found in zip(queries.reshape(count, heads, depth), slots, mixed, strict=True):
-        seen = known[own[own > 0]].astype(np.float64)
+    for query, slot_list, found in zip(queries.reshape(count, heads, depth), slots, mixed, strict=True):
+        seen = known[slot_list[slot_list > 0]].astype(np.float64)
         shares = softmax(np.einsum("hd,khd->hk", query, seen[:, 0]) / np.sqrt(depth), axis=1)
         np.testing.assert_allclose(found, np.einsum("hk,khd->hd", shares, seen[:, 1]).ravel(), atol=1e-5)
 

@@ -1,8 +1,10 @@
 """Writes an export with its description and the files that preprocessing needs: all of them, or none."""
 
+import json
 import shutil
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +20,9 @@ from zoo_core.config.fields import values_of
 from zoo_core.data.dataset import way_of_reading
 from zoo_core.data.labels import Labels
 from zoo_core.data.rows import Rows
-from zoo_core.inference.export.earlier import EarlierExport
 from zoo_core.inference.export.formats import GRAPH_FORMATS, weight_formats
 from zoo_core.inference.export.graphs import write_graph
-from zoo_core.inference.export.predicted import Answer, Predicted, predicted_rows
-from zoo_core.inference.export.traced import traced_graph
+from zoo_core.inference.export.predicted import Answer, Predicted, predicted_rows, traced_graph
 from zoo_core.ops.library import stock_operators
 from zoo_core.runs.destination import Destination
 from zoo_core.runs.packed import read_packed, write_packed
@@ -30,6 +30,7 @@ from zoo_core.runs.stored import StoredModel, open_weights
 from zoo_core.runtime.parameters import arrays_of, parameters_of
 
 _OTHER_LENGTH = 7
+_DESCRIPTION_KEYS = {"recipe", "format", "step", "files"}
 
 Answered = tuple[Rows, Sequence[Answer | None]]
 """Encoded rows, each with the answer of `predict` if its example is known."""
@@ -40,8 +41,8 @@ def export(
 ) -> dict[str, Any]:
     """`config.export` says what to write. `predict` answers a few rows: the probes, or given True the run's data."""
     format, name = config.export.format, destination.name
-    earlier = EarlierExport(destination)
-    destination.is_ours = earlier.wrote
+    earlier = _earlier_files(destination)
+    destination.is_ours = partial(_was_exported, destination, earlier)
     with stock_operators():
         graphs = task.graphs(config.export.length) if format in GRAPH_FORMATS else {}
         other_lengths = {} if config.export.length else _at_another_length(task, graphs)
@@ -52,7 +53,7 @@ def export(
         [*_main_files(Setup(config, stored.assets, open_weights), destination, graphs), f"{name}.json", *copies]
     )
 
-    with destination.staged(outdated=earlier.files) as out:
+    with destination.staged(outdated=earlier) as out:
         description = _describe(stored, config)
         if format in GRAPH_FORMATS:
             rows, answers = predict(not graphs or config.export.precision != "float32")
@@ -75,6 +76,24 @@ def export(
     return description
 
 
+def _earlier_files(destination: Destination) -> dict[str, str]:
+    """Returns the checksums, by name, that the description of an earlier export to the same place lists."""
+    name, description = f"{destination.name}.json", None
+    if destination.exists(name):
+        with destination.opened(name) as file, file.open("rb") as opened, suppress(ValueError, RecursionError):
+            description = json.loads(opened.read(2**24))
+    if not (isinstance(description, dict) and description.keys() >= _DESCRIPTION_KEYS):
+        return {}
+    return {path: checksum for path, checksum in description["files"].items() if not {"", ".."} & set(path.split("/"))}
+
+
+def _was_exported(destination: Destination, earlier: Mapping[str, str], name: str) -> bool:
+    if name not in earlier:
+        return bool(earlier) and name == f"{destination.name}.json"
+    with destination.opened(name) as file:
+        return sha256(file) == earlier[name]
+
+
 def _main_files(setup: Setup, destination: Destination, graphs: Mapping[str, Graph]) -> list[str]:
     name, format = destination.name, setup.config.export.format
     if weights := weight_formats(type(setup.config.recipe)).get(format):
@@ -88,7 +107,7 @@ def _main_files(setup: Setup, destination: Destination, graphs: Mapping[str, Gra
 def _graph_files(name: str, graphs: Mapping[str, Graph]) -> dict[str, str]:
     """The first graph goes into the file itself, and the others beside it."""
     path = Path(name)
-    return {own: f"{path.stem}.{own}{path.suffix}" if number else name for number, own in enumerate(graphs)}
+    return {graph: f"{path.stem}.{graph}{path.suffix}" if number else name for number, graph in enumerate(graphs)}
 
 
 def _describe(stored: StoredModel, config: Config) -> dict[str, Any]:
@@ -108,8 +127,9 @@ def _describe(stored: StoredModel, config: Config) -> dict[str, Any]:
 def _at_another_length(task: Task, graphs: Mapping[str, Graph]) -> dict[str, Graph]:
     """The graphs whose length is free, for examples that show whether it really is."""
     free = {name: graph for name, graph in graphs.items() if graph.free_axes}
-    with suppress(UserError):  # the task allows no such length
-        return {name: graph for name, graph in task.graphs(_OTHER_LENGTH).items() if name in free} if free else {}
+    if free:
+        with suppress(UserError):  # the task allows no such length
+            return {name: graph for name, graph in task.graphs(_OTHER_LENGTH).items() if name in free}
     return free
 
 

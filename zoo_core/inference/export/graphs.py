@@ -19,7 +19,7 @@ from zoo_core.config.settings import ExportOptions
 from zoo_core.inference.export.onnx.mindir import strict_syntax
 from zoo_core.inference.export.onnx.values import Untranslatable
 from zoo_core.inference.export.predicted import Predicted
-from zoo_core.inference.export.samples import Differs, Loss, Run, Samples, Shapes, as_tuple
+from zoo_core.inference.export.samples import Differs, RoundingCost, Run, Samples, Shapes, as_tuple, fixed_sizes
 from zoo_core.ops.library import stock_operators
 from zoo_core.runtime.parameters import name_uniquely, set_training
 
@@ -99,21 +99,21 @@ def _write_with_mindspore(samples: Samples, file: Path) -> Run | None:
     return lambda inputs: [output.asnumpy() for output in as_tuple(cell(*map(Tensor, inputs.values())))]
 
 
-def _round_weights(samples: Samples, write: Any, file: Path, precision: str) -> Loss:
+def _round_weights(samples: Samples, write: Any, file: Path, precision: str) -> RoundingCost:
     """The float32 graph has shown that the translation is right. This one replaces it."""
     for path in file.parent.iterdir():
         path.unlink()
     with stock_operators():
         run = write(samples, file, precision=precision)
-    loss = samples.loss(run)
-    inputs = counted(loss.rows, "row") if loss.rows else "random inputs"
-    labels = "" if loss.changed_labels is None else f", and {loss.changed_labels} of their labels change"
-    found = f"In {precision}, the outputs for {inputs} are off by {loss.relative_error:.1%} of their spread{labels}"
-    if not loss.relative_error <= (_MOST_ERROR_ON_FEW_ROWS if loss.rows < _FEW_ROWS else _MOST_ERROR):
+    cost = samples.rounding_cost(run)
+    inputs = counted(cost.rows, "row") if cost.rows else "random inputs"
+    labels = "" if cost.changed_labels is None else f", and {cost.changed_labels} of their labels change"
+    found = f"In {precision}, the outputs for {inputs} are off by {cost.relative_error:.1%} of their spread{labels}"
+    if not cost.relative_error <= (_MOST_ERROR_ON_FEW_ROWS if cost.rows < _FEW_ROWS else _MOST_ERROR):
         wider = "bfloat16 or float32" if precision == "int8" else "float32"
         raise UserError(f"{found}. That is too much, so nothing was written. Use --precision {wider}.")
     say(f"{found}.")
-    return loss
+    return cost
 
 
 def _keep(scratch: Path, format: str, out: Path) -> None:
@@ -128,13 +128,8 @@ def _keep(scratch: Path, format: str, out: Path) -> None:
 
 def _described(arrays: Mapping[str, np.ndarray], shapes: Shapes) -> list[dict[str, Any]]:
     return [
-        {
-            "name": name,
-            "dtype": own.dtype.name,
-            "rank": own.ndim,
-            "shape": [size if isinstance(size, int) else None for size in shapes[name]],
-        }
-        for name, own in arrays.items()
+        {"name": name, "dtype": array.dtype.name, "rank": array.ndim, "shape": fixed_sizes(shapes[name])}
+        for name, array in arrays.items()
     ]
 
 
@@ -150,7 +145,9 @@ def _refusal(failures: Sequence[Exception], options: ExportOptions) -> Exception
         if isinstance(error, UserError | OSError | MemoryError):
             return error
     # Wrong outputs come first, then a missing translation. Among equals, the last attempt had the fewest free axes.
-    error = max(reversed(failures), key=lambda own: (isinstance(own, Differs), isinstance(own, Untranslatable)))
+    error = max(
+        reversed(failures), key=lambda failure: (isinstance(failure, Differs), isinstance(failure, Untranslatable))
+    )
     if isinstance(error, Differs):
         remedy = error.remedy
     else:

@@ -1,13 +1,15 @@
-"""What `predict` answers for a few rows, and what the steps of an export's description make of a graph's output."""
+"""Ties a graph to `predict`: the inputs that it gets in `infer`, and the answers that its outputs should lead to."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from mindspore import Tensor, nn
 from scipy.special import expit, softmax
 
 from zoo_core.api.task import Graph, Task
+from zoo_core.base.errors import UserError
 from zoo_core.data.rows import Rows
 from zoo_core.runtime.compiled import eager, recorded_calls
 
@@ -36,14 +38,62 @@ def predicted_rows(task: Task, graph: Graph, rows: Rows, answers: Sequence[Answe
     return found
 
 
-def _inputs_in_infer(task: Task, graph: Graph, names: Sequence[str], rows: Rows, row: int) -> Inputs | None:
-    """What the graph's cell gets first, if `infer` runs that very cell."""
-    chosen = np.array([row])
+def _calls_in_infer(task: Task, rows: Rows, chosen: np.ndarray) -> list[tuple[nn.Cell, tuple[Any, ...], Any]]:
     with eager(), recorded_calls() as calls:
         task.infer(rows, task.batcher(rows, [chosen], training=False)(chosen, 0)[0])
+    return calls
+
+
+def _inputs_in_infer(task: Task, graph: Graph, names: Sequence[str], rows: Rows, row: int) -> Inputs | None:
+    """What the graph's cell gets first, if `infer` runs that very cell."""
+    calls = _calls_in_infer(task, rows, np.array([row]))
     given = next((inputs for cell, inputs, _ in calls if cell is graph.cell), ())
     are_arrays = len(given) == len(names) and all(isinstance(values, np.ndarray) for values in given)
     return dict(zip(names, given, strict=True)) if are_arrays else None
+
+
+class _Flat(nn.Cell):
+    """Takes each tensor of a dict as an argument of its own, and gives those of a dict as a tuple."""
+
+    def __init__(self, cell: nn.Cell, keys: tuple[str, ...]) -> None:
+        super().__init__(auto_prefix=False)
+        self.cell, self.keys = cell, keys
+
+    def construct(self, *inputs: Tensor) -> Any:
+        if self.keys:
+            named = {}
+            for number in range(len(self.keys)):
+                named[self.keys[number]] = inputs[number]
+            outputs = self.cell(named)
+        else:
+            outputs = self.cell(*inputs)
+        return tuple(outputs.values()) if isinstance(outputs, dict) else outputs
+
+
+def traced_graph(task: Task, rows: Rows) -> Graph:
+    """Makes the graph of a task that names none: the cell that its `infer` runs, with the inputs that it gets there."""
+
+    def call_for(rows: Rows, chosen: np.ndarray) -> tuple[nn.Cell, tuple[Any, ...], Any]:
+        if not (calls := _calls_in_infer(task, rows, chosen)):
+            raise UserError("The task's `infer` runs no zoo_core.Compiled cell to export. Give the task a `graphs`.")
+        return calls[0]
+
+    def inputs_for(rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
+        inputs = call_for(rows, chosen)[1]
+        named = inputs[0] if isinstance(inputs[0], Mapping) else {f"input_{n}": array for n, array in enumerate(inputs)}
+        return {name: np.asarray(values) for name, values in named.items()}
+
+    if not len(rows):
+        raise UserError("The task has no `graphs`, so its export needs rows of the run's data. Put that data back.")
+    cell, inputs, outputs = call_for(rows, np.arange(2) % len(rows))
+    count = len(outputs) if isinstance(outputs, tuple | list) else 1
+    return Graph(
+        cell=_Flat(cell, tuple(inputs[0]) if isinstance(inputs[0], Mapping) else ()),
+        example=lambda size, rng: inputs_for(rows, rng.choice(len(rows), size, replace=size > len(rows))),
+        inputs_of=lambda others, row: inputs_for(others, np.array([row])),
+        outputs=list(outputs) if isinstance(outputs, Mapping) else [f"output_{n}" for n in range(count)],
+        about="The inputs are the arrays that the recipe's task makes of its rows.",
+    )
 
 
 def answer_by(steps: Sequence[Mapping[str, Any]], output: np.ndarray) -> Answer | None:
@@ -72,12 +122,12 @@ def answer_by(steps: Sequence[Mapping[str, Any]], output: np.ndarray) -> Answer 
 def distance(exported: Answer, predicted: Answer) -> float:
     """Between their probabilities if both have them, or else their predictions, as a share of the largest above 1."""
     if "probabilities" not in exported:
-        ours, theirs = np.ravel(exported["prediction"]), np.ravel(predicted["prediction"])
+        got, wanted = np.ravel(exported["prediction"]), np.ravel(predicted["prediction"])
     elif isinstance(by_name := predicted.get("probabilities"), Mapping):
-        ours = np.array(list(exported["probabilities"].values()))
-        theirs = np.array([by_name.get(name, np.inf) for name in exported["probabilities"]])
+        got = np.array(list(exported["probabilities"].values()))
+        wanted = np.array([by_name.get(name, np.inf) for name in exported["probabilities"]])
     else:
         return 0.0 if exported["prediction"] == predicted["prediction"] else np.inf
-    if ours.shape != theirs.shape or theirs.dtype.kind not in "fiu":
+    if got.shape != wanted.shape or wanted.dtype.kind not in "fiu":
         return np.inf
-    return float(np.abs(ours - theirs).max() / np.abs(ours).max(initial=1))
+    return float(np.abs(got - wanted).max() / np.abs(got).max(initial=1))

@@ -35,7 +35,7 @@ class AnswersDiffer(Differs):
 
 
 @dataclass(frozen=True)
-class Loss:
+class RoundingCost:
     """What rounding the weights costs."""
 
     largest_difference: float
@@ -65,11 +65,13 @@ class Samples:
         # MindSpore's own formats run its tanh, which is off by 1e-4.
         self._stock_groups = ["attention"] if format == "onnx" else ["attention", "activation"]
         self._all = [
-            self._sample(own.example(batch_size or size, generator("fresh", size)))
-            for own, size in zip((graph, other or graph), _CHECKED_BATCHES, strict=True)
+            self._sample(source.example(batch_size or size, generator("fresh", size)))
+            for source, size in zip((graph, other or graph), _CHECKED_BATCHES, strict=True)
         ]
         self.first = self._all[0]
-        self.inputs: Shapes = {name: [batch_size or BATCH, *own.shape[1:]] for name, own in self.first.inputs.items()}
+        self.inputs: Shapes = {
+            name: [batch_size or BATCH, *array.shape[1:]] for name, array in self.first.inputs.items()
+        }
         if other:
             self._name_lengths()
         self.outputs: Shapes = {name: self._shape_of(name) for name in graph.outputs}
@@ -78,12 +80,12 @@ class Samples:
     def tensors(self, batch_size: int | None = None) -> list[Tensor]:
         """What to trace the cell with, perhaps at a fixed batch size after all."""
         traced = []
-        for shape, own in zip(self.inputs.values(), self.first.inputs.values(), strict=True):
-            sizes: list[Any] = [
-                size if isinstance(size, int) else None for size in [batch_size or shape[0], *shape[1:]]
-            ]
-            example = Tensor(own if None in sizes else own[: sizes[0]])
-            traced.append(Tensor(shape=sizes, dtype=example.dtype) if None in sizes else example)
+        for shape, array in zip(self.inputs.values(), self.first.inputs.values(), strict=True):
+            sizes = fixed_sizes([batch_size or shape[0], *shape[1:]])
+            if None in sizes:
+                traced.append(Tensor(shape=sizes, dtype=Tensor(array).dtype))
+            else:
+                traced.append(Tensor(array[: sizes[0]]))
         return traced
 
     def compare(self, run: Run) -> float:
@@ -99,11 +101,11 @@ class Samples:
                 largest = max(largest, difference)
             for exported, predicted in self._answers(sample, outputs[0]):
                 if not distance(exported, predicted) <= _ANSWER_TOLERANCE:
-                    ours, theirs = (str(answer)[:150] for answer in (exported, predicted))
-                    raise AnswersDiffer(f"By its steps the export answers {ours}, where `predict` answers {theirs}")
+                    got, wanted = str(exported)[:150], str(predicted)[:150]
+                    raise AnswersDiffer(f"By its steps the export answers {got}, where `predict` answers {wanted}")
         return largest
 
-    def loss(self, run: Run) -> Loss:
+    def rounding_cost(self, run: Run) -> RoundingCost:
         """Of a file with rounded weights. It is measured on real rows where it can be: random ones have outliers."""
         rows = sum(len(sample.answers) for sample in self._real)
         samples = self._real or self._all
@@ -119,8 +121,8 @@ class Samples:
             largest = max(largest, float(np.abs(differences).max()))
             error = float(np.maximum(error, _root_mean_square(differences) / (signal or 1)))
         answers = [pair for s, outputs in zip(samples, results, strict=True) for pair in self._answers(s, outputs[0])]
-        changed = [ours["prediction"] != theirs["prediction"] for ours, theirs in answers if "probabilities" in ours]
-        return Loss(largest, error, rows, sum(changed) if changed else None)
+        changed = [got["prediction"] != wanted["prediction"] for got, wanted in answers if "probabilities" in got]
+        return RoundingCost(largest, error, rows, sum(changed) if changed else None)
 
     def _sample(self, inputs: Mapping[str, np.ndarray]) -> Sample:
         with eager(), stock_operators(self._stock_groups):
@@ -134,13 +136,7 @@ class Samples:
         return [(exported, predicted) for exported, predicted in both if exported and predicted]
 
     def _takes(self, inputs: Mapping[str, np.ndarray]) -> bool:
-        return all(
-            len(shape) == inputs[name].ndim
-            and all(
-                isinstance(size, str) or size == n for size, n in zip(shape[1:], inputs[name].shape[1:], strict=True)
-            )
-            for name, shape in self.inputs.items()
-        )
+        return all(_fits(inputs[name].shape, shape) for name, shape in self.inputs.items())
 
     def _batched(self, rows: Sequence[Predicted]) -> list[Sample]:
         """Rows of one shape go together. A fixed batch is filled by repeating them."""
@@ -149,9 +145,8 @@ class Samples:
             by_shape[tuple(values.shape for values in row.inputs.values())].append(row)
         most = self.batch_size or _ROWS_AT_ONCE
         samples = []
-        for group in (
-            alike[start : start + most] for alike in by_shape.values() for start in range(0, len(alike), most)
-        ):
+        groups = [alike[start : start + most] for alike in by_shape.values() for start in range(0, len(alike), most)]
+        for group in groups:
             filled = list(islice(cycle(group), self.batch_size or len(group)))
             inputs = {name: np.concatenate([row.inputs[name] for row in filled]) for name in self.inputs}
             samples.append(replace(self._sample(inputs), answers=[row.answer for row in group]))
@@ -177,6 +172,16 @@ class Samples:
         if any(len(set(sizes)) == 1 for sizes in named):  # a free axis that did not vary tells nothing
             return [self.batch_size or BATCH, *[None] * (len(seen) - 1)]
         return [sizes[0] if len(set(sizes)) == 1 else named.get(sizes) for sizes in seen]
+
+
+def fixed_sizes(shape: Sequence[int | str | None]) -> list[Any]:
+    """Returns the shape with None for each free axis."""
+    return [size if isinstance(size, int) else None for size in shape]
+
+
+def _fits(shape: Sequence[int], wanted: Sequence[int | str | None]) -> bool:
+    pairs = zip(shape[1:], wanted[1:], strict=False)
+    return len(shape) == len(wanted) and all(isinstance(want, str) or want == size for size, want in pairs)
 
 
 def _as_table(outputs: Sequence[np.ndarray]) -> np.ndarray:

@@ -50,12 +50,13 @@ typedef struct {
 } Job;
 
 INLINE void activate(const Job *job, long chunk, Point (*function)(Vec), bool back) {
-    Job own = *job;
+    Job local = *job;
     long first = chunk * CHUNK;
-    EACH_VECTOR(offset, n, MIN(CHUNK, own.size - first)) {
+    EACH_VECTOR(offset, n, MIN(CHUNK, local.size - first)) {
         long at = first + offset;
-        Point point = function(load(own.x + at, n));
-        store(own.out + at, n, dropped(&own.dropout, at, back ? point.slope * load(own.dy + at, n) : point.value));
+        Point point = function(load(local.x + at, n));
+        store(local.out + at, n,
+              dropped(&local.dropout, at, back ? point.slope * load(local.dy + at, n) : point.value));
     }
 }
 

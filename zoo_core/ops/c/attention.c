@@ -42,7 +42,7 @@ static Example example_of(const Job *job, long number) {
     long all_queries = job->queries->shape[1], tokens = all_queries + job->keys->shape[1], heads = job->keys->shape[2],
          depth = job->keys->shape[3];
     long group = number % job->head_groups, sequence = number / job->head_groups % job->sequences;
-    long row = number / job->head_groups / job->sequences, own_heads = heads / job->head_groups;
+    long row = number / job->head_groups / job->sequences, group_heads = heads / job->head_groups;
     long columns = job->mask->width;
     const int32_t *mask = job->mask->values + columns * row * tokens;
     int32_t *places = job->places + tokens * (group + job->head_groups * row);
@@ -52,12 +52,12 @@ static Example example_of(const Job *job, long number) {
         side_of(mask + columns * all_queries, columns, tokens - all_queries, row, sequence, places + queries.count);
     return (Example){queries,
                      keys,
-                     row * heads + group * own_heads,
-                     own_heads,
+                     row * heads + group * group_heads,
+                     group_heads,
                      depth,
                      heads * depth,
-                     group * own_heads * depth,
-                     own_heads * depth,
+                     group * group_heads * depth,
+                     group_heads * depth,
                      sequence && queries.count && keys.count};
 }
 
@@ -74,8 +74,9 @@ static void take(const Example *e, Side side, const float *tensor, float *block)
 // Without a block, zeros.
 static void put(const Example *e, Side side, float *tensor, const float *block) {
     for (long token = 0; token < side.count; token++) {
-        float *own = tensor + (side.first + side.places[token]) * e->width + e->left;
-        block ? memcpy(own, block + token * e->span, sizeof(float) * e->span) : memset(own, 0, sizeof(float) * e->span);
+        float *token_values = tensor + (side.first + side.places[token]) * e->width + e->left;
+        block ? memcpy(token_values, block + token * e->span, sizeof(float) * e->span)
+              : memset(token_values, 0, sizeof(float) * e->span);
     }
 }
 
@@ -108,7 +109,7 @@ static void attend_example(const Job *job, long number) {
         if (back) put(&e, keys, job->dkeys->values, NULL), put(&e, keys, job->dvalues->values, NULL);
         return;
     }
-    float *weights = own_scratch(2 * m * pitch + (3 * m + 4 * n) * span);
+    float *weights = thread_scratch(2 * m * pitch + (3 * m + 4 * n) * span);
     if (!weights) return;
     float *kept = weights + m * pitch, *q = kept + m * pitch, *mixed = q + m * span, *dq = mixed + m * span;
     float *k = dq + m * span, *v = k + n * span, *dk = v + n * span, *dv = dk + n * span, scale = 1 / sqrtf(depth);
@@ -124,12 +125,12 @@ static void attend_example(const Job *job, long number) {
         long head_start = (e.first_head + head) * job->queries->shape[1], all_keys = job->keys->shape[1];
         multiply((Product){m, n, depth, plain(q + h, span), transposed(k + h, span), weights, pitch});
         for (long i = 0; i < m; i++) {
-            float *own = weights + i * pitch;
+            float *row_weights = weights + i * pitch;
             int32_t last = mask_at(queries, i, 1), first = queries.columns > 2 ? mask_at(queries, i, 2) : INT32_MIN;
             for (long j = 0; (last < latest || first > earliest) && j < n; j++)
-                if (mask_at(keys, j, 1) > last || mask_at(keys, j, 1) < first) own[j] = -1e30f;
-            softmax(own, n, scale);
-            drop(&dropout, (head_start + queries.places[i]) * all_keys, keys, own, kept + i * pitch);
+                if (mask_at(keys, j, 1) > last || mask_at(keys, j, 1) < first) row_weights[j] = -1e30f;
+            softmax(row_weights, n, scale);
+            drop(&dropout, (head_start + queries.places[i]) * all_keys, keys, row_weights, kept + i * pitch);
         }
         if (!back) {
             multiply((Product){m, depth, n, plain(kept, pitch), plain(v + h, span), mixed + h, span});
@@ -139,13 +140,13 @@ static void attend_example(const Job *job, long number) {
         float *dscores = kept;
         multiply((Product){m, n, depth, plain(mixed + h, span), transposed(v + h, span), dscores, pitch});
         for (long i = 0; i < m; i++) {
-            float *own = dscores + i * pitch, *shares = weights + i * pitch;
-            drop(&dropout, (head_start + queries.places[i]) * all_keys, keys, own, own);
+            float *drow = dscores + i * pitch, *shares = weights + i * pitch;
+            drop(&dropout, (head_start + queries.places[i]) * all_keys, keys, drow, drow);
             Vec along = {0};
-            EACH_VECTOR(at, rest, n) along += load(own + at, rest) * load(shares + at, LANES);
+            EACH_VECTOR(at, rest, n) along += load(drow + at, rest) * load(shares + at, LANES);
             float mean = sum_of(along);
             EACH_VECTOR(at, rest, n)
-                store(own + at, LANES, (load(own + at, rest) - mean) * load(shares + at, LANES) * scale);
+                store(drow + at, LANES, (load(drow + at, rest) - mean) * load(shares + at, LANES) * scale);
         }
         multiply((Product){m, depth, n, plain(dscores, pitch), plain(k + h, span), dq + h, span});
         multiply((Product){n, depth, m, transposed(dscores, pitch), plain(q + h, span), dk + h, span});
@@ -158,7 +159,7 @@ static void score_example(const Job *job, long number) {
     bool back = job->dqueries;
     Example e = example_of(job, number);
     long m = e.queries.count, n = e.keys.count, span = e.span;
-    float *scores = e.counts ? own_scratch(m * n + 2 * (m + n) * span) : NULL, scale = 1 / sqrtf(e.depth);
+    float *scores = e.counts ? thread_scratch(m * n + 2 * (m + n) * span) : NULL, scale = 1 / sqrtf(e.depth);
     if (!scores) {
         if (back) put(&e, e.queries, job->dqueries->values, NULL), put(&e, e.keys, job->dkeys->values, NULL);
         return;

@@ -1,4 +1,4 @@
-// Batch norm over maps whose channels come last, and then a clamp that stands for ReLU, ReLU6 or no activation.
+// Batch norm over feature maps whose channels come last, and then a clamp that stands for ReLU, ReLU6 or no activation.
 #include "kernel.h"
 
 typedef struct {
@@ -25,7 +25,7 @@ INLINE void measure(const Job *job, long span, const float *dy) {
     const float *x = job->x->values, *about = dy ? statistics : x, *gain = statistics + 2 * width,
                 *shift = job->shift->values;
     double *totals = job->totals + 2 * span * width;
-    float *sums = own_scratch(2 * width);
+    float *sums = thread_scratch(2 * width);
     if (!sums) return;
     memset(totals, 0, 2 * sizeof(double) * width);
     for (long row = rows * span / count, end = rows * (span + 1) / count; row < end;) {
@@ -73,7 +73,7 @@ KERNEL(batch_norm, Floats x, Floats scale, Floats shift, Floats settings, Floats
        Floats y, Floats statistics) {
     Job job = {x, shift, *(Settings *)settings->values, statistics, y};
     long rows = x->rows, width = x->width;
-    float *means = moving_mean->values, *variances = moving_variance->values, *own = statistics->values;
+    float *means = moving_mean->values, *variances = moving_variance->values, *measured = statistics->values;
     double *totals = job.settings.measures ? measured(&job, measure_span) : NULL;
     for (long c = 0; c < width; c++) {
         double mean = means[c], variance = variances[c];
@@ -82,8 +82,8 @@ KERNEL(batch_norm, Floats x, Floats scale, Floats shift, Floats settings, Floats
             means[c] += job.settings.momentum * (mean - means[c]);
             variances[c] += job.settings.momentum * (variance * rows / MAX(rows - 1, 1) - variances[c]);
         }
-        own[c] = mean, own[width + c] = 1 / sqrt(variance + job.settings.eps);
-        own[2 * width + c] = own[width + c] * scale->values[c];
+        measured[c] = mean, measured[width + c] = 1 / sqrt(variance + job.settings.eps);
+        measured[2 * width + c] = measured[width + c] * scale->values[c];
     }
     parallel(spans(rows, width), apply_span, &job);
 }

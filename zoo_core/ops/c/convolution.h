@@ -1,12 +1,12 @@
-// A convolution of maps x (N, H, W, inputs) with a weight (outputs, inputs or 1, K, K), padded by K / 2.
+// A convolution of feature maps x (N, H, W, inputs) with a weight (outputs, inputs or 1, K, K), padded by K / 2.
 #pragma once
-#include "planes.h"
+#include "nchw.h"
 
 typedef struct {
     Pass pass;
     long images, height, width, inputs, out_height, out_width, outputs, kernel, stride;
     float *x, *weight, *y, *scratch;
-    bool planes;  // only for Winograd: the maps are (N, channels, H, W) instead
+    bool nchw;  // only for Winograd: the maps are (N, channels, H, W) instead
 } Convolution;
 
 void convolve_depthwise(Convolution c);  // K is 3

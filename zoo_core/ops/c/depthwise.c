@@ -31,17 +31,17 @@ static void convolve_span(const Convolution *c, long span) {
                 UNROLLED(int down = 0; down < 3; down++)
                     taps[3 * down + across] = lines[down] && j >= 0 ? lines[down] + j * channels : zeros;
             }
-            float *own = near + (line * width + column) * channels;
+            float *pixel_values = near + (line * width + column) * channels;
             if (c->pass == TO_WEIGHT)
                 EACH_VECTOR(at, n, channels) {
-                    Vec dy = load(own + at, n);
+                    Vec dy = load(pixel_values + at, n);
                     UNROLLED(int t = 0; t < 9; t++) add_to(weights + t * channels + at, n, dy * load(taps[t] + at, n));
                 }
             else
                 EACH_VECTOR(at, n, channels) {
                     Vec sum = {0};
                     UNROLLED(int t = 0; t < 9; t++) sum += load(weights + t * channels + at, n) * load(taps[t] + at, n);
-                    store(own + at, n, sum);
+                    store(pixel_values + at, n, sum);
                 }
         }
     }

@@ -14,9 +14,9 @@ typedef struct {
 // From the two tensors of `dropout_mask`: the key, and the layer's own numbers followed by the table.
 INLINE Dropout dropout_of(Longs key, Longs layer) {
     if (layer->size < TABLE_PIECES) return (Dropout){0};
-    const uint64_t *own = layer->values;
-    float scale = (double)TABLE_PIECES / own[1];
-    return (Dropout){own + 2, key->values[0], key->values[1], own[0], UINT64_MAX, 0, scale};
+    const uint64_t *numbers = layer->values;
+    float scale = (double)TABLE_PIECES / numbers[1];
+    return (Dropout){numbers + 2, key->values[0], key->values[1], numbers[0], UINT64_MAX, 0, scale};
 }
 
 INLINE uint64_t bits_of_piece(Dropout *dropout, uint64_t piece) {

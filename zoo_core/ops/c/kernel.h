@@ -18,7 +18,7 @@ void run_tasks(long count, void (*task)(const void *, long), const void *context
 int thread_count(void);
 // Each is valid until the thread's next call of the same function, and NULL if there is no memory.
 float *shared_scratch(long size);
-float *own_scratch(long size);
+float *thread_scratch(long size);
 
 // Work on rows is cut into at most this many spans, of at least this many values each.
 #define MOST_SPANS 64

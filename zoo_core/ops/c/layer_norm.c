@@ -73,9 +73,9 @@ static void back_span(const Backward *job, long span) {
         const float *dy = job->dy->values + row * width, *unit = job->unit->values + row * width;
         Vec total = {0}, along = {0};
         EACH_VECTOR(at, n, width) {
-            Vec own = load(dy + at, n), standard = load(unit + at, n), scaled = own * load(scale + at, n);
+            Vec gradient = load(dy + at, n), standard = load(unit + at, n), scaled = gradient * load(scale + at, n);
             total += scaled, along += scaled * standard;
-            add_to(dscale + at, n, own * standard), add_to(dshift + at, n, own);
+            add_to(dscale + at, n, gradient * standard), add_to(dshift + at, n, gradient);
         }
         float mean = sum_of(total) / width, slope = sum_of(along) / width, inverse = job->inverse->values[row];
         EACH_VECTOR(at, n, width) {

@@ -1,4 +1,4 @@
-// The largest of each 2 x 2 window of maps (N, H, W, C). An odd last row or column is left out.
+// The largest of each 2 x 2 window of feature maps (N, H, W, C). An odd last row or column is left out.
 #include "kernel.h"
 
 typedef struct {

@@ -42,7 +42,7 @@ static void multiply_part(const PrepackedProduct *job, long number) {
     const PanelFormat *format = job->format;
     long tiles = CEIL_DIV(height, format->tile_rows);
     long step = format->precision == INT8 ? job->words : CEIL_DIV(job->words, CEIL_DIV(job->words, BLOCK_DEPTH));
-    float *wide = format->expand ? own_scratch(job->words * PANEL) : NULL;
+    float *wide = format->expand ? thread_scratch(job->words * PANEL) : NULL;
     if (format->expand && !wide) return;
     if (format->precision != FLOAT32 && job->across == 1)  // no other task needs these rows
         for (long row = top; row < top + height; row++) convert_row(job, row);

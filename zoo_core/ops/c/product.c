@@ -157,10 +157,10 @@ static void multiply_block(const Product *p, bool pairs, long i, long j, long de
             copy_tiles(a, p->a.column, depth, MIN(BLOCK_ROWS, p->m - row), pairs, copy);
         tile.height = MIN(TILE_ROWS, p->m - row);
         for (int r = 0; r < TILE_ROWS; r++) {
-            long own = MIN(r, tile.height - 1);
-            if (transposed) tile.rows[r] = copy + row % BLOCK_ROWS * words + own;
-            else if (!pairs) tile.rows[r] = a + own * p->a.row;
-            else row_to_bfloat16(a + own * p->a.row, depth, copy + r * words), tile.rows[r] = copy + r * words;
+            long source_row = MIN(r, tile.height - 1);
+            if (transposed) tile.rows[r] = copy + row % BLOCK_ROWS * words + source_row;
+            else if (!pairs) tile.rows[r] = a + source_row * p->a.row;
+            else row_to_bfloat16(a + source_row * p->a.row, depth, copy + r * words), tile.rows[r] = copy + r * words;
         }
         for (long column = 0; column < width; column += PANEL) {
             for (long next = 2 * column / PANEL; !transposed && next < MIN(2 * column / PANEL + 2, TILE_ROWS); next++)

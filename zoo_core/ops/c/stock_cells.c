@@ -12,8 +12,9 @@ static void rectify_chunk(const Job *job, long chunk) {
     const float *in = job->in->values + chunk * CHUNK, *dy = job->dy ? job->dy->values + chunk * CHUNK : NULL;
     float *out = job->out->values + chunk * CHUNK, leak = job->leak, ceiling = job->ceiling;
     EACH_VECTOR(at, n, MIN(CHUNK, job->in->size - chunk * CHUNK)) {
-        Vec own = load(in + at, n), passed = dy ? only(own < ceiling, load(dy + at, n)) : at_most(own, splat(ceiling));
-        store(out + at, n, pick(own <= 0.f, leak ? passed * leak : splat(0), passed));
+        Vec input = load(in + at, n),
+            passed = dy ? only(input < ceiling, load(dy + at, n)) : at_most(input, splat(ceiling));
+        store(out + at, n, pick(input <= 0.f, leak ? passed * leak : splat(0), passed));
     }
 }
 
@@ -33,8 +34,8 @@ static void softmax_span(const Job *job, long span) {
         float *out = job->out->values + row * width, largest = dy ? 0 : row_largest(in, width);
         Vec sum = {0};
         EACH_VECTOR(at, n, width) {
-            Vec own = dy ? load(in + at, n) * load(dy + at, n) : exponential(load(in + at, n) - largest);
-            store(out + at, n, own), sum += only(first_lanes(n), own);
+            Vec term = dy ? load(in + at, n) * load(dy + at, n) : exponential(load(in + at, n) - largest);
+            store(out + at, n, term), sum += only(first_lanes(n), term);
         }
         float total = sum_of(sum), share = 1 / total;
         EACH_VECTOR(at, n, width)

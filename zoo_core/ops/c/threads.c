@@ -123,13 +123,13 @@ int run_kernel(void (*body)(void **), int wanted, int count, void **values, int 
         arguments[at] = tensors + at;
     }
     unsigned before = flush_subnormals();
-    atomic_int own_failure = 0;
-    failure = &own_failure;
+    atomic_int first_failure = 0;
+    failure = &first_failure;
     body(arguments);
 #ifdef __x86_64__
     _mm_setcsr(before);
 #endif
-    return own_failure;
+    return first_failure;
 }
 
 void fail(int why) { *failure = why; }
@@ -149,7 +149,7 @@ typedef struct {
 static _Thread_local Scratch scratches[2];
 static pthread_key_t at_thread_exit;
 
-static void free_scratches(void *own) { free(((Scratch *)own)[0].values), free(((Scratch *)own)[1].values); }
+static void free_scratches(void *pair) { free(((Scratch *)pair)[0].values), free(((Scratch *)pair)[1].values); }
 
 // A server may start a thread for each request.
 __attribute__((constructor)) static void free_scratches_at_thread_exit(void) {
@@ -174,4 +174,4 @@ static float *grown(Scratch *scratch, long size) {
 
 float *shared_scratch(long size) { return grown(&scratches[0], size); }
 
-float *own_scratch(long size) { return grown(&scratches[1], size); }
+float *thread_scratch(long size) { return grown(&scratches[1], size); }

@@ -27,8 +27,8 @@ typedef double Visit(const Weight *weight, long first, long size, bool has_gradi
 double *visit_weights(Records weights, Visit *visit, const float *scalars);
 
 INLINE Vec gradient_at(const Weight *w, long at, long n, bool has_gradient, float multiple) {
-    Vec own = has_gradient ? load(w->gradient + at, n) : splat(0);
-    return multiple != 0 ? own + multiple * load(w->weight + at, n) : own;
+    Vec stored = has_gradient ? load(w->gradient + at, n) : splat(0);
+    return multiple != 0 ? stored + multiple * load(w->weight + at, n) : stored;
 }
 
 INLINE void apply_rule(Vec rule(Vec, Vec, Vec[], const float *), int slot_count, const Weight *given, long first,

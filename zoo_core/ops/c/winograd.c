@@ -5,7 +5,8 @@
 // the same convolution with the weight flipped, and that of the weight runs the formula backwards.
 #include "convolution.h"
 
-// For S = 4 the polynomials are evaluated at 0, +-P, +-Q and infinity. These round less than half as much as 1 and 2 do.
+// For S = 4 the polynomials are evaluated at 0, +-P, +-Q and infinity. These round less than half as much as 1 and 2
+// do.
 #define P (2. / 3)
 #define Q (3. / 2)
 #define PP (P * P)
@@ -101,18 +102,18 @@ INLINE void write_points(Vec values[36], const Job *job, Points points, long row
 static void move_weights(const Job *job, long output) {
     Vec values[36];
     EACH_VECTOR(at, n, job->c.inputs) {
-        float *own = job->c.weight + (output * job->c.inputs + at) * 9, *flat = (float *)values;
+        float *taps = job->c.weight + (output * job->c.inputs + at) * 9, *flat = (float *)values;
         if (job->c.pass == TO_WEIGHT) {
             read_points(values, job, job->weights, output, at, n);
             weight_back(values, job->side);
             for (int lane = 0; lane < MIN(n, LANES); lane++)
-                UNROLLED(int tap = 0; tap < 9; tap++) own[lane * 9 + tap] = flat[tap * LANES + lane];
+                UNROLLED(int tap = 0; tap < 9; tap++) taps[lane * 9 + tap] = flat[tap * LANES + lane];
             continue;
         }
         int start = job->c.pass == TO_INPUT ? 8 : 0, step = start ? -1 : 1;
         for (int lane = 0; lane < LANES; lane++)
             UNROLLED(int tap = 0; tap < 9; tap++)
-                flat[tap * LANES + lane] = own[MIN(lane, n - 1) * 9 + start + step * tap];
+                flat[tap * LANES + lane] = taps[MIN(lane, n - 1) * 9 + start + step * tap];
         transform_weight(values, job->side);
         write_points(values, job, job->weights, output, at, n);
     }
@@ -177,9 +178,9 @@ static void multiply_point(const Job *job, long p) {
 // An odd number of cache lines apart, or all points would compete for one set of the cache.
 static Points points_for(long rows, long width) { return (Points){NULL, width, (CEIL_DIV(rows * width, 16) | 1) * 16}; }
 
-// Some images of a map with planes, and their copy with the channels last.
+// Some images in NCHW, and their copy in NHWC.
 typedef struct {
-    float *planes, *pixels;
+    float *nchw, *nhwc;
     long channels, area;
     bool back;
 } Copy;
@@ -189,8 +190,8 @@ typedef struct {
 static void copy_pixels(const Copy *c, long task) {
     long pieces = CEIL_DIV(c->area, COPIED_PIXELS), image = task / pieces, first = task % pieces * COPIED_PIXELS;
     long count = MIN(COPIED_PIXELS, c->area - first);
-    float *planes = c->planes + image * c->channels * c->area + first;
-    float *pixels = c->pixels + (image * c->area + first) * c->channels;
+    float *planes = c->nchw + image * c->channels * c->area + first;
+    float *pixels = c->nhwc + (image * c->area + first) * c->channels;
     if (!c->back) transpose(planes, c->area, c->channels, count, pixels, c->channels);
     for (long at = 0; c->back && at < c->channels; at += LANES)  // a few planes at a time, each written in one run
         transpose(pixels + at, c->channels, count, MIN(LANES, c->channels - at), planes + at * c->area, c->area);
@@ -212,27 +213,27 @@ void convolve_winograd(Convolution c) {
     int side = c.height > 4 || c.width > 4 ? 4 : 2;  // in small maps the weights cost more than the tiles
     Job job = {c, side, (side + 2) * (side + 2), CEIL_DIV(c.height, side), CEIL_DIV(c.width, side)};
     long each = job.down * job.across, most = MAX(TILE_VALUES / MAX(c.inputs, c.outputs), FEWEST_TILES);
-    // Planes are copied a few images at a time, so that the copies stay in the cache.
-    long images = c.planes ? CEIL_DIV(c.images, CEIL_DIV(c.images, MAX(most / each, 1))) : c.images;
+    // NCHW data is copied a few images at a time, so that the copies stay in the cache.
+    long images = c.nchw ? CEIL_DIV(c.images, CEIL_DIV(c.images, MAX(most / each, 1))) : c.images;
     long at_once = CEIL_DIV(images * each, CEIL_DIV(images * each, most)), area = c.height * c.width;
     long ins = back ? c.outputs : c.inputs, outs = back ? c.inputs : c.outputs;
     float *from = job.from = back ? c.y : c.x, *to = job.to = back ? c.x : c.y;
     job.weights = points_for(c.outputs, c.inputs);
     job.inputs = points_for(at_once, ins), job.outputs = points_for(at_once, outs);
     long size = job.points * (job.weights.apart + job.inputs.apart + job.outputs.apart);
-    if (!(job.weights.values = shared_scratch(size + c.planes * images * area * (ins + outs)))) return;
+    if (!(job.weights.values = shared_scratch(size + c.nchw * images * area * (ins + outs)))) return;
     job.inputs.values = job.weights.values + job.points * job.weights.apart;
     job.outputs.values = job.inputs.values + job.points * job.inputs.apart;
-    if (c.planes) job.from = job.weights.values + size, job.to = job.from + images * area * ins;
+    if (c.nchw) job.from = job.weights.values + size, job.to = job.from + images * area * ins;
 
     if (c.pass != TO_WEIGHT) parallel(c.outputs, move_weights, &job);
     for (long first = 0; first < c.images; first += images) {
         long count = MIN(images, c.images - first);
         Copy other = {to + first * area * outs, job.to, outs, area, c.pass != TO_WEIGHT};
-        if (c.planes) copy_images((Copy){from + first * area * ins, job.from, ins, area}, count);
-        if (c.planes && !other.back) copy_images(other, count);
+        if (c.nchw) copy_images((Copy){from + first * area * ins, job.from, ins, area}, count);
+        if (c.nchw && !other.back) copy_images(other, count);
         convolve_tiles(&job, count * each, at_once);
-        if (c.planes && other.back) copy_images(other, count);
+        if (c.nchw && other.back) copy_images(other, count);
     }
     if (c.pass == TO_WEIGHT) parallel(c.outputs, move_weights, &job);
 }

@@ -18,10 +18,10 @@ def write(samples: Samples, file: Path, *, by_row: bool = False, precision: str 
     traced = samples.tensors(1 if by_row else None)
     program = trace(samples.graph.cell, traced)
     inputs = [
-        Value(own.dtype, tuple(size if size >= 0 else None for size in tensor.shape))
-        for own, tensor in zip(samples.first.inputs.values(), traced, strict=True)
+        Value(example.dtype, tuple(size if size >= 0 else None for size in tensor.shape))
+        for example, tensor in zip(samples.first.inputs.values(), traced, strict=True)
     ]
-    body = translate(program, inputs) if precision == "float32" else translate(program, inputs, Narrowing(precision))
+    body = translate(program, inputs, None if precision == "float32" else Narrowing(precision))
     ins, outs = _ends(samples, by_row)
     return _saved(protos.model_of(body, ins, outs, program.weights), samples, file, by_row)
 
@@ -38,7 +38,7 @@ def write_with_mindspore(samples: Samples, file: Path) -> Run:
 
 def _ends(samples: Samples, by_row: bool) -> list[Shapes]:
     ends = [samples.inputs, samples.outputs]
-    return [{name: [1, *shape[1:]] for name, shape in own.items()} for own in ends] if by_row else ends
+    return [{name: [1, *shape[1:]] for name, shape in shapes.items()} for shapes in ends] if by_row else ends
 
 
 def _saved(model: onnx.ModelProto, samples: Samples, file: Path, by_row: bool) -> Run:

@@ -41,8 +41,8 @@ def _norm_with_bias(norm: Tensor, bias: Tensor) -> Value | None:
 _FUSIONS: list[tuple[Any, Callable[..., Value | None]]] = [
     (_LAYER_NORM, _layer_norm),
     (("Add", "norm", "bias"), _norm_with_bias),
-    (_GELU, lambda x: exact_gelu(x)),
-    (_TANH_GELU, lambda x: tanh_gelu(x)),
+    (_GELU, exact_gelu),
+    (_TANH_GELU, tanh_gelu),
 ]
 
 

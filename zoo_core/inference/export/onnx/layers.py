@@ -1,13 +1,13 @@
 """MindSpore's layers as ONNX nodes: activations, norms, convolutions, pooling, padding and the LSTM."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
 import numpy as np
 
-from zoo_core.inference.export.onnx.operators import product, registrar
+from zoo_core.inference.export.onnx.operators import OPERATORS, product, translates
 from zoo_core.inference.export.onnx.values import (
     BOOL,
     FLOAT32,
@@ -25,35 +25,27 @@ from zoo_core.inference.export.onnx.values import (
     reshape,
     size,
     sizes,
-)  # fmt: skip
+)
 
-OPERATORS: dict[str, Callable[..., Any]] = {}
-translates = registrar(OPERATORS)
 _PAD_MODES = ("pad", "same", "valid")  # by the numbers that some operators have for them
 
 
-def exact_gelu(value: Tensor) -> Value:
+def exact_gelu(x: Tensor) -> Value:
     """In the form that runtimes recognise."""
-    return op("Mul", value, op("Erf", op("Div", value, math.sqrt(2))) + 1) * 0.5
+    return op("Mul", x, op("Erf", op("Div", x, math.sqrt(2))) + 1) * 0.5
 
 
-def tanh_gelu(value: Tensor) -> Value:
-    return op("Gelu", value, approximate="tanh")
+def tanh_gelu(x: Tensor) -> Value:
+    return op("Gelu", x, approximate="tanh")
 
 
-for _name, _kind in {
-    "ReLU": "Relu",
-    "InplaceReLU": "Relu",
-    "Sigmoid": "Sigmoid",
-    "HSwish": "HardSwish",
-    "Mish": "Mish",
-    "MishExt": "Mish",
-    "SeLU": "Selu",
-    "SeLUExt": "Selu",
-    "Softplus": "Softplus",
-    "Softsign": "Softsign",
-}.items():
-    OPERATORS[_name] = partial(op, _kind)
+translates("ReLU InplaceReLU")(partial(op, "Relu"))
+translates("Mish MishExt")(partial(op, "Mish"))
+translates("SeLU SeLUExt")(partial(op, "Selu"))
+translates("HSwish")(partial(op, "HardSwish"))
+for _kind in ("Sigmoid", "Softplus", "Softsign"):
+    translates(_kind)(partial(op, _kind))
+
 OPERATORS |= {
     "ReLU6": lambda value: op("Clip", value, 0, 6),
     "GeLU": tanh_gelu,
@@ -71,8 +63,8 @@ OPERATORS |= {
 }
 
 
-def _by_channel(values: Tensor, maps: Tensor) -> Tensor:
-    return reshape(values, (-1, *[1] * (rank(maps) - 2)))
+def _by_channel(values: Tensor, features: Tensor) -> Tensor:
+    return reshape(values, (-1, *[1] * (rank(features) - 2)))
 
 
 def _channels_first(layout: int | str) -> None:
@@ -106,26 +98,33 @@ def _layer_norm_over(value: Tensor, shape: Sequence[int], weight: Tensor, bias: 
 
 @translates("BatchNorm")
 def _batch_norm(
-    maps: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, training: bool, eps: float, *rest: Any
+    features: Tensor,
+    weight: Tensor,
+    bias: Tensor,
+    mean: Tensor,
+    variance: Tensor,
+    training: bool,
+    eps: float,
+    *rest: Any,
 ) -> tuple[Value]:
     _channels_first(rest[1])
     if training:
         raise Untranslatable("the statistics of its batch")
-    return (op("BatchNormalization", maps, weight, bias, mean, variance, epsilon=eps),)
+    return (op("BatchNormalization", features, weight, bias, mean, variance, epsilon=eps),)
 
 
 @translates("GroupNorm")
-def _group_norm(maps: Tensor, groups: int, weight: Tensor, bias: Tensor, eps: float) -> tuple[Value]:
-    ones = np.ones(groups, maps.dtype)
-    normal = op("InstanceNormalization", reshape(maps, (0, groups, -1)), ones, 0 * ones, epsilon=eps)
-    restored = reshape(normal, op("Shape", maps, dtype=INT64))
-    return (op("Mul", restored, _by_channel(weight, maps)) + _by_channel(bias, maps),)
+def _group_norm(features: Tensor, groups: int, weight: Tensor, bias: Tensor, eps: float) -> tuple[Value]:
+    ones = np.ones(groups, features.dtype)
+    normal = op("InstanceNormalization", reshape(features, (0, groups, -1)), ones, 0 * ones, epsilon=eps)
+    restored = reshape(normal, op("Shape", features, dtype=INT64))
+    return (op("Mul", restored, _by_channel(weight, features)) + _by_channel(bias, features),)
 
 
 @translates("LRN")
-def _response_norm(maps: Tensor, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
+def _response_norm(features: Tensor, *, depth_radius: int, bias: float, alpha: float, beta: float) -> Value:
     width = 2 * depth_radius + 1
-    return op("LRN", maps, size=width, bias=float(bias), alpha=float(alpha * width), beta=float(beta))
+    return op("LRN", features, size=width, bias=float(bias), alpha=float(alpha * width), beta=float(beta))
 
 
 def _last(values: Any, count: int) -> list[int]:
@@ -138,49 +137,72 @@ def _starts_then_ends(pairs: Sequence[Any]) -> list[Any]:
 
 
 def _window(
-    maps: Tensor, count: int, kernel: Any, strides: Any, mode: int | str, pads: Any = 0, dilations: Any = 1
+    features: Tensor, count: int, kernel: Any, strides: Any, mode: int | str, pads: Any = 0, dilations: Any = 1
 ) -> tuple[Tensor, dict[str, Any]]:
     """ONNX's input and attributes for a window that slides over the last `count` axes."""
-    kernel, strides, dilations = (_last(own, count) for own in (kernel, strides, dilations))
+    kernel, strides, dilations = (_last(given, count) for given in (kernel, strides, dilations))
     window = {"kernel_shape": kernel, "strides": strides} | ({"dilations": dilations} if max(dilations) > 1 else {})
     mode = _PAD_MODES[mode] if isinstance(mode, int) else mode.lower()
     if mode != "same":
-        return maps, window | {"pads": _starts_then_ends(_last(0 if mode == "valid" else pads, 2 * count))}
+        return features, window | {"pads": _starts_then_ends(_last(0 if mode == "valid" else pads, 2 * count))}
     totals, is_free = [], False
     for axis, width, stride, dilation in zip(range(-count, 0), kernel, strides, dilations, strict=True):
-        reach, length = (width - 1) * dilation, size(maps, axis) if stride > 1 else 1
+        reach, length = (width - 1) * dilation, size(features, axis) if stride > 1 else 1
         if not isinstance(length, Value):
             totals.append(max(reach - (length - 1) % stride, 0))
             continue
         is_free = True
         if stride > reach + 1:  # ONNX Runtime would pad by less than nothing, and so cut the start off too
             last_start = length - 1 - op("Mod", length - 1, stride)
-            shape, maps = maps.shape, op("Slice", maps, (0,), (last_start + (reach + 1),), (axis,))
-            maps.shape = shape
+            shape, features = features.shape, op("Slice", features, (0,), (last_start + (reach + 1),), (axis,))
+            features.shape = shape
     if is_free:
-        return maps, window | {"auto_pad": "SAME_UPPER"}
-    return maps, window | {"pads": [total // 2 for total in totals] + [total - total // 2 for total in totals]}
+        return features, window | {"auto_pad": "SAME_UPPER"}
+    return features, window | {"pads": [total // 2 for total in totals] + [total - total // 2 for total in totals]}
 
 
 @translates("Conv2D Conv3D")
 def _convolve(
-    maps: Tensor, weight: Tensor, *, kernel_size: Any, pad_mode: str, pad: Any, group: int, format: str,
-    stride: Any = 1, strides: Any = None, dilation: Any = 1, dilations: Any = None,
-) -> Value:  # fmt: skip
+    features: Tensor,
+    weight: Tensor,
+    *,
+    kernel_size: Any,
+    pad_mode: str,
+    pad: Any,
+    group: int,
+    format: str,
+    stride: Any = 1,
+    strides: Any = None,
+    dilation: Any = 1,
+    dilations: Any = None,
+) -> Value:
     _channels_first(format)
-    maps, window = _window(maps, rank(weight) - 2, kernel_size, strides or stride, pad_mode, pad, dilations or dilation)
-    return op("Conv", maps, weight, group=group, **window)
+    features, window = _window(
+        features, rank(weight) - 2, kernel_size, strides or stride, pad_mode, pad, dilations or dilation
+    )
+    return op("Conv", features, weight, group=group, **window)
 
 
 @translates("Conv2DTranspose Conv2DBackpropInput")
 def _convolve_transposed(
-    maps: Tensor, weight: Tensor, shape: Sequence[Operand], *, kernel_size: Any, stride: Any, dilation: Any,
-    pad_mode: str, pad: Any, group: int, format: str,
-) -> Value:  # fmt: skip
+    features: Tensor,
+    weight: Tensor,
+    shape: Sequence[Operand],
+    *,
+    kernel_size: Any,
+    stride: Any,
+    dilation: Any,
+    pad_mode: str,
+    pad: Any,
+    group: int,
+    format: str,
+) -> Value:
     """The whole result, filled up where the stride leaves a gap at its end, and then cut to `shape`."""
     _channels_first(format)
-    kernel, strides, dilations = (_last(own, 2) for own in (kernel_size, stride, dilation))
-    whole = op("ConvTranspose", maps, weight, group=group, strides=strides, dilations=dilations, kernel_shape=kernel)
+    kernel, strides, dilations = (_last(given, 2) for given in (kernel_size, stride, dilation))
+    whole = op(
+        "ConvTranspose", features, weight, group=group, strides=strides, dilations=dilations, kernel_shape=kernel
+    )
     starts = _last(pad, 4)[::2]
     if pad_mode.lower() == "same":
         starts = [max((k - 1) * d + 1 - s, 0) // 2 for k, s, d in zip(kernel, strides, dilations, strict=True)]
@@ -189,86 +211,95 @@ def _convolve_transposed(
 
 
 @translates("MaxPool")
-def _max_pool(maps: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, format: str) -> Value:
+def _max_pool(features: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, format: str) -> Value:
     _channels_first(format)
-    maps, window = _window(maps, 2, kernel_size, strides, pad_mode)
-    return op("MaxPool", maps, **window)
+    features, window = _window(features, 2, kernel_size, strides, pad_mode)
+    return op("MaxPool", features, **window)
 
 
 @translates("AvgPool")
-def _average_pool(maps: Tensor, kernel: Any, strides: Any, mode: int, layout: int) -> Value:
+def _average_pool(features: Tensor, kernel: Any, strides: Any, mode: int, layout: int) -> Value:
     _channels_first(layout)
-    maps, window = _window(maps, 2, kernel, strides, mode)
-    return op("AveragePool", maps, **window)
+    features, window = _window(features, 2, kernel, strides, mode)
+    return op("AveragePool", features, **window)
 
 
-def _pool_3d(kind: str, maps: Tensor, window: dict[str, Any], **attributes: Any) -> Value:
+def _pool_3d(kind: str, features: Tensor, window: dict[str, Any], **attributes: Any) -> Value:
     """Cells that pad a flat map pool it with a depth of 1. Runtimes are much faster without that axis."""
-    flat = maps.shape is not None and maps.shape[2] == 1 and window["kernel_shape"][0] == 1 and "pads" in window
+    flat = features.shape is not None and features.shape[2] == 1 and window["kernel_shape"][0] == 1 and "pads" in window
     if flat:
         pads = window["pads"]
-        window = {name: own[1:] for name, own in window.items()} | {"pads": pads[1:3] + pads[4:]}
-        result = op("Unsqueeze", op(kind, op("Squeeze", maps, (2,)), **window, **attributes), (2,))
-        result.shape = (*(maps.shape or ())[:3], None, None)
+        window = {name: values[1:] for name, values in window.items()} | {"pads": pads[1:3] + pads[4:]}
+        result = op("Unsqueeze", op(kind, op("Squeeze", features, (2,)), **window, **attributes), (2,))
+        result.shape = (*(features.shape or ())[:3], None, None)
         return result
-    return op(kind, maps, **window, **attributes)
+    return op(kind, features, **window, **attributes)
 
 
 @translates("MaxPool3DWithArgmax")
 def _padded_max_pool(
-    maps: Tensor, *, ksize: Any, strides: Any, pads: Any, dilation: Any, ceil_mode: bool
+    features: Tensor, *, ksize: Any, strides: Any, pads: Any, dilation: Any, ceil_mode: bool
 ) -> tuple[Value]:
-    maps, window = _window(maps, 3, ksize, strides, "pad", tuple(np.repeat(_last(pads, 3), 2)), dilation)
-    return (_pool_3d("MaxPool", maps, window, ceil_mode=ceil_mode),)
+    features, window = _window(features, 3, ksize, strides, "pad", tuple(np.repeat(_last(pads, 3), 2)), dilation)
+    return (_pool_3d("MaxPool", features, window, ceil_mode=ceil_mode),)
 
 
 @translates("MaxPool3D")
 def _max_pool_3d(
-    maps: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, pad_list: Any, ceil_mode: int
+    features: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, pad_list: Any, ceil_mode: int
 ) -> Value:
-    return _pool_3d("MaxPool", *_window(maps, 3, kernel_size, strides, pad_mode, pad_list), ceil_mode=ceil_mode)
+    return _pool_3d("MaxPool", *_window(features, 3, kernel_size, strides, pad_mode, pad_list), ceil_mode=ceil_mode)
 
 
 @translates("AvgPool3D")
 def _average_pool_3d(
-    maps: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, pad: Any, ceil_mode: bool, count_include_pad: bool,
+    features: Tensor,
+    *,
+    kernel_size: Any,
+    strides: Any,
+    pad_mode: str,
+    pad: Any,
+    ceil_mode: bool,
+    count_include_pad: bool,
     divisor_override: int,
-) -> Value:  # fmt: skip
+) -> Value:
     if divisor_override:
         raise Untranslatable("divisor_override")
-    maps, window = _window(maps, 3, kernel_size, strides, pad_mode, pad)
-    return _pool_3d("AveragePool", maps, window, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
+    features, window = _window(features, 3, kernel_size, strides, pad_mode, pad)
+    return _pool_3d("AveragePool", features, window, ceil_mode=ceil_mode, count_include_pad=count_include_pad)
 
 
-def _adaptive_pool(kind: str, maps: Tensor, wanted: Any) -> Tensor:
+def _adaptive_pool(kind: str, features: Tensor, wanted: Any) -> Tensor:
     """One axis after the other, since windows may overlap and differ in size."""
     wanted = _last(wanted, 2)
     if wanted == [1, 1]:
-        return op(f"Reduce{kind}", maps, (-2, -1))
-    for axis, length, count in zip((-2, -1), known(sizes(maps)[-2:]), wanted, strict=True):
+        return op(f"Reduce{kind}", features, (-2, -1))
+    for axis, length, count in zip((-2, -1), known(sizes(features)[-2:]), wanted, strict=True):
         if count not in (-1, length):
             cuts = [(place * length // count, math.ceil((place + 1) * length / count)) for place in range(count)]
-            parts = [op(f"Reduce{kind}", op("Slice", maps, (a,), (b,), (axis,)), (axis,)) for a, b in cuts]
-            maps = op("Concat", *parts, axis=axis)
-    return maps
+            parts = [op(f"Reduce{kind}", op("Slice", features, (a,), (b,), (axis,)), (axis,)) for a, b in cuts]
+            features = op("Concat", *parts, axis=axis)
+    return features
 
 
-translates("AdaptiveAvgPool2D")(lambda maps, *, output_size: _adaptive_pool("Mean", maps, output_size))
+translates("AdaptiveAvgPool2D")(lambda features, *, output_size: _adaptive_pool("Mean", features, output_size))
 translates("AdaptiveAvgPool2DExt")(partial(_adaptive_pool, "Mean"))
-translates("AdaptiveMaxPool2D")(lambda maps, wanted: (_adaptive_pool("Max", maps, wanted),))
+translates("AdaptiveMaxPool2D")(lambda features, wanted: (_adaptive_pool("Max", features, wanted),))
 
 
-def _resize(maps: Tensor, wanted: Any, scales: Any, coordinates: str) -> Value:
+def _resize(features: Tensor, wanted: Any, scales: Any, coordinates: str) -> Value:
     target = (np.array(scales, FLOAT32),) if wanted is None else (None, integers(wanted))
-    axes = list(range(2, rank(maps)))
-    return op("Resize", maps, None, *target, axes=axes, mode="linear", coordinate_transformation_mode=coordinates)
+    axes = list(range(2, rank(features)))
+    return op("Resize", features, None, *target, axes=axes, mode="linear", coordinate_transformation_mode=coordinates)
 
 
-def _nearest(maps: Tensor, wanted: Any, scales: Any = None, *, corners: bool = False, centres: bool = False) -> Tensor:
+def _nearest(
+    features: Tensor, wanted: Any, scales: Any = None, *, corners: bool = False, centres: bool = False
+) -> Tensor:
     """Gathers the pixels that MindSpore takes. ONNX's Resize divides where it multiplies, and so rounds to others."""
-    result, zero, one = maps, np.array(0, FLOAT32), np.array(1, FLOAT32)
-    for place, axis in enumerate(range(2, rank(maps))):
-        length = cast(size(maps, axis), FLOAT32)
+    result, zero, one = features, np.array(0, FLOAT32), np.array(1, FLOAT32)
+    for place, axis in enumerate(range(2, rank(features))):
+        length = cast(size(features, axis), FLOAT32)
         count: Tensor
         if wanted is None:
             scale = np.array(scales[place], FLOAT32)
@@ -290,27 +321,27 @@ def _coordinates(corners: bool, centres: bool) -> str:
 
 
 @translates("ResizeNearestNeighbor")
-def _resize_nearest(maps: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Tensor:
+def _resize_nearest(features: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Tensor:
     """On a CPU this operator ignores `centres`."""
-    return _nearest(maps, wanted, corners=corners)
+    return _nearest(features, wanted, corners=corners)
 
 
 @translates("ResizeNearestNeighborV2")
-def _resize_nearest_v2(maps: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Tensor:
-    return _nearest(maps, wanted, corners=corners, centres=centres)
+def _resize_nearest_v2(features: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Tensor:
+    return _nearest(features, wanted, corners=corners, centres=centres)
 
 
 @translates("ResizeBilinearV2")
-def _resize_linear(maps: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Value:
-    return _resize(maps, wanted, None, _coordinates(corners, centres))
+def _resize_linear(features: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Value:
+    return _resize(features, wanted, None, _coordinates(corners, centres))
 
 
 translates("UpsampleNearest1D UpsampleNearest2D UpsampleNearest3D")(_nearest)
 
 
 @translates("UpsampleLinear1D UpsampleBilinear2D UpsampleTrilinear3D")
-def _upsample_linear(maps: Tensor, wanted: Any, scales: Any = None, corners: bool = False) -> Value:
-    return _resize(maps, wanted, scales, _coordinates(corners, True))
+def _upsample_linear(features: Tensor, wanted: Any, scales: Any = None, corners: bool = False) -> Value:
+    return _resize(features, wanted, scales, _coordinates(corners, True))
 
 
 translates("Pad")(lambda value, *, paddings: op("Pad", value, _starts_then_ends(known(np.array(paddings)))))
@@ -333,29 +364,37 @@ def _pad(value: Tensor, pads: Any, filling: Operand | None = None, *, mode: str,
     result = op("Pad", value, pads, filling, axes, mode={"circular": "wrap"}.get(mode, mode))
     if value.shape is not None:  # MindSpore loses every size where one is free
         more = {axis % rank(value): pads[n] + pads[n + len(axes)] for n, axis in enumerate(axes)}
-        result.shape = tuple(own and own + more.get(axis, 0) for axis, own in enumerate(value.shape))
+        result.shape = tuple(length and length + more.get(axis, 0) for axis, length in enumerate(value.shape))
     return result
 
 
-translates("DepthToSpace")(lambda maps, *, block_size: op("DepthToSpace", maps, blocksize=block_size))
-translates("SpaceToDepth")(lambda maps, *, block_size: op("SpaceToDepth", maps, blocksize=block_size))
+translates("DepthToSpace")(lambda features, *, block_size: op("DepthToSpace", features, blocksize=block_size))
+translates("SpaceToDepth")(lambda features, *, block_size: op("SpaceToDepth", features, blocksize=block_size))
 
 
 @translates("LSTM")
 def _lstm(
-    steps: Tensor, hidden: Tensor, cell: Tensor, weights: Tensor, *, input_size: int, hidden_size: int, num_layers: int,
-    bidirectional: bool, has_bias: bool,
-) -> tuple[Value, ...]:  # fmt: skip
+    steps: Tensor,
+    hidden: Tensor,
+    cell: Tensor,
+    weights: Tensor,
+    *,
+    input_size: int,
+    hidden_size: int,
+    num_layers: int,
+    bidirectional: bool,
+    has_bias: bool,
+) -> tuple[Value, ...]:
     """`nn.LSTM` calls it for one layer and one direction at a time, with all their weights in one vector."""
     if num_layers > 1 or bidirectional:
         raise Untranslatable("several layers or directions")
-    widths = [input_size, hidden_size, *[1] * has_bias]
+    widths = [input_size, hidden_size, 1] if has_bias else [input_size, hidden_size]
     parts = ops(
-        "Split", [steps.dtype] * len(widths), reshape(weights, (-1,)), [4 * hidden_size * own for own in widths]
+        "Split", [steps.dtype] * len(widths), reshape(weights, (-1,)), [4 * hidden_size * width for width in widths]
     )
     # The gates stand as input, forget, candidate, output, and in ONNX as input, output, forget, candidate.
     gates = [op("Gather", reshape(part, (4, -1)), (0, 3, 1, 2)) for part in parts]
-    matrices = [reshape(own, (1, 4 * hidden_size, -1)) for own in gates[:2]]
+    matrices = [reshape(gate, (1, 4 * hidden_size, -1)) for gate in gates[:2]]
     bias = op("Pad", reshape(gates[2], (1, -1)), (0, 0, 0, 4 * hidden_size)) if has_bias else None
     outputs, *state = ops(
         "LSTM", [steps.dtype] * 3, steps, *matrices, bias, None, hidden, cell, hidden_size=hidden_size

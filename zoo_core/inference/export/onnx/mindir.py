@@ -31,7 +31,7 @@ class Type:
 
 
 @dataclass(frozen=True)
-class Step:
+class Instruction:
     name: str
     operator: str
     """A primitive's name, or if `calls` that of a function or of the value that holds one."""
@@ -46,12 +46,12 @@ class Step:
 class Function:
     name: str
     inputs: Sequence[str]
-    steps: Sequence[Step]
+    steps: Sequence[Instruction]
     output: str
 
 
 @dataclass(frozen=True)
-class Program:
+class Module:
     main: Function
     constants: Mapping[str, Any]
     """By name: numbers, tuples, arrays and the other functions."""
@@ -69,12 +69,12 @@ def strict_syntax() -> Iterator[None]:
         mindspore.set_context(jit_syntax_level=before)
 
 
-def trace(cell: nn.Cell, inputs: Sequence[Tensor]) -> Program:
+def trace(cell: nn.Cell, inputs: Sequence[Tensor]) -> Module:
     with strict_syntax():
         # `mindspore.export` does the same, and then writes every weight to a file.
         stream, parameters = serialization._cell_info(cell, False, *inputs)
     model = mind_ir_pb2.ModelProto.FromString(stream)
-    weights = {own.name: parameters[own.name.partition(":")[2]].asnumpy() for own in model.graph.parameter}
+    weights = {weight.name: parameters[weight.name.partition(":")[2]].asnumpy() for weight in model.graph.parameter}
     constants: dict[str, Any] = dict(weights)
     primitives = {f"REF::{primitive.name}": primitive for primitive in model.primitives}
     for graph in (model.graph, *model.functions):
@@ -83,13 +83,17 @@ def trace(cell: nn.Cell, inputs: Sequence[Tensor]) -> Program:
             if node.op_type == "Constant":
                 constants[node.output[0]] = _constant(node.attribute[0])
                 continue
-            type = next((_type(own) for own in node.attribute if own.name == "shape"), None)
+            type = next((_type(attribute) for attribute in node.attribute if attribute.name == "shape"), None)
             primitive = primitives.get(node.op_type)
             operator = primitive.op_type if primitive else node.op_type.removeprefix("REF::")
-            attributes = {own.name: _constant(own) for own in primitive.attribute} if primitive else {}
-            steps.append(Step(node.output[0], operator, not primitive, list(node.input), attributes, type))
-        constants[graph.name] = Function(graph.name, [own.name for own in graph.input], steps, graph.output[0].name)
-    return Program(constants[model.graph.name], constants, {k.partition(":")[2]: own for k, own in weights.items()})
+            attributes = (
+                {attribute.name: _constant(attribute) for attribute in primitive.attribute} if primitive else {}
+            )
+            steps.append(Instruction(node.output[0], operator, not primitive, list(node.input), attributes, type))
+        constants[graph.name] = Function(
+            graph.name, [argument.name for argument in graph.input], steps, graph.output[0].name
+        )
+    return Module(constants[model.graph.name], constants, {k.partition(":")[2]: array for k, array in weights.items()})
 
 
 def _constant(proto: Any) -> Any:

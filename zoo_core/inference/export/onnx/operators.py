@@ -34,33 +34,28 @@ from zoo_core.inference.export.onnx.values import (
     swap,
     tensor,
     transpose,
-)  # fmt: skip
+)
 
 OPERATORS: dict[str, Callable[..., Any]] = {}
+_KIND_RANKS = {"b": 0, "i": 1, "u": 1, "f": 2}
 _END = np.iinfo(np.int64).max
 _ROUNDING_FLOOR, _ROUNDING_TRUNC = 2, 1
 
 
-def registrar(table: dict[str, Callable[..., Any]]) -> Callable[[str], Callable[[Callable[..., Any]], Any]]:
-    """A decorator that enters a translation into `table` under several names, with spaces between them."""
+def translates(names: str) -> Callable[[Callable[..., Any]], Any]:
+    """Returns a decorator that enters a translation under several names, with spaces between them."""
 
-    def translates(names: str) -> Callable[[Callable[..., Any]], Any]:
-        def enter(function: Callable[..., Any]) -> Any:
-            table.update(dict.fromkeys(names.split(), function))
-            return function
+    def enter(function: Callable[..., Any]) -> Any:
+        OPERATORS.update(dict.fromkeys(names.split(), function))
+        return function
 
-        return enter
-
-    return translates
-
-
-translates = registrar(OPERATORS)
+    return enter
 
 
 def _common_type(*operands: Operand) -> np.dtype:
     """As MindSpore promotes: a float wins over any integer, and a tensor over a number of its kind."""
     dtypes = [tensor(each).dtype for each in operands]
-    return max(dtypes, key=lambda own: ("biuf".index(own.kind.replace("u", "i")), own.itemsize))
+    return max(dtypes, key=lambda dtype: (_KIND_RANKS[dtype.kind], dtype.itemsize))
 
 
 def _unary(kind: str, value: Operand, *, out: Type) -> Value:
@@ -359,7 +354,9 @@ def _squeeze(value: Tensor, axes: Any = ()) -> Tensor:
         return value
     result = op("Squeeze", value, tuple(ones))
     if value.shape is not None:  # MindSpore loses the rank where any size is free
-        result.shape = tuple(own for axis, own in enumerate(value.shape) if not {axis, axis - rank(value)} & set(ones))
+        result.shape = tuple(
+            length for axis, length in enumerate(value.shape) if not {axis, axis - rank(value)} & set(ones)
+        )
     return result
 
 
@@ -404,7 +401,7 @@ def _split(value: Tensor, axis: int, count: int) -> tuple[Value, ...]:
 
 @translates("SplitTensor SplitWithSize SplitTensorView SplitWithSizeView Chunk ChunkView")
 def _split_by_size(value: Tensor, _: Any, axis: int, *, out: Sequence[Type]) -> tuple[Value, ...]:
-    parts = [size(Value(own.dtype, own.shape), axis) for own in out]
+    parts = [size(Value(part.dtype, part.shape), axis) for part in out]
     return ops("Split", [value.dtype] * len(out), value, known(tuple(parts)), axis=axis)
 
 
@@ -428,14 +425,8 @@ def _embedding(ids: Tensor, table: Tensor, padding: Any = None, largest_norm: fl
 
 @translates("Slice")
 def _slice(value: Tensor, starts: Sequence[Operand], counts: Sequence[Operand]) -> Value:
-    ends = op(
-        "Where",
-        compare("Less", integers(counts), 0),
-        np.array(_END),
-        op("Add", integers(starts), integers(counts)),
-        dtype=INT64,
-    )
-    return op("Slice", value, integers(starts), ends)
+    to_the_end, ends = compare("Less", integers(counts), 0), op("Add", integers(starts), integers(counts))
+    return op("Slice", value, integers(starts), op("Where", to_the_end, np.array(_END), ends, dtype=INT64))
 
 
 @translates("SliceExt SliceExtView")
@@ -451,7 +442,7 @@ def _narrow(value: Tensor, axis: int, start: Operand, count: Operand) -> Value:
 @translates("StridedSlice")
 def _strided_slice(value: Tensor, starts: Any, ends: Any, steps: Any, *masks: int) -> Tensor:
     """Each mask has a bit for each entry of the index: no start, no end, `...`, None, and a single place."""
-    starts, ends = (own if isinstance(own, tuple) else _to_tuple(own) for own in (starts, ends))
+    starts, ends = (bounds if isinstance(bounds, tuple) else _to_tuple(bounds) for bounds in (starts, ends))
     flags = [[bool(mask >> place & 1) for mask in masks] for place in range(len(starts))]
     taken = sum(not (ellipsis or new) for _, _, ellipsis, new, _ in flags)
     cuts, dropped, added = [], [], []

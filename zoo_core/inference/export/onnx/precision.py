@@ -52,13 +52,8 @@ class Narrowing:
         high, low = (op(kind, rows, (1,), keepdims=False) for kind in ("ReduceMax", "ReduceMin"))
         row_scales, zero = op("Max", high, op("Neg", low), 1e-30) / 127, np.array(128, _UINT8)
         zeros = op("Expand", zero, op("Shape", high, dtype=INT64))
-        sums = op(
-            "MatMulInteger",
-            op("QuantizeLinear", rows, row_scales, zeros, dtype=_UINT8, axis=0),
-            steps,
-            zero,
-            dtype=_INT32,
-        )
+        codes = op("QuantizeLinear", rows, row_scales, zeros, dtype=_UINT8, axis=0)
+        sums = op("MatMulInteger", codes, steps, zero, dtype=_INT32)
         result = op("Mul", cast(sums, FLOAT32), scales[0]) * op("Unsqueeze", row_scales, (1,))
         if values.shape is not None and len(values.shape) == 2:
             return result

@@ -56,11 +56,14 @@ def row_by_row(model: onnx.ModelProto, inputs: Ends, outputs: Ends) -> None:
         constant = helper.make_node("Constant", [], [f"{target}/shape"], value=value)
         return [constant, helper.make_node("Reshape", [source, f"{target}/shape"], [target])]
 
-    before = [node for name, own in inputs.items() for node in reshape(name, [-1, 1, *own[1:]], f"{name}/rows")]
-    after = [node for name, own in outputs.items() for node in reshape(f"{name}/rows", [-1, *own[1:]], name)]
+    before = [node for name, shape in inputs.items() for node in reshape(name, [-1, 1, *shape[1:]], f"{name}/rows")]
+    after = [node for name, shape in outputs.items() for node in reshape(f"{name}/rows", [-1, *shape[1:]], name)]
     stacked = ([f"{name}/rows" for name in ends] for ends in (inputs, outputs))
     scan = helper.make_node("Scan", *stacked, body=body, num_scan_inputs=len(inputs))
-    ends = ([helper.make_tensor_value_info(name, types[name], own[name]) for name in own] for own in (inputs, outputs))
+    ends = (
+        [helper.make_tensor_value_info(name, types[name], shapes[name]) for name in shapes]
+        for shapes in (inputs, outputs)
+    )
     model.graph.CopyFrom(helper.make_graph([*before, scan, *after], "rows", *ends))
 
 
@@ -96,8 +99,8 @@ class _Writer:
 
     def graph(self, body: Body, output_names: Sequence[str] = ()) -> onnx.GraphProto:
         inputs = [_info(self._name(value), value) for value in body.inputs]
-        own = sorted((node for node in _needed(body) if node.serial > body.since), key=lambda node: node.serial)
-        nodes = [self._node(node) for node in own]
+        inside = sorted((node for node in _needed(body) if node.serial > body.since), key=lambda node: node.serial)
+        nodes = [self._node(node) for node in inside]
         outputs = []
         # An output must be a node's own: it may not be an input, a constant, or another output as well.
         for number, value in enumerate(body.outputs):
@@ -105,12 +108,14 @@ class _Writer:
             name = output_names[number] if output_names else f"result/{self._outputs}"
             nodes.append(helper.make_node("Identity", [self._name(value)], [name]))
             outputs.append(helper.make_tensor_value_info(name, _element_type(value.dtype), None))
-        shaped = [_info(self._name(value), value) for node in own for value in node.outputs if value.shape is not None]
+        shaped = [
+            _info(self._name(value), value) for node in inside for value in node.outputs if value.shape is not None
+        ]
         return helper.make_graph(nodes, "network", inputs, outputs, value_info=shaped)
 
     def _node(self, node: Node) -> onnx.NodeProto:
         attributes = {name: self._attribute(value) for name, value in node.attributes.items()}
-        inputs, outputs = ([self._name(value) for value in own] for own in (node.inputs, node.outputs))
+        inputs, outputs = ([self._name(value) for value in side] for side in (node.inputs, node.outputs))
         return helper.make_node(node.kind, inputs, outputs, outputs[0], **attributes)
 
     def _attribute(self, value: Any) -> Any:
@@ -118,7 +123,9 @@ class _Writer:
             return self.graph(value)
         if isinstance(value, np.ndarray):
             return onnx.numpy_helper.from_array(value)
-        return _element_type(value) if isinstance(value, np.dtype) else int(value) if isinstance(value, bool) else value
+        if isinstance(value, np.dtype):
+            return _element_type(value)
+        return int(value) if isinstance(value, bool) else value
 
     def _name(self, value: Tensor | None) -> str:
         if value is None:

@@ -4,24 +4,25 @@ import inspect
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 
-from zoo_core.inference.export.onnx import layers, operators
+from zoo_core.inference.export.onnx import layers  # noqa: F401 (it adds to OPERATORS)
 from zoo_core.inference.export.onnx.fusions import fuse
-from zoo_core.inference.export.onnx.mindir import ORDER, Function, Program, Step, Type
+from zoo_core.inference.export.onnx.mindir import ORDER, Function, Instruction, Module, Type
+from zoo_core.inference.export.onnx.operators import OPERATORS
 from zoo_core.inference.export.onnx.values import BOOL, INT64, Body, Untranslatable, Value, cast, ops, tensor
 
 Rewrite = Callable[[Value], Value]
-_OPERATORS = operators.OPERATORS | layers.OPERATORS
 _LOOP_HEAD = re.compile(r"[\d_]*↵")  # how MindSpore names the function that tests a loop's condition
 
 
-def translate(program: Program, inputs: Sequence[Value], rewrite: Rewrite = lambda value: value) -> Body:
+def translate(program: Module, inputs: Sequence[Value], rewrite: Rewrite | None) -> Body:
     """`rewrite` may replace the result of each operator."""
     body = Body(inputs)
-    results = _Translator(program, rewrite).call(program.main, inputs)
+    results = _Translator(program, rewrite or (lambda value: value)).call(program.main, inputs)
     body.outputs = [tensor(result) for result in _leaves(results)]
     return body
 
@@ -51,7 +52,7 @@ class _Raises(Untranslatable):
 
 
 class _Translator:
-    def __init__(self, program: Program, rewrite: Rewrite) -> None:
+    def __init__(self, program: Module, rewrite: Rewrite) -> None:
         # Names are unique in a program, and a function may use those of the one around it.
         self._values, self._rewrite = dict(program.constants), rewrite
         self._open_loops: set[str] = set()
@@ -68,14 +69,14 @@ class _Translator:
         self._run(callee, arguments, callee.steps)
         return self._values[callee.output]
 
-    def _run(self, function: Function, arguments: Sequence[Any], steps: Sequence[Step]) -> None:
+    def _run(self, function: Function, arguments: Sequence[Any], steps: Sequence[Instruction]) -> None:
         self._values |= zip(function.inputs, arguments, strict=True)
         for step in steps:
             inputs = [self._values[name] for name in step.inputs]
             result = self.call(self._values[step.operator], inputs) if step.calls else self._apply(step, inputs)
             self._values[step.name] = self._finished(result, step.type)
 
-    def _apply(self, step: Step, inputs: list[Any]) -> Any:
+    def _apply(self, step: Instruction, inputs: list[Any]) -> Any:
         match step.operator:
             case "UpdateState":
                 return ORDER
@@ -87,12 +88,14 @@ class _Translator:
                 return _Switch(*inputs)
             case "raise" | "JoinedStr":
                 raise _Raises("a `raise` that is always reached")
-        if (function := _OPERATORS.get(step.operator)) is None:
+        if (function := OPERATORS.get(step.operator)) is None:
             raise Untranslatable(f"the operator {step.operator}")
         offered = {**step.attributes, "out": step.type}
         named = inspect.signature(function).parameters.values()
         keywords = {
-            own.name: offered[own.name] for own in named if own.kind is own.KEYWORD_ONLY and own.name in offered
+            parameter.name: offered[parameter.name]
+            for parameter in named
+            if parameter.kind is parameter.KEYWORD_ONLY and parameter.name in offered
         }
         try:
             return function(*(each for each in inputs if each is not ORDER), **keywords)
@@ -102,9 +105,7 @@ class _Translator:
     def _finished(self, result: Any, type: Any) -> Any:
         """With the type that MindSpore has inferred for it."""
         if isinstance(result, tuple) and isinstance(type, tuple):
-            return tuple(
-                self._finished(each, own) for each, own in zip(result, type + (None,) * len(result), strict=False)
-            )
+            return tuple(map(self._finished, result, chain(type, repeat(None))))
         if not (isinstance(result, Value) and isinstance(type, Type)):
             return result
         if result.shape is None:
@@ -152,8 +153,8 @@ class _Translator:
             return _rebuilt(start, (state.get(place, leaf) for place, leaf in enumerate(first)))
 
         def unknown(leaf: Any) -> Value:
-            own = tensor(leaf)
-            return Value(own.dtype, None if own.shape is None else (None,) * len(own.shape))
+            start_value = tensor(leaf)
+            return Value(start_value.dtype, None if start_value.shape is None else (None,) * len(start_value.shape))
 
         # A trial turn shows what changes. The rest, weights above all, stays outside the loop's state.
         first = list(_leaves(start))
@@ -162,12 +163,12 @@ class _Translator:
         enters = cast(choice(start).condition, BOOL)
         body = Body([Value(INT64, ()), Value(BOOL, ()), *state.values()])
         after = turn(state)
-        changed = {place: cast(after[place], own.dtype) for place, own in state.items()}
+        changed = {place: cast(after[place], carried.dtype) for place, carried in state.items()}
         body.outputs = [cast(choice(with_state(changed)).condition, BOOL), *changed.values()]
-        dtypes = [own.dtype for own in state.values()]
+        dtypes = [carried.dtype for carried in state.values()]
         last = ops("Loop", dtypes, None, enters, *(tensor(first[place]) for place in state), body=body)
-        for value, own in zip(last, state.values(), strict=True):
-            value.shape = own.shape
+        for value, carried in zip(last, state.values(), strict=True):
+            value.shape = carried.shape
         return self.call(choice(with_state(dict(zip(state, last, strict=True)))).otherwise)
 
 

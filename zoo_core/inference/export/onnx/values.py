@@ -65,8 +65,8 @@ class Body:
 
 def op(kind: str, *inputs: Any, dtype: np.dtype | None = None, **attributes: Any) -> Value:
     """Numbers, and the result unless `dtype` is given, get the type of the first tensor. A tuple becomes int64s."""
-    own = next((each.dtype for each in inputs if isinstance(each, Value | np.ndarray)), dtype or FLOAT32)
-    return ops(kind, [own if dtype is None else dtype], *(_operand(each, own) for each in inputs), **attributes)[0]
+    usual = next((each.dtype for each in inputs if isinstance(each, Value | np.ndarray)), dtype or FLOAT32)
+    return ops(kind, [usual if dtype is None else dtype], *(_operand(each, usual) for each in inputs), **attributes)[0]
 
 
 def ops(kind: str, dtypes: Sequence[np.dtype], *inputs: Any, **attributes: Any) -> tuple[Value, ...]:

@@ -8,12 +8,12 @@ from zoo_core.ops.operators import Shape, constant, define, operator
 from zoo_core.ops.tokens import Gradients, Tensors
 
 
-def convolve(maps: Tensor, weight: Tensor, stride: int) -> Tensor:
-    """A convolution of maps (N, H, W, C), padded by K // 2. Its group is `convolution`.
+def convolve(features: Tensor, weight: Tensor, stride: int) -> Tensor:
+    """A convolution of feature maps (N, H, W, C), padded by K // 2. Its group is `convolution`.
 
     The weight is (outputs, inputs, K, K), or (channels, 1, 3, 3) for a depthwise convolution.
     """
-    return operator("convolution/2" if stride == 2 else "convolution/1")(maps, weight, constant((stride,), "int32"))
+    return operator("convolution/2" if stride == 2 else "convolution/1")(features, weight, constant((stride,), "int32"))
 
 
 def _convolved(step: int, x: Shape, weight: Shape, stride: Shape) -> Shape:
@@ -34,14 +34,14 @@ define("convolution_to_weight", lambda x, weight, *_: weight)
 
 
 def batch_norm(
-    maps: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor, settings: tuple[float, ...]
+    features: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor, settings: tuple[float, ...]
 ) -> Tensor:
-    """Batch norm of maps (N, H, W, C), and then a clamp. Its group is `convolution`.
+    """Batch norm of feature maps (N, H, W, C), and then a clamp. Its group is `convolution`.
 
     `settings` are eps, the share by which the moving statistics move, the two ends of the clamp, and whether to measure
     the batch. If so, `mean` and `variance` are updated in place.
     """
-    return operator("batch_norm")(maps, scale, shift, constant(settings), mean, variance)[0]
+    return operator("batch_norm")(features, scale, shift, constant(settings), mean, variance)[0]
 
 
 def _batch_norm_back(
@@ -62,9 +62,9 @@ define("batch_norm", lambda x, *_: (x, (3, x[-1])), _batch_norm_back, "NHWC C C 
 define("batch_norm_back", lambda x, scale, *_: (x, scale, scale))
 
 
-def max_pool(maps: Tensor) -> Tensor:
-    """The maximum of each 2 x 2 window of maps (N, H, W, C). Its group is `convolution`."""
-    return operator("max_pool")(maps)
+def max_pool(features: Tensor) -> Tensor:
+    """The maximum of each 2 x 2 window of feature maps (N, H, W, C). Its group is `convolution`."""
+    return operator("max_pool")(features)
 
 
 def _max_pool_back(x: Tensor, y: Tensor, dy: Tensor) -> Gradients:

@@ -1,4 +1,4 @@
-// Any convolution of maps x (N, inputs, H, W) with a weight (outputs, inputs / groups, KH, KW).
+// Any convolution of feature maps x (N, inputs, H, W) with a weight (outputs, inputs / groups, KH, KW).
 //
 // In general a task lays the windows of some output pixels out as the columns of a matrix, and multiplies the weight by
 // that. Winograd's method and the kernel for single planes take the cases that they are faster at.
@@ -34,13 +34,15 @@ static void lay_out_line(const Job *job, float *planes, long line, long first, l
                 float *tap = to + ((channel * w.height + down) * w.width + across) * to_row;
                 float *x = planes + (channel * height + i) * width + j;
                 if (job->pass == TO_INPUT) {
-                    if (step == 1) EACH_VECTOR(at, n, high - low) add_to(x + low + at, n, load(tap + low + at, n));
+                    if (step == 1)
+                        EACH_VECTOR(at, n, high - low) add_to(x + low + at, n, load(tap + low + at, n));
                     else
                         for (long at = low; at < high; at++) x[at * step] += tap[at];
                     continue;
                 }
                 EACH_VECTOR(at, n, low) store(tap + at, n, splat(0));
-                if (step == 1) EACH_VECTOR(at, n, high - low) store(tap + low + at, n, load(x + low + at, n));
+                if (step == 1)
+                    EACH_VECTOR(at, n, high - low) store(tap + low + at, n, load(x + low + at, n));
                 else
                     for (long at = low; at < high; at++) tap[at] = x[at * step];
                 EACH_VECTOR(at, n, count - high) store(tap + high + at, n, splat(0));
@@ -55,10 +57,10 @@ static bool is_pointwise(const Job *job) {
 }
 
 // Between the planes of several images and one matrix with a row for each channel.
-static void join_images(const Job *job, Block b, Floats maps, long first, long channels, float *joined, bool back) {
+static void join_images(const Job *job, Block b, Floats tensor, long first, long channels, float *joined, bool back) {
     for (long image = 0; image < b.images; image++)
         for (long channel = 0; channel < channels; channel++) {
-            float *plane = maps->values + ((b.image + image) * maps->shape[1] + first + channel) * job->area;
+            float *plane = tensor->values + ((b.image + image) * tensor->shape[1] + first + channel) * job->area;
             float *row = joined + (channel * b.images + image) * job->area;
             EACH_VECTOR(at, n, job->area) store((back ? plane : row) + at, n, load((back ? row : plane) + at, n));
         }
@@ -83,7 +85,7 @@ static void lay_out(const Job *job, Block b, long group, float *windows) {
 
 static void convolve_block(const Job *job, Block b, long group, float *dweight, bool adds) {
     long columns = b.images * b.pixels, depth = job->depth, outputs = job->outputs, x_row = columns, y_row = columns;
-    float *windows = own_scratch((depth + outputs) * columns), *y = windows + depth * columns;
+    float *windows = thread_scratch((depth + outputs) * columns), *y = windows + depth * columns;
     if (!windows) return;
     bool y_in_place = b.images == 1, x_in_place = y_in_place && is_pointwise(job);
     long place = (b.image * job->groups + group) * job->area;
@@ -139,7 +141,7 @@ static void convolve(Pass pass, Floats x, Floats weight, Ints window, Floats y) 
     if (weight->shape[1] == 1 && inputs == outputs) convolve_each_plane(pass, *w, x, weight, y);
     else if (three && weight->shape[1] == inputs && MIN(inputs, outputs) >= 16)
         convolve_winograd((Convolution){pass, x->shape[0], height, width, inputs, height, width, outputs, 3, 1,
-                                        x->values, weight->values, y->values, .planes = true});
+                                        x->values, weight->values, y->values, .nchw = true});
     else convolve_by_columns(pass, *w, x, weight, y);
 }
 
@@ -168,21 +170,21 @@ static void sum_planes(const Bias *job, long span) {
     }
 }
 
-KERNEL(plane_convolution, Floats x, Floats weight, Ints window, Floats y) { convolve(FORWARD, x, weight, window, y); }
+KERNEL(nchw_convolution, Floats x, Floats weight, Ints window, Floats y) { convolve(FORWARD, x, weight, window, y); }
 
-KERNEL(plane_convolution_with_bias, Floats x, Floats weight, Ints window, Floats bias, Floats y) {
+KERNEL(nchw_convolution_with_bias, Floats x, Floats weight, Ints window, Floats bias, Floats y) {
     convolve(FORWARD, x, weight, window, y);
     parallel(spans(y->shape[0] * bias->size, y->shape[2] * y->shape[3]), add_bias, (&(Bias){y, bias}));
 }
 
-KERNEL(plane_convolution_to_input, Floats x, Floats weight, Ints window, Floats dy, Floats dx) {
+KERNEL(nchw_convolution_to_input, Floats x, Floats weight, Ints window, Floats dy, Floats dx) {
     convolve(TO_INPUT, dx, weight, window, dy);
 }
 
-KERNEL(plane_convolution_to_weight, Floats x, Floats weight, Ints window, Floats dy, Floats dweight) {
+KERNEL(nchw_convolution_to_weight, Floats x, Floats weight, Ints window, Floats dy, Floats dweight) {
     convolve(TO_WEIGHT, x, dweight, window, dy);
 }
 
-KERNEL(plane_convolution_to_bias, Floats dy, Floats dbias) {
+KERNEL(nchw_convolution_to_bias, Floats dy, Floats dbias) {
     parallel(spans(dbias->size, dy->size / dbias->size), sum_planes, (&(Bias){dy, dbias}));
 }

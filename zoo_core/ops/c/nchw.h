@@ -1,8 +1,8 @@
-// What the kernels share that take maps as mindspore.nn lays them out: (N, C, H, W), a plane for each channel.
+// What the kernels share that take feature maps as mindspore.nn lays them out: (N, C, H, W), a plane for each channel.
 #pragma once
 #include "kernel.h"
 
-// Mirrored in zoo_core/ops/planes.py. `top` and `left` are the padding; that of the other sides follows from the shapes.
+// Mirrored in zoo_core/ops/nchw.py. `top` and `left` are the padding; that of the other sides follows from the shapes.
 typedef struct {
     int32_t height, width, stride_down, stride_across, dilation_down, dilation_across, top, left;
 } Window;
@@ -13,7 +13,8 @@ typedef enum { FORWARD, TO_INPUT, TO_WEIGHT } Pass;
 void convolve_each_plane(Pass pass, Window window, Floats x, Floats weight, Floats y);
 
 #if LANES == 16
-#define ZIP(n) n, n + 16, n + 1, n + 17, n + 2, n + 18, n + 3, n + 19, n + 4, n + 20, n + 5, n + 21, n + 6, n + 22, n + 7, n + 23
+#define ZIP(n) \
+    n, n + 16, n + 1, n + 17, n + 2, n + 18, n + 3, n + 19, n + 4, n + 20, n + 5, n + 21, n + 6, n + 22, n + 7, n + 23
 #elif LANES == 8
 #define ZIP(n) n, n + 8, n + 1, n + 9, n + 2, n + 10, n + 3, n + 11
 #else

@@ -1,8 +1,8 @@
-// Windows over each plane of maps (N, C, H, W) on its own: depthwise convolutions, and pooling.
+// Windows over each plane of feature maps (N, C, H, W) on its own: depthwise convolutions, and pooling.
 //
 // A task transposes as many planes as a vector has lanes into a padded map of vectors. Any window then runs at the full
 // width of the machine, whatever its stride and however small the map.
-#include "planes.h"
+#include "nchw.h"
 
 // MEAN divides by the values that lie inside the map, and PADDED_MEAN by the size of the window.
 typedef enum { LARGEST, MEAN, PADDED_MEAN, WEIGHTED } Kind;
@@ -19,38 +19,40 @@ typedef struct {
 typedef struct {
     Vec *padded, *gradient, *y, *weights;  // `gradient` is laid out as `padded` is
     long *offsets, taps, across;           // where each tap lies in `padded`, whose lines are `across` long
-} Maps;
+} Buffers;
 
 // How many taps of a window that starts at `first` lie from 0 to `size`.
 INLINE long inside(long first, long taps, long size) { return MIN(first + taps, size) - MAX(first, 0); }
 
-INLINE void slide(const Job *job, Maps m, const Kind kind, const Pass pass) {
+INLINE void slide(const Job *job, Buffers m, const Kind kind, const Pass pass) {
     const Window w = job->window;
     long height = job->y->shape[2], width = job->y->shape[3];
     for (long i = 0; i < height; i++)
         for (long j = 0; j < width; j++) {
             long corner = i * w.stride_down * m.across + j * w.stride_across;
-            Vec *x = m.padded + corner, *dx = m.gradient + corner, *y = m.y + i * width + j, own = {0};
+            Vec *x = m.padded + corner, *dx = m.gradient + corner, *y = m.y + i * width + j, result = {0};
             float share = 1.f / m.taps;
             if (kind == MEAN)
                 share = 1.f / (inside(i * w.stride_down - w.top, w.height, job->x->shape[2]) *
                                inside(j * w.stride_across - w.left, w.width, job->x->shape[3]));
             if (kind == LARGEST) {
-                own = splat(-INFINITY);
+                result = splat(-INFINITY);
                 for (long t = 0; t < m.taps; t++) {
                     Vec seen = x[m.offsets[t]];
-                    own = pick((seen > own) | (seen != seen), seen, own);
+                    result = pick((seen > result) | (seen != seen), seen, result);
                 }
             }
             Vec dy = pass == FORWARD ? splat(0) : *y;
             for (long t = 0; t < m.taps && !(kind == LARGEST && pass == FORWARD); t++) {
                 long at = m.offsets[t];
                 if (pass == TO_WEIGHT) m.weights[t] += x[at] * dy;
-                else if (pass == FORWARD) own += kind == WEIGHTED ? x[at] * m.weights[t] : x[at] * share;
+                else if (pass == FORWARD) result += kind == WEIGHTED ? x[at] * m.weights[t] : x[at] * share;
                 else if (kind != LARGEST) dx[at] += kind == WEIGHTED ? dy * m.weights[t] : dy * share;
-                else dx[at] += only(x[at] == own, dy), dy = only(x[at] != own, dy);  // of equals, the first takes it
+                else
+                    dx[at] += only(x[at] == result, dy),
+                        dy = only(x[at] != result, dy);  // of equals, the first takes it
             }
-            if (pass == FORWARD) *y = own;
+            if (pass == FORWARD) *y = result;
         }
 }
 
@@ -63,9 +65,9 @@ static void work_on_planes(const Job *job, long task) {
     long down = MAX(w.top + height, (job->y->shape[2] - 1) * w.stride_down + (w.height - 1) * w.dilation_down + 1);
     long across = MAX(w.left + width, (job->y->shape[3] - 1) * w.stride_across + (w.width - 1) * w.dilation_across + 1);
     bool back = job->pass == TO_INPUT, reads_x = !back || job->kind == LARGEST;
-    Vec *room = (Vec *)own_scratch(((reads_x + back) * down * across + area + 2 * taps) * LANES);
+    Vec *room = (Vec *)thread_scratch(((reads_x + back) * down * across + area + 2 * taps) * LANES);
     if (!room) return;
-    Maps m = {.padded = room, .gradient = room + (reads_x && back) * down * across, .taps = taps, .across = across};
+    Buffers m = {.padded = room, .gradient = room + (reads_x && back) * down * across, .taps = taps, .across = across};
     m.y = m.gradient + down * across, m.weights = m.y + area, m.offsets = (long *)(m.weights + taps);
     for (long t = 0; t < taps; t++)
         m.offsets[t] = t / w.width * w.dilation_down * across + t % w.width * w.dilation_across;
@@ -105,10 +107,10 @@ void convolve_each_plane(Pass pass, Window window, Floats x, Floats weight, Floa
     if (pass == TO_WEIGHT) sum_rows(found, x->shape[0], weight->size, weight->values);
 }
 
-KERNEL(plane_pool, Floats x, Ints window, Ints kind, Floats y) {
+KERNEL(nchw_pool, Floats x, Ints window, Ints kind, Floats y) {
     run((Job){FORWARD, *kind->values, *(Window *)window->values, x, y, NULL, y->values});
 }
 
-KERNEL(plane_pool_back, Floats x, Ints window, Ints kind, Floats dy, Floats dx) {
+KERNEL(nchw_pool_back, Floats x, Ints window, Ints kind, Floats dy, Floats dx) {
     run((Job){TO_INPUT, *kind->values, *(Window *)window->values, x, dy, NULL, dx->values});
 }

@@ -1,4 +1,5 @@
-// Batch norm over maps (N, C, ...). One task measures a channel and then applies what it found, while it is in the cache.
+// Batch norm over feature maps (N, C, ...). One task measures a channel and then applies what it found, while it is in
+// the cache.
 #include "kernel.h"
 
 typedef struct {
@@ -23,8 +24,8 @@ INLINE void measure(Floats x, long channel, long area, float about, const float 
         Vec plain = {0}, weighted = {0};
         EACH_VECTOR(at, n, area) {
             Vec centred = only(first_lanes(n), load(x->values + first + at, n) - about);
-            Vec own = values ? load(values + first + at, n) : centred;
-            plain += own, weighted += own * centred;
+            Vec term = values ? load(values + first + at, n) : centred;
+            plain += term, weighted += term * centred;
         }
         sums[0] += sum_of(plain), sums[1] += sum_of(weighted);
     }
@@ -49,7 +50,7 @@ static void normalise_span(const Job *job, long span) {
         float inverse = job->statistics->values[channels + c] = 1 / sqrt(variance + job->settings.eps);
         float gain = inverse * job->scale->values[c], shift = job->shift->values[c];
         EACH_PLANE(first, job->x, c, area)
-            EACH_VECTOR(at, n, area) store(y + first + at, n, (load(x + first + at, n) - centre) * gain + shift);
+        EACH_VECTOR(at, n, area) store(y + first + at, n, (load(x + first + at, n) - centre) * gain + shift);
     }
 }
 
@@ -65,21 +66,21 @@ static void normalise_back_span(const Job *job, long span) {
         float gain = inverse * job->scale->values[c], level = sums[0] * share;
         float slope = sums[1] * inverse * inverse * share;
         EACH_PLANE(first, job->x, c, area)
-            EACH_VECTOR(at, n, area) {
-                Vec centred = load(x + first + at, n) - mean;
-                store(dx + first + at, n, (load(dy + first + at, n) - level - centred * slope) * gain);
-            }
+        EACH_VECTOR(at, n, area) {
+            Vec centred = load(x + first + at, n) - mean;
+            store(dx + first + at, n, (load(dy + first + at, n) - level - centred * slope) * gain);
+        }
     }
 }
 
 // The moving mean and variance are updated in place.
-KERNEL(plane_norm, Floats x, Floats scale, Floats shift, Floats settings, Floats moving_mean, Floats moving_variance,
+KERNEL(nchw_norm, Floats x, Floats scale, Floats shift, Floats settings, Floats moving_mean, Floats moving_variance,
        Floats y, Floats statistics) {
     Job job = {x, scale, shift, *(Settings *)settings->values, statistics, moving_mean, moving_variance, y};
     parallel(spans(scale->size, x->size / scale->size), normalise_span, &job);
 }
 
-KERNEL(plane_norm_back, Floats x, Floats scale, Floats settings, Floats statistics, Floats dy, Floats dx, Floats dscale,
+KERNEL(nchw_norm_back, Floats x, Floats scale, Floats settings, Floats statistics, Floats dy, Floats dx, Floats dscale,
        Floats dshift) {
     Job job = {x, scale, NULL, *(Settings *)settings->values, statistics, NULL, NULL, dx, dy, dscale, dshift};
     parallel(spans(scale->size, x->size / scale->size), normalise_back_span, &job);
