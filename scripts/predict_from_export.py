@@ -286,7 +286,7 @@ def _windows(tokens: int, room: int, step: Json, word_starts: list[int] | None =
 
 
 def _words(tokens: Any) -> list[list[int]]:
-    """The first token, the first character and the end of each word."""
+    """Returns the first token, the first character and the end of each word."""
     words: dict[int, list[int]] = {}
     for at, (word, (start, end)) in enumerate(zip(tokens.word_ids, tokens.offsets, strict=True)):
         words.setdefault(word, [at, start, end])[2] = end

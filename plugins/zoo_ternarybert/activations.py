@@ -39,7 +39,7 @@ class Range(nn.Cell):
         return add(values, ops.stop_gradient(sub(quantised, seen)))  # straight through
 
     def rounded(self, values: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        """To multiples of the step, so that 0 stays 0 and masked attention stays masked."""
+        """Rounds to multiples of the step, so that 0 stays 0 and masked attention stays masked."""
         step = self.div(self.at_least(sub(high, low), self.narrowest), self.intervals)
         return mul(self.round(self.div(values, step)), step)
 

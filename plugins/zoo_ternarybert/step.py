@@ -104,7 +104,7 @@ class _Quantise(StepHooks):
         return rows if by_row else rows.sum()
 
     def spread(self, values: Tensor, weight: Tensor, by_row: bool) -> Tensor:
-        """An outer product is much quicker than broadcasting on a CPU."""
+        """Repeats each row's value along the row, by an outer product, which beats broadcasting on a CPU."""
         return self.outer(values, ops.ones((1, weight.shape[1]), float32)) if by_row else values
 
 

@@ -12,32 +12,32 @@ __all__ = ["best_label", "mean_of_rows", "number", "sigmoid", "softmax", "step",
 
 
 def step(name: str, rule: str, **values: Any) -> dict[str, Any]:
-    """A step of your own. `values` must fit into JSON, and `rule` says in words what to do with them."""
+    """Makes a step of your own. `values` must fit into JSON, and `rule` says in words what to do with them."""
     return {"step": name, **values, "rule": rule}
 
 
 def mean_of_rows() -> dict[str, Any]:
-    """The step that joins the outputs for an input that fills several rows of the batch."""
+    """Returns the step that joins the outputs for an input that fills several rows of the batch."""
     return step("mean_of_rows", "Take the mean over the input's sequences.")
 
 
 def softmax() -> dict[str, Any]:
-    """The step that turns logits into probabilities that add up to 1."""
+    """Returns the step that turns logits into probabilities that add up to 1."""
     return step("softmax", "Take the softmax.")
 
 
 def sigmoid() -> dict[str, Any]:
-    """The step that turns each logit into a probability of its own."""
+    """Returns the step that turns each logit into a probability of its own."""
     return step("sigmoid", "Take the sigmoid of each number.")
 
 
 def two_classes() -> dict[str, Any]:
-    """The step that turns one probability into those of two labels."""
+    """Returns the step that turns one probability into those of two labels."""
     return step("two_classes", "The number p is the probability of the second label, and 1 - p is that of the first.")
 
 
 def best_label(labels: Labels) -> dict[str, Any]:
-    """The last step of a classifier, which turns probabilities into the answer that `Labels.answer` gives."""
+    """Returns the last step of a classifier, which turns probabilities into the answer that `Labels.answer` gives."""
     rule = (
         "The prediction is the first of the `labels` with the highest probability. Probabilities go by their `names`."
     )
@@ -45,11 +45,11 @@ def best_label(labels: Labels) -> dict[str, Any]:
 
 
 def number(times: float = 1.0, plus: float = 0.0) -> dict[str, Any]:
-    """The last step of a regression. `times` and `plus` bring the graph's one number into the data's units."""
+    """Returns the last step of a regression. `times` and `plus` bring the graph's one number into the data's units."""
     rule = "The prediction is the number multiplied by `times`, with `plus` added."
     return step("number", rule, times=times, plus=plus)
 
 
 def vector() -> dict[str, Any]:
-    """The last step of an embedding model, whose prediction is the graph's output as it is."""
+    """Returns the last step of an embedding model, whose prediction is the graph's output as it is."""
     return step("vector", "The prediction is the first row of the output.")

@@ -32,11 +32,11 @@ class WeightFormat:
         raise NotImplementedError
 
     def files(self, setup: Setup) -> Sequence[str]:
-        """If `write` makes a folder, the files in it, so that one that is in their way is found before the work."""
+        """Names the files of a folder that `write` makes, so that one in their way is found before the work."""
         return ()
 
     def read(self, out: Path) -> Mapping[str, np.ndarray]:
-        """The weights in what `write` made, by their paths in the network."""
+        """Returns the weights in what `write` made, by their paths in the network."""
         raise NotImplementedError
 
     @staticmethod
@@ -48,7 +48,7 @@ class WeightFormat:
 
     @staticmethod
     def read_file(file: Path, suffix: str) -> Mapping[str, np.ndarray]:
-        """The tensors of a file in the format that `suffix`, such as `.ckpt`, stands for."""
+        """Returns the tensors of a file in the format that `suffix`, such as `.ckpt`, stands for."""
         from zoo_core.weights.formats import read_weights
 
         return read_weights(file, suffix)

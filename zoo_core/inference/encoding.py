@@ -15,7 +15,7 @@ from zoo_core.data.splits import Split
 
 
 def encode(task: Task, chunks: Iterable[Any], scratch: Path | None, *, labels: bool) -> Rows:
-    """Without a `scratch` folder, the rows stay in memory."""
+    """Encodes chunks of examples into rows, which stay in memory if there is no `scratch` folder."""
     if scratch is None:
         return Rows.of(task.encode(chunk, labels=labels) for chunk in chunks)
     folder = Path(tempfile.mkdtemp(dir=scratch))
@@ -37,6 +37,6 @@ def announced(task: Task, split: Split, rows: Rows) -> Rows:
 
 
 def first_examples(split: Split, count: int) -> Any:
-    """As one chunk."""
+    """Returns the first examples of a split as one chunk."""
     chunk = next(split.chunks())
     return chunk[:count] if isinstance(chunk, list) else chunk[np.arange(len(chunk)) < count]

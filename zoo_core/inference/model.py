@@ -81,7 +81,7 @@ class TrainedModel:
 
     @property
     def precision(self) -> str:
-        """That of its matrix products, which is float32 if this machine lacks the one that was asked for."""
+        """The precision of its matrix products, which is float32 if this machine lacks the one asked for."""
         return self._engine.precision_in_use
 
     @cached_property
@@ -124,7 +124,7 @@ class TrainedModel:
     def predict(
         self, inputs: Any = None, *, data: Any = None, batch_size: int | None = None, keep: Keep = ()
     ) -> list[dict[str, Any]]:
-        """One answer for each of `inputs`, or for each row of `data`, in order.
+        """Returns one answer for each of `inputs`, or for each row of `data`, in order.
 
         `inputs` is a list of texts, pairs, dicts, arrays or images, or a frame, a column or a dict of columns. Nothing
         is written to disk for them. `data` is a path, or data in memory. Its answers also have their `row`, their `id`
@@ -223,7 +223,7 @@ def load_run(
     options: Mapping[str, Any] | None = None,
     precision: Precision | None = "float32",
 ) -> "LoadedRun":
-    """With the default `precision`, the network has all its weights. Otherwise it needs a TrainedModel to finish it."""
+    """Loads a run, whose network has all its weights in float32. Otherwise it needs a TrainedModel to finish it."""
     forget_what_was_said()
     gone: set[Path] = set()
     while True:
@@ -277,14 +277,14 @@ class LoadedRun:
 
     @property
     def _has_stored_options(self) -> bool:
-        """Of those that shape the rows and the network."""
+        """Whether the options that shape the rows and the network are the stored ones."""
         return all(key.startswith(("train.", "export.")) for key in self._options)
 
     def computing(self) -> AbstractContextManager[None]:
         return computing(self.config, self.stored.assets)
 
     def trial_rows(self, *, prefer_data: bool) -> tuple[Sequence[Any] | None, Rows]:
-        """A few examples and their rows: the probes, or of the scored data, which may take long to fetch or be gone."""
+        """Returns a few examples and their rows: the probes, or scored data, which may be slow to fetch or gone."""
         if prefer_data or not self.probes:
             with suppress(UserError), scratch_folder() as scratch, muted():
                 examples = first_examples(replace(self.scored_splits(scratch)[0], labels=False), _TRIAL_ROWS)
@@ -296,7 +296,7 @@ class LoadedRun:
         return None, Rows.of([])
 
     def other_data(self, data: PathLike, *, labels: bool = True) -> tuple[Dataset, splits.Files]:
-        """To be read as the run's own data was."""
+        """Finds the files of other data, with a data set that reads them as the run's data was read."""
         if not os.fspath(data):
             raise UserError("--data is empty. Give a file or a folder.")
         place = {"data.path": os.fspath(data), "data.train": "", "data.dev": ""}
@@ -309,7 +309,7 @@ class LoadedRun:
         return dataset, files
 
     def scored_splits(self, scratch: Path) -> Sequence[splits.Split]:
-        """What the run was scored on."""
+        """Returns what the run was scored on."""
         config, trained_on = self.config, self.stored.record["data"]
         if config.demo and not self.stored.record["demo"]:
             raise UserError("This run has no data of its own to be scored on. Give some with --data.")
@@ -336,7 +336,7 @@ class LoadedRun:
         return rows
 
     def inputs(self, data: PathLike | None = None) -> list[PathLike]:
-        """The files that no output may replace: a packed model, the run's data, and `data`. Nothing is fetched."""
+        """Lists what no output may replace: a packed model, the run's data, and `data`. Nothing is fetched."""
         found: list[PathLike] = [self.stored.source] if self.stored.is_packed else []
         places = [*self.stored.data, os.fspath(data)] if data else self.stored.data
         for place in places:

@@ -51,7 +51,7 @@ class Inference:
         self.timed_rows, self.timed_seconds = 0, 0.0
 
     def outputs(self, on_rows: OnRows, workers: Group = ALONE) -> Iterator[Any]:
-        """In the order of the rows."""
+        """Yields the outputs in the order of the rows."""
         for window in self.windows(lambda chosen, outputs: outputs, on_rows, workers):
             by_row = {row: output for rows, batch in window for row, output in zip(rows.tolist(), batch, strict=True)}
             yield from (by_row[row] for row in range(min(by_row), min(by_row) + len(by_row)))
@@ -59,7 +59,7 @@ class Inference:
     def windows(
         self, keep: Callable[[np.ndarray, Sequence[Any]], T], on_rows: OnRows, workers: Group = ALONE
     ) -> Iterator[list[tuple[np.ndarray, T]]]:
-        """For each window of rows, each batch's row numbers with what `keep` makes of them and their outputs.
+        """Yields, for each window of rows, each batch's row numbers with what `keep` makes of its outputs.
 
         Workers take the batches in turn, and each gets all the results.
         """
@@ -95,7 +95,7 @@ class Inference:
 
 
 def answers(task: Task, chunks: Sequence[Any], batch_size: int) -> Iterator[dict[str, Any]]:
-    """The predictions for chunks of examples that are in memory."""
+    """Yields the predictions for chunks of examples that are in memory."""
     if len(rows := encode(task, chunks, None, labels=False)):
         for note in task.describe(rows):
             say(note)
@@ -108,7 +108,7 @@ def answers_for(task: Task, examples: Iterable[Any], rows: Rows, batch_size: int
 
 
 def outputs_for(task: Task, examples: Iterable[Any], rows: Rows, batch_size: int) -> Iterator[tuple[Any, Any]]:
-    """Each example with its output."""
+    """Yields each example with its output."""
     quick = nullcontext(lambda rows: None)  # a bar takes longer to set up than a small model takes to answer
     with row_progress("Predicting", len(rows)) if len(rows) > 2 * batch_size else quick as advance:
         yield from zip(examples, Inference(task, rows, batch_size, once=True).outputs(advance), strict=True)

@@ -47,7 +47,7 @@ class Probes:
         return cls(**_from_json(stored))
 
     def encoded(self, task: Task, dataset: Dataset) -> tuple[list[Any] | None, Rows]:
-        """The examples, unless only their rows are kept, and the rows."""
+        """Returns the examples, unless only their rows are kept, and the rows."""
         if self.stage == "rows":
             return None, Rows.of([self.data])
         chunks = list(dataset.in_chunks(dataset.parse_inputs(self.data) if self.stage == "inputs" else self.data))
@@ -73,7 +73,7 @@ class Recorder:
         self._probes: Probes | None = None
 
     def files(self) -> dict[str, bytes]:
-        """For the weights that the network has now."""
+        """Returns the probes' file for the weights that the network has now."""
         reason = "it has no inputs to try"
         known = self._probes
         for make in [lambda: known] if known else [self._made_up, self._plain_examples, self._encoded_rows]:
@@ -125,7 +125,7 @@ def check_probes(stored: Mapping[str, Any], task: Task, config: Config, name: st
 
 
 def _changes(expected: Sequence[Answer], found: Sequence[Answer]) -> list[str]:
-    """The first difference in each answer that has one."""
+    """Returns the first difference in each answer that has one."""
     if len(expected) != len(found):
         return [f"there are {len(found)} of them"] * len(expected)
     numbers = defaultdict(list)
@@ -153,12 +153,12 @@ def _changes(expected: Sequence[Answer], found: Sequence[Answer]) -> list[str]:
 
 
 def _family(path: str) -> str:
-    """The numbers of one list share a scale."""
+    """Names the list that a number belongs to, since the numbers of one list share a scale."""
     return re.sub(r"\[\d+\]", "", path)
 
 
 def _scaled(path: str, value: float) -> float:
-    """A sure model's probabilities differ only far behind the point."""
+    """Takes the logarithm of a probability, since those of a sure model differ only far behind the point."""
     return math.log(max(value, 1e-30)) if path.startswith("probabilities") else value
 
 
@@ -188,7 +188,7 @@ def _thinned(answer: Answer) -> Answer:
 
 
 def _to_json(value: Any) -> Any:
-    """Plain data alone, since loading a run must never run code that the run holds."""
+    """Encodes plain data alone, since loading a run must never run code that the run holds."""
     if type(value) in (list, tuple):
         return {type(value).__name__: list(map(_to_json, value))}
     if type(value) is dict:

@@ -57,7 +57,7 @@ class Scorer:
         self.total_rows = sum(map(len, splits.values()))
 
     def for_task(self, task: Task) -> "Scorer":
-        """For another network that reads the same rows."""
+        """Returns a scorer for another network that reads the same rows."""
         splits = {name: inference.rows for name, inference in self._splits.items()}
         return Scorer(task, splits, self._batch_size, self._further)
 
@@ -79,7 +79,7 @@ class Scorer:
     def _task_scores(
         self, inference: Inference, on_rows: OnRows, workers: Group
     ) -> tuple[dict[str, float], Outcomes | None]:
-        """What the task's `score` gives, if it has one, and the outcomes that registered metrics are computed from."""
+        """Returns what the task's `score` gives, if it has one, and the outcomes for registered metrics."""
         task, rows = self._task, inference.rows
         if not _scores_itself(task):
             batches = list(chain.from_iterable(inference.windows(partial(task.outcomes, rows), on_rows, workers)))
@@ -93,21 +93,21 @@ class Scorer:
 
 
 def metrics_of(task: Task, further: Mapping[str, Metric]) -> dict[str, Metric]:
-    """The registered metrics to compute: the task's own unless it has a `score`, and the further ones."""
+    """Returns the registered metrics to compute: the task's own unless it has a `score`, and the further ones."""
     if _scores_itself(task):
         return {name: metric for name, metric in further.items() if name not in task.metric_names}
     return {name: further.get(name) or own_metric(task, name) for name in task.metric_names} | dict(further)
 
 
 def direction_of(name: str, task: Task, further: Mapping[str, Metric]) -> bool | None:
-    """Whether more of a metric is better: as it is declared, or else by its name. None if neither tells."""
+    """Tells whether more of a metric is better: as it is declared, or else by its name. None if neither tells."""
     if metric := metrics_of(task, further).get(name):
         return metric.greater_is_better
     return task.greater_is_better.get(name, usual_direction(name))
 
 
 def usual_direction(name: str) -> bool | None:
-    """Of a well-known name, such as `val_mae` or `top5Error`."""
+    """Tells whether more is better for a well-known name, such as `val_mae` or `top5Error`."""
     words = re.split(r"[\W_]+", re.sub(r"(?<=[a-z]{2})(?=[A-Z])", " ", name).lower())
     if any(map(_LOWER_IS_BETTER.fullmatch, words)):
         return "neg" in words  # as scikit-learn's neg_log_loss

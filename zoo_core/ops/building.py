@@ -20,11 +20,11 @@ _FLAGS = ("-O2", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fno
 
 
 class CannotBuild(Exception):
-    """Its text says why."""
+    """The kernels cannot be compiled, for the reason that the message gives."""
 
 
 def built_library(sources: Sequence[Path] = (), core: Path | None = None) -> Path:
-    """The core's library, or that of a package's `sources`, which call into `core`.
+    """Builds the core's library, or that of a package's `sources`, which call into `core`.
 
     CC names the compiler, and ZOO_CFLAGS adds flags.
     """

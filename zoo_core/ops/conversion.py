@@ -51,7 +51,7 @@ def convert(network: nn.Cell) -> None:
 
 
 def _convertible(network: nn.Cell) -> Iterator[tuple[nn.Cell, type]]:
-    """Each cell that a kernel may stand in for, with its stock class."""
+    """Yields each cell that a kernel may stand in for, with its stock class."""
     for _, cell in _cells(network):
         stock = _stock_class(cell)
         if stock is None or isinstance(cell, Converted) or getattr(cell, "data_format", "NCHW") != "NCHW":
@@ -126,7 +126,7 @@ def _rebuilt_pool(cell: Any, built: Any) -> ops.Primitive:
 
 
 def announce(*roots: nn.Cell, converting: bool) -> None:
-    """One line on what runs on kernels and what does not, and a warning about randomness that cannot be replayed."""
+    """Says what runs on kernels and what does not, and warns of randomness that cannot be replayed."""
     cells = _distinct(roots)
     converted = Counter(type(cell).__name__ for _, cell in cells if isinstance(cell, Converted))
     slow = Counter(type(cell).__name__ for _, cell in cells if _stays_stock(cell))
@@ -154,7 +154,7 @@ def random_cells(*roots: nn.Cell) -> list[str]:
 
 
 def _distinct(roots: Sequence[nn.Cell]) -> list[tuple[str, nn.Cell]]:
-    """Each cell once, by its path in the first root that holds it."""
+    """Returns each cell once, by its path in the first root that holds it."""
     return list({id(cell): (path, cell) for root in reversed(roots) for path, cell in _cells(root)}.values())
 
 
@@ -167,7 +167,7 @@ def _stays_stock(cell: nn.Cell) -> bool:
 
 
 def _draws(cell: nn.Cell) -> bool:
-    """Going by the operators that it holds, and by the names that its `construct` uses."""
+    """Tells whether a cell draws random numbers, by its operators and the names that its `construct` uses."""
     if isinstance(cell, Dropout | KeyedPerCall):
         return False
     if isinstance(cell, nn.Dropout):

@@ -62,7 +62,7 @@ def _masked(values: Tensor, p: float, key: Tensor, first: int) -> Tensor:
 
 
 def dropout_mask(dropout: Dropout | None, salt: int = 0) -> DropoutMask:
-    """The two tensors from which a kernel draws this layer's mask itself, with `dropout_of` in dropout.h."""
+    """Returns the two tensors from which a kernel draws this layer's mask itself, with `dropout_of` in dropout.h."""
     if dropout is None or not dropout.training or dropout.p == 0:
         return constant((0,), "int64"), constant((0,), "int64")
     key = ops.randint(1, _PRIME, (2,), dtype=int64) if dropout.key is None else dropout.key.numbers

@@ -46,7 +46,7 @@ def stock_operators(groups: Collection[str] = (_ALL,)) -> AbstractContextManager
 
 @ops.constexpr(reuse_result=False)
 def fused(group: str) -> bool:
-    """Whether a cell should run this group's kernels, or else its fallback on stock operators.
+    """Tells whether a cell should run this group's kernels, or else its fallback on stock operators.
 
     A graph keeps the answer that it was compiled with.
     """
@@ -62,12 +62,12 @@ def fused(group: str) -> bool:
 
 
 def in_use() -> dict[str, str]:
-    """The groups that `fused` allows, with the file of each. A graph from the cache needs those files to be there."""
+    """Returns the groups that `fused` allows, with the file of each, which a graph from the cache needs."""
     return {group: str(library_file(group)) for group in sorted(GROUPS) if fused(group)}
 
 
 def fault_of(group: str) -> str | None:
-    """Why its library cannot be had, if it cannot."""
+    """Returns why its library cannot be had, if it cannot."""
     return reason if isinstance(reason := _library(GROUPS[group]), str) else None
 
 
@@ -142,7 +142,7 @@ def _loaded(group: str | None) -> ctypes.CDLL:
 
 @cache
 def _library(sources: Sources) -> ctypes.CDLL | str:
-    """Or why there is none."""
+    """Loads the library of these sources, or returns the reason why there is none."""
     core = _library(()) if sources else None
     if isinstance(core, str):
         return core

@@ -20,7 +20,7 @@ LARGEST, MEAN, PADDED_MEAN = range(3)  # as in c/nchw_windows.c
 @ops.constexpr
 @cache
 def _placed(geometry: Geometry, shape: Shape) -> tuple[Tensor, int, int]:
-    """The `Window` of c/nchw.h, and the height and the width of the output."""
+    """Returns the `Window` of c/nchw.h, and the height and the width of the output."""
     kernel, stride, dilation, padding, rounds_up = geometry
     before, sizes = [], []
     for axis, size in enumerate(shape[2:]):
@@ -98,8 +98,8 @@ define("nchw_pool_back", lambda x, *_: x)
 def batch_norm(
     features: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor, settings: tuple[float, ...]
 ) -> Tensor:
-    """Of (N, C, ...). `settings` are eps, the share by which the moving statistics move, and whether to measure the
-    batch. If so, `mean` and `variance` are updated in place.
+    """Normalises (N, C, ...). `settings` are eps, the share by which the moving statistics move, and whether to
+    measure the batch. If so, `mean` and `variance` are updated in place.
     """
     return operator("nchw_norm")(features, scale, shift, constant(settings), mean, variance)[0]
 

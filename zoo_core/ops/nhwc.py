@@ -1,4 +1,4 @@
-"""The kernels of image networks. Maps have their channels last: (N, H, W, C)."""
+"""The kernels of image networks. Their feature maps are NHWC."""
 
 from functools import partial
 
@@ -9,7 +9,7 @@ from zoo_core.ops.tokens import Gradients, Tensors
 
 
 def convolve(features: Tensor, weight: Tensor, stride: int) -> Tensor:
-    """A convolution of feature maps (N, H, W, C), padded by K // 2. Its group is `convolution`.
+    """Convolves feature maps (N, H, W, C), padded by K // 2. Its group is `convolution`.
 
     The weight is (outputs, inputs, K, K), or (channels, 1, 3, 3) for a depthwise convolution.
     """
@@ -63,7 +63,7 @@ define("batch_norm_back", lambda x, scale, *_: (x, scale, scale))
 
 
 def max_pool(features: Tensor) -> Tensor:
-    """The maximum of each 2 x 2 window of feature maps (N, H, W, C). Its group is `convolution`."""
+    """Returns the maximum of each 2 x 2 window of feature maps (N, H, W, C). Its group is `convolution`."""
     return operator("max_pool")(features)
 
 

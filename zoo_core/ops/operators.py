@@ -49,7 +49,7 @@ class Group(Options):
     def define(
         cls, function: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = ""
     ) -> Callable[..., Any]:
-        """A function from the C function's inputs to its outputs, for use in a cell.
+        """Returns a function from the C function's inputs to its outputs, for use in a cell.
 
         `shapes` maps the shapes of the inputs to that of the output, or to a tuple of shapes. Outputs are float32.
         `gradient` maps the inputs, the output and the output's gradient to a tuple with a gradient for each input:
@@ -68,7 +68,7 @@ class Group(Options):
 
 
 def define(name: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = "") -> None:
-    """As `Group.define`, for the core. A name may go on after a slash, for several operators that call one function."""
+    """Does `Group.define` for the core. Operators that share a function have names that differ after a slash."""
     _DEFINED[name] = shapes, gradient, takes
 
 
@@ -90,14 +90,14 @@ def _check(name: str, takes: str, shapes: Sequence[Shape], dtypes: Sequence[Any]
 @ops.constexpr
 @cache
 def operator(name: str) -> Callable[..., Any]:
-    """Made on first use, since only then must the library exist."""
+    """Makes an operator on first use, since only then must its library exist."""
     return Operator(name, *_DEFINED[name])
 
 
 @ops.constexpr
 @cache
 def constant(values: tuple[float, ...], dtype: str = "float32") -> Tensor:
-    """A few numbers as a tensor, which is how a kernel takes its settings."""
+    """Returns a few numbers as a tensor, which is how a kernel takes its settings."""
     return Tensor(np.array(values, dtype))
 
 
@@ -124,7 +124,7 @@ class Operator(ops.Custom):
         return {"shape": shapes, "dtype": (float32,) * len(shapes) if _are_several(shapes) else float32, "value": None}
 
     def __call__(self, *inputs: Tensor) -> Any:
-        """Only out of a graph. MindSpore's own way takes 0.2 ms a call, and 3 ms for each new shape."""
+        """Calls the kernel out of a graph. MindSpore's own way takes 0.2 ms a call, and 3 ms for each new shape."""
         if self.bprop and _pynative_executor.requires_grad():
             return _Recorded.apply(self, *inputs)
         runner = _RUNNER.get()

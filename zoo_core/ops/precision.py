@@ -37,7 +37,7 @@ def bfloat16_bits(values: np.ndarray) -> np.ndarray:
 
 
 def has_precision(precision: str) -> bool:
-    """Whether the kernels use this CPU's instructions for products in `bfloat16` or `int8`."""
+    """Tells whether the kernels use this CPU's instructions for products in `bfloat16` or `int8`."""
     return fused("dense") and getattr(products(), precision)
 
 

@@ -136,7 +136,7 @@ class PrepackedWeights:
         self._all_values = sum(weight.size for cell in cells for weight in cell.get_parameters(expand=False))
 
     def are_few(self) -> bool:
-        """Whether less than half of the weights outside tables have been packed."""
+        """Tells whether less than half of the weights outside tables have been packed."""
         return 2 * self._packed_values < self._all_values
 
     def _find_places(self) -> dict[int, list[tuple[nn.Cell, str]]]:

@@ -15,7 +15,7 @@ _LINE = 64
 
 
 class Plan:
-    """Where each symbol lies in a block of `size` bytes. Memory is used again once no later step reads it."""
+    """Places each symbol in a block of `size` bytes. Memory is used again once no later step reads it."""
 
     def __init__(self, inputs: Sequence[Symbol], steps: Sequence[TracedStep], outputs: Sequence[Symbol]) -> None:
         self.inputs, self.steps, self.outputs = inputs, steps, outputs

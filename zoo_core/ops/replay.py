@@ -56,7 +56,7 @@ class Replayer:
             yield
 
     def restore(self) -> bool:
-        """As `PrepackedWeights.restore`. Programs point at the weights, and so go with them."""
+        """Gives the network its parameters back. Programs point at the weights, and so go with them."""
         self._replays.clear()
         self._arrays.clear()
         return self.weights.restore()
@@ -91,7 +91,7 @@ class Replayer:
         return self._arrays[id(value)][1]
 
     def run(self, cell: nn.Cell, inputs: tuple[Any, ...]) -> Any:
-        """What `Compiled` calls, with its numpy arrays. A replay returns such arrays too."""
+        """Runs a cell for `Compiled`, on its numpy arrays. A replay returns such arrays too."""
         inputs = _mapped(lambda leaf: leaf if isinstance(leaf, Tensor) else np.asarray(leaf), inputs)
         if replay := self._replay_of(cell, cell, inputs, lambda: cell(*to_tensors(inputs)), 0):
             return replay(_arrays_in(inputs), lambda array: array)

@@ -339,7 +339,7 @@ define("embed_back", lambda ids, table, drows: table)
 
 
 class Embedding(Converted, nn.Embedding):
-    """Its gradient stays dense, since nothing tells whether other code reads the table too."""
+    """This table's gradient stays dense, since nothing tells whether other code reads it too."""
 
     stands_in_for: ClassVar = {"gather": ("Gather",)}
 

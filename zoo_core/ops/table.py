@@ -38,7 +38,7 @@ class EmbeddingTable(nn.Cell):
         )
 
     def squares(self) -> Tensor:
-        """The sum over the whole table, for a penalty."""
+        """Returns the sum over the whole table, for a penalty."""
         if self.collector is None or not (self.training and fused("table")):
             return (self.weight * self.weight).sum(1).sum()
         return operator("sum_of_squares")(self.weight, self.collector.anchor).sum()

@@ -11,7 +11,7 @@ Tensors = tuple[Tensor, ...]
 
 
 def dense(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-    """A dense layer's product: (T, inputs) and (outputs, inputs) -> (T, outputs). Its group is `dense`."""
+    """Computes a dense layer: (T, inputs) and (outputs, inputs) -> (T, outputs). Its group is `dense`."""
     if bias is None:
         return operator("dense")(values, weight)
     return operator("dense_with_bias")(values, weight, bias)
@@ -33,7 +33,7 @@ define("dense_to_bias", lambda dy: (dy[1],))
 
 
 def activate(name: str, values: Tensor, dropout: DropoutMask) -> Tensor:
-    """An activation and then dropout, on values of any shape. Its group is `activation`.
+    """Applies an activation and then dropout to values of any shape. Its group is `activation`.
 
     `name` is identity, relu, tanh, gelu, gelu_tanh, sigmoid, hard_sigmoid, silu or hard_swish.
     """
@@ -123,7 +123,7 @@ define("attention_back", lambda queries, keys, *_: (queries, keys, keys))
 
 
 def attention_scores(queries: Tensor, keys: Tensor, mask: Tensor) -> Tensor:
-    """The scores that `attend` takes the softmax of, (R, H, Q, K), with 0 between different sequences."""
+    """Returns the scores that `attend` takes the softmax of, (R, H, Q, K), with 0 between different sequences."""
     return operator("attention_scores")(queries, keys, mask)
 
 
@@ -137,7 +137,7 @@ define("attention_scores_back", lambda queries, keys, *_: (queries, keys))
 
 
 def log_sum_exp(logits: Tensor) -> Tensor:
-    """The log of the softmax's denominator: (T, classes) -> (T,). Its group is `log-sum-exp`."""
+    """Returns the log of the softmax's denominator: (T, classes) -> (T,). Its group is `log-sum-exp`."""
     return operator("log_sum_exp")(logits)
 
 

@@ -50,7 +50,7 @@ class Symbol:
         return math.prod(self.shape)
 
     def zeros(self) -> np.ndarray:
-        """An array like it, which takes no memory."""
+        """Returns an array like it, which takes no memory."""
         return np.ndarray(self.shape, self.numpy_dtype, bytes(8), strides=(0,) * self.ndim)
 
     def reshape(self, *shape: Any) -> "Symbol":
@@ -90,7 +90,7 @@ class Symbol:
 
 @dataclass(frozen=True)
 class TracedStep:
-    """Its inputs are symbols, and arrays that never change."""
+    """One call in a trace, whose inputs are symbols and arrays that never change."""
 
     function: tuple[str, str] | Callable[..., np.ndarray]
     """The group and the name of a kernel, or a function of numpy arrays."""
@@ -107,7 +107,7 @@ def as_input(value: Any) -> Any:
 
 
 def on_host(function: Callable[..., np.ndarray], *values: Any) -> Any:
-    """A numpy function of tensors: as a step if any is a symbol, and else at once."""
+    """Applies a numpy function to tensors: as a step if any is a symbol, and else at once."""
     inputs = list(map(as_input, values))
     with np.errstate(all="ignore"):  # zeros stand in for symbols
         like = np.asarray(function(*map(_like, inputs)))
@@ -159,7 +159,7 @@ def _add_bias(values: Any, bias: Any) -> Any:
 
 
 def _on_mindspore(function: Callable[..., Tensor], shape: Sequence[int], *values: Any) -> Symbol:
-    """A step for sums, which numpy would add in another order."""
+    """Adds a step that MindSpore computes, for sums, which numpy would add in another order."""
     inputs = list(map(as_input, values))
     if not isinstance(inputs[0], Symbol) or any(value.dtype != mindspore.float32 for value in values):
         raise Untraceable("a sum of constants or of integers")

@@ -34,11 +34,11 @@ class Group:
         return tensors
 
     def gather(self, value: T) -> list[T]:
-        """Each worker's value, by rank."""
+        """Returns each worker's value, by rank."""
         return [value]
 
     def from_first(self, value: T | None = None) -> T:
-        """The value of rank 0. The others need give none."""
+        """Returns the value of rank 0. The others need give none."""
         return self.gather(value if self.rank == 0 else None)[0]  # type: ignore[return-value]
 
     def broadcast(self, parameters: Iterable[Parameter]) -> None:
@@ -119,7 +119,7 @@ class _InBuffers(nn.Cell):
 
 
 def is_launched() -> bool:
-    """Whether msrun, or a rank table, started this process as part of a cluster."""
+    """Tells whether msrun, or a rank table, started this process as part of a cluster."""
     return "MS_ROLE" in os.environ or ("RANK_TABLE_FILE" in os.environ and "RANK_ID" in os.environ)
 
 

@@ -94,7 +94,7 @@ class Compiled:
 
     @engine_lock()
     def tensors(self, *inputs: Any) -> Any:
-        """The same call, with the outputs left on the device. They must be tensors, alone or in tuples."""
+        """Calls the cell and leaves its outputs on the device. They must be tensors, alone or in tuples."""
         return self._run(inputs, any_outputs=False)
 
     def _run(self, inputs: tuple[Any, ...], *, any_outputs: bool) -> Any:
@@ -189,7 +189,7 @@ def _plain(value: Any) -> Any:
 
 
 def _restored(value: Any) -> Any:
-    """What the cell itself returned."""
+    """Returns what the cell itself returned."""
     if not isinstance(value, tuple):
         return None if isinstance(value, str) and value == _NONE else value
     if value and isinstance(value[0], str) and value[0] == _DICT:

@@ -68,7 +68,7 @@ def use_fusion(enabled: bool) -> None:
 
 
 def take_overflow_flag() -> bool:
-    """Whether Ascend has saturated since the last call, as the first 910 does where others give infinity.
+    """Tells whether Ascend has saturated since the last call, as the first 910 does where others give infinity.
 
     `all_finite` reads and clears the chip's status register if it saturates, and else only looks at its argument.
     """
@@ -77,7 +77,7 @@ def take_overflow_flag() -> bool:
 
 
 def on_cpu() -> bool:
-    """Whether MindSpore computes on the CPU, and not on a GPU or Ascend."""
+    """Tells whether MindSpore computes on the CPU, and not on a GPU or Ascend."""
     return _target() == "CPU"
 
 

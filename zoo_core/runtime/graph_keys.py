@@ -74,7 +74,7 @@ def _described(value: Any) -> Any:
 
 
 def _code(names: Iterable[str]) -> Iterator[str]:
-    """The source and the constants of these modules, and of all that they import from their own packages or zoo's."""
+    """Yields digests of these modules' source and constants, and of what they import from their packages or zoo."""
     waiting, seen = list(names), set()
     packages = {name.partition(".")[0] for name in waiting}
     while waiting:

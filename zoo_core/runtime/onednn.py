@@ -17,7 +17,7 @@ _SETTINGS = ("ONEDNN_MAX_CPU_ISA", "DNNL_MAX_CPU_ISA")
 
 @cache
 def avoid_reference_convolutions() -> bool:
-    """False if that failed: oneDNN takes a limit only before its first use, and the user's own setting wins.
+    """Limits oneDNN, and tells whether that worked: it must come before the first use, and a user's setting wins.
 
     It calls MindSpore's copy of the library. The environment variable would also limit PyTorch and child processes.
     """

@@ -39,7 +39,7 @@ def set_training(cell: nn.Cell, training: bool) -> None:
 
 
 def parameters_of(cell: nn.Cell) -> dict[str, Parameter]:
-    """Parameters by their path in the cell, less the unsaved ones. `Parameter.name` is no use: wrapping changes it."""
+    """Returns the saved parameters by their paths in the cell. `Parameter.name` is no use: wrapping changes it."""
     unsaved = {
         id(p) for _, inner in cell.cells_and_names() if isinstance(inner, Unsaved) for p in inner.get_parameters()
     }
@@ -47,7 +47,7 @@ def parameters_of(cell: nn.Cell) -> dict[str, Parameter]:
 
 
 def arrays_of(parameters: Mapping[str, Parameter]) -> dict[str, np.ndarray]:
-    """On a CPU these are views, not copies."""
+    """Returns the parameters as arrays, which on a CPU are views and not copies."""
     return {path: parameter.asnumpy() for path, parameter in parameters.items()}
 
 
@@ -64,10 +64,10 @@ def name_uniquely(cell: nn.Cell) -> None:
 
 
 def blank_weights() -> AbstractContextManager[object]:
-    """For building a network whose every weight is loaded next. Drawing BERT-base's takes two seconds."""
+    """Skips the start values of a network that is loaded next. Drawing BERT-base's takes two seconds."""
     return setting(_BLANK, True)
 
 
 def weights_are_blank() -> bool:
-    """Whether the network that is being built is loaded next, so that a layer need not draw start values."""
+    """Tells whether the network that is being built is loaded next, so that a layer need not draw start values."""
     return _BLANK.get()

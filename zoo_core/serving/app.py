@@ -80,13 +80,13 @@ def new_app(service: Service, access: Access) -> FastAPI:
 
     @app.get("/models")
     async def models() -> Response:
-        """What each model takes and gives, and the limits of a request."""
+        """Returns what each model takes and gives, and the limits of a request."""
         described = [model.description for model in service.models.values()]
         return json_response({"models": described, "limits": asdict(service.limits)})
 
     @app.get("/metrics", response_class=Response)
     async def metrics() -> Response:
-        """In Prometheus's text format."""
+        """Answers with the server's counters in Prometheus's text format."""
         return Response(generate_latest(service.metrics.registry), media_type=CONTENT_TYPE_LATEST)
 
     @app.get("/", include_in_schema=False)
@@ -101,7 +101,7 @@ def new_app(service: Service, access: Access) -> FastAPI:
 
 
 def _page() -> tuple[str, str]:
-    """With a policy that lets the browser run the page's own script and nothing else, and ask no other server."""
+    """Returns the page, and a policy that lets it run only its own script and ask no other server."""
     page = files(__package__).joinpath("page.html").read_text("utf-8")
     allowed = [
         f"{tag}-src 'sha256-{base64.b64encode(hashlib.sha256(content.encode()).digest()).decode()}'"

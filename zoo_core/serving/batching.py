@@ -120,7 +120,7 @@ class Batcher:
             self._finish(current, current.results)
 
     async def _new_slice(self, first: QueuedRequest) -> Slice:
-        """As much of one request as fits, and beside it all that is left of any others for its model that fit too."""
+        """Takes as much of one request as fits, and beside it all that is left of any others that fit too."""
         pace = self._paces[first.model]
         rows, seconds = _fitting(first, pace, _SLICE_ROWS, SLICE_SECONDS)
         if not rows:
@@ -153,7 +153,7 @@ class Batcher:
 
 
 def _fitting(job: QueuedRequest, pace: Pace, most_rows: int, most_seconds: float) -> tuple[int, float]:
-    """How many of its next inputs stay within both bounds, and the seconds that they should take."""
+    """Returns how many of its next inputs stay within both bounds, and the seconds that they should take."""
     rows, seconds = 0, 0.0
     for size in job.sizes[job.taken : job.taken + most_rows]:
         if (longer := seconds + pace.seconds(size)) > most_seconds:

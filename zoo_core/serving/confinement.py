@@ -42,7 +42,7 @@ class Forbidden(UserError):
 
 
 def names_a_place(text: str) -> bool:
-    """Whether it reads as a URL, or as a path that does not stay inside the working directory."""
+    """Tells whether it reads as a URL, or as a path that does not stay inside the working directory."""
     return bool(_PLACE.search(text))
 
 

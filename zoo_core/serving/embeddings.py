@@ -31,7 +31,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.post("/v1/embeddings", tags=["OpenAI"], **documented(EmbeddingRequest, bad_input=400))
     async def embeddings(request: Request) -> Response:
-        """One vector for each text."""
+        """Returns one vector for each text."""
         content = body_of(request)
         body = await offloaded(len(content), parsed, content, EmbeddingRequest, service.limits)
         model, texts = service.model(body.model), [body.input] if isinstance(body.input, str) else body.input
@@ -53,12 +53,12 @@ def add_routes(app: FastAPI, service: Service) -> None:
 
     @app.get("/v1/models", tags=["OpenAI"])
     async def model_list() -> Response:
-        """The names that `model` may have."""
+        """Returns the names that `model` may have."""
         return json_response({"object": "list", "data": list(map(described, service.models))})
 
     @app.get("/v1/models/{name}", tags=["OpenAI"])
     async def model_entry(name: str) -> Response:
-        """One entry of that list."""
+        """Returns one entry of that list."""
         return json_response(described(service.model(name).name))
 
 

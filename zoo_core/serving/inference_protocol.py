@@ -49,14 +49,14 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return await offloaded(response_size(len(answers)), _response, body, model, answers)
 
     async def model_metadata(name: str) -> Response:
-        """The model's inputs and outputs."""
+        """Returns the model's inputs and outputs."""
         return json_response(_metadata(service.model(name)))
 
     async def model_ready(name: str) -> Response:
         return json_response({"name": service.model(name).name, "ready": True})
 
     async def model_config(name: str) -> Response:
-        """The metadata again, as Triton's clients ask for it."""
+        """Returns the metadata in the form that Triton's clients ask for."""
         found = _metadata(service.model(name))
         inputs, outputs = (list(map(_as_triton_config, found[side])) for side in ("inputs", "outputs"))
         config = {"name": name, "platform": "zoo", "max_batch_size": 0, "input": inputs, "output": outputs}
@@ -114,7 +114,7 @@ def _as_triton_config(tensor: Mapping[str, Any]) -> dict[str, Any]:
 
 
 def _request(content: bytes, length: int, model: ServedModel, limits: Limits) -> tuple[InferenceRequest, list[Any]]:
-    """With its rows. `length` is that of the JSON, which binary tensors may follow."""
+    """Parses a request and its rows. `length` is that of the JSON, which binary tensors may follow."""
     body = parsed(content[:length], InferenceRequest, limits)
     tensors.check_sizes(body.inputs, limits)
     return body, _rows(tensors.decode(body.inputs, memoryview(content)[length:]), model, limits)

@@ -37,7 +37,7 @@ _HEIF_BRANDS = (b"ftyphei", b"ftyphev", b"ftypmif")
 
 
 def checked(inputs: list[Any], model: ServedModel, limits: Limits) -> tuple[list[Any], list[int]]:
-    """What `predict` may be given, and the size of each. An image comes out as bytes, and never as a string."""
+    """Returns what `predict` may be given, and the size of each. An image comes out as bytes, and never as a string."""
     values, sizes, all_pixels = [], [], 0
     for number, given in enumerate(inputs, 1):
         where = f"input {number}"
@@ -134,7 +134,7 @@ def _pixels(file: bytes, where: str, limits: Limits, *, required: bool) -> int:
 
 
 def _size(file: bytes) -> int:
-    """The pixels of an image, from its header alone. Anything else has none."""
+    """Returns the pixels of an image, from its header alone. Anything else has none."""
     if file[4:8] == b"ftyp":
         with suppress(ImportError):
             import_module("pillow_heif").register_heif_opener()

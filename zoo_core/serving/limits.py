@@ -38,12 +38,12 @@ class Limits:
 
     @property
     def text_in_all(self) -> int:
-        """Of all the texts in one input, such as a list of words, which a task encodes in one step."""
+        """The limit on all the texts in one input, such as a list of words, which a task encodes in one step."""
         return 4 * self.text
 
     @property
     def pixels_in_all(self) -> int:
-        """Of all the images in a request. A small file can hold a huge image, so the body's size is no bound."""
+        """The limit on all the images in a request. A small body can hold huge images."""
         return 10 * self.pixels
 
     @property

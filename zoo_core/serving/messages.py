@@ -28,7 +28,7 @@ _ANSWER_BYTES = 1000  # a guess, between a label and a vector
 
 
 def body_of(request: Request) -> bytes:
-    """The gate has read it."""
+    """Returns the body, which the gate has read."""
     return request.scope["body"]
 
 
@@ -55,7 +55,7 @@ def error_response(path: str, status: int, message: str) -> Response:
 
 
 def documented(schema: type[BaseModel], *other_types: str, bad_input: int = 422) -> dict[str, Any]:
-    """What OpenAPI says of a route that reads its own body."""
+    """Returns what OpenAPI says of a route that reads its own body."""
     whole = schema.model_json_schema()
     definitions = whole.pop("$defs", {})
 

@@ -74,7 +74,7 @@ class ServedModel:
 
     @property
     def dimensions(self) -> int:
-        """Of the one vector that it makes of a text, or 0 if it is no such model."""
+        """The length of the one vector that it makes of a text, or 0 if it is no such model."""
         vector = self.sample["prediction"] if self.sample and "probabilities" not in self.sample else None
         is_vector = isinstance(vector, list) and all(type(number) is float for number in vector)
         return len(vector or ()) if is_vector and self.kind in ("text", None) else 0
@@ -88,12 +88,12 @@ class ServedModel:
 
     @contextmanager
     def resumed(self) -> Iterator[None]:
-        """For a prediction that gave way. The kernels' precision is global, and those in between have reset it."""
+        """Resumes a prediction that gave way. The kernels' precision is global, and those in between have reset it."""
         with muted(), engine_lock(), self._engine.active():
             yield
 
     def predict(self, requests: Sequence[Sequence[Any]], earlier: Sequence[int] = ()) -> list[list[Answer]]:
-        """The answers to each request's inputs, computed together. `earlier` counts those that each has had already."""
+        """Answers the inputs of several requests together. `earlier` counts the answers that each has had already."""
         with muted(), self._as_paths(requests) as given:
             try:
                 # A plugin may make several examples of one input, or none.
@@ -150,7 +150,7 @@ def _described(field: InputField) -> dict[str, Any]:
 
 
 def _declared_kind(dataset: Dataset) -> tuple[str | None, str]:
-    """With the package that says so. A base class cannot speak for another package's `parse_inputs`."""
+    """Returns the kind, and the package that declares it. That cannot speak for another's `parse_inputs`."""
     parsers: set[str] = set()
     for owner in type(dataset).__mro__:
         if "input_kind" in vars(owner):

@@ -45,7 +45,7 @@ def _unexpected(schema: type[BaseModel], problem: str) -> Refusal:
 
 
 def count_values(content: bytes) -> int:
-    """Those that parsing would build, keys included, from the punctuation outside strings."""
+    """Counts the values and keys that parsing would build, from the punctuation outside strings."""
     count, in_string, backslash = 1, False, b""
     for start in range(0, len(content), _BYTES_AT_ONCE):
         piece = (backslash + content[start : start + _BYTES_AT_ONCE]).replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -91,7 +91,7 @@ def _string(text: str, start: int, strict: bool) -> tuple[str, int]:
 
 
 def form_parts(content: bytes, content_type: str, limits: Limits) -> list[str | bytes]:
-    """Each file as its bytes and each other field as a text, whatever their names."""
+    """Returns each file as its bytes and each other field as a text, whatever their names."""
     parts: list[str | bytes] = []
 
     def add(part: str | bytes) -> None:

@@ -78,7 +78,7 @@ def serve(
 
 
 def _named(runs: Sequence[str]) -> dict[str, str]:
-    """Each run by the name of its folder or file, unless it is given as NAME=RUN."""
+    """Returns each run by the name of its folder or file, unless it is given as NAME=RUN."""
     named: dict[str, str] = {}
     for given in runs:
         found = None if Path(given).exists() else re.fullmatch(f"({_NAME})=(.+)", given)
@@ -93,7 +93,7 @@ def _named(runs: Sequence[str]) -> dict[str, str]:
 
 @contextmanager
 def _listening(host: str, port: int, access: Access) -> Iterator[socket.socket]:
-    """Before the models load, so that a port in use fails at once. Only a socket that listens holds its port."""
+    """Listens before the models load, so that a port in use fails at once. Binding alone would not hold it."""
     if not 0 <= port < 2**16:
         raise UserError(f"--port is {port}. Give one from 1 to 65535, or 0 for any that is free.")
     with socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP) as listener:

@@ -44,7 +44,7 @@ class Service:
     async def answer(
         self, request: Request, model: ServedModel, inputs: list[Any], *, tokens: bool = False
     ) -> Answered:
-        """The only way to a model, so that every input is checked."""
+        """Checks the inputs and queues them. Nothing else leads to a model, so every input is checked."""
         self.limits.check_rows(len(inputs))
         self.batcher.check_room(len(inputs))  # first, so that a server under load does not decode what it turns away
         inputs, sizes = await offloaded(len(body_of(request)), checked, inputs, model, self.limits)

@@ -91,7 +91,7 @@ class Slice:
         return self.background is not None and not self.background.done()
 
     def advance(self) -> Callable[[], Any] | None:
-        """On the engine's thread. It runs until it has its results or gives way, and returns any background work."""
+        """Runs on the engine's thread until it has its results or gives way, and returns any background work."""
         began = time.perf_counter()
         with self.model.resumed() if self._stack else nullcontext():
             self._stack = self._stack or greenlet(self._run)
@@ -100,7 +100,7 @@ class Slice:
         return work
 
     def abandon(self) -> None:
-        """On the engine's thread. It unwinds the stack, so that the task cleans up."""
+        """Unwinds the stack on the engine's thread, so that the task cleans up."""
         with self.model.resumed():
             self._stack.throw()
 

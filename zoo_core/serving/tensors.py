@@ -32,7 +32,7 @@ class Tensor(BaseModel):
 
 
 def check_sizes(tensors: Sequence[Tensor], limits: Limits) -> None:
-    """From the shapes alone, before any data is decoded."""
+    """Applies the limits to the shapes alone, before any data is decoded."""
     if len(counts := {tuple(tensor.shape[:1]) for tensor in tensors}) > 1 or counts == {()}:
         raise Refusal(422, "The first axis of each input counts the rows, so it must be the same in all of them.")
     limits.check_rows(rows := tensors[0].shape[0])
@@ -42,13 +42,13 @@ def check_sizes(tensors: Sequence[Tensor], limits: Limits) -> None:
 
 
 def _value_count(shape: list[int]) -> int:
-    """As nested lists, in which a model gets it. A column of the shape [N, 1] is one list."""
+    """Counts the values of a tensor as the nested lists that a model gets. A column of the shape [N, 1] is one list."""
     axes = 1 if shape[1:] == [1] else len(shape)
     return math.prod(shape) + LIST_WEIGHT * sum(math.prod(shape[:axis]) for axis in range(axes))
 
 
 def decode(tensors: Sequence[Tensor], binary: memoryview) -> dict[str, np.ndarray]:
-    """By name. BYTES become an array of objects: strings from JSON, and bytes from the binary part."""
+    """Returns the arrays by name. BYTES become objects: strings from JSON, and bytes from the binary part."""
     arrays, start = {}, 0
     for tensor in tensors:
         size = (tensor.parameters or {}).get("binary_data_size")
@@ -106,7 +106,7 @@ def _elements(content: memoryview, count: int) -> Iterator[bytes]:
 
 
 def pieces(array: np.ndarray) -> Iterator[np.ndarray]:
-    """Its elements in order, few enough at a time for one call."""
+    """Yields an array's elements in order, few enough at a time for one call."""
     flat = array.ravel()
     return (flat[start : start + _AT_ONCE] for start in range(0, len(flat), _AT_ONCE))
 
@@ -116,7 +116,7 @@ def datatype_of(array: np.ndarray) -> str:
 
 
 def encode(name: str, array: np.ndarray, *, binary: bool) -> tuple[dict[str, Any], bytes]:
-    """Its part of the JSON, and of the bytes that follow. An array of objects holds strings."""
+    """Returns a tensor's part of the JSON, and of the bytes that follow. An array of objects holds strings."""
     head = {"name": name, "datatype": datatype_of(array), "shape": array.shape}
     if not binary:
         data = b",".join(to_json(piece.tolist())[1:-1] for piece in pieces(array))

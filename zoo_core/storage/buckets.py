@@ -65,7 +65,7 @@ def _takes_subdomains(endpoint: str) -> bool:
 
 
 def size_in(tag: str) -> int:
-    """Of the object that a listing gave this tag."""
+    """Returns the size of the object that a listing gave this tag."""
     return int(tag.partition(" ")[0])
 
 
@@ -103,7 +103,7 @@ class Place:
                 return False
 
     def listing(self, prefix: str = "") -> dict[str, str]:
-        """The objects below it whose names start with `prefix`, each with a tag that changes when it does."""
+        """Returns the objects below it whose names start with `prefix`, each with a tag that changes when it does."""
         bucket, _, folder = f"{self._key}/".partition("/")
         with self._reaching("list"):
             found = list(self._objects(bucket, folder + prefix))

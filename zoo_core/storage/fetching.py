@@ -19,7 +19,7 @@ _LARGEST_DESCRIPTION = 2**26  # the largest tokenizers have half of that; a larg
 
 
 def local_data(source: str) -> Path:
-    """With a file come those of the same stem, such as its translation or its index, and its folder of pictures."""
+    """Fetches data. A file comes with its pictures and those of its stem, such as its translation or index."""
     if not is_remote(source):
         return Path(source).expanduser()
     place = Place(source)
@@ -32,7 +32,7 @@ def local_data(source: str) -> Path:
 
 
 def local_model(source: str) -> Path:
-    """A run without its optimizer's state and its data, a model's folder, or a weights file with what describes it."""
+    """Fetches a run without its optimizer's state and data, a model's folder, or weights with their description."""
     if not is_remote(source):
         return Path(source).expanduser()
     if inside := re.fullmatch(r"(.+)/(checkpoints/step-\d+)/?", source):
@@ -55,7 +55,7 @@ def local_model(source: str) -> Path:
 
 
 def whole_checkpoints(objects: Mapping[str, str]) -> dict[str, str]:
-    """Less the files of any checkpoint whose manifest, which is uploaded last, is not there."""
+    """Leaves out the files of any checkpoint whose manifest, which is uploaded last, is not there."""
     return {
         name: tag
         for name, tag in objects.items()

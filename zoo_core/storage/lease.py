@@ -102,13 +102,13 @@ class Lease:
         return found
 
     def _has_died(self, holder: dict[str, Any]) -> bool:
-        """That can be known at once only of a process on this machine."""
+        """Tells whether the holder is known to be dead, which only a process on this machine can be."""
         if not self._holder["system"] or any(holder.get(key) != self._holder[key] for key in ("host", "system")):
             return False
         return holder["lock"] == self._holder["lock"] or not psutil.pid_exists(holder["pid"])
 
     def _insist(self, content: bytes, over: Version | None) -> bool:
-        """After a conditional write was refused, which need not mean that there is a rival."""
+        """Tries again after a conditional write was refused, which need not mean that there is a rival."""
         found = self._place.read(self._name)
         if found == over:  # the condition holds, so the server cannot check it
             self._place.write(self._name, content)

@@ -38,7 +38,7 @@ class HubModel:
         """The commit that every file comes from. `NAME@COMMIT` opens the same files again."""
 
     def is_known(self, name: str) -> bool:
-        """Whether the model is known to have this file, or known to lack it."""
+        """Tells whether the model is known to have this file, or known to lack it."""
         return self._listing["files"] is not None or any(self._in_caches(name, self.revision))
 
     def file(self, name: str) -> Path | None:
@@ -118,7 +118,7 @@ class HubModel:
         return next((Path(found) for found in self._in_caches(name, revision) if isinstance(found, str)), None)
 
     def _in_caches(self, name: str, revision: str | None) -> list[object]:
-        """For each cache a path, None, or the client's mark for a file that the hub has said is not there."""
+        """Returns for each cache a path, None, or the client's mark for a file that the hub says is absent."""
         from huggingface_hub import try_to_load_from_cache
 
         try:
@@ -156,7 +156,7 @@ class HubModel:
 
 
 def _response(error: BaseException) -> Any:
-    """The hub's answer. A failed download has it in its cause."""
+    """Returns the hub's answer. A failed download has it in its cause."""
     return getattr(error, "response", None) or getattr(error.__cause__, "response", None)
 
 
@@ -166,7 +166,7 @@ def _cause(error: Exception) -> str:
 
 
 def _wait_asked(headers: Mapping[str, str]) -> int:
-    """Seconds, from the standard header or from the hub's own, as in `RateLimit: "api";r=0;t=55`."""
+    """Returns the seconds to wait, from the standard header or the hub's `RateLimit: "api";r=0;t=55`."""
     if (seconds := headers.get("Retry-After", "")).isdecimal():
         return int(seconds)
     found = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))

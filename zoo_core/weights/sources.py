@@ -79,7 +79,7 @@ class Weights:
         return digest([sha256(file) for file in self.files])
 
     def file(self, name: str) -> Path | None:
-        """A file that comes with the weights, such as `vocab.txt`, if there is one.
+        """Returns a file that comes with the weights, such as `vocab.txt`, if there is one.
 
         It raises UserError if that cannot be told, as for a model that another library has downloaded in part.
         """

@@ -81,7 +81,7 @@ def read_torch_file(path: Path) -> dict[str, np.ndarray]:
 
 
 def _state_dict(saved: Mapping[str, Any], path: Path) -> dict[str, _View]:
-    """A training checkpoint holds it under some key, beside such things as the optimizer's state and the loss."""
+    """Finds the state dict, which a training checkpoint holds beside such things as the optimizer's state."""
     if key := next((key for key in _USUAL_KEYS if isinstance(saved.get(key), Mapping)), None):
         return _state_dict(saved[key], path)
     inner = [key for key, value in saved.items() if isinstance(value, Mapping) and _has_weights(value)]
@@ -107,7 +107,7 @@ def _read_zip(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
 
 
 def _read_legacy(path: Path) -> tuple[Any, dict[str, np.ndarray]]:
-    """Before torch 1.6: three pickles of preamble, the object, the storages' keys, then each storage's bytes."""
+    """Reads a file from before torch 1.6: three pickles of preamble, the object, the storages' keys and bytes."""
     with path.open("rb") as file:
         if _Unpickler(file, path).load() != _LEGACY_MAGIC:
             raise ValueError("torch.save did not write it")

@@ -50,7 +50,7 @@ class Bert(TextEncoder):
 
     @property
     def table_width(self) -> int:
-        """Of the embeddings. If it is not `hidden`, a dense layer follows them."""
+        """The width of the embeddings. If it is not `hidden`, a dense layer follows them."""
         return self.hidden
 
     def build_encoder(self, *, tied: bool) -> EncoderCell:
@@ -131,7 +131,7 @@ class BertEncoder(EncoderCell):
         self.layers = nn.CellList([BertBlock(sizes) for _ in range(sizes.layers)])
 
     def construct(self, tokens: Tokens, reads: Tensor | None = None) -> Tensor:
-        """The last layer at every token, (R W, hidden), or computed at `reads` alone, (R S, hidden)."""
+        """Returns the last layer at every token, (R W, hidden), or computed at `reads` alone, (R S, hidden)."""
         hidden = self.embeddings(tokens)
         mask, offsets = self.view(tokens, None)
         for number in range(self.depth - 1):
@@ -153,7 +153,7 @@ class BertEncoder(EncoderCell):
         return states, all_scores
 
     def view(self, tokens: Tokens, reads: Tensor | None) -> tuple[Mask, Tensor | None]:
-        """Which tokens each query may see, and how far away they are."""
+        """Returns which tokens each query may see, and how far away they are."""
         sequence_ids, positions = tokens["sequence_ids"], tokens["positions"]
         query_sequence_ids, query_positions = sequence_ids, positions
         if reads is not None:

@@ -30,7 +30,7 @@ class DeepFm(Model):
     """Train the tower in float16. Unset, it does on GPU and Ascend; on a CPU that is slower."""
 
     def build(self, **shapes: Any) -> nn.Cell:
-        """A network for rows of so many `fields`. It gives one number a row, unless there are several `outputs`."""
+        """Builds a network for rows of so many `fields`. It gives one number a row, or several `outputs`."""
         outputs = shapes.get("outputs", 1)
         return (DeepFmNetwork if outputs == 1 else ManyOutputs)(self, shapes["fields"], outputs)
 

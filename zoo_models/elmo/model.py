@@ -54,7 +54,7 @@ class Elmo(Model):
         return ElmoNetwork(self, shapes.get("words", self.vocab_size))
 
     def slots_for(self, longest: int) -> int:
-        """The fewest slots that give words of up to so many bytes the vectors that `max_characters` gives them."""
+        """Returns the fewest slots that give words of up to so many bytes the same vectors as `max_characters`."""
         return min(longest + 2 + max(width for width, _ in self.filters), self.max_characters)
 
 
@@ -82,7 +82,7 @@ class ElmoNetwork(nn.Cell):
         self.markers = Tensor(spell([SENTENCE_START, SENTENCE_END], sizes.max_characters))
 
     def construct(self, characters: Tensor) -> Tensor:
-        """Sentences as `spell_sentences` gives them, each from a fresh state -> (B, layers + 1, T, 2 P)."""
+        """Reads sentences from `spell_sentences`, each from a fresh state -> (B, layers + 1, T, 2 P)."""
         lanes, steps, slots = characters.shape
         real, ahead = ops.cast(characters[:, :, 0] > 0, float32), ops.arange(steps, dtype=int32)[None]
         last = ops.cast(real.sum(1, keepdims=True), int32) - 1
@@ -114,5 +114,5 @@ class ElmoNetwork(nn.Cell):
         return layers, after
 
     def top(self, layers: Sequence[Tensor]) -> Tensor:
-        """What the softmax reads, (2 T B, P)."""
+        """Returns what the softmax reads, (2 T B, P)."""
         return reshape(self.dropout(layers[-1], 0), (-1, self.width))

@@ -23,7 +23,7 @@ def spell(words: Sequence[bytes], slots: int) -> np.ndarray:
 
 
 def word_of(ids: np.ndarray) -> bytes:
-    """The reverse of `spell`. Raises ValueError for ids that it cannot have made."""
+    """Reverses `spell`. Raises ValueError for ids that it cannot have made."""
     listed = ids.tolist()
     if listed[0] != _WORD_START:
         raise ValueError

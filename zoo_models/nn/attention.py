@@ -28,7 +28,7 @@ def same_example(query_sequences: Tensor, key_sequences: Tensor, heads: int) -> 
 
 
 def packed_mask(query_owners: Tensor, key_owners: Tensor, heads: int, stock: bool = False) -> Mask:
-    """A token sees only those of its own example.
+    """Returns the mask with which a token sees only those of its own example.
 
     The owners are sequence ids, which count from 1. What padding, with the id 0, gets is undefined.
     `stock` keeps the layers that get this mask off the fused kernel.
@@ -40,7 +40,7 @@ def packed_mask(query_owners: Tensor, key_owners: Tensor, heads: int, stock: boo
 
 
 def causal_mask(owners: Tensor, positions: Tensor, heads: int) -> Mask:
-    """A token sees those of its own example whose position is at most its own."""
+    """Returns the mask with which a token sees those of its own example up to its own position."""
     if kernels.fused("attention"):
         side = ops.stack((ops.cast(owners, int32), ops.cast(positions, int32)), 2)
         return ops.concat((side, side), 1)
@@ -51,7 +51,7 @@ def causal_mask(owners: Tensor, positions: Tensor, heads: int) -> Mask:
 
 
 def local_mask(sequences: Tensor, positions: Tensor, heads: int, reach: int, stock: bool = False) -> Mask:
-    """The mask with which a token sees those of its own sequence that are at most `reach` positions away.
+    """Returns the mask with which a token sees those of its own sequence that are at most `reach` positions away.
 
     `sequences` holds the sequence ids. `stock` is as for `packed_mask`.
     """
@@ -65,7 +65,7 @@ def local_mask(sequences: Tensor, positions: Tensor, heads: int, reach: int, sto
 
 
 def attention_cost(hidden: int) -> int | None:
-    """What `Packer.fit` takes as `hidden`. The kernel never looks across examples, so a wide row costs it nothing."""
+    """Returns what `Packer.fit` takes as `hidden`. The kernel keeps to each example, so wide rows are free."""
     return None if kernels.fused("attention") else hidden
 
 

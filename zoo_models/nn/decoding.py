@@ -67,7 +67,7 @@ class Decoding:
         rngs: Sequence[np.random.Generator],
         limits: np.ndarray | None = None,
     ) -> list[Generated]:
-        """One sequence for each input. `rngs` has a random generator for each, and `limits` may cap its length."""
+        """Returns one sequence for each input. `rngs` has a generator for each, and `limits` may cap its length."""
         limits = np.minimum(self.max_tokens if limits is None else limits, np.full(len(rngs), self.max_tokens))
 
         def allowed(parents: np.ndarray, tokens: np.ndarray, length: int) -> np.ndarray:
@@ -141,7 +141,7 @@ class Decoding:
 
 
 def _best(scores: np.ndarray, count: int) -> np.ndarray:
-    """The columns of each row's highest scores, in order. Of equals, the first comes first."""
+    """Returns the columns of each row's highest scores, in order. Of equals, the first comes first."""
     if count > 32 or count >= scores.shape[1]:
         return np.argsort(-scores, axis=1, kind="stable")[:, :count]
     left, columns = np.maximum(scores, np.finfo(scores.dtype).min), []  # so that no column is taken twice

@@ -60,12 +60,12 @@ def truncated_normal(shape: tuple[int, ...], deviation: float = 0.02) -> Paramet
 
 
 def filled(size: int, value: float) -> Parameter:
-    """A vector of weights that all start at one value."""
+    """Returns a vector of weights that all start at one value."""
     return Parameter(Tensor(np.full(size, value, np.float32)))
 
 
 def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """A dense layer's product with given weights: (T, inputs) and (outputs, inputs) -> (T, outputs)."""
+    """Computes a dense layer with given weights: (T, inputs) and (outputs, inputs) -> (T, outputs)."""
     if values.dtype != float32:
         weight, bias = ops.cast(weight, values.dtype), None if bias is None else ops.cast(bias, values.dtype)
     elif kernels.fused("dense"):
@@ -119,7 +119,7 @@ class LayerNorm(nn.Cell):
         return _add_bias(mul(centred, self.outer(inverse_deviation, reshape(self.weight, (1, -1)))), self.bias)
 
     def of_sum(self, values: Tensor, change: Tensor, dropout: Dropout) -> Tensor:
-        """Of the values plus a change that passes through dropout."""
+        """Normalises the values plus a change that passes through dropout."""
         if values.dtype == float32 and kernels.fused("layer-norm"):
             return kernels.add_layer_norm(
                 values, self.weight, self.bias, self.eps, change, kernels.dropout_mask(dropout)
@@ -189,12 +189,12 @@ ACTIVATIONS = {"gelu": Gelu, "gelu-tanh": TanhGelu, "relu": Relu}
 
 
 def activation_named(name: str) -> nn.Cell:
-    """The layer for `gelu`, `gelu-tanh` or `relu`."""
+    """Returns the layer for `gelu`, `gelu-tanh` or `relu`."""
     return ACTIVATIONS[name]()
 
 
 class WordHead(nn.Cell):
-    """From a token's vector to the logits of words: a dense layer, its activation and norm, then a tied table."""
+    """Maps a token's vector to the logits of words: a dense layer, its activation and norm, then a tied table."""
 
     def __init__(
         self, width: int, words: int, activation: str, eps: float, *, table_width: int = 0, biases: bool = True
@@ -209,5 +209,5 @@ class WordHead(nn.Cell):
         return linear(self.transform(hidden), word_table, self.bias)
 
     def transform(self, hidden: Tensor) -> Tensor:
-        """What `word_losses` takes, with the table and `bias`."""
+        """Returns what `word_losses` takes, with the table and `bias`."""
         return self.norm(self.activation(self.dense(hidden)))

@@ -9,7 +9,7 @@ _product, _by_rows = ops.MatMul(), ops.MatMul(transpose_b=True)
 
 
 def cross_entropies(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> Tensor:
-    """The cross-entropy of each row, from logits (rows, classes) and the number of each row's class.
+    """Returns the cross-entropy of each row, from logits (rows, classes) and the number of each row's class.
 
     Smoothing puts that share on the other classes, as ModelZoo does. PyTorch spreads it over the target too.
     """
@@ -22,7 +22,7 @@ def cross_entropies(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> 
 
 
 def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
-    """For each row, log Σ exp of its logits `hidden · tableᵀ + bias`.
+    """Returns, for each row, log Σ exp of its logits `hidden · tableᵀ + bias`.
 
     Its gradient is the softmax's mean of the logits' gradients. So the fallback adds the mean logit and takes it away
     again, and no element-wise operator has to pass over (rows, words) on the way back.

@@ -106,7 +106,7 @@ class PreNormStack(nn.Cell):
 
     @staticmethod
     def joined(cache: Cache) -> Tensor:
-        """As one tensor, (R, 2 layers, H, K, D), with each layer's keys before its values: for an exported graph."""
+        """Joins a cache for an exported graph: (R, 2 layers, H, K, D), with each layer's keys before its values."""
         parts: tuple[Tensor, ...] = ()
         for keys_values in cache:
             parts += keys_values

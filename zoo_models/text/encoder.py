@@ -24,18 +24,18 @@ class EncoderCell(nn.Cell):
         self.stock_attention, self.stock_attention_in_training = False, False
 
     def construct(self, tokens: Tokens, reads: Tensor | None = None) -> Tensor:
-        """The last layer at every token, (R W, hidden), or only at `reads`, (R, S) places in the flattened rows."""
+        """Returns the last layer at every token, (R W, hidden), or at `reads`, (R, S) places in the flat rows."""
         raise NotImplementedError
 
     def trace(self, tokens: Tokens) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
-        """For distillation: the output of the embeddings and of each block, and each block's attention scores.
+        """Returns, for distillation, the output of the embeddings and of each block, and the attention scores.
 
         The last of those outputs is what `construct` gives.
         """
         raise NotImplementedError
 
     def needs_stock_attention(self) -> bool:
-        """What to pass to a mask as `stock`. The fused kernel has no products that a quantiser could replace."""
+        """Returns what to pass to a mask as `stock`. The fused kernel has no products for a quantiser to replace."""
         return self.stock_attention or (self.stock_attention_in_training and self.training)
 
 
@@ -76,7 +76,7 @@ class TextEncoder(Model):
         return self.max_positions
 
     def build(self, **shapes: Any) -> nn.Cell:
-        """The cell of `build_encoder`. Pass `tied=False` if no head uses the word table as its output layer."""
+        """Returns the cell of `build_encoder`. Pass `tied=False` if no head uses the word table as its output layer."""
         if self.hidden % self.heads:  # checked only now, since start weights or a teacher may settle either
             raise UserError(f"model.hidden ({self.hidden}) must be a multiple of model.heads ({self.heads}). Set both.")
         return self.build_encoder(tied=shapes.get("tied", True))
@@ -86,9 +86,9 @@ class TextEncoder(Model):
         raise NotImplementedError
 
     def build_pooler(self, *, per_token: bool) -> nn.Cell | None:
-        """The layer between the encoder and a classifier of texts, or of tokens. It keeps the width."""
+        """Returns the layer between the encoder and a classifier of texts, or of tokens. It keeps the width."""
         return None
 
     def build_word_head(self) -> nn.Cell:
-        """For pretraining: a cell that maps hidden states and the word table to the logits of words."""
+        """Builds the cell that maps hidden states and the word table to the logits of words, for pretraining."""
         raise NotImplementedError

@@ -47,13 +47,13 @@ class TextEmbedder(nn.Cell):
         return self.head(self.vectors(tokens))
 
     def vectors(self, tokens: Tokens) -> Tensor:
-        """The encoder's output after pooling, which `head` takes."""
+        """Returns the encoder's output after pooling, which `head` takes."""
         if self.per_token:
             return self.encoder(tokens)
         return mean_of_tokens(self.encoder(tokens), tokens) if self.by_mean else self.encoder(tokens, tokens["starts"])
 
     def read_out(self, hidden: Tensor, tokens: Tokens) -> Tensor:
-        """The network's outputs from a last layer that was computed at every token, as by `trace`."""
+        """Returns the network's outputs from a last layer that was computed at every token, as by `trace`."""
         if self.per_token:
             return self.head(hidden)
         if self.by_mean:

@@ -78,7 +78,7 @@ class TransformerNetwork(nn.Cell):
         self.decoder = PreNormStack(layer, sizes.layers, reads_memory=True)
 
     def construct(self, source: Tokens, target: Tokens) -> Tensor:
-        """The decoder's last layer at each place of the target, (R W, hidden)."""
+        """Returns the decoder's last layer at each place of the target, (R W, hidden)."""
         sequence_ids = target["sequence_ids"]
         memory = self.decoder.memory_of(self.encode(source), sequence_ids.shape[0])
         target_mask = causal_mask(sequence_ids, target["positions"], self.heads)
@@ -98,7 +98,7 @@ class TransformerNetwork(nn.Cell):
     def step(
         self, tokens: Tensor, position: Tensor, past: Cache | None, memory: Cache, real: Tensor
     ) -> tuple[Tensor, Cache]:
-        """One more token for each of N hypotheses of B sources, (B, N). `real`, (B, S), is 1 at the sources' tokens."""
+        """Takes a token for each of N hypotheses of B sources, (B, N). `real`, (B, S), is 1 at the sources' tokens."""
         sequence_ids = ops.ones((tokens.size, 1 if past is None else past[0][0].shape[1] + 1), int32)
         hidden = self.embed(tokens, ops.broadcast_to(position, tokens.shape), 1)
         sees_all = packed_mask(sequence_ids[:, :1], sequence_ids, self.heads)
@@ -116,7 +116,7 @@ class TransformerNetwork(nn.Cell):
         )
 
     def steps(self, decoder: CachedDecoder, encoded: Tensor, real: np.ndarray) -> StepFunction:
-        """What `Decoding.generate` takes. `encoded` is (B S, hidden), and `real`, (B, S), is 1 at real tokens."""
+        """Returns what `Decoding.generate` takes. `encoded` is (B S, hidden), and `real`, (B, S), marks tokens."""
         decoder.begin(self.decoder.memory_of(encoded, len(real)), real, is_memory=True)
         positions = itertools.count()
         return lambda parents, ids: decoder(

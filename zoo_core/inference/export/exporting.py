@@ -105,7 +105,7 @@ def _main_files(setup: Setup, destination: Destination, graphs: Mapping[str, Gra
 
 
 def _graph_files(name: str, graphs: Mapping[str, Graph]) -> dict[str, str]:
-    """The first graph goes into the file itself, and the others beside it."""
+    """Names each graph's file: the first goes into the export itself, and the others beside it."""
     path = Path(name)
     return {graph: f"{path.stem}.{graph}{path.suffix}" if number else name for number, graph in enumerate(graphs)}
 
@@ -125,7 +125,7 @@ def _describe(stored: StoredModel, config: Config) -> dict[str, Any]:
 
 
 def _at_another_length(task: Task, graphs: Mapping[str, Graph]) -> dict[str, Graph]:
-    """The graphs whose length is free, for examples that show whether it really is."""
+    """Returns the graphs whose length is free, for examples that show whether it really is."""
     free = {name: graph for name, graph in graphs.items() if graph.free_axes}
     if free:
         with suppress(UserError):  # the task allows no such length

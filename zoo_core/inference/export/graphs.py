@@ -67,7 +67,7 @@ def write_graph(
 def _ways(
     graph: Graph, other_length: Graph | None, options: ExportOptions, real: Sequence[Predicted]
 ) -> Iterator[tuple[Samples, Writer, str]]:
-    """The ways to write the graph, best first, each with a phrase that tells the user what it gives up."""
+    """Yields the ways to write the graph, best first, each with a phrase that says what it gives up."""
     write: Writer = _write_with_mindspore
     if options.format == "air":
         yield Samples(graph, options.batch_size or 1, None, (), options.format), write, ""

@@ -26,7 +26,7 @@ class Predicted:
 
 
 def predicted_rows(task: Task, graph: Graph, rows: Rows, answers: Sequence[Answer | None]) -> list[Predicted]:
-    """Those of the rows that are known as inputs of this graph."""
+    """Returns the rows that are known as inputs of this graph."""
     names = list(graph.example(1, np.random.default_rng(0)))
     found = []
     for row, answer in enumerate(answers):
@@ -45,7 +45,7 @@ def _calls_in_infer(task: Task, rows: Rows, chosen: np.ndarray) -> list[tuple[nn
 
 
 def _inputs_in_infer(task: Task, graph: Graph, names: Sequence[str], rows: Rows, row: int) -> Inputs | None:
-    """What the graph's cell gets first, if `infer` runs that very cell."""
+    """Returns what the graph's cell gets first, if `infer` runs that very cell."""
     calls = _calls_in_infer(task, rows, np.array([row]))
     given = next((inputs for cell, inputs, _ in calls if cell is graph.cell), ())
     are_arrays = len(given) == len(names) and all(isinstance(values, np.ndarray) for values in given)
@@ -97,7 +97,7 @@ def traced_graph(task: Task, rows: Rows) -> Graph:
 
 
 def answer_by(steps: Sequence[Mapping[str, Any]], output: np.ndarray) -> Answer | None:
-    """From the first output for one row. None unless all the steps are those of `export_steps`."""
+    """Applies the steps to one row's first output. None unless all the steps are those of `export_steps`."""
     values = output.astype(np.float64).ravel()
     for step in steps:
         match step["step"]:
@@ -120,7 +120,7 @@ def answer_by(steps: Sequence[Mapping[str, Any]], output: np.ndarray) -> Answer 
 
 
 def distance(exported: Answer, predicted: Answer) -> float:
-    """Between their probabilities if both have them, or else their predictions, as a share of the largest above 1."""
+    """Measures how far their probabilities, or else their predictions, differ, relative to the largest above 1."""
     if "probabilities" not in exported:
         got, wanted = np.ravel(exported["prediction"]), np.ravel(predicted["prediction"])
     elif isinstance(by_name := predicted.get("probabilities"), Mapping):

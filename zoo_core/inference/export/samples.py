@@ -78,7 +78,7 @@ class Samples:
         self._real = self._batched([row for row in real if self._takes(row.inputs)])
 
     def tensors(self, batch_size: int | None = None) -> list[Tensor]:
-        """What to trace the cell with, perhaps at a fixed batch size after all."""
+        """Returns what to trace the cell with, perhaps at a fixed batch size after all."""
         traced = []
         for shape, array in zip(self.inputs.values(), self.first.inputs.values(), strict=True):
             sizes = fixed_sizes([batch_size or shape[0], *shape[1:]])
@@ -89,7 +89,7 @@ class Samples:
         return traced
 
     def compare(self, run: Run) -> float:
-        """The largest difference, if the file is right."""
+        """Returns the largest difference, if the file is right."""
         largest = 0.0
         for sample in (*self._all, *self._real):
             outputs = run(sample.inputs)
@@ -106,7 +106,7 @@ class Samples:
         return largest
 
     def rounding_cost(self, run: Run) -> RoundingCost:
-        """Of a file with rounded weights. It is measured on real rows where it can be: random ones have outliers."""
+        """Measures a file with rounded weights, on real rows where it can, since random ones have outliers."""
         rows = sum(len(sample.answers) for sample in self._real)
         samples = self._real or self._all
         results = [run(sample.inputs) for sample in samples]
@@ -130,7 +130,7 @@ class Samples:
         return Sample(inputs, dict(zip(self.graph.outputs, outputs, strict=True)))
 
     def _answers(self, sample: Sample, output: np.ndarray) -> list[tuple[Answer, Answer]]:
-        """Those of the export, each with that of `predict`."""
+        """Pairs each answer of the export with that of `predict`."""
         pairs = zip(output, sample.answers, strict=False) if sample.answers else ()
         both = [(answer_by(self.graph.postprocessing, row), predicted) for row, predicted in pairs]
         return [(exported, predicted) for exported, predicted in both if exported and predicted]
@@ -185,7 +185,7 @@ def _fits(shape: Sequence[int], wanted: Sequence[int | str | None]) -> bool:
 
 
 def _as_table(outputs: Sequence[np.ndarray]) -> np.ndarray:
-    """With a column for each place of the last axis, if that has one size."""
+    """Joins outputs into a table, with a column for each place of the last axis if that has one size."""
     widths = {output.shape[-1] if output.ndim > 1 else 1 for output in outputs}
     return np.concatenate([output.ravel() for output in outputs], dtype=np.float64).reshape(-1, math.gcd(*widths))
 

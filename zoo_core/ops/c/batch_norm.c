@@ -73,7 +73,7 @@ KERNEL(batch_norm, Floats x, Floats scale, Floats shift, Floats settings, Floats
        Floats y, Floats statistics) {
     Job job = {x, shift, *(Settings *)settings->values, statistics, y};
     long rows = x->rows, width = x->width;
-    float *means = moving_mean->values, *variances = moving_variance->values, *measured = statistics->values;
+    float *means = moving_mean->values, *variances = moving_variance->values, *saved = statistics->values;
     double *totals = job.settings.measures ? measured(&job, measure_span) : NULL;
     for (long c = 0; c < width; c++) {
         double mean = means[c], variance = variances[c];
@@ -82,8 +82,8 @@ KERNEL(batch_norm, Floats x, Floats scale, Floats shift, Floats settings, Floats
             means[c] += job.settings.momentum * (mean - means[c]);
             variances[c] += job.settings.momentum * (variance * rows / MAX(rows - 1, 1) - variances[c]);
         }
-        measured[c] = mean, measured[width + c] = 1 / sqrt(variance + job.settings.eps);
-        measured[2 * width + c] = measured[width + c] * scale->values[c];
+        saved[c] = mean, saved[width + c] = 1 / sqrt(variance + job.settings.eps);
+        saved[2 * width + c] = saved[width + c] * scale->values[c];
     }
     parallel(spans(rows, width), apply_span, &job);
 }

@@ -27,7 +27,7 @@ def write(samples: Samples, file: Path, *, by_row: bool = False, precision: str 
 
 
 def write_with_mindspore(samples: Samples, file: Path) -> Run:
-    """For a network with an operator that only MindSpore's exporter knows."""
+    """Writes a network with an operator that only MindSpore's exporter knows."""
     by_row = not samples.batch_size
     model = engine_exporter.export(samples.graph.cell, samples.tensors(1 if by_row else None))
     weights = {tensor.name for tensor in model.graph.initializer}

@@ -31,7 +31,7 @@ _PAD_MODES = ("pad", "same", "valid")  # by the numbers that some operators have
 
 
 def exact_gelu(x: Tensor) -> Value:
-    """In the form that runtimes recognise."""
+    """Builds GELU in the form that runtimes recognise."""
     return op("Mul", x, op("Erf", op("Div", x, math.sqrt(2))) + 1) * 0.5
 
 
@@ -197,7 +197,7 @@ def _convolve_transposed(
     group: int,
     format: str,
 ) -> Value:
-    """The whole result, filled up where the stride leaves a gap at its end, and then cut to `shape`."""
+    """Computes the whole result, pads it where the stride leaves a gap at its end, and cuts it to `shape`."""
     _channels_first(format)
     kernel, strides, dilations = (_last(given, 2) for given in (kernel_size, stride, dilation))
     whole = op(
@@ -270,7 +270,7 @@ def _average_pool_3d(
 
 
 def _adaptive_pool(kind: str, features: Tensor, wanted: Any) -> Tensor:
-    """One axis after the other, since windows may overlap and differ in size."""
+    """Pools one axis after the other, since windows may overlap and differ in size."""
     wanted = _last(wanted, 2)
     if wanted == [1, 1]:
         return op(f"Reduce{kind}", features, (-2, -1))
@@ -356,7 +356,7 @@ def _mirror(value: Tensor, pads: Any, *, mode: str) -> Value:
 
 @translates("PadV3")
 def _pad(value: Tensor, pads: Any, filling: Operand | None = None, *, mode: str, paddings_contiguous: bool) -> Value:
-    """Its pairs begin with the last axis."""
+    """Translates PadV3, whose pairs begin with the last axis."""
     pads = known(pads)
     axes = [-1 - place for place in range(len(pads) // 2)]
     pads = _starts_then_ends(pads) if paddings_contiguous else pads

@@ -53,7 +53,7 @@ def translates(names: str) -> Callable[[Callable[..., Any]], Any]:
 
 
 def _common_type(*operands: Operand) -> np.dtype:
-    """As MindSpore promotes: a float wins over any integer, and a tensor over a number of its kind."""
+    """Promotes as MindSpore does: a float wins over any integer, and a tensor over a number of its kind."""
     dtypes = [tensor(each).dtype for each in operands]
     return max(dtypes, key=lambda dtype: (_KIND_RANKS[dtype.kind], dtype.itemsize))
 
@@ -218,7 +218,7 @@ def _masked_fill(value: Tensor, mask: Tensor, filling: Operand, *, out: Type) ->
 
 
 def _axes(axes: Any) -> tuple[int, ...] | None:
-    """None stands for all."""
+    """Returns the axes to reduce, or None for all."""
     return None if axes is None else known(axes) or None
 
 

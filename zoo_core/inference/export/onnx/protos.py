@@ -137,7 +137,7 @@ class _Writer:
 
 
 def _needed(body: Body) -> set[Node]:
-    """Those of enclosing graphs included, and those that belong to bodies inside it left out."""
+    """Returns the nodes that a body needs, with those of enclosing graphs and without those of inner bodies."""
     found: set[Node] = set()
     waiting = list(_producers(body.outputs))
     while waiting:

@@ -103,7 +103,7 @@ class _Translator:
             raise Untranslatable(f"the operator {step.operator} with {error}") from error
 
     def _finished(self, result: Any, type: Any) -> Any:
-        """With the type that MindSpore has inferred for it."""
+        """Gives a result the type that MindSpore has inferred for it."""
         if isinstance(result, tuple) and isinstance(type, tuple):
             return tuple(map(self._finished, result, chain(type, repeat(None))))
         if not (isinstance(result, Value) and isinstance(type, Type)):

@@ -17,7 +17,7 @@ _serials = count()
 
 
 class Untranslatable(Exception):
-    """Its message says what the network has that ONNX cannot get."""
+    """The network has something that ONNX cannot get, which the message names."""
 
 
 @dataclass(eq=False)
@@ -70,7 +70,7 @@ def op(kind: str, *inputs: Any, dtype: np.dtype | None = None, **attributes: Any
 
 
 def ops(kind: str, dtypes: Sequence[np.dtype], *inputs: Any, **attributes: Any) -> tuple[Value, ...]:
-    """A node with an output of each type."""
+    """Adds a node with an output of each type, and returns those."""
     node = Node(kind, [_operand(each, INT64) for each in inputs], attributes)
     node.outputs = [Value(dtype, None, node) for dtype in dtypes]
     return tuple(node.outputs)
@@ -99,7 +99,7 @@ def cast(value: Operand, dtype: np.dtype) -> Tensor:
 
 
 def integers(values: Any) -> Tensor:
-    """A vector of int64, from a tensor or from numbers that may be known only when the graph runs."""
+    """Returns a vector of int64, from a tensor or from numbers that may be known only when the graph runs."""
     if isinstance(values, Value | np.ndarray):
         return cast(values, INT64)
     if not any(isinstance(each, Value) for each in values):
