@@ -13,6 +13,7 @@ if TYPE_CHECKING:
 
     from zoo_core.ops.prepacked import PreparedWeight
 
+
 class PackedFormat(Protocol):
     """A lossless way to store weights in fewer bytes."""
 

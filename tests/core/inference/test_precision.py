@@ -49,7 +49,7 @@ def test_a_packed_file_says_that_it_computes_in_int8(tiny_run, zoo, capsys):
     assert zoo("eval", "small.bin", "--precision", "float32", "--json").json["precision"] == "float32"
     with pytest.raises(SystemExit):
         zoo("eval", "--help")
-    assert "int8 for a packed" in " ".join(capsys.readouterr().out.split())
+    assert "or that of a packed file" in " ".join(capsys.readouterr().out.split())
 
 
 @pytest.mark.parametrize("recipe", ["bert-glue", "deepfm-criteo", "transformer-nmt", "plato-nsp"])
