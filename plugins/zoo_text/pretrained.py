@@ -12,14 +12,15 @@ from mindspore import nn
 from zoo_core import Adapter, Labels, Setup, UserError, Weights, load_weights
 from zoo_datasets import LabelledText
 from zoo_models import run_labels
-from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter
+from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter, checked_config, files_of, read_config
 from zoo_text.encoders.bert import shape_of
-from zoo_text.encoders.model_config import ModelConfig, files_of, read_config
 from zoo_text.outputs import TARGET_SCALE, THRESHOLDS, plain_weights, read_scale
 from zoo_text.sentence_transformers import SentenceModel
 from zoo_text.tokenizer.files import PIPELINE, SETTINGS, VOCAB, read_object
 from zoo_text.tokenizer.tokenizer import Tokenizer
 
+MULTI_LABEL = "multi_label_classification"
+_WITHOUT_CLASSIFIER = ("Model", "ForMaskedLM", "ForPreTraining", "ForNextSentencePrediction")
 _HEADS = ("pooler.", "classifier.", "masked_lm.", "next_sentence.", "lift.")
 # Training measures or fits these, so either side may be without them.
 _MEASURED = ("range.low", "range.high", "temperature", THRESHOLDS)
@@ -49,7 +50,7 @@ class TrainedHead:
     kind: str
     outputs: int
     labels: Labels | None
-    """None if the weights do not name their outputs."""
+    """The names of the outputs, or None if the weights do not give them."""
 
 
 class Pretrained:
@@ -63,11 +64,12 @@ class Pretrained:
         self.options: Mapping[str, Any] = weights.options or {}
         """The options of the run, if these are the weights of one."""
         self._adapter = None if self.is_run else _adapter_of(setup, weights)
-        self.config = ModelConfig(files_of(weights), self.name)
+        self.config = checked_config(weights)
+        """The fields of config.json."""
         self.sentence_model = SentenceModel(weights)
-        self._fields = self.config.fields
+        self._architecture = str((self.config.get("architectures") or [""])[0])
         if isinstance(self._adapter, EncoderAdapter):
-            self._adapter.check(self._fields, self.name)
+            self._adapter.check(self.config, self.name)
 
     @property
     def is_run(self) -> bool:
@@ -95,12 +97,12 @@ class Pretrained:
         if self.is_run:
             stored = file(SETTINGS) and (file(PIPELINE) or file(VOCAB))
             return Tokenizer.load(stored.parent) if stored else None
-        kind = self._fields.get("tokenizer_class") or getattr(self._adapter, "tokenizer_class", None)
+        kind = self.config.get("tokenizer_class") or getattr(self._adapter, "tokenizer_class", None)
         tokenizer = Tokenizer.find(file, self.name, kind)
-        if tokenizer and tokenizer.size > self._fields.get("vocab_size", tokenizer.size):
+        if tokenizer and tokenizer.size > self.config.get("vocab_size", tokenizer.size):
             raise UserError(
                 f"The tokenizer of {self.name} has {tokenizer.size:,} tokens, with any added ones, but its vocab_size "
-                f"is {self._fields['vocab_size']:,}. Give the model with the tokenizer that it was trained with."
+                f"is {self.config['vocab_size']:,}. Give the model with the tokenizer that it was trained with."
             )
         if tokenizer and self.sentence_model.lowercase:
             return tokenizer.with_case(lowercase=True, strip_accents=False)
@@ -108,7 +110,7 @@ class Pretrained:
 
     def stated(self, option: str) -> Any:
         """Give a `recipe` option as the run has it or as zoo's export noted it, or else None."""
-        return self.options.get(f"recipe.{option}", (self._fields.get("zoo") or {}).get(option))
+        return self.options.get(f"recipe.{option}", (self.config.get("zoo") or {}).get(option))
 
     def max_length(self, positions: int) -> int:
         """The most tokens that a model from elsewhere is meant to read, up to its `positions`."""
@@ -127,24 +129,44 @@ class Pretrained:
     def dropouts(self) -> set[float]:
         """The dropout rates that the model's config.json names."""
         names = (*getattr(self._adapter, "dropout_fields", ()), "classifier_dropout")
-        return {self._fields[name] for name in names if isinstance(self._fields.get(name), int | float)}
+        return {self.config[name] for name in names if isinstance(self.config.get(name), int | float)}
 
     def check_head(self) -> None:
         """Refuse a classifier whose answers zoo would get wrong."""
         if isinstance(self._adapter, EncoderAdapter) and self._adapter.model_type:
-            self.config.check_classifier(self._adapter.class_name, self._adapter.heads)
-        if len(self._fields.get("id2label") or ()) == 1:  # it may be a cross-encoder
+            self._check_classifier(self._adapter)
+        if len(self.config.get("id2label") or ()) == 1:  # it may be a cross-encoder
             self.sentence_model.check_whole()
-        self.sentence_model.has_sigmoid(self._fields)
+        self.sentence_model.has_sigmoid(self.config)
+
+    def _check_classifier(self, adapter: EncoderAdapter) -> None:
+        retrain, architecture = f"Train a new head on it with --init-from {self.name}", self._architecture
+        if architecture and architecture.removeprefix(adapter.class_name) not in (*adapter.heads, *_WITHOUT_CLASSIFIER):
+            raise UserError(
+                f"{self.name} has the architecture {architecture}, whose head zoo does not have. {retrain}, or if it "
+                f"is the head of {adapter.class_name}ForSequenceClassification, name that and its problem_type in "
+                "config.json."
+            )
+        problem = self.config.get("problem_type") or MULTI_LABEL
+        outputs = len(self.config.get("id2label") or ()) or self.config.get("num_labels", 2)
+        if problem not in (MULTI_LABEL, "single_label_classification") and (problem, outputs) != ("regression", 1):
+            raise UserError(
+                f"{self.name} has the problem_type {problem} with {outputs} outputs, and zoo predicts classes or one "
+                f"number. {retrain}."
+            )
 
     def check_masked_lm(self) -> None:
         """Refuse a head for masked words whose answers zoo would get wrong."""
-        self.config.check_masked_lm()
+        if self.config.get("tie_word_embeddings") is False:
+            raise UserError(
+                f"{self.name} predicts words with a matrix of its own (tie_word_embeddings is false), and zoo uses the "
+                "word table. Give a model that ties them."
+            )
 
     @property
     def has_sigmoid(self) -> bool:
         """Whether each output of the classifier goes through a sigmoid."""
-        return self.options.get("recipe.sigmoid", False) or self.sentence_model.has_sigmoid(self._fields)
+        return self.options.get("recipe.sigmoid", False) or self.sentence_model.has_sigmoid(self.config)
 
     def sizes(self, heads: int | None, heads_option: str) -> dict[str, Any]:
         """The options of the model that the weights decide, with `model.name`, by dotted key.
@@ -177,17 +199,17 @@ class Pretrained:
         if self.is_run:
             kind = LabelledText(task=self.options.get("data.task", "")).known.kind
             return TrainedHead(kind, outputs, run_labels(self.weights))
-        names: list[Any] = [(self._fields.get("id2label") or {}).get(str(number)) for number in range(outputs)]
+        names: list[Any] = [(self.config.get("id2label") or {}).get(str(number)) for number in range(outputs)]
         named = all(name is not None and not re.fullmatch(r"LABEL_\d+", str(name)) for name in names)
         labels = Labels(names) if named and len(set(names)) == outputs else None
         return TrainedHead(self._foreign_kind(outputs), outputs, labels)
 
     def _foreign_kind(self, outputs: int) -> str:
-        if kinds := [kind for ending, kind in _KINDS.items() if self.config.architecture.endswith(ending)]:
+        if kinds := [kind for ending, kind in _KINDS.items() if self._architecture.endswith(ending)]:
             return kinds[0]
         if not any(path.startswith("pooler.") for path in self.tensors):  # only a head on tokens has none
             return "tagging"
-        if self.config.is_multi_label or THRESHOLDS in self.tensors:
+        if self.config.get("problem_type") == MULTI_LABEL or THRESHOLDS in self.tensors:
             return "multi-label"
         if outputs == 1:
             return "regression"

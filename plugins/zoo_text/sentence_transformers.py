@@ -104,7 +104,7 @@ class SentenceModel:
 
 
 def module_folders(kinds: Sequence[str]) -> dict[str, str]:
-    """Where each module stands. transformers would load an encoder in the top folder as a classifier with a random
+    """Give each module's folder. transformers would load an encoder in the top folder as a classifier with a random
     head, so one that has a Dense module for its head stands in a folder of its own.
     """
     return {kind: f"{number}_{kind}" if number or "Dense" in kinds else "" for number, kind in enumerate(kinds)}

@@ -12,7 +12,7 @@ import safetensors.numpy
 
 from zoo_core import Adapter, Model, UserError, Weights
 from zoo_models import TextEncoder
-from zoo_text.encoders.model_config import ACTIVATIONS, ModelConfig, files_of, read_config
+from zoo_text.tokenizer.files import SETTINGS, Files, read_object
 
 Tensors = Mapping[str, np.ndarray]
 Fields = Mapping[str, Any]
@@ -22,6 +22,25 @@ _TENSORS = {
     "weight": "weight", "gamma": "weight", "embedding_table": "weight",
     "bias": "bias", "beta": "bias", "output_bias": "bias",
 }  # fmt: skip
+_ACTIVATIONS = {
+    "gelu": "gelu",
+    "gelu_python": "gelu",
+    "gelu_new": "gelu-tanh",
+    "gelu_pytorch_tanh": "gelu-tanh",
+    "gelu_fast": "gelu-tanh",
+    "relu": "relu",
+}
+# What a field asks for when it is set.
+_REFUSED = {
+    "is_decoder": "attention to earlier tokens only",
+    "is_encoder_decoder": "a decoder",
+    "add_cross_attention": "attention to another network",
+    "pruned_heads": "layers with some attention heads removed",
+    "quantization_config": "quantised weights",
+    "auto_map": "code of its own",
+    "use_relative_position": "relative positions",
+    "use_relative_positions": "relative positions",
+}
 _BUFFERS = re.compile(r"embeddings\.(position|token_type)_ids")
 _SAMPLE_SIZES = {"layers": 2, "hidden": 8, "heads": 2, "ffn": 12, "vocab_size": 16, "max_positions": 16}
 
@@ -67,14 +86,14 @@ class EncoderAdapter(Adapter):
                     f"{source} sets {name} to {config[name]!r}, and zoo's {self.model_type} has only {value!r}. "
                     "Give a model without that setting."
                 )
-        if (activation := config.get(self.fields.get("activation", ""), "gelu")) not in ACTIVATIONS:
-            raise UserError(f"{source} uses the activation '{activation}'. zoo has {', '.join(ACTIVATIONS)}.")
+        if (activation := config.get(self.fields.get("activation", ""), "gelu")) not in _ACTIVATIONS:
+            raise UserError(f"{source} uses the activation '{activation}'. zoo has {', '.join(_ACTIVATIONS)}.")
 
     def read_options(self, config: Fields) -> dict[str, Any]:
         """The model's options, by their plain names, from config.json."""
         usual = self.model_kind()
         found = {name: config.get(field, getattr(usual, name)) for name, field in self.fields.items()}
-        return found | ({"activation": ACTIVATIONS[found["activation"]]} if "activation" in found else {})
+        return found | ({"activation": _ACTIVATIONS[found["activation"]]} if "activation" in found else {})
 
     def write_config(self, model: Any, architecture: str, pad: int) -> dict[str, Any]:
         """The reverse of `read_options`. `architecture` is a key of `heads`, or `Model`; `pad` is the padding's id."""
@@ -132,13 +151,33 @@ class EncoderAdapter(Adapter):
         (folder / "config.json").write_text(json.dumps(self.write_config(model, "Model", 1)), encoding="utf-8")
 
     def _settings(self, weights: Weights, *, overruled: bool) -> dict[str, Any]:
-        config = ModelConfig(files_of(weights), weights.name).fields
+        config = checked_config(weights)
         self.check(config, weights.name)
         found = self.read_options(config).items()
         return {f"model.{name}": value for name, value in found if (name in ("activation", "norm_eps")) == overruled}
 
     def _architecture(self, config: Fields) -> str:
         return str((config.get("architectures") or ["Model"])[0]).removeprefix(self.class_name)
+
+
+def files_of(weights: Weights) -> Files:
+    """A library that downloads an encoder's or a tokenizer's settings also takes the files that complete them."""
+    return lambda name: weights.file(name) if name in ("config.json", SETTINGS) else weights.spare_file(name)
+
+
+def read_config(file: Files) -> dict[str, Any]:
+    return read_object(file("config.json") or file("bert_config.json"))
+
+
+def checked_config(weights: Weights) -> dict[str, Any]:
+    """Read config.json, and refuse what none of zoo's encoders can follow. Weights without the file have no fields."""
+    fields = read_config(files_of(weights))
+    for name, meaning in _REFUSED.items():
+        if fields.get(name):
+            raise UserError(f"{weights.name} sets {name}, so it needs {meaning}. Give a plain encoder.")
+    if fields and weights.spare_file("adapter_config.json"):
+        raise UserError(f"{weights.name} has a PEFT adapter. Merge it into the weights first, with merge_and_unload.")
+    return fields
 
 
 def adapter_for(kind: type[Model]) -> EncoderAdapter | None:

@@ -6,8 +6,7 @@ from typing import Any, ClassVar
 
 from zoo_core import Model, UserError, Weights
 from zoo_models import Bert
-from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter, Fields
-from zoo_text.encoders.model_config import read_config
+from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter, Fields, read_config
 
 TOKEN_HEADS = {
     "ForTokenClassification": {"classifier": "classifier"},

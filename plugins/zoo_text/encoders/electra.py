@@ -12,6 +12,8 @@ from zoo_models import Bert
 from zoo_text.encoders.adapter import WORD_TABLE, Fields
 from zoo_text.encoders.bert import TOKEN_HEADS, BertLike
 
+_SUMMARY = {"summary_type": "first", "summary_use_proj": True, "summary_activation": "gelu"}
+
 
 class Electra(Bert):
     """ELECTRA's encoder: a discriminator or a generator. Start weights decide its sizes."""
@@ -37,9 +39,7 @@ class ElectraAdapter(BertLike):
     model_type: ClassVar[str] = "electra"
     class_name: ClassVar[str] = "Electra"
     prefix: ClassVar[str] = "electra."
-    required: ClassVar[Fields] = {
-        **BertLike.required, "summary_type": "first", "summary_use_proj": True, "summary_activation": "gelu",
-    }  # fmt: skip
+    required: ClassVar[Fields] = {**BertLike.required, **_SUMMARY}
     body: ClassVar[Mapping[str, str]] = {**BertLike.body, "encoder.embeddings.project": "embeddings_project"}
     heads: ClassVar[Mapping[str, Mapping[str, str]]] = {
         "ForSequenceClassification": {"pooler": "classifier.dense", "classifier": "classifier.out_proj"},

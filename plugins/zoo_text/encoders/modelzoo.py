@@ -7,9 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zoo_core import Model, Weights
-from zoo_text.encoders.adapter import Fields, Tensors
+from zoo_text.encoders.adapter import Fields, Tensors, read_config
 from zoo_text.encoders.bert import BertAdapter
-from zoo_text.encoders.model_config import read_config
 
 # As TinyMS and early ModelZoo spell them.
 _OLDER = {

@@ -34,10 +34,10 @@ def cmrc(predicted: str, answers: Sequence[str]) -> tuple[float, float]:
         return text.lower().strip().translate(_WITHOUT_CMRC_MARKS)
 
     def units(text: str) -> list[str]:
-        parts = enumerate(_CHINESE.split(plain(text)))
-        return [
-            unit for at, part in parts if part for unit in ([part] if at % 2 else NLTKWordTokenizer().tokenize(part))
-        ]
+        found: list[str] = []
+        for part in filter(None, _CHINESE.split(plain(text))):
+            found += [part] if _CHINESE.fullmatch(part) else NLTKWordTokenizer().tokenize(part)
+        return found
 
     if not answers:
         return squad(predicted, answers)

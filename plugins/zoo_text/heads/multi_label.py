@@ -12,11 +12,11 @@ from zoo_core import Labels, Outcomes, Rows, Setup, Splits, export_steps, say
 from zoo_datasets import TextExample
 from zoo_text import steps
 from zoo_text.batches import Packed
-from zoo_text.encoders.model_config import MULTI_LABEL
 from zoo_text.heads.classification import WholeText, activation_config
 from zoo_text.heads.head import FEWEST_TO_HOLD_BACK, Output, data_of
 from zoo_text.heads.losses import BinaryCrossEntropy, Criterion
 from zoo_text.outputs import THRESHOLDS, sigmoid
+from zoo_text.pretrained import MULTI_LABEL
 
 _FEWEST_FOR_OWN_THRESHOLD = 50
 

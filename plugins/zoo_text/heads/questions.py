@@ -208,7 +208,7 @@ def _abstains_by_card(weights: Pretrained) -> bool | None:
         with suppress(Exception):  # a card is free text, and its parser has errors of its own
             datasets = (metadata_load(card) or {}).get("datasets") or []
     datasets = [str(name) for name in (datasets if isinstance(datasets, list) else [datasets])]
-    names = PurePath(weights.name).name, weights.config.fields.get("_name_or_path") or ""
+    names = PurePath(weights.name).name, weights.config.get("_name_or_path") or ""
     if any(map(_SQUAD_2.search, [*datasets, *names])):
         return True
     return False if datasets and all(PurePath(name).name == "squad" for name in datasets) else None
@@ -233,7 +233,7 @@ def _abstains_on_trial(head: Questions, weights: Pretrained) -> bool:
 
 
 def _targets(example: TextExample, context: Tokenised, spans: np.ndarray, before: int) -> np.ndarray:
-    """For each window, the first and the last token of the first answer whose place is known."""
+    """Give for each window the first and the last token of the first answer whose place is known."""
     assert context.offsets is not None
     targets = np.zeros((len(spans), 2), np.int32)
     for text, start in [answer for answer in example.label if answer.start is not None][:1]:

@@ -23,7 +23,7 @@ _RUN = re.compile("|".join(rf"(?<!{kind}){kind}{{{3 * _KEPT},}}" for kind in (_L
 
 
 def words_of(encoding: Encoding, count: int | None = None) -> np.ndarray:
-    """For each word in the first `count` tokens: its first token, its first character and the end of its characters."""
+    """Give each word in the first `count` tokens as its first token, and the start and the end of its characters."""
     words: dict[int | None, list[int]] = {}
     for token, (word, (start, end)) in enumerate(zip(encoding.word_ids[:count], encoding.offsets, strict=False)):
         words.setdefault(word, [token, start, end])[2] = end
@@ -89,8 +89,10 @@ class LongTexts:
 
         Also gives the places of those cuts in the shorter text, and how much was removed before each and after all.
         """
+        if len(text) <= WINDOW or not self._ignores_runs:
+            return text, np.array([]), np.zeros(1, np.int32)
         kept, begin, places, removed = [], 0, [], [0]
-        for run in _RUN.finditer(text) if len(text) > WINDOW and self._ignores_runs else ():
+        for run in _RUN.finditer(text):
             kept.append(text[begin : run.start() + _KEPT])
             places.append(run.start() + _KEPT - removed[-1])
             removed.append(removed[-1] + run.end() - run.start() - 2 * _KEPT)
