@@ -95,9 +95,11 @@ EMBEDDERS = {
 def write_model(folder, files):
     """With 200 positions. The two files of settings are updated from `files`, and any other is replaced."""
     folder = Path(folder)
-    own = {file.name: json.loads(file.read_text(encoding="utf-8")) for file in _CLASSIFIER.glob("*.json")}
-    own["config.json"] |= {"max_position_embeddings": 200, "label2id": None}
-    files = own | files | {name: own[name] | files.get(name, {}) for name in ("config.json", "tokenizer_config.json")}
+    usual = {file.name: json.loads(file.read_text(encoding="utf-8")) for file in _CLASSIFIER.glob("*.json")}
+    usual["config.json"] |= {"max_position_embeddings": 200, "label2id": None}
+    files = (
+        usual | files | {name: usual[name] | files.get(name, {}) for name in ("config.json", "tokenizer_config.json")}
+    )
     for name, content in files.items():
         if content is not None:
             (folder / name).parent.mkdir(parents=True, exist_ok=True)

@@ -33,7 +33,7 @@ class _ByToken(nn.Cell):
 
 
 class _PassageVectors(PassageTask):
-    """Gives a vector for each text, and has no score of its own. That is all that the teacher is here."""
+    """A task that gives a vector for each text, and has no score. The teacher needs no more than this."""
 
     def __init__(self, setup: Setup, model: TextEncoder | None = None, teacher: TextEncoder | None = None) -> None:
         super().__init__(setup, model)

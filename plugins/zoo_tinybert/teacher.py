@@ -129,7 +129,7 @@ def _keys(packed: Packed) -> Iterator[bytes]:
 
 
 def _parts(packed: Packed, found: TeacherOutputs, tags: bool) -> Iterator[list[np.ndarray]]:
-    """For each example, views of what belongs to it."""
+    """Give for each example the views of the teacher's outputs that belong to it."""
     for slot, start, length in zip(packed.slots, packed.starts, packed.lengths, strict=True):
         row, first = divmod(start, packed.arrays["ids"].shape[1])
         tokens, within, parts = slice(start, start + length), slice(first, first + length), []

@@ -59,5 +59,5 @@ def store(file: Path, folder: Path) -> None:
 
 
 def store_numerals(size: int, folder: Path) -> None:
-    """For records that come with no vocabulary: each id is spelled as its number."""
+    """Store a vocabulary that spells each id as its number, for records that come without one."""
     (folder / WORDS).write_text("\n".join(["0", "<s>", "</s>", *map(str, range(3, size))]), encoding="utf-8")

@@ -212,7 +212,7 @@ def test_tagging_learns_and_answers_with_character_offsets():
         {"prediction": []},
     ]
     cases, _ = reviewed(load_run(trained.run), Path())
-    assert all(case["truth"] == [without_score(own) for own in case["prediction"]] for case in cases) and cases
+    assert all(case["truth"] == [without_score(entity) for entity in case["prediction"]] for case in cases) and cases
 
     _, task = opened(trained.run)
     rows = encoded(

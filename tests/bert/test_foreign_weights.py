@@ -95,7 +95,8 @@ def test_a_reranker_keeps_its_sigmoid_and_hands_it_to_a_student():
     options = {"train.mode": "pynative", "recipe.with_labels": True, "train.lr": 1e-9}
     student = zoo_core.train("ternarybert", data=data, teacher="run", **EAGER | {"options": options})
     with_sigmoid, logits = (
-        predictions(zoo_core.load(student.run, options=own), INPUTS[-2:]) for own in ({}, {"recipe.sigmoid": False})
+        predictions(zoo_core.load(student.run, options=options), INPUTS[-2:])
+        for options in ({}, {"recipe.sigmoid": False})
     )
     assert with_sigmoid == pytest.approx(1 / (1 + np.exp(-np.array(logits))))
 

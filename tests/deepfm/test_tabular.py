@@ -20,7 +20,7 @@ GENRES = ("Action", "Comedy", "Drama")
 def films(count=600):
     rng = np.random.default_rng(0)
     has, length = rng.random((count, 3)) < 0.5, rng.uniform(80, 180, count).round(1)
-    genres = ["|".join(rng.permutation(np.compress(own, GENRES))) for own in has]
+    genres = ["|".join(rng.permutation(np.compress(marks, GENRES))) for marks in has]
     return {"title": [f"film {n}" for n in range(count)], "length": length, "genres": genres}, has, length
 
 
@@ -37,7 +37,7 @@ def test_many_classes_come_from_a_number_and_a_cell_with_several_values(capsys):
     assert result.metrics["accuracy"] > 0.93
     said = capsys.readouterr().err
     assert "left out: title" in " ".join(said.split()) and "click" not in said
-    rows = [{"length": 170, "genres": own} for own in ("Drama|Comedy", ["Comedy", "Drama"], "Drama|Western")]
+    rows = [{"length": 170, "genres": cell} for cell in ("Drama|Comedy", ["Comedy", "Drama"], "Drama|Western")]
     answers = zoo_core.load("run").predict(rows)
     assert [answer["prediction"] for answer in answers] == ["funny", "funny", "long"]
     assert_close(answers[0], answers[1], 1e-6)
@@ -113,7 +113,7 @@ def test_a_common_number_gets_a_bucket_of_its_own_and_outliers_are_clamped(tmp_p
 def test_each_output_is_the_sum_of_its_three_terms():
     network = DeepFm(vocab_size=9, embedding=4, tower=(5,)).build(fields=3, outputs=3).set_train(False)
     rng = np.random.default_rng(0)
-    w = {name: rng.normal(size=own.shape).astype(np.float32) for name, own in network.parameters_and_names()}
+    w = {name: rng.normal(size=weight.shape).astype(np.float32) for name, weight in network.parameters_and_names()}
     zoo_core.load_weights(network, w, "weights")
     ids, values = rng.integers(9, size=(2, 3), dtype=np.int32), rng.random((2, 3), np.float32)
     vectors = w["embeddings.weight"][ids] * values[..., None]

@@ -10,7 +10,7 @@ from zoo_core import metrics
 from zoo_models import Generated
 from zoo_plato.batches import Dialogue, Layout
 from zoo_plato.data import Dialogues
-from zoo_plato.generating import CachedSteps, choose
+from zoo_plato.dialog import CachedSteps, choose
 from zoo_plato.network import Plato
 
 
@@ -29,7 +29,9 @@ def test_cached_steps_equal_the_pass_of_training_which_sees_no_later_token(laten
     contexts, response = [np.array([1, 5, 2, 6, 7, 2]), np.array([1, 9, 2])], np.array([1, 11, 12, 13])
     steps, count = CachedSteps(network, network.decoder_with_cache(), layout, contexts), 2 * each
     stepped = np.stack([steps(np.arange(count)[:, None], np.full((count, 1), token)) for token in response], axis=1)
-    packed = [Dialogue(own, response, len(own) + np.arange(4), response) for own in contexts for _ in range(each)]
+    packed = [
+        Dialogue(context, response, len(context) + np.arange(4), response) for context in contexts for _ in range(each)
+    ]
     arrays = {name: Tensor(values) for name, values in layout.lay_out([packed], (48, count, 4 * count)).items()}
     hidden = network.prefix(arrays, Tensor(np.tile(np.eye(2, dtype=np.float32), (2, 1))) if latents else None)[0]
     logits = network.head(hidden[arrays["reads"]], network.words.weight).asnumpy()
@@ -86,5 +88,5 @@ def test_knovers_three_forms_and_a_file_list_give_the_same_ids(data, tmp_path):
 @pytest.mark.real_data
 def test_dailydialog_is_read_from_its_nested_archives(data):
     files = Dialogues().find(data / "dailydialog")
-    counts = {split: sum(1 for _ in Dialogues().read(own, labels=True)) for split, own in files.items()}
+    counts = {split: sum(1 for _ in Dialogues().read(paths, labels=True)) for split, paths in files.items()}
     assert counts == {"train": 87_171 - 11_118, "dev": 7069, "test": 6740}  # its turns less its dialogues

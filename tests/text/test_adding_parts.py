@@ -17,7 +17,7 @@ PAGE = "docs/add-encoder.md"
 @pytest.fixture(autouse=True)
 def package(install):
     groups = tomllib.loads(code_blocks(PAGE, "toml")["pyproject.toml"])["project"]["entry-points"]
-    install("zoo-mine", {name.rpartition(".")[2]: own for name, own in groups.items()}, code_blocks(PAGE, "python"))
+    install("zoo-mine", {name.rpartition(".")[2]: parts for name, parts in groups.items()}, code_blocks(PAGE, "python"))
 
 
 def test_the_head_learns_on_the_encoder():
@@ -29,14 +29,16 @@ def test_the_head_learns_on_the_encoder():
 def test_the_adapter_imports_and_exports(zoo):
     assert zoo_core.check("ernie", kind="adapter").failures == {}
     folder = shutil.copytree(FIXTURES / "bert_classifier", Path("ernie"))
-    tensors = {name.replace("bert.", "ernie."): own for name, own in load_file(folder / "model.safetensors").items()}
+    tensors = {
+        name.replace("bert.", "ernie."): tensor for name, tensor in load_file(folder / "model.safetensors").items()
+    }
     save_file(tensors, folder / "model.safetensors")
     config = json.loads((folder / "config.json").read_text())
     config |= {"model_type": "ernie", "architectures": ["ErnieForSequenceClassification"]}
     (folder / "config.json").write_text(json.dumps(config))
     ernie, bert = (
-        zoo_core.load(zoo_core.import_model("bert-glue", own, out=f"run-{own.name}").run)
-        for own in (folder, FIXTURES / "bert_classifier")
+        zoo_core.load(zoo_core.import_model("bert-glue", source, out=f"run-{source.name}").run)
+        for source in (folder, FIXTURES / "bert_classifier")
     )
     assert_close(ernie.predict(["the film was bad"]), bert.predict(["the film was bad"]), 0)
     ernie.export("huggingface", "exported")

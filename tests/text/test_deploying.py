@@ -28,7 +28,7 @@ def logits(model, inputs):
     found, decode = [], model._task.decode
     model._task.decode = lambda rows, row, outputs: found.extend(outputs) or decode(rows, row, outputs)
     model.predict(inputs)
-    return np.concatenate([own.ravel() for own in found])
+    return np.concatenate([values.ravel() for values in found])
 
 
 @pytest.mark.parametrize("head", INPUTS)
@@ -37,7 +37,7 @@ def test_int8_is_near_float32(models, encoder, head, monkeypatch):
     facts = precision.products()._replace(int8=True)
     monkeypatch.setattr(precision, "products", lambda: facts)
     run = imported(models, encoder, head)
-    exact, rounded = (logits(zoo_core.load(run, precision=own), INPUTS[head]) for own in ("float32", "int8"))
+    exact, rounded = (logits(zoo_core.load(run, precision=name), INPUTS[head]) for name in ("float32", "int8"))
     assert np.corrcoef(exact, rounded)[0, 1] > 0.97 and (exact != rounded).any()  # large random weights magnify errors
 
 

@@ -120,7 +120,9 @@ def test_choices_of_any_number_are_learned(zoo):
     model = zoo_core.load(result.run)
     answers = model.predict(data=write("b.jsonl", rows))
     assert [answer["prediction"] for answer in answers] == [row["choices"][row["label"]] for row in rows]
-    loss = -np.mean([np.log(own["probabilities"][str(row["label"])]) for own, row in zip(answers, rows, strict=True)])
+    loss = -np.mean(
+        [np.log(answer["probabilities"][str(row["label"])]) for answer, row in zip(answers, rows, strict=True)]
+    )
     assert model.evaluate("b.jsonl").metrics["loss"] == pytest.approx(loss, abs=1e-6)
     assert zoo("predict", result.run, "where is bob ? [SEP] ada [SEP] rome", "--json").json[0]["choice"] == 1
     printed = zoo("predict", result.run, "--data", "b.jsonl", "--submission", "clue").out
@@ -142,7 +144,8 @@ def test_entities_are_found_all_through_a_long_text(zoo):
     (answer,) = zoo_core.load(result.run).predict([text])
     assert [entity["text"] for entity in answer["prediction"]] == text_samples.PLACES * 12 and len(answer) == 1
     assert all(
-        text[own["start"] : own["end"]] == own["text"] and 0.5 < own["score"] <= 1 for own in answer["prediction"]
+        text[entity["start"] : entity["end"]] == entity["text"] and 0.5 < entity["score"] <= 1
+        for entity in answer["prediction"]
     )
     (cut,) = zoo_core.load(result.run, options={"recipe.windows": 2}).predict([text])
     assert cut["truncated"] and 1 < len(cut["prediction"]) < 5
@@ -160,7 +163,10 @@ def test_a_classifier_can_pool_over_windows(zoo):
 def test_a_temperature_fits_the_held_back_rows_and_goes_into_exports(zoo):
     rng = np.random.default_rng(0)
     words = rng.integers(60, size=(300, 4))  # labels that are mostly noise, which the model learns by heart
-    rows = [{"text": " ".join(f"w{n}" for n in own), "label": int(own[0] % 2 ^ (rng.random() < 0.3))} for own in words]
+    rows = [
+        {"text": " ".join(f"w{n}" for n in numbers), "label": int(numbers[0] % 2 ^ (rng.random() < 0.3))}
+        for numbers in words
+    ]
     result = trained(rows, steps=150, **{"recipe.calibrate": True, "train.evaluate": False})
     (temperature,) = last_tensors(result.run)["temperature"]
     model, (setup, task) = zoo_core.load(result.run), opened(result.run)
@@ -168,16 +174,17 @@ def test_a_temperature_fits_the_held_back_rows_and_goes_into_exports(zoo):
     answers = model.predict([row["text"] for row in held])
     logits = np.log([list(answer["probabilities"].values()) for answer in answers]) * temperature
 
-    def loss(own):
+    def loss(temperature):
         return (
-            -log_softmax(logits / own, axis=1)[range(30), [row["label"] for row in held]].sum() + np.log(own) ** 2 / 2
+            -log_softmax(logits / temperature, axis=1)[range(30), [row["label"] for row in held]].sum()
+            + np.log(temperature) ** 2 / 2
         )
 
     assert temperature > 1.5 and loss(temperature) < min(loss(temperature * 1.05), loss(temperature / 1.05))
     model.export("huggingface", "exported")
     again = zoo_core.load(zoo_core.import_model("bert-glue", "exported", out="again").run)
     found = again.predict([row["text"] for row in held])
-    assert_close([own["probabilities"] for own in found], [own["probabilities"] for own in answers], 1e-5)
+    assert_close([answer["probabilities"] for answer in found], [answer["probabilities"] for answer in answers], 1e-5)
     few = ["--data", write("b.jsonl", rows[:50]), "--preset", "tiny", "--set", "recipe.calibrate=true"]
     assert zoo("train", "bert-glue", *few).refused("recipe.calibrate", "100")
 

@@ -36,8 +36,8 @@ def test_an_import_and_its_export_give_the_vectors_of_sentence_transformers(name
     written = [file.relative_to("exported").as_posix() for file in Path("exported").rglob("*") if file.is_file()]
     assert sorted(written) == sorted(setup.config.recipe.weight_formats["huggingface"].files(setup))
     Path("a.txt").write_text("".join(f"{text}\n" for text in TEXTS), encoding="utf-8")
-    for own in (run, zoo_core.import_model("sentence-embedding", "exported", out="again").run):
-        assert zoo("predict", own, "--data", "a.txt", "--out", "a.npy").status == 0
+    for model in (run, zoo_core.import_model("sentence-embedding", "exported", out="again").run):
+        assert zoo("predict", model, "--data", "a.txt", "--out", "a.npy").status == 0
         assert_close(np.load("a.npy").tolist(), ANSWERS[name], 1e-5)
 
 
@@ -81,11 +81,13 @@ def loss_and_vectors(rows, texts):
 
 def test_triplets_have_the_batch_as_negatives_less_their_own_duplicates():
     triplets = [(0, 1, 2), (3, 4, 5), (6, 1, 2)]
-    rows = [dict(zip(("anchor", "positive", "negative"), (WORDS[n] for n in own), strict=True)) for own in triplets]
+    rows = [
+        dict(zip(("anchor", "positive", "negative"), (WORDS[n] for n in triplet), strict=True)) for triplet in triplets
+    ]
     loss, found, scores = loss_and_vectors(rows, WORDS)
     candidates = {0: [1, 2, 4, 5, 2], 3: [4, 5, 1, 2, 1, 2], 6: [1, 2, 4, 5, 2]}
     assert loss == pytest.approx(
-        -np.mean([log_softmax(20 * found[own] @ found[n])[0] for n, own in candidates.items()]), abs=1e-4
+        -np.mean([log_softmax(20 * found[others] @ found[n])[0] for n, others in candidates.items()]), abs=1e-4
     )
     ranks = np.array([(found[[1, 2, 4, 5]] @ found[a] >= found[p] @ found[a] - 1e-7).sum() for a, p, _ in triplets])
     assert scores == pytest.approx({"mrr": np.mean(1 / ranks), "accuracy": np.mean(ranks == 1)})

@@ -44,13 +44,13 @@ def test_the_losses_against_their_formulas():
             with zoo_core.stock_operators():
                 tokens = {name: Tensor(values) for name, values in alone.arrays.items()}
                 traces = (t.network.encoder.trace(tokens) for t in (task, task.teacher))
-                (states, scores), (wanted, their_scores) = ([[x.asnumpy() for x in own] for own in t] for t in traces)
+                (states, scores), (wanted, their_scores) = ([[x.asnumpy() for x in part] for part in t] for t in traces)
             hidden.append(
                 sum((states[m] @ lift["weight"].T + lift["bias"] - wanted[2 * m]) ** 2 for m in (0, 1)).ravel()
             )
             attention.append(((scores[0] - their_scores[1]) ** 2).ravel())
-            own, theirs = (zoo_core.metrics.log_softmax(t.forward(alone.arrays) / 2) for t in (task, task.teacher))
-            soft.append(-np.exp(theirs) * own)
+            ours, theirs = (zoo_core.metrics.log_softmax(t.forward(alone.arrays) / 2) for t in (task, task.teacher))
+            soft.append(-np.exp(theirs) * ours)
         found = {}
         for loss in (layers, outputs):
             set_training(loss, True)

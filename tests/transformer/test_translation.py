@@ -183,5 +183,5 @@ def test_the_last_checkpoints_can_be_averaged(toy, zoo):
 def test_multi30k_is_read_whole_despite_its_tab(data):
     dataset = ParallelText(source="en", target="de")
     files = dataset.find(data / "multi30k")
-    counts = {split: sum(1 for _ in dataset.read(own, labels=True)) for split, own in files.items()}
+    counts = {split: sum(1 for _ in dataset.read(paths, labels=True)) for split, paths in files.items()}
     assert counts == {"train": 29_000, "dev": 1014, "test": 1000}

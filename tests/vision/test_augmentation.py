@@ -26,8 +26,8 @@ def test_a_crop_lies_inside_and_has_the_area_and_shape_asked_for(width, height, 
 def test_trivial_augment_keeps_the_size_and_seldom_repeats_itself():
     image = Image.fromarray(np.random.default_rng(0).integers(40, 200, (32, 32, 3), np.uint8))
     changed = [trivial_augment(image, np.random.default_rng(seed)) for seed in range(100)]
-    assert {(own.size, own.mode) for own in changed} == {((32, 32), "RGB")}
-    assert len({own.tobytes() for own in changed}) > 55
+    assert {(picture.size, picture.mode) for picture in changed} == {((32, 32), "RGB")}
+    assert len({picture.tobytes() for picture in changed}) > 55
 
 
 @pytest.mark.parametrize(("mixup", "cutmix"), [(1, 0), (0, 1)])
@@ -44,9 +44,9 @@ def test_the_loss_of_a_blend_weighs_both_labels_and_their_classes(tmp_path):
     [batch] = job.loader.batches(0)
     [[loss, *_]] = gradients_of(job, [batch])
     losses = -log_softmax(zoo_core.Compiled(job.task.network.set_train()).tensors(batch.arrays["images"]).asnumpy(), 1)
-    own = batch.arrays["targets"]
-    share = batch.arrays["weights"][0] / (3 if own[0] == 0 else 1)
-    wanted = (share * np.eye(3)[own] + (1 - share) * np.eye(3)[np.roll(own, 1)]) * [3, 1, 1]
+    targets = batch.arrays["targets"]
+    share = batch.arrays["weights"][0] / (3 if targets[0] == 0 else 1)
+    wanted = (share * np.eye(3)[targets] + (1 - share) * np.eye(3)[np.roll(targets, 1)]) * [3, 1, 1]
     assert 0 < share < 1 and loss == pytest.approx((wanted * losses).sum() / wanted.sum(), 1e-4)
 
 

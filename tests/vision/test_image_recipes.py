@@ -82,7 +82,7 @@ def test_a_loaded_network_is_replayed_whole_and_a_single_image_gets_what_it_gets
         expected = zoo_core.Compiled(network)(images := seeded_images(32))
     engine = Engine(network, "float32", {})
     with engine.active():
-        together, alone = (zoo_core.Compiled(network)(own) for own in (images, images[:1]))
+        together, alone = (zoo_core.Compiled(network)(batch) for batch in (images, images[:1]))
     assert engine.replayer.untraceable == {}
     np.testing.assert_array_equal(together, expected)
     np.testing.assert_allclose(alone, expected[:1], atol=1e-5 * np.abs(expected).max())

@@ -63,7 +63,7 @@ def test_a_model_with_no_known_weights_says_that_it_starts_from_random_ones(rena
 def write_timm_vgg(config):
     tensors = seeded_weights(TWINS["vgg16_bn"]["shapes"])
     for ours, theirs in (("0", "pre_logits.fc1"), ("3", "pre_logits.fc2"), ("6", "head.fc")):
-        weight, tensors[f"{theirs}.bias"] = (tensors.pop(f"classifier.{ours}.{own}") for own in ("weight", "bias"))
+        weight, tensors[f"{theirs}.bias"] = (tensors.pop(f"classifier.{ours}.{leaf}") for leaf in ("weight", "bias"))
         window = {"0": (2, 2), "3": (1, 1), "6": ()}[ours]
         tensors[f"{theirs}.weight"] = weight.reshape(len(weight), -1, *window)
     Path("timm").mkdir()

@@ -48,7 +48,9 @@ def with_random_second(rows: Rows, row: int, rng: np.random.Generator) -> np.nda
     """
     ids = rows["ids"][row].copy()
     second = np.flatnonzero(rows["segments"][row])[:-1]
-    for other in rng.integers(len(rows), size=_TRIES_FOR_ANOTHER_PASSAGE) if len(second) else ():
+    if not len(second):
+        return None
+    for other in rng.integers(len(rows), size=_TRIES_FOR_ANOTHER_PASSAGE):
         if rows["passage"][other] != rows["passage"][row]:
             found = _text_of(rows, other)[int((rows["segments"][other] == 0).sum()) - 2 :]
             while len(found) < len(second):

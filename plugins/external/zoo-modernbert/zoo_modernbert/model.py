@@ -46,11 +46,11 @@ class ModernBert(TextEncoder):
     global_every: Annotated[int, Ge(1)] = 3
     """One layer in this many sees the whole text, starting with the first."""
     global_base: Annotated[float, Gt(0)] = 160_000.0
-    """Of the rotary positions in the global layers."""
+    """Base of the rotary positions in the global layers."""
     local_base: Annotated[float, Gt(0)] = 10_000.0
-    """Of the rotary positions in the local layers."""
+    """Base of the rotary positions in the local layers."""
     activation: Literal["gelu", "gelu-tanh", "relu"] = "gelu"
-    """In the feed-forward layer."""
+    """Activation of the feed-forward layer."""
     norm_eps: Annotated[float, Gt(0)] = 1e-5
     """Added to the variance in each LayerNorm."""
     pooling: Literal["cls", "mean"] = "cls"

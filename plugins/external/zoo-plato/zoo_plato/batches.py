@@ -13,11 +13,11 @@ class Dialogue:
     context: np.ndarray
     """The start marker, then each turn with an end marker."""
     response: np.ndarray
-    """Between its two markers; empty if it is to be generated."""
+    """The response between its two markers. It is empty if it is to be generated."""
     reads: np.ndarray
     """The places, among the tokens of both, at which a word is predicted."""
     labels: np.ndarray
-    """Those words."""
+    """The words that are predicted at `reads`."""
 
 
 @dataclass(frozen=True)
@@ -34,14 +34,14 @@ class Layout:
         )
 
     def pack(self, packer: Packer, dialogues: Sequence[Dialogue]) -> list[tuple[np.ndarray, dict[str, np.ndarray]]]:
-        """For each micro-batch, the numbers of its dialogues and its arrays."""
+        """Give for each micro-batch the numbers of its dialogues and its arrays."""
         return [
             (np.concatenate(rows).astype(int), self.lay_out([[dialogues[n] for n in row] for row in rows], packer.room))
             for rows in packer.pack(self.needs(dialogues))
         ]
 
     def lay_out(self, rows: Sequence[Sequence[Dialogue]], room: Sequence[int]) -> dict[str, np.ndarray]:
-        """Besides the network's inputs: `reads` with their `labels`, the `readers` that own them, and what is real."""
+        """Make the network's inputs, `reads` with their `labels` and `readers`, and the masks of what is real."""
         width, size = room[0], len(rows) * room[0]
         arrays = {
             name: np.zeros(size, np.int32) for name in ("ids", "types", "positions", "roles", "sequence_ids", "order")

@@ -41,8 +41,8 @@ class Dialogues(TableData):
     """Tokens of the response, with its markers. A longer one is cut."""
 
     def find(self, folder: Path) -> dict[str, list[Path]]:
-        daily = {role: files for entry in self.contents(folder) if (role := self.role_of(entry.name))
-                 and (files := self._daily_files(entry))}  # fmt: skip
+        roles = [(self.role_of(entry.name), entry) for entry in self.contents(folder)]
+        daily = {role: files for role, entry in roles if role and (files := self._daily_files(entry))}
         found = daily or super().find(folder)
         return {split: [each for file in files for each in self.companions(file)] for split, files in found.items()}
 
@@ -85,7 +85,7 @@ class Dialogues(TableData):
         return [file for file in files if re.fullmatch(r"dialogues_(train|validation|test)\.txt", file.name)]
 
     def _reader_of(self, path: Path) -> Callable[[Path], Iterator[Exchange]]:
-        """By several lines, so that a title does not turn a whole file into one dialogue a line."""
+        """Choose the reader by several lines, so that a title does not turn a whole file into one dialogue a line."""
         lines = [line.strip().lower() for line in text_files.first_lines(path, 10)]
         if any(_END_OF_TURN in line for line in lines):
             return _daily
@@ -146,7 +146,7 @@ def _turns(text: str) -> tuple[Turn, ...]:
 
 
 def _typed(path: Path) -> Iterator[Exchange]:
-    """A dialogue on each line."""
+    """Read a file with a dialogue on each line."""
     return (Exchange(f"{path}, line {n}", _turns(line)) for n, line in enumerate(text_files.read_lines(path), 1))
 
 
@@ -170,9 +170,8 @@ def _numerical(path: Path) -> Iterator[Exchange]:
                 f"{where}: expected ids that begin with {_START}, types and positions, "
                 "of one length, with ';' between. Mend it."
             )
-        context, response = (
-            [id_ for id_, type_id in zip(*lists[:2], strict=True) if bool(type_id) == kind] for kind in (0, 1)
-        )
+        count = lists[1].count(0)  # the types are sorted, and the context's is 0
+        context, response = lists[0][:count], lists[0][count:]
         turns = [tuple(ids) for is_marker, ids in groupby(context, lambda id_: id_ in (_START, _END)) if not is_marker]
         words = tuple(id_ for id_ in response if id_ not in (_START, _END))
         yield Exchange(where, tuple(turns) or ((),), words if response else None)

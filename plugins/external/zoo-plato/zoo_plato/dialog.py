@@ -9,19 +9,19 @@ import numpy as np
 from mindspore import Tensor, nn, ops
 
 from zoo_core import Batch, Compiled, Graph, Packer, Rows, Setup, TrainedModel, UserError, generator, load
-from zoo_models import Decoding, Generated, Markers, attention_cost, word_losses
+from zoo_models import CachedDecoder, Decoding, Generated, Markers, attention_cost, word_losses
 from zoo_plato.batches import Dialogue, Layout
 from zoo_plato.data import SEPARATOR, Exchange
 from zoo_plato.encoding import DialogueTask
 from zoo_plato.exporting import generator_graphs
-from zoo_plato.generating import CachedSteps, choose
 from zoo_plato.network import Generator, Ranker
 
-_MOST_HYPOTHESES = 320
+_MOST_HYPOTHESES, _PENALTY = 320, 1000
+_NOTHING = np.empty(0, np.int32)
 
 
 class TokenLosses(nn.Cell):
-    """For each of `reads`: the loss of the next token and, with a latent, of that token as a word of the bag."""
+    """Each of `reads` gets the loss of the next token and, with a latent, of that token as a word of the bag."""
 
     def __init__(self, network: Generator) -> None:
         super().__init__()
@@ -85,15 +85,16 @@ class Dialog(DialogueTask):
 
         def batches(chosen: np.ndarray, key: int) -> Sequence[Batch]:
             packs = self._layout.pack(packer, [_dialogue(rows, row) for row in chosen])
-            for members, arrays in packs if training and self.sizes.latents else ():
-                noise = [generator(key, "gumbel", row).gumbel(size=self.sizes.latents) for row in chosen[members]]
-                arrays["gumbel"] = np.pad(np.array(noise, np.float32), ((0, packer.room[1] - len(noise)), (0, 0)))
+            if training and self.sizes.latents:
+                for members, arrays in packs:
+                    noise = [generator(key, "gumbel", row).gumbel(size=self.sizes.latents) for row in chosen[members]]
+                    arrays["gumbel"] = np.pad(np.array(noise, np.float32), ((0, packer.room[1] - len(noise)), (0, 0)))
             return [Batch(arrays, chosen[members]) for members, arrays in packs]
 
         return batches
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
-        """With responses, the summed losses of the tokens and of the bag; without, the candidates."""
+        """Rows with responses give the summed losses of the tokens and of the bag, and others give the candidates."""
         if "response" in rows:
             losses, readers = self._losses(batch.arrays), batch.arrays["readers"]
             sums = [np.bincount(readers, losses.get(name, np.zeros(len(readers)))) for name in ("tokens", "bag")]
@@ -132,3 +133,38 @@ class Dialog(DialogueTask):
 def _dialogue(rows: Rows, row: int) -> Dialogue:
     context, response = rows["context"][row], rows["response"][row]
     return Dialogue(context, response, len(context) + np.arange(len(response) - 1), response[1:])
+
+
+class CachedSteps:
+    """The network's next-token step, for each context with each latent value. It reads the contexts once."""
+
+    def __init__(
+        self, network: Generator, decoder: CachedDecoder, layout: Layout, contexts: Sequence[np.ndarray]
+    ) -> None:
+        each = max(network.latents, 1)
+        rows = [[Dialogue(context, _NOTHING, _NOTHING, _NOTHING)] for context in contexts for _ in range(each)]
+        arrays = layout.lay_out(rows, (layout.slot + max(map(len, contexts)), len(rows), 0))
+        shares = Tensor(np.tile(np.eye(each, dtype=np.float32), (len(contexts), 1))) if network.latents else None
+        past = network.prefix({name: Tensor(array) for name, array in arrays.items() if array.size}, shares)[1]
+        decoder.begin(past, arrays["sequence_ids"] > 0, is_memory=False)
+        self._decoder, self._positions = decoder, np.repeat([len(context) for context in contexts], each) - 1
+
+    def __call__(self, parents: np.ndarray, tokens: np.ndarray) -> np.ndarray:
+        parents, ids = parents.ravel(), tokens.ravel()
+        self._positions = self._positions[parents] + 1
+        inputs = {"ids": ids, "types": np.ones_like(ids), "roles": np.zeros_like(ids), "positions": self._positions}
+        return self._decoder(parents, inputs)
+
+
+def choose(candidates: Sequence[Generated], texts: Sequence[str], coherence: Sequence[float] | None) -> dict[str, Any]:
+    """Choose a reply by a ranker's probability, or the mean log-probability. An unfinished or repetitive one loses."""
+    listed: list[dict[str, Any]] = []
+    for number, (candidate, text) in enumerate(zip(candidates, texts, strict=True)):
+        tokens = candidate.tokens
+        score = coherence[number] if coherence else candidate.log_probability / (len(tokens) + candidate.ended)
+        trigrams = list(zip(tokens, tokens[1:], tokens[2:], strict=False))
+        flawed = not candidate.ended or len(set(trigrams)) < len(trigrams)
+        listed.append({"latent": number, "text": text, "score": score - _PENALTY * flawed})
+    best = max(listed, key=lambda each: each["score"])
+    answer = {"prediction": best["text"]} | ({} if candidates[best["latent"]].ended else {"unfinished": True})
+    return answer | {"candidates": listed} if len(listed) > 1 else answer

@@ -86,7 +86,7 @@ class Nsp(DialogueTask):
         return pairs if key is None else [self._mask(pair, rng) for pair in pairs]
 
     def _mask(self, pair: Dialogue, rng: np.random.Generator) -> Dialogue:
-        """As in BERT: of the chosen words, 80% become [MASK] and 10% another word."""
+        """Mask as BERT does: of the chosen words, 80% become [MASK] and 10% another word."""
         ids = np.concatenate([pair.context, pair.response])
         words = np.flatnonzero((ids != self.pieces.start) & (ids != self.pieces.end))
         reads = rng.choice(words, math.ceil(self._masked * len(words)), replace=False)
@@ -96,7 +96,7 @@ class Nsp(DialogueTask):
         return Dialogue(ids[: len(pair.context)], ids[len(pair.context) :], reads, labels)
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[tuple[np.ndarray, bool]]:
-        """For each row, how much more likely each of its responses is true than false, as a logit."""
+        """Give for each row how much more likely each of its responses is true than false, as a logit."""
         margins = np.zeros(sum(len(members) for members, _ in batch.places))
         for members, arrays in batch.places:
             margins[members] = np.diff(self._forward(arrays)[: len(members)])[:, 0]
