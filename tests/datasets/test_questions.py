@@ -9,6 +9,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from helpers import write_json_lines
+from reading import examples_in
 from zoo_core import MissingLabels, UserError
 from zoo_datasets import LabelledText
 
@@ -176,3 +177,12 @@ def test_c3_is_both_its_dialogues_and_its_passages(data):
     dataset = LabelledText(task="c3")
     found = dataset.find(data / "c3")
     assert [sum(1 for _ in dataset.read(found[split], labels=True)) for split in ("train", "dev")] == [11_869, 3816]
+
+
+def test_a_question_with_choices_and_no_label_is_refused_or_skipped_aloud(capsys):
+    rows = [{"question": "Which one?", "choices": ["x", "y"], "label": label} for label in ("y", None, "x")]
+    path = write_json_lines(Path("a.jsonl"), rows)
+    with pytest.raises(UserError, match=r"line 2: the label is missing.*data\.unlabelled=skip"):
+        examples_in(LabelledText, path)
+    assert [example.label for example in examples_in(LabelledText, path, unlabelled="skip")] == [1, 0]
+    assert "left out 1 rows that have no label" in capsys.readouterr().err

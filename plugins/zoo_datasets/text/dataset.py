@@ -171,19 +171,23 @@ class LabelledText(TextOptions):
         if not top:
             return
         columns = Columns(top, files[0], aside=[self.split_by])
+        every: Iterator[Row] = chain(top, rows)
         if self.has_questions:
-            table, skips = self._questions(columns, labels=labels), self.unlabelled == "skip"
-            yield from table.examples(chain(top, rows), labels=labels, skips=skips)
+            table = self._questions(columns, labels=labels)
+            if labels and table.task == tasks.CHOICES:
+                cells = ((row.where, self.label_in(row.cells.get(table.label)), row) for row in every)
+                every = (row for _, row in self.labelled(cells, files[0], classes=False))
+            yield from table.examples(every, labels=labels)
             return
         label = self._label_column(columns, labels=labels)
         if labels and not (label or (self.label_columns and column_name(self.label_columns[0]) in columns)):
             raise MissingLabels(files[0])
         texts = self._text_columns(columns, label)
         if not labels:
-            yield from (self._example(row, texts, None, labels=False) for row in chain(top, rows))
+            yield from (self._example(row, texts, None, labels=False) for row in every)
             return
         is_lists = self.known.kind == tasks.MULTI_LABEL and kinds.are_flags(columns[label].values)
-        found = ((row.where, self._cell_of(row, label, is_lists), row) for row in chain(top, rows))
+        found = ((row.where, self._cell_of(row, label, is_lists), row) for row in every)
         skipped = 0
         for value, row in self.labelled(found, files[0], classes=self.known.kind == tasks.CLASSIFICATION):
             if self.known.skips_no_majority and value == tasks.NO_MAJORITY:

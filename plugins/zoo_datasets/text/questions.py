@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from zoo_core import Labels, MissingLabels, UserError, say
+from zoo_core import Labels, MissingLabels, UserError
 from zoo_datasets.tables.columns import Columns
 from zoo_datasets.tables.rows import Row, as_json, as_list
 from zoo_datasets.text import tasks
@@ -140,9 +140,8 @@ class QuestionTable:
         named = (f" {role}: {', '.join(map(repr, names))}." for role, names in roles.items() if any(names))
         return f"Task: {self.task}.{''.join(named)}"
 
-    def examples(self, rows: Iterable[Row], *, labels: bool, skips: bool = False) -> Iterator[TextExample]:
-        """`skips` leaves out rows with choices and no label. A question without an answer is unanswerable."""
-        skipped = 0
+    def examples(self, rows: Iterable[Row], *, labels: bool) -> Iterator[TextExample]:
+        """The example of each row. A question without an answer is unanswerable."""
         for row in rows:
             text, context = (_cell(row, name, needed=labels) if name else None for name in (self.text, self.second))
             if self.task == tasks.QUESTIONS:
@@ -150,14 +149,6 @@ class QuestionTable:
                 continue
             choices = _choices_of([row.cells.get(name) for name in self.choices])
             label: Any = row.cells.get(self.label)
-            if labels and _is_blank(label):
-                if skips:
-                    skipped += 1
-                    continue
-                raise UserError(
-                    f"{row.where}: the label is missing. Fill it in, or add --set data.unlabelled=skip to leave such "
-                    "rows out."
-                )
             number = _WAYS[self.choice_labels](Labels.key(label), choices) if labels else None
             if labels and number is None:
                 raise UserError(
@@ -165,8 +156,6 @@ class QuestionTable:
                     "data.choice_labels has it). Mend that row."
                 )
             yield choice_question(row, text, context, choices, number)
-        if skipped:
-            say(f"Left out {skipped:,} questions that have no label.", once=True)
 
     def _answers(self, row: Row) -> list[Answer]:
         if self.label not in row.cells:
