@@ -140,9 +140,10 @@ class TextRecipe(Recipe):
 
     def _prefer_recipe_sizes(self, setup: Setup) -> None:
         """The core drops a recipe's options for a model that replaces its own, but all encoders share these."""
-        ours = {**self.defaults, **self.presets.get(setup.config.preset, {})}
-        keys = [f"model.{option}" for option in vars(setup.config.model)]
-        setup.prefer({key: ours[key] for key in keys if key in ours}, f"the recipe {setup.config.name}")
+        preset, model = setup.config.preset, vars(setup.config.model)
+        layers = {"the recipe": self.defaults, f"the preset {preset}": self.presets.get(preset, {})}
+        for reason, options in layers.items():
+            setup.prefer({key: options[key] for name in model if (key := f"model.{name}") in options}, reason)
 
     def follow_sizes(self, setup: Setup, start: Pretrained) -> None:
         """Settle the model and its sizes to those of the start weights."""

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 import zoo_core
 from helpers import last_tensors
@@ -68,3 +69,11 @@ def test_the_scaling_follows_the_run_unless_it_is_set():
 def test_a_long_example_is_shown_as_cut_short():
     assert Arrays().show(Point("", np.ones(2), "a")) == "[1, 1] -> a"
     assert Arrays().show(Point("", np.ones((4, 4)), "a")) == f"[{'1, ' * 12}...] of the shape [4, 4] -> a"
+
+
+@pytest.mark.parametrize(("targets", "count"), [([0, 1], 4), (["a", "b"], 2)])
+def test_outputs_without_names_are_kept_only_for_their_numbers(targets, count):
+    weights = {name: tensor for name, tensor in last_tensors("first").items() if name[0].isdigit()}
+    save_file(weights, "unnamed.safetensors")
+    train("run", targets, init_from="unnamed.safetensors")
+    assert len(kept("run")) == count
