@@ -30,7 +30,7 @@ Sentences = Iterable[Sequence[Hashable]]
 
 def bigram_loss(train: Sentences, test: Sentences, floor: float = 0.0) -> float:
     """Interpolated Kneser-Ney. `floor` is the chance of a word that training lacks."""
-    seen, asked = (Counter(chain.from_iterable(map(pairwise, own))) for own in (train, test))
+    seen, asked = (Counter(chain.from_iterable(map(pairwise, texts))) for texts in (train, test))
     by_count = Counter(seen.values())
     discount = by_count[1] / (by_count[1] + 2 * by_count[2])
     followers, leaders = Counter(first for first, _ in seen), Counter(second for _, second in seen)
@@ -78,7 +78,9 @@ def plato_nsp(data: Path, run: Path) -> str:
     contexts, responses = map(words.transform, zip(*exchanges(data, "validation"), strict=True))
     count = contexts.shape[0]
     others = (np.arange(count) + np.random.default_rng(0).integers(1, count, count)) % count
-    cosines = np.concatenate([np.ravel(contexts.multiply(own).sum(axis=1)) for own in (responses, responses[others])])
+    cosines = np.concatenate(
+        [np.ravel(contexts.multiply(replies).sum(axis=1)) for replies in (responses, responses[others])]
+    )
     return f"TF-IDF cosine: AUC {roc_auc_score(np.repeat([1, 0], count), cosines):.3f} on {count:,} rows"
 
 
@@ -101,7 +103,7 @@ def tabular(data: Path, run: Path) -> str:
         name: model.fit(columns.transform(train), rich).decision_function(columns.transform(test))
         for name, model in models.items()
     }
-    return "; ".join(f"{name}: AUC {roc_auc_score(truth, own):.3f}" for name, own in margins.items())
+    return "; ".join(f"{name}: AUC {roc_auc_score(truth, margin):.3f}" for name, margin in margins.items())
 
 
 def start_weights(data: Path, run: Path) -> str:

@@ -41,7 +41,7 @@ def compare(folder: Path) -> None:
                 outputs[name] = session.run(None, inputs)[0]
                 seconds[name].append(time.perf_counter() - began)
         np.testing.assert_allclose(outputs["zoo-float32"], outputs["plain"], atol=1e-3)
-        ms = {name: 1000 * statistics.median(own[1:]) for name, own in seconds.items()}
+        ms = {name: 1000 * statistics.median(times[1:]) for name, times in seconds.items()}
         cells = [f"{ms[ours]:,.0f} / {ms[theirs]:,.0f} ({ms[theirs] / ms[ours]:.2f})" for theirs, ours in PEERS.items()]
         print(f"| {shape[0]} x {shape[1]} | {' | '.join(cells)} |")
     for name in ("zoo-int8", "int8"):

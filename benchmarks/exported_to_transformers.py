@@ -32,7 +32,9 @@ def main() -> None:
         model.export("huggingface", f"{folder}/model")
         theirs = json.loads(subprocess.check_output([args.torch_python, "-c", THEIRS, f"{folder}/model", *TEXTS]))
     pairs = zip(model.predict(TEXTS), theirs, strict=True)
-    largest = max(abs(ours["probabilities"][label] - own) for ours, scores in pairs for label, own in scores.items())
+    largest = max(
+        abs(ours["probabilities"][label] - theirs) for ours, scores in pairs for label, theirs in scores.items()
+    )
     print(f"The largest difference of a probability is {largest:.1e}.")
 
 

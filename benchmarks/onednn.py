@@ -96,7 +96,7 @@ def main() -> None:
         for precision in TYPES:
             both = zoo_layers(*shape, precision), theirs.layers(*shape, precision)
             best = np.min([list(map(seconds, both)) for _ in range(2 + 400 // shape[0])], axis=0)
-            cells.append(" / ".join(f"{2 * np.prod(shape) / own / 1e9:.0f}" for own in best))
+            cells.append(" / ".join(f"{2 * np.prod(shape) / seconds / 1e9:.0f}" for seconds in best))
             theirs.buffers.clear()
         print(f"| {', '.join(map(str, shape))} | {' | '.join(cells)} |", flush=True)
 

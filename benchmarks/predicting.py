@@ -70,7 +70,7 @@ def timed(python: str, engine: str, model: Path, precision: str) -> dict[str, fl
 
 
 def cells(ours: list[dict[str, float]], theirs: list[dict[str, float]], figure: str, power: int) -> list[str]:
-    ratios = [(own[figure] / other[figure]) ** power for own, other in zip(ours, theirs, strict=True)]
+    ratios = [(zoo[figure] / other[figure]) ** power for zoo, other in zip(ours, theirs, strict=True)]
     both = " / ".join(f"{statistics.median(run[figure] for run in runs):,.1f}" for runs in (ours, theirs))
     return [both, f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"]
 

@@ -71,7 +71,7 @@ class Bench:
         self.vectors = np.array([answer["prediction"] for answer in model.predict(texts)])
         self.tolerance = 1e-3 * np.abs(self.vectors).max()
         if (
-            min(np.abs(self.vectors[n + 1 :] - own).max(1).min() for n, own in enumerate(self.vectors[:-1]))
+            min(np.abs(self.vectors[n + 1 :] - vector).max(1).min() for n, vector in enumerate(self.vectors[:-1]))
             < 2 * self.tolerance
         ):
             raise SystemExit("Two texts get nearly the same vector, so a swapped answer would not be seen.")
@@ -98,7 +98,7 @@ class Bench:
             await asyncio.sleep(0.2)  # until the threads of the other side have stopped spinning
             began = time.perf_counter()
             await asyncio.gather(*map(keep_asking, clients))
-            rates.append([len(self.texts) / own for own in (in_bulk, time.perf_counter() - began)])
+            rates.append([len(self.texts) / seconds for seconds in (in_bulk, time.perf_counter() - began)])
             for row, reply in replies.items():
                 self.check([row], *reply)
             lone.append([await self._one_by_one(None), await self._one_by_one(clients[0])])
@@ -152,7 +152,7 @@ class Bench:
         await asyncio.gather(*(keep_asking(Client(self.port)) for _ in range(CLIENTS)))
         memory.append(self.server.memory_info().rss / 1e6)
         print(f"{requests:,} requests in {time.perf_counter() - began:.0f} s: {dict(seen)}, and none wrong.")
-        print("The server's memory in MB after each tenth:", *(f"{own:.0f}" for own in memory))
+        print("The server's memory in MB after each tenth:", *(f"{size:.0f}" for size in memory))
 
 
 def heavy_loads(kind: str, limits: dict[str, int]) -> Iterator[tuple[str, int, Any]]:

@@ -114,7 +114,7 @@ def speed(run: Measured) -> float:
 
 
 def row(name: str, way: str, target: object, ours: Sequence[Measured], theirs: Sequence[Measured]) -> str:
-    ratios = [speed(own) / speed(other) for own, other in zip(ours, theirs, strict=True)]
+    ratios = [speed(zoo) / speed(other) for zoo, other in zip(ours, theirs, strict=True)]
     cells = [name, way, f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})", target]
     cells.append(" / ".join(f"{statistics.median(map(speed, runs)):,.1f}" for runs in (ours, theirs)))
     cells.append(" / ".join(f"{statistics.median(run.peak_gb for run in runs):.2f}" for runs in (ours, theirs)))

@@ -55,6 +55,6 @@ class Elmo(nn.Module):
         logits = functional.linear(
             hidden, table.index_select(0, negatives), bias[negatives] - batch["negatives_expected"]
         )
-        own = (table.index_select(0, targets) * hidden).sum(1) + bias[targets] - batch["targets_expected"]
-        excess = logits.logsumexp(1) - own
+        of_targets = (table.index_select(0, targets) * hidden).sum(1) + bias[targets] - batch["targets_expected"]
+        excess = logits.logsumexp(1) - of_targets
         return torch.where(batch["among_negatives"], excess, functional.softplus(excess)).mean()

@@ -50,7 +50,7 @@ def twin(about: dict, pieces: sentencepiece.SentencePieceProcessor) -> transform
         for ours, theirs in NAMES.items():
             name = name.replace(ours, theirs)
         weights.pop(name).data.copy_(values)
-    assert all(name.endswith("_proj.bias") and not own.any() for name, own in weights.items()), list(weights)
+    assert all(name.endswith("_proj.bias") and not weight.any() for name, weight in weights.items()), list(weights)
     for side in (model.model.encoder, model.model.decoder):  # it counts positions from after the id of padding
         side.embed_positions.weights = side.embed_positions.get_embedding(1024, about["hidden"]).roll(
             config.pad_token_id + 1, 0

@@ -50,7 +50,9 @@ def cmrc2018(folder: Path, tokenizer: Any, config: transformers.BertConfig) -> d
 
     def read(split: str) -> list[Row]:
         passages = (
-            own for article in load(folder / f"cmrc2018_{split}.json.gz")["data"] for own in article["paragraphs"]
+            paragraph
+            for article in load(folder / f"cmrc2018_{split}.json.gz")["data"]
+            for paragraph in article["paragraphs"]
         )
         return [asked | {"context": passage["context"]} for passage in passages for asked in passage["qas"]]
 
@@ -67,10 +69,10 @@ def cmrc2018(folder: Path, tokenizer: Any, config: transformers.BertConfig) -> d
     def loss(rows: Sequence[Row]) -> torch.Tensor:
         inputs, numbers, offsets = windows(rows)
         targets = torch.zeros(len(numbers), 2, dtype=torch.long)
-        for target, number, own in zip(targets, numbers, offsets, strict=True):
-            answer, real = rows[number]["answers"][0], own[own[:, 1] > 0]
+        for target, number, spans in zip(targets, numbers, offsets, strict=True):
+            answer, real = rows[number]["answers"][0], spans[spans[:, 1] > 0]
             start, end = answer["answer_start"], answer["answer_start"] + len(answer["text"])
-            inside = ((own[:, 0] < end) & (own[:, 1] > max(start, 0))).nonzero()[:, 0]
+            inside = ((spans[:, 0] < end) & (spans[:, 1] > max(start, 0))).nonzero()[:, 0]
             if len(inside) and real[0, 0] <= start and end <= real[-1, 1]:
                 target[:] = inside[[0, -1]]
         return model(**inputs, start_positions=targets[:, 0], end_positions=targets[:, 1]).loss
@@ -79,14 +81,14 @@ def cmrc2018(folder: Path, tokenizer: Any, config: transformers.BertConfig) -> d
     scores = []
     for rows in groups(read("trial")):
         inputs, numbers, offsets = windows(rows)
-        starts, ends = (own.masked_fill(offsets[..., 1] == 0, -1e4) for own in model(**inputs)[:2])
+        starts, ends = (logits.masked_fill(offsets[..., 1] == 0, -1e4) for logits in model(**inputs)[:2])
         allowed = torch.ones(starts.shape[1], starts.shape[1]).triu().tril(LONGEST_ANSWER - 1)
         totals, places = (starts[:, :, None] + ends[:, None] + allowed.log()).flatten(1).max(1)
         for number, row in enumerate(rows):
-            best = max((at for at, own in enumerate(numbers) if own == number), key=totals.__getitem__)
+            best = max((at for at, owner in enumerate(numbers) if owner == number), key=totals.__getitem__)
             first, last = divmod(int(places[best]), starts.shape[1])
             answer = row["context"][offsets[best, first, 0] : offsets[best, last, 1]]
-            scores.append(scoring(answer, [own["text"] for own in row["answers"]]))
+            scores.append(scoring(answer, [given["text"] for given in row["answers"]]))
     return dict(zip(("exact_match", "f1"), torch.tensor(scores).mean(0).tolist(), strict=True))
 
 
@@ -95,8 +97,8 @@ def c3(folder: Path, tokenizer: Any, config: transformers.BertConfig) -> dict[st
     model = transformers.BertForSequenceClassification(config)
 
     def read(split: str) -> list[Row]:
-        documents = (own for half in "dm" for own in load(folder / f"c3-{half}-{split}.json.gz"))
-        return [own | {"context": "\n".join(lines)} for lines, asked, _ in documents for own in asked]
+        documents = (document for half in "dm" for document in load(folder / f"c3-{half}-{split}.json.gz"))
+        return [question | {"context": "\n".join(lines)} for lines, asked, _ in documents for question in asked]
 
     def logits_and_truth(rows: Sequence[Row]) -> tuple[torch.Tensor, torch.Tensor]:
         pairs = [(row["context"], f"{row['question']} {choice}") for row in rows for choice in row["choice"]]

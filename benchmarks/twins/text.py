@@ -73,7 +73,7 @@ class TracedBert(nn.Module):
         states, all_scores = [self.drop(self.norms[-1](hidden))], []
         bias = ~batch["ids_real"][:, None, None] * -10000.0
         for number, (*attention, output, expand, contract) in enumerate(self.blocks):
-            query, key, value = (dense(own, states[-1]).unflatten(2, (12, -1)).transpose(1, 2) for own in attention)
+            query, key, value = (dense(name, states[-1]).unflatten(2, (12, -1)).transpose(1, 2) for name in attention)
             all_scores.append(rounded(query * query.shape[-1] ** -0.5) @ rounded(key).mT)
             mixed = rounded(self.drop((all_scores[-1] + bias).softmax(-1))) @ rounded(value)
             hidden = self.norms[2 * number](states[-1] + self.drop(dense(output, mixed.transpose(1, 2).flatten(2))))
@@ -89,16 +89,18 @@ def distillation(options: dict[str, Any], outputs: int, *, ternary: bool) -> tup
     student, lift = TracedBert(layers, hidden, ffn, outputs, dropout, ternary), nn.Linear(hidden, 768)
 
     def loss(batch: Batch, of_layers: bool, of_outputs: bool) -> Tensor:
-        own, wanted, real, total = student(batch), teacher(batch), batch["ids_real"], torch.zeros(())
+        found, wanted, real, total = student(batch), teacher(batch), batch["ids_real"], torch.zeros(())
         pairs = (real[:, :, None] & real[:, None])[:, None]
         for layer in range(layers + 1) if of_layers else ():
-            theirs, state = layer * 12 // layers, own[0][layer] if hidden == 768 else lift(own[0][layer])
+            theirs, state = layer * 12 // layers, found[0][layer] if hidden == 768 else lift(found[0][layer])
             total = total + ((state - wanted[0][theirs]).square().mean(2) * real).sum() / real.sum()
             if layer:
-                total = total + ((own[1][layer - 1] - wanted[1][theirs - 1]).square() * pairs).sum() / pairs.sum() / 12
+                total = (
+                    total + ((found[1][layer - 1] - wanted[1][theirs - 1]).square() * pairs).sum() / pairs.sum() / 12
+                )
         if of_outputs and outputs == 1:
-            return total + functional.mse_loss(own[2][:, 0], batch["target"])
-        return total + functional.cross_entropy(own[2], wanted[2].softmax(1)) if of_outputs else total
+            return total + functional.mse_loss(found[2][:, 0], batch["target"])
+        return total + functional.cross_entropy(found[2], wanted[2].softmax(1)) if of_outputs else total
 
     parts = [(True, True)] if ternary else [(True, False), (False, True)]
     return nn.ModuleList([student, lift]), [lambda batch, part=part: loss(batch, *part) for part in parts]

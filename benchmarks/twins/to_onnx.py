@@ -23,12 +23,16 @@ class Logits(torch.nn.Module):
         bert, hidden_keys = self.model.bert, (1.0 - mask.unsqueeze(1).unsqueeze(2).float()) * -10000.0
         hidden = bert.embeddings(input_ids=ids, token_type_ids=types)
         for layer in bert.encoder.layer:
-            own = layer.attention.self
-            by_head = (hidden.size(0), hidden.size(1), own.num_attention_heads, own.attention_head_size)
-            query, key, value = (dense(hidden).view(by_head) for dense in (own.query, own.key, own.value))
-            scores = query.permute(0, 2, 1, 3) @ key.permute(0, 2, 3, 1) / own.attention_head_size**0.5
+            attention = layer.attention.self
+            by_head = (hidden.size(0), hidden.size(1), attention.num_attention_heads, attention.attention_head_size)
+            query, key, value = (
+                dense(hidden).view(by_head) for dense in (attention.query, attention.key, attention.value)
+            )
+            scores = query.permute(0, 2, 1, 3) @ key.permute(0, 2, 3, 1) / attention.attention_head_size**0.5
             mixed = ((scores + hidden_keys).softmax(-1) @ value.permute(0, 2, 1, 3)).permute(0, 2, 1, 3)
-            hidden = layer.attention.output(mixed.reshape(mixed.size(0), mixed.size(1), own.all_head_size), hidden)
+            hidden = layer.attention.output(
+                mixed.reshape(mixed.size(0), mixed.size(1), attention.all_head_size), hidden
+            )
             hidden = layer.output(layer.intermediate(hidden), hidden)
         return self.model.classifier(bert.pooler(hidden))
 

@@ -47,9 +47,10 @@ def text_batches(rows: list[dict[str, Any]], size: int, steps: int, way: str) ->
 def stored_batches(folder: Path, steps: int) -> Iterator[Batch]:
     for step in range(steps):
         batch = {name: torch.from_numpy(values) for name, values in np.load(folder / f"{step}.npz").items()}
-        batch = {name: own.long() if own.dtype == torch.int32 else own for name, own in batch.items()}
+        batch = {name: tensor.long() if tensor.dtype == torch.int32 else tensor for name, tensor in batch.items()}
         yield {
-            n: own.contiguous(memory_format=torch.channels_last) if n == "images" else own for n, own in batch.items()
+            n: tensor.contiguous(memory_format=torch.channels_last) if n == "images" else tensor
+            for n, tensor in batch.items()
         }
 
 
@@ -102,9 +103,9 @@ def main() -> None:
     clips = not recipe.endswith(("cifar10", "criteo", "image-classifier"))
     network.train(way != "sorted")
     seconds = []
-    for loss, own in zip(phases, np.array_split(np.arange(len(batches)), len(phases)), strict=True):
+    for loss, numbers in zip(phases, np.array_split(np.arange(len(batches)), len(phases)), strict=True):
         optimizer, ends = optimizer_for(network, recipe, options), []
-        for number in own:
+        for number in numbers:
             with torch.inference_mode(way == "sorted"), torch.autocast("cpu", enabled=way == "autocast"):
                 value = loss(batches[number])
             if way != "sorted":

@@ -63,8 +63,8 @@ class BilmTf(Adapter):
 
 def _options_beside(weights: Weights) -> Path:
     """The published files come in pairs, NAME_weights.hdf5 and NAME_options.json."""
-    own = weights.files[0].stem.replace("weights", "options") + ".json"
-    if file := weights.file(own) or weights.file("options.json"):
+    beside = weights.files[0].stem.replace("weights", "options") + ".json"
+    if file := weights.file(beside) or weights.file("options.json"):
         return file
     raise UserError(f"{weights.name} has no options.json beside it. Put it there, or name it: --set recipe.sizes=FILE.")
 
@@ -96,8 +96,13 @@ def to_our_names(tensors: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
             break
         weight, bias, projection = (np.stack([left.pop(name) for name in pair]) for pair in names)
         from_input, from_state = np.array_split(weight, 2, axis=1)
-        own = {"input_weight": from_input, "state_weight": from_state, "bias": bias.ravel(), "projection": projection}
-        ours |= {f"lstms.{layer}.{name}": values for name, values in own.items()}
+        tensors = {
+            "input_weight": from_input,
+            "state_weight": from_state,
+            "bias": bias.ravel(),
+            "projection": projection,
+        }
+        ours |= {f"lstms.{layer}.{name}": values for name, values in tensors.items()}
     for name, tensor in left.items():
         if name == "char_embed":
             ours["encoder.characters.weight"] = tensor

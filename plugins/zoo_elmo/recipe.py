@@ -29,9 +29,13 @@ from zoo_elmo.task import LanguageModel
 from zoo_models import Elmo
 
 _SHORT = {
-    "model.highways": 1, "optimizer.name": "adamw", "schedule.name": "polynomial", "schedule.warmup": 0.05,
-    "wrap_cells.dynamic-loss-scale": False, "train.eval_every": 0,
-}  # fmt: skip
+    "model.highways": 1,
+    "optimizer.name": "adamw",
+    "schedule.name": "polynomial",
+    "schedule.warmup": 0.05,
+    "wrap_cells.dynamic-loss-scale": False,
+    "train.eval_every": 0,
+}
 _SAMPLE = _SHORT | {"model.embedding": 8, "train.batch_size": 16, "train.lr": 0.02}
 
 
@@ -79,20 +83,38 @@ class ElmoLm(Recipe):
         "train.lr": 0.2,
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        "demo": _SAMPLE | {
-            "model.filters": ((2, 16), (3, 32)), "model.cell": 64, "model.projection": 32,
-            "recipe.unroll": 10, "train.steps": 200,
+        "demo": _SAMPLE
+        | {
+            "model.filters": ((2, 16), (3, 32)),
+            "model.cell": 64,
+            "model.projection": 32,
+            "recipe.unroll": 10,
+            "train.steps": 200,
         },
-        "tiny": _SAMPLE | {
-            "model.filters": ((2, 8), (3, 16)), "model.cell": 16, "model.projection": 8,
-            "recipe.unroll": 3, "recipe.negatives": 24, "train.steps": 60,
+        "tiny": _SAMPLE
+        | {
+            "model.filters": ((2, 8), (3, 16)),
+            "model.cell": 16,
+            "model.projection": 8,
+            "recipe.unroll": 3,
+            "recipe.negatives": 24,
+            "train.steps": 60,
         },
-        "cpu": _SHORT | {
-            "model.filters": ((1, 16), (2, 32), (3, 48), (4, 64), (5, 96)), "model.cell": 256, "model.projection": 128,
-            "model.vocab_size": 50_000, "model.dropout": 0.35, "optimizer.weight_decay": 0.2, "recipe.negatives": 1024,
-            "train.batch_size": 32, "train.lr": 6e-3, "train.epochs": 15, "train.budget": 8_000_000,
+        "cpu": _SHORT
+        | {
+            "model.filters": ((1, 16), (2, 32), (3, 48), (4, 64), (5, 96)),
+            "model.cell": 256,
+            "model.projection": 128,
+            "model.vocab_size": 50_000,
+            "model.dropout": 0.35,
+            "optimizer.weight_decay": 0.2,
+            "recipe.negatives": 1024,
+            "train.batch_size": 32,
+            "train.lr": 6e-3,
+            "train.epochs": 15,
+            "train.budget": 8_000_000,
         },
-    }  # fmt: skip
+    }
 
     unroll: Annotated[int, Ge(1)] = 20
     """Words that each lane reads in one update. An example is one such segment."""

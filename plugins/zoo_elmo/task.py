@@ -128,7 +128,7 @@ class LanguageModel(Task):
         return batches
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
-        """With targets, each sentence's summed loss; without, its layers."""
+        """Returns each sentence's summed loss if there are targets, and otherwise its layers."""
         return self._losses(rows, batch.rows) if "targets" in rows else self._layers(rows, batch.rows)
 
     def _layers(self, rows: Rows, chosen: np.ndarray) -> list[np.ndarray]:

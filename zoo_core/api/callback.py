@@ -44,19 +44,19 @@ class Callback:
     _kind: ClassVar[str] = "callback"
 
     def on_start(self, state: TrainState) -> None:
-        """Before the first update, of a new run or a resumed one."""
+        """Called before the first update, of a new run or a resumed one."""
 
     def on_step(self, state: TrainState) -> None:
-        """After each update."""
+        """Called after each update."""
 
     def on_evaluation(self, state: TrainState, metrics: Mapping[str, float]) -> None:
-        """After each evaluation during training."""
+        """Called after each evaluation during training."""
 
     def on_checkpoint(self, state: TrainState, folder: Path) -> None:
-        """After a checkpoint is complete on the disk."""
+        """Called after a checkpoint is complete on the disk."""
 
     def on_end(self, state: TrainState) -> None:
-        """When the loop ends, for whatever reason."""
+        """Called when the loop ends, for whatever reason."""
 
 
 class CallbackOptions(Options):
@@ -75,6 +75,8 @@ class CallbackOptions(Options):
 @cache
 def options_of(callback: type[Callback]) -> type[CallbackOptions]:
     hints = get_type_hints(callback, include_extras=True)
-    own = {name: hint for name, hint in hints.items() if name[0] != "_" and ClassVar not in (hint, get_origin(hint))}
-    defaults = {name: getattr(callback, name) for name in own if hasattr(callback, name)}
-    return type(callback.__name__, (CallbackOptions,), {"__annotations__": own, "_declared_in": callback, **defaults})
+    fields = {name: hint for name, hint in hints.items() if name[0] != "_" and ClassVar not in (hint, get_origin(hint))}
+    defaults = {name: getattr(callback, name) for name in fields if hasattr(callback, name)}
+    return type(
+        callback.__name__, (CallbackOptions,), {"__annotations__": fields, "_declared_in": callback, **defaults}
+    )

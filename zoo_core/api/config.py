@@ -84,7 +84,7 @@ class Config:
         }
 
     def value(self, key: str) -> Any:
-        """Any option by its dotted key, such as `data.max_length`."""
+        """Returns any option by its dotted key, such as `data.max_length`."""
         return self.flat()[key]
 
     def changed(self, values: Mapping[str, Any]) -> Config:
@@ -101,7 +101,7 @@ class Config:
         return replace(config, **checked)
 
     def _with_model(self, name: str) -> Config:
-        """Of the old model's options, those that the user set are carried over."""
+        """Returns a copy with another model, which keeps the model options that the user set."""
         if bare(name) == bare(self.names["model"]):
             return self
         entry = registry.find("model", name)

@@ -18,30 +18,30 @@ class StepHooks(nn.Cell):
     """
 
     def forward_weights(self, weights: Tensors) -> Tensors:
-        """Compiled. The weights at which the gradients are taken; the update still goes to the true ones."""
+        """Runs in the graph, and returns the weights to take gradients at. The update still goes to the true ones."""
         return weights
 
     def scale_loss(self, loss: Tensor) -> Tensor:
-        """Compiled. What to differentiate in place of the loss."""
+        """Runs in the graph, and returns what to differentiate in place of the loss."""
         return loss
 
     def accepts(self, gradients: Tensors) -> bool:
-        """Python. False skips this update, and leaves the weights and the optimizer as they are."""
+        """Runs in Python. Return False to skip this update, which leaves the weights and the optimizer as they are."""
         return True
 
     def transform(self, gradients: Tensors) -> Tensors:
-        """Compiled. The gradients that the optimizer gets, from those summed over the micro-batches."""
+        """Runs in the graph, and turns the gradients summed over the micro-batches into those for the optimizer."""
         return gradients
 
     def after_update(self, applied: bool) -> None:
-        """Python. Called after each update, skipped or not."""
+        """Runs in Python after each update, skipped or not."""
 
     def evaluation_weights(self, weights: Tensors) -> Tensors:
-        """Compiled. The weights that are scored, saved as the model, and predicted with."""
+        """Runs in the graph, and returns the weights that are scored, saved as the model, and predicted with."""
         return self.forward_weights(weights)
 
     def report(self) -> Mapping[str, float]:
-        """Python. Values to log with each update."""
+        """Runs in Python, and returns values to log with each update."""
         return {}
 
 
@@ -53,11 +53,11 @@ class Rescaling(StepHooks):
     """
 
     def accepts_squares(self, squares: Squares) -> bool:
-        """What `accepts` would say."""
+        """Returns what `accepts` would return."""
         return True
 
     def factors(self, squares: Squares) -> np.ndarray | float:
-        """What `transform` would multiply by."""
+        """Returns what `transform` would multiply by."""
         raise NotImplementedError
 
 

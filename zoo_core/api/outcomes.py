@@ -38,7 +38,7 @@ class Outcomes:
 
     @classmethod
     def of_classes(cls, logits: np.ndarray, truth: np.ndarray, positive: int = 1) -> "Outcomes":
-        """From logits, (rows, classes), and the number of each row's class."""
+        """Makes outcomes from logits, (rows, classes), and the number of each row's class."""
         logits, truth = np.asarray(logits), np.asarray(truth)
         classes, losses = logits.shape[1], np.empty(len(truth))
         step = max(_VALUES_AT_ONCE // classes, 1)
@@ -47,8 +47,8 @@ class Outcomes:
                 np.float64 if classes <= MOST_CLASSES else np.float32
             )
             block -= block.max(axis=1, keepdims=True)
-            own = block[np.arange(len(block)), truth[start : start + step]]
-            losses[start : start + step] = np.log(np.exp(block, out=block).sum(axis=1, dtype=np.float64)) - own
+            of_truth = block[np.arange(len(block)), truth[start : start + step]]
+            losses[start : start + step] = np.log(np.exp(block, out=block).sum(axis=1, dtype=np.float64)) - of_truth
         return cls(
             kind="classes",
             truth=truth,
@@ -60,29 +60,29 @@ class Outcomes:
 
     @classmethod
     def of_binary(cls, logits: np.ndarray, truth: np.ndarray) -> "Outcomes":
-        """From one logit for each row. A truth above 0 is the positive class."""
+        """Makes outcomes from one logit for each row. A truth above 0 is the positive class."""
         logits = np.asarray(logits, np.float64)
         return cls.of_classes(np.stack([np.zeros_like(logits), logits], axis=1), (np.asarray(truth) > 0).astype(int))
 
     @classmethod
     def of_numbers(cls, predicted: np.ndarray, truth: np.ndarray) -> "Outcomes":
-        """The loss is the squared error."""
+        """Makes outcomes of numbers, whose loss is the squared error."""
         predicted, truth = np.asarray(predicted, np.float64), np.asarray(truth, np.float64)
         return cls(kind="numbers", truth=truth, predicted=predicted, losses=(predicted - truth) ** 2)
 
     @classmethod
     def of_objects(cls, kind: str, predicted: Sequence[Any], truth: Sequence[Any]) -> "Outcomes":
-        """For texts, entities or any other values that can be compared."""
+        """Makes outcomes of texts, entities or any other values that can be compared."""
         return cls(kind=kind, truth=np.fromiter(truth, object), predicted=np.fromiter(predicted, object))
 
     @property
     def probabilities(self) -> np.ndarray | None:
-        """(rows, classes), where there are logits."""
+        """The probabilities, (rows, classes), if there are logits."""
         return None if self.logits is None else np.exp(log_softmax(self.logits))
 
 
 def joined(parts: Sequence[Outcomes], rows: np.ndarray) -> Outcomes:
-    """In the order of `rows`, which numbers the entries of all the parts."""
+    """Joins the parts in the order of `rows`, which numbers the entries of all the parts."""
     order = np.argsort(rows, kind="stable")
     names = [name for name, value in vars(parts[0]).items() if isinstance(value, np.ndarray)]
     arrays: dict[str, Any] = {name: np.concatenate([getattr(part, name) for part in parts])[order] for name in names}
@@ -94,7 +94,7 @@ def gives_one_answer(outcomes: Outcomes) -> bool:
     if outcomes.kind == "numbers":
         return bool(np.ptp(outcomes.predicted) < 1e-3 * np.ptp(outcomes.truth))
     predicted, truth = outcomes.predicted, outcomes.truth
-    return all(np.all(own == predicted[0]) for own in predicted) and any(np.any(own != truth[0]) for own in truth)
+    return all(np.all(row == predicted[0]) for row in predicted) and any(np.any(row != truth[0]) for row in truth)
 
 
 _RECORDED: ContextVar[list[Outcomes] | None] = ContextVar("outcomes", default=None)

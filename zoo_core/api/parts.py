@@ -140,7 +140,7 @@ class Adapter(Options):
     @classmethod
     def installed(cls) -> list[Self]:
         """The registered adapters that derive from this class, with their default options."""
-        return [own() for own in registry.working("adapter").values() if issubclass(own, cls)]
+        return [adapter() for adapter in registry.working("adapter").values() if issubclass(adapter, cls)]
 
     def recognises(self, weights: Weights) -> bool:
         """Whether they are of its kind."""

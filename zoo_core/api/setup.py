@@ -155,7 +155,7 @@ class Setup:
         return adapter
 
     def follow_run(self, keys: Iterable[str], *files: str) -> Path:
-        """For start weights that only a run of this model can give. Settles the options `keys` to that run's, and
+        """Requires the start weights to be a run of this model, and settles the options `keys` to that run's. It
         returns the first of `files` among its assets; if none is named, its weights file.
         """
         start, model = self.start, bare(self.config.names["model"])

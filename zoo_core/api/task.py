@@ -180,7 +180,7 @@ class Task:
         """
 
     def sampler(self, rows: Rows, batch_size: int) -> Sampler | None:
-        """For a task whose training examples are not its rows, what chooses them. An update has `batch_size`."""
+        """Returns a sampler of `batch_size` examples an update, if the task's training examples are not its rows."""
         return None
 
     def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
@@ -200,7 +200,7 @@ class Task:
         return {name: rows[name][chosen] for name in rows}
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
-        """One output for each of `batch.rows`, which must not depend on the other rows."""
+        """Returns one output for each of `batch.rows`, which must not depend on the other rows."""
         raise NotImplementedError
 
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Any]) -> Outcomes | None:
@@ -221,7 +221,7 @@ class Task:
         raise NotImplementedError
 
     def input_fields(self) -> Sequence[InputField]:
-        """For a task on the rows of a table, what each column holds. `zoo serve` shows it on its page."""
+        """Says what each column holds, for a task on the rows of a table. `zoo serve` shows it on its page."""
         return ()
 
     def review(self, rows: Rows, row: int, example: Any, output: Any) -> dict[str, Any] | None:

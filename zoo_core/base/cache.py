@@ -61,13 +61,14 @@ def _seal(folder: Path) -> None:
 
 def _is_intact(folder: Path) -> bool:
     try:
-        return all(_crc(folder / name) == own for name, own in json.loads((folder / _CHECKSUMS).read_text()).items())
+        checksums = json.loads((folder / _CHECKSUMS).read_text())
+        return all(_crc(folder / name) == checksum for name, checksum in checksums.items())
     except (OSError, ValueError, AttributeError):
         return False
 
 
 def _crc(path: Path) -> str:
-    """Enough against damage, and several times as fast as SHA-256, which counts since every use reads the entry."""
+    """A CRC finds damage several times as fast as SHA-256, which counts since every use reads the entry."""
     import google_crc32c
 
     crc = size = 0

@@ -96,7 +96,7 @@ def sync(path: Path) -> None:
 
 
 def content_hash(path: Path) -> str:
-    """Of a file, or of all that a folder holds."""
+    """Returns the SHA-256 of a file, or of all that a folder holds."""
     if path.is_file():
         return sha256(path)
     running = hashlib.sha256()

@@ -30,7 +30,7 @@ def return_free_memory() -> None:
 
 
 def _numbers(name: str) -> list[int]:
-    """Nothing if there is no such limit."""
+    """Returns the numbers in a file of the process's cgroup, or none if it sets no limit."""
     try:
         words = (CGROUP / name).read_text().split()
     except OSError:

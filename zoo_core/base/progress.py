@@ -13,10 +13,16 @@ SECONDS_BETWEEN_LINES = 60
 
 def new_bar(*columns: ProgressColumn) -> Progress:
     return Progress(
-        TextColumn("{task.description}", markup=False), BarColumn(bar_width=None), MofNCompleteColumn(), *columns,
-        console=stderr(), transient=True, refresh_per_second=2, redirect_stdout=False,
+        TextColumn("{task.description}", markup=False),
+        BarColumn(bar_width=None),
+        MofNCompleteColumn(),
+        *columns,
+        console=stderr(),
+        transient=True,
+        refresh_per_second=2,
+        redirect_stdout=False,
         disable=is_muted() or not stderr().is_interactive,
-    )  # fmt: skip
+    )
 
 
 @contextmanager

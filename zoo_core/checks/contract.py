@@ -196,8 +196,8 @@ def _scores(result: Result) -> tuple[Any, ...]:
 
 
 def differing(one: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) -> list[str]:
-    """By their bytes, since 0.0 equals -0.0."""
-    ours, theirs = ({name: (t.dtype, t.shape, t.tobytes()) for name, t in own.items()} for own in (one, other))
+    """Names the tensors that differ. They are compared by their bytes, since 0.0 equals -0.0."""
+    ours, theirs = ({name: (t.dtype, t.shape, t.tobytes()) for name, t in tensors.items()} for tensors in (one, other))
     return [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
 
 

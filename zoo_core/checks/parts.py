@@ -71,7 +71,7 @@ def events(entry: Entry, scratch: Path) -> None:
 
 
 def _samples(metric: Metric) -> list[tuple[Outcomes, Outcomes]]:
-    """For each kind that it takes, nearly perfect outcomes and random ones."""
+    """Returns nearly perfect outcomes and random ones, for each kind that the metric takes."""
     rng = generator("metric")
     classes, numbers, noise = rng.integers(2, size=_ROWS), rng.normal(size=_ROWS), rng.normal(size=(_ROWS, 2))
     texts = [" ".join(rng.choice(list("abcdefgh"), 6)) for _ in range(_ROWS)]
@@ -93,7 +93,9 @@ def _samples(metric: Metric) -> list[tuple[Outcomes, Outcomes]]:
 def direction(entry: Entry, scratch: Path) -> None:
     metric: Metric = _with_defaults(entry)
     for good, poor in _samples(metric):
-        high, low = (metric.compute(own) for own in ((good, poor) if metric.greater_is_better else (poor, good)))
+        high, low = (
+            metric.compute(outcomes) for outcomes in ((good, poor) if metric.greater_is_better else (poor, good))
+        )
         if not high >= low:
             raise Broken(
                 f"Right {good.kind} score {metric.compute(good):.4g} and random ones {metric.compute(poor):.4g}, but "
@@ -104,7 +106,7 @@ def direction(entry: Entry, scratch: Path) -> None:
 def order(entry: Entry, scratch: Path) -> None:
     metric: Metric = _with_defaults(entry)
     for _, outcomes in _samples(metric):
-        arrays: Any = {name: own[::-1] for name, own in vars(outcomes).items() if isinstance(own, np.ndarray)}
+        arrays: Any = {name: values[::-1] for name, values in vars(outcomes).items() if isinstance(values, np.ndarray)}
         if not math.isclose(metric.compute(outcomes), metric.compute(replace(outcomes, **arrays)), rel_tol=1e-9):
             raise Broken("Its value depends on the order of the rows, or is NaN. Compute it from all of them alike.")
 
@@ -119,9 +121,9 @@ def sample(entry: Entry, scratch: Path) -> None:
         raise Broken("It does not recognise its own sample. Mend `recognises` or `write_sample`.")
     model = _model_for(adapter)
     values = {**adapter.defaults(weights, model), **adapter.options(weights, model)}
-    own = {key.removeprefix("model."): value for key, value in values.items() if key.startswith("model.")}
-    kind = registry.find("model", own.pop("name")).load() if "name" in own else type(model)
-    model = check(kind, own, "model")
+    options = {key.removeprefix("model."): value for key, value in values.items() if key.startswith("model.")}
+    kind = registry.find("model", options.pop("name")).load() if "name" in options else type(model)
+    model = check(kind, options, "model")
     ours = adapter.to_ours(weights, model)
     if not ours:
         raise Broken("`to_ours` gives no tensors. Return them by their paths in the network.")
@@ -139,7 +141,7 @@ def _model_for(adapter: Adapter) -> Model:
 
 
 def _sample_file(format: Format, scratch: Path) -> DataFile:
-    """As the first data set that takes what the format gives would show it."""
+    """Returns the format's sample, as a file of the first data set that takes what the format gives."""
     if type(format).write_sample is Format.write_sample:
         raise Broken("It has no sample to be tried on. Write a tiny file in `write_sample`.")
     for kind in registry.working("dataset").values():

@@ -30,11 +30,11 @@ class Subject(Callback):
     def __init__(self, recipe: str, scratch: Path, mode: str) -> None:
         self.recipe, self.scratch, self._mode = recipe, scratch, mode
         self.start_weights: list[dict[str, np.ndarray]] = []
-        """Of each time that a new run was set up."""
+        """The weights from each time that a new run was set up."""
 
     @cached_property
     def job(self) -> Job:
-        """To make updates with, outside any run."""
+        """A job to make updates with, outside any run."""
         (folder := self.scratch / f"job-{len(list(self.scratch.iterdir()))}").mkdir()
         job = set_up_new(RunFolder(folder / "run"), self.recipe, [{"preset": "tiny", "train.mode": self._mode}], folder)
         self._note_start(job.task.network)
@@ -56,18 +56,22 @@ class Subject(Callback):
         if (self.job.assets / OWN_TEACHER).is_dir():  # so that it is trained once
             shutil.copytree(self.job.assets / OWN_TEACHER, teacher, dirs_exist_ok=True)
         return train(
-            self.recipe, preset="tiny", options=options, teacher=teacher if teacher.is_dir() else None,
-            out=self.scratch / f"run-{len(list(self.scratch.iterdir()))}", callbacks=[self],
-        )  # fmt: skip
+            self.recipe,
+            preset="tiny",
+            options=options,
+            teacher=teacher if teacher.is_dir() else None,
+            out=self.scratch / f"run-{len(list(self.scratch.iterdir()))}",
+            callbacks=[self],
+        )
 
     @cached_property
     def task(self) -> Task:
-        """With the trained weights."""
+        """The task with the trained weights."""
         return load_run(self.trained.run).task
 
     @cached_property
     def examples(self) -> Any:
-        """One chunk, read as for prediction."""
+        """One chunk of examples, read as for prediction."""
         return self._first_examples(labels=False)
 
     @cached_property

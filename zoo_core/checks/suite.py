@@ -75,7 +75,10 @@ def check(recipe: str, only: Collection[str] = (), *, compiled: bool = True, kin
             say(f"Checking {recipe}: {name}")
             try:
                 with muted(), naming_cells(), eager(compiled and name in _IN_THE_OTHER_MODE):
-                    CHECKS[name](subject) if known is CHECKS else PART_CHECKS[entry.kind][name](entry, scratch)
+                    if entry.kind == "recipe":
+                        CHECKS[name](subject)
+                    else:
+                        PART_CHECKS[entry.kind][name](entry, scratch)
             except (Broken, UserError) as error:
                 failures[name] = str(error)
             except Exception as error:

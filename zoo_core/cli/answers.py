@@ -47,9 +47,9 @@ def _keys_of_model(answer: Mapping[str, Any]) -> list[str]:
 def _flat(answer: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
     """The model's own cells with a column for each probability, and the cells that come from the data."""
     keys, end = list(answer), len(_keys_of_model(answer))
-    own = {key: answer[key] for key in keys[:end] if key != "probabilities"}
-    own |= {f"probability_{label}": value for label, value in answer.get("probabilities", {}).items()}
-    return own, {f"data_{key}" if key in own else key: answer[key] for key in keys[end:] if key != "probabilities"}
+    cells = {key: answer[key] for key in keys[:end] if key != "probabilities"}
+    cells |= {f"probability_{label}": value for label, value in answer.get("probabilities", {}).items()}
+    return cells, {f"data_{key}" if key in cells else key: answer[key] for key in keys[end:] if key != "probabilities"}
 
 
 def _numbers_of(answer: Mapping[str, Any]) -> Any:
@@ -67,7 +67,7 @@ def _is_vector(value: Any) -> bool:
 
 
 def _write_arrays(answers: Answers, path: Path) -> None:
-    """One dataset for each answer, named by its number from 0."""
+    """Writes one dataset for each answer, named by its number from 0."""
     import h5py
     import numpy as np
 
@@ -80,7 +80,7 @@ def _write_arrays(answers: Answers, path: Path) -> None:
 
 
 def _write_matrix(answers: Answers, path: Path) -> None:
-    """One float32 row for each answer. The header has room for any count, and is written again once that is known."""
+    """Writes a float32 row for each answer. The header has room for any count, and is written again at the end."""
     import numpy as np
 
     count, shape = 0, None

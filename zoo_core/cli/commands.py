@@ -60,7 +60,7 @@ def _eval(args: Namespace, stdout: TextIO) -> None:
         for metric, signature in result.signatures.items():
             print(f"{metric}: {signature}", file=stdout)
         if exact:
-            changes = ", ".join(f"{name} {own - exact.metrics[name]:+.4f}" for name, own in result.metrics.items())
+            changes = ", ".join(f"{name} {value - exact.metrics[name]:+.4f}" for name, value in result.metrics.items())
             rates = result.examples_per_second, exact.examples_per_second
             speed = f"; {rates[0] / rates[1]:.1f} times as fast" if rates[0] and rates[1] else ""
             print(f"{precision} against float32: {changes}{speed}", file=stdout)
@@ -138,22 +138,21 @@ def _serve(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.serving.server import serve
 
     def load(run: str) -> "zoo_core.TrainedModel":
-        options = [
-            *args.options,
-            *([("train.eval_batch_size", args.batch_size)] if args.batch_size is not None else []),
-        ]
-        return _load(Namespace(**vars(args) | {"run": run, "options": options}), args.precision)
+        options = dict(args.options)
+        if args.batch_size is not None:
+            options["train.eval_batch_size"] = args.batch_size
+        return zoo_core.load(run, device=args.device, average=args.average, options=options, precision=args.precision)
 
     def on_ready(description: dict[str, Any]) -> None:
         if args.json:
             print_json(description, stdout)
             stdout.flush()
 
-    limits = Limits(**{name[4:]: value for name, value in vars(args).items() if name.startswith("max_")})
-    serve(
-        args.runs, load, host=args.host, port=args.port, guarded_elsewhere=args.guarded_elsewhere, limits=limits,
-        on_ready=on_ready,
-    )  # fmt: skip
+    limits = Limits(
+        **{name.removeprefix("max_"): value for name, value in vars(args).items() if name.startswith("max_")}
+    )
+    address = {"host": args.host, "port": args.port, "guarded_elsewhere": args.guarded_elsewhere}
+    serve(args.runs, load, **address, limits=limits, on_ready=on_ready)
 
 
 def _report(args: Namespace, stdout: TextIO) -> None:

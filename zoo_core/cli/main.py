@@ -60,9 +60,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _own_stdout() -> TextIO:
     """Standard output under a new descriptor. The old one, which C code and child processes use, goes to stderr."""
     sys.stdout.flush()
-    own = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
+    stdout = os.fdopen(os.dup(1), "w", encoding="utf-8", errors="backslashreplace")
     os.dup2(2, 1)
-    return own
+    return stdout
 
 
 def explain(error: BaseException) -> tuple[int, str]:

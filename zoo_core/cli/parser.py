@@ -5,21 +5,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NoReturn
 
 from zoo_core.base.errors import UserError
+from zoo_core.config.registry import KINDS
 from zoo_core.serving.limits import Limits
 
-LIST_KINDS = (
-    "recipes",
-    "models",
-    "datasets",
-    "optimizers",
-    "wrap-cells",
-    "schedules",
-    "callbacks",
-    "metrics",
-    "adapters",
-    "formats",
-    "kernels",
-)
+LIST_KINDS = [f"{kind}s" for kind in KINDS]
 _RUN_HELP = "a run folder (its best checkpoint, else its last), a checkpoint folder, or a packed file"
 
 
@@ -178,9 +167,10 @@ def _serve(parser: argparse.ArgumentParser) -> None:
     add("--host", default="127.0.0.1", metavar="H", help="the address to listen on (default: 127.0.0.1)")
     add("--port", type=int, default=8000, metavar="N", help="default: 8000; 0 takes any that is free")
     add(
-        "--guarded-elsewhere", action="store_true",
+        "--guarded-elsewhere",
+        action="store_true",
         help="a proxy or a firewall decides who gets through: serve on any address and under any name with no key",
-    )  # fmt: skip
+    )
     for name, meaning in (
         ("body", "bytes in a request"),
         ("rows", "inputs in a request"),
@@ -239,9 +229,14 @@ def _add_device(parser: argparse.ArgumentParser, default: str | None) -> None:
 
 def _add_set(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
-        "--set", dest="options", action="append", default=[], type=_assignment, metavar="KEY=VALUE",
+        "--set",
+        dest="options",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="KEY=VALUE",
         help="set any option of `zoo show RECIPE`; may be repeated",
-    )  # fmt: skip
+    )
 
 
 def _positive(text: str) -> int:

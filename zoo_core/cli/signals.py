@@ -31,7 +31,7 @@ def hide_sigint_from_the_engine() -> None:
 
 @contextlib.contextmanager
 def sigterm_interrupts() -> Iterator[None]:
-    """So that temporary files are removed on SIGTERM as they are on Ctrl-C."""
+    """Makes SIGTERM raise an exception, so that temporary files are removed as they are on Ctrl-C."""
 
     def interrupt(number: int, frame: FrameType | None) -> None:
         raise Interrupted(number)

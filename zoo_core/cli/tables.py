@@ -32,18 +32,22 @@ def write_table(rows: Iterable[Sequence[Mapping[str, Any]]], out: Path) -> None:
                     groups.setdefault(number, {}).setdefault(name, set()).add(_kind(value))
             waiting.write(json.dumps({name: value for cells in row for name, value in cells.items()}) + "\n")
         waiting.seek(0)
-        kinds = {name: own - {""} for group in groups.values() for name, own in group.items()}
+        kinds = {name: found - {""} for group in groups.values() for name, found in group.items()}
         TABLES[out.suffix.lower()](kinds, ([row.get(name) for name in kinds] for row in map(json.loads, waiting)), out)
 
 
 def _kind(value: Any) -> str:
     if isinstance(value, list):
         return f"list of {' and '.join(sorted({_kind(each) for each in value}))}" if value else "empty list"
-    return "" if value is None else "huge" if isinstance(value, int) and abs(value) >= 2**63 else type(value).__name__
+    if isinstance(value, int) and abs(value) >= 2**63:
+        return "huge"
+    return "" if value is None else type(value).__name__
 
 
 def _as_text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def _write_delimited(kinds: Kinds, rows: Cells, out: Path, delimiter: str) -> None:
@@ -96,19 +100,19 @@ def _write_parquet(kinds: Kinds, rows: Cells, out: Path) -> None:
     import polars
 
     simple = {"str": polars.String(), "int": polars.Int64(), "float": polars.Float64(), "bool": polars.Boolean()}
-    types = simple | {f"list of {name}": polars.List(own) for name, own in simple.items()}
+    types = simple | {f"list of {name}": polars.List(dtype) for name, dtype in simple.items()}
 
-    def type_of(own: set[str]) -> Any:
-        own = {"float"} if own == {"int", "float"} else own
-        own = own - {"empty list"} if all(kind.startswith(("list", "empty")) for kind in own) else own
-        return types.get(next(iter(own))) if len(own) == 1 else None
+    def type_of(found: set[str]) -> Any:
+        found = {"float"} if found == {"int", "float"} else found
+        found = found - {"empty list"} if all(kind.startswith(("list", "empty")) for kind in found) else found
+        return types.get(next(iter(found))) if len(found) == 1 else None
 
-    schema = {name: type_of(own) for name, own in kinds.items()}
+    schema = {name: type_of(found) for name, found in kinds.items()}
     with scratch_folder() as scratch:
         with (lines := scratch / "rows.jsonl").open("w", encoding="utf-8", errors="replace") as file:
             for row in rows:
                 cells = zip(schema.items(), row, strict=True)
-                typed = {name: own if kind or own is None else _as_text(own) for (name, kind), own in cells}
+                typed = {name: value if kind or value is None else _as_text(value) for (name, kind), value in cells}
                 file.write(json.dumps(json_safe(typed), ensure_ascii=False) + "\n")
         known = {name: kind or polars.String() for name, kind in schema.items()}
         with lines.open("rb") as source:

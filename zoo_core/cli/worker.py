@@ -51,8 +51,8 @@ def _die_with_launcher(link: socket.socket) -> None:
 def _take_share_of_cores(rank: int, workers: int) -> None:
     """MindSpore's threads wait by spinning, so workers that share cores slow each other badly."""
     cores = sorted(os.sched_getaffinity(0))
-    own = cores[rank * len(cores) // workers : (rank + 1) * len(cores) // workers] or [cores[rank % len(cores)]]
-    os.sched_setaffinity(0, own)
+    share = cores[rank * len(cores) // workers : (rank + 1) * len(cores) // workers] or [cores[rank % len(cores)]]
+    os.sched_setaffinity(0, share)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ def user_layers(config: PathLike | None, flags: Mapping[str, Any], options: Mapp
 
 
 def merged(layers: Sequence[Layer], common_data: Collection[str] = ("path", "train", "dev")) -> Layer:
-    """Later wins, and also drops what it replaces, as steps do epochs.
+    """Merges layers. A later one wins, and also drops what it replaces, as steps do epochs.
 
     `common_data` names the options that every data set of the recipe has, which outlast a change of data set.
     """

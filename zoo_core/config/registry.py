@@ -71,7 +71,7 @@ class Entry:
         return loaded
 
     def fault(self) -> str | None:
-        """Why it cannot be loaded, if it cannot."""
+        """Says why the entry cannot be loaded, if it cannot."""
         try:
             self.load()
         except UserError as error:
@@ -122,7 +122,7 @@ def stray_entries() -> list[dict[str, str]]:
 
 
 def _distributions() -> Sequence[_Distribution]:
-    """Those that register something. Installing or removing a package changes the time of a folder on the path."""
+    """Lists the packages that register something. Installing one changes the time of a folder on the path."""
     return _distributions_on(tuple((Path(place).absolute(), _changed_at(place)) for place in sys.path))
 
 
@@ -134,7 +134,7 @@ def _changed_at(place: str) -> int | None:
 
 @lru_cache(maxsize=1)
 def _distributions_on(path: object) -> Sequence[_Distribution]:
-    """One by one, so that a package with damaged metadata hides no other."""
+    """Reads the packages one by one, so that a package with damaged metadata hides no other."""
     found: dict[str, _Distribution] = {}
     for distribution in importlib_metadata.distributions():
         if "zoo_core." not in (distribution.read_text("entry_points.txt") or ""):
@@ -151,20 +151,22 @@ def _distributions_on(path: object) -> Sequence[_Distribution]:
 
 def find(kind: str, name: str, prefer: Sequence[str] = ()) -> Entry:
     """The entry for `name` or `package:name`. Only the packages in `prefer` may settle a clash."""
-    package, _, own = name.rpartition(":")
+    package, _, bare_name = name.rpartition(":")
     installed = entries(kind)
-    matches = [entry for entry in installed if entry.name == own and _canonical(package) in ("", entry.package)]
+    matches = [entry for entry in installed if entry.name == bare_name and _canonical(package) in ("", entry.package)]
     matches = [entry for entry in matches if entry.api == API] or matches
     for preferred in prefer:
         matches = [entry for entry in matches if entry.package == preferred] or matches
     if len(matches) == 1:
         return matches[0]
     if matches:
-        choices = " or ".join(f"{entry.package}:{own}" for entry in matches)
-        raise UserError(f"More than one package registers the {kind} '{own}'. Choose one by writing {choices}.")
+        choices = " or ".join(f"{entry.package}:{bare_name}" for entry in matches)
+        raise UserError(f"More than one package registers the {kind} '{bare_name}'. Choose one by writing {choices}.")
     names = sorted({entry.name for entry in installed})
     if package:
-        raise UserError(f"The {kind} '{own}' of the package {package} is not installed. Run: pip install {package}")
+        raise UserError(
+            f"The {kind} '{bare_name}' of the package {package} is not installed. Run: pip install {package}"
+        )
     raise UserError(
         f"No installed package provides the {kind} '{name}'.{suggest(name, names)} Installed: {', '.join(names)}. "
         "If it comes from a plugin, install that plugin in the same environment as zoo."
@@ -172,7 +174,7 @@ def find(kind: str, name: str, prefer: Sequence[str] = ()) -> Entry:
 
 
 def bare(name: str) -> str:
-    """Without the `package:` that may stand before it."""
+    """Returns a name without the `package:` that may stand before it."""
     return name.rpartition(":")[2]
 
 

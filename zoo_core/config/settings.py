@@ -112,7 +112,9 @@ class TrainOptions(Options):
 
     @property
     def updates_ahead(self) -> int:
-        return self.sink if self.sink is not None else 0 if self.device == "cpu" else 16
+        if self.sink is not None:
+            return self.sink
+        return 0 if self.device == "cpu" else 16
 
     @property
     def global_batch(self) -> int:

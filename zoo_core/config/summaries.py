@@ -2,6 +2,7 @@
 
 import ast
 import importlib.util
+from functools import lru_cache
 from importlib.machinery import ModuleSpec
 from pathlib import Path
 
@@ -15,7 +16,7 @@ def summary_of(module: str, attribute: str) -> str:
         if source is None:
             break
         try:
-            body = ast.parse(source.read_bytes()).body
+            body = _parsed(source.read_bytes())
         except (OSError, SyntaxError, ValueError):
             break
         for node in body:
@@ -27,6 +28,12 @@ def summary_of(module: str, attribute: str) -> str:
             break
         module, attribute = origin
     return ""
+
+
+@lru_cache(maxsize=8)
+def _parsed(source: bytes) -> list[ast.stmt]:
+    """Many entries share a module."""
+    return ast.parse(source).body
 
 
 def _imported_from(body: list[ast.stmt], name: str, package: str) -> tuple[str, str] | None:

@@ -89,19 +89,15 @@ class _AdamRule(nn.Cell):
             else:
                 assign(weight, mul(weight, scalars["shrink"]))
         no_correction = scalars["zero"]
-        self.adam(
-            weight, slots[0], slots[1], no_correction, no_correction,
-            scalars["rate"], scalars["beta1"], scalars["beta2"], scalars["eps"], gradient,
-        )  # fmt: skip
+        rate, beta1, beta2, eps = scalars["rate"], scalars["beta1"], scalars["beta2"], scalars["eps"]
+        self.adam(weight, slots[0], slots[1], no_correction, no_correction, rate, beta1, beta2, eps, gradient)
         return no_correction
 
     def fused_update(self, scalars: Mapping[str, float]) -> Update:
-        own = tuple(scalars[name] for name in ("rate", "eps", "beta1", "beta2"))
-        return (
-            Update("update", "adam", own, 0, scalars["shrink"])
-            if self.decoupled
-            else Update("update", "adam", own, scalars["weight_decay"])
-        )
+        numbers = tuple(scalars[name] for name in ("rate", "eps", "beta1", "beta2"))
+        if self.decoupled:
+            return Update("update", "adam", numbers, 0, scalars["shrink"])
+        return Update("update", "adam", numbers, scalars["weight_decay"])
 
 
 class Lamb(_Moments):

@@ -42,7 +42,7 @@ def reviewed(run: LoadedRun, scratch: Path) -> tuple[list[dict[str, Any]], Split
 
 
 def sources(split: Split, seed: int, positions: Collection[int]) -> dict[int, Source]:
-    """Of the few rows that are listed. They are read again, since the cells of all rows may not fit in memory."""
+    """Reads the few rows that are listed again, since the cells of all rows may not fit in memory."""
     found, wanted, first = {}, set(positions), 0
     folder = os.path.commonpath([file.absolute().parent for file in split.files]) + os.sep if split.files else ""
     numbers = cache(lambda: _rows_in_files(split))  # for a plugin's examples that do not say where they are
@@ -73,7 +73,7 @@ def _condensed(cases: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
     for number, case in enumerate(cases):
         if number and len(every := case.get("probabilities", ())) > 2:
             if isinstance(case["truth"], list):
-                kept = [name for name, own in every.items() if own >= LEAST_CHANCE or name in case["truth"]]
+                kept = [name for name, chance in every.items() if chance >= LEAST_CHANCE or name in case["truth"]]
             else:
                 kept = [max(every, key=every.__getitem__), case["truth"]]
             case["probabilities"] = {name: every[name] for name in kept}

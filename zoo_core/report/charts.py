@@ -25,11 +25,12 @@ def chart(
 
     `diagonal` makes both axes run from 0 to 1, with a line where they are equal.
     """
-    finite = {number: own[np.isfinite(own).all(axis=1)] for number, own in series.items() if len(own)}
-    shown = {number: _thinned(own, dots) for number, own in finite.items() if len(own)}
+    finite = {number: points[np.isfinite(points).all(axis=1)] for number, points in series.items() if len(points)}
+    shown = {number: _thinned(points, dots) for number, points in finite.items() if len(points)}
     if not shown:
         return Html()
-    xs, ys = (_ticks(values) for values in np.concatenate([*shown.values(), *[np.eye(2)] * diagonal]).T)
+    enclosed = [*shown.values(), np.eye(2)] if diagonal else list(shown.values())
+    xs, ys = map(_ticks, np.concatenate(enclosed).T)
 
     def x(value: float) -> float:
         return round(_LEFT + (value - xs[0]) / (xs[-1] - xs[0]) * (_WIDTH - _LEFT - _RIGHT), 1)

@@ -1,6 +1,6 @@
 """What a model's answers on the scored rows show. The kind of answer decides the sections."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -15,7 +15,6 @@ from zoo_core.report.markup import Html, joined, table, tag
 Cases = Sequence[Mapping[str, Any]]
 _MOST_CLASSES, _BINS, _MOST_COMPARED = 30, 10, 2000
 _COUNTED = ("rows", "precision", "recall", "F1")
-_SIDES: Sequence[Callable[[set, set], set]] = (lambda true, _: true, lambda _, found: found, set.intersection)
 
 
 def findings(cases: Cases, colour: int, lookup: Lookup | None = None) -> Html:
@@ -43,18 +42,20 @@ def _classes(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     names = list(cases[0]["probabilities"])
     numbers, chances = {name: n for n, name in enumerate(names)}, [case["probabilities"] for case in cases]
     truth = np.array([numbers[case["truth"]] for case in cases])
-    guesses = np.array([numbers[max(own, key=own.__getitem__)] for own in chances])
-    of_truth = np.array([own[case["truth"]] for own, case in zip(chances, cases, strict=True)])
-    rows, guessed, right = (np.bincount(own, minlength=len(names)) for own in (truth, guesses, truth[truth == guesses]))
-    scores = [(name, *own) for name, own in zip(names, map(_counted, rows.tolist(), guessed, right), strict=True)]
+    guesses = np.array([numbers[max(row, key=row.__getitem__)] for row in chances])
+    of_truth = np.array([row[case["truth"]] for row, case in zip(chances, cases, strict=True)])
+    rows, guessed, right = (
+        np.bincount(classes, minlength=len(names)) for classes in (truth, guesses, truth[truth == guesses])
+    )
+    scores = [(name, *score) for name, score in zip(names, map(_counted, rows.tolist(), guessed, right), strict=True)]
     blocks = [tag("div", tag("h3", "Each class"), table(("class", *_COUNTED), scores))]
     if len(names) <= _MOST_CLASSES:
         blocks.append(tag("div", tag("h3", "Confusion matrix"), _confusion(names, truth, guesses)))
     else:
         blocks.append(tag("div", tag("h3", "The most frequent confusions"), _confused_pairs(names, truth, guesses)))
     if len(names) == 2 and rows.all():
-        blocks.append(_roc(names[1], truth, np.array([own[names[1]] for own in chances]), colour))
-    blocks.append(_reliability([max(own.values()) for own in chances], truth == guesses, colour))
+        blocks.append(_roc(names[1], truth, np.array([row[names[1]] for row in chances]), colour))
+    blocks.append(_reliability([max(row.values()) for row in chances], truth == guesses, colour))
     worst = [row for row in np.argsort(of_truth, kind="stable") if guesses[row] != truth[row]]
     mistakes = [
         {**cases[row], "prediction": f"{names[guesses[row]]} ({max(chances[row].values()):.0%})"}
@@ -66,10 +67,13 @@ def _classes(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
 def _labels(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     """Each row has any number of labels."""
     names, sides = list(cases[0]["probabilities"]), [(set(case["truth"]), set(case["prediction"])) for case in cases]
-    counts = [Counter(name for true, found in sides for name in own(true, found)) for own in _SIDES]
-    header, rows = ["label", *_COUNTED], [[name, *_counted(*(own[name] for own in counts))] for name in names]
+    counts = _tally(sides, lambda name: name)
+    header, rows = ["label", *_COUNTED], [[name, *_counted(*counts[name])] for name in names]
     if thresholds := cases[0].get("thresholds"):
-        header, rows = [*header, "threshold"], [[*row, own] for row, own in zip(rows, thresholds, strict=True)]
+        header, rows = (
+            [*header, "threshold"],
+            [[*row, threshold] for row, threshold in zip(rows, thresholds, strict=True)],
+        )
     likely = [
         (chance, name in case["truth"])
         for case in cases
@@ -78,7 +82,9 @@ def _labels(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     ]
     blocks = [
         tag("div", tag("h3", "Each label"), table(header, rows)),
-        _reliability([own for own, _ in likely], [own for _, own in likely], colour, f" from {LEAST_CHANCE} up"),
+        _reliability(
+            [chance for chance, _ in likely], [true for _, true in likely], colour, f" from {LEAST_CHANCE} up"
+        ),
     ]
     mistakes, count = _most_different(cases, sides, ", ".join)
     return _with_mistakes(blocks, listed(mistakes, lookup), count, len(cases))
@@ -86,11 +92,11 @@ def _labels(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
 
 def _entities(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     def keys(entities: Cases) -> list[tuple[Any, ...]]:
-        return [(own["start"], own["end"], own["text"], own["label"]) for own in entities]
+        return [(entity["start"], entity["end"], entity["text"], entity["label"]) for entity in entities]
 
     sides = [(set(keys(case["truth"])), set(keys(case["prediction"]))) for case in cases]
-    counts = [Counter(key[-1] for true, found in sides for key in own(true, found)) for own in _SIDES]
-    rows = [(name, *_counted(*(own[name] for own in counts))) for name in sorted(counts[0] | counts[1])]
+    counts = _tally(sides, lambda key: key[-1])
+    rows = [(name, *_counted(*counts[name])) for name in sorted(counts)]
     scores = [entity["score"] for case in cases for entity in case["prediction"]]
     right = [key in true for case, (true, _) in zip(cases, sides, strict=True) for key in keys(case["prediction"])]
     types = table(("type", "entities", *_COUNTED[1:]), rows)
@@ -106,7 +112,7 @@ def _answers(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     credits = np.array([case.get("credit", case["right"]) for case in cases], float)
     right = np.array([case["right"] for case in cases])
     grades = {"right": right, "partly right": ~right & (credits > 0), "wrong": ~right & (credits == 0)}
-    rows = [(name, int(own.sum()), float(own.mean())) for name, own in grades.items() if own.any()]
+    rows = [(name, int(chosen.sum()), float(chosen.mean())) for name, chosen in grades.items() if chosen.any()]
     blocks = [
         tag("div", tag("h3", "The answers"), table(("answer", "rows", "share"), rows)),
         _reliability([case["score"] for case in cases], right, colour),
@@ -128,21 +134,19 @@ def _matches(cases: Cases, colour: int, lookup: Lookup | None) -> Html:
     cases = cases[:: -(-len(cases) // _MOST_COMPARED)]
     firsts, seconds = (np.stack([case["vectors"][side] for case in cases]) for side in (0, 1))
     cosines = firsts @ seconds.T
-    own = cosines.diagonal().copy()
+    matched = cosines.diagonal().copy()
     cosines[seconds @ seconds.T > 1 - 1e-6] = -1  # its own match, in whichever row
-    pairs = np.c_[cosines.max(axis=1), own]
+    pairs = np.c_[cosines.max(axis=1), matched]
     title = "Each first text's cosine with its match, against that with the nearest other"
     dots = chart(title, "nearest other second text", {colour: pairs}, upward="own match", dots=True)
-    worst = [row for row in np.argsort(own - pairs[:, 0], kind="stable") if own[row] < pairs[row, 0]]
+    worst = [row for row in np.argsort(matched - pairs[:, 0], kind="stable") if matched[row] < pairs[row, 0]]
     rivals = {row: cases[cosines[row].argmax()] for row in worst[:MOST_LISTED]}
     listing = Listing([*(cases[row] for row in rivals), *rivals.values()], lookup)
-    rows = [
-        (
-            listing.place(cases[row]), float(own[row]), listing.content(cases[row]),
-            listing.place(rival), float(pairs[row, 0]), listing.content(rival),
-        )
-        for row, rival in rivals.items()
-    ]  # fmt: skip
+
+    def cells(case: Mapping[str, Any], cosine: float) -> tuple[Any, ...]:
+        return listing.place(case), float(cosine), listing.content(case)
+
+    rows = [cells(cases[row], matched[row]) + cells(rival, pairs[row, 0]) for row, rival in rivals.items()]
     header = ("where", "cosine", "row", "nearer second text", "its cosine", "its row")
     return _with_mistakes([dots], folded(header, rows), len(worst), len(cases), "compared row")
 
@@ -151,11 +155,10 @@ def reliability(scores: Any, right: Any) -> tuple[np.ndarray, float]:
     """The mean score and the share that is right in each tenth of the scale, and the expected calibration error."""
     scores, right = np.asarray(scores, float), np.asarray(right, float)
     bins = np.minimum(scores * _BINS, _BINS - 1).astype(int)
-    sizes, total_score, total_right = (np.bincount(bins, own, _BINS) for own in (None, scores, right))
+    sizes, total_score, total_right = (np.bincount(bins, weights, _BINS) for weights in (None, scores, right))
     used = sizes > 0
-    return np.c_[total_score, total_right][used] / sizes[used, None], float(
-        abs(total_score - total_right).sum() / len(bins)
-    )
+    error = float(abs(total_score - total_right).sum() / len(bins))
+    return np.c_[total_score, total_right][used] / sizes[used, None], error
 
 
 def _reliability(scores: Any, right: Any, colour: int, which: str = "") -> Html:
@@ -164,6 +167,16 @@ def _reliability(scores: Any, right: Any, colour: int, which: str = "") -> Html:
     points, error = reliability(scores, right)
     title = f"Reliability of the probabilities{which}: expected calibration error {error:.4f}"
     return chart(title, "probability", {colour: points}, upward="share that is right", diagonal=True)
+
+
+def _tally(sides: Sequence[tuple[set, set]], label_of: Callable[[Any], str]) -> dict[str, list[int]]:
+    """Counts for each label how often it is true, predicted, and both."""
+    counts: dict[str, list[int]] = defaultdict(lambda: [0, 0, 0])
+    for true, predicted in sides:
+        for column, items in enumerate((true, predicted, true & predicted)):
+            for item in items:
+                counts[label_of(item)][column] += 1
+    return counts
 
 
 def _counted(true: int, predicted: int, right: int) -> tuple[Any, ...]:
@@ -180,7 +193,9 @@ def _most_different(cases: Cases, sides: Sequence[tuple[set, set]], spell: Calla
 
 
 def _with_mistakes(blocks: Sequence[Html], mistakes: Html, count: int, rows: int, noun: str = "row") -> Html:
-    which = f" The worst {MOST_LISTED} are listed." if count > MOST_LISTED else " The worst come first." * (count > 1)
+    which = " The worst come first." if count > 1 else ""
+    if count > MOST_LISTED:
+        which = f" The worst {MOST_LISTED} are listed."
     tally = tag("p", f"{counted(count, 'mistake')} in {counted(rows, noun)}.{which}")
     return joined([tag("div", *blocks, class_="beside"), tag("h3", "Mistakes"), tally, mistakes if count else ""])
 
@@ -195,7 +210,7 @@ def _confusion(names: Sequence[str], truth: np.ndarray, guesses: np.ndarray) -> 
     def cell(count: int, total: int) -> Html:
         return tag("td", f"{count:,}", class_="number", style=f"background: rgb(0 114 178 / {0.7 * count / total:.2f})")
 
-    rows = [(name, *(cell(count, max(own.sum(), 1)) for count in own)) for name, own in zip(names, counts, strict=True)]
+    rows = [(name, *(cell(count, max(row.sum(), 1)) for count in row)) for name, row in zip(names, counts, strict=True)]
     return table(("truth ↓ prediction →", *names), rows)
 
 

@@ -10,7 +10,7 @@ class Html(str):
 
 def tag(name: str, *content: object, **attributes: object) -> Html:
     spelled = "".join(
-        f' {key.rstrip("_").replace("_", "-")}="{html.escape(str(own))}"' for key, own in attributes.items()
+        f' {key.rstrip("_").replace("_", "-")}="{html.escape(str(value))}"' for key, value in attributes.items()
     )
     return Html(f"<{name}{spelled}>" + ("" if name in ("img", "meta") else f"{joined(content)}</{name}>"))
 

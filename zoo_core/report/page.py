@@ -26,7 +26,7 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 def write_report(names: Sequence[str], out: str) -> list[dict[str, Any]]:
     """Returns each run's row of the table at the top."""
     runs = list(map(StoredModel, names))
-    inputs = [place for run in runs for place in (*run.data, *[run.source] * run.is_packed)]
+    inputs = [place for run in runs for place in run.data] + [run.source for run in runs if run.is_packed]
     destination = Destination(out, inputs)
     destination.is_ours = destination.by_content(lambda start: b"<title>zoo report" in start)
     destination.check([destination.name])
@@ -66,13 +66,15 @@ def _curves(runs: Sequence[StoredModel]) -> Html:
             values |= {f"Scored {name}": value for name, value in line.get("metrics", {}).items()}
             for title, value in values.items():
                 curves.setdefault(title, {}).setdefault(number, []).append((line["step"], value))
-    curves = {title: own for title, own in curves.items() if sum(map(len, own.values())) > 1}
-    charts = [chart(title, "step", {n: np.array(p, float) for n, p in own.items()}) for title, own in curves.items()]
+    curves = {title: series for title, series in curves.items() if sum(map(len, series.values())) > 1}
+    charts = [
+        chart(title, "step", {n: np.array(p, float) for n, p in series.items()}) for title, series in curves.items()
+    ]
     return tag("div", *charts, class_="beside") if charts else tag("p", "There is no log of training.")
 
 
 def _examined(run: StoredModel, colour: int) -> tuple[Html, int | None]:
-    """Its section, and how many rows were scored. A run whose plugin or data is gone still has its curves."""
+    """Returns a run's section and how many rows were scored. If its plugin or data is gone, the section says so."""
     try:
         with scratch_folder() as scratch:
             loaded = load_run(run.source)

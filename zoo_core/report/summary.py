@@ -45,13 +45,12 @@ def _so_far(run: RunFolder) -> dict[str, Any]:
 def summary_table(titles: Sequence[Html], summaries: Sequence[Mapping[str, Any]]) -> Html:
     """The scores stand next to the names, so they are the last thing that a narrow window hides."""
     metrics = list(dict.fromkeys(name for run in summaries for name in run["metrics"])) or ["score"]
-    unscored = ["not scored", *[None] * (len(metrics) - 1)]
-    rows = [
-        (
-            title, *(map(run["metrics"].get, metrics) if run["metrics"] else unscored), run["scored_step"], run["n"],
-            run["status"], run["step"], run["examples_per_second"], run["recipe"] + " (demo)" * run["demo"],
-        )
-        for title, run in zip(titles, summaries, strict=True)
-    ]  # fmt: skip
+    rows = []
+    for title, run in zip(titles, summaries, strict=True):
+        scores = [run["metrics"].get(name) for name in metrics]
+        if not run["metrics"]:
+            scores[0] = "not scored"
+        facts = [run[key] for key in ("scored_step", "n", "status", "step", "examples_per_second")]
+        rows.append((title, *scores, *facts, f"{run['recipe']} (demo)" if run["demo"] else run["recipe"]))
     header = ("run", *metrics, "step scored", "rows scored", "status", "steps", "examples/s", "recipe")
     return table(header, rows, "cards runs")

@@ -99,7 +99,9 @@ class Destination:
     def _run_that_owns(self, name: str) -> str | None:
         for path in self._folder.spellings(name):
             for inner in (path, *path.parents):
-                if inner.name in OWN_FILES and all(self._folder.has(inner.with_name(own)) for own in (RECORD, CONFIG)):
+                if inner.name in OWN_FILES and all(
+                    self._folder.has(inner.with_name(file)) for file in (RECORD, CONFIG)
+                ):
                     return self._folder.shown_whole(inner.parent)
         return None
 
@@ -119,7 +121,7 @@ class _Folder:
     def spellings(self, name: str) -> list[PurePosixPath]:
         """A link is replaced, not written through, so both where it stands and where it leads count."""
         path = self._path / name
-        return [PurePosixPath(own) for own in (Path(os.path.realpath(path.parent), path.name), os.path.realpath(path))]
+        return [PurePosixPath(os.path.realpath(path.parent), path.name), PurePosixPath(os.path.realpath(path))]
 
     def has(self, path: PurePosixPath) -> bool:
         return Path(path).is_file()
@@ -141,7 +143,9 @@ class _Folder:
     def obstacle(self, name: str) -> str | None:
         path = self._path / name
         above = next(folder for folder in path.parents if folder.exists())
-        return "it is a folder" if path.is_dir() else None if above.is_dir() else f"{above} is a file, not a folder"
+        if path.is_dir():
+            return "it is a folder"
+        return None if above.is_dir() else f"{above} is a file, not a folder"
 
     @contextmanager
     def opened(self, name: str) -> Iterator[Path]:
@@ -149,7 +153,7 @@ class _Folder:
 
     @contextmanager
     def staging(self) -> Iterator[Path]:
-        """On the same disk, so that each file takes its place at once."""
+        """Yields a folder on the same disk, so that each file takes its place at once."""
         near = next(folder for folder in (self._path, *self._path.parents) if folder.is_dir())
         try:
             staging = tempfile.TemporaryDirectory(PARTIAL, ".zoo-", near)

@@ -82,8 +82,8 @@ def _is_ahead(run: RunFolder, theirs: RunFolder, objects: Sequence[str]) -> bool
     if not theirs.exists():
         return True
     steps = [int(found[1]) for name in objects if (found := _STEP.match(name))]
-    own = [checkpoint.step for checkpoint in run.checkpoints.all()]
-    return theirs.record["id"] == run.record["id"] and max(own, default=0) >= max(steps, default=0)
+    local_steps = [checkpoint.step for checkpoint in run.checkpoints.all()]
+    return theirs.record["id"] == run.record["id"] and max(local_steps, default=0) >= max(steps, default=0)
 
 
 class _Uploader(Callback):
@@ -176,7 +176,7 @@ class _Uploader(Callback):
         return {name: (files[name].stat().st_size, files[name].stat().st_mtime_ns) for name in kept}
 
     def _send(self) -> None:
-        """In an order that leaves a run to resume from, wherever it is cut off."""
+        """Uploads what has changed, in an order that leaves a run to resume from, wherever it is cut off."""
         self._lease.renew()  # a machine that was suspended cannot tell how long ago the last renewal was
         stamps, is_new = self._stamps(), RECORD not in self._there
         if is_new:

@@ -23,7 +23,7 @@ def matched(pattern: str, paths: Sequence[str], option: str) -> list[str]:
 
 
 def freeze(network: nn.Cell, patterns: Sequence[str]) -> None:
-    """Later patterns win, and one that starts with ! trains its weights after all."""
+    """Freezes the weights that match. Later patterns win, and one that starts with ! trains its weights after all."""
     parameters, frozen = parameters_of(network), set[str]()
     for pattern in patterns:
         found = set(matched(pattern.removeprefix("!"), list(parameters), "train.freeze"))
@@ -44,24 +44,26 @@ def freeze(network: nn.Cell, patterns: Sequence[str]) -> None:
 
 
 def layers_of(network: nn.Cell) -> dict[str, int]:
-    """For each weight, how many layers lie between it and the head.
+    """Counts for each weight how many layers lie between it and the head.
 
     The layers are the members of the outermost lists of cells, or without any list the network's own children. What
     comes before the first, such as embeddings, is one layer deeper, and what follows the last is the head.
     """
     cells = dict(network.cells_and_names())
     lists = [path for path, cell in cells.items() if path and isinstance(cell, nn.CellList | nn.SequentialCell)]
+    prefixes = [f"{path}." for path in lists] or [""]
     numbers, layers = {}, set()
     for path in parameters_of(network):
-        holder = next((own + "." for own in lists if path.startswith(own + ".")), None if lists else "")
+        holder = next((prefix for prefix in prefixes if path.startswith(prefix)), None)
         if holder is not None:
             layers.add(holder + path.removeprefix(holder).partition(".")[0])
-        numbers[path] = len(layers) + (bool(layers) and holder is None)
+        follows_layers = holder is None and layers
+        numbers[path] = len(layers) + 1 if follows_layers else len(layers)
     return {path: max(numbers.values()) - number for path, number in numbers.items()}
 
 
 def rates_and_decays(network: nn.Cell, options: TrainOptions, peak: float) -> dict[str, tuple[float, float | None]]:
-    """For each weight, the multiple of the schedule's rate, and its group's weight decay if that has one."""
+    """Returns each weight's multiple of the schedule's rate, and its group's weight decay if that has one."""
     depths, paths = layers_of(network) if options.layer_decay < 1 else {}, list(parameters_of(network))
     found: dict[str, tuple[float, float | None]] = {
         path: (options.layer_decay ** depths.get(path, 0), None) for path in paths
@@ -75,12 +77,12 @@ def rates_and_decays(network: nn.Cell, options: TrainOptions, peak: float) -> di
 
 
 def announce_rates(network: nn.Cell, options: TrainOptions, peak: float) -> None:
-    """Also finds a pattern that matches nothing before any work."""
+    """Says what rates the groups get, which also finds a pattern that matches nothing before any work."""
     if options.groups or options.layer_decay < 1:
         trained = {path for path, weight in parameters_of(network).items() if weight.requires_grad}
-        own = {path: pair for path, pair in rates_and_decays(network, options, peak).items() if path in trained}
-        slowest, fastest = (pick(own, key=lambda path: own[path][0]) for pick in (min, max))
+        rates = {path: pair for path, pair in rates_and_decays(network, options, peak).items() if path in trained}
+        slowest, fastest = (pick(rates, key=lambda path: rates[path][0]) for pick in (min, max))
         say(
-            f"The weights form {counted(len(set(own.values())), 'group')}, with peak rates from "
-            f"{own[slowest][0] * peak:.3g} ({slowest}) to {own[fastest][0] * peak:.3g} ({fastest})."
+            f"The weights form {counted(len(set(rates.values())), 'group')}, with peak rates from "
+            f"{rates[slowest][0] * peak:.3g} ({slowest}) to {rates[fastest][0] * peak:.3g} ({fastest})."
         )

@@ -68,14 +68,26 @@ class Job:
         if not isinstance(phase.loss, list | tuple):
             return TrainStep(network, phase.loss, config.optimizer, cells, config.train, group, groups=groups)
         steps, dropout = {}, DropoutKey(*phase.losses)
-        for own in phase.loss:
-            chosen = {path for pattern in own.trains for path in matched(pattern, list(groups), f"'{own.name}'")}
-            if own.name in steps or not any(parameters_of(network)[path].requires_grad for path in chosen):
-                raise UserError(f"The objective '{own.name}' needs a name of its own, and weights that are not frozen.")
-            steps[own.name] = TrainStep(
-                network, own.loss, own.optimizer or config.optimizer, cells, config.train, group,
-                groups=groups, only=chosen, lr_scale=own.lr_scale, dropout=dropout,
-            )  # fmt: skip
+        for objective in phase.loss:
+            chosen = {
+                path for pattern in objective.trains for path in matched(pattern, list(groups), f"'{objective.name}'")
+            }
+            if objective.name in steps or not any(parameters_of(network)[path].requires_grad for path in chosen):
+                raise UserError(
+                    f"The objective '{objective.name}' needs a name of its objective, and weights that are not frozen."
+                )
+            steps[objective.name] = TrainStep(
+                network,
+                objective.loss,
+                objective.optimizer or config.optimizer,
+                cells,
+                config.train,
+                group,
+                groups=groups,
+                only=chosen,
+                lr_scale=objective.lr_scale,
+                dropout=dropout,
+            )
         return AlternatingStep(steps)
 
     @contextmanager

@@ -24,7 +24,7 @@ from zoo_core.training.signals import Signals
 
 
 def launch(workers: int, call: Mapping[str, Any]) -> Result:
-    """Each worker calls `train` with these arguments."""
+    """Starts workers that each call `train` with these arguments, and returns the result."""
     if sys.platform != "linux":
         raise UserError("MindSpore trains with several workers only on Linux. Use --accumulate for a larger batch.")
     signals = Signals()
@@ -143,7 +143,7 @@ def _end_all(msrun: subprocess.Popen[bytes]) -> None:
 
 @contextlib.contextmanager
 def address(folder: Path) -> Iterator[str]:
-    """Through the folder's descriptor, since a socket's path may have only 107 bytes."""
+    """Yields the socket's path through the folder's descriptor, since such a path may have only 107 bytes."""
     descriptor = os.open(folder, os.O_RDONLY)
     try:
         yield f"/proc/self/fd/{descriptor}/link"

@@ -53,7 +53,7 @@ class RandomData:
 
 
 def detect_randomness(config: Config, task: Task, split: Split) -> RandomData | None:
-    """None if its first examples are the same whatever the seed, which a data set with a version promises."""
+    """Returns None if the data set's first examples are the same whatever the seed, or if it promises that."""
     if not split.dataset.may_vary():
         return None
     data = RandomData(task, split, config.train.seed)

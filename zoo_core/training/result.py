@@ -1,6 +1,5 @@
-"""What `zoo train` reports at its end: the scores and the loss, or after a dry run the options."""
+"""What `zoo train` reports at its end: the scores, a student's table against its teacher, and the loss."""
 
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -27,7 +26,7 @@ _BLOCKS, _ASCII = " ▁▂▃▄▅▆▇█", " .:#"
 
 
 def final_result(job: Job, run: RunFolder, step: int, speed: float | None, *, finished: bool) -> Result:
-    """Of the best checkpoint. It is shown too."""
+    """Shows and returns the result of the best checkpoint."""
     best = run.checkpoints.best()
     assert best is not None
     with job.computing():
@@ -105,15 +104,6 @@ def print_comparison(comparison: Mapping[str, Any]) -> None:
         column.justify = "right"
     if not is_muted():
         stderr().print(table)
-
-
-def print_origins(config: Config, origins: Mapping[str, str]) -> None:
-    """The options that the user did not give, each with where its value comes from."""
-    say("Options that you did not give:")
-    for key, value in config.flat().items():
-        if key in origins:
-            say(f"  {key} = {json.dumps(value, ensure_ascii=False)}, from {origins[key]}")
-    say(f"  Any other has its default, which `zoo show {config.name}` lists.")
 
 
 def print_summary(run: RunFolder, result: Result, scored_step: int) -> None:

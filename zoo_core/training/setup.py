@@ -13,10 +13,9 @@ from zoo_core.api.config import Config
 from zoo_core.api.proposals import Proposal, decide
 from zoo_core.api.setup import Setup, asset_files
 from zoo_core.api.task import Task
-from zoo_core.base import machine
 from zoo_core.base.cache import scratch_folder
-from zoo_core.base.console import muted, say, warn
-from zoo_core.base.errors import UserError, counted, offering_options_of, suggest
+from zoo_core.base.console import muted, say
+from zoo_core.base.errors import UserError, offering_options_of, suggest
 from zoo_core.base.files import sha256
 from zoo_core.config import registry
 from zoo_core.config.fields import values_of
@@ -30,8 +29,6 @@ from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.probes import Recorder, check_probes
 from zoo_core.inference.scoring import Scorer, direction_of
 from zoo_core.ops import conversion
-from zoo_core.ops.library import fused
-from zoo_core.ops.precision import products
 from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
 from zoo_core.runs.computing import explaining_lack_of_memory
 from zoo_core.runs.folder import RunFolder
@@ -42,15 +39,14 @@ from zoo_core.runtime.collectives import Group
 from zoo_core.runtime.device import use_device, use_fusion
 from zoo_core.runtime.parameters import parameters_of
 from zoo_core.training import resuming
+from zoo_core.training.announcing import announce, say_if_demo
 from zoo_core.training.class_weights import weigh_classes
-from zoo_core.training.groups import announce_rates, freeze
+from zoo_core.training.groups import freeze
 from zoo_core.training.job import Job, plan
 from zoo_core.training.loader import Loader
 from zoo_core.training.random_data import RandomData, detect_randomness
 from zoo_core.weights.loading import load_parameters
 
-_LARGE = 10_000_000  # parameters, from which matrix products take most of a step
-_FEWEST_UPDATES = 20
 _PROBED_EXAMPLES = 200
 
 
@@ -67,7 +63,7 @@ def new_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> Config:
 
 
 def new_job(config: Config, scratch: Path) -> Job:
-    """Its assets are in `scratch` until the run is written."""
+    """Sets up a new run. Its assets are in `scratch` until the run is written."""
     files = own_files(config, scratch)
     setup = new_setup(config, scratch, training_files(files))
     usual = usual_split(setup.config.data, files["train"])
@@ -173,12 +169,6 @@ def _check_before_work(config: Config) -> None:
     say_if_demo(config)
 
 
-def say_if_demo(config: Config) -> None:
-    if config.demo:
-        command = f"zoo train {config.name} --data {config.recipe.real_data}"
-        say(f"This is a demo, on a small generated sample. To train for real: {command}", style="yellow")
-
-
 def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0) -> Job:
     if setup.config.train.patience and not splits.may_choose:
         raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
@@ -227,7 +217,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
             fingerprints=_fingerprints(setup, splits) | checksums,
             revisions=setup.revisions,
         )
-    _announce(job)
+    announce(job)
     return job
 
 
@@ -264,7 +254,7 @@ def _direction(best_by: str, config: Config, task: Task, *, must_be_known: bool)
 
 
 def _encoded(task: Task, split: Split, setup: Setup, random_data: RandomData | None) -> Rows:
-    """Through the cache, since these rows come again with each resume and each further run on that data."""
+    """Encodes a split through the cache, since its rows come again with each resume and each further run."""
 
     def fill(folder: Path) -> None:
         chunks = noting_identities(split, split.chunks("Encoding"), folder)
@@ -290,7 +280,7 @@ def _with_batch_size(config: Config, task: Task, train: Rows) -> Config:
 
 
 def _try_metrics(config: Config, task: Task, split: Split) -> None:
-    """On a few rows, so that a metric that does not suit the task is refused now, and not after an epoch."""
+    """Scores a few rows, so that a metric that does not suit the task is refused now, and not after an epoch."""
     with scratch_folder() as scratch, muted():
         rows = encode(task, [first_examples(split, 32)], scratch, labels=True)
         Scorer(task, {split.name: rows}, config.train.eval_batch_size, config.metrics)()
@@ -301,41 +291,3 @@ def _fingerprints(setup: Setup, splits: Splits) -> dict[str, str]:
     every = splits.train, *splits.scored
     beside = {f"{split.name} side": split.side_fingerprint for split in every if split.side_fingerprint}
     return {split.name: split.fingerprint for split in every} | beside | teacher
-
-
-def _announce(job: Job) -> None:
-    config, total, workers = job.config, job.total_steps, job.config.train.workers
-    batch, size = config.train.global_batch, job.loader.size
-    parameters = sum(weight.size for weight in parameters_of(job.task.network).values() if weight.requires_grad)
-    cells = "".join(f", {name}" for name, cell in config.wrap_cells.items() if cell is not None)
-    say(
-        f"Training the model '{config.names['model']}' ({parameters:,} parameters) on {len(job.rows):,} rows: "
-        f"{total:,} steps of {batch} ({total / job.updates_per_epoch:.3g} epochs) with "
-        f"{config.names['optimizer']}{cells}{f', on {workers} workers' if workers > 1 else ''}."
-    )
-    losses = [loss for planned in job.plan for loss in planned.phase.losses]
-    conversion.announce(job.task.network, *losses, converting=config.train.convert)
-    announce_rates(job.task.network, config.train, job.plan[-1].lr)
-    if total < _FEWEST_UPDATES:
-        smaller = f", with a --batch-size such as {max(size // 20, 1)}" if batch > max(size / 10, 32) else ""
-        warn(
-            f"This run makes only {counted(total, 'update')} (of {batch:,} examples, from {size:,} rows), too few for "
-            f"most models to learn from. Ask for more, such as --steps 200{smaller}."
-        )
-    if parameters >= _LARGE and "train.precision" not in config.given and fused("dense") and products().bfloat16:
-        say("This CPU has bfloat16. With --set train.precision=bfloat16, matrix products run up to twice as fast.")
-    needed = 4 * parameters * (2 + len(config.optimizer.slots()))
-    if config.train.device == "cpu" and needed > machine.memory():
-        warn(
-            f"The weights, their gradients and the optimizer alone take {needed / 1e9:.1f} GB, and this machine gives "
-            f"{machine.memory() / 1e9:.1f} GB. Take a smaller model, such as that of --preset cpu."
-        )
-    if config.schedule.warmup_steps > total:
-        warn(
-            f"The run ends within its warm-up of {config.schedule.warmup_steps:,} steps. Try --set schedule.warmup=0.1."
-        )
-    if job.splits.may_choose:
-        best = "highest" if job.greater_is_better else "lowest"
-        say(f"The best checkpoint is the one with the {best} {job.best_by}.")
-    elif job.splits.scored:
-        say("The test split is scored, but does not pick the best checkpoint.")

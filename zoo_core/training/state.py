@@ -25,7 +25,7 @@ class Progress:
     """What the trainer knows besides tensors."""
 
     metrics: dict[str, float | None] | None = None
-    """Of this step's weights, if the trainer has evaluated them."""
+    """The metrics of this step's weights, if the trainer has evaluated them."""
     score: float | None = None
     """What this step competes with to be the best checkpoint. Higher is better."""
     best_score: float | None = None
@@ -70,7 +70,7 @@ class RunningMetrics:
         self._seen.clear()
 
     def tensors(self) -> dict[str, np.ndarray]:
-        """For a checkpoint, so that a resumed run logs what an unbroken one does."""
+        """Returns what a checkpoint must hold, so that a resumed run logs what an unbroken one does."""
         return {_RUNNING + name: values for name, values in self._joined().items()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:

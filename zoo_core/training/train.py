@@ -31,10 +31,11 @@ from zoo_core.runtime.device import use_device
 from zoo_core.runtime.lock import engine_lock, engine_unlocked
 from zoo_core.storage.buckets import is_remote
 from zoo_core.training import resuming, setup
+from zoo_core.training.announcing import print_origins, say_if_demo
 from zoo_core.training.display import Display
 from zoo_core.training.job import Job
 from zoo_core.training.launch import launch
-from zoo_core.training.result import final_result, print_origins, result_of
+from zoo_core.training.result import final_result, result_of
 from zoo_core.training.trainer import Trainer
 
 
@@ -84,12 +85,21 @@ def train(
     Raises UserError for anything that the caller can mend, and KeyboardInterrupt, after saving, on SIGINT or SIGTERM.
     """
     flags = {
-        "preset": preset, "train.init_from": init_from, "train.teacher": teacher,
-        "train.epochs": epochs, "train.steps": steps, "train.batch_size": batch_size, "train.lr": lr,
-        "train.seed": seed, "train.accumulate": accumulate, "train.eval_every": eval_every,
-        "train.save_every": save_every, "train.evaluate": evaluate, "train.device": device,
+        "preset": preset,
+        "train.init_from": init_from,
+        "train.teacher": teacher,
+        "train.epochs": epochs,
+        "train.steps": steps,
+        "train.batch_size": batch_size,
+        "train.lr": lr,
+        "train.seed": seed,
+        "train.accumulate": accumulate,
+        "train.eval_every": eval_every,
+        "train.save_every": save_every,
+        "train.evaluate": evaluate,
+        "train.device": device,
         "train.workers": workers,
-    }  # fmt: skip
+    }
     forget_what_was_said()
     if resume and out is None:
         raise UserError("--resume continues the run in --out. Name that folder with --out RUN.")
@@ -106,7 +116,7 @@ def train(
 
 
 def _start(request: _Request, local_data: Layer) -> Result:
-    """In this process, or in workers. `local_data` names this process's copy of data that was given in memory."""
+    """Trains here or in workers. `local_data` names this process's copy of data that was given in memory."""
     user, group = request.user, ALONE
     if is_launched():
         group = join(merged(user).get("train.device", "cpu"))
@@ -148,7 +158,7 @@ def _lead(request: _Request, group: Group, scratch: Path) -> Result:
             setup.share_job(job, group)
             print_origins(job.config, run.record["origins"] if resumes else job.config.origins)
             say("This was a dry run: nothing was trained or written.")
-            setup.say_if_demo(job.config)
+            say_if_demo(job.config)
             return result_of(job, run, checkpoint.step if checkpoint else 0, None, {}, None)
 
         if resumes:
@@ -168,7 +178,7 @@ def _lead(request: _Request, group: Group, scratch: Path) -> Result:
                 job, group, run=run, checkpoint=checkpoint, callbacks=callbacks, stop_after=request.stop_after
             )
             result = _train_to_result(trainer, job, run)
-    setup.say_if_demo(job.config)
+    say_if_demo(job.config)
     return result
 
 

@@ -23,11 +23,11 @@ from zoo_core.training.job import Job, PlannedPhase
 from zoo_core.training.signals import Signals
 from zoo_core.training.state import Progress, RunningMetrics, restore, snapshot
 from zoo_core.training.step.shared_state import merge_carried
-from zoo_core.training.step.step import Update
+from zoo_core.training.step.step import StepResult
 
 
 class Trainer:
-    """Only rank 0 has a run, a checkpoint to resume from, and callbacks."""
+    """Trains a job. Only rank 0 has a run, a checkpoint to resume from, and callbacks."""
 
     def __init__(
         self,
@@ -81,7 +81,7 @@ class Trainer:
             raise
 
     def _begin_phase(self, planned: PlannedPhase, updates: int, *, resumed: bool) -> None:
-        """Afterwards, every worker has the weights and the state that the phase goes on from."""
+        """Gives every worker the weights and the state that the phase goes on from."""
         job, phase = self._job, planned.phase
         self._planned, self._running = planned, RunningMetrics(phase.running)
         if phase.initialize and self._group.rank == 0 and not resumed:
@@ -94,7 +94,7 @@ class Trainer:
         self._group.broadcast([*self._step.network.values(), *self._step.state.values()])
 
     def _update(self, batches: Iterator[Sequence[Batch]], *, compiles: bool) -> None:
-        """One update; or with `train.sink`, several that are all launched before the host waits for any."""
+        """Makes one update, or with `train.sink` several that are all launched before the host waits for any."""
         began, state, launched = time.perf_counter(), self.state, {}
         together = self._updates_together(1 if compiles else self._options.updates_ahead)
         for at in together:
@@ -111,7 +111,7 @@ class Trainer:
             self.progress.metrics = self.progress.score = None
             self._report(update)
 
-    def _report(self, update: Update) -> None:
+    def _report(self, update: StepResult) -> None:
         state, phase = self.state, self._planned.phase
         state.phase, state.examples_per_second = phase.name, self.progress.examples_per_second
         state.epoch = (state.step - self._planned.updates.start) / self._job.updates_per_epoch
@@ -122,7 +122,7 @@ class Trainer:
         self._log({**line, **update.reports, **{name: value for name, value in extras.items() if value}})
         self._notify("on_step")
 
-    def _running_metrics(self, update: Update) -> dict[str, float]:
+    def _running_metrics(self, update: StepResult) -> dict[str, float]:
         for outputs in self._group.gather(update.outputs) if update.applied else ():
             self._running.add(outputs)
         at, every = self.state.step, self._options.eval_every or self._options.log_every

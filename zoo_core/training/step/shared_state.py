@@ -34,7 +34,7 @@ class Statistics:
 
 
 def merge_carried(carried: Iterable[Parameter], batch_size: int, group: Group) -> None:
-    """Of state with a row for each example of an update, each worker has kept only its share up to date."""
+    """Gathers state that has a row for each example of an update, since each worker updates only its share."""
     if group.size == 1:
         return
     for parameter in carried:

@@ -41,7 +41,7 @@ Readings = tuple[dict[str, float], list[dict[str, np.ndarray]]]
 
 
 @dataclass(frozen=True)
-class Update:
+class StepResult:
     loss: float
     terms: Mapping[str, float]
     applied: bool
@@ -99,25 +99,25 @@ class TrainStep:
         self._count, self._completes, self._in_training_mode = 0, hasattr(loss, "complete"), False
         self._statistics = Statistics(self.network.values(), group)
 
-        self.state = {"optimizer/updates": self._applied, **{s.name: s for own in self._updater.slots for s in own}}
+        self.state = {"optimizer/updates": self._applied, **{s.name: s for slots in self._updater.slots for s in slots}}
         """Everything besides the network that a checkpoint must hold."""
         self.state |= {path: parameter for path, parameter in used.items() if path not in self.network}
         self.carried = [p for path, p in used.items() if path not in self.network and not p.requires_grad]
         """What the loss cell keeps from one update to the next."""
         for name, hooks in named_hooks.items():
-            own = {path: p for path, p in parameters_of(hooks).items() if id(p) not in map(id, used.values())}
-            self.state |= {f"wrap_cells/{bare(name)}/{path}": p for path, p in own.items()}
+            of_hooks = {path: p for path, p in parameters_of(hooks).items() if id(p) not in map(id, used.values())}
+            self.state |= {f"wrap_cells/{bare(name)}/{path}": p for path, p in of_hooks.items()}
 
     @property
     def evaluates_other_weights(self) -> bool:
         return any(overrides(hooks, "forward_weights", "evaluation_weights") for hooks in self._hooks)
 
-    def __call__(self, batches: Sequence[Batch], lr: float, key: int) -> Update:
+    def __call__(self, batches: Sequence[Batch], lr: float, key: int) -> StepResult:
         """Make one update. Raises FloatingPointError, before any weight changes, if the loss is not finite."""
         return self.launch(batches, lr, key, wait=True)()
 
     @flushing_subnormals()
-    def launch(self, batches: Sequence[Batch], lr: float, key: int, *, wait: bool) -> Callable[[], Update]:
+    def launch(self, batches: Sequence[Batch], lr: float, key: int, *, wait: bool) -> Callable[[], StepResult]:
         """Without `wait`, the loss is read from the device, and found not to be finite, only by what this returns."""
         with self._watching_for_saturation():
             read, gradients = self._summed(batches, key)
@@ -126,12 +126,12 @@ class TrainStep:
         applied = apply is not None
 
         @cache
-        def result() -> Update:
+        def result() -> StepResult:
             terms, outputs = read()
             loss = math.fsum(terms.values()) if all(map(math.isfinite, terms.values())) else math.nan
             if applied and not math.isfinite(loss):
                 raise FloatingPointError(f"the loss is {sum(terms.values())}")
-            return Update(loss, terms, applied, reports, outputs)
+            return StepResult(loss, terms, applied, reports, outputs)
 
         if wait:
             result()
@@ -160,7 +160,9 @@ class TrainStep:
         """The terms of the loss over all the micro-batches, and the gradients of their sum."""
         read, gradients = self._summed(batches, key)
         found = zip(self.weights.values(), gradients, self._collectors, strict=True)
-        return read()[0], tuple(own if table is None else table.dense(weight, own) for weight, own, table in found)
+        return read()[0], tuple(
+            gradient if table is None else table.dense(weight, gradient) for weight, gradient, table in found
+        )
 
     def _summed(self, batches: Sequence[Batch], key: int) -> tuple[Callable[[], Readings], Tensors]:
         for table in self._collectors:
@@ -169,10 +171,10 @@ class TrainStep:
         if not self._in_training_mode:
             set_training(self._loss, True)
             self._in_training_mode = True
-        own: Counter[str] = Counter()
+        counts: Counter[str] = Counter()
         for batch in batches:
-            own.update(self._loss.term_weights(batch.arrays))
-        totals = dict(zip(own, self._group.total(list(own.values())), strict=True))
+            counts.update(self._loss.term_weights(batch.arrays))
+        totals = dict(zip(counts, self._group.total(list(counts.values())), strict=True))
         shares = {name: np.float32(1 / total if total else 0) for name, total in totals.items()}
         results: list[Tensors] = []
         summed: Tensors = ()

@@ -13,17 +13,17 @@ from zoo_core.runtime.compiled import Compiled
 
 class WeightSwap:
     def __init__(self, weights: Mapping[str, Parameter], hooks: Sequence[StepHooks]) -> None:
-        for_forward = [own for own in hooks if overrides(own, "forward_weights")]
-        for_evaluation = [own for own in hooks if overrides(own, "forward_weights", "evaluation_weights")]
+        for_forward = [hook for hook in hooks if overrides(hook, "forward_weights")]
+        for_evaluation = [hook for hook in hooks if overrides(hook, "forward_weights", "evaluation_weights")]
         self._supply: dict[bool, Compiled] = {}
         if not for_evaluation:
             return
-        own = list(weights.values())
+        trained = list(weights.values())
         true = [Parameter(np.zeros(w.shape, np.float32), f"true/{path}", False) for path, w in weights.items()]
-        self._put_aside, self._put_back = Compiled(_Copy(own, true)), Compiled(_Copy(true, own))
-        self._supply[True] = Compiled(_Copy(true, own, for_evaluation, evaluation=True))
+        self._put_aside, self._put_back = Compiled(_Copy(trained, true)), Compiled(_Copy(true, trained))
+        self._supply[True] = Compiled(_Copy(true, trained, for_evaluation, evaluation=True))
         if for_forward:
-            self._supply[False] = Compiled(_Copy(true, own, for_forward))
+            self._supply[False] = Compiled(_Copy(true, trained, for_forward))
 
     @contextmanager
     def __call__(self, *, evaluation: bool) -> Iterator[None]:

@@ -31,7 +31,7 @@ Groups = Mapping[str, tuple[float, float | None]]
 
 
 def fits_kernel(weights: Mapping[str, Parameter], optimizer: Optimizer, hooks: Sequence[StepHooks]) -> bool:
-    known = all(isinstance(own, Rescaling) or not overrides(own, "accepts", "transform") for own in hooks)
+    known = all(isinstance(hook, Rescaling) or not overrides(hook, "accepts", "transform") for hook in hooks)
     plain = all(weight.dtype == float32 and weight.size for weight in weights.values())
     if not (known and plain and hasattr(rule := optimizer.build(), "fused_update")):
         return False
@@ -48,7 +48,7 @@ class Updater:
         self._weights, self._rule, self._hooks = list(weights.values()), optimizer.build(), hooks
         settings = [groups.get(path, (1.0, None)) for path in weights]
         distinct = list(dict.fromkeys(settings))
-        self._group_of = [distinct.index(own) for own in settings]
+        self._group_of = [distinct.index(setting) for setting in settings]
         self._groups = [
             (multiple, optimizer if decay is None else replace(optimizer, weight_decay=decay))
             for multiple, decay in distinct
@@ -67,7 +67,7 @@ class Updater:
         ]
 
     def propose(self, gradients: Tensors) -> Apply | None:
-        """None if a hook refuses these gradients. No weight changes until the answer is called."""
+        """Returns what applies the update, or None if a hook refuses these gradients. No weight changes yet."""
         raise NotImplementedError
 
     def _scalars(self, lr: float, count: int) -> list[Mapping[str, float]]:
@@ -81,7 +81,7 @@ class GraphUpdater(Updater):
         return partial(self._apply, gradients)
 
     def _apply(self, gradients: Tensors, lr: float, count: int) -> None:
-        scalars = [{name: np.float32(value) for name, value in own.items()} for own in self._scalars(lr, count)]
+        scalars = [{name: np.float32(value) for name, value in group.items()} for group in self._scalars(lr, count)]
         self._graph(gradients, *scalars)
 
     @cached_property
@@ -118,18 +118,28 @@ class KernelUpdater(Updater):
         """The table holds only the addresses of the gradients, so their arrays come along."""
         for group, scalars in enumerate(self._scalars(lr, count)):
             update, members = self._rule.fused_update(scalars), np.equal(self._group_of, group)
-            own, decays = table[members], np.array(self._decays)[members]
-            own["decay"], own["shrink"] = np.where(decays, update.decay, 0), np.where(decays, update.shrink, 1)
+            rows, decays = table[members], np.array(self._decays)[members]
+            rows["decay"], rows["shrink"] = np.where(decays, update.decay, 0), np.where(decays, update.shrink, 1)
             numbers = np.zeros(_MOST_SCALARS, np.float32)
             numbers[: len(update.scalars)] = update.scalars
-            call(update.function, own, numbers, np.array([len(self.slots[0])], np.int32), group=update.group)
+            call(update.function, rows, numbers, np.array([len(self.slots[0])], np.int32), group=update.group)
 
 
 def _row(weight: Parameter, gradient: np.ndarray, slots: Sequence[Parameter], table: Collector | None) -> tuple:
-    own = [*map(_address, slots), *[0] * (_MOST_SLOTS - len(slots)), weight.size]
+    state = [*map(_address, slots), *[0] * (_MOST_SLOTS - len(slots)), weight.size]
     if table is None:
-        return _address(weight), gradient.ctypes.data, *own, 1, 0, 0, 1, 0, 1
-    return _address(weight), _address(table.sums), *own, weight.shape[1], _address(table.touched), gradient[0], 1, 0, 1
+        return _address(weight), gradient.ctypes.data, *state, 1, 0, 0, 1, 0, 1
+    return (
+        _address(weight),
+        _address(table.sums),
+        *state,
+        weight.shape[1],
+        _address(table.touched),
+        gradient[0],
+        1,
+        0,
+        1,
+    )
 
 
 def _address(parameter: Parameter) -> int:
@@ -157,7 +167,7 @@ class _Apply(nn.Cell):
         self.rule, self.hooks = rule, nn.CellList(list(hooks), auto_prefix=False)
         self.weights, self.decays, self.numbers = ParameterTuple(weights), tuple(decays), tuple(range(len(weights)))
         self.groups = tuple(groups)
-        self.slots, self.slots_each = ParameterTuple(slot for own in slots for slot in own), len(slots[0])
+        self.slots, self.slots_each = ParameterTuple(slot for of_weight in slots for slot in of_weight), len(slots[0])
 
     def construct(self, gradients: Tensors, *scalars: Mapping[str, Tensor]) -> Tensor:
         for hooks in self.hooks:
