@@ -46,12 +46,12 @@ def test_the_imported_fixture_gives_the_outputs_of_bilm_tf(data, imported):
             expected = [np.concatenate(file[str(index)], axis=1) for index in range(len(group))]
         np.testing.assert_allclose(model.predict(group[:1])[0]["prediction"][-1], expected[0], atol=1e-4)
         states = None  # bilm-tf carries them from each sentence of a group to the next
-        for sentence, own in zip(group, expected, strict=True):
+        for sentence, reference in zip(group, expected, strict=True):
             marked = [SENTENCE_START, *sentence.encode().split(), SENTENCE_END]
             words, places = distinct_words([[marked, marked[::-1]]])
             layers, states = model.network.read(Tensor(spell(words, 50)), Tensor(places), states)
             forward, backward = layers[-1].asnumpy()[:, 1:-1, 0]
-            np.testing.assert_allclose(np.c_[forward, backward[::-1]], own, atol=1e-4)
+            np.testing.assert_allclose(np.c_[forward, backward[::-1]], reference, atol=1e-4)
 
 
 @pytest.mark.real_data
@@ -91,9 +91,9 @@ def test_the_embedder_mixes_the_layers_and_only_the_mix_is_trained(run):
     embedder.gamma.set_data(Tensor(np.float32([3])))
     characters = embedder.encode(SENTENCES, length=8)
     mixed = zoo_core.Compiled(embedder)(characters)
-    for own, answer in zip(mixed, zoo_core.load(run).predict(SENTENCES), strict=True):
+    for vectors, answer in zip(mixed, zoo_core.load(run).predict(SENTENCES), strict=True):
         expected = 3 * np.tensordot([1 / 8, 2 / 8, 5 / 8], answer["prediction"], 1)
-        np.testing.assert_allclose(own, np.pad(expected, ((0, 8 - len(expected)), (0, 0))), atol=1e-5)
+        np.testing.assert_allclose(vectors, np.pad(expected, ((0, 8 - len(expected)), (0, 0))), atol=1e-5)
     slopes = mindspore.grad(lambda ids: embedder(ids).sum(), None, embedder.trainable_params())(characters)
     assert slopes[1].asnumpy() == pytest.approx(mixed.sum() / 3, rel=1e-3) and slopes[0].asnumpy().all()
 

@@ -119,7 +119,9 @@ def test_they_are_listed_and_checked(zoo):
 def test_the_built_in_ones_pass_their_checks():
     kinds = ("schedule", "callback", "metric", "adapter")
     ours = [entry for kind in kinds for entry in registry.entries(kind) if entry.package == registry.OUR_PACKAGE]
-    assert {entry.name: own for entry in ours if (own := zoo_core.check(entry.name, kind=entry.kind).failures)} == {}
+    assert {
+        entry.name: failures for entry in ours if (failures := zoo_core.check(entry.name, kind=entry.kind).failures)
+    } == {}
 
 
 def test_a_schedule(zoo):
@@ -184,7 +186,9 @@ def test_an_adapter_loads_foreign_weights(zoo, monkeypatch):
     monkeypatch.setattr(toy_plugin.Toy, "start", start)
     rng = np.random.default_rng(0)
     shapes = {"0.kernel": (3, 16), "0.bias": (16,), "2.kernel": (16, 1), "2.bias": (1,)}
-    save_file(theirs := {name: rng.normal(size=own).astype("f") for name, own in shapes.items()}, "keras.safetensors")
+    save_file(
+        theirs := {name: rng.normal(size=shape).astype("f") for name, shape in shapes.items()}, "keras.safetensors"
+    )
     save_file({"other": theirs["0.bias"]}, "other.safetensors")
     assert zoo("import", "toy", "other.safetensors", "--out", "run").refused("no adapter", "keras")
     assert zoo("import", "toy", "keras.safetensors", "--out", "run").status == 0

@@ -20,8 +20,10 @@ def predict(zoo, tiny_run):
 
 def test_each_answer_has_its_row_its_id_and_the_kept_columns(predict):
     answers = predict("--keep", "text,prediction", "--json").json
-    assert [(own["row"], own["id"], own["Text"]) for own in answers] == list(zip(range(1, 7), IDS, TEXTS, strict=True))
-    assert [own["data_prediction"] for own in answers] == list("abcdef")
+    assert [(answer["row"], answer["id"], answer["Text"]) for answer in answers] == list(
+        zip(range(1, 7), IDS, TEXTS, strict=True)
+    )
+    assert [answer["data_prediction"] for answer in answers] == list("abcdef")
     assert predict("--keep", "txet").refused("no column 'txet'", "It has ID, Text")
 
 

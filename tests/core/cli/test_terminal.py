@@ -23,7 +23,12 @@ def test_the_demo_learns_offline_without_noise_and_writes_only_its_run_and_cache
     kept = {
         name: value for name, value in os.environ.items() if not name.startswith(("GLOG", "MS_", "XDG", "ZOO", "HF_"))
     }
-    own = {"HOME": str(tmp_path / "home"), "TMPDIR": str(tmp_path / "temp"), "HF_ENDPOINT": UNREACHABLE, "LC_ALL": "C"}
+    isolated = {
+        "HOME": str(tmp_path / "home"),
+        "TMPDIR": str(tmp_path / "temp"),
+        "HF_ENDPOINT": UNREACHABLE,
+        "LC_ALL": "C",
+    }
     done = zoo_process(
         "train",
         "bert-clue",
@@ -31,7 +36,7 @@ def test_the_demo_learns_offline_without_noise_and_writes_only_its_run_and_cache
         "demo",
         "--json",
         cwd="work",
-        env=kept | own | {"ZOO_CACHE": str(tmp_path / "cache")},
+        env=kept | isolated | {"ZOO_CACHE": str(tmp_path / "cache")},
     )
     assert done.json["demo"] and done.json["metrics"]["accuracy"] > 0.9
     lines = done.err.splitlines()

@@ -42,11 +42,13 @@ def test_the_confusion_matrix_is_right_and_texts_stay_text(zoo):
     answers = zoo_core.load("plain").predict(texts)
     names = list(answers[0]["probabilities"])
     truth = [names[n % len(names)] for n in range(9)]
-    write_json_lines(Path("dev.jsonl"), [{"text": text, "label": own} for text, own in zip(texts, truth, strict=True)])
+    write_json_lines(
+        Path("dev.jsonl"), [{"text": text, "label": label} for text, label in zip(texts, truth, strict=True)]
+    )
     zoo_core.import_model("bert-glue", FIXTURES / "bert_classifier", out="<b>run", data="dev.jsonl")
     assert zoo("report", "<b>run").status == 0
     page, counts = Page(), confusion_matrix(truth, [answer["prediction"] for answer in answers], labels=names)
-    assert all([name, *map(str, own)] in page.rows for name, own in zip(names, counts, strict=True))
+    assert all([name, *map(str, row)] in page.rows for name, row in zip(names, counts, strict=True))
     assert not {"script", "b"} & set(page.tags) and any(set(row) & set(texts) for row in page.rows)
     assert "no data of its own" in zoo("report", "plain").err
 
@@ -62,8 +64,8 @@ def test_class_scores_are_scikit_learns_and_many_classes_get_their_most_frequent
     chances[truth == 3] = np.eye(31)[7]
     rows = shown(
         [
-            {"input": "x", "truth": names[true], "probabilities": dict(zip(names, own, strict=True))}
-            for true, own in zip(truth, chances, strict=True)
+            {"input": "x", "truth": names[true], "probabilities": dict(zip(names, row, strict=True))}
+            for true, row in zip(truth, chances, strict=True)
         ]
     )
     *scores, support = precision_recall_fscore_support(truth, chances.argmax(axis=1))
@@ -72,7 +74,7 @@ def test_class_scores_are_scikit_learns_and_many_classes_get_their_most_frequent
 
 
 def test_a_regression_lists_its_largest_errors_first():
-    rows = shown([{"input": f"row {n}", "truth": 1.0, "prediction": own} for n, own in enumerate([1.5, -2.0, 3.0])])
+    rows = shown([{"input": f"row {n}", "truth": 1.0, "prediction": value} for n, value in enumerate([1.5, -2.0, 3.0])])
     assert [row[-1] for row in rows[1:]] == ["row 1", "row 2", "row 0"]
 
 

@@ -36,7 +36,7 @@ def three(install):
 
 class Start(zoo_core.Callback):
     def on_start(self, state):
-        self.weights = {path: own.asnumpy().copy() for path, own in state.network.parameters_and_names()}
+        self.weights = {path: weight.asnumpy().copy() for path, weight in state.network.parameters_and_names()}
 
 
 def first_update(out, options):

@@ -98,8 +98,8 @@ def test_a_draw_that_cannot_be_repeated_is_warned_of_and_still_resumes(zoo):
 
 def test_a_pipeline_that_shuffles_never_trains_on_the_held_out_rows(tmp_path, capsys):
     job = job_of("line", QUICK | {"data.name": "shuffled"}, tmp_path / "job")
-    seen = {own.item() for update in range(27) for own in job.loader.batches(update)[0].arrays["inputs"]}
-    held_out = {own.item() for own in job.scorer._splits["dev"].rows["inputs"]}
+    seen = {value.item() for update in range(27) for value in job.loader.batches(update)[0].arrays["inputs"]}
+    held_out = {value.item() for value in job.scorer._splits["dev"].rows["inputs"]}
     assert (len(seen), len(seen | held_out)) == (36, 40) and "every epoch gets the same draw" in capsys.readouterr().err
 
 
