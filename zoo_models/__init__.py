@@ -16,8 +16,8 @@ from zoo_models.nn.attention import (
 )
 from zoo_models.nn.cached_decoder import CachedDecoder
 from zoo_models.nn.decoding import Decoding, Generated, Markers
+from zoo_models.nn.heads import fit_logistic_head, head_paths, in_head_order, keeps_head, run_labels
 from zoo_models.nn.layers import Dense, Embedding, LayerNorm, WordHead, activation_named, filled, linear
-from zoo_models.nn.logistic import fit_logistic_head, head_paths, in_head_order, keeps_head, run_labels
 from zoo_models.nn.losses import cross_entropies, log_partition, word_losses
 from zoo_models.nn.pre_norm import LayerSizes, PreNormStack
 from zoo_models.nn.vision import ImageClassifier

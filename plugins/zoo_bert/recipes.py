@@ -16,6 +16,7 @@ _TINYMS = modelzoo_step(2.0**32) | {
     "train.epochs": 1,
 }
 _PRESETS = {**FineTuning.presets, "cpu": _CPU, "tinyms": _TINYMS}
+_BASE_SIZES = {"model.layers": 12, "model.hidden": 768, "model.heads": 12, "model.ffn": 3072}
 # Where CLUE's own runs differ from the defaults.
 _CLUE_TASKS: Mapping[str, Mapping[str, Any]] = {
     "iflytek": {"train.batch_size": 32},
@@ -30,6 +31,7 @@ class BertClue(FineTuning):
     sample: ClassVar[str] = "headlines"
     defaults: ClassVar[Mapping[str, Any]] = {
         **with_bert_step(FineTuning.defaults),
+        **_BASE_SIZES,
         "train.init_from": "google-bert/bert-base-chinese",
         "train.batch_size": 16,
     }
@@ -48,6 +50,7 @@ class BertGlue(FineTuning):
     real_data: ClassVar[str] = "sst-2"
     defaults: ClassVar[Mapping[str, Any]] = {
         **with_bert_step(FineTuning.defaults),
+        **_BASE_SIZES,
         "train.init_from": "google-bert/bert-base-uncased",
         "train.batch_size": 32,
     }

@@ -30,7 +30,7 @@ def imported():
 def started(monkeypatch, zoo, *arguments):
     """The network as training would start it, and what was said."""
     networks = []
-    monkeypatch.setattr("zoo_core.training.setup._announce", lambda job: networks.append(job.task.network))
+    monkeypatch.setattr("zoo_core.training.setup.announce", lambda job: networks.append(job.task.network))
     done = zoo("train", *arguments, "--dry-run")
     assert done.status == 0, done.err
     return {path: weight.asnumpy() for path, weight in networks[0].parameters_and_names()}, done.err

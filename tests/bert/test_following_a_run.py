@@ -38,7 +38,7 @@ def earlier(tmp_path_factory):
 def settled(zoo, monkeypatch):
     def settled(*arguments):
         jobs = []
-        monkeypatch.setattr("zoo_core.training.setup._announce", jobs.append)
+        monkeypatch.setattr("zoo_core.training.setup.announce", jobs.append)
         done = zoo("train", *arguments, "--dry-run")
         assert done.status == 0, done.err
         return tuple(jobs[0].config.flat().get(key) for key in KEYS), done.err

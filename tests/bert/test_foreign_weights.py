@@ -196,7 +196,7 @@ def test_modules_that_zoo_lacks_stand_in_the_way_of_vectors_alone(zoo):
 
 def test_a_job_knows_the_commit_of_its_teacher(hub, monkeypatch, capsys):
     jobs = []
-    monkeypatch.setattr("zoo_core.training.setup._announce", jobs.append)
+    monkeypatch.setattr("zoo_core.training.setup.announce", jobs.append)
     write_model("model", config(hidden_dropout_prob=0.3))
     data, names = write_texts("a.json", LABELS), {"teacher": "some/bert@refs/pr/1", "init_from": "other/bert"}
     zoo_core.train("tinybert-task", data=data, dry_run=True, **names)

@@ -104,7 +104,7 @@ def test_it_resumes_exactly_at_the_change_of_phase_and_ends_with_a_table(tiny_ru
 def job_of(monkeypatch):
     def job_of(recipe, **arguments):
         jobs = []
-        monkeypatch.setattr("zoo_core.training.setup._announce", jobs.append)
+        monkeypatch.setattr("zoo_core.training.setup.announce", jobs.append)
         zoo_core.train(recipe, dry_run=True, **arguments)
         return jobs[0]
 

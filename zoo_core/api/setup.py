@@ -63,11 +63,6 @@ class Setup:
         """The run's options with the proposals so far, as a checked object for each part."""
         return self._decided
 
-    @config.setter
-    def config(self, config: Config) -> None:
-        changed = {key: value for key, value in config.flat().items() if value != self._decided.value(key)}
-        self.refine(changed, "the recipe")
-
     @property
     def start(self) -> Weights | None:
         """The weights that training starts from, or None to start from scratch."""

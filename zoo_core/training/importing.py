@@ -15,6 +15,7 @@ from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.layout import CHECKPOINTS
 from zoo_core.runs.resolve import resolve
 from zoo_core.runs.result import Result
+from zoo_core.runtime.device import use_device
 from zoo_core.runtime.lock import engine_lock
 from zoo_core.runtime.parameters import arrays_of, parameters_of
 from zoo_core.training.setup import build_task, new_setup, recorder_for
@@ -49,6 +50,7 @@ def _import(
     )
     files = {} if config.demo else find_files(config.data)
     first = files.get("train") or next(iter(files.values()), [])
+    use_device(config.train.device)
     with scratch_folder() as scratch:
         setup = new_setup(config, scratch, first, importing=True)
         split = Split("data", setup.config.data, first) if first else None

@@ -51,6 +51,8 @@ class Dialogues(TableData):
 
     def companions(self, file: Path) -> list[Path]:
         """A file list stands for its files."""
+        if file.suffix.lower() in (".xlsx", ".parquet"):
+            return [file]
         first = text_files.first_line(file).strip()
         if "\t" in first or not ("list" in file.name.lower() or _listed(first, file)):
             return [file]
@@ -86,6 +88,8 @@ class Dialogues(TableData):
 
     def _reader_of(self, path: Path) -> Callable[[Path], Iterator[Exchange]]:
         """Choose the reader by several lines, so that a title does not turn a whole file into one dialogue a line."""
+        if path.suffix.lower() in (".xlsx", ".parquet"):
+            return self._table
         lines = [line.strip().lower() for line in text_files.first_lines(path, 10)]
         if any(_END_OF_TURN in line for line in lines):
             return _daily
