@@ -39,7 +39,7 @@ class Dataset(Options):
     may_be_random: ClassVar[bool] = True
     """Whether zoo reads the first examples with two seeds, to find out if each epoch needs a new reading.
 
-    False saves that time. It holds only for the class that states it, since a subclass may add augmentation.
+    False saves that time. A subclass inherits it unless it defines a method, which might add augmentation.
     """
     leaderboards: ClassVar[Mapping[str, str]] = {}
     """The leaderboards that `submission` writes for, each with the suffix of the file that it takes."""
@@ -111,7 +111,8 @@ class Dataset(Options):
 
     def may_vary(self) -> bool:
         """Whether two readings may give different examples. A version, or `may_be_random = False`, rules that out."""
-        return vars(type(self)).get("may_be_random", True) and not self.version()
+        deciding = next(cls for cls in type(self).__mro__ if "may_be_random" in vars(cls) or _defines_method(cls))
+        return vars(deciding).get("may_be_random", True) and not self.version()
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         """Options that the training files settle, such as which column is the label. They are stored with the run."""
@@ -233,6 +234,11 @@ def way_of_reading(dataset: Dataset) -> dict[str, Any]:
 def role_of(name: str) -> str | None:
     words = re.split("[^a-z]+", name.lower())
     return next((role for word in words for role, spellings in _ROLES.items() if word in spellings), None)
+
+
+def _defines_method(cls: type) -> bool:
+    """Special methods do not count, since every class of options is given `__init__` and the like."""
+    return any(hasattr(value, "__get__") for name, value in vars(cls).items() if not name.startswith("__"))
 
 
 def _portable(path: str) -> str:

@@ -12,7 +12,6 @@ _GLUE = "https://dl.fbaipublicfiles.com/glue/data"
 class Tnews(LabelledText):
     """CLUE's TNEWS: Chinese news headlines in 15 classes."""
 
-    may_be_random: ClassVar[bool] = False
     url: ClassVar[str] = f"{_CLUE}/tnews_public.zip"
     checksum: ClassVar[str] = "sha256:77c476e70cfe0b014a81b84c6e1db2142a8a2f52f4ae0a8216aa75e673933462"
 
@@ -20,7 +19,6 @@ class Tnews(LabelledText):
 class Afqmc(LabelledText):
     """CLUE's AFQMC: do two Chinese questions mean the same?"""
 
-    may_be_random: ClassVar[bool] = False
     url: ClassVar[str] = f"{_CLUE}/afqmc_public.zip"
     checksum: ClassVar[str] = "sha256:5a4cb1556b833010c329fa2ad2207d9e98fc94071b7e474015e9dd7c385db4dc"
 
@@ -28,7 +26,6 @@ class Afqmc(LabelledText):
 class Iflytek(LabelledText):
     """CLUE's IFLYTEK: long Chinese app descriptions in 119 classes."""
 
-    may_be_random: ClassVar[bool] = False
     url: ClassVar[str] = f"{_CLUE}/iflytek_public.zip"
     checksum: ClassVar[str] = "sha256:c59b961b29f1d0bad0c5e01aa62e4a61a80e9cfb980ce89b06c000851fbb3b06"
 
@@ -52,7 +49,6 @@ class Ocnli(LabelledText):
 class Sst2(LabelledText):
     """GLUE's SST-2: the sentiment of sentences from film reviews."""
 
-    may_be_random: ClassVar[bool] = False
     url: ClassVar[str] = f"{_GLUE}/SST-2.zip"
     checksum: ClassVar[str] = "sha256:d67e16fb55739c1b32cdce9877596db1c127dc322d93c082281f64057c16deaa"
 
@@ -60,7 +56,6 @@ class Sst2(LabelledText):
 class StsB(LabelledText):
     """GLUE's STS-B: how alike two sentences are, from 0 to 5."""
 
-    may_be_random: ClassVar[bool] = False
     url: ClassVar[str] = f"{_GLUE}/STS-B.zip"
     checksum: ClassVar[str] = "sha256:e60a6393de5a8b5b9bac5020a1554b54e3691f9d600b775bd131e613ac179c85"
 
@@ -68,7 +63,6 @@ class StsB(LabelledText):
 class Rte(LabelledText):
     """GLUE's RTE: does one text entail another?"""
 
-    may_be_random: ClassVar[bool] = False
     url: ClassVar[str] = f"{_GLUE}/RTE.zip"
     checksum: ClassVar[str] = "sha256:6bf86de103ecd335f3441bd43574d23fef87ecc695977a63b82d5efb206556ee"
 
@@ -76,7 +70,6 @@ class Rte(LabelledText):
 class Qnli(LabelledText):
     """GLUE's QNLI: does a sentence answer a question?"""
 
-    may_be_random: ClassVar[bool] = False
     url: ClassVar[str] = f"{_GLUE}/QNLIv2.zip"
     checksum: ClassVar[str] = "sha256:e634e78627a29adaecd4f955359b22bf5e70f2cbd93b493f2d624138a0c0e5f5"
 
@@ -84,6 +77,5 @@ class Qnli(LabelledText):
 class Mnli(LabelledText):
     """GLUE's MNLI: inference between two sentences, with matched and mismatched dev sets."""
 
-    may_be_random: ClassVar[bool] = False
     url: ClassVar[str] = f"{_GLUE}/MNLI.zip"
     checksum: ClassVar[str] = "sha256:e7c1d896d26ed6caf700110645df426cc2d8ebf02a5ab743d5a5c68ac1c83633"
