@@ -135,7 +135,7 @@ class TrainedModel:
     def stream(
         self, inputs: Any = None, *, data: Any = None, batch_size: int | None = None, keep: Keep = ()
     ) -> Iterator[dict[str, Any]]:
-        """`predict`, one answer at a time, for data whose answers would not fit in memory."""
+        """Yields the answers of `predict` one at a time, for data whose answers would not fit in memory."""
         if (inputs is None) == (data is None):
             raise UserError("Give either some inputs or --data to predict on, and not both.")
         if keep and data is None:

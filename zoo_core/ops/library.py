@@ -23,7 +23,7 @@ from zoo_core.runtime.device import on_cpu
 from zoo_core.runtime.onednn import avoid_reference_convolutions
 
 Sources = tuple[Path, ...]
-"""Of a package's library. The core's own has none."""
+"""The source files of a package's library. The core's library is named by none."""
 
 GROUPS: dict[str, Sources] = dict.fromkeys(
     ("activation", "attention", "convolution", "dense", "layer-norm", "log-sum-exp", "table", "update"), ()
@@ -96,7 +96,7 @@ class KernelCall(ctypes.Structure):
 
 
 def kernel_call(name: str, arrays: Sequence[np.ndarray], group: str | None = None) -> KernelCall:
-    """Inputs, then outputs. All must be contiguous. A package's kernel is found by its `group`."""
+    """Binds a kernel to contiguous inputs and then outputs. A package's kernel is found by its `group`."""
     count, ranks = len(arrays), [array.ndim for array in arrays]
     table = ctypes.create_string_buffer(8 * (2 * count + sum(ranks)) + 4 * count)
     values = ctypes.addressof(table)

@@ -34,7 +34,7 @@ class Group(Options):
     _kind: ClassVar[str] = "kernel"
 
     name: ClassVar[str]
-    """For `fused` and `ZOO_STOCK`. Register the class under the same name."""
+    """The name for `fused` and `ZOO_STOCK`. Register the class under the same name."""
     sources: ClassVar[tuple[str, ...]]
     """Its .c and .h files, relative to the folder of the module that holds the class."""
 

@@ -104,7 +104,9 @@ class PrepackedWeight(PreparedWeight):
 def _int8_scales(values: np.ndarray) -> np.ndarray:
     """Returns each output's scale. Weights that share a 16-bit sum must total 128 at most, as 129 * 255 overflows."""
     scales, words = np.abs(values).max(axis=1) / 127, products().narrow_words
-    for side in (np.maximum(values, 0), np.maximum(-values, 0)) if words else ():
+    if not words:
+        return np.maximum(scales, 1e-30)
+    for side in (np.maximum(values, 0), np.maximum(-values, 0)):
         pairs = (side[:, ::2] + side[:, 1::2]).reshape(len(values), -1, words, 2)
         sums = sum(pairs[:, :, word] for word in range(words))
         scales = np.maximum(scales, np.max(sums, axis=(1, 2)) / (128 - words))  # rounding adds up to 1 for each word

@@ -30,7 +30,7 @@ _FEWEST_KERNELS = 4  # in a cell inside another: for fewer, copying its tensors 
 class _Replay:
     program: Program
     outputs: Any
-    """As the cell returns them, with symbols for the arrays."""
+    """The outputs as the cell returns them, with symbols for the arrays."""
 
     def __call__(self, arrays: Sequence[np.ndarray], wrap: Callable[[np.ndarray], Any]) -> Any:
         outputs = iter(self.program(arrays))
@@ -112,7 +112,8 @@ class Replayer:
     @contextmanager
     def _replaying_inside(self, cell: nn.Cell) -> Iterator[None]:
         with ExitStack() as stack:
-            for inner in _inner_cells(cell) if cell in self.untraceable else ():
+            inner_cells = _inner_cells(cell) if cell in self.untraceable else ()
+            for inner in inner_cells:
                 if inner not in self._small and "construct" not in vars(inner):
                     stack.enter_context(_constructing(inner, partial(self._inner, inner, inner.construct)))
             yield

@@ -59,7 +59,7 @@ class Batcher:
         self._background = ThreadPoolExecutor(1, "zoo-background")  # one large image in memory at a time
         self._most, self._metrics = most_waiting_rows, metrics
         self._jobs: list[QueuedRequest] = []
-        """In the order of their last turns."""
+        """The open requests, in the order of their last turns."""
         self._paces: defaultdict[ServedModel, Pace] = defaultdict(Pace)
         self._worker: asyncio.Task[None] | None = None
         self._news = asyncio.Event()

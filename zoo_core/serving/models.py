@@ -80,7 +80,7 @@ class ServedModel:
         return len(vector or ()) if is_vector and self.kind in ("text", None) else 0
 
     def warm_up(self) -> None:
-        """So that no client waits for what the first prediction compiles."""
+        """Predicts once, so that no client waits for what the first prediction compiles."""
         for guess in (*self._dataset.made_up_inputs(None)[:1], _TWO_TEXTS):
             with suppress(UserError if self.kind else Exception):
                 self.sample = self.predict([[guess]])[0][0]
@@ -135,7 +135,10 @@ class ServedModel:
             return str(files[-1])
 
         try:
-            yield requests if self.kind else [[saved(x) if isinstance(x, bytes) else x for x in r] for r in requests]
+            if self.kind:
+                yield requests
+            else:
+                yield [[saved(given) if isinstance(given, bytes) else given for given in inputs] for inputs in requests]
         finally:
             for file in files:
                 file.unlink(missing_ok=True)

@@ -30,7 +30,7 @@ class Answered(NamedTuple):
 
 @dataclass(eq=False)
 class QueuedRequest:
-    """One request."""
+    """A request, from its arrival in the queue until it has its answers."""
 
     model: ServedModel
     inputs: Sequence[Any]
@@ -42,7 +42,7 @@ class QueuedRequest:
     taken: int = 0
     """How many of its inputs have gone into slices."""
     slice: "Slice | None" = None
-    """The one that has begun and not ended."""
+    """The slice of it that has begun and not ended."""
     answers: list[Answer] = field(default_factory=list)
     tokens: int = 0
 

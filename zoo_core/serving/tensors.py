@@ -60,7 +60,8 @@ def decode(tensors: Sequence[Tensor], binary: memoryview) -> dict[str, np.ndarra
             if size is None:
                 flat = _from_json(tensor)
             elif type(size) is int and 0 <= size <= len(binary) - start:
-                flat, start = _from_bytes(tensor, binary[start : start + size]), start + size
+                flat = _from_bytes(tensor, binary[start : start + size])
+                start += size
             else:
                 raise ValueError("its binary_data_size is not that of the bytes that follow the JSON")
             arrays[tensor.name] = flat.reshape(tensor.shape)

@@ -33,7 +33,7 @@ class Uploads:
         self._held = 0
         """The bytes of all the bodies in memory."""
         self._arriving: dict[_Upload, None] = {}
-        """Oldest first."""
+        """The uploads that are still arriving, oldest first."""
 
     @asynccontextmanager
     async def body(self, headers: Headers, receive: Receive) -> AsyncIterator[bytes]:

@@ -22,11 +22,11 @@ class Generated(NamedTuple):
     """One output sequence."""
 
     tokens: list[int]
-    """Without the markers."""
+    """The tokens, without the markers."""
     log_probability: float
-    """Under the network, with the end marker."""
+    """Its log-probability under the network, with the end marker."""
     ended: bool
-    """False if the limit cut it off."""
+    """Whether it ended before the limit cut it off."""
 
 
 @dataclass(frozen=True, kw_only=True)

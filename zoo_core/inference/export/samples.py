@@ -17,7 +17,7 @@ from zoo_core.ops.library import stock_operators
 from zoo_core.runtime.compiled import Compiled, eager
 
 Shapes = dict[str, list[int | str | None]]
-"""By the name of an input or output. A text names a free axis, and None is one that has no name."""
+"""The shape of each input or output. A text names a free axis, and None is one that has no name."""
 Run = Callable[[Mapping[str, np.ndarray]], Sequence[np.ndarray]]
 BATCH = "batch"
 _CHECKED_BATCHES, _ROWS_AT_ONCE = (3, 1), 8
@@ -42,7 +42,7 @@ class RoundingCost:
     relative_error: float
     """The root mean square of the differences, over that of the outputs' deviations from their mean."""
     rows: int
-    """Of the run's data or its probes. With none, the inputs were random."""
+    """How many rows of the run's data or its probes were tried. With none, the inputs were random."""
     changed_labels: int | None
 
 
@@ -51,7 +51,7 @@ class Sample:
     inputs: Mapping[str, np.ndarray]
     outputs: Mapping[str, np.ndarray]
     answers: Sequence[Answer | None] = ()
-    """Those of `predict`, if the inputs begin with real rows."""
+    """The answers of `predict`, if the inputs begin with real rows."""
 
 
 class Samples:
@@ -120,7 +120,9 @@ class Samples:
             )
             largest = max(largest, float(np.abs(differences).max()))
             error = float(np.maximum(error, _root_mean_square(differences) / (signal or 1)))
-        answers = [pair for s, outputs in zip(samples, results, strict=True) for pair in self._answers(s, outputs[0])]
+        answers = []
+        for sample, outputs in zip(samples, results, strict=True):
+            answers += self._answers(sample, outputs[0])
         changed = [got["prediction"] != wanted["prediction"] for got, wanted in answers if "probabilities" in got]
         return RoundingCost(largest, error, rows, sum(changed) if changed else None)
 

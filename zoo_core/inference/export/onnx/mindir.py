@@ -54,7 +54,7 @@ class Function:
 class Module:
     main: Function
     constants: Mapping[str, Any]
-    """By name: numbers, tuples, arrays and the other functions."""
+    """The constants by name: numbers, tuples, arrays and the other functions."""
     weights: Mapping[str, np.ndarray]
 
 
