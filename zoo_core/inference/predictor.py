@@ -16,7 +16,7 @@ from zoo_core.data.order import WINDOW, deal
 from zoo_core.data.packing import few_shapes
 from zoo_core.data.rows import Rows
 from zoo_core.inference.encoding import encode
-from zoo_core.runtime.collectives import ALONE, Group
+from zoo_core.runtime.collectives import ALONE, Workers
 from zoo_core.runtime.compiled import cell_runner, eager, graph_limit, trim_operator_cache
 from zoo_core.runtime.parameters import set_training
 
@@ -50,14 +50,14 @@ class Inference:
         self._warm = self._eager and (cell_runner() is None or len(rows) <= batch_size)
         self.timed_rows, self.timed_seconds = 0, 0.0
 
-    def outputs(self, on_rows: OnRows, workers: Group = ALONE) -> Iterator[Any]:
+    def outputs(self, on_rows: OnRows, workers: Workers = ALONE) -> Iterator[Any]:
         """Yields the outputs in the order of the rows."""
         for window in self.windows(lambda chosen, outputs: outputs, on_rows, workers):
             by_row = {row: output for rows, batch in window for row, output in zip(rows.tolist(), batch, strict=True)}
             yield from (by_row[row] for row in range(min(by_row), min(by_row) + len(by_row)))
 
     def windows(
-        self, keep: Callable[[np.ndarray, Sequence[Any]], T], on_rows: OnRows, workers: Group = ALONE
+        self, keep: Callable[[np.ndarray, Sequence[Any]], T], on_rows: OnRows, workers: Workers = ALONE
     ) -> Iterator[list[tuple[np.ndarray, T]]]:
         """Yields, for each window of rows, each batch's row numbers with what `keep` makes of its outputs.
 

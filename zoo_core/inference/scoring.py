@@ -14,7 +14,7 @@ from zoo_core.api.task import Task, own_metric
 from zoo_core.base.errors import UserError
 from zoo_core.data.rows import Rows
 from zoo_core.inference.predictor import Inference, OnRows
-from zoo_core.runtime.collectives import ALONE, Group
+from zoo_core.runtime.collectives import ALONE, Workers
 
 _RANKS_WELL = 0.6
 _LOWER_IS_BETTER = re.compile(
@@ -61,7 +61,7 @@ class Scorer:
         splits = {name: inference.rows for name, inference in self._splits.items()}
         return Scorer(task, splits, self._batch_size, self._further)
 
-    def __call__(self, on_rows: OnRows = lambda rows: None, workers: Group = ALONE) -> Scores:
+    def __call__(self, on_rows: OnRows = lambda rows: None, workers: Workers = ALONE) -> Scores:
         metrics: dict[str, float] = {}
         one_answer = False
         for number, (name, inference) in enumerate(self._splits.items()):
@@ -77,7 +77,7 @@ class Scorer:
         return Scores(workers.from_first(metrics), speed, one_answer)
 
     def _task_scores(
-        self, inference: Inference, on_rows: OnRows, workers: Group
+        self, inference: Inference, on_rows: OnRows, workers: Workers
     ) -> tuple[dict[str, float], Outcomes | None]:
         """Returns what the task's `score` gives, if it has one, and the outcomes for registered metrics."""
         task, rows = self._task, inference.rows

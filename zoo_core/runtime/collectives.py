@@ -22,7 +22,7 @@ _BUFFER = 2**24  # elements
 _A_WEEK = 7 * 24 * 3600
 
 
-class Group:
+class Workers:
     """One process alone. With it, code that is written for many workers serves one."""
 
     rank, size = 0, 1
@@ -45,10 +45,10 @@ class Group:
         """Give the parameters the values that they have on rank 0."""
 
 
-ALONE = Group()
+ALONE = Workers()
 
 
-class _Cluster(Group):
+class _Cluster(Workers):
     """On a CPU the collectives can only add float32 values, so everything here is such a sum."""
 
     def __init__(self) -> None:
@@ -136,7 +136,7 @@ def _is_only_scheduler() -> bool:
 
 
 @cache
-def join(device: str) -> Group:
+def join(device: str) -> Workers:
     """msrun runs the same command as its scheduler, too. That process stays in here until the workers have ended."""
     os.environ.setdefault("MS_RECEIVE_MSG_TIMEOUT", str(_A_WEEK))  # rank 0 may be encoding or uploading
     os.environ.setdefault("MS_NODE_TIMEOUT", "30")  # until a silent worker counts as dead

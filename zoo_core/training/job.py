@@ -16,7 +16,7 @@ from zoo_core.inference.probes import Recorder
 from zoo_core.inference.scoring import Scorer
 from zoo_core.ops.dropout import DropoutKey
 from zoo_core.runs.computing import computing
-from zoo_core.runtime.collectives import ALONE, Group
+from zoo_core.runtime.collectives import ALONE, Workers
 from zoo_core.runtime.compiled import eager
 from zoo_core.runtime.parameters import parameters_of
 from zoo_core.training.groups import matched, rates_and_decays
@@ -61,7 +61,7 @@ class Job:
     def updates_per_epoch(self) -> float:
         return self.loader.size / self.config.train.global_batch
 
-    def step_for(self, planned: PlannedPhase, group: Group = ALONE) -> Step:
+    def step_for(self, planned: PlannedPhase, group: Workers = ALONE) -> Step:
         config, network, phase = self.config, self.task.network, planned.phase
         cells = {name: cell for name, cell in config.wrap_cells.items() if cell is not None}
         groups = rates_and_decays(network, config.train, planned.lr)

@@ -35,7 +35,7 @@ from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.resolve import own_files, resolve, resolve_stored
 from zoo_core.runs.stored import open_weights
 from zoo_core.runtime.cell_errors import naming_cells
-from zoo_core.runtime.collectives import Group
+from zoo_core.runtime.collectives import Workers
 from zoo_core.runtime.device import use_device, use_fusion
 from zoo_core.runtime.parameters import parameters_of
 from zoo_core.training import resuming
@@ -113,7 +113,7 @@ class _SharedJob:
     fingerprints: dict[str, str]
 
 
-def share_job(job: Job, group: Group) -> None:
+def share_job(job: Job, group: Workers) -> None:
     """Only rank 0 touches the run. It sends the others what they need, so no file system has to be shared."""
     if group.size > 1:
         files = filter(Path.is_file, job.assets.rglob("*"))
@@ -121,7 +121,7 @@ def share_job(job: Job, group: Group) -> None:
         group.from_first(_SharedJob(job.config.to_toml(), job.config.packages, assets, job.fingerprints))
 
 
-def shared_job(group: Group, scratch: Path, local_data: Layer) -> Job:
+def shared_job(group: Workers, scratch: Path, local_data: Layer) -> Job:
     """Each further worker reads the data, and any teacher, where rank 0 found them, unless it has `local_data`."""
     shared: _SharedJob = group.from_first()
     config = resolve_stored(flatten(tomllib.loads(shared.options)) | local_data, shared.packages)

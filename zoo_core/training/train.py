@@ -26,7 +26,7 @@ from zoo_core.runs.layout import ASSETS, EXPORT
 from zoo_core.runs.mirror import Upload, mirrored_run
 from zoo_core.runs.resolve import resolve
 from zoo_core.runs.result import Result
-from zoo_core.runtime.collectives import ALONE, Group, is_launched, join
+from zoo_core.runtime.collectives import ALONE, Workers, is_launched, join
 from zoo_core.runtime.device import use_device
 from zoo_core.runtime.lock import engine_lock, engine_unlocked
 from zoo_core.storage.buckets import is_remote
@@ -145,7 +145,7 @@ def _start(request: _Request, local_data: Layer) -> Result:
         return group.from_first()
 
 
-def _lead(request: _Request, group: Group, scratch: Path) -> Result:
+def _lead(request: _Request, group: Workers, scratch: Path) -> Result:
     """What rank 0 does, or a process alone: set up, write the run, train, report."""
     with open_run(request.out, resume=request.resume, dry_run=request.dry_run) as (run, upload), ExitStack() as held:
         resumes = request.resume and run.exists()

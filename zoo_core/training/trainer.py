@@ -16,7 +16,7 @@ from zoo_core.base.progress import row_progress
 from zoo_core.base.rng import key_of
 from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.folder import RunFolder
-from zoo_core.runtime.collectives import ALONE, Group
+from zoo_core.runtime.collectives import ALONE, Workers
 from zoo_core.runtime.lock import engine_unlocked
 from zoo_core.runtime.parameters import set_training
 from zoo_core.training.job import Job, PlannedPhase
@@ -32,7 +32,7 @@ class Trainer:
     def __init__(
         self,
         job: Job,
-        group: Group = ALONE,
+        group: Workers = ALONE,
         *,
         run: RunFolder | None = None,
         checkpoint: Checkpoint | None = None,

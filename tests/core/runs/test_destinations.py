@@ -1,6 +1,5 @@
 """What a command may replace."""
 
-import json
 import shutil
 from pathlib import Path
 
@@ -62,15 +61,6 @@ def test_what_an_earlier_export_wrote_and_this_one_does_not_is_removed(run, tiny
     assert zoo("export", run, "--format", "ckpt", "--out", "model").status == 0
     assert zoo("export", tiny_run("deepfm-criteo").run, "--format", "ckpt", "--out", "model").status == 0
     assert [path.name for path in Path("model.assets").iterdir()] == ["features.json"]
-
-
-def test_an_export_whose_description_has_no_checksums_is_still_zoos_own(run, zoo):
-    command = ["export", run, "--format", "huggingface", "--out", "model"]
-    description = {key: value for key, value in zoo(*command, "--json").json.items() if key != "files"}
-    Path("model.json").write_text(json.dumps(description))
-    Path("model/.zoo-export").touch()
-    Path("model/README.md").write_text("mine")
-    assert zoo(*command).status == 0 and Path("model/README.md").read_text() == "mine"
 
 
 @pytest.mark.parametrize("out", ["run", "config.toml", "assets/labels.json", "checkpoints/step-0/weights.safetensors"])

@@ -6,14 +6,14 @@ from contextlib import contextmanager
 import numpy as np
 from mindspore import Parameter, float32
 
-from zoo_core.runtime.collectives import Group
+from zoo_core.runtime.collectives import Workers
 from zoo_core.runtime.parameters import assign
 
 
 class Statistics:
     """What a forward pass measures, such as batch norm's moving means: untrained parameters of at most one axis."""
 
-    def __init__(self, parameters: Iterable[Parameter], group: Group) -> None:
+    def __init__(self, parameters: Iterable[Parameter], group: Workers) -> None:
         measured = [p for p in parameters if not p.requires_grad and p.ndim <= 1 and p.dtype == float32]
         self._group, self._parameters = group, measured if group.size > 1 else []
 
@@ -33,7 +33,7 @@ class Statistics:
         return np.concatenate([parameter.asnumpy().ravel() for parameter in self._parameters])
 
 
-def merge_carried(carried: Iterable[Parameter], batch_size: int, group: Group) -> None:
+def merge_carried(carried: Iterable[Parameter], batch_size: int, group: Workers) -> None:
     """Gathers state that has a row for each example of an update, since each worker updates only its share."""
     if group.size == 1:
         return

@@ -26,7 +26,7 @@ from zoo_core.ops.precision import products_in, usable
 from zoo_core.ops.table import collect_tables
 from zoo_core.optim.loss_scale import DynamicScale
 from zoo_core.optim.tensor_math import add, each
-from zoo_core.runtime.collectives import ALONE, Group
+from zoo_core.runtime.collectives import ALONE, Workers
 from zoo_core.runtime.compiled import Compiled, is_eager
 from zoo_core.runtime.device import on_ascend, on_cpu, take_overflow_flag
 from zoo_core.runtime.parameters import assign, parameters_of, set_training
@@ -58,7 +58,7 @@ class TrainStep:
         optimizer: Optimizer,
         cells: Mapping[str, WrapCell],
         options: TrainOptions = TrainOptions(),  # noqa: B008 (it is frozen)
-        group: Group = ALONE,
+        group: Workers = ALONE,
         *,
         groups: Groups | None = None,
         only: Collection[str] | None = None,
