@@ -151,6 +151,13 @@ def test_a_file_without_labels_can_be_predicted_on_but_not_scored():
             list(dataset.read([Path(name)], labels=True))
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
+def test_a_single_column_has_its_rows_whatever_ends_its_lines(end):
+    Path("a.csv").write_bytes(end.join(["text", "one", "", "two", ""]).encode())
+    examples = LabelledText(text="text", task="classification").read([Path("a.csv")], labels=False)
+    assert [(each.text, each.where[-6:]) for each in examples] == [("one", "line 2"), ("", "line 3"), ("two", "line 4")]
+
+
 def test_bio_columns():
     english, chinese = read(
         written(

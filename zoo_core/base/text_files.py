@@ -34,6 +34,8 @@ _BYTE_ORDER_MARKS = {
 }
 _START, _JSON_PART = 2**18, 2**16  # characters
 _UNDECODED = re.compile("[\udc80-\udcff]")
+# An escape from D800 to DBFF that has no escaped backslash before it, and none from DC00 to DFFF after it.
+_HALF_A_PAIR = re.compile(r"(?is)\\(?<!\\\\)(\\\\)*ud[89ab]..([^\\]|(?!\\ud[c-f]).{4})")
 _CHANGE_OF_DEPTH = {"start_array": 1, "start_map": 1, "end_array": -1, "end_map": -1}
 
 
@@ -64,13 +66,15 @@ def _open_text(path: Path, encoding: str | None, newline: str | None) -> Iterato
 
 def _checked_parts(path: Path, encoding: str | None, newline: str | None, size: int) -> Iterator[tuple[int, str]]:
     """Each line with its number and its end. A line of over `size` characters comes in several parts."""
-    number = 1
+    number, before = 1, ""
     with _open_text(path, encoding, newline) as text:
         while part := text.readline(size):
             if "\0" in part or (not part.isascii() and _UNDECODED.search(part)):
                 raise _not_text(path, number, encoding, part)
-            yield number, part
-            number += part.endswith("\n")
+            if not (part == "\r\n" and before.endswith("\r")):  # csv.writer on Windows ends a row with CR CR LF
+                yield number, part
+                number += part.endswith(("\n", "\r"))
+            before = part
 
 
 def _lines(path: Path, encoding: str | None, newline: str | None) -> Iterator[str]:
@@ -87,7 +91,7 @@ def read_lines(path: Path, encoding: str | None = None, *, universal_newlines: b
     Corpora have stray CRs inside their sentences, so a lone CR ends a line only in a file that would otherwise be a
     single line. With `universal_newlines` it always does, as in CSV.
     """
-    lines = _lines(path, encoding, None if universal_newlines else "\n")
+    lines = _lines(path, encoding, "" if universal_newlines else "\n")
     top = list(islice(lines, 2))
     yield from top[0].split("\r") if len(top) == 1 else chain(top, lines)
 
@@ -130,9 +134,12 @@ def read_json_items(path: Path, encoding: str | None = None) -> Iterator[Any]:
 
     # ijson.items has no limit on nesting, and its memory grows with the square of the depth.
     events, array, depth, number = ijson.sendable_list(), ijson.ObjectBuilder(), 0, 1
-    parser = ijson.basic_parse_coro(events)
+    parser, before = ijson.basic_parse_coro(events), ""
     try:
         for number, part in _checked_parts(path, encoding, None, _JSON_PART):
+            if _HALF_A_PAIR.search(before + part, max(len(before) - 12, 0)):  # the parser would make it a "?"
+                raise UserError(f"{path}, line {number}: half of a character (a lone surrogate). Mend that line.")
+            before = part
             parser.send(part.encode())
             for event, value in events:
                 if depth == 0 and event != "start_array":

@@ -69,3 +69,18 @@ def test_memory_does_not_grow_with_an_array():
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert count == 5000 and peak < Path("a.json").stat().st_size / 5
+
+
+@pytest.mark.parametrize("half", ["\ud83d", "\ud83dx", "\ud83d很", "\ud83d\n", "\\\ud83d", "\ud83d😀", "\ude00"])
+def test_half_of_a_surrogate_pair_in_an_array_is_an_error(half):
+    for padding in (0, *range(2**16 - 16, 2**16)):  # long lines are read in parts, which may cut an escape
+        Path("a.json").write_text("[\n" + json.dumps("a" * padding + half) + "\n]")
+        with pytest.raises(UserError, match=r"a\.json, line 2: "):
+            list(text_files.read_json_items(Path("a.json")))
+
+
+@pytest.mark.parametrize("text", ["😀😀", "\\😀", r"\ud83d is an escape", r"\\ud83d and so on"])
+def test_whole_pairs_and_escaped_backslashes_in_an_array_are_read(text):
+    for padding in (0, *range(2**16 - 30, 2**16)):
+        Path("a.json").write_text(json.dumps(items := ["a" * padding + text]))
+        assert list(text_files.read_json_items(Path("a.json"))) == items
