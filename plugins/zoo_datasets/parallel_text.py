@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice, zip_longest
+from itertools import islice, zip_longest
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,13 +13,13 @@ from annotated_types import Ge
 from zoo_core import MissingLabels, UserError, binary_tables, say, text_files
 from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Csv, Records, Workbook
-from zoo_datasets.tables.columns import Columns
+from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.dataset import BINARY_TABLES, TableData, named_columns, shortened
 from zoo_datasets.tables.grids import Dialect
 from zoo_datasets.tables.headers import TOP, column_name
 from zoo_datasets.tables.numerals import is_number
 from zoo_datasets.tables.rows import Row
-from zoo_datasets.text.examples import checked_text
+from zoo_datasets.text.examples import checked_text, text_in
 
 _LANGUAGE = re.compile(r"[a-z]{2,3}([_-][a-z]{2,4})?|source|target")
 _NOT_LANGUAGES = ("txt", "tsv", "csv", "md", "db", "py", "sh", "log", "zip", "tar", "tgz", "bpe", "tok", "xml", "sgm")
@@ -60,8 +60,8 @@ class ParallelText(TableData):
     def header_names(self) -> Collection[str]:
         return {*_HEADER_NAMES, *named_columns(self.source, self.target)}
 
-    def dialect(self, names: Collection[str], schema: str = "") -> Dialect:
-        return replace(super().dialect(names, schema), holds_sentences=True)
+    def dialect(self, names: Collection[str]) -> Dialect:
+        return replace(super().dialect(names), holds_sentences=True)
 
     def find(self, folder: Path) -> dict[str, list[Path]]:
         inside = [path for entry in self.contents(folder) for path in self._files_of(entry)]
@@ -69,9 +69,8 @@ class ParallelText(TableData):
         for stem, files in _aligned(inside).items():
             name = Path(stem).relative_to(folder).as_posix()
             role = self.role_of(name) or next(iter(re.findall("dev|test", name.lower())), "train")
-            splits.setdefault(f"{role}_{name}" if role != "train" and role in splits else role, []).extend(
-                files.values()
-            )
+            split = f"{role}_{name}" if role != "train" and role in splits else role
+            splits.setdefault(split, []).extend(files.values())
         return splits or super().find(folder)
 
     def companions(self, file: Path) -> list[Path]:
@@ -178,9 +177,8 @@ class ParallelText(TableData):
             return
         target = files[self.target]
         empty: list[Pair] = []  # those at the end are no examples, and one file may have more of them
-        for pair, translation in zip_longest(
-            self._sentences(source), (line.source for line in self._sentences(target))
-        ):
+        translations = (line.source for line in self._sentences(target))
+        for pair, translation in zip_longest(self._sentences(source), translations):
             if not f"{pair.source if pair else ''}{translation or ''}".strip():
                 if pair:
                     empty.append(replace(pair, target=translation))
@@ -195,22 +193,15 @@ class ParallelText(TableData):
             empty.clear()
 
     def _read_table(self, path: Path, labels: bool) -> Iterator[Pair]:
-        rows = self._rows(path, labels)
-        if not (top := list(islice(rows, 100))):
+        columns, rows = with_columns(self._rows(path, labels), path, aside=[self.split_by])
+        if not columns.count:
             return
-        columns = Columns(top, path, aside=[self.split_by])
         source, target = self._columns(columns, labels=labels)
         if labels and not columns[target].values:
-            raise MissingLabels(
-                f"{path} (its column '{target}' is empty)"
-                if target in columns
-                else f"{path} (it has no '{self.target}')"
-            )
-        for row in chain(top, rows):
-            if absent := [name for name in (source, target) if labels and row.cells.get(name) is None]:
-                raise UserError(f"{row.where}: '{absent[0]}' is missing. Mend or remove that row.")
-            text = "" if row.cells.get(source) is None else checked_text(row.cells[source], row.where)
-            yield Pair(row.where, text, checked_text(row.cells[target], row.where) if labels else None, row)
+            raise MissingLabels(f"{path} (its column '{target or self.target}' is absent or empty)")
+        for row in rows:
+            text = text_in(row, source, needed=labels)
+            yield Pair(row.where, text, text_in(row, target, needed=True) if labels else None, row)
 
     def _columns(self, columns: Columns, *, labels: bool) -> tuple[str, str]:
         """The run's columns, if this table has them. Numbers hold only if it has both, since it may lack either."""

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from itertools import chain, groupby, islice
+from itertools import groupby, islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
@@ -13,11 +13,11 @@ from annotated_types import Ge
 from zoo_core import DataFile, Format, MissingLabels, UserError, say
 from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Records
-from zoo_datasets.tables.columns import TEXT_NAMES, Columns
+from zoo_datasets.tables.columns import TEXT_NAMES, Columns, with_columns
 from zoo_datasets.tables.dataset import BINARY_TABLES, TableData, named_columns, shortened
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.rows import Row
-from zoo_datasets.text.examples import TokenIds, checked_text
+from zoo_datasets.text.examples import TokenIds, text_in
 
 _LINES_IN_A_PASSAGE = 32
 _TABLE = re.compile(r"\.(jsonl?|[ct]sv|xlsx|parquet)(\.gz)?$")
@@ -124,10 +124,9 @@ class UnlabelledText(TableData):
             if not labels:
                 return (iter([line]) for line in lines)
             return (document for is_text, document in groupby(lines, key=lambda line: bool(line[0].strip())) if is_text)
-        rows = self.rows_of([path], labels=labels)
-        top = list(islice(rows, 200))
-        column = self._column(Columns(top, path)) if top else ""
-        cells = ((_text_in(row, column), row) for row in chain(top, rows))
+        columns, rows = with_columns(self.rows_of([path], labels=labels), path)
+        column = self._column(columns) if columns.count else ""
+        cells = ((text_in(row, column, needed=column not in row.cells), row) for row in rows)
         return (
             iter([(line, row) for line in text.split("\n") if line.strip()] if labels else [(text, row)])
             for text, row in cells
@@ -138,16 +137,11 @@ class UnlabelledText(TableData):
         for number, given in enumerate(inputs, 1):
             where = f"input {number}"
             row = Row.of(where, given if isinstance(given, Mapping) else {"text": given})
-            yield where, _text_in(row, self._column(Columns([row], where)) if isinstance(given, Mapping) else "text")
+            column = self._column(Columns([row], where)) if isinstance(given, Mapping) else "text"
+            yield where, text_in(row, column, needed=False)
 
     def _column(self, columns: Columns) -> str:
         return column_name(self.text) if column_name(self.text) in columns else columns.texts(most=1)[0]
-
-
-def _text_in(row: Row, column: str) -> str:
-    if column not in row.cells:
-        raise UserError(f"{row.where}: '{column}' is missing. Mend or remove that row.")
-    return "" if row.cells[column] is None else checked_text(row.cells[column], row.where)
 
 
 class PlainText(UnlabelledText):

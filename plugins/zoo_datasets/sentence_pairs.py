@@ -3,19 +3,19 @@
 import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from annotated_types import Ge
 
 from zoo_core import MissingLabels, UserError, say
-from zoo_datasets.tables.columns import PAIR_NAMES, TEXT_NAMES, Columns, refuse_overlap
+from zoo_datasets.tables.columns import PAIR_NAMES, TEXT_NAMES, Columns, refuse_overlap, with_columns
 from zoo_datasets.tables.dataset import LabelledData, named_columns, shortened
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.numerals import how_to_write, parse_number
-from zoo_datasets.tables.rows import Row, as_json
-from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text
+from zoo_datasets.tables.rows import Row, as_json, is_blank
+from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, given_texts, text_in
 
 _PAIRS = (
     *((first, second) for first in ("anchor", "query", "question") for second in ("positive", "pos")),
@@ -105,20 +105,19 @@ class SentencePairs(LabelledData):
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[TextExample]:
         for path in files:
-            rows = self.rows_of([path], labels=labels)
-            if not (top := list(islice(rows, 200))):
+            columns, rows = with_columns(self.rows_of([path], labels=labels), path, aside=[self.split_by])
+            if not columns.count:
                 continue
-            columns = Columns(top, path, aside=[self.split_by])
             if not labels:
-                yield from self._to_embed(columns, chain(top, rows))
+                yield from self._to_embed(columns, rows)
                 continue
             roles = self._roles(columns, self._given_roles(columns))
             if self.label and not roles.label:
                 raise MissingLabels(path)
             if not roles.label:
-                yield from (self._example(row, roles, None) for row in chain(top, rows))
+                yield from (self._example(row, roles, None) for row in rows)
                 continue
-            scores = ((row.where, self.label_in(row.cells.get(roles.label)), row) for row in chain(top, rows))
+            scores = ((row.where, self.label_in(row.cells.get(roles.label)), row) for row in rows)
             for score, row in self.labelled(scores, path, classes=False):
                 yield self._example(row, roles, _number(score, row))
 
@@ -134,13 +133,11 @@ class SentencePairs(LabelledData):
         for name, value in zip(roles[:2], texts, strict=True):
             if isinstance(value, list):
                 raise UserError(f"{row.where}: '{name}' holds a list. Give a row for each of its texts.")
-            if value is None or not str(value).strip():
+            if is_blank(value):
                 raise UserError(f"{row.where}: '{name}' is empty. Mend or remove that row.")
         cells = (as_json(row.cells.get(name)) for name in roles.negatives)
         negatives = chain.from_iterable(cell if isinstance(cell, list) else [cell] for cell in cells)
-        others = tuple(
-            checked_text(value, row.where) for value in negatives if value is not None and str(value).strip()
-        )
+        others = tuple(checked_text(value, row.where) for value in negatives if not is_blank(value))
         text, second = (checked_text(value, row.where) for value in texts)
         return TextExample(row.where, text, second, score, choices=others, row=row)
 
@@ -151,8 +148,7 @@ class SentencePairs(LabelledData):
         usual = next((pair for pair in _PAIRS if set(pair) <= set(columns.names)), None)
         names = tuple(dict.fromkeys(filter(None, given[:2]))) or usual or columns.texts()
         for row in rows:
-            cells = (as_json(row.cells.get(name)) for name in names)
-            text, *second = (checked_text("" if cell is None else cell, row.where) for cell in cells)
+            text, *second = (text_in(row, name, needed=False) for name in names)
             yield TextExample(row.where, text, second[0] if second else None, row=row)
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[TextExample]:
@@ -164,10 +160,9 @@ class SentencePairs(LabelledData):
                 yield from self._to_embed(Columns([row], where), [row])
             elif given is None or isinstance(given, str):
                 yield TextExample(where, checked_text(given or "", where))
-            elif isinstance(given, list | tuple) and len(given) == 2 and all(isinstance(part, str) for part in given):
-                yield TextExample(where, checked_text(given[0], where), checked_text(given[1], where))
             else:
-                raise UserError(f"Input {number} is {shortened(repr(given))}. Give a text, or a pair of texts.")
+                text, second = given_texts(given, where, 2)
+                yield TextExample(where, text, second)
 
     def show(self, example: TextExample) -> str:
         texts = PAIR_SEPARATOR.join(f'"{shortened(text, 60)}"' for text in example.texts)

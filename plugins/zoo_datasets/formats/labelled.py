@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from zoo_core import DataFile, Format, UserError, say, text_files
-from zoo_datasets.formats.tables import SAMPLE_ROWS, first_objects, json_items, write_json_lines, write_lines
+from zoo_datasets.formats.tables import SAMPLE_ROWS, first_objects, json_objects, write_json_lines, write_lines
 from zoo_datasets.tables.rows import Row
 
 _MARK = "__label__"
@@ -54,9 +54,9 @@ class TextFolders(Format):
             return False
         classes = [path for path in file.data.contents(file.path) if path.is_dir()]
         if not classes:
-            return not file.labels and any(_documents(file.path, file))
+            return not file.labels and _has_documents(file.path, file)
         are_splits = all(file.data.role_of(path.name) for path in classes)
-        return not are_splits and sum(any(_documents(path, file)) for path in classes) > len(classes) / 2
+        return not are_splits and sum(_has_documents(path, file) for path in classes) > len(classes) / 2
 
     def read(self, file: DataFile) -> Iterator[Row]:
         classes = [path for path in file.data.contents(file.path) if path.is_dir()]
@@ -92,8 +92,8 @@ def _is_document(path: Path) -> bool:
     return suffix in _DOCUMENTS or bool(re.fullmatch(r"\.(\d+|[0-9a-f]{6,})", suffix))
 
 
-def _documents(folder: Path, file: DataFile) -> Iterator[Path]:
-    return filter(_is_document, _files_in(folder, file))
+def _has_documents(folder: Path, file: DataFile) -> bool:
+    return any(map(_is_document, _files_in(folder, file)))
 
 
 class Doccano(Format):
@@ -104,18 +104,14 @@ class Doccano(Format):
     def recognises(self, file: DataFile) -> bool:
         if not re.search(r'"Comments"|"start_offset"|"labels?":\s*\[\s*\[\s*\d', file.start):
             return False
-        return bool(self._columns(first_objects(file)))
+        return bool(self.options(file))
 
     def read(self, file: DataFile) -> Iterator[Row]:
-        for where, item in json_items(file):
-            if not isinstance(item, dict):
-                raise UserError(f"{where}: expected an object, as doccano exports them. Mend that row.")
+        for where, item in json_objects(file):
             yield Row.of(where, {name: value for name, value in item.items() if name not in ("Comments", "relations")})
 
     def options(self, file: DataFile) -> Mapping[str, Any]:
-        return self._columns(first_objects(file))
-
-    def _columns(self, items: Sequence[Mapping[str, Any]]) -> dict[str, str]:
+        items = list(first_objects(file))
         first = items[0] if items else {}
         text = next((name for name in ("text", "data") if isinstance(first.get(name), str)), None)
         lists = [name for name in ("label", "labels", "entities", "cats") if isinstance(first.get(name), list)]
@@ -133,16 +129,14 @@ class LabelStudio(Format):
     gives: ClassVar[str] = "texts"
 
     def recognises(self, file: DataFile) -> bool:
-        if not re.search(r'"(annotation_id|annotations|completions)"|"labels":\s*\[\s*"', file.start):
+        if not re.search(r'"(annotation_id|annotations)"|"labels":\s*\[\s*"', file.start):
             return False
         return any(_is_whole_task(item) or "annotation_id" in item or _regions(item) for item in first_objects(file))
 
     def read(self, file: DataFile) -> Iterator[Row]:
         # A task in which the annotator marked nothing has no entry for its regions, and is still an example.
         marked = {name for item in first_objects(file, 5000) for name in _regions(self._cells(item, str(file.path)))}
-        for where, item in json_items(file):
-            if not isinstance(item, dict):
-                raise UserError(f"{where}: expected a task, as Label Studio exports them. Mend that item.")
+        for where, item in json_objects(file):
             is_done = (
                 bool(_annotations(item)) if _is_whole_task(item) else item.get("annotation_id", 1) not in (None, "")
             )
@@ -171,15 +165,11 @@ class LabelStudio(Format):
 
 
 def _is_whole_task(item: Mapping[str, Any]) -> bool:
-    return isinstance(item.get("data"), dict) and isinstance(item.get("annotations", item.get("completions")), list)
+    return isinstance(item.get("data"), dict) and isinstance(item.get("annotations"), list)
 
 
 def _annotations(task: Mapping[str, Any]) -> list[Any]:
-    return [
-        annotation
-        for annotation in task.get("annotations", task.get("completions"))
-        if not annotation.get("was_cancelled")
-    ]
+    return [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]
 
 
 def _regions(cells: Mapping[str, Any]) -> list[str]:

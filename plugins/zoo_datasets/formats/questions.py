@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 from zoo_core import DataFile, Format, MissingLabels, UserError, text_files
-from zoo_datasets.formats.tables import first_objects, json_items, write_json_lines
+from zoo_datasets.formats.tables import first_objects, json_objects, write_json_lines
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.text import tasks
 from zoo_datasets.text.examples import TextExample
@@ -106,13 +106,10 @@ class Cmrc(QuestionFormat):
                     where = place()
                     if file.labels and not item.get("answers"):
                         raise MissingLabels(where)
-                    cells = {
-                        "id": item.get("query_id"),
-                        "question": item["query_text"],
-                        "context": passage["context_text"],
-                    }
-                    answers = [Answer(text, None) for text in item["answers"]] if file.labels else None
-                    yield question(Row(where, cells), cells["question"], cells["context"], answers)
+                    text, context = item["query_text"], passage["context_text"]
+                    row = Row(where, {"id": item.get("query_id"), "question": text, "context": context})
+                    answers = [Answer(answer, None) for answer in item["answers"]] if file.labels else None
+                    yield question(row, text, context, answers)
 
     def write_sample(self, folder: Path) -> Path:
         asked = [{"query_id": "a", "query_text": "Where is the mill?", "answers": [_ANSWER["text"]]}]
@@ -165,9 +162,9 @@ class Chid(QuestionFormat):
         return sorted(path for path in file.path.parent.iterdir() if path.name.startswith(f"{stem}_answer.json"))[:1]
 
     def read(self, file: DataFile) -> Iterator[TextExample]:
-        listed = [text_files.read_json(path) for path in self.side_files(file) if file.labels]
+        listed: Any = next((text_files.read_json(path) for path in self.side_files(file) if file.labels), {})
         layout = 'A row is {"content": "... #idiom# ...", "candidates": [...], "answer": NUMBER}.'
-        for where, item in json_items(file):
+        for where, item in json_objects(file):
             with _shaped_like(where.__str__, layout):
                 passages = [item["content"]] if isinstance(item["content"], str) else item["content"]
                 gaps = [(passage, gap) for passage in passages for gap in _IDIOM.finditer(passage)]
@@ -175,14 +172,13 @@ class Chid(QuestionFormat):
                     raise UserError(f"{where}: a row needs one #idiom#, or gaps that are numbered. Mend that row.")
                 for passage, gap in gaps:
                     is_named = gap[0] != "#idiom#"
-                    label = (listed[0].get(gap[0]) if listed else None) if is_named else item.get("answer")
+                    label = listed.get(gap[0]) if is_named else item.get("answer")
                     if file.labels and label is None:
                         raise MissingLabels(f"{where} ({gap[0]} has no answer there or in NAME_answer.json)")
                     sides = (_IDIOM.sub("…", side) for side in (passage[: gap.start()], passage[gap.end() :]))
                     row = Row(where, {"id": gap[0] if is_named else item.get("id"), "content": passage})
-                    yield choice_question(
-                        row, GAP.join(sides), None, item["candidates"], label if file.labels else None
-                    )
+                    text = GAP.join(sides)
+                    yield choice_question(row, text, None, item["candidates"], label if file.labels else None)
 
     def write_sample(self, folder: Path) -> Path:
         row = {"id": 0, "candidates": ["雪中送炭", "画蛇添足"], "content": "他的帮助真是#idiom#。", "answer": 0}

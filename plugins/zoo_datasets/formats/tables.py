@@ -125,35 +125,32 @@ class Json(TableFormat):
         return is_named or bool(re.match(r'\s*\[?\s*\{\s*"', file.start))
 
     def rows(self, file: DataFile, dialect: Dialect) -> Iterator[Row]:
-        for where, item in json_items(file):
-            if not isinstance(item, dict):
-                raise UserError(
-                    f'{where}: expected an object, such as {{"text": "...", "label": "..."}}. Mend that row.'
-                )
-            yield Row.of(where, item)
+        return (Row.of(where, item) for where, item in json_objects(file))
 
     def write_sample(self, folder: Path) -> Path:
         return write_json_lines(folder / "sample.jsonl", SAMPLE_ROWS)
 
 
-def json_items(file: DataFile) -> Iterator[tuple[str, Any]]:
-    """Where each item of JSON lines or of one array stands, and the item."""
+def json_objects(file: DataFile) -> Iterator[tuple[str, dict[str, Any]]]:
+    """Where each object of JSON lines or of one array stands, and the object."""
     path = file.path
     if file.start.lstrip().startswith("["):
-        items = text_files.read_json_items(path, file.data.encoding)
-        return ((f"{path}, item {number}", item) for number, item in enumerate(items, 1))
-    lines = enumerate(file.lines(), 1)
-    return ((f"{path}, line {n}", text_files.parse_json(line, path, n)) for n, line in lines if line.strip())
+        array = enumerate(text_files.read_json_items(path, file.data.encoding), 1)
+        items = ((f"{path}, item {number}", item) for number, item in array)
+    else:
+        lines = enumerate(file.lines(), 1)
+        items = ((f"{path}, line {n}", text_files.parse_json(line, path, n)) for n, line in lines if line.strip())
+    for where, item in items:
+        if not isinstance(item, dict):
+            raise UserError(f'{where}: expected an object, such as {{"text": "...", "label": "..."}}. Mend that row.')
+        yield where, item
 
 
-def first_objects(file: DataFile, count: int = 200) -> list[dict[str, Any]]:
+def first_objects(file: DataFile, count: int = 200) -> Iterator[dict[str, Any]]:
     """The start of a JSON table, for a format that is known by its keys. A fault is left for the reader to report."""
-    found = []
     if Json().recognises(file):
         with suppress(UserError):
-            for _, item in islice(json_items(file), count):
-                found.append(item)
-    return found if all(isinstance(item, dict) for item in found) else []
+            yield from (item for _, item in islice(json_objects(file), count))
 
 
 class Parquet(TableFormat):

@@ -4,13 +4,13 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import chain, islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar
 
 from zoo_core import DataFile, Format, MissingLabels, UserError, binary_tables
 from zoo_datasets.formats.tables import Csv, Parquet, dialect_of, table_format_of, write_json_lines
-from zoo_datasets.tables.columns import Columns
+from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.rows import Row, as_list
 from zoo_datasets.text.examples import TextExample, checked_text
 from zoo_datasets.text.spans import Tags, is_prefixed, may_tag, sentence_of, shared_prefix
@@ -18,7 +18,6 @@ from zoo_datasets.text.spans import Tags, is_prefixed, may_tag, sentence_of, sha
 _WORDS = ("tokens", "words", "token", "chars")
 _TAGS = ("ner_tags", "tags", "ner", "labels", "label", "ner_labels", "bio", "slots")
 _SIGNS = re.compile(rf"\b({'|'.join(_WORDS)})\b|\bO[\"', \x02]+(O\b|[BI][-_])|\b[BI]-\w+[\"', \x02]+(O\b|[BI]-)")
-_SAMPLE = 200
 
 
 class Tokens(Format):
@@ -30,7 +29,7 @@ class Tokens(Format):
         if not may_tag(file.data) or (file.start and not _SIGNS.search(file.start[:20_000])):
             return False
         with suppress(UserError):  # it is then left to the table's own format
-            columns = Columns(islice(_rows(file), _SAMPLE), file.path)
+            columns, _ = with_columns(_rows(file), file.path)
             lists = _lists(columns)
             words = [name for name in _WORDS if name in lists and columns[name].kind == "nested"]
             return bool(_tag_columns(columns, lists)) or (bool(words) and not file.labels)
@@ -40,14 +39,12 @@ class Tokens(Format):
         return {"task": "tagging"}
 
     def read(self, file: DataFile) -> Iterator[TextExample]:
-        rows = _rows(file)
-        top = list(islice(rows, _SAMPLE))
-        columns = Columns(top, file.path).need_rows()
-        lists = _lists(columns)
+        columns, rows = with_columns(_rows(file), file.path)
+        lists = _lists(columns.need_rows())
         word_column, tag_column = _word_and_tag_columns(file, columns, lists)
         tags = Tags(file, list(chain.from_iterable(lists.get(tag_column, ()))), _stated_names(file, tag_column))
         prefix = shared_prefix([str(word) for cell in lists.get(word_column, ()) for word in cell], file.path)
-        for row in chain(top, rows):
+        for row in rows:
             words = [checked_text(word, row.where).removeprefix(prefix) or " " for word in _items(row, word_column)]
             labels = [tags.read(tag, row.where) for tag in _items(row, tag_column)] if file.labels else None
             if labels is not None and len(labels) != len(words):

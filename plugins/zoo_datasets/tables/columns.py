@@ -5,9 +5,9 @@ A column gets a role on good evidence only. Where that is lacking, the user is a
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, Literal
 
@@ -16,7 +16,7 @@ import numpy as np
 from zoo_core import Labels, MissingLabels, UserError
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.numerals import is_missing, is_number, numbers_among
-from zoo_datasets.tables.rows import Row, as_list, scalar, spellings_of
+from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar, spellings_of
 
 SAMPLE = 5000
 LABEL_NAMES = ("label", "labels", "target", "class", "click", "y")
@@ -61,7 +61,7 @@ class Column:
     @cached_property
     def values(self) -> list[Any]:
         """The cells that are not empty."""
-        return [cell for cell in self.cells if cell is not None and (not isinstance(cell, str) or cell.strip())]
+        return [cell for cell in self.cells if not is_blank(cell)]
 
     @cached_property
     def texts(self) -> list[str]:
@@ -280,13 +280,13 @@ class Columns:
         tiers = [column for column in varied if column.kind == "prose"], varied, words
         return [column.name for column in next((tier for tier in tiers if len(tier) >= least), words)]
 
-    def texts(self, taken: Collection[str] = (), most: int = 2, option: str = "text") -> tuple[str, ...]:
+    def texts(self, taken: Collection[str] = (), most: int = 2) -> tuple[str, ...]:
         """The one or two columns that hold a row's texts. None of those that are `taken`, such as the label, is one."""
         found = self.usual_texts(taken, most) or tuple(self.text_candidates(taken))
         if not found and len(self.names) == 1 and self.names[0] not in taken:
             return (self.names[0],)
         if not 1 <= len(found) <= most:
-            raise self.ask(option, f"the text could be {' or '.join(found)}" if found else "no column holds text")
+            raise self.ask("text", f"the text could be {' or '.join(found)}" if found else "no column holds text")
         return found
 
     def feature_role(self, name: str) -> Literal["numeric", "categorical", "ignore"]:
@@ -310,6 +310,12 @@ class Columns:
         if len(candidates) > 1:
             raise self.ask("label", f"the label could be {' or '.join(candidates)}")
         return candidates[0] if candidates else None
+
+
+def with_columns(rows: Iterator[Row], file: object, *, aside: Collection[str] = ()) -> tuple[Columns, Iterator[Row]]:
+    """The columns of the first 200 rows, and all the rows."""
+    top = list(islice(rows, 200))
+    return Columns(top, file, aside=aside), chain(top, rows)
 
 
 def _mean_length(column: Column) -> float:

@@ -13,7 +13,7 @@ from zoo_datasets.formats.tables import Records, TableFormat, grid_of
 from zoo_datasets.tables.columns import LABEL_NAMES, is_id_name
 from zoo_datasets.tables.grids import Dialect, Grid, place_in
 from zoo_datasets.tables.headers import column_name
-from zoo_datasets.tables.rows import Row, by_column, scalar
+from zoo_datasets.tables.rows import Row, by_column, is_blank, scalar
 from zoo_datasets.tables.stray_rows import Policy
 
 BINARY_TABLES = r"\.xlsx|\.parquet"
@@ -65,10 +65,10 @@ class TableData(FileDataset):
             return format.grid(file, self.dialect(self.header_names))
         return grid_of(format.read(file), path)
 
-    def dialect(self, names: Collection[str], schema: str = "") -> Dialect:
+    def dialect(self, names: Collection[str]) -> Dialect:
         """What the options say about a table, for its format. `names` are those that mark its header."""
         delimiter = _SPELLED.get(self.delimiter, self.delimiter)
-        schema = schema or getattr(self, "schema", "")
+        schema = getattr(self, "schema", "")
         return Dialect(delimiter, self.header, self.quotes, names, schema, self.decimal, self.stray_rows)
 
     def columns_of(self, examples: Any) -> Mapping[str, Sequence[Any]]:
@@ -117,9 +117,7 @@ class LabelledData(TableData):
         value = scalar(cell)
         if self._renamed and isinstance(value, str | int | float):
             value = self._renamed.get(Labels.key(value), value)
-        if isinstance(value, str):
-            return value if value.strip() else None
-        return None if isinstance(value, float) and math.isnan(value) else value
+        return None if is_blank(value) or (isinstance(value, float) and math.isnan(value)) else value
 
     def labelled(
         self, rows: Iterable[tuple[Any, Any, T]], path: Path | None, *, classes: bool

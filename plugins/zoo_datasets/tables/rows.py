@@ -74,6 +74,10 @@ def scalar(value: Any) -> Any:
     return value.item() if isinstance(value, np.ndarray | np.generic) and value.size == 1 else value
 
 
+def is_blank(cell: Any) -> bool:
+    return cell is None or (isinstance(cell, str) and not cell.strip())
+
+
 def as_list(cell: Any) -> list[Any] | None:
     """The list in a cell, also where a CSV file spells it as JSON, Python or NumPy would. Otherwise None."""
     cell = cell.value if isinstance(cell, binary_tables.Typed) else cell

@@ -3,20 +3,19 @@
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from zoo_core import Format, Labels, MissingLabels, UserError, say
 from zoo_datasets.formats.questions import QuestionFormat
 from zoo_datasets.formats.tables import Records
-from zoo_datasets.tables.columns import Columns, split_cell
+from zoo_datasets.tables.columns import Columns, split_cell, with_columns
 from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.numerals import how_to_write, is_number, parse_number
-from zoo_datasets.tables.rows import Row, as_list, scalar
+from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar
 from zoo_datasets.text import kinds, questions, spans, submissions, tasks
-from zoo_datasets.text.examples import PAIR_SEPARATOR, Span, TextExample, TokenIds, checked_text
+from zoo_datasets.text.examples import PAIR_SEPARATOR, Span, TextExample, TokenIds, checked_text, given_texts, text_in
 from zoo_datasets.text.options import (
     ENCODED,
     TEXT_LABEL_NAMES,
@@ -93,14 +92,11 @@ class LabelledText(TextOptions):
                 yield self._typed(given or "", where)
             elif self.has_questions:
                 yield questions.typed(given, self.known.kind, where)
-            elif not (hasattr(given, "__len__") and all(isinstance(part, str) for part in given)):
-                raise UserError(f"Input {number} is {shortened(repr(given))}. Give a text, or a pair of texts.")
             elif is_tagger:
-                yield spans.sentence_of(where, [checked_text(word, where) for word in given], None)
-            elif len(given) != 2:
-                raise UserError(f"Input {number} has {len(given)} texts. Give a text, or a pair of texts.")
+                yield spans.sentence_of(where, given_texts(given, where, None), None)
             else:
-                yield TextExample(where, checked_text(given[0], where), checked_text(given[1], where))
+                text, second = given_texts(given, where, 2)
+                yield TextExample(where, text, second)
 
     def show(self, example: TextExample) -> str:
         if example.tokens is not None:
@@ -167,11 +163,9 @@ class LabelledText(TextOptions):
     def _read_table(self, files: Sequence[Path], labels: bool) -> Iterator[TextExample]:
         # Google's scripts pad the last batch with records that are not real.
         rows = (row for row in self.rows_of(files, labels=labels) if scalar(row.cells.get("is_real_example", 1)) != 0)
-        top = list(islice(rows, 200))
-        if not top:
+        columns, every = with_columns(rows, files[0], aside=[self.split_by])
+        if not columns.count:
             return
-        columns = Columns(top, files[0], aside=[self.split_by])
-        every: Iterator[Row] = chain(top, rows)
         if self.has_questions:
             table = self._questions(columns, labels=labels)
             if labels and table.task == tasks.CHOICES:
@@ -195,10 +189,7 @@ class LabelledText(TextOptions):
             else:
                 yield self._example(row, texts, value, labels=True)
         if skipped:
-            say(
-                f"{files[0].name}: left out {skipped:,} rows labelled '-', on which the annotators disagreed.",
-                once=True,
-            )
+            say(f"{files[0].name}: left out {skipped:,} rows labelled '-', on which annotators disagreed.", once=True)
 
     def _questions(self, columns: Columns, *, labels: bool) -> questions.QuestionTable:
         named = (self.text, self.second, self.label, *self.choices)
@@ -243,13 +234,10 @@ class LabelledText(TextOptions):
         return texts
 
     def _example(self, row: Row, columns: Sequence[str], value: Any, *, labels: bool) -> TextExample:
-        if absent := [name for name in columns if row.cells.get(name) is None and (labels or name not in row.cells)]:
-            raise UserError(f"{row.where}: '{absent[0]}' is missing. Mend or remove that row.")
         if columns[0] == ENCODED:
             label = self._label(value, row, "", numbered=True) if labels else None
             return TextExample(row.where, label=label, tokens=TokenIds.of_record(row.cells, row.where), row=row)
-        cells = (scalar(row.cells[name]) for name in columns)
-        text, *second = ("" if cell is None else checked_text(cell, row.where) for cell in cells)
+        text, *second = (text_in(row, name, needed=labels or name not in row.cells) for name in columns)
         label = self._label(value, row, text, numbered=False) if labels else None
         if self.known is tasks.TASKS["wsc"]:
             text = tasks.mark_wsc_spans(text, row.cells.get("target"), row.where)
@@ -263,8 +251,7 @@ class LabelledText(TextOptions):
         if self.known.kind == tasks.MULTI_LABEL:
             if is_flags and (flags := as_list(cell)) is not None:
                 return self._flagged(row, dict(zip(map(str, range(len(flags))), map(str, flags), strict=True)))
-            is_blank = isinstance(cell, str) and not cell.strip()
-            return None if cell is None or is_blank else split_cell(scalar(cell), self.label_separator or ",")
+            return None if is_blank(cell) else split_cell(scalar(cell), self.label_separator or ",")
         if self.known.kind == tasks.CLASSIFICATION and (listed := as_list(cell)) is not None and len(listed) < 2:
             cell = listed[0] if listed else None
         return self.label_in(cell)
@@ -288,7 +275,7 @@ class LabelledText(TextOptions):
                 raise UserError(f"{row.where}: the label '{value}' is not a plain number. {how_to_write(value)}")
             return number
         if kind == tasks.MULTI_LABEL:
-            named = (self.label_in(self._named(self._one_label(part, row), row)) for part in value)
+            named = (self.label_in(self._one_label(part, row)) for part in value)
             return tuple(dict.fromkeys(label for label in named if label is not None))
         if len(as_list(value) or ()) > 1:
             raise UserError(
@@ -296,14 +283,11 @@ class LabelledText(TextOptions):
             )
         if numbered and isinstance(value, int) and 0 <= value < len(self.known.classes):
             return self.known.classes[value]
-        return self._named(self._one_label(value, row), row)
+        return self._one_label(value, row)
 
-    def _one_label(self, value: Any, row: Row) -> Any:
-        if not isinstance(value, str | int | float):
-            raise UserError(f"{row.where}: the label {value!r} is not one class. Give each row one label.")
-        return value
-
-    def _named(self, label: Any, row: Row) -> Any:
+    def _one_label(self, label: Any, row: Row) -> Any:
+        if not isinstance(label, str | int | float):
+            raise UserError(f"{row.where}: the label {label!r} is not one class. Give each row one label.")
         if not (self.label_names and (key := Labels.key(label)).isascii() and key.isdigit()):
             return label
         if int(key) >= len(self.label_names):

@@ -7,7 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo_core import UserError
-from zoo_datasets.tables.rows import Row
+from zoo_datasets.tables.dataset import shortened
+from zoo_datasets.tables.rows import Row, scalar
 
 PAIR_SEPARATOR = " [SEP] "
 
@@ -29,7 +30,7 @@ class TokenIds(NamedTuple):
     @classmethod
     def of_record(cls, features: dict[str, Any], where: str) -> "TokenIds":
         """Takes them from a record's features, under Google's names or Hugging Face's."""
-        ids = np.ravel(features["input_ids"])
+        ids = np.ravel(features.get("input_ids", ()))
         real = np.ravel(features.get("input_mask", features.get("attention_mask", ids != 0))) != 0
         segments = np.ravel(features.get("segment_ids", features.get("token_type_ids", np.zeros_like(ids))))
         whole_numbers = ids.dtype.kind in "iu" and segments.dtype.kind in "iu"
@@ -83,3 +84,19 @@ def checked_text(value: Any, where: str) -> str:
     if re.search("[\ud800-\udfff]", text := str(value)):
         raise UserError(f"{where}: the text holds half of a character (a lone surrogate). Mend that row.")
     return text
+
+
+def text_in(row: Row, column: str, *, needed: bool) -> str:
+    """The text in a cell. A missing one is empty, unless it is `needed`."""
+    cell = scalar(row.cells.get(column))
+    if cell is None and needed:
+        raise UserError(f"{row.where}: '{column}' is missing. Mend or remove that row.")
+    return "" if cell is None else checked_text(cell, row.where)
+
+
+def given_texts(given: Any, where: str, count: int | None) -> list[str]:
+    """The texts of an input that is a list of `count` texts, or with None of any number."""
+    are_texts = isinstance(given, list | tuple | np.ndarray) and all(isinstance(part, str) for part in given)
+    if not (are_texts and count in (None, len(given))):
+        raise UserError(f"{where.capitalize()} is {shortened(repr(given))}. Give a text, or a pair of texts.")
+    return [checked_text(part, where) for part in given]

@@ -10,9 +10,9 @@ from typing import Any, NamedTuple
 
 from zoo_core import Labels, MissingLabels, UserError
 from zoo_datasets.tables.columns import Columns
-from zoo_datasets.tables.rows import Row, as_json, as_list
+from zoo_datasets.tables.rows import Row, as_json, as_list, is_blank
 from zoo_datasets.text import tasks
-from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text
+from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, text_in
 
 GAP = "[MASK]"
 _QUESTIONS = ("question", "query", "question_text")
@@ -143,7 +143,7 @@ class QuestionTable:
     def examples(self, rows: Iterable[Row], *, labels: bool) -> Iterator[TextExample]:
         """The example of each row. A question without an answer is unanswerable."""
         for row in rows:
-            text, context = (_cell(row, name, needed=labels) if name else None for name in (self.text, self.second))
+            text, context = (text_in(row, name, needed=labels) if name else None for name in (self.text, self.second))
             if self.task == tasks.QUESTIONS:
                 yield question(row, text, context, self._answers(row) if labels else None)
                 continue
@@ -175,18 +175,8 @@ class QuestionTable:
         ]
 
 
-def _cell(row: Row, name: str, *, needed: bool) -> Any:
-    if (value := as_json(row.cells.get(name))) is None and needed:
-        raise UserError(f"{row.where}: '{name}' is missing. Mend or remove that row.")
-    return "" if value is None else value
-
-
-def _is_blank(cell: Any) -> bool:
-    return cell is None or (isinstance(cell, str) and not cell.strip())
-
-
 def _listed(cell: Any) -> list[Any]:
-    if _is_blank(cell):
+    if is_blank(cell):
         return []
     return cell if isinstance(cell, list) else [cell]
 
@@ -205,7 +195,7 @@ def _nested(cell: Any) -> Any:
 
 def _are_in_contexts(columns: Columns, label: str, context: str) -> bool:
     """BoolQ has the same columns, but its answers are classes."""
-    pairs = [pair for pair in zip(columns[label].cells, columns[context].cells, strict=True) if not _is_blank(pair[0])]
+    pairs = [pair for pair in zip(columns[label].cells, columns[context].cells, strict=True) if not is_blank(pair[0])]
     found = sum(isinstance(_nested(answer), dict | list) or str(answer) in str(text) for answer, text in pairs)
     return found > 0.8 * len(pairs) and not columns[label].keys <= {"yes", "no", "true", "false", "maybe", "0", "1"}
 
@@ -231,7 +221,7 @@ def _choices_of(cells: Sequence[Any]) -> list[Any]:
         content = content.get("text", list(content.values())) if isinstance(content, dict) else content
         return as_list(content) or []
     kept = [as_json(cell) for cell in cells]
-    while kept and _is_blank(kept[-1]):
+    while kept and is_blank(kept[-1]):
         kept.pop()
     return ["" if cell is None else cell for cell in kept]
 
@@ -257,7 +247,7 @@ def _way_of_labels(columns: Columns, label: str, choices: Sequence[str], stated:
     """The only way in which the labels name choices. A few rows that fit no way are reported at their lines."""
     listed = map(_choices_of, zip(*(columns[name].cells for name in choices), strict=True))
     rows = [
-        (Labels.key(cell), each) for cell, each in zip(columns[label].cells, listed, strict=True) if not _is_blank(cell)
+        (Labels.key(cell), each) for cell, each in zip(columns[label].cells, listed, strict=True) if not is_blank(cell)
     ]
     if {key for key, _ in rows} == {"-1"}:
         raise MissingLabels(f"{columns.file} (every row has -1 in place of a label)")

@@ -14,7 +14,12 @@ from zoo_datasets.text.tasks import TAGGING, TASKS, task_named
 TAG = re.compile(r"O|[BIMESLU][-_]\S+")
 UNTYPED = "ENTITY"
 _CJK = re.compile("[\u3000-\u9fff\uf900-\ufaff\uff00-\uffef]")
-_LOWER_CASE, _TYPE_FIRST = re.compile(r"([bimeslu])-(\S+)"), re.compile(r"(\S{2,})[-_]([BIES])")
+_SPELLINGS = {
+    "prefixed": TAG,
+    "lower case": re.compile(r"(?P<place>[bimeslu])-(?P<type>\S+)"),
+    "type first": re.compile(r"(?P<type>\S{2,})[-_](?P<place>[BIES])"),
+    "bare": re.compile("(?P<place>[BIMES])(?P<type>)"),
+}
 _LANGUAGE = re.compile(r"[a-z]{2,3}(-[a-z-]+)?:")
 _KEYS = (("start", "end"), ("start_offset", "end_offset"), ("start_idx", "end_idx"), ("begin", "end"))
 _TYPE_KEYS, _MENTION_KEYS = ("label", "labels", "type", "entity", "entity_group", "tag"), ("text", "word")
@@ -61,16 +66,12 @@ class Tags:
             self._names = {str(number): name for number, name in enumerate(names)}
             seen = set(names)
         typed = seen - {"O", "o"}
-
-        def are_most(pattern: re.Pattern[str]) -> bool:
-            return sum(bool(pattern.fullmatch(tag)) for tag in typed) > len(typed) / 2
-
-        schemes = {"prefixed": TAG, "lower case": _LOWER_CASE, "type first": _TYPE_FIRST, "bare": re.compile("[BIMES]")}
         # Without an O, as with parts of speech, neighbours with one tag are still separate words.
-        plain = ""
-        if typed:
-            plain = "words" if typed == seen else "runs"
-        self._scheme = next((name for name, pattern in schemes.items() if are_most(pattern)), plain)
+        self._scheme = "words" if typed and typed == seen else "runs"
+        for name, pattern in _SPELLINGS.items():
+            if sum(bool(pattern.fullmatch(tag)) for tag in typed) > len(typed) / 2:
+                self._scheme = name
+                break
 
     def read(self, given: Any, where: str) -> str:
         tag = str(given)
@@ -78,18 +79,16 @@ class Tags:
             raise UserError(f"{where}: the tag {given} is not among the {len(self._names)} that are named. Mend it.")
         if tag == "O" or (tag == "o" and self._scheme not in ("prefixed", "words")):
             return "O"
-        if tag and self._scheme in ("runs", "words", "") and not (self._scheme != "words" and TAG.fullmatch(tag)):
-            if self._scheme == "runs" and tag in ("0", "_", "-"):
-                raise UserError(f"{where}: the tag '{tag}' may mean O, or no tag. Mend that line.")
-            return f"{'S' if self._scheme == 'words' else 'I'}-{tag}"
+        if tag and self._scheme == "words":
+            return f"S-{tag}"
         if TAG.fullmatch(tag):
             return tag
-        if self._scheme == "lower case" and (found := _LOWER_CASE.fullmatch(tag)):
-            return f"{found[1].upper()}-{found[2]}"
-        if self._scheme == "type first" and (found := _TYPE_FIRST.fullmatch(tag)):
-            return f"{found[2]}-{found[1]}"
-        if self._scheme == "bare" and tag in tuple("BIMES"):
-            return f"{tag}-{UNTYPED}"
+        if tag and self._scheme == "runs":
+            if tag in ("0", "_", "-"):
+                raise UserError(f"{where}: the tag '{tag}' may mean O, or no tag. Mend that line.")
+            return f"I-{tag}"
+        if tag and (found := _SPELLINGS[self._scheme].fullmatch(tag)):
+            return f"{found['place'].upper()}-{found['type'] or UNTYPED}"
         raise UserError(f"{where}: expected a word and a tag such as O, B-PER or I-PER, not '{tag}'. Mend that line.")
 
 

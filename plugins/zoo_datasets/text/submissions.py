@@ -52,7 +52,6 @@ def _clue_label(kind: str, answer: Mapping[str, Any]) -> Any:
         return answer["choice"] if kind == tasks.CHOICES else Labels.key(answer["prediction"])
     found: dict[str, dict[str, list[list[int]]]] = {}
     for entity in answer["prediction"]:
-        found.setdefault(entity["label"], {}).setdefault(entity["text"], []).append(
-            [entity["start"], entity["end"] - 1]
-        )
+        places = found.setdefault(entity["label"], {}).setdefault(entity["text"], [])
+        places.append([entity["start"], entity["end"] - 1])
     return found
