@@ -4,8 +4,7 @@ Each is computed once over all rows, never averaged over batches.
 """
 
 import warnings
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -79,9 +78,8 @@ class TopKAccuracy(_Score):
     def compute(self, outcomes: Outcomes) -> float:
         logits = _logits(outcomes)
         true_logit = np.take_along_axis(logits, outcomes.truth[:, None].astype(np.int64), axis=1)
-        ahead = (logits > true_logit) | (
-            (logits == true_logit) & (np.arange(logits.shape[1]) < outcomes.truth[:, None])
-        )
+        wins_ties = np.arange(logits.shape[1]) < outcomes.truth[:, None]  # the earlier class, as in a prediction
+        ahead = np.where(wins_ties, logits >= true_logit, logits > true_logit)
         return float(np.mean(ahead.sum(axis=1) < self.k))
 
 
@@ -93,42 +91,39 @@ class Precision(_Counted):
     """Of two classes, the positive one's precision; of more, the mean over the classes; of sets, the micro mean."""
 
     def compute(self, outcomes: Outcomes) -> float:
-        true, predicted, right = _counts(outcomes)
-        return _over_classes(right / np.maximum(predicted, 1), true + predicted, outcomes.positive)
+        return _precision_recall_f1(outcomes)[0]
 
 
 class Recall(_Counted):
     """Of two classes, the positive one's recall; of more, the mean over the classes; of sets, the micro mean."""
 
     def compute(self, outcomes: Outcomes) -> float:
-        true, predicted, right = _counts(outcomes)
-        return _over_classes(right / np.maximum(true, 1), true + predicted, outcomes.positive)
+        return _precision_recall_f1(outcomes)[1]
 
 
 class F1(_Counted):
     """Of two classes, the positive one's F1; of more, the mean over the classes; of sets, the micro mean."""
 
     def compute(self, outcomes: Outcomes) -> float:
-        true, predicted, right = _counts(outcomes)
-        return _over_classes(2 * right / np.maximum(true + predicted, 1), true + predicted, outcomes.positive)
+        return _precision_recall_f1(outcomes)[2]
 
 
 class MacroF1(_Counted):
     """The mean of every class's F1, also where there are two."""
 
     def compute(self, outcomes: Outcomes) -> float:
-        true, predicted, right = _counts(outcomes) if outcomes.kind == "classes" else _counts_in_sets(outcomes)
-        return _over_classes(2 * right / np.maximum(true + predicted, 1), true + predicted, None)
+        return _precision_recall_f1(outcomes, "macro")[2]
 
 
 class Matthews(_Score):
     """Matthews' correlation between the predicted classes and the true ones."""
 
     def compute(self, outcomes: Outcomes) -> float:
-        true, predicted, right = _counts(outcomes)
-        square = true.sum() ** 2
-        spread = (square - predicted @ predicted) * (square - true @ true)
-        return float((right.sum() * true.sum() - true @ predicted) / np.sqrt(spread)) if spread else 0.0
+        # scikit-learn's would build a confusion matrix, which has classes² cells.
+        rows, classes = len(outcomes.truth), max(outcomes.truth.max(), outcomes.predicted.max()) + 1
+        true, predicted = (np.bincount(side, minlength=classes) / rows for side in (outcomes.truth, outcomes.predicted))
+        spread = (1 - predicted @ predicted) * (1 - true @ true)
+        return float((Accuracy().compute(outcomes) - true @ predicted) / np.sqrt(spread)) if spread else 0.0
 
 
 class Auc(_Score):
@@ -155,14 +150,16 @@ class Pearson(_Score):
     takes: ClassVar[tuple[str, ...]] = ("numbers",)
 
     def compute(self, outcomes: Outcomes) -> float:
-        return _correlation("pearsonr", outcomes)
+        return _correlation(outcomes.predicted, outcomes.truth)
 
 
 class Spearman(Pearson):
     """Spearman's correlation, which is Pearson's of the ranks."""
 
     def compute(self, outcomes: Outcomes) -> float:
-        return _correlation("spearmanr", outcomes)
+        from scipy.stats import rankdata
+
+        return _correlation(rankdata(outcomes.predicted), rankdata(outcomes.truth))
 
 
 class Mae(_Error):
@@ -179,35 +176,29 @@ class Rmse(_Error):
         return float(np.sqrt(np.mean((outcomes.predicted - outcomes.truth) ** 2)))
 
 
-def _counts(outcomes: Outcomes) -> np.ndarray:
-    """For each class, how often it is true, predicted, and predicted rightly.
+def _precision_recall_f1(outcomes: Outcomes, average: str = "") -> list[float]:
+    from sklearn.metrics import precision_recall_fscore_support
 
-    scikit-learn takes two seconds to import, and its confusion matrix would have classes² cells.
-    """
-    if outcomes.kind != "classes":
-        return _counts_in_sets(outcomes).sum(axis=1, keepdims=True)
-    truth, predicted = outcomes.truth, outcomes.predicted
-    size = max(truth.max(), predicted.max(), 1) + 1
-    return np.array(
-        [np.bincount(side, minlength=size) for side in (truth, predicted, truth[truth == predicted])], float
-    )
-
-
-def _counts_in_sets(outcomes: Outcomes) -> np.ndarray:
-    """For each label or type of entity, how often it is true, predicted, and predicted rightly."""
-    sides = outcomes.truth, outcomes.predicted, map(frozenset.intersection, outcomes.truth, outcomes.predicted)
-    counts = [
-        Counter(member[-1] if outcomes.kind == "entities" else member for members in side for member in members)
-        for side in sides
-    ]
-    names = sorted(counts[0].keys() | counts[1].keys())
-    return np.array([[count[name] for name in names] for count in counts], float)
+    if outcomes.kind == "classes":
+        pairs = np.column_stack([outcomes.truth, outcomes.predicted])
+        labels = None if average or outcomes.positive is None else [outcomes.positive]
+    else:
+        pairs, average = np.array(list(_paired_members(outcomes))), average or "micro"
+        labels = np.unique(pairs[pairs != ""]).tolist() if len(pairs) else None
+    if not len(pairs):
+        return [0.0, 0.0, 0.0]
+    with warnings.catch_warnings(action="ignore"):  # that a class is never predicted, or that there are many
+        return list(
+            map(float, precision_recall_fscore_support(*pairs.T, labels=labels, average=average or "macro")[:3])
+        )
 
 
-def _over_classes(values: np.ndarray, seen: np.ndarray, positive: int | None) -> float:
-    if not seen.any():
-        return 0.0
-    return float(values[seen > 0].mean() if positive is None else values[positive])
+def _paired_members(outcomes: Outcomes) -> Iterator[tuple[str, str]]:
+    """The true and the predicted class of each entity or label. It is empty on a side that lacks the member."""
+    for truth, predicted in zip(outcomes.truth, outcomes.predicted, strict=True):
+        for member in truth | predicted:
+            name = f"class {member[-1] if outcomes.kind == 'entities' else member}"
+            yield name if member in truth else "", name if member in predicted else ""
 
 
 def _logits(outcomes: Outcomes) -> np.ndarray:
@@ -230,10 +221,5 @@ def _mean(values: Sequence[float]) -> float:
     return float(np.mean(values)) if values else np.nan
 
 
-def _correlation(name: str, outcomes: Outcomes) -> float:
-    from scipy import stats
-
-    if not (np.ptp(outcomes.predicted) > 0 and np.ptp(outcomes.truth) > 0):
-        return np.nan
-    with warnings.catch_warnings(action="ignore"):  # that the predictions are nearly constant
-        return float(getattr(stats, name)(outcomes.predicted, outcomes.truth).statistic)
+def _correlation(one: np.ndarray, other: np.ndarray) -> float:
+    return float(np.corrcoef(one, other)[0, 1]) if np.ptp(one) > 0 and np.ptp(other) > 0 else np.nan
