@@ -27,10 +27,8 @@ def show_examples(split: Split) -> None:
     if (type(dataset).show, type(dataset).doubts) == (Dataset.show, Dataset.doubts):
         return
     for chunk in islice(split.chunks(), 1):
-        places = np.unique(np.linspace(0, len(chunk) - 1, _SHOWN).astype(int))
-        chosen = (
-            [chunk[n] for n in places] if isinstance(chunk, list) else chunk[np.isin(np.arange(len(chunk)), places)]
-        )
+        places = np.linspace(0, len(chunk) - 1, _SHOWN).astype(int).tolist()
+        chosen = [example for place, example in enumerate(chunk) if place in places]
         if lines := [line for example in chosen if (line := dataset.show(example))]:
             say("\n  ".join(["Examples, as they were read:", *(" ".join(line.split()) for line in lines)]))
         for doubt in dataset.doubts(chunk):

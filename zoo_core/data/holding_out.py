@@ -3,7 +3,9 @@
 import hashlib
 import re
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from datetime import UTC, datetime
+from functools import partial
 from math import isfinite
 from typing import Any
 
@@ -13,7 +15,7 @@ from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.base.rng import mix
 from zoo_core.data.formats import FileDataset
-from zoo_core.data.labels import label_key
+from zoo_core.data.labels import Labels
 
 _YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d\d?)(?:[-/.月](\d\d?)日?)?(?:[T ]+(\d\d?):(.*))?")
 
@@ -28,10 +30,15 @@ def held_out(dataset: FileDataset, chunks: Iterable[Any], origin: str) -> np.nda
     """For each example, whether `data.split` holds it out."""
     if dataset.split == "classes":
         return _by_class(_numbered((_classes(dataset, chunk) for chunk in chunks), _hashed_label))
+    name, is_time = dataset.split_by, dataset.split == "time"
     columns = (_column(dataset, chunk, origin) for chunk in chunks)
-    if dataset.split == "time":
-        return _by_time(_numbered(columns, lambda value: _moment(value, dataset.split_by, origin)), dataset, origin)
-    return _by_group(_numbered(columns, _hashed_label), dataset, origin)
+    keys = _numbered(columns, partial(_moment, column=name, origin=origin) if is_time else _hashed_label)
+    if len(np.unique(keys)) < 2:
+        raise UserError(
+            f"{origin}: the column '{name}' does not hold two different {dataset.split}s. "
+            "Name another with --set data.split_by=COLUMN."
+        )
+    return _by_time(keys, name) if is_time else _by_group(keys, name)
 
 
 def _classes(dataset: FileDataset, chunk: Any) -> Sequence[Any]:
@@ -59,15 +66,13 @@ def _numbered(columns: Iterable[Sequence[Any]], number: Callable[[str], float]) 
 
 
 def _hashed_label(value: str) -> float:
-    return int.from_bytes(hashlib.blake2b(label_key(value).encode(errors="replace"), digest_size=6).digest())
+    return int.from_bytes(hashlib.blake2b(Labels.key(value).encode(errors="replace"), digest_size=6).digest())
 
 
 def _moment(text: str, column: str, origin: str) -> float:
-    try:
+    with suppress(ValueError):
         if isfinite(number := float(text)):
             return number
-    except ValueError:
-        pass
     iso = text
     if parts := _YEAR_FIRST.fullmatch(text):
         clock = f"T{int(parts[4]):02}:{parts[5]}" if parts[4] else ""
@@ -91,33 +96,23 @@ def _by_class(classes: np.ndarray) -> np.ndarray:
     return spared if spared.any() else held
 
 
-def _by_time(times: np.ndarray, dataset: FileDataset, origin: str) -> np.ndarray:
+def _by_time(times: np.ndarray, column: str) -> np.ndarray:
     """Rows of one moment stay together."""
     moments, counts = np.unique(times, return_counts=True)
-    _need_two(moments, "times", dataset, origin)
     from_here_on = np.cumsum(counts[::-1])[::-1][1:]
     held = times >= moments[1 + np.abs(from_here_on - len(times) / 10).argmin()]
-    say(f"The {held.sum():,} latest rows by '{dataset.split_by}' are held out.", once=True)
+    say(f"The {held.sum():,} latest rows by '{column}' are held out.", once=True)
     return held
 
 
-def _by_group(groups: np.ndarray, dataset: FileDataset, origin: str) -> np.ndarray:
+def _by_group(groups: np.ndarray, column: str) -> np.ndarray:
     """Whole groups, in the order of their hashes, but none that would take the total far past a tenth."""
     names, counts = np.unique(groups, return_counts=True)
-    _need_two(names, "groups", dataset, origin)
     chosen, room = [], len(groups) / 10
     for name, count in zip(names.tolist(), counts.tolist(), strict=True):
         if count < 2 * room:
             chosen.append(name)
             room -= count
     chosen = chosen or [names[counts.argmin()]]
-    say(f"{len(chosen):,} of the {len(names):,} groups in '{dataset.split_by}' are held out.", once=True)
+    say(f"{len(chosen):,} of the {len(names):,} groups in '{column}' are held out.", once=True)
     return np.isin(groups, chosen)
-
-
-def _need_two(values: np.ndarray, what: str, dataset: FileDataset, origin: str) -> None:
-    if len(values) < 2:
-        raise UserError(
-            f"{origin}: the column '{dataset.split_by}' does not hold two different {what}. "
-            "Name another with --set data.split_by=COLUMN."
-        )

@@ -29,7 +29,7 @@ class Labels:
         """The labels with the types that they have in the data."""
         self.names: list[str] = [value if isinstance(value, str) else json.dumps(value) for value in values]
         """The labels as texts, which are the keys of an answer's `probabilities`."""
-        self._index = {label_key(value): index for index, value in enumerate(values)}
+        self._index = {self.key(value): index for index, value in enumerate(values)}
 
     @classmethod
     def learn(cls, seen: Iterable[Label], source: str) -> "Labels":
@@ -37,7 +37,7 @@ class Labels:
         counts: Counter[str] = Counter()
         spelling: dict[str, Label] = {}
         for value, count in Counter(seen).items():
-            key = label_key(value)
+            key = cls.key(value)
             counts[key] += count
             spelling[key] = min(spelling.get(key, value), value, key=lambda each: (len(str(each)), str(each)))
         if not 2 <= len(counts) <= MAX_CLASSES:
@@ -87,14 +87,22 @@ class Labels:
 
     @staticmethod
     def key(label: Label) -> str:
-        """A spelling that is the same for labels that are the same, such as 1, "1" and "1.0"."""
-        return label_key(label)
+        """A spelling that is the same for labels that are the same, such as 1, "1", "1.0" and NumPy's "1.00e+00".
+
+        So are true and "TRUE", and é in either of its forms in Unicode.
+        """
+        text = unicodedata.normalize("NFC", str(label).strip())
+        if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", text) and float(text).is_integer():
+            return str(int(float(text)))
+        if whole := re.fullmatch(r"(-?\d+)(\.0+|,0{1,2}|,0{4,})?", text):  # but 1,000 is most likely a thousand
+            return unicodedata.normalize("NFKC", whole[1])
+        return text.lower() if text.lower() in ("true", "false") else text
 
     def __len__(self) -> int:
         return len(self.values)
 
     def __contains__(self, label: Label) -> bool:
-        return label_key(label) in self._index
+        return self.key(label) in self._index
 
     def __str__(self) -> str:
         return a_few(self.names, limit=8)
@@ -110,7 +118,7 @@ class Labels:
     def index(self, label: Label, where: str) -> int:
         """The output that stands for a label. `where` names the file and line, for the error if there is none."""
         try:
-            return self._index[label_key(label)]
+            return self._index[self.key(label)]
         except KeyError:
             renaming = shlex.quote(f"data.rename_labels={self._renaming(str(label).strip())}")
             raise DataError(
@@ -125,12 +133,10 @@ class Labels:
 
     def _renaming(self, unknown: str) -> str:
         """A file that spells one label otherwise, with a full stop say, most likely spells them all so."""
-        for respell in (str, str.upper, str.lower, str.capitalize):
-            for known in map(respell, self.names):
-                if known and unknown.startswith(known) and not any(map(str.isalnum, end := unknown[len(known) :])):
-                    pairs = {respell(name) + end: name for name in self.names} if len(self) <= 8 else {}
-                    pairs = pairs or {unknown: next(name for name in self.names if respell(name) == known)}
-                    return ",".join(f"{old}->{new}" for old, new in pairs.items() if old not in self.names)
+        for known in self.names if len(self) <= 8 else ():
+            ending = unknown.removeprefix(known)
+            if unknown.startswith(known) and not any(map(str.isalnum, ending)):
+                return ",".join(f"{name}{ending}->{name}" for name in self.names if name + ending not in self.names)
         return f"{unknown}->LABEL"
 
     def answer(self, probabilities: Sequence[float]) -> dict[str, object]:
@@ -138,17 +144,6 @@ class Labels:
         best = max(range(len(self)), key=probabilities.__getitem__)
         by_label = dict(zip(self.names, map(float, probabilities), strict=True))
         return {"prediction": self.values[best], "probabilities": by_label}
-
-
-def label_key(label: Label) -> str:
-    """1, "1", "1.0", " 1" and NumPy's "1.00e+00" are one label. So are true and "TRUE", and é in either form."""
-    text = unicodedata.normalize("NFC", str(label).strip())
-    if re.fullmatch(r"-?\d(\.\d+)?[eE]\+0\d", text) and float(text).is_integer():
-        return str(int(float(text)))
-    # 1,000 is most likely a thousand.
-    if whole := re.fullmatch(r"(-?\d+)(\.0+|,0{1,2}|,0{4,})?", text):
-        return unicodedata.normalize("NFKC", whole[1])
-    return text.lower() if text.lower() in ("true", "false") else text
 
 
 def _warn_of_slips(counts: Counter[str]) -> None:

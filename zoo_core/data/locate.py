@@ -21,9 +21,7 @@ def locate(source: str, checksum: str = "", mirrors: Sequence[str] = ()) -> Path
     if not path.exists():
         beside = [str(other) for other in visible(path.parent)] if path.parent.is_dir() else []
         raise UserError(f"There is no file or folder {source}.{suggest(str(path), beside) or ' Check the path.'}")
-    if path.is_file() and _ARCHIVE.search(path.name):
-        path = unpacked(path)
-    return path
+    return unpacked(path) if path.is_file() and _ARCHIVE.search(path.name) else path
 
 
 def unpacked(archive: Path) -> Path:

@@ -39,29 +39,17 @@ class Order:
         return rows
 
 
-class Lanes:
-    """Each place in the batch starts at its own point of one running text, and reads on around it."""
-
-    def __init__(self, size: int, batch: int) -> None:
-        self._size, self._starts = size, np.arange(batch) * size // batch
-
-    def rows(self, update: int) -> np.ndarray:
-        return (self._starts + update) % self._size
-
-
-def deal(rows: np.ndarray, hands: int, lengths: np.ndarray | None) -> list[np.ndarray]:
+def deal(rows: np.ndarray, groups: int, lengths: np.ndarray | None) -> list[np.ndarray]:
     """Split rows into groups whose sizes differ by at most one and whose total lengths are nearly equal."""
-    if hands == 1:
-        return [rows]
-    if lengths is None:
-        return np.array_split(rows, hands)
+    if lengths is None or groups == 1:
+        return np.array_split(rows, groups)
     sizes = np.asarray(lengths[rows], np.int64)
     longest_first = np.argsort(-sizes, kind="stable")
-    totals = np.zeros(hands, np.int64)
-    hand_of = np.empty(len(rows), np.int64)
-    for start in range(0, len(rows), hands):
-        cards = longest_first[start : start + hands]
-        lightest = np.argsort(totals, kind="stable")[: len(cards)]
-        hand_of[cards] = lightest
-        totals[lightest] += sizes[cards]
-    return [rows[hand_of == hand] for hand in range(hands)]
+    totals = np.zeros(groups, np.int64)
+    group_of = np.empty(len(rows), np.int64)
+    for start in range(0, len(rows), groups):
+        longest = longest_first[start : start + groups]
+        shortest_groups = np.argsort(totals, kind="stable")[: len(longest)]
+        group_of[longest] = shortest_groups
+        totals[shortest_groups] += sizes[longest]
+    return [rows[group_of == group] for group in range(groups)]

@@ -3,7 +3,6 @@
 import hashlib
 import json
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
 
@@ -51,7 +50,7 @@ class Rows:
         rows.folder, rows._count, rows._columns = None, 0, {}
         for name, first in filled[0].items() if filled else ():
             if isinstance(first, np.ndarray):
-                column: Any = np.concatenate([chunk[name] for chunk in filled]) if len(filled) > 1 else first
+                column: Any = np.concatenate([chunk[name] for chunk in filled])
             else:
                 parts = [part for chunk in filled for part in chunk[name]]
                 column = Ragged(np.concatenate(parts), np.cumsum([len(part) for part in parts], dtype=np.int64))
@@ -63,9 +62,6 @@ class Rows:
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._columns)
-
-    def __contains__(self, name: str) -> bool:
-        return name in self._columns
 
     def __getitem__(self, name: str) -> Any:
         return self._columns[name]
@@ -80,29 +76,23 @@ def write_rows(folder: Path, chunks: Iterable[Columns]) -> None:
     """Store chunks that all have the same columns."""
     count = 0
     columns: dict[str, dict[str, Any]] = {}
-    with ExitStack() as stack:
-        files: dict[str, Any] = {}
-
-        def append(file_name: str, values: np.ndarray) -> None:
-            if file_name not in files:
-                files[file_name] = stack.enter_context((folder / file_name).open("wb"))
-            files[file_name].write(values.tobytes())
-
-        for chunk in chunks:
-            (size,) = {len(column) for column in chunk.values()}
-            if size == 0:
-                continue
-            for name, column in chunk.items():
-                ragged = not isinstance(column, np.ndarray)
-                values = np.concatenate(column) if ragged else np.asarray(column)
-                shape = None if ragged else list(values.shape[1:])
-                stored = columns.setdefault(name, {"dtype": values.dtype.name, "shape": shape, "values": 0})
-                number = list(columns).index(name)
-                append(f"{number}.values", values.astype(stored["dtype"], casting="same_kind", copy=False))
-                if ragged:
-                    append(f"{number}.ends", stored["values"] + np.cumsum([len(row) for row in column], dtype=np.int64))
-                stored["values"] += len(values)
-            count += size
+    for chunk in chunks:
+        (size,) = {len(column) for column in chunk.values()}
+        if size == 0:
+            continue
+        for name, column in chunk.items():
+            ragged = not isinstance(column, np.ndarray)
+            values = np.concatenate(column) if ragged else np.asarray(column)
+            shape = None if ragged else list(values.shape[1:])
+            stored = columns.setdefault(name, {"dtype": values.dtype.name, "shape": shape, "values": 0})
+            number = list(columns).index(name)
+            with (folder / f"{number}.values").open("ab") as file:
+                file.write(values.astype(stored["dtype"], casting="same_kind", copy=False).tobytes())
+            if ragged:
+                with (folder / f"{number}.ends").open("ab") as file:
+                    file.write(stored["values"] + np.cumsum([len(row) for row in column], dtype=np.int64))
+            stored["values"] += len(values)
+        count += size
     write_json(folder / _INDEX, {"rows": count, "columns": columns})
 
 

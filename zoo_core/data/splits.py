@@ -102,7 +102,7 @@ class Splits:
     """The data of a run. Iterating over a split gives its examples, and its `chunks` gives them in groups."""
 
     train: Split
-    scored: Sequence[Split] = field(default_factory=tuple)
+    scored: Sequence[Split] = ()
     """The first is the main one. The metrics of any others are reported under their names."""
 
     @property

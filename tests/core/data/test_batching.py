@@ -52,7 +52,7 @@ def test_without_shuffling_rows_come_in_the_order_of_the_file():
 
 def test_dealing_evens_out_the_totals():
     lengths = lengths_of(2048)
-    assert np.ptp([lengths[hand].sum() for hand in deal(np.arange(2048), 64, lengths)]) <= 3
+    assert np.ptp([lengths[group].sum() for group in deal(np.arange(2048), 64, lengths)]) <= 3
 
 
 @given(st.lists(st.tuples(st.integers(1, 50), st.integers(0, 5)), min_size=1, max_size=60), st.integers(1, 60))
