@@ -8,7 +8,7 @@ from mindspore import Tensor
 import zoo_core
 from helpers import assert_close, job_of, logged, parameter_count
 from zoo_tcn.network import Tcn
-from zoo_tcn.samples import write_readings
+from zoo_tcn.recipe import TcnBinary
 
 RECIPE = "tcn-binary"
 
@@ -42,7 +42,7 @@ def test_running_metrics_come_in_mid_epoch_and_at_its_end(tiny_run):
 
 
 def test_rows_are_grouped_and_sorted_and_every_step_can_be_predicted(tiny_run, zoo):
-    write_readings(Path())
+    TcnBinary().write_sample(Path())
     header, *rows = Path("valid.csv").read_text().splitlines()
     random.Random(0).shuffle(rows)
     Path("shuffled.csv").write_text("\n".join([header, *rows]))

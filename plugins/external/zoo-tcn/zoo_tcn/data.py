@@ -1,10 +1,9 @@
 """Sequences with targets of two classes: long tables, and the files of the UCR archive."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import UTC, datetime
-from itertools import islice
 from pathlib import Path
 from typing import Any, Literal
 from unicodedata import normalize
@@ -12,14 +11,13 @@ from unicodedata import normalize
 import numpy as np
 
 from zoo_core import DataFile, MissingLabels, UserError, binary_tables, say
-from zoo_datasets import Row, TableData
+from zoo_datasets import Columns, Row, TableData
 
 _USUAL = {
     "entity": ("entity", "entity_id", "id", "user", "user_id", "customer", "customer_id", "patient", "patient_id"),
     "time": ("time", "timestamp", "date", "datetime", "t", "step", "day", "hour", "month"),
     "label": ("target", "label", "class", "y"),
 }
-_SAMPLE = 2000
 
 
 @dataclass(frozen=True)
@@ -60,23 +58,24 @@ class Sequences(TableData):
     identifiers: tuple[str, ...] = ()
     """Columns that are no features, and that predictions repeat."""
 
+    @property
+    def header_names(self) -> Collection[str]:
+        named = [name.lower() for name in (self.entity, self.time, self.label) if name and not name.isdigit()]
+        return [*named, *(name for names in _USUAL.values() for name in names)]
+
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         if self.layout == "ucr" or (not (self.layout or self.entity) and self._begins_with_numbers(files[0])):
             return {"layout": "ucr", "numeric": ("value",)}
-        rows = list(islice(self._rows(files), _SAMPLE))
-        if not rows:
-            raise UserError(f"There are no examples in {files[0]}. Check the file.")
-        found: dict[str, Any] = {role: self._column(role, rows[0]) for role in _USUAL}
-        lists = ("numeric", "categorical", "static", "identifiers")
-        found |= {kind: tuple(name.strip().lower() for name in getattr(self, kind)) for kind in lists}
+        columns = Columns(self.rows_of(files), files[0]).need_rows()
+        found: dict[str, Any] = {role: self._column(role, columns) for role in _USUAL}
+        for kind in ("numeric", "categorical", "static", "identifiers"):
+            found[kind] = tuple(columns.named(kind, name) for name in getattr(self, kind))
         if not (self.numeric or self.categorical):
             taken = [*(found[role] for role in _USUAL), *found["identifiers"]]
+            others = [name for name in columns.names if name not in taken]
             # One stray word in a column of numbers is an error at its line, not a reason to embed every number.
-            share = {
-                name: np.mean([row.is_number(name) for row in rows]) for name in rows[0].cells if name not in taken
-            }
-            found["numeric"] = tuple(name for name in share if share[name] > 0.9)
-            found["categorical"] = tuple(name for name in share if share[name] <= 0.9)
+            found["numeric"] = tuple(name for name in others if columns[name].share_of_numbers > 0.9)
+            found["categorical"] = tuple(name for name in others if name not in found["numeric"])
         features = {*found["numeric"], *found["categorical"]}
         if not features > set(found["static"]):
             raise UserError(f"data.static must name some, not all, of the features: {', '.join(sorted(features))}.")
@@ -90,7 +89,7 @@ class Sequences(TableData):
             yield from (series for path in files for series in map(_labelled, self._ucr_rows(path)))
             return
         by_entity: dict[str, list[Row]] = {}
-        for row in self._rows(files):
+        for row in self.rows_of(files):
             if not row.text(self.entity):
                 raise UserError(
                     f"{row.where}: {self.entity} is empty, so the row belongs to no one. Mend or remove it."
@@ -109,8 +108,7 @@ class Sequences(TableData):
                 line = given if isinstance(given, str) else ";".join(map(str, given))
                 yield _values(_row_of(line, f"input {number}"), ())
             elif isinstance(given, list) and given and all(isinstance(row, Mapping) for row in given):
-                cells = [{str(name).strip().lower(): cell for name, cell in row.items()} for row in given]
-                rows = [Row(f"input {number}, row {step}", by_name) for step, by_name in enumerate(cells, 1)]
+                rows = [Row.of(f"input {number}, row {step}", cells) for step, cells in enumerate(given, 1)]
                 if len({row.text(self.entity) for row in rows}) > 1:
                     raise UserError(f"input {number} has rows of more than one {self.entity}. Give each its own input.")
                 yield self._series(sorted(rows, key=self._moment), labels=False)
@@ -137,18 +135,10 @@ class Sequences(TableData):
         lines = enumerate(file.lines(), 1)
         return (_row_of(line, f"{path}, line {number}") for number, line in lines if line.strip(", "))
 
-    def _rows(self, files: Sequence[Path]) -> Iterator[Row]:
-        named = [name.lower() for name in (self.entity, self.time, self.label) if name and not name.isdigit()]
-        return self.rows_of(files, [*named, *(name for names in _USUAL.values() for name in names)])
-
-    def _column(self, role: str, row: Row) -> str:
-        name = getattr(self, role).strip().lower() or next((name for name in _USUAL[role] if name in row.cells), "")
-        if name not in row.cells:
-            raise UserError(
-                f"{row.where}: which column is the {role}? Name one of "
-                f"{', '.join(row.cells)} with --set data.{role}=NAME. "
-                "For a label and a series on each line, add --set data.layout=ucr."
-            )
+    def _column(self, role: str, columns: Columns) -> str:
+        usual = (name for name in _USUAL[role] if name in columns)
+        if not (name := columns.named(role, getattr(self, role)) or next(usual, "")):
+            raise columns.ask(role, f"no column is evidently the {role} (a series on each line needs data.layout=ucr)")
         return name
 
     def _moment(self, row: Row) -> float:

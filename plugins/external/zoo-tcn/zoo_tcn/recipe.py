@@ -4,14 +4,13 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
+import numpy as np
 from annotated_types import Ge, Gt
 
-from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, WrapCell
+from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, WrapCell, generator
 from zoo_tcn.data import Sequences
-from zoo_tcn.features import StepFeatures
 from zoo_tcn.network import Tcn
-from zoo_tcn.samples import write_readings
-from zoo_tcn.task import SequenceTask, StepLoss, running_metrics
+from zoo_tcn.task import SequenceTask, StepFeatures, StepLoss, running_metrics
 
 _SAMPLE = {"schedule.name": "cosine", "model.dropout": 0.05, "model.head_dropout": 0.1, "train.lr": 0.02}
 _FROM_START = (
@@ -68,7 +67,16 @@ class TcnBinary(Recipe):
     """Predict every step, under `steps`, besides the last."""
 
     def write_sample(self, folder: Path) -> None:
-        write_readings(folder)
+        """Writes the readings of machines, which are at risk after running hot for a few steps."""
+        for split, count in (("train", 300), ("valid", 40)):
+            rng, lines = generator("readings", split), ["entity,time,heat,noise,kind,target"]
+            for machine in range(count):
+                steps, kind = rng.integers(8, 20), rng.choice(["pump", "fan"])
+                heat, noise = rng.normal(size=(2, steps))
+                at_risk = np.convolve(heat, np.ones(3))[:steps] > (0.5 if kind == "pump" else 1.5)
+                for t in range(steps):
+                    lines.append(f"{split}-{machine},{t},{heat[t]:.3f},{noise[t]:.3f},{kind},{int(at_risk[t])}")
+            (folder / f"{split}.csv").write_text("\n".join(lines) + "\n", encoding="utf-8")
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         if setup.start is not None:
@@ -78,7 +86,7 @@ class TcnBinary(Recipe):
         whole = list(data.whole_train)  # once, since reading a long table groups and sorts all of it
         train = data.train.among(whole)
         if setup.start is None:
-            StepFeatures.learn(train, len(setup.config.value("data.numeric"))).save(setup.assets)
+            StepFeatures.learn(train).save(setup.assets)
         labels = Labels.learn((label for series in whole for label in series.labels), data.train.origin)
         if len(labels) != 2:
             raise UserError(

@@ -1,16 +1,58 @@
 """Classifying each step of a sequence."""
 
+import json
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import asdict, dataclass
+from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Compiled, Graph, Labels, Rows, Setup, Task, UserError, metrics
+from zoo_core import Batch, Compiled, Graph, Labels, Rows, Setup, Task, UserError, metrics, text_files
 from zoo_tcn.data import Sequences, Series
-from zoo_tcn.features import StepFeatures
 
 _SHORTEST_SHAPE, _EXPORTED_STEPS = 64, 128
+
+
+@dataclass(frozen=True)
+class StepFeatures:
+    """What is learned from the training rows: each number's mean and deviation, and each column's categories."""
+
+    FILE = "features.json"
+
+    means: list[float]
+    deviations: list[float]
+    categories: list[list[str]]
+    """Their ids count from 1. Any other value has the id 0."""
+
+    @classmethod
+    def learn(cls, sequences: Sequence[Series]) -> "StepFeatures":
+        numbers = np.ma.masked_invalid(np.concatenate([series.numbers for series in sequences]))
+        means, deviations = np.ma.filled(numbers.mean(axis=0), 0), np.ma.filled(numbers.std(axis=0), 0)
+        columns = zip(*(step for series in sequences for step in series.categories), strict=True)
+        categories = [sorted(set(column)) for column in columns]
+        return cls(means.tolist(), np.where(deviations > 1e-9, deviations, 1).tolist(), categories)
+
+    @classmethod
+    def load(cls, folder: Path) -> "StepFeatures":
+        return cls(**text_files.read_json(folder / cls.FILE))
+
+    def save(self, folder: Path) -> None:
+        (folder / self.FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
+
+    def encode(self, series: Series) -> np.ndarray:
+        """(steps, features). A missing number becomes its column's mean."""
+        numbers = np.nan_to_num((series.numbers - self.means) / self.deviations)
+        ids = [
+            [known.get(value, 0) for known, value in zip(self._ids, step, strict=True)] for step in series.categories
+        ]
+        return np.concatenate([numbers, ids], axis=1).astype(np.float32)
+
+    @cached_property
+    def _ids(self) -> list[dict[str, int]]:
+        return [{value: number for number, value in enumerate(values, 1)} for values in self.categories]
 
 
 class StepLoss(nn.Cell):
