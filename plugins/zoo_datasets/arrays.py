@@ -53,7 +53,7 @@ class Arrays(LabelledData):
                 raise UserError(
                     f"{files[0]} holds the arrays x and y, not columns. Leave data.label and data.columns out."
                 )
-            targets = [point.target for point in islice(self.read(files, labels=True), SAMPLE)]
+            cells = targets = [point.target for point in islice(self.read(files, labels=True), SAMPLE)]
         else:
             columns = Columns(self.rows_of(files), files[0], aside=[self.split_by]).need_rows()
             inputs = [columns.named("columns", name) for name in self.columns]
@@ -64,15 +64,13 @@ class Arrays(LabelledData):
             if not inputs:
                 raise UserError(f"{files[0]} has no column to learn from besides '{label}'. Check its separator.")
             found = {"label": self.label if column_name(self.label) == label else label, "columns": tuple(inputs)}
-            targets = [target for target in map(self.label_in, columns[label].cells) if target is not None]
+            cells = columns[label].cells
+            targets = list(map(self.label_in, cells))
             say(f"Predicting the column {label} from {', '.join(inputs)}.")
-        task = self.task or task_for(targets)
-        marks = (
-            self.options_for_minus_one(columns[label].cells if found else targets, files[0])
-            if task == "classify"
-            else {}
-        )
-        return found | {"task": task} | marks
+        found["task"] = self.task or task_for(targets)
+        if found["task"] == "classify":
+            found |= self.options_for_minus_one(cells, files[0])
+        return found
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Point]:
         for path in files:

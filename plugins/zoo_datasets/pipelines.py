@@ -1,18 +1,16 @@
 """Data sets from code that exists already: a `mindspore.dataset` pipeline, or any iterable."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 from annotated_types import Ge, Le
-from PIL import Image
 
 from zoo_core import Dataset, UserError
 from zoo_datasets.arrays import Arrays, Point, task_for
-from zoo_datasets.images import ImageExample, Images, pixels
+from zoo_datasets.images import ImageExample, Images
 from zoo_datasets.images.examples import example_of
 from zoo_datasets.tables.columns import SAMPLE
 
@@ -88,11 +86,7 @@ class ImagePipeline(Pipeline, Images):
         image, label = _pair(item, where)
         if isinstance(image, np.ndarray) and image.ndim == 1:  # as MindSpore gives a file that it has not decoded
             image = image.tobytes()
-        if isinstance(image, bytes):
-            return example_of(image, str(label), self, where)
-        if isinstance(image, Image.Image):
-            return ImageExample(where, str(label), partial(pixels.as_rgb, image, self.white))
-        return ImageExample(where, str(label), partial(pixels.of_array, np.array(image), where, self.white))
+        return example_of(image, str(label), self, where)
 
 
 def _pair(item: Any, where: str) -> tuple[Any, Any]:

@@ -3,25 +3,21 @@
 import re
 from collections.abc import Iterator, Sequence
 from functools import partial
-from itertools import count
 from pathlib import Path
-from typing import ClassVar
 
 import numpy as np
 from PIL import Image
 
-from zoo_core import DataFile, Format, UserError, text_files
-from zoo_datasets.images.examples import ImageExample
+from zoo_core import DataFile, UserError, text_files
+from zoo_datasets.images.examples import ImageExample, ImageFormat
 
 CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 _NAMES = "batches.meta.txt"
 _RECORD = 1 + 3 * 32 * 32
 
 
-class Cifar(Format):
+class Cifar(ImageFormat):
     """The binary version of CIFAR-10."""
-
-    gives: ClassVar[str] = "images"
 
     def recognises(self, file: DataFile) -> bool:
         return is_cifar(file.path)
@@ -32,7 +28,17 @@ class Cifar(Format):
                 f"{file.path} is of CIFAR's Python version, a pickle, which could run code when it is opened. "
                 "Give the binary version, cifar-10-binary.tar.gz, or let --data cifar10 download it."
             )
-        yield from _records(file.path)
+        listed = file.path.with_name(_NAMES)
+        classes = tuple(filter(None, map(str.strip, text_files.read_lines(listed)))) if listed.is_file() else CLASSES
+        with text_files.open_bytes(file.path) as stream:
+            for number, record in enumerate(iter(partial(stream.read, _RECORD), b""), 1):
+                where, remedy = f"{file.path}, record {number}", "Get CIFAR-10's binary version again."
+                if len(record) < _RECORD:
+                    raise UserError(f"{where} is cut short. {remedy}")
+                if record[0] >= len(classes):
+                    raise UserError(f"{where} has the label {record[0]}, of {len(classes)} classes. {remedy}")
+                pixels = np.frombuffer(record, np.uint8, offset=1).reshape(3, 32, 32).transpose(1, 2, 0)
+                yield ImageExample(where, classes[record[0]], partial(Image.fromarray, pixels))
 
     def side_files(self, file: DataFile) -> Sequence[Path]:
         return [listed] if (listed := file.path.with_name(_NAMES)).is_file() else []
@@ -51,19 +57,3 @@ def _is_pickle(path: Path) -> bool:
         return False
     with text_files.open_bytes(path) as file:
         return file.read(1) == b"\x80"
-
-
-def _records(path: Path) -> Iterator[ImageExample]:
-    listed = path.with_name(_NAMES)
-    classes = tuple(filter(None, map(str.strip, text_files.read_lines(listed)))) if listed.is_file() else CLASSES
-    with text_files.open_bytes(path) as file:
-        for number in count(1):
-            if not (record := file.read(_RECORD)):
-                return
-            where, remedy = f"{path}, record {number}", "Get CIFAR-10's binary version again."
-            if len(record) < _RECORD:
-                raise UserError(f"{where} is cut short. {remedy}")
-            if record[0] >= len(classes):
-                raise UserError(f"{where} has the label {record[0]}, of {len(classes)} classes. {remedy}")
-            pixels = np.frombuffer(record, np.uint8, offset=1).reshape(3, 32, 32).transpose(1, 2, 0)
-            yield ImageExample(where, classes[record[0]], partial(Image.fromarray, pixels))

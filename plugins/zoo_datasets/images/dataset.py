@@ -4,7 +4,6 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
@@ -129,12 +128,8 @@ class Images(LabelledData):
             where = f"input {number}"
             while isinstance(given, Mapping):
                 given = self._image_among(Row.of(where, given))
-            if isinstance(given, Image.Image):
-                yield ImageExample(where, None, partial(pixels.as_rgb, given, self.white))
-            elif isinstance(given, np.ndarray):
-                yield ImageExample(where, None, partial(pixels.of_array, given, where, self.white))
-            elif isinstance(given, bytes | bytearray):
-                yield example_of(bytes(given), None, self, where)
+            if isinstance(given, Image.Image | np.ndarray | bytes | bytearray):
+                yield example_of(given, None, self, where)
             elif not isinstance(given, str | os.PathLike) or not (path := Path(given).expanduser()).exists():
                 raise UserError(f"There is no image or folder {shortened(given)}. Check the path.")
             elif path.is_dir() and not any(images_in(path)):

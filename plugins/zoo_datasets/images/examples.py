@@ -4,11 +4,12 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, ClassVar
 
+import numpy as np
 from PIL import Image
 
-from zoo_core import Dataset
+from zoo_core import Dataset, Format
 from zoo_datasets.images import pixels
 from zoo_datasets.tables.rows import Row
 
@@ -31,12 +32,22 @@ class ImageExample:
     """The row of a table that lists it."""
 
 
-def example_of(
-    source: Path | bytes, label: str | None, data: Any, where: str = "", row: Row | None = None
-) -> ImageExample:
-    """`data` is the data set, whose options say how finely to decode."""
+class ImageFormat(Format):
+    """A layout of images."""
+
+    gives: ClassVar[str] = "images"
+
+
+def example_of(source: Any, label: str | None, data: Any, where: str = "", row: Row | None = None) -> ImageExample:
+    """`source` is a path, the bytes of a file, a Pillow image or an array. `data` has the options for decoding it."""
     where = where or str(source)
-    return ImageExample(where, label, partial(pixels.decode, source, data.stored_side, where, data.white), row)
+    if isinstance(source, Path | bytes | bytearray):
+        decode = partial(pixels.decode, source, data.stored_side, where, data.white)
+    elif isinstance(source, Image.Image):
+        decode = partial(pixels.as_rgb, source, data.white)
+    else:
+        decode = partial(pixels.of_array, np.array(source), where, data.white)
+    return ImageExample(where, label, decode, row)
 
 
 def is_image(path: Path) -> bool:
@@ -44,12 +55,13 @@ def is_image(path: Path) -> bool:
     return suffix not in _NOT_IMAGES + _TABLES + _BESIDE_PHOTOS and path.stem.lower() not in _ABOUT
 
 
-def images_in(folder: Path) -> Iterator[Path]:
-    for path in Dataset.contents(folder):
-        if path.is_dir():
-            yield from images_in(path)
-        elif is_image(path):
-            yield path
+def images_in(path: Path) -> Iterator[Path]:
+    """The images at any depth of a folder. A file gives itself, if it is one."""
+    if path.is_dir():
+        for inner in Dataset.contents(path):
+            yield from images_in(inner)
+    elif is_image(path):
+        yield path
 
 
 def folders_in(folder: Path) -> list[Path]:

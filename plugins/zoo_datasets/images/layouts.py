@@ -10,12 +10,13 @@ from typing import ClassVar
 import numpy as np
 from PIL import Image
 
-from zoo_core import DataFile, Format, MissingLabels, UserError
+from zoo_core import DataFile, MissingLabels, UserError
 from zoo_datasets.formats.tables import Npz
 from zoo_datasets.images import pixels
-from zoo_datasets.images.examples import ImageExample, example_of, folders_in, images_in, is_image
+from zoo_datasets.images.examples import ImageExample, ImageFormat, example_of, folders_in, images_in, is_image
 
 _CLASS_AND_NUMBER = re.compile(r"([^\W\d_](?:[^\d.]*[^\W\d_])?)([._ -]*)\(?\d+\)?")
+_IMAGES = re.compile(r"im(g|age)s?|photos|pictures|jpe?g(images)?|data", re.IGNORECASE)
 # What cameras and scripts call their files. A bare `train` may be the vehicle.
 _NO_CLASS = re.compile(
     r"(im(g|ages?)?|dsc[nf]?|pxl|p|pic(ture)?s?|photos?|screen ?shot|frame|scan|file|sample|data|jpe?gimages|"
@@ -33,21 +34,15 @@ def innermost(folder: Path) -> Path:
     """Steps through folders that only hold one other, as in seg_train/seg_train, but not into a lone class."""
     while len(inside := folders_in(folder)) == 1:
         has_images = any(path.is_file() and is_image(path) for path in folder.iterdir() if path.name[0] != ".")
-        is_extra = inside[0].name == folder.name or len(folders_in(inside[0])) > 1 or _holds_images(inside[0].name)
+        is_extra = inside[0].name == folder.name or len(folders_in(inside[0])) > 1 or _IMAGES.fullmatch(inside[0].name)
         if has_images or not is_extra:
             break
         folder = inside[0]
     return folder
 
 
-def _holds_images(name: str) -> bool:
-    return bool(re.fullmatch(r"im(g|age)s?|photos|pictures|jpe?g(images)?|data", name.lower()))
-
-
-class ImageFolders(Format):
+class ImageFolders(ImageFormat):
     """A folder for each class, perhaps below further folders that hold nothing else."""
-
-    gives: ClassVar[str] = "images"
 
     def recognises(self, file: DataFile) -> bool:
         if not file.path.is_dir():
@@ -58,9 +53,9 @@ class ImageFolders(Format):
         return bool(classes) and not is_split
 
     def read(self, file: DataFile) -> Iterator[ImageExample]:
-        top = innermost(file.path) if file.path.is_dir() else file.path
-        if not top.is_dir():
-            raise UserError(f"{top} is not a folder of class folders. Leave data.format out.")
+        if not file.path.is_dir():
+            raise UserError(f"{file.path} is not a folder of class folders. Leave data.format out.")
+        top = innermost(file.path)
         for path in images_in(top):
             if file.labels and path.parent == top:
                 raise UserError(f"{path} is in no class folder. Move it into one, or remove it.")
@@ -72,14 +67,13 @@ class ImageFolders(Format):
         return folder / "sample"
 
 
-class ImageNames(Format):
+class ImageNames(ImageFormat):
     """Images whose names are a class and a number, such as cat.12.jpg or great_dane_7.jpg."""
 
-    gives: ClassVar[str] = "images"
     rank: ClassVar[int] = -1
 
     def recognises(self, file: DataFile) -> bool:
-        classes = Counter(map(_class_in_name, images_in(file.path))) if file.path.is_dir() else Counter()
+        classes = Counter(map(_class_in_name, images_in(file.path)))
         unnamed = classes.pop(None, 0)
         return len(classes) > 1 and unnamed <= classes.total() / 10 and len(classes) <= classes.total() / 2
 
@@ -103,30 +97,26 @@ def _class_in_name(path: Path) -> str | None:
     return found[1] if found and is_word and not _NO_CLASS.fullmatch(found[1].lower()) else None
 
 
-class LooseImages(Format):
+class LooseImages(ImageFormat):
     """One image, or a folder of images, with no labels."""
 
-    gives: ClassVar[str] = "images"
     rank: ClassVar[int] = -2
 
     def recognises(self, file: DataFile) -> bool:
-        return any(images_in(file.path)) if file.path.is_dir() else is_image(file.path)
+        return any(images_in(file.path))
 
     def read(self, file: DataFile) -> Iterator[ImageExample]:
         if file.labels:
             raise MissingLabels(f"{file.path} (it needs a folder for each class, or a table of files and labels)")
-        return (
-            example_of(path, None, file.data) for path in (images_in(file.path) if file.path.is_dir() else [file.path])
-        )
+        paths = images_in(file.path) if file.path.is_dir() else [file.path]
+        return (example_of(path, None, file.data) for path in paths)
 
     def write_sample(self, folder: Path) -> Path:
         return write_picture(folder / "sample" / "1.png").parent
 
 
-class ImageArrays(Format):
+class ImageArrays(ImageFormat):
     """NumPy's .npz with images in x, as (rows, height, width) with or without channels, and their labels in y."""
-
-    gives: ClassVar[str] = "images"
 
     def recognises(self, file: DataFile) -> bool:
         return Npz().recognises(file)

@@ -6,11 +6,11 @@ from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice, product
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
-from zoo_core import DataFile, Dataset, Format, MissingLabels, UserError
+from zoo_core import DataFile, Dataset, MissingLabels, UserError
 from zoo_datasets.formats.tables import dialect_of, table_format_of, write_lines
-from zoo_datasets.images.examples import ImageExample, example_of, folders_in, is_image
+from zoo_datasets.images.examples import ImageExample, ImageFormat, example_of, folders_in, is_image
 from zoo_datasets.images.layouts import innermost, write_picture
 from zoo_datasets.tables.columns import LABEL_NAMES, Columns
 from zoo_datasets.tables.headers import column_name
@@ -55,10 +55,8 @@ class _ImageFinder:
         return None
 
 
-class ImageTable(Format):
+class ImageTable(ImageFormat):
     """A table with a column of file names, or of embedded images, and a column of labels."""
-
-    gives: ClassVar[str] = "images"
 
     def recognises(self, file: DataFile) -> bool:
         if not file.path.is_dir():

@@ -18,7 +18,7 @@ class BadImage(UserError):
     """A file is no readable image. `data.skip_bad` leaves such files out."""
 
 
-def decode(file: Path | bytes, shorter: int, where: str = "", white: float = 0) -> Image.Image:
+def decode(file: Path | bytes | bytearray, shorter: int, where: str, white: float) -> Image.Image:
     """Decodes to upright RGB, as a viewer would. A large JPEG is decoded only as finely as `shorter` pixels need."""
     if isinstance(file, Path) and file.suffix.lower() in (".heic", ".heif"):
         _learn_heif(file)
@@ -29,10 +29,8 @@ def decode(file: Path | bytes, shorter: int, where: str = "", white: float = 0) 
             opened.load()
             return as_rgb(ImageOps.exif_transpose(opened), white)
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
-        cause = (
-            "it is empty, or not in a format that Pillow reads" if isinstance(error, UnidentifiedImageError) else error
-        )
-        if isinstance(file, bytes):
+        cause = "it is empty, or in no format that Pillow reads" if isinstance(error, UnidentifiedImageError) else error
+        if not isinstance(file, Path):
             raise UserError(f"Cannot read {where} as an image: {cause}. Give the whole of its file.") from error
         raise BadImage(
             f"Cannot read the image {file}: {cause}. Replace or remove it, or add --set data.skip_bad=true."
@@ -64,7 +62,7 @@ def _in_bytes(values: np.ndarray, white: float) -> np.ndarray:
     return (np.nan_to_num(values) * (255 / white)).round().clip(0, 255).astype(np.uint8)
 
 
-def of_array(values: np.ndarray, where: str, white: float = 0) -> Image.Image:
+def of_array(values: np.ndarray, where: str, white: float) -> Image.Image:
     """The image in an array of (height, width), or with 1, 3 or 4 channels last or first."""
     if values.ndim == 3 and values.shape[2] not in (1, 3, 4):
         values = values.transpose(1, 2, 0)
@@ -111,7 +109,7 @@ def scaled(image: Image.Image, shorter: int, resampling: Image.Resampling) -> Im
     return image.resize((width, height), resampling)
 
 
-def shrunk(image: Image.Image, shorter: int, resampling: Image.Resampling = Image.Resampling.BILINEAR) -> np.ndarray:
+def shrunk(image: Image.Image, shorter: int, resampling: Image.Resampling) -> np.ndarray:
     """The pixels as (height, width, 3), with the shorter side at most `shorter`. Nothing is enlarged."""
     if min(image.size) > shorter:
         image = scaled(image, shorter, resampling)
@@ -133,9 +131,7 @@ def random_square(pixels: np.ndarray, share: float, padding: float, flip: bool, 
 
 
 def resized(square: np.ndarray, size: int, resampling: Image.Resampling) -> np.ndarray:
-    if len(square) == size:
-        return square
-    return np.asarray(Image.fromarray(square).resize((size, size), resampling))
+    return square if len(square) == size else np.asarray(Image.fromarray(square).resize((size, size), resampling))
 
 
 def _side(pixels: np.ndarray, share: float) -> int:

@@ -1,11 +1,13 @@
-"""Counts categories exactly in bounded memory. Criteo has over 30 million, most of them seen once."""
+"""Counts of categories and a sample of numbers, in bounded memory. Criteo has over 30 million categories."""
 
 import sqlite3
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from pathlib import Path
 
-_MOST_IN_MEMORY = 1_000_000
+import numpy as np
+
+_MOST_IN_MEMORY, _ROWS_FOR_QUANTILES = 1_000_000, 100_000
 
 
 class CategoryCounter:
@@ -50,3 +52,17 @@ class CategoryCounter:
             self._database.executemany("INSERT INTO counts VALUES (?, ?, ?)", rows)
         self._database.commit()
         self._counts.clear()
+
+
+class EvenSample:
+    """Every 2^k-th row, with k as small as keeps the sample within its limit."""
+
+    def __init__(self) -> None:
+        self.values: np.ndarray = np.empty((0, 0))
+        self._seen, self._stride = 0, 1
+
+    def add(self, rows: np.ndarray) -> None:
+        new = rows[-self._seen % self._stride :: self._stride]
+        self.values, self._seen = np.concatenate([self.values, new]) if self._seen else new, self._seen + len(rows)
+        while len(self.values) > _ROWS_FOR_QUANTILES:
+            self.values, self._stride = self.values[::2], 2 * self._stride

@@ -93,7 +93,7 @@ class FeatureRows(LabelledData):
 
     def find_label(self, columns: Columns, taken: Collection[str]) -> str:
         """The column of the label, where no option and no usual name tells it. None of those `taken` is it."""
-        raise NotImplementedError
+        return columns.label_among_features(taken, takes="any")
 
     def column_role(self, columns: Columns, name: str) -> str:
         """Whether a column that no option names is `numeric`, `categorical`, or one to `ignore`."""
@@ -146,10 +146,7 @@ class FeatureRows(LabelledData):
             fields = line.split("\t") if "\t" in line else next(csv.reader([line]), [])
             by_name = _named(fields, names, where)
         if absent := [name for name in names if name not in by_name]:
-            raise UserError(
-                f"{where} lacks '{absent[0]}': it has {len(names) - len(absent)} of the {len(names)} fields that this "
-                f"model reads: {', '.join(names)}."
-            )
+            raise UserError(f"{where} lacks '{absent[0]}'. This model reads the fields {', '.join(names)}.")
         return [as_cell(by_name[name]) for name in names]
 
     def _by_place(self, values: list[Any], where: str) -> dict[str, Any]:
@@ -205,7 +202,11 @@ class FeatureRows(LabelledData):
         return name in self.ignore and (name in ("1", "index", "idx", "row") or name.startswith("unnamed"))
 
     def columns_of(self, examples: Block) -> Mapping[str, Sequence[Any]]:
-        return _ByColumn(examples.source) if examples.source else {}
+        if (source := examples.source) is None:
+            return {}
+        # Only a typed cell needs converting, and most tables have none.
+        by_column = zip(source.spellings.values(), source.values.T.tolist(), strict=True)
+        return {name: cells if {*map(type, cells)} == {str} else list(map(as_json, cells)) for name, cells in by_column}
 
     def id_column(self, names: Sequence[str]) -> str | None:
         """A feature such as userId does not name its row."""
@@ -274,22 +275,6 @@ class FeatureRows(LabelledData):
 def positive_last(counts: Mapping[str, int]) -> tuple[str, ...]:
     """Of two labels with their counts, the positive one says yes, or else is the rarer."""
     return tuple(sorted(counts, key=lambda label: (label.lower() in _POSITIVE, -counts[label], label)))
-
-
-class _ByColumn(Mapping[str, Sequence[Any]]):
-    """A column is converted only when it is asked for, since most are not."""
-
-    def __init__(self, source: Cells) -> None:
-        self._source, self._names = source, {spelled: name for name, spelled in source.spellings.items()}
-
-    def __getitem__(self, spelled: str) -> Sequence[Any]:
-        return list(map(as_json, self._source.column(self._names[spelled])))
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
 
 
 def _named(values: Sequence[Any], names: Sequence[str], where: str) -> dict[str, Any]:

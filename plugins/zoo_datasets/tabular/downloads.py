@@ -9,7 +9,6 @@ from zoo_datasets.tabular.clicks import Clicks
 class Criteo(Clicks):
     """Criteo's display advertising challenge: 45.8 million rows, 4.6 GB to download (non-commercial use)."""
 
-    may_be_random: ClassVar[bool] = False
     url: ClassVar[str] = "https://go.criteo.net/criteo-research-kaggle-display-advertising-challenge-dataset.tar.gz"
     mirrors: ClassVar[Sequence[str]] = (
         "https://huggingface.co/datasets/Recommenders/criteo/resolve/main/dac.tar.gz",

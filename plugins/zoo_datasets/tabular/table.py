@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -65,9 +65,6 @@ class Table(FeatureRows):
             found.append(self.separator or column.separator or next(used, "|") if name in self.multi_valued else None)
         return found
 
-    def find_label(self, columns: Columns, taken: Collection[str]) -> str:
-        return columns.label_among_features(taken, takes="any")
-
     def column_role(self, columns: Columns, name: str) -> str:
         column = columns[name]
         if name in (columns.named("multi_valued", given) for given in self.multi_valued):
@@ -88,25 +85,21 @@ class Table(FeatureRows):
         return column.kind == "nested" or is_joined or column.name in map(str.lower, self.multi_valued)
 
     def further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
-        several = [columns.named("multi_valued", name) for name in self.multi_valued or found["multi_valued"] or ()]
+        several = [columns.named("multi_valued", name) for name in self.multi_valued]
         if other := [name for name in several if name not in found["categorical"]]:
-            if self.multi_valued:
-                raise UserError(f"data.multi_valued names '{other[0]}', which is not read as categories. Leave it out.")
-            several = [name for name in several if name not in other]
-        elif not several:
-            several = [name for name in found["categorical"] if self.has_several_values(columns[name])]
+            raise UserError(f"data.multi_valued names '{other[0]}', which is not read as categories. Leave it out.")
+        dictated = [name for name in found["multi_valued"] or () if name in found["categorical"]]
+        several = several or dictated or [n for n in found["categorical"] if self.has_several_values(columns[n])]
         if several:
             say(f"Several values in a cell: {', '.join(several)}.")
         task = self.task or _task_of(labels, columns)
         if self.classes and task == "regression":
             raise UserError("data.classes is for two labels, and the task is regression. Leave it out.")
         say(f"Task: {task}.")
-        marks = (
-            self.options_for_minus_one(columns[labels.name].cells, Path(str(columns.file)))
-            if task == "classification"
-            else {}
-        )
-        return {"task": task, "multi_valued": tuple(several), **marks}
+        options = {"task": task, "multi_valued": tuple(several)}
+        if task == "classification":
+            options |= self.options_for_minus_one(columns[labels.name].cells, Path(str(columns.file)))
+        return options
 
     @property
     def has_classes(self) -> bool:
