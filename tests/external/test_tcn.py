@@ -7,8 +7,10 @@ from mindspore import Tensor
 
 import zoo_core
 from helpers import assert_close, job_of, logged, parameter_count
+from zoo_tcn.data import Series
 from zoo_tcn.network import Tcn
 from zoo_tcn.recipe import TcnBinary
+from zoo_tcn.task import StepFeatures
 
 RECIPE = "tcn-binary"
 
@@ -33,6 +35,15 @@ def test_padding_does_not_reach_the_statistics_of_the_head():
     alone = network(Tensor(features[:, :5]), Tensor(np.ones((2, 5), np.float32))).asnumpy()
     padded = network(Tensor(features), Tensor(np.float32(np.tile(np.arange(9) < 5, (2, 1))))).asnumpy()
     np.testing.assert_allclose(padded[:, :5], alone, atol=1e-5)
+
+
+@pytest.mark.filterwarnings("error")
+def test_statistics_leave_missing_numbers_out_and_need_no_numeric_column():
+    numbers = np.array([[1, 7, np.nan], [5, 7, np.nan], [np.nan, 7, np.nan]])
+    assert StepFeatures.learn([Series([], numbers, [["b"], ["a"], ["b"]])]) == StepFeatures(
+        means=[3, 7, 0], deviations=[2, 1, 1], categories=[["a", "b"]]
+    )
+    assert StepFeatures.learn([Series([], np.empty((1, 0)), [["a"]])]) == StepFeatures([], [], [["a"]])
 
 
 def test_running_metrics_come_in_mid_epoch_and_at_its_end(tiny_run):

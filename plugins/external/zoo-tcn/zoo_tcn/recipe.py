@@ -85,14 +85,14 @@ class TcnBinary(Recipe):
             raise UserError("The labels come from the data. Add --data.")
         whole = list(data.whole_train)  # once, since reading a long table groups and sorts all of it
         train = data.train.among(whole)
-        if setup.start is None:
-            StepFeatures.learn(train).save(setup.assets)
         labels = Labels.learn((label for series in whole for label in series.labels), data.train.origin)
         if len(labels) != 2:
             raise UserError(
                 f"{data.train.origin} has the labels {labels}, and this recipe takes two. Check data.label."
             )
         labels.save(setup.assets)
+        if setup.start is None:
+            StepFeatures.learn(train).save(setup.assets)
         if setup.config.preset == "cpu":
             setup.prefer(_suited_to([len(series.numbers) for series in train], setup.config.value("data.layout")))
 
