@@ -129,7 +129,7 @@ class LabelStudio(Format):
     gives: ClassVar[str] = "texts"
 
     def recognises(self, file: DataFile) -> bool:
-        if not re.search(r'"(annotation_id|annotations)"|"labels":\s*\[\s*"', file.start):
+        if not re.search(r'"(annotation_id|annotations|completions)"|"labels":\s*\[\s*"', file.start):
             return False
         return any(_is_whole_task(item) or "annotation_id" in item or _regions(item) for item in first_objects(file))
 
@@ -165,11 +165,12 @@ class LabelStudio(Format):
 
 
 def _is_whole_task(item: Mapping[str, Any]) -> bool:
-    return isinstance(item.get("data"), dict) and isinstance(item.get("annotations"), list)
+    return isinstance(item.get("data"), dict) and isinstance(item.get("annotations", item.get("completions")), list)
 
 
 def _annotations(task: Mapping[str, Any]) -> list[Any]:
-    return [annotation for annotation in task["annotations"] if not annotation.get("was_cancelled")]
+    annotations = task.get("annotations", task.get("completions"))  # their name before Label Studio 1.0
+    return [annotation for annotation in annotations if not annotation.get("was_cancelled")]
 
 
 def _regions(cells: Mapping[str, Any]) -> list[str]:

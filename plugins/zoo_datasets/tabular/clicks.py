@@ -103,11 +103,19 @@ def _criteo_names(names: Sequence[str], sample: Sequence[Sequence[str]]) -> list
         return _criteo_names(names[:-1], [cells[:-1] for cells in sample])
     if not 39 <= len(names) <= 41 or not all(re.fullmatch(r"(_c|col_?)?\d+", name) for name in names):
         return None
-    if not all(re.fullmatch("[0-9a-f]{8}|", cell.strip()) for cells in sample for cell in cells[-26:]):
+    hashed = all(re.fullmatch("[0-9a-f]{8}|", cell.strip()) for cells in sample for cell in cells[-26:])
+    if not hashed and len(names) == 41:
         return None
     if len(names) == 40 and sum(_bit(cells[0]) >= 0 for cells in sample) <= len(sample) / 2:
-        return ["id", *CRITEO]
-    return [*("id", "label")[41 - len(names) :], *CRITEO]
+        return ["id", *CRITEO] if hashed else None
+    return [*("id", "label")[41 - len(names) :], *CRITEO] if hashed or _ends_in_text(sample) else None
+
+
+def _ends_in_text(sample: Sequence[Sequence[str]]) -> bool:
+    def has_text(column: int) -> bool:
+        return any(parse_number(cells[column], decimal_comma=False) is None for cells in sample)
+
+    return has_text(-26) and sum(map(has_text, range(-39, -26))) <= 1
 
 
 def _is_encoded(files: Sequence[Path]) -> bool:

@@ -140,7 +140,7 @@ class TextOptions(LabelledData):
             say(table.description)
             return self.not_given(asdict(table))
         text, second = columns.named("text", self.text), columns.named("second", self.second)
-        flags = tuple(columns.named("label_columns", name) for name in self.label_columns)
+        flags = tuple(columns.named("label_columns", name) for name in self._flag_names(columns))
         label = "" if flags else columns.named("label", self.label)
         refuse_overlap({"text": [text], "second": [second], "label": [label], "label_columns": flags})
         is_open = not (self.text or self.label or flags)
@@ -173,6 +173,11 @@ class TextOptions(LabelledData):
         if "rename_labels" in found:  # it includes the user's rules
             renamed["rename_labels"] = found["rename_labels"]
         return self.not_given(found) | renamed
+
+    def _flag_names(self, columns: Columns) -> Sequence[str]:
+        """The columns of flags that the options name, which data.label may list too."""
+        is_list = "," in self.label and column_name(self.label) not in columns
+        return self.label_columns or (split_cell(self.label, ",") if is_list else ())
 
     def _label_of(self, columns: Columns, texts: Collection[str], task: str | None) -> tuple[str, tuple[str, ...]]:
         """The column of the label, or those of the labels."""
