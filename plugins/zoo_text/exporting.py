@@ -2,22 +2,22 @@
 
 import json
 import posixpath
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import safetensors.numpy
 
-from zoo_core import Setup, UserError, WeightFormat, text_files
+from zoo_core import Labels, Setup, UserError, WeightFormat, text_files
 from zoo_models import Bert
-from zoo_text.encoders.adapter import EncoderAdapter, adapter_for
+from zoo_text.encoders.adapter import EncoderAdapter, Tensors, adapter_for
 from zoo_text.encoders.modelzoo import ModelZooBert
-from zoo_text.outputs import THRESHOLDS
-from zoo_text.sentence_transformers import module_files, module_folders, write_modules
+from zoo_text.pretrained import THRESHOLDS
+from zoo_text.sentence_transformers import MODEL, MODULES, OLDER_MODES, READING, USAGE
+from zoo_text.task import model_of
+from zoo_text.tokenizer.files import read_object
 from zoo_text.tokenizer.tokenizer import Tokenizer
-
-Tensors = Mapping[str, np.ndarray]
 
 
 def _unchanged(exported: Tensors, weights: Tensors) -> list[str]:
@@ -63,9 +63,7 @@ class HuggingFaceFolder(WeightFormat):
 
     def read(self, out: Path) -> Tensors:
         config = text_files.read_json(out / "config.json")
-        adapter = next(
-            candidate for candidate in EncoderAdapter.installed() if candidate.model_type == config["model_type"]
-        )
+        adapter = next(each for each in EncoderAdapter.installed() if each.model_type == config["model_type"])
         return adapter.ours(self.read_file(out / "model.safetensors", ".safetensors"), config)
 
 
@@ -79,34 +77,60 @@ class SentenceTransformersFolder(HuggingFaceFolder):
 
     def __init__(self, *, classifier: bool = False) -> None:
         self._classifier = classifier
-        self._encoder_folder = module_folders(["Transformer", "Dense"])["Transformer"] if classifier else ""
+        self._encoder_folder = "0_Transformer" if classifier else ""
 
     def files(self, setup: Setup) -> Sequence[str]:
         encoder = [posixpath.join(self._encoder_folder, name) for name in super().files(setup)]
-        return [*encoder, *module_files(self._modules(setup))]
+        dense = [f"{self._modules(setup)['Dense']}/model.safetensors"] if self._classifier else []
+        return [*encoder, *self._settings(setup), *dense]
 
     def write(self, setup: Setup, task: Any, weights: Tensors, out: Path) -> Collection[str]:
         kept = task.exported_weights(weights)
         encoder = {path: weight for path, weight in kept.items() if path.startswith("encoder.")}
         self.write_model(setup, task, "Model", encoder, out / self._encoder_folder)
-        if modules := self._modules(setup):
-            dense = (kept["classifier.weight"], kept["classifier.bias"]) if self._classifier else None
-            pooling = setup.config.value("recipe.pooling") or "cls"
-            write_modules(
-                out,
-                modules,
-                pooling,
-                assets=setup.assets,
-                width=task.model.hidden,
-                max_length=task.max_length,
-                dense=dense,
-            )
+        for name, content in self._settings(setup).items():
+            (out / name).parent.mkdir(exist_ok=True)
+            (out / name).write_text(json.dumps(content, indent=2) + "\n", encoding="utf-8")
+        if self._classifier:
+            dense = {"linear.weight": kept["classifier.weight"], "linear.bias": kept["classifier.bias"]}
+            (out / self._modules(setup)["Dense"] / "model.safetensors").write_bytes(safetensors.numpy.save(dense))
         return encoder.keys()
 
     def read(self, out: Path) -> Tensors:
         return super().read(out / self._encoder_folder)
 
-    def _modules(self, setup: Setup) -> list[str]:
-        pooling, normalize = setup.config.value("recipe.pooling"), setup.config.value("recipe.normalize")
-        later = [kind for kind, present in (("Normalize", normalize), ("Dense", self._classifier)) if present]
-        return ["Transformer", "Pooling", *later] if pooling or later else []
+    def _modules(self, setup: Setup) -> dict[str, str]:
+        """Give the folder of each module, by its kind."""
+        modules = {"Transformer": self._encoder_folder, "Pooling": "1_Pooling"}
+        if setup.config.value("recipe.normalize"):
+            modules["Normalize"] = "2_Normalize"
+        if self._classifier:
+            modules["Dense"] = f"{len(modules)}_Dense"
+        return modules
+
+    def _settings(self, setup: Setup) -> dict[str, Any]:
+        """Give the modules' JSON files by their paths, in the older layout, which every version reads."""
+        modules, pooling, width = self._modules(setup), setup.config.value("recipe.pooling"), model_of(setup).hidden
+        if not pooling and len(modules) == 2:  # the run states nothing that sentence-transformers would need
+            return {}
+        usage = read_object(setup.assets / USAGE) if (setup.assets / USAGE).is_file() else {}
+        prompt = {"include_prompt": usage.pop("include_prompt")} if "include_prompt" in usage else {}
+        modes = {name: mode == (pooling or "cls") for mode, name in OLDER_MODES.items()}
+        reading = {"max_seq_length": setup.config.value("data.max_length"), "do_lower_case": False}
+        files = {
+            MODULES: [
+                {"idx": number, "name": str(number), "path": path, "type": f"sentence_transformers.models.{kind}"}
+                for number, (kind, path) in enumerate(modules.items())
+            ],
+            MODEL: {"similarity_fn_name": "cosine"} | usage,
+            posixpath.join(self._encoder_folder, READING): reading,
+            "1_Pooling/config.json": {"word_embedding_dimension": width} | modes | prompt,
+        }
+        if self._classifier:
+            files[f"{modules['Dense']}/config.json"] = {
+                "in_features": width,
+                "out_features": len(Labels.load(setup.assets)),
+                "bias": True,
+                "activation_function": "torch.nn.modules.linear.Identity",
+            }
+        return files

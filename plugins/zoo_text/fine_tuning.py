@@ -13,15 +13,14 @@ from zoo_text.heads.classification import Classification
 from zoo_text.heads.head import Head, data_of
 from zoo_text.heads.losses import LabelLoss
 from zoo_text.heads.multi_label import MultiLabel
-from zoo_text.heads.questions import QuestionOptions, Questions
-from zoo_text.heads.regression import Regression, RegressionOptions
+from zoo_text.heads.questions import Questions
+from zoo_text.heads.regression import Regression
 from zoo_text.heads.tagging import Tagging
-from zoo_text.outputs import THRESHOLDS
-from zoo_text.pretrained import Pretrained, TrainedHead, load_encoder_and_heads
+from zoo_text.pretrained import THRESHOLDS, Pretrained, TrainedHead, load_encoder_and_heads
 from zoo_text.recipe import TextRecipe
 
 
-class FineTuning(TextRecipe, QuestionOptions, RegressionOptions):
+class FineTuning(TextRecipe):
     """The base of a recipe that trains a head on labelled text. The kind of the data picks one of its `heads`."""
 
     data_kind: ClassVar[type[Dataset]] = LabelledText
@@ -45,6 +44,12 @@ class FineTuning(TextRecipe, QuestionOptions, RegressionOptions):
     """The share of a window that the next one repeats."""
     calibrate: bool = False
     """Fit a temperature for the probabilities, on a tenth of the training rows that is held back."""
+    sigmoid: bool = False
+    """Put a predicted number through a sigmoid. Importing a reranker that has one sets it."""
+    max_answer: Annotated[int, Ge(1)] = 30
+    """The most tokens in the answer to a question. Chinese data takes 64."""
+    no_answer: bool = False
+    """Let the answer to a question be empty. Data with unanswerable questions sets it."""
 
     def head_for(self, setup: Setup) -> type[Head]:
         """The head for the kind of the run's data."""

@@ -55,11 +55,7 @@ class PassageTask(TextTask):
         return sequence_columns(sequences, cut) | ({"passage": np.array(passages)} if passages else {})
 
     def input_steps(self, length: int) -> list[steps.Step]:
-        return [
-            steps.tokenize(self.tokenizer),
-            steps.text_windows(self.tokenizer, length),
-            steps.lay_out(self.tokenizer, length),
-        ]
+        return steps.from_whole_texts(self.tokenizer, length)
 
     def _typed(self, example: Passage) -> Sequence[str]:
         return example.texts[0].split("[SEP]", 1) if example.texts and self.reads_pairs else example.texts

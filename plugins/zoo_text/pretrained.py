@@ -4,22 +4,25 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mindspore import nn
 
-from zoo_core import Adapter, Labels, Setup, UserError, Weights, load_weights
+from zoo_core import Labels, Setup, UserError, Weights, load_weights, text_files
 from zoo_datasets import LabelledText
 from zoo_models import run_labels
-from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter, checked_config, files_of, read_config
+from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter, checked_config, files_of
 from zoo_text.encoders.bert import shape_of
-from zoo_text.outputs import TARGET_SCALE, THRESHOLDS, plain_weights, read_scale
 from zoo_text.sentence_transformers import SentenceModel
 from zoo_text.tokenizer.files import PIPELINE, SETTINGS, VOCAB, read_object
 from zoo_text.tokenizer.tokenizer import Tokenizer
 
 MULTI_LABEL = "multi_label_classification"
+TARGET_SCALE, THRESHOLDS = "target_scale.json", "thresholds"
+Scale = tuple[float, float]
+"""The mean and the deviation of the training targets."""
 _WITHOUT_CLASSIFIER = ("Model", "ForMaskedLM", "ForPreTraining", "ForNextSentencePrediction")
 _HEADS = ("pooler.", "classifier.", "masked_lm.", "next_sentence.", "lift.")
 # Training measures or fits these, so either side may be without them.
@@ -63,23 +66,17 @@ class Pretrained:
         self.name, self.weights, self._setup = weights.name, weights, setup
         self.options: Mapping[str, Any] = weights.options or {}
         """The options of the run, if these are the weights of one."""
-        self._adapter = None if self.is_run else _adapter_of(setup, weights)
+        self.is_run = weights.options is not None
+        """Whether these are the weights of one of zoo's runs."""
+        self.source = f"the run {self.name}" if self.is_run else self.name
+        """What to name as the reason for an option that follows these weights."""
+        self._adapter = None if self.is_run else setup.adapter(weights)
         self.config = checked_config(weights)
         """The fields of config.json."""
         self.sentence_model = SentenceModel(weights)
         self._architecture = str((self.config.get("architectures") or [""])[0])
         if isinstance(self._adapter, EncoderAdapter):
             self._adapter.check(self.config, self.name)
-
-    @property
-    def is_run(self) -> bool:
-        """Whether these are the weights of one of zoo's runs."""
-        return self.weights.options is not None
-
-    @property
-    def source(self) -> str:
-        """What to name as the reason for an option that follows these weights."""
-        return f"the run {self.name}" if self.is_run else self.name
 
     @cached_property
     def tensors(self) -> dict[str, np.ndarray]:
@@ -125,12 +122,6 @@ class Pretrained:
             return {key: self.options[key] for key in keys} if any(map(self.options.get, keys)) else {}
         return dict(zip(keys, self.sentence_model.pooling() or (), strict=False))
 
-    @property
-    def dropouts(self) -> set[float]:
-        """The dropout rates that the model's config.json names."""
-        names = (*getattr(self._adapter, "dropout_fields", ()), "classifier_dropout")
-        return {self.config[name] for name in names if isinstance(self.config.get(name), int | float)}
-
     def check_head(self) -> None:
         """Refuse a classifier whose answers zoo would get wrong."""
         if isinstance(self._adapter, EncoderAdapter) and self._adapter.model_type:
@@ -153,14 +144,6 @@ class Pretrained:
             raise UserError(
                 f"{self.name} has the problem_type {problem} with {outputs} outputs, and zoo predicts classes or one "
                 f"number. {retrain}."
-            )
-
-    def check_masked_lm(self) -> None:
-        """Refuse a head for masked words whose answers zoo would get wrong."""
-        if self.config.get("tie_word_embeddings") is False:
-            raise UserError(
-                f"{self.name} predicts words with a matrix of its own (tie_word_embeddings is false), and zoo uses the "
-                "word table. Give a model that ties them."
             )
 
     @property
@@ -216,16 +199,22 @@ class Pretrained:
         return "multi-label" if self._setup.importing and self.has_sigmoid else "classification"
 
 
-def _adapter_of(setup: Setup, weights: Weights) -> Adapter:
-    try:
-        return setup.adapter(weights)
-    except UserError as error:
-        kind = read_config(weights.file).get("model_type")
-        known = sorted({adapter.model_type for adapter in EncoderAdapter.installed()} - {""})
-        if kind is None or kind in known:
-            raise
-        raise UserError(
-            f"{weights.name} has the model_type '{kind}', which no installed adapter reads. These work: "
-            f"{', '.join(known)}. Give such a model, or install a plugin that adds this one; `zoo list --check` shows "
-            "whether one is broken."
-        ) from error
+def read_scale(file: Path | None) -> Scale | None:
+    """Read the scale of a run's targets. A run without the file, such as an imported one, does not scale them."""
+    found = text_files.read_json(file) if file and file.is_file() else None
+    return found and (float(found["mean"]), float(found["deviation"]))
+
+
+def plain_weights(weights: Mapping[str, np.ndarray], scale: Scale | None) -> dict[str, np.ndarray]:
+    """Weights that give the same outputs in a network with neither a scale nor a temperature."""
+    plain = dict(weights)
+    if scale is None and "temperature" not in plain:
+        return plain
+    mean, deviation = scale or (0.0, 1.0)
+    return rescaled(plain, deviation / float(plain.pop("temperature", [1])[0]), mean)
+
+
+def rescaled(weights: Mapping[str, np.ndarray], factor: float, shift: float) -> dict[str, np.ndarray]:
+    """Change the weights so that the classifier's outputs are multiplied and then shifted."""
+    weight, bias = (weights[f"classifier.{name}"].astype(np.float64) * factor for name in ("weight", "bias"))
+    return {**weights, "classifier.weight": np.float32(weight), "classifier.bias": np.float32(bias + shift)}  # type: ignore[dict-item]

@@ -11,21 +11,13 @@ from zoo_datasets import LabelledText, say_what_follows
 from zoo_models import TextEncoder
 from zoo_text.encoders.adapter import adapter_for
 from zoo_text.exporting import HuggingFaceFolder, ModelZooCheckpoint
-from zoo_text.pretrained import Pretrained
+from zoo_text.pretrained import Pretrained, load_encoder_and_heads
 from zoo_text.samples import SAMPLES
 from zoo_text.task import model_of
 from zoo_text.tokenizer.files import VOCAB
 from zoo_text.tokenizer.tokenizer import Tokenizer
 from zoo_text.tokenizer.wordpiece import WordPiece
 
-_DEFAULTS = {
-    "model.name": "bert",
-    "optimizer.name": "adamw",
-    "optimizer.weight_decay": 0.01,
-    "schedule.name": "polynomial",
-    "schedule.warmup": 0.1,
-    "wrap_cells.clip-global-norm": True,
-}
 _MOST_TOKENS = 1_000_000
 _FEWEST_UPDATES, _SMALLEST_BATCH, _MOST_EPOCHS, _ROWS_TO_CHOOSE = 200, 8, 40, 100
 _FOLLOWED = ("data.text", "data.second", "data.label", "data.max_length")
@@ -56,7 +48,14 @@ class TextRecipe(Recipe):
     """
 
     model_kind: ClassVar[type[Model]] = TextEncoder
-    defaults: ClassVar[Mapping[str, Any]] = _DEFAULTS
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "model.name": "bert",
+        "optimizer.name": "adamw",
+        "optimizer.weight_decay": 0.01,
+        "schedule.name": "polynomial",
+        "schedule.warmup": 0.1,
+        "wrap_cells.clip-global-norm": True,
+    }
     """BERT's optimizer, schedule and clipping, for a subclass to add to."""
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"demo": _DEMO, "tiny": _TINY}
     """Small models from scratch."""
@@ -95,6 +94,11 @@ class TextRecipe(Recipe):
     def start_weights(self, setup: Setup) -> Pretrained | None:
         """The weights that `--init-from` names, or None for a run from scratch."""
         return Pretrained(setup, setup.start) if setup.start else None
+
+    def start(self, setup: Setup, task: Any) -> None:
+        """Load the start weights. A head that they lack stays random, unless they are being imported."""
+        if start := self.start_weights(setup):
+            load_encoder_and_heads(task.network, start.tensors, start.name, new=None if setup.importing else ())
 
     def lengthen_for_few_rows(self, setup: Setup, data: Splits, updates: int = _FEWEST_UPDATES) -> None:
         """A small data set gets smaller batches and more epochs, unless the user or the preset has chosen a length."""
@@ -152,10 +156,6 @@ class TextRecipe(Recipe):
         self.use_model(setup, sizes.pop("model.name"), source)
         setup.settle(sizes, source)
         setup.prefer(start.defaults(), start.source)
-        theirs, dropout = start.dropouts, model_of(setup).dropout
-        if theirs - {dropout} and not (setup.importing or setup.given("model.dropout")):
-            stated = " and ".join(map(str, sorted(theirs)))
-            say(f"{start.name} names a dropout of {stated}. This run has {dropout} everywhere (model.dropout).")
 
     def tokenizer_of(self, setup: Setup, weights: Pretrained) -> Tokenizer:
         """The tokenizer of some weights, with `recipe.vocab` and `recipe.lowercase` applied."""

@@ -22,12 +22,12 @@ def _write_labelled(folder: Path, parts_by_label: Mapping[str, Sequence[Sequence
         for label, choices in parts_by_label.items()
         for parts in product(*choices)
     ]
-    rng = random.Random(0)
-    rows.sort(key=lambda _: rng.random())  # `random` gives the same numbers in every Python; `shuffle` may not
     _write_splits(folder, rows)
 
 
 def _write_splits(folder: Path, rows: Sequence[Mapping[str, str]]) -> None:
+    rng = random.Random(0)
+    rows = sorted(rows, key=lambda _: rng.random())  # `random` is the same in every Python; `shuffle` may not be
     for name, chosen in (("dev", rows[:_DEV_ROWS]), ("train", rows[_DEV_ROWS:][:_TRAIN_ROWS])):
         lines = "".join(json.dumps(row, ensure_ascii=False) + "\n" for row in chosen)
         (folder / f"{name}.json").write_text(lines, encoding="utf-8")
@@ -67,13 +67,12 @@ def write_documents(folder: Path) -> None:
 
 def write_pairs(folder: Path) -> None:
     """Each review is paired with another of the same opinion of the same subject."""
-    phrases, rng = _phrases("reviews"), random.Random(0)
+    phrases = _phrases("reviews")
     rows = [
         {"anchor": f"{opening} {subject} {verdict}".strip(), "positive": f"{subject} {verdict} {ending}".strip()}
         for verdicts, endings in phrases["opinions"].values()
         for opening, subject, verdict, ending in product(phrases["openings"], phrases["subjects"], verdicts, endings)
     ]
-    rows.sort(key=lambda _: rng.random())
     _write_splits(folder, rows)
 
 

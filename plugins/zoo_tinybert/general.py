@@ -10,14 +10,7 @@ from mindspore import Tensor, nn
 from zoo_core import Batch, Compiled, Dataset, Phase, Rows, Setup, Splits, UserError, WeightFormat, export_steps, say
 from zoo_datasets import Passage, PlainText
 from zoo_models import TextEmbedder, TextEncoder
-from zoo_text import (
-    PassageTask,
-    Pretrained,
-    SentenceTransformersFolder,
-    fit_packer,
-    load_encoder_and_heads,
-    pack,
-)
+from zoo_text import PassageTask, Pretrained, SentenceTransformersFolder, fit_packer, load_encoder_and_heads, pack
 from zoo_tinybert import student
 from zoo_tinybert.losses import LayerGap, LayerLoss, lift_for
 from zoo_tinybert.teacher import Arrays

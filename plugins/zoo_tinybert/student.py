@@ -1,28 +1,20 @@
-"""Settles a student against its teacher: its size, its vocabulary, and where its weights start."""
+"""The bases of the recipes that distil. They settle a student's size, vocabulary and start against its teacher."""
 
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from annotated_types import Ge
+from annotated_types import Ge, Gt
 
-from zoo_core import Model, Setup, UserError, say, text_files
+from zoo_core import Model, Phase, Setup, Splits, UserError, say, text_files
 from zoo_models import TextEncoder
-from zoo_text import Pretrained, TextRecipe, TextTask, load_encoder_and_heads, model_of
+from zoo_text import FineTuning, Head, Pretrained, TextRecipe, TextTask, load_encoder_and_heads, model_of
+from zoo_tinybert.losses import OutputGap
 
 _TEACHER_SIZES = "teacher.json"
 _MAY_DIFFER = ("layers", "dropout", "activation", "norm_eps", "pooled_relu")
 """A student that differs from its teacher in these alone can take its weights."""
-
-_DEFAULTS = {
-    "model.name": "bert",
-    "optimizer.name": "adam-weight-decay",
-    "optimizer.weight_decay": 1e-4,
-    "schedule.name": "polynomial",
-    "schedule.warmup": 0.1,
-    "train.batch_size": 32,
-}
 _TINY = {"train.teacher": "", "train.steps": 40, "train.batch_size": 16, "train.lr": 2e-3, "train.eval_every": 0}
 _DEMO = {"train.teacher": "", "train.epochs": 2, "train.lr": 1e-3}
 _PUBLISHED = {"model.heads": 12, "model.pooled_relu": True}
@@ -36,7 +28,14 @@ STUDENTS = {
 class Distillation(TextRecipe):
     """The base of a recipe whose student learns from `--teacher`, which may be any text encoder."""
 
-    defaults: ClassVar[Mapping[str, Any]] = _DEFAULTS
+    defaults: ClassVar[Mapping[str, Any]] = {
+        "model.name": "bert",
+        "optimizer.name": "adam-weight-decay",
+        "optimizer.weight_decay": 1e-4,
+        "schedule.name": "polynomial",
+        "schedule.warmup": 0.1,
+        "train.batch_size": 32,
+    }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {"demo": _DEMO, "tiny": _TINY}
 
     teacher_heads: Annotated[int, Ge(0)] = 0
@@ -97,12 +96,50 @@ class Distillation(TextRecipe):
             setup.prefer({"model.pooled_relu": options["model.pooled_relu"]}, reason)
 
 
+class LabelledDistillation(Distillation, FineTuning):
+    """The base of a recipe that distils a fine-tuned teacher, with any head. A subclass writes `losses`."""
+
+    fine_tuning_recipe: ClassVar[str] = "bert-glue"
+
+    temperature: Annotated[float, Gt(0)] = 1.0
+    """Both models' logits are divided by this before they are compared."""
+
+    def prepare(self, setup: Setup, data: Splits | None) -> None:
+        if setup.importing:
+            super().prepare(setup, data)
+            return
+        teacher = Pretrained(setup, setup.teacher)
+        teacher.check_head()
+        self.check_tokenizers(teacher)
+        self.head_for(setup).propose(setup, teacher)
+        self.prepare_student(setup, teacher)
+        self.adopt_head(setup, teacher, data, role="teacher")
+
+    def start(self, setup: Setup, task: Head) -> None:
+        if setup.start is None:
+            start_from_teacher(task, setup, new=None)
+        else:
+            super().start(setup, task)
+
+    def phases(self, setup: Setup, task: Head) -> Sequence[Phase]:
+        weights = Pretrained(setup, setup.teacher)
+        task.teacher = teacher = type(task)(setup, teacher_model(setup))
+        load_encoder_and_heads(teacher.network, teacher.imported_weights(weights.tensors), weights.name, new=None)
+        return self.losses(task, teacher)
+
+    def losses(self, task: Head, teacher: Head) -> Sequence[Phase]:
+        """The phases of training, from the student's task and the teacher's."""
+        raise NotImplementedError
+
+    def output_gap(self, task: Head) -> OutputGap:
+        """The loss of the student's outputs against the teacher's."""
+        return OutputGap(task.criterion(), self.temperature)
+
+
 def _model(values: Mapping[str, Any]) -> TextEncoder:
     """Make the model that these options describe."""
-    kind, sizes = (
-        Model.named(values["name"]),
-        {key: value for key, value in values.items() if key != "name"},
-    )
+    sizes = dict(values)
+    kind = Model.named(sizes.pop("name"))
     if unknown := sizes.keys() - vars(kind()).keys():
         raise UserError(f"The teacher's model has no option {min(unknown)}. Leave out what sets it.")
     model = kind(**sizes)

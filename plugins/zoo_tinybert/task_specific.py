@@ -7,9 +7,8 @@ from annotated_types import Ge, Gt
 
 from zoo_core import Phase
 from zoo_text import Head
-from zoo_tinybert import student
-from zoo_tinybert.labelled import LabelledDistillation
 from zoo_tinybert.losses import LayerGap, LayerLoss, OutputLoss, lift_for
+from zoo_tinybert.student import STUDENTS, Distillation, LabelledDistillation
 
 
 class TinyBertTask(LabelledDistillation):
@@ -18,15 +17,15 @@ class TinyBertTask(LabelledDistillation):
     loss: ClassVar[str] = "first the squared error of hidden states and attention scores, then soft cross-entropy"
     real_data: ClassVar[str] = "sst-2 --teacher YOUR_BERT_GLUE_RUN"
     defaults: ClassVar[Mapping[str, Any]] = {
-        **student.Distillation.defaults,
+        **Distillation.defaults,
         "data.name": "labelled-text",
         "wrap_cells.tinybert-step": True,
         "wrap_cells.dynamic-loss-scale.window": 50,
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        **student.Distillation.presets,
+        **Distillation.presets,
         "cpu": {"train.lr": 1e-4, "train.budget": 300_000, "train.eval_every": 0},
-        **student.STUDENTS,
+        **STUDENTS,
     }
     sample_teachers: ClassVar[Mapping[str, tuple[str, Mapping[str, Any]]]] = {
         "demo": ("bert-glue", {"model.layers": 3}),

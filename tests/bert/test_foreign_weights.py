@@ -151,7 +151,7 @@ REFUSED = [
         (command, tokenizer_config(tokenizer_class="BertJapaneseTokenizer"), "BertJapaneseTokenizer")
         for command in (TRAIN, DISTIL, CLASSIFY)
     ),
-    (TRAIN, config(model_type="t5"), "These work: bert, distilbert, electra, modernbert, roberta, xlm-roberta"),
+    (TRAIN, config(model_type="t5"), "no adapter that recognises someone/bert. It has: bert, distilbert"),
     (TRAIN, config(position_embedding_type="relative_key"), "relative_key"),
     (TRAIN, config(hidden_act="silu"), "silu"),
     (TRAIN, config(pruned_heads={"0": [1]}), "pruned_heads"),
@@ -194,14 +194,13 @@ def test_modules_that_zoo_lacks_stand_in_the_way_of_vectors_alone(zoo):
     )
 
 
-def test_a_job_knows_the_commit_of_its_teacher(hub, monkeypatch, capsys):
+def test_a_job_knows_the_commit_of_its_teacher(hub, monkeypatch):
     jobs = []
     monkeypatch.setattr("zoo_core.training.setup.announce", jobs.append)
-    write_model("model", config(hidden_dropout_prob=0.3))
+    write_model("model", {})
     data, names = write_texts("a.json", LABELS), {"teacher": "some/bert@refs/pr/1", "init_from": "other/bert"}
     zoo_core.train("tinybert-task", data=data, dry_run=True, **names)
     assert jobs[0].revisions == dict.fromkeys(names.values(), "c" * 40)
-    assert "other/bert names a dropout of 0.1 and 0.3. This run has 0.1" in capsys.readouterr().err
 
 
 @pytest.mark.pretrained

@@ -9,7 +9,7 @@ from zoo_bert.pretraining.task import Pretraining, PretrainingLoss
 from zoo_bert.step import modelzoo_step, with_bert_step
 from zoo_core import Dataset, Phase, Setup, Splits, UserError
 from zoo_datasets import PlainText
-from zoo_text import TextRecipe, Tokenizer, load_encoder_and_heads
+from zoo_text import TextRecipe, Tokenizer
 
 _DEFAULTS = with_bert_step(TextRecipe.defaults)
 _DEMO, _TINY = {**TextRecipe.presets["demo"]}, {**TextRecipe.presets["tiny"]}
@@ -61,8 +61,11 @@ class BertPretrain(TextRecipe):
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         start = self.start_weights(setup)
-        if start and setup.importing:
-            start.check_masked_lm()
+        if start and setup.importing and start.config.get("tie_word_embeddings") is False:
+            raise UserError(
+                f"{start.name} predicts words with a matrix of its own (tie_word_embeddings is false), and zoo uses "
+                "the word table. Give a model that ties them."
+            )
         self.prepare_encoder(setup, start, data)
 
     def check_tokenizer(self, tokenizer: Tokenizer, source: str) -> None:
@@ -76,7 +79,3 @@ class BertPretrain(TextRecipe):
 
     def phases(self, setup: Setup, task: Pretraining) -> Sequence[Phase]:
         return [Phase(PretrainingLoss(task.network))]
-
-    def start(self, setup: Setup, task: Pretraining) -> None:
-        if start := self.start_weights(setup):
-            load_encoder_and_heads(task.network, start.tensors, start.name, new=None if setup.importing else ())

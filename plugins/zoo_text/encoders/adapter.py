@@ -41,6 +41,7 @@ _REFUSED = {
     "use_relative_position": "relative positions",
     "use_relative_positions": "relative positions",
 }
+_MAY_BE_OVERRULED = ("activation", "norm_eps", "pooled_relu")
 _BUFFERS = re.compile(r"embeddings\.(position|token_type)_ids")
 _SAMPLE_SIZES = {"layers": 2, "hidden": 8, "heads": 2, "ffn": 12, "vocab_size": 16, "max_positions": 16}
 
@@ -154,7 +155,7 @@ class EncoderAdapter(Adapter):
         config = checked_config(weights)
         self.check(config, weights.name)
         found = self.read_options(config).items()
-        return {f"model.{name}": value for name, value in found if (name in ("activation", "norm_eps")) == overruled}
+        return {f"model.{name}": value for name, value in found if (name in _MAY_BE_OVERRULED) == overruled}
 
     def _architecture(self, config: Fields) -> str:
         return str((config.get("architectures") or ["Model"])[0]).removeprefix(self.class_name)

@@ -39,6 +39,8 @@ class BertLike(EncoderAdapter):
     }  # fmt: skip
     dropout_fields: ClassVar[tuple[str, ...]] = ("hidden_dropout_prob", "attention_probs_dropout_prob")
     required: ClassVar[Fields] = {"position_embedding_type": "absolute"}
+    fixed: ClassVar[Fields] = {"relative_reach": 0, "pooled_relu": False}
+    """Options that config.json has no field for, with the value that they have in transformers."""
     body: ClassVar[Mapping[str, str]] = {
         "encoder.embeddings.words": "embeddings.word_embeddings",
         "encoder.embeddings.segments": "embeddings.token_type_embeddings",
@@ -54,15 +56,13 @@ class BertLike(EncoderAdapter):
         "encoder.layers.N.output_norm": "encoder.layer.N.output.LayerNorm",
     }
 
-    def options(self, weights: Weights, model: Model) -> Fields:
-        return {**super().options(weights, model), "model.relative_reach": 0}
-
-    def defaults(self, weights: Weights, model: Model) -> Fields:
-        return {**super().defaults(weights, model), "model.pooled_relu": False}
+    def read_options(self, config: Fields) -> dict[str, Any]:
+        return {**super().read_options(config), **self.fixed}
 
     def write_config(self, model: Any, architecture: str, pad: int) -> dict[str, Any]:
-        if model.relative_reach or model.pooled_relu:
-            raise UserError("Hugging Face's BERT has neither model.relative_reach nor model.pooled_relu. Use mindir.")
+        for name, value in self.fixed.items():
+            if getattr(model, name) != value:
+                raise UserError(f"Hugging Face's {self.model_type} has only model.{name}={value}. Use mindir.")
         config = super().write_config(model, architecture, pad)
         config.pop("position_embedding_type", None)  # transformers 5 has dropped it, and earlier versions assume ours
         return config

@@ -1,17 +1,16 @@
 """DistilBERT: BERT without segments, under other names."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, ClassVar
 
 from annotated_types import Ge
 
-from zoo_core import Model, UserError
+from zoo_core import Model
 from zoo_models import Bert
 from zoo_text.encoders.adapter import WORD_TABLE, Fields
 from zoo_text.encoders.bert import TOKEN_HEADS, BertLike
 
 _POOLED = {"pooler": "pre_classifier", "classifier": "classifier"}
-_FIXED = {"segments": 0, "norm_eps": 1e-12}
 
 
 class DistilBert(Bert):
@@ -40,6 +39,7 @@ class DistilBertAdapter(BertLike):
     }  # fmt: skip
     dropout_fields: ClassVar[tuple[str, ...]] = ("dropout", "attention_dropout")
     required: ClassVar[Fields] = {}
+    fixed: ClassVar[Fields] = {**BertLike.fixed, "segments": 0, "norm_eps": 1e-12}
     body: ClassVar[Mapping[str, str]] = {
         "encoder.embeddings.words": "embeddings.word_embeddings",
         "encoder.embeddings.positions": "embeddings.position_embeddings",
@@ -64,11 +64,3 @@ class DistilBertAdapter(BertLike):
         **TOKEN_HEADS,
     }
     tied: ClassVar[Mapping[str, str]] = {"vocab_projector.weight": WORD_TABLE}
-
-    def read_options(self, config: Fields) -> dict[str, Any]:
-        return super().read_options(config) | _FIXED
-
-    def write_config(self, model: Any, architecture: str, pad: int) -> dict[str, Any]:
-        if other := [name for name, value in _FIXED.items() if getattr(model, name) != value]:
-            raise UserError(f"Hugging Face's DistilBERT has model.{other[0]}={_FIXED[other[0]]} only. Use mindir.")
-        return super().write_config(model, architecture, pad)

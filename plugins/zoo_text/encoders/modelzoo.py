@@ -10,11 +10,6 @@ from zoo_core import Model, Weights
 from zoo_text.encoders.adapter import Fields, Tensors, read_config
 from zoo_text.encoders.bert import BertAdapter
 
-# As TinyMS and early ModelZoo spell them.
-_OLDER = {
-    "bert_embedding_postprocessor.embedding_table": "encoder.embeddings.segments.weight",
-    "bert_embedding_postprocessor.full_position_embeddings": "encoder.embeddings.positions.weight",
-}
 _RELATIVE = re.compile(r"(bert\.)*(encoder\.layers\.\d+\.attention\.relative)")  # it has no name of theirs
 
 
@@ -48,7 +43,10 @@ class ModelZooBert(BertAdapter):
             "classifier": "bert.dense_1",
         }
     }
-    tied: ClassVar[Mapping[str, str]] = _OLDER
+    tied: ClassVar[Mapping[str, str]] = {  # as TinyMS and early ModelZoo spell them
+        "bert_embedding_postprocessor.embedding_table": "encoder.embeddings.segments.weight",
+        "bert_embedding_postprocessor.full_position_embeddings": "encoder.embeddings.positions.weight",
+    }
     # Layers that are used only while distilling, and the optimizer's state.
     ignored: ClassVar[str] = (
         r"fit_denses?\..*|(lamb_[mv]|adam_[mv]|moments?[12]?|accu_grads)\..*"

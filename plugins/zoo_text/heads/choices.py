@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 from mindspore import nn
 
-from zoo_core import Outcomes, Rows, Setup, metrics
+from zoo_core import Outcomes, Rows, Setup, export_steps, metrics
 from zoo_datasets import TextExample
 from zoo_text import steps
 from zoo_text.batches import Packed
@@ -49,8 +49,16 @@ class Choices(Head):
         return [text.replace(_GAP, self.tokenizer.mask_token or _GAP) for text in texts]
 
     def input_steps(self, length: int) -> list[steps.Step]:
-        texts = steps.choice_texts(_GAP, self.tokenizer.mask_token or _GAP)
-        return [texts, steps.tokenize(self.tokenizer), steps.each_choice(), steps.lay_out(self.tokenizer, length)]
+        texts = (
+            "The input has a `question`, its `choices`, and perhaps a `context`. The first text is the context, or "
+            "without one the question. Each choice is a further text, which with a context follows the question and a "
+            "space, and is stripped of white space. In all of them, `mask_token` replaces `gap`."
+        )
+        pairs = "The first text makes a pair with each of the others, and each pair is a sequence."
+        return [
+            export_steps.step("choice_texts", texts, gap=_GAP, mask_token=self.tokenizer.mask_token or _GAP),
+            *steps.from_texts(self.tokenizer, length, export_steps.step("each_choice", pairs)),
+        ]
 
     def criterion(self) -> Criterion:
         return AmongCandidates()
@@ -83,7 +91,10 @@ class Choices(Head):
         }
 
     def answer_steps(self) -> list[steps.Step]:
-        return [steps.best_choice()]
+        rule = (
+            "The softmax over the sequences gives each choice's probability. The prediction is the first of the best."
+        )
+        return [export_steps.step("best_choice", rule)]
 
     def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
         answer = self.answer(example, output.value)

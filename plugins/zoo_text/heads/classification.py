@@ -23,6 +23,10 @@ def activation_config(name: str) -> dict[str, Any]:
     return {"sentence_transformers": {"activation_fn": f"torch.nn.modules.{module}.{name}"}}
 
 
+def sigmoid(logits: Any) -> Any:
+    return np.exp(-np.logaddexp(0, -np.float64(logits)))
+
+
 class WholeText(Head):
     """A head that answers once for a text or a pair. With windows, it averages their outputs.
 
@@ -64,8 +68,7 @@ class WholeText(Head):
         return [join(first, second, length)], too_long
 
     def input_steps(self, length: int) -> list[steps.Step]:
-        sequences = steps.text_windows(self.tokenizer, length, self.overlap, self.windows)
-        return [steps.tokenize(self.tokenizer), sequences, steps.lay_out(self.tokenizer, length)]
+        return steps.from_whole_texts(self.tokenizer, length, self.overlap, self.windows)
 
     def targets(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
         """A text's target stands in the slot of its first window."""

@@ -63,7 +63,8 @@ class TextVectors(Head):
         return columns
 
     def input_steps(self, length: int) -> list[steps.Step]:
-        return [steps.tokenize(self.tokenizer), steps.each_text(), steps.lay_out(self.tokenizer, length)]
+        sequences = export_steps.step("each_text", "Each text is a sequence of its own.")
+        return steps.from_texts(self.tokenizer, length, sequences)
 
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
@@ -112,17 +113,14 @@ class TextVectors(Head):
         if "target" in rows:
             found = metrics.regression(np.array([_cosine(output.value) for output in outputs]), rows["target"])
             return {name: found[name] for name in ("spearman", "pearson")}
-        numbers: dict[bytes, int] = {}
-        later: list[np.ndarray] = []
-        matches = []
+        later: dict[bytes, np.ndarray] = {}
         for row, output in enumerate(outputs):
             for part in range(1, len(output.value)):
-                if (text := self.part(rows, "ids", row, part).tobytes()) not in numbers:
-                    numbers[text] = len(later)
-                    later.append(output.value[part])
-                if part == 1:
-                    matches.append(numbers[text])
-        firsts, candidates, ranks = _unit(np.stack([each.value[0] for each in outputs])), _unit(np.stack(later)), []
+                later.setdefault(self.part(rows, "ids", row, part).tobytes(), output.value[part])
+        numbers = {text: number for number, text in enumerate(later)}
+        matches = [numbers[self.part(rows, "ids", row, 1).tobytes()] for row in range(len(outputs))]
+        firsts = _unit(np.stack([output.value[0] for output in outputs]))
+        candidates, ranks = _unit(np.stack(list(later.values()))), []
         for start in range(0, len(firsts), _ROWS_AT_ONCE):
             cosines = firsts[start : start + _ROWS_AT_ONCE] @ candidates.T
             right = cosines[np.arange(len(cosines)), matches[start : start + _ROWS_AT_ONCE]]

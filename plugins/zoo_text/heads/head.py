@@ -12,8 +12,7 @@ from zoo_datasets import LabelledText
 from zoo_models import TextClassifier, TextEncoder
 from zoo_text.batches import Packed, fit_packer, needs, pack
 from zoo_text.heads.losses import Criterion
-from zoo_text.outputs import Scale, plain_weights, rescaled
-from zoo_text.pretrained import Pretrained
+from zoo_text.pretrained import Pretrained, Scale, plain_weights, rescaled
 from zoo_text.task import Joined, TextTask, sequence_columns
 
 FEWEST_TO_HOLD_BACK = 100

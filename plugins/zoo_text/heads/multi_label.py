@@ -12,11 +12,10 @@ from zoo_core import Labels, Outcomes, Rows, Setup, Splits, export_steps, say
 from zoo_datasets import TextExample
 from zoo_text import steps
 from zoo_text.batches import Packed
-from zoo_text.heads.classification import WholeText, activation_config
+from zoo_text.heads.classification import WholeText, activation_config, sigmoid
 from zoo_text.heads.head import FEWEST_TO_HOLD_BACK, Output, data_of
 from zoo_text.heads.losses import BinaryCrossEntropy, Criterion
-from zoo_text.outputs import THRESHOLDS, sigmoid
-from zoo_text.pretrained import MULTI_LABEL
+from zoo_text.pretrained import MULTI_LABEL, THRESHOLDS
 
 _FEWEST_FOR_OWN_THRESHOLD = 50
 
@@ -88,11 +87,10 @@ class MultiLabel(WholeText):
         }
 
     def answer_steps(self) -> list[steps.Step]:
-        return [
-            export_steps.mean_of_rows(),
-            export_steps.sigmoid(),
-            steps.labels_above(self.labels, self.thresholds.tolist()),
-        ]
+        rule = "The prediction lists the `labels` whose probability is above its threshold, and not just equal to it."
+        labels = {"labels": list(self.labels.values), "names": list(self.labels.names)}
+        above = export_steps.step("labels_above", rule, **labels, thresholds=self.thresholds.tolist())
+        return [export_steps.mean_of_rows(), export_steps.sigmoid(), above]
 
     def shown_target(self, target: np.ndarray) -> list[str]:
         return [self.labels.names[number] for number in target]

@@ -4,15 +4,13 @@ import json
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Annotated, Any, ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from annotated_types import Ge
 from mindspore import nn
 
-from zoo_core import Outcomes, Rows, Setup, Splits, UserError, metrics, say
+from zoo_core import Outcomes, Rows, Setup, Splits, UserError, export_steps, metrics, say
 from zoo_datasets import TextExample
 from zoo_text import steps
 from zoo_text.batches import Packed, windows
@@ -27,16 +25,6 @@ _SQUAD_2 = re.compile(r"squad[-_ ]?v?2", re.IGNORECASE)
 _TRIAL_CONTEXT = "The old mill stands by the river. It was built in 1820 and ground wheat."
 _ANSWERABLE = ("When was the mill built?", "What did the mill grind?")
 _UNANSWERABLE = ("When was the church built?", "Who won the race?", "How high is the bridge?", "Where is the school?")
-
-
-@dataclass(frozen=True, kw_only=True)
-class QuestionOptions:
-    """The `recipe` options that only `Questions` reads."""
-
-    max_answer: Annotated[int, Ge(1)] = 30
-    """The most tokens in the answer to a question. Chinese data takes 64."""
-    no_answer: bool = False
-    """Let the answer to a question be empty. Data with unanswerable questions sets it."""
 
 
 class Found(NamedTuple):
@@ -121,8 +109,14 @@ class Questions(Head):
         }
 
     def input_steps(self, length: int) -> list[steps.Step]:
-        sequences = steps.context_windows(self.tokenizer, length, self.overlap, self.windows)
-        return [steps.tokenize(self.tokenizer), sequences, steps.lay_out(self.tokenizer, length)]
+        rule = (
+            "The question is cut to half of `room_for_pair`, rounded down. It makes a pair with each window over the "
+            f"context that fills the rest, and each pair is a sequence. {steps.WINDOWS} {steps.AT_WORDS} "
+            f"{steps.WORDS['tokenizer']}"
+        )
+        room = length - self.tokenizer.markers(pair=True)
+        step = export_steps.step("context_windows", rule, room_for_pair=room, overlap=self.overlap, most=self.windows)
+        return steps.from_texts(self.tokenizer, length, step)
 
     def describe(self, rows: Rows) -> Sequence[str]:
         notes = list(super().describe(rows))
@@ -183,7 +177,14 @@ class Questions(Head):
         return {"prediction": text.lstrip(), "start": start, "end": start + len(text.lstrip()), "score": value.score}
 
     def answer_steps(self) -> list[steps.Step]:
-        return [steps.span(self.longest_answer, may_abstain=self.may_abstain)]
+        rule = (
+            "Among the context's tokens that have characters, in any window, the answer is the span of at most "
+            "`longest` tokens with the highest sum of its first token's start logit and its last token's end logit, "
+            "stripped of white space. Its score is the product of those two after a softmax over the window's real "
+            "tokens. The empty answer is scored likewise at the first token of the window where that sum is lowest, "
+            "and is given if there is no span, or with `may_abstain` if its sum is higher. Offsets count code points."
+        )
+        return [export_steps.step("span", rule, longest=self.longest_answer, may_abstain=self.may_abstain)]
 
     def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
         predicted, answers = _texts(rows, row, output.value)

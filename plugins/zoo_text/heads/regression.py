@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -11,19 +10,10 @@ from mindspore import nn
 from zoo_core import Outcomes, Rows, Setup, Splits, export_steps
 from zoo_datasets import TextExample
 from zoo_text import steps
-from zoo_text.heads.classification import WholeText, activation_config
+from zoo_text.heads.classification import WholeText, activation_config, sigmoid
 from zoo_text.heads.head import Output
 from zoo_text.heads.losses import Criterion, SquaredError
-from zoo_text.outputs import TARGET_SCALE, read_scale, sigmoid
-from zoo_text.pretrained import Pretrained
-
-
-@dataclass(frozen=True, kw_only=True)
-class RegressionOptions:
-    """The `recipe` options that only `Regression` reads."""
-
-    sigmoid: bool = False
-    """Put a predicted number through a sigmoid. Importing a reranker that has one sets it."""
+from zoo_text.pretrained import TARGET_SCALE, Pretrained, read_scale
 
 
 class Regression(WholeText):

@@ -3,13 +3,12 @@
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from mindspore import nn
 
-from zoo_core import Labels, Outcomes, Rows, Setup, Splits, UserError, metrics, say
+from zoo_core import Labels, Outcomes, Rows, Setup, Splits, UserError, export_steps, metrics, say
 from zoo_datasets import Span, TextExample, spans_of_tags
 from zoo_text import steps
 from zoo_text.batches import Packed, windows
@@ -47,11 +46,8 @@ class Tagging(Head):
 
     def build_network(self, setup: Setup) -> nn.Cell:
         self.several, self.metric_names = self.windows != 1, data_of(setup).known.metrics
+        self._types = sorted({kind for place, kind in map(_place_and_type, self.labels.names) if place != "O"})
         return super().build_network(setup)
-
-    @cached_property
-    def _types(self) -> list[str]:
-        return sorted({span.label for tag in self.labels.names for span in spans_of_tags([tag], [(0, 1)])})
 
     def encode(self, examples: Sequence[TextExample], *, labels: bool) -> dict[str, Any]:
         """The column `words` has three numbers for each word: its token in the row, and its span of characters."""
@@ -78,8 +74,14 @@ class Tagging(Head):
         return columns
 
     def input_steps(self, length: int) -> list[steps.Step]:
-        sequences = steps.word_windows(self.tokenizer, length, self.overlap, self.windows)
-        return [steps.tokenize(self.tokenizer), sequences, steps.lay_out(self.tokenizer, length)]
+        words = "tokenizer" if self.tokenizer.has_berts_words else "characters"
+        rule = (
+            f"Each window of `room` tokens is a sequence. {steps.WINDOWS} {steps.AT_WORDS} {steps.WORDS[words]} It "
+            "stands at its first token. From the middle of two windows' overlap on, rounded down, words belong to the "
+            "later one."
+        )
+        values = {"room": length - 2, "overlap": self.overlap, "most": self.windows, "words": words}
+        return steps.from_texts(self.tokenizer, length, export_steps.step("word_windows", rule, **values))
 
     def _words(self, example: TextExample, found: Tokenised) -> np.ndarray:
         """Find the words, as the file gives them if it does. Words that begin in one token become one."""
@@ -151,11 +153,24 @@ class Tagging(Head):
         return {"prediction": [entity | {"score": score} for entity, score in scored]}
 
     def answer_steps(self) -> list[steps.Step]:
-        return [steps.entities(self.labels)]
+        rule = (
+            "Each word gets the one of the `tags` that has the highest logit at its first token. A tag is a place and "
+            "a type. I, M, E and L go on with an entity of their type that a B, I or M at the word before left open. "
+            "Any other tag but O begins an entity. Its score is the mean of the softmax of its words' tags. Offsets "
+            "count code points."
+        )
+        return [export_steps.step("entities", rule, tags=[_place_and_type(tag) for tag in self.labels.names])]
 
     def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
         truth = _described(example, sorted(example.label))
         return self.answer(example, output.value) | {"input": example.text, "truth": truth}
+
+
+def _place_and_type(tag: str) -> list[str]:
+    """Split a tag such as B-PER. One that has no prefix is inside an entity."""
+    if not (spans := spans_of_tags([tag], [(0, 1)])):
+        return ["O", ""]
+    return ["I" if spans[0].label == tag else tag[0], spans[0].label]
 
 
 def _described(example: TextExample, spans: Iterable[Span]) -> list[dict[str, Any]]:

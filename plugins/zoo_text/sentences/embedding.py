@@ -1,17 +1,46 @@
-"""`sentence-embedding`."""
+"""`sentence-embedding`, and the pooling that it shares with `few-shot`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Gt
 
-from zoo_core import Dataset, Phase, Setup, Splits, UserError, WeightFormat
+from zoo_core import Dataset, Phase, Setup, Splits, UserError, WeightFormat, say
 from zoo_datasets import SentencePairs
 from zoo_text.exporting import SentenceTransformersFolder
 from zoo_text.heads.embedding import TextVectors
 from zoo_text.heads.losses import LabelLoss
-from zoo_text.pretrained import load_encoder_and_heads
-from zoo_text.sentences.recipe import SentenceRecipe
+from zoo_text.pretrained import Pretrained
+from zoo_text.recipe import TextRecipe
+
+
+class SentenceRecipe(TextRecipe):
+    defaults: ClassVar[Mapping[str, Any]] = {
+        **TextRecipe.defaults,
+        "train.init_from": "sentence-transformers/all-MiniLM-L6-v2",
+    }
+
+    pooling: Literal["", "cls", "mean"] = ""
+    """A text's vector is the last layer at [CLS], or its mean. Unset, it follows the weights, or else is the mean."""
+    normalize: bool = False
+    """Scale each vector to length 1. Unset, it follows the weights."""
+
+    def follow_pooling(self, setup: Setup, start: Pretrained | None) -> None:
+        setup.prefer({"recipe.pooling": "mean"}, f"the recipe {setup.config.name}")
+        if start is None:
+            return
+        start.sentence_model.check_whole()
+        try:
+            stated = start.pooling()
+        except UserError:
+            if self.pooling:
+                return
+            raise
+        if stated:
+            length = {} if start.is_run or setup.config.preset else {"data.max_length": start.max_length(512)}
+            setup.prefer(stated | length, start.source)
+        elif not self.pooling:
+            say(f"{start.name} does not say how a text becomes a vector, so the mean of its last layer is taken.")
 
 
 class SentenceEmbedding(SentenceRecipe):
@@ -56,7 +85,3 @@ class SentenceEmbedding(SentenceRecipe):
 
     def phases(self, setup: Setup, task: TextVectors) -> Sequence[Phase]:
         return [Phase(LabelLoss(task.network, task.criterion()))]
-
-    def start(self, setup: Setup, task: TextVectors) -> None:
-        if start := self.start_weights(setup):
-            load_encoder_and_heads(task.network, start.tensors, start.name, new=None)

@@ -15,8 +15,7 @@ from zoo_text.fine_tuning import FineTuning
 from zoo_text.heads.classification import Classification
 from zoo_text.heads.head import Head
 from zoo_text.heads.losses import Arrays, LabelLoss
-from zoo_text.pretrained import load_encoder_and_heads
-from zoo_text.sentences.recipe import SentenceRecipe
+from zoo_text.sentences.embedding import SentenceRecipe
 
 _MOST_ROWS_TO_FIT = 20_000
 
@@ -89,7 +88,3 @@ class FewShot(SentenceRecipe, FineTuning):
     def phases(self, setup: Setup, task: Head) -> Sequence[Phase]:
         assert isinstance(task, OnVectors)
         return [Phase(LabelLoss(task.network, task.criterion()), initialize=task.fit_classifier)]
-
-    def start(self, setup: Setup, task: Head) -> None:
-        if start := self.start_weights(setup):
-            load_encoder_and_heads(task.network, start.tensors, start.name, new=["classifier."])

@@ -83,7 +83,10 @@ def read_tokenizer(
             for role, token in settings.items()
             if role.endswith("_token") and isinstance(token, str | dict)
         }
-        saved = read_object(file) if ".json" in file.suffixes[-2:] else _of_lines(file)
+        if ".json" in file.suffixes[-2:]:
+            saved = read_object(file)
+        else:
+            saved = _of_tokens([line.strip(" \t") for line in text_files.read_text(file).rstrip(" \t\n").split("\n")])
         if "Left" in (str(settings.get("truncation_side")).title(), (saved.get("truncation") or {}).get("direction")):
             raise UserError(
                 f"{file} is set to cut the start off a long text (truncation_side), and zoo cuts the end. "
@@ -110,10 +113,6 @@ def bert_tokenizer(tokens: Sequence[str], *, lowercase: bool) -> tokenizers.Toke
 
 def has_capitals(tokens: Iterable[str]) -> bool:
     return any(token.isascii() and token.isalpha() and not token.islower() for token in tokens)
-
-
-def _of_lines(file: Path) -> Settings:
-    return _of_tokens([line.strip(" \t") for line in text_files.read_text(file).rstrip(" \t\n").split("\n")])
 
 
 def _of_tokens(tokens: Sequence[str]) -> Settings:
@@ -174,18 +173,15 @@ def _add_tokens(
                 f"The added token {token['content']!r} is listed with the id {number}, but with {file} it gets "
                 f"{found}. Copy all of the tokenizer's files from one model."
             )
+    # BERT's [PAD] and [MASK] are assumed where no file names them, so the vocabulary must bear that out.
+    absent = {name for name in MARKERS if backend.token_to_id(name) is None}
     whole = {token["content"] for token in tokens}
-    backend.add_special_tokens([name for name in special if name not in whole and _belongs(name, backend)])
+    backend.add_special_tokens([name for name in special if name not in whole | absent])
 
 
 def _added_token(token: Settings) -> AddedToken:
     flags = {"normalized": not token.get("special")} | {name: token[name] for name in _FLAGS if name in token}
     return AddedToken(token["content"], **flags)
-
-
-def _belongs(name: str, backend: tokenizers.Tokenizer) -> bool:
-    """BERT's [PAD] and [MASK] are assumed where no file names them, so the vocabulary must bear that out."""
-    return name not in MARKERS or backend.token_to_id(name) is not None
 
 
 def _content(token: str | Settings) -> str:

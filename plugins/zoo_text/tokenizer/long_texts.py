@@ -6,7 +6,6 @@
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator
-from functools import cached_property
 from typing import cast
 
 import numpy as np
@@ -36,7 +35,20 @@ def offsets_of(encoding: Encoding) -> np.ndarray:
 
 class LongTexts:
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
-        self._backend = backend
+        self._backend, model, normalizer = backend, backend.model, backend.normalizer
+        added = [token.content for token in backend.get_added_tokens_decoder().values()]
+        if normalizer:
+            added += [normalizer.normalize_str(token) for token in added]
+        # So many words at the end of a window may be a part of something longer: a word or an added token.
+        self._margin = 1 + max(map(len, added), default=0)
+        has_berts_words = isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+        self._is_berts = has_berts_words and isinstance(normalizer, normalizers.BertNormalizer)
+        self._ignores_runs = (
+            self._is_berts
+            and isinstance(model, models.WordPiece)
+            and model.max_input_chars_per_word + self._margin < _KEPT
+            and not any(token.isalnum() or token.isspace() for token in added)
+        )
 
     def first_window(self, limit: int | None) -> int:
         """Give the size of the first window, in characters."""
@@ -98,30 +110,3 @@ class LongTexts:
             removed.append(removed[-1] + run.end() - run.start() - 2 * _KEPT)
             begin = run.end() - _KEPT
         return "".join([*kept, text[begin:]]), np.array(places), np.array(removed, np.int32)
-
-    @cached_property
-    def _added(self) -> list[str]:
-        """The added tokens, as they are written and as they are normalised."""
-        added = [token.content for token in self._backend.get_added_tokens_decoder().values()]
-        return [*added, *map(self._backend.normalizer.normalize_str, added)] if self._backend.normalizer else added
-
-    @cached_property
-    def _margin(self) -> int:
-        """The words at the end of a window that may be a part of something longer: a word or an added token."""
-        return 1 + max(map(len, self._added), default=0)
-
-    @cached_property
-    def _is_berts(self) -> bool:
-        return isinstance(self._backend.normalizer, normalizers.BertNormalizer) and isinstance(
-            self._backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer
-        )
-
-    @cached_property
-    def _ignores_runs(self) -> bool:
-        model = self._backend.model
-        return (
-            self._is_berts
-            and isinstance(model, models.WordPiece)
-            and model.max_input_chars_per_word + self._margin < _KEPT
-            and not any(token.isalnum() or token.isspace() for token in self._added)
-        )

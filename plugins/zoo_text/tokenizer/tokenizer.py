@@ -48,15 +48,23 @@ class Tokenizer:
 
     def __init__(self, backend: tokenizers.Tokenizer, settings: Mapping[str, Any], source: object = "") -> None:
         self._backend, self._settings, self._source = backend, dict(settings), source
-        self.cls, self.sep, self._separators, self._second_segment = _layout(backend, source)
-        if "token_type_ids" not in settings.get("model_input_names", ["token_type_ids"]):
-            self._second_segment = 0
+        self.cls, self.sep, self._separators, second_segment = _layout(backend, source)
         unknown = getattr(backend.model, "unk_token", None) or settings.get("unk_token", "")
         self.unknown: int | None = backend.token_to_id(unknown)
         self.mask_token: str = settings.get("mask_token", "")
         self.mask: int | None = backend.token_to_id(self.mask_token)
         self.pad: int = backend.token_to_id(settings.get("pad_token", "")) or 0
         self.size: int = backend.get_vocab_size()
+        self.has_words: bool = backend.id_to_token(1) != "[id1]"
+        """Whether it can read text. A model that was trained on records with no vocabulary cannot."""
+        self.has_berts_words: bool = isinstance(backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
+        """Whether it splits a text into words at spaces and punctuation, as BERT does."""
+        inputs = settings.get("model_input_names", ["token_type_ids"])
+        self.has_segments: bool = second_segment == 1 and "token_type_ids" in inputs
+        """Whether the second text of a pair is a segment of its own."""
+        self.lowercase: bool = backend.normalizer is not None and "A" not in backend.normalizer.normalize_str("A")
+        """Whether a text is lower-cased before it is split."""
+        self._is_wordpiece = getattr(backend.model, "continuing_subword_prefix", None) == CONTINUES
         backend.encode_special_tokens = bool(settings.get("split_special_tokens"))
         self._long = LongTexts(backend)
 
@@ -100,9 +108,8 @@ class Tokenizer:
     @property
     def file_names(self) -> list[str]:
         """The names of the files that `save` writes."""
-        return [
-            name for name, saved in ((SETTINGS, True), (VOCAB, self._is_berts), (PIPELINE, self.has_words)) if saved
-        ]
+        saved = {SETTINGS: True, VOCAB: self._is_berts, PIPELINE: self.has_words}
+        return [name for name in saved if saved[name]]
 
     @property
     def description(self) -> dict[str, Any]:
@@ -112,11 +119,6 @@ class Tokenizer:
             return {"file": PIPELINE} | settings
         pipeline = json.loads(self._backend.to_str())
         return {"file": VOCAB, "pipeline": pipeline | {"model": pipeline["model"] | {"vocab": {}}}} | settings
-
-    @property
-    def has_berts_words(self) -> bool:
-        """Whether it splits a text into words at spaces and punctuation, as BERT does."""
-        return isinstance(self._backend.pre_tokenizer, pre_tokenizers.BertPreTokenizer)
 
     @cached_property
     def tokens(self) -> list[str]:
@@ -142,25 +144,10 @@ class Tokenizer:
             return f"[id{number}]"
         return self.tokens[number] if self._is_wordpiece else self._backend.decode([number], False).strip()
 
-    @property
-    def has_words(self) -> bool:
-        """Whether it can read text. A model that was trained on records with no vocabulary cannot."""
-        return self._backend.id_to_token(1) != "[id1]"
-
     @cached_property
     def has_capitals(self) -> bool:
         """Whether any word of the vocabulary has a capital letter."""
         return has_capitals(self._without_added())
-
-    @property
-    def lowercase(self) -> bool:
-        """Whether a text is lower-cased before it is split."""
-        return self._backend.normalizer is not None and "A" not in self._backend.normalizer.normalize_str("A")
-
-    @property
-    def has_segments(self) -> bool:
-        """Whether the second text of a pair is a segment of its own."""
-        return bool(self._second_segment)
 
     def check_ids(self, ids: np.ndarray, where: str) -> None:
         """Refuse a record whose ids are not all in the vocabulary."""
@@ -240,7 +227,7 @@ class Tokenizer:
             return np.array(ids, np.int32), np.zeros(len(ids), np.int8)
         kept = min(len(first), max(room - len(second), (room + 1) // 2))
         ids = [self.cls, *first[:kept], *[self.sep] * self._separators, *second[: room - kept], self.sep]
-        return np.array(ids, np.int32), ((np.arange(len(ids)) > kept + 1) * self._second_segment).astype(np.int8)
+        return np.array(ids, np.int32), ((np.arange(len(ids)) > kept + 1) & self.has_segments).astype(np.int8)
 
     def _split_whole(self, texts: Sequence[str], words: bool) -> Iterator[Tokenised]:
         if len(texts) == 1:  # a batch wakes the tokenizer's threads, which then take cores from the network
@@ -254,10 +241,6 @@ class Tokenizer:
 
     def _without_added(self) -> list[str]:
         return self.tokens[: self._backend.get_vocab_size(with_added_tokens=False)]
-
-    @property
-    def _is_wordpiece(self) -> bool:
-        return getattr(self._backend.model, "continuing_subword_prefix", None) == CONTINUES
 
     @property
     def _is_berts(self) -> bool:
