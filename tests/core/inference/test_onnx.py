@@ -224,6 +224,11 @@ def test_the_stock_layers_for_images_take_any_batch(capsys):
     assert capsys.readouterr().err == ""  # a fallback would have said so
 
 
+def test_a_convolution_of_volumes_keeps_its_stride_and_dilation(capsys):
+    exported({"strided": nn.Conv3d(2, 3, 3, stride=(1, 2, 3)), "dilated": nn.Conv3d(2, 3, 2, dilation=2)}, (2, 5, 6, 7))
+    assert capsys.readouterr().err == ""
+
+
 def test_converted_subclasses_of_stock_cells_take_any_batch(capsys):
     class Dropout(nn.Dropout):  # as mindcv has one
         pass
@@ -339,14 +344,10 @@ def test_a_network_that_fixes_its_batch_still_takes_any(capsys):
     assert "row by row" in capsys.readouterr().err
 
 
-def test_mindspores_exporter_is_the_last_resort_and_gets_a_stand_in_for_erf(capsys):
+def test_mindspores_exporter_is_the_last_resort(capsys):
     class Angle(nn.Cell):
-        def __init__(self):
-            super().__init__()
-            self.erf = ops.Erf()
-
         def construct(self, x):
-            return ops.Atan2()(self.erf(x), x * x + 1)
+            return ops.Atan2()(x, x * x + 1)
 
     assert exported({"angle": Angle()}, (3,))["inputs"][0]["shape"] == [None, 3]
     assert "operator Atan2 to ONNX. So MindSpore's own exporter" in capsys.readouterr().err

@@ -2,15 +2,19 @@
 
 from pathlib import Path
 
+import mindspore
 import onnx
 import onnxruntime
 
-from zoo_core.inference.export.onnx import engine_exporter, protos
-from zoo_core.inference.export.onnx.mindir import trace
+from zoo_core.base.cache import scratch_folder
+from zoo_core.inference.export.onnx import protos
+from zoo_core.inference.export.onnx.mindir import strict_syntax, trace
 from zoo_core.inference.export.onnx.precision import Narrowing
 from zoo_core.inference.export.onnx.translation import translate
 from zoo_core.inference.export.onnx.values import Value
-from zoo_core.inference.export.samples import Run, Samples, Shapes
+from zoo_core.inference.export.samples import Run, Samples
+
+_LARGEST_FILE = 2**31 - 2**26  # protobuf holds 2 GB, so the weights of a larger model go into FILE.data
 
 
 def write(samples: Samples, file: Path, *, by_row: bool = False, precision: str = "float32") -> Run:
@@ -22,30 +26,31 @@ def write(samples: Samples, file: Path, *, by_row: bool = False, precision: str 
         for example, tensor in zip(samples.first.inputs.values(), traced, strict=True)
     ]
     body = translate(program, inputs, None if precision == "float32" else Narrowing(precision))
-    ins, outs = _ends(samples, by_row)
+    ins, outs = samples.inputs, samples.outputs
+    if by_row:
+        ins, outs = ({name: [1, *shape[1:]] for name, shape in shapes.items()} for shapes in (ins, outs))
     return _saved(protos.model_of(body, ins, outs, program.weights), samples, file, by_row)
 
 
 def write_with_mindspore(samples: Samples, file: Path) -> Run:
     """Writes a network with an operator that only MindSpore's exporter knows."""
     by_row = not samples.batch_size
-    model = engine_exporter.export(samples.graph.cell, samples.tensors(1 if by_row else None))
+    traced = samples.tensors(1 if by_row else None)
+    with scratch_folder() as scratch, strict_syntax():
+        mindspore.export(samples.graph.cell, *traced, file_name=str(scratch / "graph.onnx"), file_format="ONNX")
+        model = onnx.load(scratch / "graph.onnx")
     weights = {tensor.name for tensor in model.graph.initializer}
     ends = [end.name for end in (*model.graph.input, *model.graph.output) if end.name not in weights]
     protos.rename(model.graph, dict(zip(ends, [*samples.inputs, *samples.outputs], strict=True)))
     return _saved(model, samples, file, by_row)
 
 
-def _ends(samples: Samples, by_row: bool) -> list[Shapes]:
-    ends = [samples.inputs, samples.outputs]
-    return [{name: [1, *shape[1:]] for name, shape in shapes.items()} for shapes in ends] if by_row else ends
-
-
 def _saved(model: onnx.ModelProto, samples: Samples, file: Path, by_row: bool) -> Run:
     if by_row:
         protos.row_by_row(model, samples.inputs, samples.outputs)
     model.doc_string = samples.graph.about
-    protos.save(model, file)
+    large = sum(len(weight.raw_data) for weight in model.graph.initializer) > _LARGEST_FILE
+    onnx.save(model, str(file), "protobuf", save_as_external_data=large, location=f"{file.name}.data")
     return open_session(file)
 
 

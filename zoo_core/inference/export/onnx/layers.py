@@ -67,11 +67,6 @@ def _by_channel(values: Tensor, features: Tensor) -> Tensor:
     return reshape(values, (-1, *[1] * (rank(features) - 2)))
 
 
-def _channels_first(layout: int | str) -> None:
-    if layout not in (0, "NCHW", "NCDHW"):
-        raise Untranslatable("its channels last")
-
-
 @translates("BiasAdd")
 def _add_bias(value: Tensor, bias: Tensor, layout: int = 0) -> Value:
     return op("Add", value, bias if layout == 1 else _by_channel(bias, value))
@@ -98,16 +93,8 @@ def _layer_norm_over(value: Tensor, shape: Sequence[int], weight: Tensor, bias: 
 
 @translates("BatchNorm")
 def _batch_norm(
-    features: Tensor,
-    weight: Tensor,
-    bias: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    training: bool,
-    eps: float,
-    *rest: Any,
+    features: Tensor, weight: Tensor, bias: Tensor, mean: Tensor, variance: Tensor, training: bool, eps: float, *_: Any
 ) -> tuple[Value]:
-    _channels_first(rest[1])
     if training:
         raise Untranslatable("the statistics of its batch")
     return (op("BatchNormalization", features, weight, bias, mean, variance, epsilon=eps),)
@@ -163,24 +150,10 @@ def _window(
 
 @translates("Conv2D Conv3D")
 def _convolve(
-    features: Tensor,
-    weight: Tensor,
-    *,
-    kernel_size: Any,
-    pad_mode: str,
-    pad: Any,
-    group: int,
-    format: str,
-    stride: Any = 1,
-    strides: Any = None,
-    dilation: Any = 1,
-    dilations: Any = None,
+    x: Tensor, weight: Tensor, *, kernel_size: Any, pad_mode: str, pad: Any, group: int, stride: Any, dilation: Any
 ) -> Value:
-    _channels_first(format)
-    features, window = _window(
-        features, rank(weight) - 2, kernel_size, strides or stride, pad_mode, pad, dilations or dilation
-    )
-    return op("Conv", features, weight, group=group, **window)
+    x, window = _window(x, rank(weight) - 2, kernel_size, stride, pad_mode, pad, dilation)
+    return op("Conv", x, weight, group=group, **window)
 
 
 @translates("Conv2DTranspose Conv2DBackpropInput")
@@ -195,10 +168,8 @@ def _convolve_transposed(
     pad_mode: str,
     pad: Any,
     group: int,
-    format: str,
 ) -> Value:
     """Computes the whole result, pads it where the stride leaves a gap at its end, and cuts it to `shape`."""
-    _channels_first(format)
     kernel, strides, dilations = (_last(given, 2) for given in (kernel_size, stride, dilation))
     whole = op(
         "ConvTranspose", features, weight, group=group, strides=strides, dilations=dilations, kernel_shape=kernel
@@ -211,15 +182,13 @@ def _convolve_transposed(
 
 
 @translates("MaxPool")
-def _max_pool(features: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str, format: str) -> Value:
-    _channels_first(format)
+def _max_pool(features: Tensor, *, kernel_size: Any, strides: Any, pad_mode: str) -> Value:
     features, window = _window(features, 2, kernel_size, strides, pad_mode)
     return op("MaxPool", features, **window)
 
 
 @translates("AvgPool")
 def _average_pool(features: Tensor, kernel: Any, strides: Any, mode: int, layout: int) -> Value:
-    _channels_first(layout)
     features, window = _window(features, 2, kernel, strides, mode)
     return op("AveragePool", features, **window)
 
@@ -287,15 +256,8 @@ translates("AdaptiveAvgPool2DExt")(partial(_adaptive_pool, "Mean"))
 translates("AdaptiveMaxPool2D")(lambda features, wanted: (_adaptive_pool("Max", features, wanted),))
 
 
-def _resize(features: Tensor, wanted: Any, scales: Any, coordinates: str) -> Value:
-    target = (np.array(scales, FLOAT32),) if wanted is None else (None, integers(wanted))
-    axes = list(range(2, rank(features)))
-    return op("Resize", features, None, *target, axes=axes, mode="linear", coordinate_transformation_mode=coordinates)
-
-
-def _nearest(
-    features: Tensor, wanted: Any, scales: Any = None, *, corners: bool = False, centres: bool = False
-) -> Tensor:
+@translates("ResizeNearestNeighborV2")
+def _nearest(features: Tensor, wanted: Any, corners: bool = False, centres: bool = False, scales: Any = None) -> Tensor:
     """Gathers the pixels that MindSpore takes. ONNX's Resize divides where it multiplies, and so rounds to others."""
     result, zero, one = features, np.array(0, FLOAT32), np.array(1, FLOAT32)
     for place, axis in enumerate(range(2, rank(features))):
@@ -316,32 +278,22 @@ def _nearest(
     return result
 
 
-def _coordinates(corners: bool, centres: bool) -> str:
-    return "align_corners" if corners else "half_pixel" if centres else "asymmetric"
-
-
-@translates("ResizeNearestNeighbor")
-def _resize_nearest(features: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Tensor:
-    """On a CPU this operator ignores `centres`."""
-    return _nearest(features, wanted, corners=corners)
-
-
-@translates("ResizeNearestNeighborV2")
-def _resize_nearest_v2(features: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Tensor:
-    return _nearest(features, wanted, corners=corners, centres=centres)
-
-
 @translates("ResizeBilinearV2")
-def _resize_linear(features: Tensor, wanted: Any, corners: bool = False, centres: bool = False) -> Value:
-    return _resize(features, wanted, None, _coordinates(corners, centres))
+def _linear(features: Tensor, wanted: Any, corners: bool = False, centres: bool = False, scales: Any = None) -> Value:
+    target = (np.array(scales, FLOAT32),) if wanted is None else (None, integers(wanted))
+    coordinates = "align_corners" if corners else "half_pixel" if centres else "asymmetric"
+    axes = list(range(2, rank(features)))
+    return op("Resize", features, None, *target, axes=axes, mode="linear", coordinate_transformation_mode=coordinates)
 
 
-translates("UpsampleNearest1D UpsampleNearest2D UpsampleNearest3D")(_nearest)
-
-
-@translates("UpsampleLinear1D UpsampleBilinear2D UpsampleTrilinear3D")
-def _upsample_linear(features: Tensor, wanted: Any, scales: Any = None, corners: bool = False) -> Value:
-    return _resize(features, wanted, scales, _coordinates(corners, True))
+# On a CPU, the first version of this operator ignores `centres`.
+translates("ResizeNearestNeighbor")(lambda features, wanted, corners=False, *_: _nearest(features, wanted, corners))
+translates("UpsampleNearest1D UpsampleNearest2D UpsampleNearest3D")(
+    lambda features, wanted, scales=None: _nearest(features, wanted, scales=scales)
+)
+translates("UpsampleLinear1D UpsampleBilinear2D UpsampleTrilinear3D")(
+    lambda features, wanted, scales=None, corners=False: _linear(features, wanted, corners, centres=True, scales=scales)
+)
 
 
 translates("Pad")(lambda value, *, paddings: op("Pad", value, _starts_then_ends(known(np.array(paddings)))))

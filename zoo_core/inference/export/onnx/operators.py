@@ -134,11 +134,6 @@ def _cast(value: Operand, *_: Any, out: Type) -> Tensor:
     return cast(value, out.dtype)
 
 
-@translates("TensorToScalar")
-def _to_scalar(value: Tensor) -> Tensor:
-    return value if value.shape == () else reshape(value, ())
-
-
 @translates("TupleToTensor ListToTensor")
 def _to_tensor(values: Sequence[Operand], *_: Any, out: Type) -> Tensor:
     return op("Concat", *(reshape(cast(each, out.dtype), (1,)) for each in values), axis=0)
@@ -263,13 +258,12 @@ def _variance(value: Tensor, axes: Any = None, correction: int = 1, keep: bool =
     return op("ReduceSumSquare", centred, _axes(axes), keepdims=keep) / op("Sub", count, correction)
 
 
-@translates("ReduceStd")
+@translates("ReduceStd StdMean")
 def _deviation_and_mean(value: Tensor, axes: Any, correction: int, keep: bool) -> tuple[Value, Value]:
     deviation = op("Sqrt", _variance(value, axes, int(correction), keep))
     return deviation, op("ReduceMean", value, _axes(axes), keepdims=keep)
 
 
-translates("StdMean")(_deviation_and_mean)
 translates("Std")(lambda *inputs: _deviation_and_mean(*inputs)[0])
 
 
@@ -291,11 +285,6 @@ def _running_sum(value: Tensor, axis: Any, exclusive: bool = False, reverse: boo
 translates("CumsumExt")(lambda value, axis, _=None, *, out: _running_sum(cast(value, out.dtype), axis))
 
 
-@translates("TopK")
-def _largest(value: Tensor, count: Operand) -> tuple[Value, ...]:
-    return ops("TopK", [value.dtype, INT64], value, (count,))
-
-
 @translates("MatMul BatchMatMul MatMulExt BatchMatMulExt")
 def product(first: Tensor, second: Tensor, transpose_first: bool = False, transpose_second: bool = False) -> Value:
     first = swap(first, -1, -2) if transpose_first else first
@@ -313,6 +302,10 @@ translates("Zeros")(lambda shape, *_, out: _filled(shape, 0, out=out))
 translates("Ones")(lambda shape, *_, out: _filled(shape, 1, out=out))
 translates("ZerosLike ZerosLikeExt")(lambda like, *_, out: _filled(op("Shape", like, dtype=INT64), 0, out=out))
 translates("OnesLike OnesLikeExt")(lambda like, *_, out: _filled(op("Shape", like, dtype=INT64), 1, out=out))
+translates("Eye")(lambda rows, columns, *_: op("EyeLike", _filled((rows, columns), 0, out=Type(FLOAT32, None))))
+translates("TensorToScalar")(lambda value: value if value.shape == () else reshape(value, ()))
+translates("Split")(lambda value, axis, count: ops("Split", [value.dtype] * count, value, axis=axis, num_outputs=count))
+translates("TopK")(lambda value, count: ops("TopK", [value.dtype, INT64], value, (count,)))
 translates("Shape")(sizes)
 translates("TensorShape")(lambda value: op("Shape", value, dtype=INT64))
 translates("Size")(lambda value: op("Size", value, dtype=INT64))
@@ -332,11 +325,6 @@ translates("TensorScatterUpdate")(lambda value, places, new: op("ScatterND", val
 @translates("Range Arange")
 def _range(start: Operand, end: Operand, step: Operand, *_: Any, out: Type) -> Value:
     return op("Range", *(cast(each, out.dtype) for each in (start, end, step)))
-
-
-@translates("Eye")
-def _eye(rows: Operand, columns: Operand, *_: Any) -> Value:
-    return op("EyeLike", _filled((rows, columns), 0, out=Type(FLOAT32, None)))
 
 
 @translates("OneHot")
@@ -392,11 +380,6 @@ translates("Stack")(lambda values, *, axis: _stack(values, axis))
 @translates("Unstack")
 def _unstack(value: Tensor, *, axis: int, out: Sequence[Type]) -> tuple[Value, ...]:
     return tuple(op("Gather", value, np.array(place), axis=axis) for place in range(len(out)))
-
-
-@translates("Split")
-def _split(value: Tensor, axis: int, count: int) -> tuple[Value, ...]:
-    return ops("Split", [value.dtype] * count, value, axis=axis, num_outputs=count)
 
 
 @translates("SplitTensor SplitWithSize SplitTensorView SplitWithSizeView Chunk ChunkView")

@@ -2,7 +2,6 @@
 
 from collections.abc import Hashable, Iterator, Mapping, Sequence
 from importlib.metadata import version
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -12,7 +11,7 @@ from onnx import helper
 from zoo_core.inference.export.onnx.values import BFLOAT16, Body, Node, Tensor, Value
 
 OPSET, _IR_VERSION = 20, 9
-_SMALL, _LARGEST_FILE = 1024, 2**31 - 2**26
+_SMALL = 1024
 
 Ends = Mapping[str, Sequence[int | str | None]]
 """The names of a graph's inputs or outputs, with their shapes. A text names a free axis."""
@@ -34,21 +33,16 @@ def model_of(body: Body, inputs: Ends, outputs: Ends, weights: Mapping[str, np.n
         model.graph.initializer.add(
             name=name, dims=array.shape, data_type=_element_type(array.dtype), raw_data=array.tobytes()
         )
-    declare(model.graph, inputs, outputs)
-    return model
-
-
-def declare(graph: onnx.GraphProto, inputs: Ends, outputs: Ends) -> None:
     shapes = {**inputs, **outputs}
-    for end in (*graph.input, *graph.output):
-        if end.name in shapes:
-            end.CopyFrom(helper.make_tensor_value_info(end.name, end.type.tensor_type.elem_type, shapes[end.name]))
+    for end in (*model.graph.input, *model.graph.output):
+        end.CopyFrom(helper.make_tensor_value_info(end.name, end.type.tensor_type.elem_type, shapes[end.name]))
+    return model
 
 
 def row_by_row(model: onnx.ModelProto, inputs: Ends, outputs: Ends) -> None:
     """Makes a model of one row take any number of them, in a Scan."""
-    body, types = model.graph, {end.name: end.type.tensor_type.elem_type for end in model.graph.input}
-    types |= {end.name: end.type.tensor_type.elem_type for end in body.output}
+    body = model.graph
+    types = {end.name: end.type.tensor_type.elem_type for end in (*body.input, *body.output)}
     rename(body, {name: f"{name}/row" for name in (*inputs, *outputs)})
 
     def reshape(source: str, shape: Sequence[Any], target: str) -> list[onnx.NodeProto]:
@@ -76,12 +70,6 @@ def rename(graph: onnx.GraphProto, names: Mapping[str, str]) -> None:
         for attribute in node.attribute:
             if attribute.HasField("g"):
                 rename(attribute.g, names)
-
-
-def save(model: onnx.ModelProto, file: Path) -> None:
-    """Protobuf holds 2 GB, so the weights of a larger model go into FILE.data."""
-    large = sum(len(weight.raw_data) for weight in model.graph.initializer) > _LARGEST_FILE
-    onnx.save(model, str(file), "protobuf", save_as_external_data=large, location=f"{file.name}.data")
 
 
 def identity(array: np.ndarray) -> Hashable:
@@ -121,8 +109,6 @@ class _Writer:
     def _attribute(self, value: Any) -> Any:
         if isinstance(value, Body):
             return self.graph(value)
-        if isinstance(value, np.ndarray):
-            return onnx.numpy_helper.from_array(value)
         if isinstance(value, np.dtype):
             return _element_type(value)
         return int(value) if isinstance(value, bool) else value

@@ -91,12 +91,7 @@ class _Translator:
         if (function := OPERATORS.get(step.operator)) is None:
             raise Untranslatable(f"the operator {step.operator}")
         offered = {**step.attributes, "out": step.type}
-        named = inspect.signature(function).parameters.values()
-        keywords = {
-            parameter.name: offered[parameter.name]
-            for parameter in named
-            if parameter.kind is parameter.KEYWORD_ONLY and parameter.name in offered
-        }
+        keywords = {name: offered[name] for name in inspect.getfullargspec(function).kwonlyargs if name in offered}
         try:
             return function(*(each for each in inputs if each is not ORDER), **keywords)
         except Untranslatable as error:
