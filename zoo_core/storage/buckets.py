@@ -1,11 +1,9 @@
 """A place in a bucket. Credentials and the endpoint come from AWS's usual sources, and zoo never holds them."""
 
-import ipaddress
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from zoo_core.base.errors import UserError, missing_extra
 from zoo_core.base.files import digest, whole_file
@@ -36,7 +34,7 @@ def client_settings(scheme: str, endpoint: str | None) -> dict[str, Any]:
     if scheme == "obs":
         if not endpoint:
             raise UserError("obs:// needs its endpoint. Set AWS_ENDPOINT_URL=https://obs.REGION.myhuaweicloud.com.")
-        settings["s3"] = {"addressing_style": "virtual" if _takes_subdomains(endpoint) else "path"}
+        settings["s3"] = {"addressing_style": "virtual"}  # botocore still uses the path for an IP address
     return settings
 
 
@@ -53,15 +51,6 @@ def _endpoint() -> str | None:
         return ConfiguredEndpointProvider(session.full_config, session.get_scoped_config(), "s3").provide()
     except BotoCoreError as error:
         raise UserError(f"Cannot read AWS's settings. {error}. Check AWS_PROFILE and ~/.aws/config.") from None
-
-
-def _takes_subdomains(endpoint: str) -> bool:
-    host = urlsplit(endpoint).hostname or ""
-    try:
-        ipaddress.ip_address(host)
-    except ValueError:
-        return "." in host
-    return False
 
 
 def size_in(tag: str) -> int:

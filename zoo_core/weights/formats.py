@@ -59,19 +59,13 @@ def _reader_by_content(path: Path) -> Callable[[Path], dict[str, np.ndarray]] | 
 
 
 def read_safetensors(path: Path) -> dict[str, np.ndarray]:
-    with safetensors.safe_open(path, "numpy") as file:
-        types = {name: file.get_slice(name).get_dtype() for name in file.keys()}  # noqa: SIM118
-        if "BF16" not in types.values():
-            # A large file is opened again for each tensor, or its pages would stay mapped beside their copies.
-            large = path.stat().st_size > 2**26
-            return {name: _one_tensor(path, name) if large else file.get_tensor(name) for name in types}
+    # A mapped file would keep its pages in memory beside their copies.
+    with safetensors.safe_open(path, "numpy", backend="pread") as file:
+        names = file.keys()
+        if all(file.get_slice(name).get_dtype() != "BF16" for name in names):
+            return {name: file.get_tensor(name) for name in names}
     tensors = safetensors.deserialize(path.read_bytes())
     return {name: from_bytes(each["data"], each["dtype"]).reshape(each["shape"]) for name, each in tensors}
-
-
-def _one_tensor(path: Path, name: str) -> np.ndarray:
-    with safetensors.safe_open(path, "numpy") as file:
-        return file.get_tensor(name)
 
 
 def _read_ckpt(path: Path) -> dict[str, np.ndarray]:

@@ -4,11 +4,9 @@ import errno
 import json
 import os
 import re
-import time
-from collections.abc import Mapping
-from itertools import count
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from zoo_core.base.cache import cache_folder, scratch_folder
 from zoo_core.base.console import say, stderr
@@ -19,7 +17,6 @@ from zoo_core.weights.formats import READERS
 HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?")
 _RETRIES, _RETRIES_WITH_A_COPY = 5, 2
 _PASSING_FAULTS = (408, 500, 502, 503, 504)
-_LONGEST_WAIT = 300  # the hub counts requests in windows of five minutes
 
 Listing = dict[str, Any]
 """A commit as `revision`, and the names of its `files`: None if the hub never told us."""
@@ -80,22 +77,22 @@ class HubModel:
             return known
 
     def _list(self, *, has_copy: bool) -> Listing:
-        """The client tries a download again, but not this request. With a whole copy, it is not worth a long wait."""
-        from huggingface_hub import model_info
+        """`model_info` would not try again. With a whole copy, the listing is not worth a long wait."""
+        from huggingface_hub import constants
+        from huggingface_hub.utils import build_hf_headers, hf_raise_for_status, http_backoff  # type: ignore[attr-defined]
 
-        retries, statuses = (_RETRIES_WITH_A_COPY, _PASSING_FAULTS) if has_copy else (_RETRIES, (429, *_PASSING_FAULTS))
-        for attempt in count():
-            try:
-                info = model_info(self._name, revision=self._asked or None, timeout=10)
-                break
-            except Exception as error:
-                response = _response(error)
-                if attempt == retries or response is None or response.status_code not in statuses:
-                    raise
-                wait = min(_wait_asked(response.headers) or 2**attempt, _LONGEST_WAIT)
-                say(f"The Hugging Face hub answered with HTTP {response.status_code}. Trying again in {wait} s.")
-                time.sleep(wait)
-        return {"revision": info.sha, "files": [file.rfilename for file in info.siblings or ()]}
+        response = http_backoff(
+            "GET",
+            f"{constants.ENDPOINT}/api/models/{self._name}/revision/{quote(self._asked or 'main', safe='')}",
+            max_retries=_RETRIES_WITH_A_COPY if has_copy else _RETRIES,
+            retry_on_status_codes=_PASSING_FAULTS if has_copy else (429, *_PASSING_FAULTS),
+            retry_on_exceptions=(),
+            headers=build_hf_headers(),
+            timeout=10,
+        )
+        hf_raise_for_status(response)
+        info = response.json()
+        return {"revision": info["sha"], "files": [file["rfilename"] for file in info.get("siblings", ())]}
 
     def _download(self, name: str) -> Path:
         from huggingface_hub import hf_hub_download
@@ -163,14 +160,6 @@ def _response(error: BaseException) -> Any:
 def _cause(error: Exception) -> str:
     response = _response(error)
     return type(error.__cause__ or error).__name__ if response is None else f"HTTP {response.status_code}"
-
-
-def _wait_asked(headers: Mapping[str, str]) -> int:
-    """Returns the seconds to wait, from the standard header or the hub's `RateLimit: "api";r=0;t=55`."""
-    if (seconds := headers.get("Retry-After", "")).isdecimal():
-        return int(seconds)
-    found = re.search(r"\bt=(\d+)", headers.get("RateLimit", ""))
-    return int(found[1]) if found else 0
 
 
 def _listing_file(source: str) -> Path:

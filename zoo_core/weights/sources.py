@@ -1,6 +1,6 @@
 """What `--init-from` and `--teacher` name: a run, a Hugging Face name or folder, or a weights file."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Protocol
@@ -44,8 +44,7 @@ class Weights:
         """If zoo made these weights, the options of their run by dotted key."""
         self.revision: str | None = None
         """For a model on the hub, the commit that its files are from."""
-        self._file: Callable[[str], Path | None] = self._beside
-        self._is_known: Callable[[str], bool] = lambda name: True
+        self._hub: HubModel | None = None
         if run is not None:
             self.options, self._folder, self.files = run.options, run.assets, [run.file]
         elif path.is_file():
@@ -54,8 +53,8 @@ class Weights:
             self._folder = path
             self.files = self._usual_files() or _only_weights_file(path)
         elif HUB_NAME.fullmatch(source) and not _meant_as_path(Path(source.partition("@")[0])):
-            model = HubModel(source)
-            self._file, self._is_known, self.revision = model.file, model.is_known, model.revision
+            self._hub = HubModel(source)
+            self.revision = self._hub.revision
         else:
             raise UserError(f"There is no run, folder or weights file {source}. Check the path.")
 
@@ -83,14 +82,13 @@ class Weights:
 
         It raises UserError if that cannot be told, as for a model that another library has downloaded in part.
         """
-        return self._file(name)
+        if self._hub:
+            return self._hub.file(name)
+        return self._folder / name if (self._folder / name).is_file() else None
 
     def spare_file(self, name: str) -> Path | None:
         """`file`, for one that changes no result by being overlooked. If it cannot be told to be there, it is not."""
-        return self._file(name) if self._is_known(name) else None
-
-    def _beside(self, name: str) -> Path | None:
-        return self._folder / name if (self._folder / name).is_file() else None
+        return None if self._hub and not self._hub.is_known(name) else self.file(name)
 
     def _usual_files(self) -> list[Path]:
         main = next(filter(None, map(self.spare_file, _USUAL_FILES)), None)

@@ -196,7 +196,7 @@ def test_a_gated_or_private_model_names_the_token(hub, monkeypatch):
 def test_a_rate_limit_is_waited_for(hub):
     hub.failures["listing"] += [(429, {}), (429, {"RateLimit": '"api";r=0;t=55'}), (429, {"Retry-After": "7"})]
     hub.failures["file"] += [(429, {})] * 3
-    assert weight() == 1 and hub.waits[:3] == [7, 55, 4]
+    assert weight() == 1 and hub.waits[:3] == [7 + 1, 55 + 1, 4]  # the client adds a second
 
 
 @pytest.mark.parametrize("kind", ["listing", "file"])

@@ -94,7 +94,7 @@ def test_a_hub_that_cannot_be_reached_says_how_to_go_on(monkeypatch):
     def unreachable(*arguments, **options):
         raise ConnectionError
 
-    monkeypatch.setattr("huggingface_hub.model_info", unreachable)
+    monkeypatch.setattr("huggingface_hub.utils.http_backoff", unreachable)
     with pytest.raises(UserError, match=r"someone/model.*give its path"):
         open_weights("someone/model")
 
