@@ -135,7 +135,7 @@ class Gate:
         try:
             headers = Headers(scope=scope)
             self._access.check_request(scope["path"], headers)
-            if not self._service.is_ready and scope["path"] != _LIVENESS:
+            if not self._service.models and scope["path"] != _LIVENESS:
                 raise Refusal(503, "The models are still loading. Try again in a moment.")
             async with self._uploads.body(headers, receive) as scope["body"]:
                 await self._app(scope, receive, send_and_note)

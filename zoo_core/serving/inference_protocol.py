@@ -1,6 +1,6 @@
 """The Open Inference Protocol over HTTP, which KServe and Triton speak, with Triton's binary tensors."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
@@ -135,24 +135,18 @@ def _rows(arrays: Mapping[str, np.ndarray], model: ServedModel, limits: Limits) 
 def _values(array: np.ndarray, kind: str | None) -> list[Any]:
     if array.shape[1:] == (1,) and kind != "numbers":  # clients of Triton's batching models send [N, 1]
         array = array[:, 0]
-    convert: Callable[[np.ndarray], list[Any]] = np.ndarray.tolist
-    if array.dtype in (np.float16, np.float32) and kind == "row":
-        convert = _as_written
-    elif array.dtype == object and kind != "image":
-        convert = _as_texts
-    values = [value for piece in tensors.pieces(array) for value in convert(piece)]
+    values = [value for piece in tensors.pieces(array) for value in _plain(piece, kind)]
     for length in reversed(array.shape[1:] if values else ()):
         values = [values[start : start + length] for start in range(0, len(values), length)]
     return values
 
 
-def _as_written(numbers: np.ndarray) -> list[float]:
-    """0.1 stays 0.1, or it could fall across a bucket's edge."""
-    return [float(str(number)) for number in numbers]
-
-
-def _as_texts(values: np.ndarray) -> list[Any]:
-    return list(map(_text_if_possible, values))
+def _plain(values: np.ndarray, kind: str | None) -> list[Any]:
+    if values.dtype in (np.float16, np.float32) and kind == "row":
+        return [float(str(number)) for number in values]  # 0.1 stays 0.1, or it could fall across a bucket's edge
+    if values.dtype == object and kind != "image":
+        return list(map(_text_if_possible, values))
+    return values.tolist()
 
 
 def _text_if_possible(value: Any) -> Any:

@@ -95,15 +95,11 @@ def _leaves(value: Any, where: str, depth: int) -> Iterator[Any]:
 
 
 def _is_file(given: Any) -> bool:
-    return isinstance(given, bytes) or _is_wrapped(given) or _is_data_url(given)
+    return isinstance(given, bytes) or _is_wrapped(given) or (isinstance(given, str) and bool(_DATA_URL.match(given)))
 
 
 def _is_wrapped(given: Any) -> bool:
     return isinstance(given, dict) and given.keys() == {"b64"}
-
-
-def _is_data_url(given: Any) -> bool:
-    return isinstance(given, str) and bool(_DATA_URL.match(given))
 
 
 def _file(given: Any, where: str) -> bytes:
@@ -112,8 +108,7 @@ def _file(given: Any, where: str) -> bytes:
         return given
     if isinstance(given, str):
         with suppress(ValueError):
-            encoded = given.partition(",")[2] if _is_data_url(given) else given
-            return _from_base64(encoded)
+            return _from_base64(given.partition(",")[2] if _DATA_URL.match(given) else given)
     raise Refusal(422, f"{where} is not base64. {_SEND_AN_IMAGE}")
 
 

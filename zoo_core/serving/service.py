@@ -19,10 +19,7 @@ class Service:
         self.limits, self.metrics = limits, Metrics()
         self.batcher = Batcher(limits.queue, self.metrics)
         self.models: dict[str, ServedModel] = {}
-
-    @property
-    def is_ready(self) -> bool:
-        return bool(self.models)
+        """The models by name. It is empty until they are all ready."""
 
     def open(self, models: Sequence[ServedModel]) -> None:
         """Warms them up on the thread that will run them, and then lets requests in."""

@@ -92,12 +92,9 @@ class Slice:
 
     def advance(self) -> Callable[[], Any] | None:
         """Runs on the engine's thread until it has its results or gives way, and returns any background work."""
-        began = time.perf_counter()
         with self.model.resumed() if self._stack else nullcontext():
             self._stack = self._stack or greenlet(self._run)
-            work = self._stack.switch()
-        self.seconds += time.perf_counter() - began
-        return work
+            return self._timed(self._stack.switch)
 
     def abandon(self) -> None:
         """Unwinds the stack on the engine's thread, so that the task cleans up."""
