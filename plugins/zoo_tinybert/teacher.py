@@ -76,8 +76,7 @@ class Teacher:
         keys = list(_keys(packed)) if self._file else []
         if self._file and all(key in self._offsets for key in keys):
             return self._read(self._file, packed, keys)
-        tokens = {name: packed.arrays[name] for name in ("ids", "segments", "positions", "sequence_ids", "starts")}
-        found = dict(zip(self._names, self._run(tokens), strict=True))
+        found = self._computed(packed)
         if self._file:
             try:
                 self._write(self._file, packed, keys, found)
@@ -85,6 +84,10 @@ class Teacher:
                 say(f"The teacher runs in each epoch, since its outputs cannot be kept: {error.strerror}.")
                 self._forget()
         return found
+
+    def _computed(self, packed: Packed) -> TeacherOutputs:
+        tokens = {name: packed.arrays[name] for name in ("ids", "segments", "positions", "sequence_ids", "starts")}
+        return dict(zip(self._names, self._run(tokens), strict=True))
 
     def _ignores_neighbours(self) -> bool:
         """Stock operators round differently at different places of a batch, which would break an exact resume."""
