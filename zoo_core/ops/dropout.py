@@ -5,6 +5,7 @@ picked at random from a fixed table of random pieces.
 """
 
 from functools import cache
+from typing import Any
 
 import numpy as np
 from mindspore import Parameter, Tensor, float32, int64, nn, ops
@@ -48,7 +49,7 @@ class KeyedPerCall:
     """Marks a converted dropout cell. Its author may call it many times, so each call draws a mask of its own."""
 
     share: float
-    key: "DropoutKey | None"
+    key: Any  # a DropoutKey, or None outside zoo's runner
 
 
 def _masked(values: Tensor, p: float, key: Tensor, first: int) -> Tensor:

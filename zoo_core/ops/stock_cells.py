@@ -1,8 +1,6 @@
 """What each cell of `mindspore.nn` becomes: a subclass that runs a kernel where it can, and else the stock code.
 
 A cell is converted by changing its class, so it keeps its parameters, its attributes and every reference to it.
-The stock code is called by its class's name: in a graph, `super()` starts from the cell's own class, so for a user's
-subclass it would find the converted `construct` again, without end.
 
 A stock cell hands most of its arguments to an operator when it is built, and ignores a later change to its own
 attributes. So the settings of a kernel come from that operator.
@@ -24,52 +22,65 @@ _reshape = ops.Reshape()
 _SAME = ("SAME", 1)  # some operators have a number for it
 
 
-def _fused_for(group: str, x: Tensor) -> bool:
-    return x.dtype == float32 and ops.isconstant(x.shape) and 0 not in x.shape and x.ndim > 0 and fused(group)
-
-
 def _pair(value: int | tuple[int, ...]) -> nchw.Pair:
     return (value, value) if isinstance(value, int) else (value[-2:][0], value[-1])
 
 
-CONVERTED: dict[type, type["Converted"]] = {}
-"""The class that each stock class becomes."""
-
-
-class Converted:
-    """`settings` gives the attributes that the kernel needs, or None for a cell that it does not suit."""
+class Converted(nn.Cell):
+    """The base of what is mixed into a stock class. `CONVERTED`, below, has the classes that result."""
 
     stands_in_for: ClassVar[Mapping[str, tuple[str, ...]]] = {}
     """By attribute, the operators that the kernel replaces. A cell that holds another one there is not converted."""
-
-    def __init_subclass__(cls) -> None:
-        """Registers a class that has the name of the stock cell from which it derives."""
-        super().__init_subclass__()
-        if (stock := cls.__bases__[-1]) is getattr(nn, cls.__name__, None):
-            CONVERTED[stock] = cls
+    kernel_group = "activation"
+    kernel_ranks: tuple[int, ...] = ()
+    """The numbers of axes that the kernel takes, if not any."""
 
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
+        """Returns the attributes that the kernel needs, or None for a cell that it does not suit."""
         return {}
 
+    def construct(self, x: Tensor = None, **named: Tensor) -> Tensor:
+        if named:  # the stock classes have several names for their one argument
+            return self.stock_construct(**named)
+        return self.with_kernel(x) if self.kernel_takes(x) else self.stock_construct(x)
 
-class Dense(Converted, nn.Dense):
+    def kernel_takes(self, x: Tensor) -> bool:
+        return _fused_for(self.kernel_group, x) and (not self.kernel_ranks or x.ndim in self.kernel_ranks)
+
+
+def _fused_for(group: str, x: Tensor) -> bool:
+    return x.dtype == float32 and ops.isconstant(x.shape) and 0 not in x.shape and x.ndim > 0 and fused(group)
+
+
+class _Dense(Converted):
     stands_in_for: ClassVar = {"matmul": ("MatMul",), "bias_add": ("BiasAdd",)}
+    kernel_group = "dense"
 
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
         return {} if cell.matmul.transpose_b and not cell.matmul.transpose_a else None
 
-    def construct(self, x: Tensor) -> Tensor:
-        if not _fused_for("dense", x):
-            return nn.Dense.construct(self, x)
+    def with_kernel(self, x: Tensor) -> Tensor:
         y = tokens.dense(_reshape(x, (-1, x.shape[-1])), self.weight, self.bias if self.has_bias else None)
         if self.activation_flag:
             y = self.activation(y)
         return _reshape(y, x.shape[:-1] + (-1,))  # noqa: RUF005 (the compiler needs it)
 
 
-class _Convolution(Converted):
+class _Windowed(Converted):
+    """A cell that slides a window over images, or over lines, which are images with a height of 1."""
+
+    kernel_group = "convolution"
+
+    def with_kernel(self, x: Tensor) -> Tensor:
+        if x.ndim == 4:
+            return self.on_images(x)
+        y = self.on_images(_reshape(x, (x.shape[0], x.shape[1], 1, x.shape[2])))
+        return _reshape(y, (y.shape[0], y.shape[1], y.shape[3]))
+
+
+class _Convolution(_Windowed):
     stands_in_for: ClassVar = {"conv2d": ("Conv2D",), "bias_add": ("BiasAdd",)}
 
     @staticmethod
@@ -79,73 +90,11 @@ class _Convolution(Converted):
         geometry = _pair(given["kernel_size"]), _pair(given["stride"]), _pair(given["dilation"]), padding, False
         return {"geometry": geometry, "kernel_groups": given["group"]} if given["data_format"] == "NCHW" else None
 
-
-class Conv2d(_Convolution, nn.Conv2d):
-    def construct(self, x: Tensor) -> Tensor:
-        if not _fused_for("convolution", x) or x.ndim != 4:
-            return nn.Conv2d.construct(self, x)
+    def on_images(self, x: Tensor) -> Tensor:
         return nchw.convolve(x, self.weight, self.bias if self.has_bias else None, self.geometry, self.kernel_groups)
 
 
-class Conv1d(_Convolution, nn.Conv1d):
-    def construct(self, x: Tensor) -> Tensor:
-        if not _fused_for("convolution", x) or x.ndim != 3:
-            return nn.Conv1d.construct(self, x)
-        image = _reshape(x, (x.shape[0], x.shape[1], 1, x.shape[2]))
-        y = nchw.convolve(image, self.weight, self.bias if self.has_bias else None, self.geometry, self.kernel_groups)
-        return _reshape(y, (y.shape[0], y.shape[1], y.shape[3]))
-
-
-class _BatchNorm(Converted):
-    stands_in_for: ClassVar = {"bn_train": ("BatchNorm",), "bn_infer": ("BatchNorm",)}
-
-    @staticmethod
-    def settings(cell: Any) -> dict[str, Any] | None:
-        def of(stock: Any) -> tuple[float, ...]:
-            return stock.epsilon, stock.momentum, float(stock.is_training)
-
-        return {"train_settings": of(cell.bn_train), "infer_settings": of(cell.bn_infer)}
-
-
-def _batch_norm(cell: Any, x: Tensor) -> Tensor:
-    measures = cell.training if cell.use_batch_statistics is None else cell.use_batch_statistics
-    settings = cell.train_settings if measures else cell.infer_settings
-    return nchw.batch_norm(x, cell.gamma, cell.beta, cell.moving_mean, cell.moving_variance, settings)
-
-
-class BatchNorm2d(_BatchNorm, nn.BatchNorm2d):
-    def construct(self, x: Tensor) -> Tensor:
-        if _fused_for("convolution", x) and x.ndim == 4:
-            return _batch_norm(self, x)
-        return nn.BatchNorm2d.construct(self, x)
-
-
-class BatchNorm1d(_BatchNorm, nn.BatchNorm1d):
-    def construct(self, x: Tensor) -> Tensor:
-        if _fused_for("convolution", x) and x.ndim in (2, 3):
-            return _batch_norm(self, x)
-        return nn.BatchNorm1d.construct(self, x)
-
-
-class LayerNorm(Converted, nn.LayerNorm):
-    stands_in_for: ClassVar = {"layer_norm": ("LayerNorm",)}
-
-    @staticmethod
-    def settings(cell: Any) -> dict[str, Any] | None:
-        stock = cell.layer_norm
-        if stock.begin_norm_axis != stock.begin_params_axis:
-            return None
-        return {"width": cell.gamma.size, "first_axis": stock.begin_norm_axis, "kernel_epsilon": stock.epsilon}
-
-    def construct(self, input_x: Tensor) -> Tensor:
-        if not _fused_for("layer-norm", input_x) or input_x.shape[self.first_axis :] != self.gamma.shape:
-            return nn.LayerNorm.construct(self, input_x)
-        rows = _reshape(input_x, (-1, self.width))
-        scale, shift = _reshape(self.gamma, (-1,)), _reshape(self.beta, (-1,))
-        return _reshape(tokens.layer_norm(rows, scale, shift, self.kernel_epsilon), input_x.shape)
-
-
-class _Pool(Converted):
+class _Pool(_Windowed):
     stands_in_for: ClassVar = {"max_pool": ("MaxPool", "MaxPool3DWithArgmax"), "avg_pool": ("AvgPool", "AvgPool3D")}
 
     @staticmethod
@@ -166,34 +115,11 @@ class _Pool(Converted):
         geometry = kernel, _pair(given["strides"]), dilation, None if same else padding, rounds_up
         return {"geometry": geometry, "kind": kind}
 
-
-def _pooled_line(cell: Any, x: Tensor) -> Tensor:
-    y = nchw.pool(_reshape(x, (x.shape[0], x.shape[1], 1, x.shape[2])), cell.geometry, cell.kind)
-    return _reshape(y, (y.shape[0], y.shape[1], y.shape[3]))
+    def on_images(self, x: Tensor) -> Tensor:
+        return nchw.pool(x, self.geometry, self.kind)
 
 
-class MaxPool2d(_Pool, nn.MaxPool2d):
-    def construct(self, x: Tensor) -> Tensor:
-        if _fused_for("convolution", x) and x.ndim == 4:
-            return nchw.pool(x, self.geometry, self.kind)
-        return nn.MaxPool2d.construct(self, x)
-
-
-class AvgPool2d(_Pool, nn.AvgPool2d):
-    def construct(self, x: Tensor) -> Tensor:
-        if _fused_for("convolution", x) and x.ndim == 4:
-            return nchw.pool(x, self.geometry, self.kind)
-        return nn.AvgPool2d.construct(self, x)
-
-
-class MaxPool1d(_Pool, nn.MaxPool1d):
-    def construct(self, x: Tensor) -> Tensor:
-        if _fused_for("convolution", x) and x.ndim == 3:
-            return _pooled_line(self, x)
-        return nn.MaxPool1d.construct(self, x)
-
-
-class AvgPool1d(_Pool, nn.AvgPool1d):
+class _AveragePool1d(_Pool):
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
         """The stock cell pools a short input by its own attributes, and as if its mode were `valid`."""
@@ -203,13 +129,8 @@ class AvgPool1d(_Pool, nn.AvgPool1d):
         agrees = (kernel[1], stride[1]) == (_pair(cell.kernel_size)[1], _pair(cell.stride)[1])
         return found if agrees and padding is not None else None
 
-    def construct(self, x: Tensor) -> Tensor:
-        if _fused_for("convolution", x) and x.ndim == 3:
-            return _pooled_line(self, x)
-        return nn.AvgPool1d.construct(self, x)
 
-
-class AdaptiveAvgPool2d(Converted, nn.AdaptiveAvgPool2d):
+class _AdaptivePool(Converted):
     stands_in_for: ClassVar = {"adaptive_avgpool2d": ("AdaptiveAvgPool2D",)}
 
     @staticmethod
@@ -217,17 +138,50 @@ class AdaptiveAvgPool2d(Converted, nn.AdaptiveAvgPool2d):
         sizes = _pair(cell.adaptive_avgpool2d.attrs["output_size"])
         return {"sizes": sizes} if min(sizes) > 0 else None
 
-    def construct(self, input: Tensor) -> Tensor:
-        if not _fused_for("convolution", input) or input.ndim != 4:
-            return nn.AdaptiveAvgPool2d.construct(self, input)
-        if input.shape[2] % self.sizes[0] != 0 or input.shape[3] % self.sizes[1] != 0:
-            return nn.AdaptiveAvgPool2d.construct(self, input)
-        window = input.shape[2] // self.sizes[0], input.shape[3] // self.sizes[1]
-        return nchw.pool(input, (window, window, (1, 1), (0, 0, 0, 0), False), nchw.MEAN)
+    def kernel_takes(self, x: Tensor) -> bool:
+        if not _fused_for("convolution", x) or x.ndim != 4:
+            return False
+        return x.shape[2] % self.sizes[0] == 0 and x.shape[3] % self.sizes[1] == 0
+
+    def with_kernel(self, x: Tensor) -> Tensor:
+        window = x.shape[2] // self.sizes[0], x.shape[3] // self.sizes[1]
+        return nchw.pool(x, (window, window, (1, 1), (0, 0, 0, 0), False), nchw.MEAN)
 
 
-def _rectify(x: Tensor, leak: float, ceiling: float) -> Tensor:
-    return operator("rectify")(x, constant((leak, ceiling)))
+class _BatchNorm(Converted):
+    stands_in_for: ClassVar = {"bn_train": ("BatchNorm",), "bn_infer": ("BatchNorm",)}
+    kernel_group = "convolution"
+
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        def of(stock: Any) -> tuple[float, ...]:
+            return stock.epsilon, stock.momentum, float(stock.is_training)
+
+        return {"train_settings": of(cell.bn_train), "infer_settings": of(cell.bn_infer)}
+
+    def with_kernel(self, x: Tensor) -> Tensor:
+        measures = self.training if self.use_batch_statistics is None else self.use_batch_statistics
+        settings = self.train_settings if measures else self.infer_settings
+        return nchw.batch_norm(x, self.gamma, self.beta, self.moving_mean, self.moving_variance, settings)
+
+
+class _LayerNorm(Converted):
+    stands_in_for: ClassVar = {"layer_norm": ("LayerNorm",)}
+
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        stock = cell.layer_norm
+        if stock.begin_norm_axis != stock.begin_params_axis:
+            return None
+        return {"width": cell.gamma.size, "first_axis": stock.begin_norm_axis, "kernel_epsilon": stock.epsilon}
+
+    def kernel_takes(self, x: Tensor) -> bool:
+        return _fused_for("layer-norm", x) and x.shape[self.first_axis :] == self.gamma.shape
+
+    def with_kernel(self, x: Tensor) -> Tensor:
+        rows = _reshape(x, (-1, self.width))
+        scale, shift = _reshape(self.gamma, (-1,)), _reshape(self.beta, (-1,))
+        return _reshape(tokens.layer_norm(rows, scale, shift, self.kernel_epsilon), x.shape)
 
 
 def _rectify_back(x: Tensor, settings: Tensor, y: Tensor, dy: Tensor) -> Gradients:
@@ -238,74 +192,32 @@ define("rectify", lambda x, settings: x, _rectify_back, "*")
 define("rectify_back", lambda y, *_: y)
 
 
-class ReLU(Converted, nn.ReLU):
-    stands_in_for: ClassVar = {"relu": ("ReLU",)}
+class _Rectifier(Converted):
+    stands_in_for: ClassVar = {"relu": ("ReLU",), "relu6": ("ReLU6",)}
 
-    def construct(self, input: Tensor) -> Tensor:
-        return _rectify(input, 0.0, math.inf) if _fused_for("activation", input) else nn.ReLU.construct(self, input)
-
-
-class ReLU6(Converted, nn.ReLU6):
-    stands_in_for: ClassVar = {"relu6": ("ReLU6",)}
-
-    def construct(self, x: Tensor) -> Tensor:
-        return _rectify(x, 0.0, 6.0) if _fused_for("activation", x) else nn.ReLU6.construct(self, x)
+    def with_kernel(self, x: Tensor) -> Tensor:
+        return operator("rectify")(x, constant((0.0, self.kernel_ceiling)))
 
 
-class LeakyReLU(Converted, nn.LeakyReLU):
+class _LeakyRectifier(Converted):
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
         return {} if 0 <= cell.alpha <= 1 else None
 
-    def construct(self, x: Tensor) -> Tensor:
-        return _rectify(x, self.alpha, math.inf) if _fused_for("activation", x) else nn.LeakyReLU.construct(self, x)
+    def with_kernel(self, x: Tensor) -> Tensor:
+        return operator("rectify")(x, constant((self.alpha, math.inf)))
 
 
-def _activate(kernel: str, x: Tensor) -> Tensor:
-    return tokens.activate(kernel, x, dropout_mask(None))
+class _Activation(Converted):
+    stands_in_for: ClassVar = {name.lower(): (name,) for name in ("Tanh", "Sigmoid", "HSigmoid", "HSwish")}
+
+    def with_kernel(self, x: Tensor) -> Tensor:
+        return tokens.activate(self.kernel_name, x, dropout_mask(None))
 
 
-class GELU(Converted, nn.GELU):
-    def construct(self, x: Tensor) -> Tensor:
-        kernel = "gelu_tanh" if self.approximate == "tanh" else "gelu"
-        return _activate(kernel, x) if _fused_for("activation", x) else nn.GELU.construct(self, x)
-
-
-class Tanh(Converted, nn.Tanh):
-    stands_in_for: ClassVar = {"tanh": ("Tanh",)}
-
-    def construct(self, x: Tensor) -> Tensor:
-        return _activate("tanh", x) if _fused_for("activation", x) else nn.Tanh.construct(self, x)
-
-
-class Sigmoid(Converted, nn.Sigmoid):
-    stands_in_for: ClassVar = {"sigmoid": ("Sigmoid",)}
-
-    def construct(self, x: Tensor) -> Tensor:
-        return _activate("sigmoid", x) if _fused_for("activation", x) else nn.Sigmoid.construct(self, x)
-
-
-class SiLU(Converted, nn.SiLU):
-    def construct(self, x: Tensor) -> Tensor:
-        return _activate("silu", x) if _fused_for("activation", x) else nn.SiLU.construct(self, x)
-
-
-class HSigmoid(Converted, nn.HSigmoid):
-    stands_in_for: ClassVar = {"hsigmoid": ("HSigmoid",)}
-
-    def construct(self, input: Tensor) -> Tensor:
-        if _fused_for("activation", input):
-            return _activate("hard_sigmoid", input)
-        return nn.HSigmoid.construct(self, input)
-
-
-class HSwish(Converted, nn.HSwish):
-    stands_in_for: ClassVar = {"hswish": ("HSwish",)}
-
-    def construct(self, input: Tensor) -> Tensor:
-        if _fused_for("activation", input):
-            return _activate("hard_swish", input)
-        return nn.HSwish.construct(self, input)
+class _Gelu(Converted):
+    def with_kernel(self, x: Tensor) -> Tensor:
+        return tokens.activate("gelu_tanh" if self.approximate == "tanh" else "gelu", x, dropout_mask(None))
 
 
 def _softmax_back(x: Tensor, y: Tensor, dy: Tensor) -> Gradients:
@@ -316,7 +228,7 @@ define("softmax", lambda x: x, _softmax_back, "*")
 define("softmax_back", lambda y, dy: y)
 
 
-class Softmax(Converted, nn.Softmax):
+class _Softmax(Converted):
     stands_in_for: ClassVar = {"softmax": ("Softmax",)}
 
     @staticmethod
@@ -324,10 +236,11 @@ class Softmax(Converted, nn.Softmax):
         axis = cell.softmax.axis
         return {"axis": axis[0] if isinstance(axis, tuple) else axis}
 
-    def construct(self, input: Tensor) -> Tensor:
-        if _fused_for("activation", input) and self.axis in (-1, input.ndim - 1):
-            return operator("softmax")(input)
-        return nn.Softmax.construct(self, input)
+    def kernel_takes(self, x: Tensor) -> bool:
+        return _fused_for("activation", x) and self.axis in (-1, x.ndim - 1)
+
+    def with_kernel(self, x: Tensor) -> Tensor:
+        return operator("softmax")(x)
 
 
 def _embed_back(ids: Tensor, table: Tensor, rows: Tensor, drows: Tensor) -> Gradients:
@@ -338,52 +251,84 @@ define("embed", lambda ids, table: (ids[0], table[1]), _embed_back, "#N VW")
 define("embed_back", lambda ids, table, drows: table)
 
 
-class Embedding(Converted, nn.Embedding):
+class _Embedding(Converted):
     """This table's gradient stays dense, since nothing tells whether other code reads it too."""
 
     stands_in_for: ClassVar = {"gather": ("Gather",)}
 
-    def construct(self, ids: Tensor) -> Tensor:
-        if not (ops.isconstant(ids.shape) and 0 not in ids.shape and _fused_for("table", self.embedding_table)):
-            return nn.Embedding.construct(self, ids)
+    def kernel_takes(self, ids: Tensor) -> bool:
+        return ops.isconstant(ids.shape) and 0 not in ids.shape and _fused_for("table", self.embedding_table)
+
+    def with_kernel(self, ids: Tensor) -> Tensor:
         rows = operator("embed")(ops.cast(_reshape(ids, (-1,)), int32), self.embedding_table)
         return _reshape(rows, ids.shape + (-1,))  # noqa: RUF005
 
 
-class Dropout(Converted, KeyedPerCall, nn.Dropout):
+class _Dropout(Converted, KeyedPerCall):
     stands_in_for: ClassVar = {"dropout": ("Dropout",)}
 
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
         return {"share": round(1 - cell.dropout.keep_prob, 12), "key": None}
 
-    def construct(self, x: Tensor) -> Tensor:
-        if not self.training or self.key is None or self.keep_prob == 1 or self.p == 0:
-            return nn.Dropout.construct(self, x)
+    def kernel_takes(self, x: Tensor) -> bool:
+        return self.training and self.key is not None and self.keep_prob != 1 and self.p != 0
+
+    def with_kernel(self, x: Tensor) -> Tensor:
         return self.key.drop_afresh(x, self.share)
 
 
-def _drop_channels(cell: Any, x: Tensor, trailing_axes: int) -> Tensor:
-    shape = x.shape[: x.ndim - trailing_axes] + (1,) * trailing_axes
-    return x * cell.key.drop_afresh(ops.ones(shape, x.dtype), cell.share)
-
-
-class Dropout1d(Converted, KeyedPerCall, nn.Dropout1d):
-    @staticmethod
-    def settings(cell: Any) -> dict[str, Any] | None:
-        return {"share": cell.prob, "key": None} if cell.prob < 1 else None
-
-    def construct(self, x: Tensor) -> Tensor:
-        return _drop_channels(self, x, 1) if self.training and self.key is not None else nn.Dropout1d.construct(self, x)
-
-
-class Dropout2d(Converted, KeyedPerCall, nn.Dropout2d):
+class _ChannelDropout(Converted, KeyedPerCall):
     stands_in_for: ClassVar = {"dropout2d": ("Dropout2D",)}
 
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
-        kept = 1 if cell.keep_prob == 1 else cell.dropout2d.keep_prob
-        return {"share": 1 - kept, "key": None} if kept > 0 else None
+        if isinstance(cell, nn.Dropout1d):
+            share = cell.prob
+        else:
+            share = 0 if cell.keep_prob == 1 else 1 - cell.dropout2d.keep_prob
+        return {"share": share, "key": None} if share < 1 else None
 
-    def construct(self, x: Tensor) -> Tensor:
-        return _drop_channels(self, x, 2) if self.training and self.key is not None else nn.Dropout2d.construct(self, x)
+    def kernel_takes(self, x: Tensor) -> bool:
+        return self.training and self.key is not None
+
+    def with_kernel(self, x: Tensor) -> Tensor:
+        shape = x.shape[: x.ndim - self.channel_axes] + (1,) * self.channel_axes
+        return x * self.key.drop_afresh(ops.ones(shape, x.dtype), self.share)
+
+
+_MIXINS: dict[Any, tuple[type[Converted], dict[str, Any]]] = {
+    nn.Dense: (_Dense, {}),
+    nn.Conv1d: (_Convolution, {"kernel_ranks": (3,)}),
+    nn.Conv2d: (_Convolution, {"kernel_ranks": (4,)}),
+    nn.MaxPool1d: (_Pool, {"kernel_ranks": (3,)}),
+    nn.MaxPool2d: (_Pool, {"kernel_ranks": (4,)}),
+    nn.AvgPool1d: (_AveragePool1d, {"kernel_ranks": (3,)}),
+    nn.AvgPool2d: (_Pool, {"kernel_ranks": (4,)}),
+    nn.AdaptiveAvgPool2d: (_AdaptivePool, {}),
+    nn.BatchNorm1d: (_BatchNorm, {"kernel_ranks": (2, 3)}),
+    nn.BatchNorm2d: (_BatchNorm, {"kernel_ranks": (4,)}),
+    nn.LayerNorm: (_LayerNorm, {}),
+    nn.ReLU: (_Rectifier, {"kernel_ceiling": math.inf}),
+    nn.ReLU6: (_Rectifier, {"kernel_ceiling": 6.0}),
+    nn.LeakyReLU: (_LeakyRectifier, {}),
+    nn.GELU: (_Gelu, {}),
+    nn.Tanh: (_Activation, {"kernel_name": "tanh"}),
+    nn.Sigmoid: (_Activation, {"kernel_name": "sigmoid"}),
+    nn.SiLU: (_Activation, {"kernel_name": "silu"}),
+    nn.HSigmoid: (_Activation, {"kernel_name": "hard_sigmoid"}),
+    nn.HSwish: (_Activation, {"kernel_name": "hard_swish"}),
+    nn.Softmax: (_Softmax, {}),
+    nn.Embedding: (_Embedding, {}),
+    nn.Dropout: (_Dropout, {}),
+    nn.Dropout1d: (_ChannelDropout, {"channel_axes": 1}),
+    nn.Dropout2d: (_ChannelDropout, {"channel_axes": 2}),
+}
+
+# The stock code gets a name of its own. In a graph, `super()` starts from the cell's own class, so for a user's
+# subclass it would find the converted `construct` again, without end.
+CONVERTED: dict[type, type[Converted]] = {
+    stock: type(stock.__name__, (mixin, stock), {"stock_construct": stock.construct, **attributes})
+    for stock, (mixin, attributes) in _MIXINS.items()
+}
+"""The class that each stock class becomes. It keeps the name, which users see in messages."""
