@@ -115,7 +115,7 @@ int run_kernel(void (*body)(void **), int wanted, int count, void **values, int 
         const int64_t *shape;
         long size, rows, width;
     } tensors[MOST_TENSORS];
-    void *arguments[MOST_TENSORS];
+    void *arguments[MOST_TENSORS] = {0};
     for (int at = 0; at < count; at++) {
         long rows = 1, width = ranks[at] ? shapes[at][ranks[at] - 1] : 1;
         for (int axis = 0; axis < ranks[at] - 1; axis++) rows *= shapes[at][axis];
