@@ -29,7 +29,7 @@ class Range(nn.Cell):
                 return values
             return self.rounded(self.at_least(self.at_most(values, self.high), self.low), self.low, self.high)
         if kernels.fused("rounding"):
-            return round_in_range(values, self.low, self.high, self.settings)
+            return round_in_range(values, self.low, self.high, kernels.constant(self.settings))
         seen = ops.stop_gradient(values)
         low = add(self.low, mul(sub(self.least(self.least(seen, -1)), self.low), self.rate))
         high = add(self.high, mul(sub(self.greatest(self.greatest(seen, -1)), self.high), self.rate))

@@ -8,7 +8,7 @@ from annotated_types import Ge, Gt, Le
 from mindspore import Parameter, ParameterTuple, Tensor, float32, nn, ops
 
 from zoo_core import Compiled, StepHooks, UserError, WrapCell, kernels
-from zoo_ternarybert.rounding import ternary
+from zoo_ternarybert.rounding import ternary, ternary_by_row
 
 _WORD_TABLE = "encoder.embeddings.words.weight"
 _MATRICES = (_WORD_TABLE, "encoder.layers.*.weight", "pooler.weight")
@@ -82,7 +82,8 @@ class _Quantise(StepHooks):
         if not chosen:
             return weight
         if self.levels == 4 and kernels.fused("rounding"):
-            return ternary(weight, by_row, self.limit, _THRESHOLD)
+            settings = kernels.constant((self.limit, _THRESHOLD))
+            return ternary_by_row(weight, settings) if by_row else ternary(weight, settings)
         weight = ops.maximum(ops.minimum(weight, self.high), self.low)
         return self.ternary(weight, by_row) if self.levels == 4 else self.evenly_spaced(weight)
 

@@ -89,38 +89,43 @@ def core_library() -> ctypes.CDLL:
     return _loaded(None)
 
 
-class KernelCall(ctypes.Structure):
-    """A Call of c/replay.c. Its attribute `table` holds what it points at."""
+class _Call(ctypes.Structure):
+    """A Call of c/replay.c."""
 
     _fields_ = tuple((name, ctypes.c_void_p) for name in ("kernel", "count", "values", "ranks", "shapes"))
 
 
-def kernel_call(name: str, arrays: Sequence[np.ndarray], group: str | None = None) -> KernelCall:
-    """Binds a kernel to contiguous inputs and then outputs. A package's kernel is found by its `group`."""
-    count, ranks = len(arrays), [array.ndim for array in arrays]
-    table = ctypes.create_string_buffer(8 * (2 * count + sum(ranks)) + 4 * count)
-    values = ctypes.addressof(table)
-    *shapes, end = accumulate((8 * rank for rank in ranks), initial=values + 16 * count)
-    addresses = [array.__array_interface__["data"][0] for array in arrays]
-    sizes = chain.from_iterable(array.shape for array in arrays)
-    struct.pack_into(f"{2 * count + sum(ranks)}q{count}i", table, 0, *addresses, *shapes, *sizes, *ranks)
-    made = KernelCall(_address_of(name, group), count, values, end, values + 8 * count)
-    made.table = table
-    return made
+class KernelCalls:
+    """Makes one call to C that runs kernels in turn, each bound to its contiguous inputs and then outputs."""
+
+    def __init__(self, steps: Sequence[tuple[tuple[str | None, str], Sequence[np.ndarray]]]) -> None:
+        """A step names its kernel by its group, which the core's do without, and by its function."""
+        self._steps = steps  # the calls hold only the addresses of these arrays and of the tables
+        self._tables: list[object] = []
+        self._calls = (_Call * len(steps))(*(self._bound(*kernel, arrays) for kernel, arrays in steps))
+
+    def _bound(self, group: str | None, name: str, arrays: Sequence[np.ndarray]) -> _Call:
+        count, ranks = len(arrays), [array.ndim for array in arrays]
+        table = ctypes.create_string_buffer(8 * (2 * count + sum(ranks)) + 4 * count)
+        values = ctypes.addressof(table)
+        *shapes, end = accumulate((8 * rank for rank in ranks), initial=values + 16 * count)
+        addresses = [array.__array_interface__["data"][0] for array in arrays]
+        sizes = chain.from_iterable(array.shape for array in arrays)
+        struct.pack_into(f"{2 * count + sum(ranks)}q{count}i", table, 0, *addresses, *shapes, *sizes, *ranks)
+        self._tables.append(table)
+        kernel = ctypes.c_void_p.from_buffer(getattr(_loaded(group), name))
+        return _Call(kernel.value, count, values, end, values + 8 * count)
+
+    def __call__(self) -> None:
+        failed = ctypes.c_int()
+        if why := core_library().run_calls(self._calls, len(self._calls), ctypes.byref(failed)):
+            (_, name), _ = self._steps[failed.value]
+            kind, cause = _FAILURES[why]
+            raise kind(f"The kernel {name} {cause}.")
 
 
 def call(name: str, *arrays: np.ndarray, group: str | None = None) -> None:
-    if why := core_library().run_calls(ctypes.byref(kernel_call(name, arrays, group)), 1, ctypes.byref(ctypes.c_int())):
-        raise failure_of(name, why)
-
-
-def failure_of(name: str, why: int) -> Exception:
-    kind, cause = _FAILURES[why]
-    return kind(f"The kernel {name} {cause}.")
-
-
-def _address_of(name: str, group: str | None) -> int | None:
-    return ctypes.c_void_p.from_buffer(getattr(_loaded(group), name)).value
+    KernelCalls([((group, name), arrays)])()
 
 
 @cache

@@ -6,8 +6,9 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
+from zoo_core.ops.nhwc import batch_norm_gradient, convolution_gradient
 from zoo_core.ops.operators import Shape, constant, define, operator
-from zoo_core.ops.tokens import Gradients, Tensors
+from zoo_core.ops.tokens import Gradients
 
 Pair = tuple[int, int]
 Geometry = tuple[Pair, Pair, Pair, tuple[int, int, int, int] | None, bool]
@@ -66,9 +67,7 @@ def convolve(features: Tensor, weight: Tensor, bias: Tensor | None, geometry: Ge
     return _sized("nchw_convolution_with_bias", height, width, groups)(features, weight, window, bias)
 
 
-def _convolution_back(x: Tensor, weight: Tensor, window: Tensor, y: Tensor, dy: Tensor) -> Gradients:
-    dx = operator("nchw_convolution_to_input")(x, weight, window, dy)
-    return dx, operator("nchw_convolution_to_weight")(x, weight, window, dy), None
+_convolution_back = convolution_gradient("nchw_convolution")
 
 
 def _convolution_with_bias_back(
@@ -78,8 +77,6 @@ def _convolution_with_bias_back(
     return found[0], found[1], None, operator("nchw_convolution_to_bias")(dy)
 
 
-define("nchw_convolution_to_input", lambda x, *_: x)
-define("nchw_convolution_to_weight", lambda x, weight, *_: weight)
 define("nchw_convolution_to_bias", lambda dy: (dy[1],))
 
 
@@ -110,19 +107,4 @@ def _normalised(x: Shape, scale: Shape, *_: Shape) -> tuple[Shape, Shape]:
     return x, (2, x[1])
 
 
-def _batch_norm_back(
-    x: Tensor,
-    scale: Tensor,
-    shift: Tensor,
-    settings: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    out: Tensors,
-    dout: Tensors,
-) -> Gradients:
-    found = operator("nchw_norm_back")(x, scale, settings, out[1], dout[0])
-    return found[0], found[1], found[2], None, None, None
-
-
-define("nchw_norm", _normalised, _batch_norm_back, "* C C 3 C C")
-define("nchw_norm_back", lambda x, scale, *_: (x, scale, scale))
+define("nchw_norm", _normalised, batch_norm_gradient("nchw_norm_back"), "* C C 3 C C")

@@ -4,7 +4,7 @@ from functools import partial
 
 from mindspore import Tensor
 
-from zoo_core.ops.operators import Shape, constant, define, operator
+from zoo_core.ops.operators import Gradient, Shape, constant, define, operator
 from zoo_core.ops.tokens import Gradients, Tensors
 
 
@@ -22,15 +22,20 @@ def _convolved(step: int, x: Shape, weight: Shape, stride: Shape) -> Shape:
     return x[0], -(-x[1] // step), -(-x[2] // step), weight[0]
 
 
-def _convolution_back(x: Tensor, weight: Tensor, stride: Tensor, y: Tensor, dy: Tensor) -> Gradients:
-    dx = operator("convolution_to_input")(x, weight, stride, dy)
-    return dx, operator("convolution_to_weight")(x, weight, stride, dy), None
+def convolution_gradient(function: str) -> Gradient:
+    """Defines the two kernels that go back through a convolution, in either layout, and returns its gradient."""
+    to_input, to_weight = f"{function}_to_input", f"{function}_to_weight"
+    define(to_input, lambda x, *_: x)
+    define(to_weight, lambda x, weight, *_: weight)
+
+    def back(x: Tensor, weight: Tensor, window: Tensor, y: Tensor, dy: Tensor) -> Gradients:
+        return operator(to_input)(x, weight, window, dy), operator(to_weight)(x, weight, window, dy), None
+
+    return back
 
 
-define("convolution/1", partial(_convolved, 1), _convolution_back, "NHWC OIKK")
-define("convolution/2", partial(_convolved, 2), _convolution_back, "NHWC OIKK")
-define("convolution_to_input", lambda x, *_: x)
-define("convolution_to_weight", lambda x, weight, *_: weight)
+for _stride in (1, 2):
+    define(f"convolution/{_stride}", partial(_convolved, _stride), convolution_gradient("convolution"), "NHWC OIKK")
 
 
 def batch_norm(
@@ -44,22 +49,27 @@ def batch_norm(
     return operator("batch_norm")(features, scale, shift, constant(settings), mean, variance)[0]
 
 
-def _batch_norm_back(
-    x: Tensor,
-    scale: Tensor,
-    shift: Tensor,
-    settings: Tensor,
-    mean: Tensor,
-    variance: Tensor,
-    out: Tensors,
-    dout: Tensors,
-) -> Gradients:
-    found = operator("batch_norm_back")(x, scale, shift, settings, out[1], dout[0])
-    return found[0], found[1], found[2], None, None, None
+def batch_norm_gradient(kernel: str) -> Gradient:
+    """Defines the kernel that goes back through a batch norm, in either layout, and returns its gradient."""
+    define(kernel, lambda x, scale, *_: (x, scale, scale))
+
+    def back(
+        x: Tensor,
+        scale: Tensor,
+        shift: Tensor,
+        settings: Tensor,
+        mean: Tensor,
+        variance: Tensor,
+        out: Tensors,
+        dout: Tensors,
+    ) -> Gradients:
+        found = operator(kernel)(x, scale, shift, settings, out[1], dout[0])
+        return found[0], found[1], found[2], None, None, None
+
+    return back
 
 
-define("batch_norm", lambda x, *_: (x, (3, x[-1])), _batch_norm_back, "NHWC C C * C C")
-define("batch_norm_back", lambda x, scale, *_: (x, scale, scale))
+define("batch_norm", lambda x, *_: (x, (3, x[-1])), batch_norm_gradient("batch_norm_back"), "NHWC C C * C C")
 
 
 def max_pool(features: Tensor) -> Tensor:

@@ -1,6 +1,5 @@
 """The steps of a trace with their memory planned, so that a run of kernels is one call from Python."""
 
-import ctypes
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -8,7 +7,7 @@ from itertools import groupby
 
 import numpy as np
 
-from zoo_core.ops.library import KernelCall, core_library, failure_of, kernel_call
+from zoo_core.ops.library import KernelCalls
 from zoo_core.ops.tracing import Symbol, TracedStep
 
 _LINE = 64
@@ -60,7 +59,7 @@ class Program:
         self._parts: list[Callable[[], object]] = []
         for in_python, steps in groupby(plan.steps, lambda step: callable(step.function)):
             bound = [(step.function, [*map(array, step.inputs), *map(array, step.outputs)]) for step in steps]
-            self._parts += [_in_numpy(*each) for each in bound] if in_python else [_Kernels(bound)]  # type: ignore[arg-type]
+            self._parts += [_in_numpy(*each) for each in bound] if in_python else [KernelCalls(bound)]  # type: ignore[arg-type]
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
         for place, values in zip(self._inputs, inputs, strict=True):
@@ -76,15 +75,3 @@ def _in_numpy(function: Callable[..., np.ndarray], arrays: list[np.ndarray]) -> 
     if isinstance(function, np.ufunc):
         return partial(function, *inputs, out=output)
     return lambda: np.copyto(output, function(*inputs))
-
-
-class _Kernels:
-    def __init__(self, steps: Sequence[tuple[tuple[str, str], list[np.ndarray]]]) -> None:
-        self._steps = steps  # the calls hold only the addresses of their arrays
-        calls = [kernel_call(name, arrays, group) for (group, name), arrays in steps]
-        self._calls, self._tables = (KernelCall * len(calls))(*calls), [each.table for each in calls]
-        self._failed = ctypes.c_int()
-
-    def __call__(self) -> None:
-        if why := core_library().run_calls(self._calls, len(self._calls), ctypes.byref(self._failed)):
-            raise failure_of(self._steps[self._failed.value][0][1], why)

@@ -87,7 +87,7 @@ class Compiled:
 
     @engine_lock()
     def __call__(self, *inputs: Any) -> Any:
-        outputs = _to_numpy(_restored(self._run(inputs, any_outputs=True)))
+        outputs = _to_numpy(self._run(inputs, any_outputs=True))
         if self._as_graph and (calls := _CALLS.get()) is not None:
             calls.append((self._cell, inputs, outputs))
         return outputs
@@ -154,6 +154,11 @@ def to_tensors(value: Any) -> Any:
 
 
 def _to_numpy(value: Any) -> Any:
+    """Also gives back the dicts and None that `_PlainOutputs` carried."""
+    if isinstance(value, str) and value == _NONE:
+        return None
+    if isinstance(value, tuple) and value and isinstance(value[0], str) and value[0] == _DICT:
+        return dict(zip(value[1], _to_numpy(value[2]), strict=True))
     if isinstance(value, Mapping):
         return {name: _to_numpy(item) for name, item in value.items()}
     if isinstance(value, tuple | list):
@@ -186,12 +191,3 @@ def _plain(value: Any) -> Any:
             items += (_plain(item),)
         return items
     return _NONE if value is None else value
-
-
-def _restored(value: Any) -> Any:
-    """Returns what the cell itself returned."""
-    if not isinstance(value, tuple):
-        return None if isinstance(value, str) and value == _NONE else value
-    if value and isinstance(value[0], str) and value[0] == _DICT:
-        return dict(zip(value[1], _restored(value[2]), strict=True))
-    return tuple(map(_restored, value))

@@ -21,15 +21,11 @@ Start = Callable[[tuple[int, ...]], Tensor]
 """A shape -> random start values."""
 
 
-def _generator() -> np.random.Generator:
-    """It follows `mindspore.set_seed`, and is several times as fast as MindSpore's initializers."""
-    return np.random.default_rng(np.random.randint(2**31))
-
-
 def _drawn(shape: tuple[int, ...], draw: Callable[[np.random.Generator], np.ndarray]) -> Tensor:
     if kernels.weights_are_blank():
         return Tensor.from_numpy(np.zeros(shape, np.float32))  # it takes no memory until it is written
-    return Tensor(draw(_generator()))
+    # This generator follows `mindspore.set_seed`, and is several times as fast as MindSpore's initializers.
+    return Tensor(draw(np.random.default_rng(np.random.randint(2**31))))
 
 
 def normal(shape: tuple[int, ...], deviation: float) -> Tensor:

@@ -100,11 +100,6 @@ class PreNormStack(nn.Cell):
         return memory
 
     @staticmethod
-    def select(cache: Cache, rows: Tensor) -> Cache:
-        """Some rows of a cache, in any order and any number of times."""
-        return tuple((ops.gather(keys, rows, 0), ops.gather(values, rows, 0)) for keys, values in cache)
-
-    @staticmethod
     def joined(cache: Cache) -> Tensor:
         """Joins a cache for an exported graph: (R, 2 layers, H, K, D), with each layer's keys before its values."""
         parts: tuple[Tensor, ...] = ()

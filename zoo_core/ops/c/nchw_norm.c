@@ -80,8 +80,8 @@ KERNEL(nchw_norm, Floats x, Floats scale, Floats shift, Floats settings, Floats 
     parallel(spans(scale->size, x->size / scale->size), normalise_span, &job);
 }
 
-KERNEL(nchw_norm_back, Floats x, Floats scale, Floats settings, Floats statistics, Floats dy, Floats dx, Floats dscale,
-       Floats dshift) {
-    Job job = {x, scale, NULL, *(Settings *)settings->values, statistics, NULL, NULL, dx, dy, dscale, dshift};
+KERNEL(nchw_norm_back, Floats x, Floats scale, Floats shift, Floats settings, Floats statistics, Floats dy, Floats dx,
+       Floats dscale, Floats dshift) {
+    Job job = {x, scale, shift, *(Settings *)settings->values, statistics, NULL, NULL, dx, dy, dscale, dshift};
     parallel(spans(scale->size, x->size / scale->size), normalise_back_span, &job);
 }
