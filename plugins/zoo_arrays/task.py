@@ -38,6 +38,8 @@ def checked_inputs(points: Sequence[Point], shape: Sequence[int]) -> np.ndarray:
 
 
 class ArrayTask(Task):
+    may_open_inputs = False
+
     def __init__(self, network: nn.Cell, scaling: Mapping[str, Any], labels: Labels | None) -> None:
         """`scaling` has the `shape` of an input, and the `mean` and `deviation` that standardise it."""
         self.network, self._forward, self._labels = network, Compiled(network), labels

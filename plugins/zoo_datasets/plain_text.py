@@ -74,10 +74,6 @@ class UnlabelledText(TableData):
     def header_names(self) -> Collection[str]:
         return {*super().header_names, *TEXT_NAMES, *named_columns(self.text)}
 
-    @property
-    def input_kind(self) -> Literal["text"]:
-        return "text"
-
     def find(self, folder: Path) -> dict[str, list[Path]]:
         """Where no name tells a split, a table beside the text files is about them, and is no part of the text."""
         found = super().find(folder)
@@ -164,6 +160,10 @@ class PlainText(UnlabelledText):
                 sentences = (sentence for line, _ in part for sentence in _SENTENCE_END.split(line.strip()) if sentence)
                 first, row = part[0]
                 yield Passage(row.where, tuple(sentences) if labels else (first,), row=row)
+
+    @property
+    def input_kind(self) -> Literal["text"]:
+        return "text"
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Passage]:
         return (Passage(where, (text,)) for where, text in self.input_texts(inputs))

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 import numpy as np
 from annotated_types import Ge
@@ -53,6 +53,10 @@ class Sentences(UnlabelledText):
             return
         for document in (document for path in files for document in self.documents(path, labels=labels)):
             yield from (Sentence(row.where, line.split(), row=row) for line, row in document)
+
+    @property
+    def input_kind(self) -> Literal["text"]:
+        return "text"
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Sentence]:
         return (Sentence(where, text.split()) for where, text in self.input_texts(inputs))

@@ -32,6 +32,8 @@ class PenalisedLoss(nn.Cell):
 
 
 class DeepFmTask(Task):
+    may_open_inputs = False
+
     def __init__(self, sizes: DeepFm, data: Clicks | Table, encoding: Features | TableFields, target: Target) -> None:
         self._data, self._encoding, self._vocab_size = data, encoding, sizes.vocab_size
         self.target, self.metric_names = target, target.metric_names

@@ -21,6 +21,7 @@ _LEAD_IN, _EXPORTED_STEPS = 20, 32
 
 
 class LanguageModel(Task):
+    may_open_inputs = False
     metric_names = ("perplexity", "loss")
 
     def __init__(self, setup: Setup, unroll: int, negatives: int) -> None:

@@ -28,6 +28,8 @@ class _ByToken(nn.Cell):
 class _PassageVectors(PassageTask):
     """A task that gives a vector for each text, and has no score. The teacher needs no more than this."""
 
+    may_open_inputs = False
+
     def __init__(self, setup: Setup, model: TextEncoder | None = None, teacher: TextEncoder | None = None) -> None:
         super().__init__(setup, model)
         pooling, normalize = setup.config.value("recipe.pooling"), setup.config.value("recipe.normalize")
@@ -63,6 +65,7 @@ class _PassageVectors(PassageTask):
 
 
 class GeneralDistillation(_PassageVectors):
+    may_open_inputs = False
     metric_names = ("loss", "hidden_loss", "attention_loss")
 
     def __init__(self, setup: Setup) -> None:

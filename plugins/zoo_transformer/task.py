@@ -64,6 +64,7 @@ class TranslationLoss(nn.Cell):
 
 
 class Translation(Task):
+    may_open_inputs = False
     metric_names = ("bleu", "loss", "perplexity")
 
     def __init__(self, setup: Setup, decoding: Decoding, buckets: Sequence[int]) -> None:

@@ -16,6 +16,7 @@ from zoo_core.config.registry import bare
 from zoo_core.config.settings import SCRATCH
 
 if TYPE_CHECKING:
+    from zoo_core.api.task import Task
     from zoo_core.data.splits import Split
     from zoo_core.weights.sources import Weights
 
@@ -179,3 +180,9 @@ class Setup:
         if source not in self._opened:
             self._opened[source] = self._open_weights(source)
         return self._opened[source]
+
+
+def task_of(setup: Setup) -> Task:
+    task = setup.config.recipe.task(setup)
+    task.package = setup.config.packages["recipe"]
+    return task

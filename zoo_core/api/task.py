@@ -150,6 +150,10 @@ class Task:
     """The same task with a teacher's network. If the recipe's `phases` sets it, training ends by comparing the two."""
     class_weights: np.ndarray | None = None
     """From `train.class_weights`, a float32 for each class of `class_counts`. It is set before any training batch."""
+    may_open_inputs = True
+    """Whether it might take a text for a path or a URL, so that `zoo serve` must guard it. False is not inherited."""
+    package: str = ""
+    """The package that registers the recipe, which zoo sets. Its metrics win if several have a name."""
 
     def encode(self, examples: Any, *, labels: bool) -> Columns:
         """Turn a chunk of examples into columns: an array with a row each, or a list of 1-D arrays of any lengths.
@@ -214,7 +218,7 @@ class Task:
         outcomes = self.outcomes(rows, np.arange(len(rows)), outputs)
         if outcomes is None:
             raise NotImplementedError("a task needs `outcomes` or `score`")
-        return {name: own_metric(self, name).compute(outcomes) for name in self.metric_names}
+        return {name: task_metric(self, name).compute(outcomes) for name in self.metric_names}
 
     def predict(self, example: Any, output: Any) -> dict[str, Any]:
         """The JSON object that answers one example. It has the key `prediction`."""
@@ -240,8 +244,6 @@ class Task:
         return {}
 
 
-def own_metric(task: Task, name: str) -> Metric:
-    """A metric that a task names is safe from any package that is installed later."""
-    package = type(task).__module__.partition(".")[0]
-    found = [entry for entry in registry.entries("metric") if entry.name == name and entry.target.startswith(package)]
-    return registry.find("metric", name, [*(entry.package for entry in found), registry.OUR_PACKAGE]).load()()
+def task_metric(task: Task, name: str) -> Metric:
+    """Returns a metric that a task names. No package that is installed later can take its place."""
+    return registry.find("metric", name, [task.package, registry.OUR_PACKAGE]).load()()

@@ -196,10 +196,10 @@ class Dataset(Options):
 
     def id_column(self, names: Sequence[str]) -> str | None:
         """The one among a file's columns that names its rows."""
-        return next(filter(None, (self._column_called(name, names) for name in _ID_NAMES)), None)
+        return next(filter(None, (self.column_called(name, names) for name in _ID_NAMES)), None)
 
     @staticmethod
-    def _column_called(name: str, names: Iterable[str]) -> str | None:
+    def column_called(name: str, names: Iterable[str]) -> str | None:
         """The column that a user means by a name, whatever its case and spacing."""
         wanted = unicodedata.normalize("NFC", name).lower().split()
         return next((other for other in names if unicodedata.normalize("NFC", other).lower().split() == wanted), None)

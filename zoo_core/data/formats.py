@@ -164,7 +164,7 @@ class FileDataset(Dataset):
                 found += format.side_files(file)
         return found
 
-    def _unfit_options(self, files: Sequence[Path], *, labels: bool) -> set[str]:
+    def unfit_options(self, files: Sequence[Path], *, labels: bool) -> set[str]:
         """The options of a run that describe its own files and not these, which `eval` and `predict` leave out.
 
         The encoding is one of them, since UTF-8 that is read as GBK or Latin-1 would be garbled without an error.

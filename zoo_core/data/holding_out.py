@@ -49,7 +49,7 @@ def _classes(dataset: FileDataset, chunk: Any) -> Sequence[Any]:
 
 def _column(dataset: FileDataset, chunk: Any, origin: str) -> Sequence[Any]:
     columns = dataset.columns_of(chunk)
-    if (name := dataset._column_called(dataset.split_by, columns)) is None:
+    if (name := dataset.column_called(dataset.split_by, columns)) is None:
         raise UserError(
             f"{origin} has no column '{dataset.split_by}' (data.split_by). It has {a_few(columns, 30) or 'no columns'}."
         )

@@ -44,7 +44,7 @@ def _kept(split: Split, columns: Mapping[str, Sequence[Any]], keep: Keep, *, is_
         raise UserError(f"{split.origin} has no columns that predictions could keep. Leave --keep out.")
     if names == ["all"]:
         return dict(columns)
-    found = {name: split.dataset._column_called(name, columns) for name in names}
+    found = {name: split.dataset.column_called(name, columns) for name in names}
     if is_first and (absent := [name for name in names if found[name] is None]):
         raise UserError(
             f"{split.origin} has no column '{absent[0]}' to keep.{suggest(absent[0], columns)} "

@@ -12,7 +12,7 @@ from typing import Any
 from mindspore import nn
 
 from zoo_core.api.config import Config
-from zoo_core.api.setup import Setup
+from zoo_core.api.setup import Setup, task_of
 from zoo_core.api.task import Task
 from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import forget_what_was_said, muted, say
@@ -252,7 +252,7 @@ class LoadedRun:
         tensors = dict(read_packed(stored.file, precision) if may_stay_packed else stored.tensors())
         self.probes = None if stored.is_packed else Checkpoint(stored.location).probes()
         with blank_weights():
-            self.task = self.config.recipe.task(Setup(self.config, stored.assets, open_weights))
+            self.task = task_of(Setup(self.config, stored.assets, open_weights))
         self.prepared = {path: weight for path, weight in tensors.items() if isinstance(weight, PreparedWeight)}
         adapt(self.task.network, self.config.train)
         load_parameters(parameters_of(self.task.network), tensors, str(stored.file), share=on_cpu())
@@ -303,7 +303,7 @@ class LoadedRun:
         dataset = self._config_with(place).data
         files = splits.find_files(dataset)
         if isinstance(dataset, FileDataset):
-            unfit = {f"data.{name}" for name in dataset._unfit_options(next(iter(files.values())), labels=labels)}
+            unfit = {f"data.{name}" for name in dataset.unfit_options(next(iter(files.values())), labels=labels)}
             if unfit := unfit - self._options.keys():
                 dataset = self._config_with(place | dict.fromkeys(unfit, "")).data
         return dataset, files

@@ -10,7 +10,7 @@ import numpy as np
 
 from zoo_core.api.outcomes import Outcomes, gives_one_answer, joined, recorded_outcomes
 from zoo_core.api.parts import Metric
-from zoo_core.api.task import Task, own_metric
+from zoo_core.api.task import Task, task_metric
 from zoo_core.base.errors import UserError
 from zoo_core.data.rows import Rows
 from zoo_core.inference.predictor import Inference, OnRows
@@ -96,7 +96,7 @@ def metrics_of(task: Task, further: Mapping[str, Metric]) -> dict[str, Metric]:
     """Returns the registered metrics to compute: the task's own unless it has a `score`, and the further ones."""
     if _scores_itself(task):
         return {name: metric for name, metric in further.items() if name not in task.metric_names}
-    return {name: further.get(name) or own_metric(task, name) for name in task.metric_names} | dict(further)
+    return {name: further.get(name) or task_metric(task, name) for name in task.metric_names} | dict(further)
 
 
 def direction_of(name: str, task: Task, further: Mapping[str, Metric]) -> bool | None:

@@ -6,17 +6,16 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from importlib.metadata import distribution
 from itertools import chain, count, islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from PIL import Image
 
-from zoo_core.api.task import InputField
+from zoo_core.api.config import Config
+from zoo_core.api.task import InputField, Task
 from zoo_core.base.console import forget_what_was_said, muted
 from zoo_core.base.errors import UserError
-from zoo_core.config.registry import OUR_PACKAGE
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.labels import Labels
 from zoo_core.runtime.lock import engine_lock
@@ -43,10 +42,8 @@ class ServedModel:
         self._dataset, self._task = run.config.data, run.task
         if type(self._dataset).parse_inputs is Dataset.parse_inputs:
             object.__setattr__(self._dataset, "parse_inputs", partial(_read_as_files, self._dataset, uploads))
-        self.kind, declarer = _declared_kind(self._dataset)
-        # zoo's own reader takes a string for text, but a plugin's task could still take that text for a path.
-        vouched = {*(distribution(OUR_PACKAGE).read_text("top_level.txt") or "").split(), declarer}
-        self.guarded = self.kind is None or (self.kind != "image" and _package(type(self._task)) not in vouched)
+        self.kind = _declared_kind(self._dataset)
+        self.guarded = self.kind is None or (self.kind != "image" and _may_open_texts(self._task, run.config))
         """Whether nobody has said that it never reads what an input names."""
         if self.guarded:
             readable = [uploads, run.stored.assets, *_code_folders(self._dataset, self._task)]
@@ -152,19 +149,17 @@ def _described(field: InputField) -> dict[str, Any]:
     return about
 
 
-def _declared_kind(dataset: Dataset) -> tuple[str | None, str]:
-    """Returns the kind, and the package that declares it. That cannot speak for another's `parse_inputs`."""
-    parsers: set[str] = set()
-    for owner in type(dataset).__mro__:
-        if "input_kind" in vars(owner):
-            return (dataset.input_kind, _package(owner)) if parsers <= {_package(owner)} else (None, "")
-        if "parse_inputs" in vars(owner):
-            parsers.add(_package(owner))
-    return None, ""
+def _declared_kind(dataset: Dataset) -> str | None:
+    """A base class's `input_kind` cannot speak for the `parse_inputs` of a subclass."""
+    owner = next(base for base in type(dataset).__mro__ if {"input_kind", "parse_inputs"} & vars(base).keys())
+    return dataset.input_kind if "input_kind" in vars(owner) else None
 
 
-def _package(owner: type) -> str:
-    return owner.__module__.partition(".")[0]
+def _may_open_texts(task: Task, config: Config) -> bool:
+    """A reader that takes a string for text speaks also for the recipes that are registered with it, and no others."""
+    if "input_kind" in vars(type(config.data)) and config.packages["data"] == config.packages["recipe"]:
+        return False
+    return vars(type(task)).get("may_open_inputs", True)
 
 
 def _read_as_files(dataset: Dataset, uploads: Path, inputs: Sequence[Any]) -> Iterator[Any]:
@@ -185,7 +180,7 @@ def _read_as_files(dataset: Dataset, uploads: Path, inputs: Sequence[Any]) -> It
 
 def _code_folders(*parts: object) -> list[Path]:
     """Libraries and plugins keep dictionaries and the like beside their code."""
-    packages = (sys.modules[_package(type(part))] for part in parts)
+    packages = (sys.modules[type(part).__module__.partition(".")[0]] for part in parts)
     folders = [folder for package in packages for folder in getattr(package, "__path__", ())]
     return [*map(Path, folders), *(Path(prefix, "lib") for prefix in {sys.prefix, sys.base_prefix})]
 

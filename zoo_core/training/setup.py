@@ -11,7 +11,7 @@ import mindspore
 
 from zoo_core.api.config import Config
 from zoo_core.api.proposals import Proposal, decide
-from zoo_core.api.setup import Setup, asset_files
+from zoo_core.api.setup import Setup, asset_files, task_of
 from zoo_core.api.task import Task
 from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import muted, say
@@ -153,7 +153,7 @@ def build_task(setup: Setup) -> Task:
     use_device(options.device)
     use_fusion(options.fusion == "on" or (options.fusion == "auto" and options.device.startswith("gpu")))
     mindspore.set_seed(options.seed + 1)  # to MindSpore, a seed of 0 means none
-    task = setup.config.recipe.task(setup)
+    task = task_of(setup)
     conversion.adapt(task.network, options)
     return task
 

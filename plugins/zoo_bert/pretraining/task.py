@@ -68,6 +68,8 @@ class _Guesses(nn.Cell):
 class Pretraining(PassageTask):
     """Only an encoder that was pretrained with the next sentence is asked for it."""
 
+    may_open_inputs = False
+
     def __init__(self, setup: Setup, *, share: float, most: int, whole_words: bool) -> None:
         super().__init__(setup)
         self.masker = Masker(self.tokenizer, share, most, whole_words)

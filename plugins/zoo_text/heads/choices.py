@@ -20,6 +20,7 @@ _GAP = "[MASK]"
 class Choices(Head):
     """A sequence is the context, and then the question with one choice. Without a context, the question comes first."""
 
+    may_open_inputs = False
     kind: ClassVar[str] = "choices"
     architecture = "ForMultipleChoice"
     about_outputs = (

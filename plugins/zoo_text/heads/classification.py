@@ -101,6 +101,7 @@ class WholeText(Head):
 class Classification(WholeText):
     """The head that gives a text or a pair one class."""
 
+    may_open_inputs = False
     kind: ClassVar[str] = "classification"
     has_labels: ClassVar[bool] = True
     about_outputs = "There is a logit for each label."

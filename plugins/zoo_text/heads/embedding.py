@@ -42,6 +42,7 @@ class CosineError(Criterion):
 class TextVectors(Head):
     """Every text of a row is a sequence of its own. Scored rows have the column `target`."""
 
+    may_open_inputs = False
     kind: ClassVar[str] = "embedding"
     architecture = "Model"
     several = True

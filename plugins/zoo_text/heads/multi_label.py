@@ -23,6 +23,7 @@ _FEWEST_FOR_OWN_THRESHOLD = 50
 class MultiLabel(WholeText):
     """Each label has a probability of its own, and is predicted when that is above its threshold."""
 
+    may_open_inputs = False
     kind: ClassVar[str] = "multi-label"
     has_labels: ClassVar[bool] = True
     about_outputs = "A label's probability is the sigmoid of its logit. Labels above their thresholds are predicted."

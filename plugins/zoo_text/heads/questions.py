@@ -42,6 +42,7 @@ class Questions(Head):
     The column `offsets` has the characters of each token, and (0, 0) outside the context.
     """
 
+    may_open_inputs = False
     kind: ClassVar[str] = "questions"
     architecture = "ForQuestionAnswering"
     about_outputs = "The question is the first text. Each token gets a logit for the answer's start and for its end."

@@ -22,6 +22,7 @@ class Regression(WholeText):
     With `recipe.sigmoid` the number is a score from 0 to 1, as some rerankers give, and is not scaled.
     """
 
+    may_open_inputs = False
     kind: ClassVar[str] = "regression"
     takes_options: ClassVar[tuple[str, ...]] = ("windows", "overlap", "sigmoid")
 

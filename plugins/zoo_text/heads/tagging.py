@@ -28,6 +28,7 @@ class Entities(NamedTuple):
 class Tagging(Head):
     """Each word is tagged in the window in which it is farthest from an end."""
 
+    may_open_inputs = False
     kind: ClassVar[str] = "tagging"
     architecture = "ForTokenClassification"
     about_outputs = "Each token gets a logit for each label."

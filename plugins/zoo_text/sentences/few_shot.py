@@ -32,6 +32,8 @@ class _Vectors(nn.Cell):
 
 
 class OnVectors(Classification):
+    may_open_inputs = False
+
     def classifier(self, outputs: int, **more: Any) -> TextClassifier:
         return super().classifier(outputs, embedding=(self.options["recipe.pooling"] or "mean", True))
 

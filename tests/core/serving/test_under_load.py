@@ -143,11 +143,11 @@ def test_a_plugins_own_task_on_one_of_zoos_readers_is_guarded(tiny_run):
     model = zoo_core.load(tiny_run("deepfm-criteo").run)
     assert not ServedModel("ours", model, Path()).guarded
     ours = type(model._run.config.data)
-    theirs = type("Theirs", (ours,), {"__module__": "helpers", "parse_inputs": lambda self, inputs: inputs})
-    assert _declared_kind(object.__new__(theirs)) == (None, "")
+    theirs = type("Theirs", (ours,), {"parse_inputs": lambda self, inputs: inputs})
+    assert _declared_kind(object.__new__(theirs)) is None
 
     class Theirs(type(model._task)):
-        __module__ = "helpers"
+        __module__ = "helpers"  # the guard lets a task read the files beside its code
 
         def encode(self, examples, *, labels):
             Path("secret").read_text()
@@ -155,6 +155,8 @@ def test_a_plugins_own_task_on_one_of_zoos_readers_is_guarded(tiny_run):
     model._task.__class__ = Theirs
     with pytest.raises(Forbidden):
         ServedModel("theirs", model, Path("uploads")).predict([["1,2,secret,p1"]])
+    Theirs.may_open_inputs = False
+    assert not ServedModel("declared", model, Path("uploads")).guarded
 
 
 def test_confined_code_opens_no_connection_process_or_other_file():

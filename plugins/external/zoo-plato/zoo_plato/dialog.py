@@ -58,6 +58,7 @@ class DialogLoss(nn.Cell):
 
 
 class Dialog(DialogueTask):
+    may_open_inputs = False
     metric_names = ("loss", "perplexity")
 
     def __init__(self, setup: Setup, decoding: Decoding, ranker: str) -> None:

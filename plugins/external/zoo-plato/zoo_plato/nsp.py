@@ -40,6 +40,7 @@ class NspLoss(nn.Cell):
 class Nsp(DialogueTask):
     """To train or to score, each row gives two pairs: with its own response, and with that of another row."""
 
+    may_open_inputs = False
     metric_names = ("accuracy", "auc", "loss")
 
     def __init__(self, setup: Setup, masked: float) -> None:
