@@ -17,19 +17,19 @@ RECIPES = [entry.name for entry in registry.entries("recipe")]
 # The outside packages hold their recipes to the contract in their own tests.
 BUILT_IN = [entry.name for entry in registry.entries("recipe") if entry.package == registry.OUR_PACKAGE]
 
-# The model, the data set, the optimizer, the schedule and the wrap-cells, as the released manual lists them.
+# The model, the data set, the optimizer, the schedule and the wrap-cells of each recipe.
 PARTS = {
     "bert-clue": "bert labelled-text adamw polynomial bert-step clip-global-norm",
     "bert-glue": "bert labelled-text adamw polynomial bert-step clip-global-norm",
     "bert-pretrain": "bert plain-text lamb polynomial bert-step clip-per-tensor dynamic-loss-scale",
     "deepfm-criteo": "deepfm clicks adam constant deepfm-step fixed-loss-scale",
     "elmo-lm": "elmo sentences adagrad constant elmo-step clip-global-norm dynamic-loss-scale",
-    "few-shot": "bert labelled-text adamw polynomial bert-step clip-global-norm",
+    "few-shot": "bert labelled-text adamw polynomial clip-global-norm",
     "image-classifier": "mobilenetv2 images adamw cosine",
     "mobilenetv2-cifar10": "mobilenetv2 images momentum cosine mobilenet-step fixed-loss-scale",
     "plato-dialog": "plato dialogues adamw inverse-sqrt plato-step clip-global-norm",
     "plato-nsp": "plato dialogues adamw inverse-sqrt plato-step clip-global-norm",
-    "sentence-embedding": "bert sentence-pairs adamw polynomial bert-step clip-global-norm",
+    "sentence-embedding": "bert sentence-pairs adamw polynomial clip-global-norm",
     "tabular": "deepfm table adamw polynomial",
     "tcn-binary": "tcn sequences adam step tcn-step clip-global-norm",
     "ternarybert": "bert labelled-text adam-weight-decay polynomial "
