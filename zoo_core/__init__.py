@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from zoo_core.api.parts import Adapter, Metric, Model, Optimizer, Schedule, WrapCell
     from zoo_core.api.recipe import Recipe
     from zoo_core.api.setup import Setup
-    from zoo_core.api.task import Batch, Graph, InputField, Objective, Phase, Task
+    from zoo_core.api.task import Batch, Batcher, Graph, InputField, Objective, Phase, Sampler, Task
     from zoo_core.api.weight_formats import WeightFormat
     from zoo_core.base import binary_tables, text_files
     from zoo_core.base.console import say
@@ -45,6 +45,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Adapter",
     "Batch",
+    "Batcher",
     "Callback",
     "CheckReport",
     "Compiled",
@@ -69,6 +70,7 @@ __all__ = [
     "Rescaling",
     "Result",
     "Rows",
+    "Sampler",
     "Schedule",
     "Setup",
     "Splits",

@@ -1,13 +1,13 @@
 """Language modelling in both directions, and the layers as predictions."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from mindspore import Tensor, ops
 
-from zoo_core import Batch, Graph, Rows, Setup, Task, UserError, generator
+from zoo_core import Batch, Batcher, Graph, Rows, Setup, Task, UserError, generator
 from zoo_datasets import Sentence, describe_unknown, unknown_share
 from zoo_elmo import vocabulary
 from zoo_elmo.batches import Lanes, RunningText, distinct_words, spelled, words_of
@@ -89,9 +89,7 @@ class LanguageModel(Task):
     def sampler(self, rows: Rows, batch_size: int) -> Lanes:
         return Lanes(math.ceil(rows["length"].sum(dtype=np.int64) / self._unroll), batch_size)
 
-    def batcher(
-        self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
-    ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
+    def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         if not training:
             if (longest := int(rows["length"].max()) - 1) > _MOST_WORDS:
                 raise UserError(

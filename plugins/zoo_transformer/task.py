@@ -2,14 +2,14 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from mindspore import Tensor, nn, ops
 from sacrebleu.metrics.bleu import BLEU
 
-from zoo_core import Batch, Graph, Rows, Setup, Task, UserError, generator
+from zoo_core import Batch, Batcher, Graph, Rows, Setup, Task, UserError, generator
 from zoo_datasets import Pair, describe_unknown, unknown_share
 from zoo_models import Decoding, Generated, Markers, word_losses
 from zoo_transformer import batches, vocabulary
@@ -114,9 +114,7 @@ class Translation(Task):
         remedy = "Train on such text with neither --init-from nor recipe.vocab, so that one is learned from it."
         return notes + describe_unknown(share, "<unk>", remedy)
 
-    def batcher(
-        self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
-    ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
+    def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         if not training:
             _check_references(rows)
             return lambda chosen, key: self._fitted(rows, chosen)

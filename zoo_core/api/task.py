@@ -31,8 +31,11 @@ class Batch:
     """Whatever `infer` needs to find each row in the network's output. It stays on the host."""
 
 
-Batcher = Callable[[np.ndarray, int], Sequence[Batch]]
-"""Row numbers and a random key -> the batches that hold those rows: one, or more if they do not fit in one."""
+class Batcher(Protocol):
+    """A function that makes micro-batches, which `Task.batcher` returns."""
+
+    def __call__(self, chosen: np.ndarray, key: int, /) -> Sequence[Batch]:
+        """Makes the batch of the rows `chosen`, or more if they do not fit in one. Draw anything random from `key`."""
 
 
 class Sampler(Protocol):

@@ -1,14 +1,14 @@
 """The task of answering a dialogue."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Compiled, Graph, Packer, Rows, Setup, TrainedModel, UserError, generator, load
+from zoo_core import Batch, Batcher, Compiled, Graph, Packer, Rows, Setup, TrainedModel, UserError, generator, load
 from zoo_models import CachedDecoder, Decoding, Generated, Markers, attention_cost, word_losses
 from zoo_plato.batches import Dialogue, Layout
 from zoo_plato.data import SEPARATOR, Exchange
@@ -71,9 +71,7 @@ class Dialog(DialogueTask):
     def encode(self, examples: Sequence[Exchange], *, labels: bool) -> dict[str, Any]:
         return self.columns(examples, responses=labels)
 
-    def batcher(
-        self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
-    ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
+    def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         if "response" not in rows:
             beam = self._decoding.beam if self._decoding.decoding == "beam" else 1
             size = max(_MOST_HYPOTHESES // (max(self.sizes.latents, 1) * beam), 1)

@@ -1,14 +1,14 @@
 """The task of telling a dialogue's true response from another's."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Compiled, Graph, Labels, Packer, Rows, Setup, UserError, generator, metrics
+from zoo_core import Batch, Batcher, Compiled, Graph, Labels, Packer, Rows, Setup, UserError, generator, metrics
 from zoo_models import attention_cost, cross_entropies, word_losses
 from zoo_plato.batches import Dialogue, Layout
 from zoo_plato.data import SEPARATOR, Exchange
@@ -52,9 +52,7 @@ class Nsp(DialogueTask):
         columns = self.columns([_with_response(example) for example in examples], responses=True)
         return columns | {"paired": np.full(len(examples), labels)}
 
-    def batcher(
-        self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
-    ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
+    def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         paired = bool(rows["paired"][0])
         if paired and len(rows) < 2:
             raise UserError("One row has no other row to take a false response from. Give more.")

@@ -1,7 +1,7 @@
 """Classifying each step of a sequence."""
 
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property
 from pathlib import Path
@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Compiled, Graph, Labels, Rows, Setup, Task, UserError, metrics, text_files
+from zoo_core import Batch, Batcher, Compiled, Graph, Labels, Rows, Setup, Task, UserError, metrics, text_files
 from zoo_tcn.data import Sequences, Series
 
 _SHORTEST_SHAPE, _EXPORTED_STEPS = 64, 128
@@ -120,9 +120,7 @@ class SequenceTask(Task):
         counted = [rows["targets"][row][self._min_length - 1 :] for row in range(len(rows))]
         return self._labels.counts(np.concatenate(counted).astype(int))
 
-    def batcher(
-        self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
-    ) -> Callable[[np.ndarray, int], Sequence[Batch]]:
+    def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         size, longest = max(map(len, sample)), int(rows["length"].max())
 
         def batches(chosen: np.ndarray, key: int) -> Sequence[Batch]:
