@@ -17,6 +17,7 @@ PAGES = ["README.md", "README.zh.md", *sorted(str(page.relative_to(ROOT)) for pa
 QUICKLY = ["--preset", "tiny", "--steps", "2", "--set", "train.mode=pynative"]
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     ("page", "written"),
     [
@@ -38,6 +39,7 @@ def test_predictions_are_not_written_under_the_name_of_another_format(zoo, tiny_
     assert zoo("predict", tiny_run("bert-glue").run, "x", "--out", "answers.ods").refused(".ods", ".csv")
 
 
+@pytest.mark.end_to_end
 def test_the_python_example_runs(quick_training):
     write_reviews_table()
     names = {}

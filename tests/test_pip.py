@@ -13,6 +13,8 @@ import pytest
 
 from helpers import ROOT
 
+pytestmark = pytest.mark.end_to_end
+
 
 @pytest.fixture
 def python(tmp_path):

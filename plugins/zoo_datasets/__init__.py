@@ -1,19 +1,19 @@
 """Readers that families share. Other packages may use these names; the modules are private."""
 
-from zoo_datasets.arrays import Arrays, Point
 from zoo_datasets.images import ImageExample, Images
-from zoo_datasets.parallel_text import Pair, ParallelText
 from zoo_datasets.pipelines import ArrayPipeline, ImagePipeline, Pipeline
-from zoo_datasets.plain_text import Masking, Passage, PlainText
-from zoo_datasets.sentence_pairs import SentencePairs
-from zoo_datasets.sentences import Sentence, Sentences
 from zoo_datasets.tables.columns import Columns
 from zoo_datasets.tables.dataset import LabelledData, TableData
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.tabular import Block, BlockRow, Clicks, Features, Table, TableFields
+from zoo_datasets.tabular.arrays import Arrays, Point
 from zoo_datasets.text import LabelledText, Span, TextExample, TokenIds
 from zoo_datasets.text.notes import describe_unknown, say_what_follows, unknown_share
+from zoo_datasets.text.parallel_text import Pair, ParallelText
 from zoo_datasets.text.pieces import Pieces
+from zoo_datasets.text.plain_text import Masking, Passage, PlainText
+from zoo_datasets.text.sentence_pairs import SentencePairs
+from zoo_datasets.text.sentences import Sentence, Sentences
 from zoo_datasets.text.spans import spans_of_tags
 
 __all__ = [

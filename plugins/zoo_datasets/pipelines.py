@@ -9,10 +9,10 @@ import numpy as np
 from annotated_types import Ge, Le
 
 from zoo_core import Dataset, UserError
-from zoo_datasets.arrays import Arrays, Point, task_for
 from zoo_datasets.images import ImageExample, Images
 from zoo_datasets.images.examples import example_of
 from zoo_datasets.tables.columns import SAMPLE
+from zoo_datasets.tabular.arrays import Arrays, Point, task_for
 
 
 class Pipeline(Dataset):

@@ -1,14 +1,23 @@
-"""`tinybert-task`."""
+"""`tinybert-task`, and TinyBERT's train-step cell."""
 
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Gt
 
-from zoo_core import Phase
+from zoo_core import Phase, WrapCell
 from zoo_text import Head
 from zoo_tinybert.losses import LayerGap, LayerLoss, OutputLoss, lift_for
 from zoo_tinybert.student import STUDENTS, Distillation, LabelledDistillation
+
+
+class TinyBertStep(WrapCell):
+    """TinyBERT's step: a dynamic loss scale, then each gradient tensor clipped to a norm of 1."""
+
+    includes: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "dynamic-loss-scale": {"start": 2.0**16, "window": 1000},
+        "clip-per-tensor": {"limit": 1.0},
+    }
 
 
 class TinyBertTask(LabelledDistillation):

@@ -40,6 +40,7 @@ def kept(run):
     return {name for name in ("0.weight", "0.bias", "2.weight", "2.bias") if np.array_equal(before[name], after[name])}
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("targets", [["a", "b", "c"], ["x", "y"], [0.5, 1.5]])
 def test_other_outputs_get_a_new_head(targets, capsys):
     train("run", targets, init_from="first")

@@ -157,6 +157,7 @@ def test_predictions_go_to_a_file_or_a_table(zoo, imported):
     assert zoo("export", imported, "--format", "ternary", "--out", "f").refused("cannot export")
 
 
+@pytest.mark.end_to_end
 def test_chinese_in_a_c_locale_into_a_pipe_that_closes(tiny_run):
     Path("新闻.txt").write_text("主场球队在决赛中逆转获胜\n" * 2000, encoding="utf-8")
     command = [*ZOO, "predict", tiny_run("bert-clue").run, "--data", "新闻.txt"]
@@ -169,12 +170,14 @@ def test_chinese_in_a_c_locale_into_a_pipe_that_closes(tiny_run):
     assert_close([first], zoo_core.load(tiny_run("bert-clue").run).predict(["主场球队在决赛中逆转获胜"]), 1e-5)
 
 
+@pytest.mark.end_to_end
 def test_the_tinyms_preset_trains_under_lamb_and_a_dynamic_scale():
     settings = {"preset": "tinyms", "init_from": PRETRAINER, "steps": 12, "lr": 0.05, "evaluate": False}
     lines = logged(zoo_core.train("bert-clue", data=write_texts("a.json", ["yes", "yes", "no"]), **settings).run)
     assert {line["loss_scale"] for line in lines} == {2**32} and lines[-1]["loss"] < lines[0]["loss"]
 
 
+@pytest.mark.end_to_end
 def test_regression_on_pairs(zoo):
     words = ["bad", "film", "wonderful", "play"]
     rows = [{"text_a": a, "text_b": b, "label": (a == "bad") + 0.5 * (b == "film")} for a in words for b in words] * 10
@@ -190,6 +193,7 @@ def without_score(entity):
     return {name: value for name, value in entity.items() if name != "score"}
 
 
+@pytest.mark.end_to_end
 def test_tagging_learns_and_answers_with_character_offsets():
     sentences = [
         f"{verb} O\n{name}\nin O\n{place} B-LOC\n\n"

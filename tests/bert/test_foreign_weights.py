@@ -52,6 +52,7 @@ def test_a_sentence_model_pools_in_its_own_way(name):
         assert_close(predictions(model, TEXTS), ANSWERS[name], 1e-5)
 
 
+@pytest.mark.end_to_end
 def test_an_exported_graph_pools_too():
     import onnxruntime
     from tokenizers import Tokenizer

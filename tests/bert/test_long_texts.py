@@ -70,6 +70,7 @@ def imported():
     return zoo_core.import_model("bert-glue", CLASSIFIER, out="imported").run
 
 
+@pytest.mark.end_to_end
 def test_pairs_and_long_runs_answer_as_their_short_twins(imported):
     words = "the film was bad , "
     long = [(words * 50_000, "bad"), ("bad", words * 50_000), (words * 50_000,) * 2, f"{'a' * 3_000_000} film"]
@@ -80,6 +81,7 @@ def test_pairs_and_long_runs_answer_as_their_short_twins(imported):
         model.predict(["bad", "😀" * 3_000_000])
 
 
+@pytest.mark.end_to_end
 def test_tags_keep_their_offsets_after_a_long_run():
     text = f"{'a' * 200_000} Oslo {'film ' * 100_000}"
     rows = [{"text": "in Oslo", "label": [{"start": 3, "end": 7, "label": "LOC"}]}] * 10
@@ -95,6 +97,7 @@ def test_tags_keep_their_offsets_after_a_long_run():
     assert np.flatnonzero(found["target"][0] > 0).tolist() == [2] and found["cut"][0]
 
 
+@pytest.mark.end_to_end
 def test_a_text_of_15_million_characters_takes_little_memory():
     rows = [{"text": "the film was bad " * (880_000 if n == 0 else 1), "label": n % 2} for n in range(20)]
     write_json_lines(Path("a.jsonl"), rows)

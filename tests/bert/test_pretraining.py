@@ -11,7 +11,7 @@ from bert_helpers import PRETRAINER, encoded, opened, write_texts
 from helpers import write_mindrecord, write_tfrecord
 from zoo_bert.pretraining.masking import Masker, is_text
 from zoo_core.training.step.step import TrainStep
-from zoo_datasets.plain_text import Passage, PlainText
+from zoo_datasets.text.plain_text import Passage, PlainText
 from zoo_text.passages import pairs_of
 from zoo_text.tokenizer.wordpiece import MARKERS, WordPiece
 
@@ -88,6 +88,7 @@ def test_each_draw_masks_afresh_and_half_the_second_segments_come_from_elsewhere
     np.testing.assert_array_equal(task.draw(rows, 0, 299)[0], shown)
 
 
+@pytest.mark.end_to_end
 def test_micro_batches_of_10_and_100_targets_give_the_gradient_of_one_batch(pretrainer):
     setup, task = pretrainer
     path = write_tfrecord(Path("a.tfrecord"), [record(masks, seed=seed) for seed, masks in enumerate((10, 50, 50))])
@@ -117,6 +118,7 @@ def test_mindrecord_scores_as_tfrecord_does_and_bad_records_are_refused(pretrain
     assert zoo("predict", "imported", "film " * 70 + "[MASK]").refused("input 1", "beyond 64")
 
 
+@pytest.mark.end_to_end
 def test_a_pretraining_run_starts_a_fine_tuning_run(tiny_run, zoo):
     said = zoo(
         "train",

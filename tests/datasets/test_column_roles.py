@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from zoo_core import UserError
-from zoo_datasets.arrays import Arrays
 from zoo_datasets.tabular import Clicks
+from zoo_datasets.tabular.arrays import Arrays
 from zoo_datasets.text import LabelledText
 
 

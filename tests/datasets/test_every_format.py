@@ -21,10 +21,10 @@ from zoo_core.config.layers import read_layer
 from zoo_core.data.locate import locate
 from zoo_core.weights.formats import read_weights
 from zoo_datasets import Images, LabelledText, ParallelText
-from zoo_datasets.arrays import Arrays
-from zoo_datasets.plain_text import PlainText
-from zoo_datasets.sentences import Sentences
 from zoo_datasets.tabular import Clicks
+from zoo_datasets.tabular.arrays import Arrays
+from zoo_datasets.text.plain_text import PlainText
+from zoo_datasets.text.sentences import Sentences
 from zoo_elmo.vocabulary import Vocabulary
 from zoo_plato.data import Dialogues
 from zoo_tcn.data import Sequences

@@ -140,6 +140,7 @@ def test_minus_one_that_is_kept_as_a_class_is_not_said_to_be_skipped(inputs, cap
     assert "read as no label" not in capsys.readouterr().err
 
 
+@pytest.mark.end_to_end
 def test_each_row_of_a_file_gets_one_prediction(inputs, tiny_run):
     model = zoo_core.load(tiny_run("bert-glue").run)
     for name in ("empty-row.csv", "unknown-header.csv"):

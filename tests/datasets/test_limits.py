@@ -91,6 +91,7 @@ def test_labels_and_texts_stay_text_in_the_terminal(zoo):
     assert "[/red] (2)" in said and "\\x1b[2Jb (2)" in said and "\x1b" not in said
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("recipe", ["transformer-nmt", "plato-dialog"])
 def test_sources_and_contexts_that_are_cut_are_counted_and_marked(recipe, tiny_run, zoo):
     done = zoo("predict", tiny_run(recipe).run, "the dog " * 300, "the dog", "--json")

@@ -29,6 +29,7 @@ def train(columns, out="run", options=EAGER, **given):
     return zoo_core.train("tabular", data="films.csv", out=out, options=options, **{"steps": 120} | given)
 
 
+@pytest.mark.end_to_end
 def test_many_classes_come_from_a_number_and_a_cell_with_several_values(capsys):
     columns, has, length = films()
     result = train(
@@ -43,6 +44,7 @@ def test_many_classes_come_from_a_number_and_a_cell_with_several_values(capsys):
     assert_close(answers[0], answers[1], 1e-6)
 
 
+@pytest.mark.end_to_end
 def test_a_large_amount_is_predicted_and_scored_in_its_own_units():
     columns, has, length = films()
     takings = 5e6 + 2e4 * length + 1e6 * has[:, 0] + 0.5
@@ -54,6 +56,7 @@ def test_a_large_amount_is_predicted_and_scored_in_its_own_units():
         train(columns | {"label": takings}, "weighted", {"train.class_weights": "balanced"})
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("recipe", ["tabular", "deepfm-criteo"])
 def test_class_weights_move_the_odds_and_one_answer_for_all_is_warned_of(recipe, capsys):
     """The features say nothing, so the best odds are those of the weighted classes: 1 to 4 becomes 2 to 1."""
@@ -75,6 +78,7 @@ def test_labels_that_a_test_file_spells_otherwise_are_renamed_as_the_error_says(
     assert zoo(*command, "--set", renaming, "--out", "run", "--json").json["metrics"]["accuracy"] == 1
 
 
+@pytest.mark.end_to_end
 def test_training_on_from_a_run_keeps_its_ids_and_labels(tiny_run):
     start = tiny_run("tabular").run
     Path("more.csv").write_text(

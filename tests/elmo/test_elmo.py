@@ -84,6 +84,7 @@ def test_hdf5_gets_a_dataset_for_each_line_and_an_empty_line_keeps_its_place(run
         np.testing.assert_array_equal(file["2"], np.float32(answers[2]["prediction"]))
 
 
+@pytest.mark.end_to_end
 def test_the_embedder_mixes_the_layers_and_only_the_mix_is_trained(run):
     embedder = ElmoEmbedder(run)
     assert embedder.trainable_params() == [embedder.scores, embedder.gamma]

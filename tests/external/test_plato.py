@@ -44,6 +44,7 @@ def test_a_candidate_that_is_unfinished_or_repeats_itself_loses():
     assert (answer["prediction"], answer["candidates"][2]["score"]) == ("sound", -3.0)
 
 
+@pytest.mark.end_to_end
 def test_there_is_a_candidate_for_each_latent_and_a_ranker_can_choose(tiny_run, zoo):
     dialog, ranker = tiny_run("plato-dialog").run, tiny_run("plato-nsp").run
     context = "hello [SEP] do you like tea ?"
@@ -60,6 +61,7 @@ def test_perplexity_leaves_the_bag_of_words_out(tiny_run):
     assert 1 < np.log(scored["perplexity"]) < scored["loss"] - 1
 
 
+@pytest.mark.end_to_end
 def test_batches_by_tokens_and_the_oldest_turns_dropped(tmp_path):
     options = {"preset": "tiny", "train.batch_tokens": 400, "data.max_context": 14}
     job = job_of("plato-dialog", options, tmp_path / "job")

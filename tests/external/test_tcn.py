@@ -46,12 +46,14 @@ def test_statistics_leave_missing_numbers_out_and_need_no_numeric_column():
     assert StepFeatures.learn([Series([], np.empty((1, 0)), [["a"]])]) == StepFeatures([], [], [["a"]])
 
 
+@pytest.mark.end_to_end
 def test_running_metrics_come_in_mid_epoch_and_at_its_end(tiny_run):
     lines = [line for line in logged(tiny_run(RECIPE).run) if "running" in line]
     assert [line["step"] for line in lines] == [10, 15, 19, 29, 30, 38, 40]
     assert lines[-1]["running"]["auc"] > lines[0]["running"]["auc"] > 0.5 and lines[0]["running"]["average_precision"]
 
 
+@pytest.mark.end_to_end
 def test_rows_are_grouped_and_sorted_and_every_step_can_be_predicted(tiny_run, zoo):
     TcnBinary().write_sample(Path())
     header, *rows = Path("valid.csv").read_text().splitlines()

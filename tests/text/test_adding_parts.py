@@ -20,6 +20,7 @@ def package(install):
     install("zoo-mine", {name.rpartition(".")[2]: parts for name, parts in groups.items()}, code_blocks(PAGE, "python"))
 
 
+@pytest.mark.end_to_end
 def test_the_head_learns_on_the_encoder():
     result = zoo_core.train("focal", preset="tiny", options={"train.mode": "pynative", "model.name": "pre-norm"})
     assert result.metrics["accuracy"] > 0.75  # chance is 0.5

@@ -31,6 +31,7 @@ def logits(model, inputs):
     return np.concatenate([values.ravel() for values in found])
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("head", INPUTS)
 @pytest.mark.parametrize("encoder", ["roberta", "modernbert"])
 def test_int8_is_near_float32(models, encoder, head, monkeypatch):
@@ -41,6 +42,7 @@ def test_int8_is_near_float32(models, encoder, head, monkeypatch):
     assert np.corrcoef(exact, rounded)[0, 1] > 0.97 and (exact != rounded).any()  # large random weights magnify errors
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("head", ["QuestionAnswering", "TokenClassification"])
 def test_a_head_on_tokens_exports_to_onnx(models, head):
     import onnxruntime

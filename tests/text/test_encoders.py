@@ -50,6 +50,7 @@ def imported(folder, head, out):
     return zoo_core.import_model("bert-pretrain" if head == "MaskedLM" else "bert-glue", folder, out=out).run
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("head", HEADS)
 @pytest.mark.parametrize("encoder", ENCODERS)
 def test_it_answers_as_transformers_does_and_exports_what_it_imported(models, encoder, head):
@@ -74,6 +75,7 @@ def test_it_answers_as_transformers_does_and_exports_what_it_imported(models, en
         assert_same_answers(imported("exported", head, "again"), head, answers)
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("encoder", ["roberta", "electra", "modernbert"])
 def test_it_pretrains_and_teaches(models, encoder, capsys):
     Path("a.txt").write_text("the film was bad .\nplay the film .\n\n" * 10)
@@ -95,6 +97,7 @@ def test_it_pretrains_and_teaches(models, encoder, capsys):
     assert sorted(listed) == sorted(file.name for file in Path("ternarybert-folder").iterdir())
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(("head", "rows"), [("QuestionAnswering", "questions"), ("MultipleChoice", "choices")])
 def test_a_teacher_may_have_any_head(models, head, rows):
     data = text_samples.write("a.jsonl", getattr(text_samples, rows)(8))
@@ -104,6 +107,7 @@ def test_a_teacher_may_have_any_head(models, head, rows):
     assert compared["student"]["metrics"] == pytest.approx(compared["teacher"]["metrics"], abs=1e-4)
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("encoder", ["distilbert", "modernbert"])
 def test_an_exported_graph_answers_the_same(models, encoder):
     import onnxruntime

@@ -36,6 +36,7 @@ def report_of(zoo, run):
     return Path("report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.end_to_end
 def test_multi_label_keeps_thresholds_from_rows_that_it_never_trains_on(zoo):
     result, rows = trained(text_samples.labels(), steps=150, lr=3e-3), text_samples.labels(50)
     setup, task = opened(result.run)
@@ -74,6 +75,7 @@ def test_no_shared_threshold_gives_a_better_f1(seed):
     assert f1(best_thresholds(probabilities, truth)) == max(map(f1, np.linspace(0, 1, 201)))
 
 
+@pytest.mark.end_to_end
 def test_questions_are_answered_from_any_window_or_not_at_all(zoo):
     result = trained(text_samples.questions(unanswerable=0.3), steps=80, **{"data.max_length": 28})
     assert result.metrics["f1"] == result.metrics["exact_match"] == 1
@@ -138,6 +140,7 @@ def test_windows_leave_no_token_out(tokens, room, overlap, starts):
     assert (spans[1:, 0] <= spans[:-1, 1]).all() and (np.diff(spans[:, 0]) > 0).all()
 
 
+@pytest.mark.end_to_end
 def test_entities_are_found_all_through_a_long_text(zoo):
     result = trained(text_samples.entities(), steps=40, **{"data.max_length": 24})
     text = "".join(f"{FILLER * (n % 3)}we met in {text_samples.PLACES[n % 5]} . " for n in range(60))
@@ -153,6 +156,7 @@ def test_entities_are_found_all_through_a_long_text(zoo):
     assert "Each type" in report_of(zoo, result.run)
 
 
+@pytest.mark.end_to_end
 def test_a_classifier_can_pool_over_windows(zoo):
     result = trained(text_samples.documents(), steps=50, **{"data.max_length": 16, "recipe.windows": 0})
     assert result.metrics["accuracy"] == 1
@@ -160,6 +164,7 @@ def test_a_classifier_can_pool_over_windows(zoo):
     assert zoo("train", "bert-glue", "--preset", "tiny", "--set", "recipe.max_answer=5").refused("means nothing")
 
 
+@pytest.mark.end_to_end
 def test_a_temperature_fits_the_held_back_rows_and_goes_into_exports(zoo):
     rng = np.random.default_rng(0)
     words = rng.integers(60, size=(300, 4))  # labels that are mostly noise, which the model learns by heart
@@ -194,6 +199,7 @@ def test_the_reliability_curve():
     assert points == pytest.approx(np.array([[0.65, 1], [2.9 / 3, 2 / 3]])) and error == pytest.approx((0.7 + 0.9) / 5)
 
 
+@pytest.mark.end_to_end
 def test_numbers_are_learned_and_scored_in_their_own_units():
     prices = {"oslo": 1_900_000.5, "lima": 1_200_000.5, "rome": 1_500_000.5}
     rows = [{"text": f"a flat in {place}", "label": price} for place, price in prices.items()] * 20
@@ -254,7 +260,7 @@ def tasks(install):
     install("zoo-text-tasks", {"recipes": {name: f"text_samples:{name}" for name in text_samples.TASKS}})
 
 
-@pytest.mark.slow
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("name", text_samples.TASKS)
 def test_each_task_keeps_the_contract(tasks, name):
     assert zoo_core.check(name, compiled=True).failures == {}

@@ -118,6 +118,7 @@ def test_what_cannot_be_read_or_pooled_is_refused(zoo, tiny_run):
     assert "own match" in Path("report.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.end_to_end
 def test_few_shot_trains_on_every_row_and_exports_its_classifier():
     rows = [{"text": f"{word} {'the ' * n}", "label": word} for word in WORDS[:3] for n in range(3)]
     arguments = {"init_from": write_model("model", MEAN), "lr": 1e-3, "options": EAGER}

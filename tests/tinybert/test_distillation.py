@@ -18,6 +18,7 @@ from zoo_tinybert.teacher import Teacher
 LABELS = ["bad", "good", "so-so"]
 
 
+@pytest.mark.end_to_end
 def test_the_losses_against_their_formulas():
     data = write_texts("a.json", LABELS)
     options = {"model.hidden": 6, "model.dropout": 0.0, "recipe.temperature": 2}
@@ -66,6 +67,7 @@ def test_the_losses_against_their_formulas():
     assert found == pytest.approx(expected, rel=1e-4)
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("recipe", ["tinybert-task", "ternarybert"])
 def test_the_teacher_reads_each_example_once_and_nothing_changes(recipe, monkeypatch, capsys):
     data, read = write_texts("a.json", LABELS, 24), []
@@ -84,6 +86,7 @@ def test_the_teacher_reads_each_example_once_and_nothing_changes(recipe, monkeyp
     assert_same_run("kept", "repeated")
 
 
+@pytest.mark.end_to_end
 def test_it_resumes_exactly_at_the_change_of_phase_and_ends_with_a_table(tiny_run, zoo):
     command = ["train", "tinybert-task", "--preset", "tiny", "--out", "run", "--resume"]
     command += ["--set", "train.mode=pynative"]  # as the unbroken run has it
@@ -120,6 +123,7 @@ def test_by_default_the_student_is_the_start_of_its_teacher(job_of):
         np.testing.assert_array_equal(parameter.asnumpy(), teacher[path])
 
 
+@pytest.mark.end_to_end
 def test_a_general_student_starts_a_task_student(job_of):
     Path("a.txt").write_text("the film was wonderful .\nbad , bad play .\n\n" * 30)
     general = zoo_core.train(

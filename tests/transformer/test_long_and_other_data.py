@@ -41,6 +41,7 @@ def test_subwords_stop_inside_a_long_word():
     assert Subwords(Path("vocab.txt")).encode("b aa " + "a" * 5_000_000, 5) == [5, 3, 4, 3, 3]
 
 
+@pytest.mark.end_to_end
 def test_documents_are_trained_on_but_not_scored(zoo):
     data = write_sides("data", 70, en=SENTENCE * 1000, de="Ein kleiner Hund rennt. " * 15_000)
     command = ["train", RECIPE, "--preset", "tiny", "--data", data, "--dry-run"]

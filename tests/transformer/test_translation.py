@@ -12,7 +12,7 @@ import zoo_core
 from helpers import gradients_of, job_of, parameter_count, shapes_only, write_mindrecord
 from zoo_core import metrics
 from zoo_core.runs.resolve import resolve
-from zoo_datasets.parallel_text import ParallelText
+from zoo_datasets.text.parallel_text import ParallelText
 from zoo_models.transformer.model import Transformer, sinusoids
 from zoo_transformer.samples import write_captions
 from zoo_transformer.task import corpus_bleu

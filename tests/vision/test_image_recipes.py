@@ -48,6 +48,7 @@ def test_predict_takes_files_and_folders_and_names_each_input(run, zoo):
     assert zoo("predict", run, "absent.jpg").refused("absent.jpg")
 
 
+@pytest.mark.end_to_end
 def test_fine_tuning_on_other_classes_renews_the_head_and_can_freeze_the_rest(run, zoo):
     for split in ("train", "val"):
         shutil.rmtree(f"shapes/{split}/red-disc")

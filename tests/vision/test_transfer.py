@@ -36,6 +36,7 @@ def renamed_shapes():
         folder.rename(folder.with_name(folder.name.partition("-")[2]))
 
 
+@pytest.mark.end_to_end
 def test_a_new_head_is_fitted_before_the_first_update(tiny_run, renamed_shapes):
     given = {"data": "shapes", "init_from": tiny_run("mobilenetv2-cifar10").run, "lr": 1e-9}
     fitted = zoo_core.train("image-classifier", options=QUICK, **given)
@@ -43,6 +44,7 @@ def test_a_new_head_is_fitted_before_the_first_update(tiny_run, renamed_shapes):
     assert fitted.metrics["accuracy"] > 0.9 and fitted.metrics["loss"] < 0.2 < random.metrics["loss"]
 
 
+@pytest.mark.end_to_end
 def test_the_head_of_any_model_is_found_by_its_shape(install, renamed_shapes, zoo):
     install("zoo-plain", {"models": {"plain": "zoo_plain:Plain"}}, {"zoo_plain.py": SOURCE})
     options = QUICK | {"preset": "tiny", "model.name": "plain"}
@@ -71,6 +73,7 @@ def write_timm_vgg(config):
     Path("timm/config.json").write_text(json.dumps(config))
 
 
+@pytest.mark.end_to_end
 def test_a_vgg_of_timm_gives_the_outputs_of_pytorch_and_brings_its_settings():
     stated = {"input_size": [3, 64, 64], "crop_pct": 0.8, "interpolation": "bilinear", "mean": [0.5, 0.5, 0.5]}
     by_number = {str(number): name for number, name in reversed(list(enumerate("vwxyz")))}
@@ -128,6 +131,7 @@ def test_weights_from_the_hub_answer_for_a_photo_as_they_do_in_timm(recipe, name
     assert list(answer["probabilities"])[985].startswith("daisy")
 
 
+@pytest.mark.end_to_end
 def test_the_network_of_the_manual_learns_and_a_pipeline_of_the_manual_feeds_it(install):
     sources = {"zoo_convnet.py": code_blocks("docs/images.md", "python")["zoo_convnet.py"]}
     sources["zoo_pets.py"] = code_blocks("docs/plugins.md", "python")["zoo_pets.py"]

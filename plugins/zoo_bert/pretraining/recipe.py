@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 from annotated_types import Ge, Gt, Le
 
 from zoo_bert.pretraining.task import Pretraining, PretrainingLoss
-from zoo_bert.step import modelzoo_step, with_bert_step
+from zoo_bert.recipes import modelzoo_step, with_bert_step
 from zoo_core import Dataset, Phase, Setup, Splits, UserError
 from zoo_datasets import PlainText
 from zoo_text import TextRecipe, Tokenizer

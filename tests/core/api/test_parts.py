@@ -35,6 +35,7 @@ def install_documented(install, document):
     return sources
 
 
+@pytest.mark.end_to_end
 def test_a_built_in_recipe_trains_with_an_outside_optimizer_wrap_cell_and_data_set(zoo):
     write_dialogues(Path())
     parts = ["optimizer.name=lion", "wrap_cells.ema.decay=0.9", "data.name=dialogue-pairs"]
@@ -60,6 +61,7 @@ def test_lion_follows_its_formula():
     np.testing.assert_allclose(weight.asnumpy(), expected, atol=1e-5)
 
 
+@pytest.mark.end_to_end
 def test_ema_is_what_a_run_holds_and_it_resumes_exactly(toy):
     options, weights = {"wrap_cells.ema.decay": 0.6}, Weights()
     zoo_core.train("toy", out="run", options=options, callbacks=[weights])
@@ -72,6 +74,7 @@ def test_ema_is_what_a_run_holds_and_it_resumes_exactly(toy):
     assert_same_run("run", "resumed")
 
 
+@pytest.mark.end_to_end
 def test_the_plugin_in_the_readme_is_short_and_trains_on_a_table(install, zoo):
     (source,) = install_documented(install, "README.md").values()
     assert len([line for line in source.splitlines() if line]) <= 15
@@ -84,6 +87,7 @@ def test_the_plugin_in_the_readme_is_short_and_trains_on_a_table(install, zoo):
     assert zoo("predict", "run", "1, 2, 3").refused("input 1", "[2]")
 
 
+@pytest.mark.end_to_end
 def test_the_plugin_in_the_guide_keeps_the_contract_and_lends_its_model(install, zoo):
     install_documented(install, "README.md")
     install_documented(install, "docs/plugins.md")
@@ -113,6 +117,7 @@ def test_a_run_whose_plugin_is_gone_names_the_package(toy, zoo):
     assert zoo("eval", "run").refused("pip install zoo-gone")
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("source", ["import os; os.write(1, b'noise')", "import os; os.system('echo noise')"])
 def test_json_stays_valid_whatever_a_plugin_prints(source, install):
     install("zoo-loud", {"optimizers": {"loud": "loud:Loud"}}, {"loud.py": f"{source}\nLoud = None"})

@@ -58,6 +58,7 @@ def test_rows_are_encoded_again_when_the_package_of_the_task_changes(toy, tmp_pa
     assert len(list(Path("cache/encoded").glob("*/columns.json"))) == 2
 
 
+@pytest.mark.end_to_end
 def test_a_kill_during_encoding_leaves_no_rows_and_no_lock_in_force(toy):
     numbers = np.loadtxt(write_numbers(Path("train.txt"), 3000), np.float32)[:, :3]
     assert subprocess.run([sys.executable, "-c", KILLED], timeout=600).returncode == -signal.SIGKILL

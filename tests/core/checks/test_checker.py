@@ -153,11 +153,13 @@ def test_a_sound_plugin_passes(zoo):
     assert zoo("check", "absent").refused("absent")
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(("recipe", "check", "remedy"), FAULTS)
 def test_each_fault_is_found_and_its_remedy_named(recipe, check, remedy):
     assert remedy in zoo_core.check(recipe, only=[check]).failures[check]
 
 
+@pytest.mark.end_to_end
 def test_stock_dropout_resumes_exactly_and_is_warned_of_when_it_is_not_converted(zoo):
     assert zoo_core.check("StockDropout", only=["resume"]).failures == {}
     said = zoo("train", "StockDropout", "--dry-run").err
@@ -166,6 +168,7 @@ def test_stock_dropout_resumes_exactly_and_is_warned_of_when_it_is_not_converted
     assert "Converted" not in said and "(Dropout), so a resumed run will differ" in said
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     ("recipe", "words"),
     [

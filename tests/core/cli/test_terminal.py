@@ -7,7 +7,11 @@ import re
 import subprocess
 from pathlib import Path
 
+import pytest
+
 from helpers import ZOO, code_blocks, zoo_process
+
+pytestmark = pytest.mark.end_to_end
 
 UNREACHABLE = "http://127.0.0.1:9"
 

@@ -53,6 +53,7 @@ def test_a_summary_is_read_through_a_reexport_and_stays_text(zoo, install):
     assert "mine" not in sys.modules
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     ("source", "cause"),
     [
@@ -91,6 +92,7 @@ def test_a_newcomer_cannot_replace_a_part_of_a_recipe(install):
     assert {entry.package for entry in resolve("bert-clue", []).entries.values()} == {"mindzoo"}
 
 
+@pytest.mark.end_to_end
 def test_a_stored_run_keeps_its_parts_when_a_rival_is_installed(toy, install):
     trained = zoo_core.train("toy", options={"optimizer.name": "adagrad"}, steps=2)
     install(
@@ -99,6 +101,7 @@ def test_a_stored_run_keeps_its_parts_when_a_rival_is_installed(toy, install):
     assert zoo_core.load(trained.run).evaluate().metrics == trained.metrics
 
 
+@pytest.mark.end_to_end
 def test_a_run_whose_plugin_is_gone_names_the_package(zoo, toy, monkeypatch):
     run = zoo_core.train("toy", steps=2).run
     monkeypatch.setattr(sys, "path", sys.path[1:])

@@ -66,6 +66,7 @@ def test_a_missing_text_keeps_its_row_and_bad_data_is_named(model):
         zoo_core.train("bert-glue", data=5)
 
 
+@pytest.mark.end_to_end
 def test_a_run_on_arrays_resumes_and_predicts_from_them():
     inputs = np.random.default_rng(0).normal(size=(200, 3))
     labels = np.where(inputs[:, 1] > 0, "up", "down")
@@ -78,6 +79,7 @@ def test_a_run_on_arrays_resumes_and_predicts_from_them():
     assert np.mean([answer["prediction"] for answer in answers] == labels[160:]) == result.metrics["accuracy"]
 
 
+@pytest.mark.end_to_end
 def test_the_manuals_example_runs(monkeypatch):
     monkeypatch.setattr(zoo_core, "train", partial(zoo_core.train, steps=20, options={"train.mode": "pynative"}))
     exec(code_blocks("docs/data.md", "python")[0], names := {})

@@ -42,6 +42,7 @@ def trained(install, monkeypatch):
     return train
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     ("source", "old", "new"),
     [
@@ -72,6 +73,7 @@ def test_every_command_refuses_a_run_whose_code_gives_other_answers(source, old,
     assert zoo("train", "it", "--out", "run", "--resume", "--set", "train.check_code=false").status == 0
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     ("source", "old", "new"),
     [
@@ -91,6 +93,7 @@ def test_options_that_change_the_answers_are_not_taken_for_changed_code(tiny_run
     assert zoo("predict", tiny_run("bert-glue").run, "a fine film", "--set", "data.max_length=5").status == 0
 
 
+@pytest.mark.end_to_end
 def test_the_probes_of_a_table_hold_none_of_its_rows():
     rng = np.random.default_rng(0)
     table = {"salary": rng.normal(5e4, 1e4, 120).round(2), "job": ["clerk", "cook"] * 58 + ["spy"] * 4}

@@ -25,6 +25,7 @@ def run_onnx(file, **inputs):
     return onnxruntime.InferenceSession(file).run(None, inputs)
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("recipe", ["bert-glue", "ternarybert"])
 def test_onnxruntime_and_graphcell_agree_with_predict(recipe, tiny_run):
     run = tiny_run(recipe).run
@@ -41,6 +42,7 @@ def test_onnxruntime_and_graphcell_agree_with_predict(recipe, tiny_run):
         np.testing.assert_allclose(np.exp(metrics.log_softmax(logits)), probabilities(run, TEXTS), atol=1e-4)
 
 
+@pytest.mark.end_to_end
 def test_the_exported_encoder_and_step_translate_as_predict_does(tiny_run):
     model = zoo_core.load(tiny_run("transformer-nmt").run, options={"recipe.decoding": "greedy"})
     described, pieces = model.export("onnx", "nmt.onnx", length=16), vocabulary.load(Path("nmt.onnx.assets"))
@@ -84,6 +86,7 @@ def test_a_bert_ckpt_has_modelzoos_names(tiny_run):
     } <= mindspore.load_checkpoint("model.ckpt").keys()
 
 
+@pytest.mark.end_to_end
 def test_a_bert_ckpt_keeps_relative_positions_and_drops_what_only_training_needs(tiny_run, zoo):
     options = {"model.relative_reach": 4, "train.mode": "pynative"}
     zoo_core.train("bert-glue", preset="tiny", out="nezha", steps=1, evaluate=False, options=options)
@@ -96,6 +99,7 @@ def test_a_bert_ckpt_keeps_relative_positions_and_drops_what_only_training_needs
     assert zoo("export", tiny_run("ternarybert").run, *rounding).refused("cannot quantise activations")
 
 
+@pytest.mark.end_to_end
 def test_a_packed_file_is_not_kept_if_it_reads_back_changed_nor_written_over_by_its_use(tiny_run, zoo, monkeypatch):
     command = ["export", tiny_run("ternarybert").run, "--format", "ternary", "--out"]
     assert zoo(*command, "small").status == 0
@@ -112,6 +116,7 @@ def test_a_plugin_is_exported_with_no_code_of_its_own_when_training_ends(toy, zo
     assert found.item() == pytest.approx(zoo_core.load("run").predict(data="x.txt")[0]["prediction"], abs=1e-5)
 
 
+@pytest.mark.end_to_end
 def test_an_export_that_differs_or_cannot_be_made_leaves_no_file(toy, zoo, monkeypatch):
     zoo_core.train("toy", out="run", steps=1)
     monkeypatch.setattr("zoo_core.inference.export.onnx.files.open_session", lambda file: lambda _: [np.ones(9)])
@@ -185,6 +190,7 @@ def arrays(install):
     return lambda name, out="run": zoo_core.train(name, preset="tiny", out=out, options=options)
 
 
+@pytest.mark.end_to_end
 def test_a_batch_norm_whose_eps_is_set_too_late_exports_as_it_predicts(arrays):
     arrays("lateeps")
     zoo_core.load("run").export("onnx", "model.onnx")
@@ -193,18 +199,21 @@ def test_a_batch_norm_whose_eps_is_set_too_late_exports_as_it_predicts(arrays):
     np.testing.assert_allclose(np.exp(metrics.log_softmax(logits)), probabilities("run", points), atol=1e-5)
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("format", ["onnx", "mindir"])
 def test_an_export_is_held_to_the_kernels_that_predict_runs(format, arrays, zoo):
     arrays("otherfallback")
     assert zoo("export", "run", "--format", format, "--out", "model").refused("differs", "by 1,")
 
 
+@pytest.mark.end_to_end
 def test_an_export_whose_steps_do_not_lead_to_the_answer_of_predict_is_refused(arrays, zoo):
     Path("scale.txt").write_text("0.25")
     arrays("cooled")
     assert zoo("export", "run", "--format", "onnx", "--out", "model").refused("`predict` answers", "`graphs`")
 
 
+@pytest.mark.end_to_end
 def test_assets_in_folders_are_exported_and_tell_cached_rows_apart(arrays):
     checkpoints = []
     for scale in ("1", "0"):
@@ -218,6 +227,7 @@ def test_assets_in_folders_are_exported_and_tell_cached_rows_apart(arrays):
     assert Path("model.onnx.assets/more/deeper/scale.txt").read_text() == "1"
 
 
+@pytest.mark.end_to_end
 def test_a_network_that_int8_ruins_is_refused_and_a_sound_one_is_measured(arrays, tiny_run, zoo):
     arrays("ruined")
     assert zoo("export", "run", "--format", "onnx", "--out", "bad.onnx", "--precision", "int8").refused(

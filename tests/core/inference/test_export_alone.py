@@ -60,6 +60,7 @@ def imported(name):
     return zoo_core.import_model("bert-glue", f"encoders/{name}", out="run", options={"data.max_length": 24}).run
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     ("name", "inputs", "options"),
     [
@@ -81,6 +82,7 @@ def test_heads_on_each_encoder(name, inputs, options):
     assert "Token" not in name or answers[-1]["prediction"][-1]["start"] > len(LONG) / 2  # in a later window
 
 
+@pytest.mark.end_to_end
 def test_several_labels_and_a_number_at_a_fixed_length():
     numbers = [{"text": row["text"], "label": 100.5 + number} for number, row in enumerate(text_samples.labels())]
     for name, rows, shapes in (("labels", text_samples.labels(), {}), ("numbers", numbers, {"length": 128})):
@@ -89,6 +91,7 @@ def test_several_labels_and_a_number_at_a_fixed_length():
         assert_enough(name, ["ada is in oslo", *TEXTS], **shapes)
 
 
+@pytest.mark.end_to_end
 def test_vectors_from_a_run_that_has_only_a_vocabulary(tiny_run):
     shutil.copytree(tiny_run("sentence-embedding").run, "run")
     Path("run/assets/tokenizer.json").unlink()
@@ -102,6 +105,7 @@ def test_a_subclass_that_answers_in_its_own_way_inherits_no_steps_to_the_answer(
     assert graph.preprocessing and not graph.postprocessing
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("interpolation", ["bilinear", "bicubic"])
 def test_images(interpolation):
     rng, names = np.random.default_rng(0), []
@@ -121,6 +125,7 @@ def test_images(interpolation):
     assert np.ptp([list(answer["probabilities"].values()) for answer in answers], axis=0).max() > 0.01  # pixels matter
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("white", [0, 4095])
 def test_deep_images_of_any_range(tiny_run, white):
     shades = np.random.default_rng(0).random((40, 40))
@@ -142,6 +147,7 @@ def test_arrays(install):
     assert_enough("run", inputs[:3].tolist())
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("buckets", [8, 0])
 def test_tables_with_numbers_on_the_edges_of_buckets(buckets):
     zoo_core.train("deepfm-criteo", steps=20, options=EAGER | {"recipe.buckets": buckets}, **QUICKLY)
@@ -156,6 +162,7 @@ def test_tables_with_numbers_on_the_edges_of_buckets(buckets):
     assert_enough("run", rows)
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("labels", [["No", "Yes"], ["a", "b", "c"], [1000.5, 2000.5, 5000]])
 def test_any_table(labels):
     genres = ["A|B", "B", "", "C|A|B", "C"]

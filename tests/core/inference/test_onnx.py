@@ -298,12 +298,14 @@ class Nearest:
         return ops.ResizeNearestNeighbor((1, 44), half_pixel_centers=True)(x)
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("name", functions_of(Nearest))
 def test_a_nearest_resize_takes_the_same_pixels_at_each_length(name, capsys):
     held_to_mindspore({name: OnLines(getattr(Nearest, name))}, (9, 2), (5, 2), lines_of_each_length(range(2, 60)))
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("length", [4, 23])
 def test_so_does_one_by_a_factor(length, capsys):
     def scaled(x):
@@ -327,6 +329,7 @@ def test_control_flow_follows_the_length(function, capsys):
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.end_to_end
 def test_an_lstm_follows_the_length_and_the_transformer_still_compiles_afterwards(capsys, monkeypatch):
     """After these two traces, MindSpore takes all indexing for a side effect, and its compiler can crash."""
     exported({"in_place": in_place}, (7, 6), (3, 6))

@@ -52,6 +52,7 @@ def test_a_packed_file_says_that_it_computes_in_int8(tiny_run, zoo, capsys):
     assert "or that of a packed file" in " ".join(capsys.readouterr().out.split())
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("recipe", ["bert-glue", "deepfm-criteo", "transformer-nmt", "plato-nsp"])
 def test_eval_shows_what_int8_costs(recipe, tiny_run, zoo, monkeypatch):
     has(monkeypatch, instructions=True)
@@ -94,6 +95,7 @@ def test_a_weight_that_stock_operators_read_too_is_given_back(tiny_run, monkeypa
     np.testing.assert_array_equal(shares(model.predict(TEXTS[:1])), before[:1])
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("recipe", ["bert-glue", "vgg16-cifar10"])
 def test_bfloat16_training_follows_float32_and_resumes_exactly(recipe, monkeypatch):
     has(monkeypatch, instructions=True)

@@ -37,6 +37,7 @@ class TwoLookUps(nn.Cell):
         return {"pairs": batch["ids"].shape[1], "penalty": 1}
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     "optimizer", [Adam(weight_decay=0.1, eps=1e-3), AdamW(eps=1e-3), Momentum(nesterov=True), Adagrad()]
 )
@@ -65,6 +66,7 @@ def test_a_wrap_cell_that_reads_gradients_gets_dense_ones():
     assert loss.table.collector is None
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("recipe", [entry.name for entry in registry.entries("recipe")])
 def test_a_recipe_has_the_loss_and_gradients_of_its_fallbacks(recipe, tiny_run, tmp_path):
     options = {"preset": "tiny", "train.mode": "pynative", "train.evaluate": False}
@@ -85,6 +87,7 @@ def test_a_recipe_has_the_loss_and_gradients_of_its_fallbacks(recipe, tiny_run, 
     assert np.linalg.norm(ours - theirs) < 5e-3 * np.linalg.norm(theirs)
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("recipe", ["bert-glue", "vgg16-cifar10", "deepfm-criteo", "elmo-lm"])
 def test_a_run_scores_the_same_on_stock_operators(recipe, tiny_run):
     result = tiny_run(recipe)
@@ -92,6 +95,7 @@ def test_a_run_scores_the_same_on_stock_operators(recipe, tiny_run):
         assert_close(zoo_core.load(result.run).evaluate().metrics, result.metrics, 1e-4)
 
 
+@pytest.mark.end_to_end
 def test_a_network_that_has_been_compiled_with_kernels_exports_without_them(tiny_run):
     model = zoo_core.load(tiny_run("mobilenetv2-cifar10").run)
     zoo_core.Compiled(model.network)(np.zeros((1, 3, 32, 32), np.float32))
@@ -99,6 +103,7 @@ def test_a_network_that_has_been_compiled_with_kernels_exports_without_them(tiny
     assert b"libzoo" not in Path("model.mindir").read_bytes()
 
 
+@pytest.mark.end_to_end
 def test_without_a_compiler_a_run_goes_on_from_its_checkpoint_with_one_notice(zoo, tmp_path):
     command = ["train", "deepfm-criteo", "--preset", "tiny", "--steps", 6, "--set", "train.mode=pynative", "--resume"]
     zoo(*command, "--out", "fused")

@@ -144,6 +144,7 @@ def global_norm(gradients):
     return {name: g * 3 / max(norm, 3) for name, g in gradients.items()}
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(
     ("cells", "formula"),
     [

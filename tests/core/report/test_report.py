@@ -3,6 +3,7 @@ from html.parser import HTMLParser
 from pathlib import Path
 
 import numpy as np
+import pytest
 from sklearn.metrics import confusion_matrix, precision_recall_fscore_support
 
 import zoo_core
@@ -89,6 +90,7 @@ def test_a_translation_gets_samples_beside_their_references(tiny_run, zoo):
     assert any({"A man sits on the beach.", "Ein Mann sitzt am Strand."} < set(row) for row in Page().rows)
 
 
+@pytest.mark.end_to_end
 def test_mistaken_pictures_are_in_the_page(zoo):
     zoo_core.train("vgg16-cifar10", preset="tiny", out="run", steps=1, options={"train.mode": "pynative"})
     assert zoo("report", "run").status == 0

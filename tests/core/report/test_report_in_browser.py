@@ -13,7 +13,7 @@ from playwright.sync_api import sync_playwright
 import zoo_core
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(not BROWSER, reason="there is no Chromium on the PATH")
+pytestmark = [pytest.mark.end_to_end, pytest.mark.skipif(not BROWSER, reason="there is no Chromium on the PATH")]
 
 MARKUP = "<img src=x onerror=alert(1)>"
 LABELS_OUTSIDE_THEIR_CHART = """[...document.querySelectorAll("svg text")].filter(label => {

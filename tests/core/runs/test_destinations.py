@@ -88,6 +88,7 @@ def test_predictions_never_replace_their_input(run, tiny_run, zoo):
     assert "prediction" in Path("data/old.jsonl").read_text()
 
 
+@pytest.mark.end_to_end
 def test_nor_an_image(tiny_run, zoo):
     from PIL import Image
 

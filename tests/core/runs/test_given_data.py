@@ -14,11 +14,7 @@ INPUTS = np.random.default_rng(0).normal(size=(80, 3))
 LABELS = np.where(INPUTS[:, 1] > 0, "up", "down")
 TABLE = {"x": INPUTS[:, 1].tolist(), "label": LABELS.tolist()}
 SPLITS = {"train": (INPUTS[:60], LABELS[:60]), "validation": (INPUTS[60:], LABELS[60:])}
-
-
-@pytest.fixture(autouse=True)
-def cache(tmp_path, monkeypatch):
-    monkeypatch.setenv("ZOO_CACHE", str(tmp_path / "cache"))
+pytestmark = pytest.mark.usefixtures("private_cache")
 
 
 def train(data, out="run", **more):
@@ -37,6 +33,7 @@ def data_files(folder):
     return [path for path in Path(folder).rglob("*") if path.suffix == ".npz" or path.name == "data.jsonl"]
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("data", [TABLE, SPLITS], ids=["table", "splits"])
 def test_a_moved_run_is_scored_and_resumed_without_the_cache(data):
     stopped = train(data, stop_after=2)

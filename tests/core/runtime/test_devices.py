@@ -16,6 +16,7 @@ def plain(toy):
     return zoo_core.train("toy", out="plain").run
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("optimizer", ["adamw", "lamb", "momentum", "adagrad"])
 def test_pynative_mode_trains_as_the_graph_does(optimizer, toy):
     for mode in ("graph", "pynative"):
@@ -24,10 +25,12 @@ def test_pynative_mode_trains_as_the_graph_does(optimizer, toy):
     np.testing.assert_allclose(losses("pynative"), losses("graph"), rtol=1e-4)
 
 
+@pytest.mark.end_to_end
 def test_sinking_loses_no_tail(plain):
     assert_same_run(zoo_core.train("toy", out="run", options={"train.sink": 7}).run, plain)
 
 
+@pytest.mark.end_to_end
 def test_sinking_runs_ahead_up_to_each_pause_and_names_the_step_of_a_bad_loss(toy, zoo):
     weights = []
 
@@ -45,6 +48,7 @@ def test_sinking_runs_ahead_up_to_each_pause_and_names_the_step_of_a_bad_loss(to
     assert steps_saved("run") == [] and len(losses("run")) == 5
 
 
+@pytest.mark.end_to_end
 def test_float16_keeps_float32_weights_and_skips_a_forced_overflow(plain):
     zoo_core.train("toy", out="half", options={"train.precision": "float16", "wrap_cells.dynamic-loss-scale.start": 8})
     np.testing.assert_allclose(losses("half"), losses(plain), rtol=0.02)
@@ -55,6 +59,7 @@ def test_float16_keeps_float32_weights_and_skips_a_forced_overflow(plain):
     assert lines[0]["skipped"] and lines[1]["loss_scale"] == 2**15 and "skipped" not in lines[-1]
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("recipe", ["bert-glue", "vgg16-cifar10"])
 def test_a_family_trains_in_float16_as_it_does_in_float32(recipe):
     """Without dropout, whose masks follow the layout of a batch, which differs between kernels and stock operators."""

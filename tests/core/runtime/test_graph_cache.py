@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
+import pytest
 from mindspore import Tensor, nn
 
 from zoo_core import Dropout
@@ -41,6 +42,7 @@ with caching_graphs(list):
 """
 
 
+@pytest.mark.end_to_end
 def test_a_graph_comes_back_in_any_order_with_new_weights_and_never_stale_or_damaged(tmp_path):
     Path("program.py").write_text(PROGRAM)
 
@@ -79,6 +81,7 @@ print(list(found), found["once"].item(), found["more"][0], found["more"][1][0]["
 """
 
 
+@pytest.mark.end_to_end
 def test_a_graph_with_kernels_returns_dicts_and_none_when_new_and_when_cached(tmp_path):
     Path("program.py").write_text(NESTED)
     for _ in range(2):

@@ -1,6 +1,10 @@
 import os
 
+import pytest
+
 from helpers import zoo_process
+
+pytestmark = pytest.mark.end_to_end
 
 
 def test_a_stock_convolution_stays_off_the_reference_code_and_doctor_measures_it():

@@ -32,6 +32,7 @@ def test_threads_get_the_answers_that_one_would(tiny_run):
         assert list(pool.map(model.predict, calls * 4)) == expected * 4
 
 
+@pytest.mark.end_to_end
 def test_other_threads_predict_while_one_trains_and_change_nothing(toy, tiny_run):
     model = zoo_core.load(tiny_run("bert-glue").run)
     expected, answers = model.predict(["good"]), []
@@ -90,6 +91,7 @@ def test_a_fork_after_a_prediction_names_spawn(tiny_run):
     child.join()
 
 
+@pytest.mark.end_to_end
 def test_a_fork_before_any_prediction_works_and_a_graph_cache_is_not_inherited(tiny_run):
     program = """
 import os, sys, zoo_core
@@ -105,6 +107,7 @@ os.wait()
     assert subprocess.run(command, capture_output=True, text=True, timeout=120, env=inherited).stdout == "200\n"
 
 
+@pytest.mark.end_to_end
 def test_predictions_of_ever_new_sizes_compile_a_bounded_number_of_graphs(tiny_run, monkeypatch):
     """As on a GPU, where nothing is replayed."""
     monkeypatch.setenv("ZOO_STOCK", "dense")

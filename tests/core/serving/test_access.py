@@ -15,6 +15,7 @@ def test_a_key_or_another_guard_allows_any_address():
     Access(guarded_elsewhere=True).check_address("0.0.0.0")
 
 
+@pytest.mark.end_to_end
 def test_behind_a_proxy_any_name_is_answered_but_still_no_foreign_page():
     access, origin = Access(guarded_elsewhere=True), {"origin": "https://models.example"}
     for proxied in (

@@ -13,7 +13,7 @@ from playwright.sync_api import expect, sync_playwright
 from serving_helpers import served
 
 BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
-pytestmark = pytest.mark.skipif(not BROWSER, reason="there is no Chromium on the PATH")
+pytestmark = [pytest.mark.end_to_end, pytest.mark.skipif(not BROWSER, reason="there is no Chromium on the PATH")]
 expect.set_options(timeout=20_000)
 
 

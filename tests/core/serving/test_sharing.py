@@ -23,6 +23,8 @@ from helpers import ZOO, assert_close
 from serving_helpers import Server, post, served, wait_until
 from zoo_datasets.images.pixels import as_rgb
 
+pytestmark = pytest.mark.end_to_end
+
 GZIP = {"Content-Encoding": "gzip"}
 # The real command. A text with "slow" in it takes long, and some steps are logged and can be held.
 STEERED = """

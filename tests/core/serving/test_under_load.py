@@ -16,6 +16,8 @@ from serving_helpers import post, served, wait_until
 from zoo_core.serving.confinement import Forbidden, confine, names_a_place
 from zoo_core.serving.models import ServedModel, _declared_kind
 
+pytestmark = pytest.mark.end_to_end
+
 PLUGIN = """
 import os, time
 from pathlib import Path

@@ -21,6 +21,8 @@ from serving_helpers import served
 from zoo_core.storage.buckets import client_settings
 from zoo_text import samples
 
+pytestmark = pytest.mark.end_to_end
+
 KEY, SECRET = "zoo-test-key", "zoo-test-secret"
 
 
@@ -83,7 +85,6 @@ class At(zoo_core.Callback):
         self.actions.get(state.step, lambda: None)()
 
 
-@pytest.mark.end_to_end
 def test_distilling_in_a_bucket_survives_a_kill_and_an_empty_cache(files, place, tiny_run, zoo, tmp_path, monkeypatch):
     Path("data").mkdir()
     samples.write_reviews(Path("data"))
@@ -228,7 +229,9 @@ def test_a_machine_that_was_taken_over_in_an_outage_writes_no_more(toy, relay, f
     assert steps_saved(copy)[-1] == 6 and zoo_core.train("toy", out=copy, resume=True).step == 20
 
 
-def test_data_in_memory_is_in_the_bucket_and_is_fetched_only_to_be_read(files, place, tmp_path, monkeypatch):
+def test_data_in_memory_is_in_the_bucket_and_is_fetched_only_to_be_read(
+    files, place, private_cache, tmp_path, monkeypatch
+):
     pictures = [Image.new("RGB", (8, 8), (shade, 0, 0)) for shade in range(0, 240, 12)]
     given = {"preset": "tiny", "steps": 2, "batch_size": 4, "options": {"train.mode": "pynative"}}
     data = {"image": pictures, "label": ["dark"] * 10 + ["red"] * 10}

@@ -28,6 +28,7 @@ def scores(run, name):
     return [line["metrics"][name] for line in logged(run) if "metrics" in line]
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize(("name", "declared"), [("mae", {}), ("gap", {"gap": False})])
 def test_an_error_is_minimised(name, declared, zoo, monkeypatch):
     report_error_as(name, monkeypatch)
@@ -63,6 +64,7 @@ def test_well_known_names():
     assert usual_direction("gap") is None
 
 
+@pytest.mark.end_to_end
 def test_a_handful_of_updates_is_warned_of(zoo):
     rows = "".join(f"{n % 2},{n % 7},{'ab'[n % 2]}\n" for n in range(6000))
     Path("small.csv").write_text(f"label,amount,kind\n{rows}")

@@ -18,6 +18,7 @@ from zoo_core.runs.resolve import resolve
 from zoo_core.runs.stored import StoredModel
 
 
+@pytest.mark.end_to_end
 def test_a_full_disk_costs_only_the_steps_since_the_last_checkpoint(toy, zoo, monkeypatch):
     import safetensors.numpy
 
@@ -51,6 +52,7 @@ def test_a_folder_that_cannot_be_written_is_refused(toy, zoo, monkeypatch):
     assert zoo("train", "toy", "--out", "run").refused("Read-only", "another --out")
 
 
+@pytest.mark.end_to_end
 def test_a_run_is_scored_while_it_trains_and_removes_checkpoints(toy, monkeypatch):
     zoo_core.train("toy", out="run", save_every=5, stop_after=5, evaluate=False)
     read = StoredModel.tensors

@@ -44,6 +44,7 @@ def first_update(out, options):
     return start.weights, {path: last_tensors(out)[path] - values for path, values in start.weights.items()}
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("stock", ["", "update"])
 def test_each_group_gets_its_rate_and_decay(stock, monkeypatch):
     monkeypatch.setenv("ZOO_STOCK", stock)

@@ -103,6 +103,7 @@ def test_a_pipeline_that_shuffles_never_trains_on_the_held_out_rows(tmp_path, ca
     assert (len(seen), len(seen | held_out)) == (36, 40) and "every epoch gets the same draw" in capsys.readouterr().err
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("name", ["shuffled", "permuted"])
 def test_later_commands_score_a_pipeline_that_shuffles_on_the_rows_that_were_held_out(name):
     trained = zoo_core.train("line", data=name, options=QUICK, steps=12, stop_after=10, seed=3, out="run")
@@ -115,6 +116,7 @@ def test_no_rows_are_held_out_of_an_order_that_cannot_be_repeated(zoo):
     assert zoo("train", "line", "--data", "scrambled", "--no-eval", "--dry-run").status == 0
 
 
+@pytest.mark.end_to_end
 def test_a_mindspore_pipeline_with_random_crops_resumes_exactly(capsys):
     options = QUICK | {"preset": "tiny", "data.name": "crops", "train.steps": 10}
     zoo_core.train("image-classifier", options=options, out="whole")

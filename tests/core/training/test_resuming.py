@@ -40,6 +40,7 @@ def test_stopping_in_the_middle_of_epochs(zoo, unbroken):
     assert_same_run("run", unbroken)
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("damage", ["cut short", "flipped bit", "no manifest", "changed manifest", "half-saved"])
 def test_resuming_passes_over_a_damaged_checkpoint(zoo, unbroken, damage):
     zoo(*SHORT, "--out", "run", "--stop-after", 15)
@@ -71,6 +72,7 @@ def test_a_damaged_checkpoint_is_never_scored(zoo, unbroken):
     assert zoo("eval", unbroken).refused("step-20", "checksum")
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_saves_and_exits_with_its_status(number):
     process = start("train", "toy", "--steps", 10**6, "--save-every", 0, "--out", "run")
@@ -84,6 +86,7 @@ def test_a_signal_saves_and_exits_with_its_status(number):
     assert steps_saved("run") == [logged("run")[-1]["step"]] and f"saved at step {steps_saved('run')[0]}" in said
 
 
+@pytest.mark.end_to_end
 def test_a_signal_during_an_evaluation_loses_none(zoo, unbroken):
     infer = ToyTask.infer
 
@@ -100,6 +103,7 @@ def test_a_signal_during_an_evaluation_loses_none(zoo, unbroken):
     assert_same_run("run", unbroken)
 
 
+@pytest.mark.end_to_end
 def test_an_evaluation_that_fails_loses_no_update(zoo, unbroken):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(ToyTask, "infer", lambda *arguments: 1 / 0)
@@ -129,6 +133,7 @@ def test_sigkill_at_random_moments(zoo):
     assert_same_run("run", "unbroken")
 
 
+@pytest.mark.end_to_end
 def test_a_kill_before_the_first_checkpoint_or_while_the_run_is_made(zoo, unbroken, monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr("zoo_core.runs.folder.write_json", lambda *_: 1 / 0)
@@ -140,6 +145,7 @@ def test_a_kill_before_the_first_checkpoint_or_while_the_run_is_made(zoo, unbrok
     assert_same_run("run", unbroken)
 
 
+@pytest.mark.end_to_end
 def test_what_matters_may_not_change(zoo):
     command = ["train", "toy", "--data", write_numbers(Path("mine.txt"), 50), "--out", "run", "--resume"]
     zoo(*command, "--stop-after", 5)
@@ -151,6 +157,7 @@ def test_what_matters_may_not_change(zoo):
     assert zoo(*command).refused("train data", "changed")
 
 
+@pytest.mark.end_to_end
 def test_the_data_may_move_and_the_run_may_grow(zoo):
     zoo_core.train("toy", data=write_numbers(Path("mine.txt"), 50), out="run")
     Path("mine.txt").rename("moved.txt")

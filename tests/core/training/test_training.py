@@ -47,6 +47,7 @@ def test_a_log_file_gets_plain_lines_and_a_demo_says_so_first_and_last(zoo):
     assert re.search(r"step 10/20 .* loss \d\.\d+ +lr \d\.\d\de-0\d +[\d,.]+ ex/s +\d+ s left", done.err)
 
 
+@pytest.mark.end_to_end
 def test_the_saved_options_repeat_the_run():
     zoo_core.train("toy", seed=3, lr=0.05, out="first")
     zoo_core.train("toy", config="first/config.toml", out="second")
@@ -54,6 +55,7 @@ def test_the_saved_options_repeat_the_run():
     assert losses("first") == losses("second") != losses("third")
 
 
+@pytest.mark.end_to_end
 def test_accumulating_equals_one_large_batch():
     zoo_core.train("toy", batch_size=12, options={"model.dropout": 0}, out="whole")
     zoo_core.train("toy", batch_size=4, accumulate=3, options={"model.dropout": 0}, out="parts")
@@ -78,6 +80,7 @@ def test_the_best_and_the_last_checkpoints_are_kept(worsening, zoo):
     assert last["step"] == 20 and last["metrics"]["loss"] > best["metrics"]["loss"]
 
 
+@pytest.mark.end_to_end
 def test_of_equal_scores_the_lowest_loss_is_the_best():
     options = {"train.mode": "pynative", "train.best_by": "accuracy"}
     result = zoo_core.train("bert-glue", preset="tiny", steps=70, eval_every=7, options=options)
@@ -86,6 +89,7 @@ def test_of_equal_scores_the_lowest_loss_is_the_best():
     assert result.metrics["loss"] == min(equals) < equals[0]
 
 
+@pytest.mark.end_to_end
 def test_early_stopping_holds_across_a_resume(worsening):
     options = {"data": worsening, "eval_every": 2, "options": {"train.patience": 3}, "out": "run", "resume": True}
     assert zoo_core.train("toy", stop_after=5, **options).step == 5
@@ -114,6 +118,7 @@ def test_no_eval_trains_on_every_row_and_scores_none(zoo):
     assert zoo("eval", "run").refused("held out none", "--data")
 
 
+@pytest.mark.end_to_end
 @pytest.mark.parametrize("cells", [[], ["--set", "wrap_cells.dynamic-loss-scale.start=4"]])
 def test_a_loss_that_is_not_finite_stops_the_run(zoo, cells):
     rows = write_numbers(Path("mine.txt"), 40).read_text()
@@ -131,6 +136,7 @@ def test_weights_that_are_not_finite_are_never_saved(zoo):
     assert steps_saved("run") == []
 
 
+@pytest.mark.end_to_end
 def test_a_run_that_is_stopped_at_its_start_makes_no_update_and_resumes():
     class Stopper(zoo_core.Callback):
         def on_start(self, state):

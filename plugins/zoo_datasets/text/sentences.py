@@ -10,9 +10,9 @@ from annotated_types import Ge
 
 from zoo_core import UserError
 from zoo_datasets.formats import records
-from zoo_datasets.plain_text import UnlabelledText
 from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.rows import Row
+from zoo_datasets.text.plain_text import UnlabelledText
 
 _CHARACTERS, _TARGETS = ("tokens_characters", "tokens_characters_reverse"), ("next_token_id", "next_token_id_reverse")
 _WORDS_IN_A_CHUNK = 2**19
