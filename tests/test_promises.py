@@ -15,12 +15,12 @@ STORED = [(archive, folder.name) for archive in ARCHIVES for folder in zipfile.P
 
 
 def test_every_format_has_stored_runs_and_the_current_one_has_each_recipe():
-    from zoo_core.runs.folder import FORMAT
+    from zoo_core.runs.migration import FORMAT
 
     formats = [(archive.name.partition(".")[0], case) for archive, case in STORED]
-    assert {own for own, _ in formats} == {f"runs_of_format_{n + 1}" for n in range(FORMAT)}
+    assert {name for name, _ in formats} == {f"runs_of_format_{n + 1}" for n in range(FORMAT)}
     recipes = {entry.name for entry in registry.entries("recipe")}
-    assert recipes - {case for own, case in formats if own == f"runs_of_format_{FORMAT}"} == set()
+    assert recipes - {case for name, case in formats if name == f"runs_of_format_{FORMAT}"} == set()
 
 
 @pytest.mark.parametrize(("archive", "recipe"), STORED, ids=lambda value: getattr(value, "stem", value))

@@ -39,7 +39,8 @@ _TINYMS = modelzoo_step(2.0**32) | {
     "train.epochs": 1,
 }
 _PRESETS = {**FineTuning.presets, "cpu": _CPU, "tinyms": _TINYMS}
-_BASE_SIZES = {"model.layers": 12, "model.hidden": 768, "model.heads": 12, "model.ffn": 3072}
+_BASE = {"model.layers": 12, "model.hidden": 768, "model.heads": 12, "model.ffn": 3072, "model.max_positions": 512}
+_KNOWN_WEIGHTS = {"google-bert/bert-base-chinese": _BASE, "google-bert/bert-base-uncased": _BASE}
 # Where CLUE's own runs differ from the defaults.
 _CLUE_TASKS: Mapping[str, Mapping[str, Any]] = {
     "iflytek": {"train.batch_size": 32},
@@ -51,10 +52,10 @@ class BertClue(FineTuning):
     """Fine-tune Chinese BERT, or any other encoder, on a CLUE task, or on your own texts."""
 
     real_data: ClassVar[str] = "tnews"
+    known_weights = _KNOWN_WEIGHTS
     sample: ClassVar[str] = "headlines"
     defaults: ClassVar[Mapping[str, Any]] = {
         **with_bert_step(FineTuning.defaults),
-        **_BASE_SIZES,
         "train.init_from": "google-bert/bert-base-chinese",
         "train.batch_size": 16,
     }
@@ -71,9 +72,9 @@ class BertGlue(FineTuning):
     """Fine-tune English BERT, or any other encoder, on a GLUE task, or on your own texts."""
 
     real_data: ClassVar[str] = "sst-2"
+    known_weights = _KNOWN_WEIGHTS
     defaults: ClassVar[Mapping[str, Any]] = {
         **with_bert_step(FineTuning.defaults),
-        **_BASE_SIZES,
         "train.init_from": "google-bert/bert-base-uncased",
         "train.batch_size": 32,
     }

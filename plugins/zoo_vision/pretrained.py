@@ -11,7 +11,6 @@ from zoo_models import ImageClassifier, run_labels
 from zoo_vision.adapters import TimmAdapter, TorchvisionAdapter
 
 _PREPARATION = ("data.size", "data.crop", "data.padding", "data.mean", "data.std", "data.interpolation")
-_ONLY_FOR_TRAINING = ("dropout", "init")
 
 
 def follow_model(setup: Setup, weights: Weights) -> None:
@@ -25,7 +24,7 @@ def follow_weights(setup: Setup, weights: Weights) -> None:
     """The network's sizes follow the weights, and so does the preparation of images, unless the user has set it."""
     model = model_of(setup)
     if stored := weights.options:
-        setup.follow_run(f"model.{field.name}" for field in fields(model) if field.name not in _ONLY_FOR_TRAINING)
+        setup.follow_run(f"model.{field.name}" for field in fields(model) if field.name not in model.training_options)
         setup.prefer({key: stored[key] for key in _PREPARATION if key in stored}, f"the run {weights.name}")
         return
     adapter = setup.adapter(weights)

@@ -27,6 +27,9 @@ class Model(Options):
 
     _kind: ClassVar[str] = "model"
 
+    training_options: ClassVar[tuple[str, ...]] = ("dropout", "init")
+    """The options that only matter in training, which start weights therefore leave open."""
+
     def build(self, **shapes: Any) -> nn.Cell:
         """Make the network. `shapes` holds what the data decides, such as the number of classes."""
         raise NotImplementedError

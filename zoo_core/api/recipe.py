@@ -37,6 +37,8 @@ class Recipe(Options):
     """Further formats for `zoo export`. One called `ckpt` replaces the usual one."""
     loss: ClassVar[str] = ""
     """The loss in a few words, for `zoo show`."""
+    known_weights: ClassVar[Mapping[str, Preset]] = {}
+    """By the name of start weights, the options that they will settle, so that `zoo show` need not download them."""
     unsuited_checks: ClassVar[Mapping[str, str]] = {}
     """Checks that `zoo check` skips for this recipe, each with the reason, which it shows."""
     holds_out_rows: ClassVar[bool] = True

@@ -40,17 +40,14 @@ def describe(name: str, preset: str | None, options: Mapping[str, Any]) -> dict[
 
 
 def _option(config: Config, key: str, value: Any) -> dict[str, Any]:
-    """Start weights bring their model's options. Those are known here only if they were stated with the weights."""
+    """Start weights settle their model's options, of which the recipe may know some."""
+    section, _, name = key.partition(".")
+    weights = config.train.init_from
     if key in config.given:
         return {"value": value, "from": "you"}
-    origin = config.origins.get(key, "the default")
-    if (
-        key.startswith("model.")
-        and config.train.init_from != SCRATCH
-        and origin != config.origins.get("train.init_from")
-    ):
-        return {"value": None, "from": _START_WEIGHTS}
-    return {"value": value, "from": origin}
+    if section == "model" and weights != SCRATCH and name not in config.model.training_options:
+        return {"value": config.recipe.known_weights.get(weights, {}).get(key), "from": _START_WEIGHTS}
+    return {"value": value, "from": config.origins.get(key, "the default")}
 
 
 def print_description(description: Mapping[str, Any], stdout: TextIO) -> None:
@@ -64,14 +61,10 @@ def print_description(description: Mapping[str, Any], stdout: TextIO) -> None:
         for name, preset in description["presets"].items()
     ]
     print_table("Presets", ("", ""), presets, stdout)
-    options = [
-        (
-            key,
-            f"(from {_START_WEIGHTS})" if option["from"] == _START_WEIGHTS else _spelled(option["value"]),
-            option["doc"],
-        )
-        for key, option in description["options"].items()
-    ]
+    options = []
+    for key, option in description["options"].items():
+        is_unknown = option["value"] is None and option["from"] == _START_WEIGHTS
+        options.append((key, f"(from {_START_WEIGHTS})" if is_unknown else _spelled(option["value"]), option["doc"]))
     print_table("Options, for --set KEY=VALUE or a --config file", ("key", "value", "meaning"), options, stdout)
 
 

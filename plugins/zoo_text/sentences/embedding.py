@@ -13,12 +13,12 @@ from zoo_text.heads.losses import LabelLoss
 from zoo_text.pretrained import Pretrained
 from zoo_text.recipe import TextRecipe
 
+_MINILM = "sentence-transformers/all-MiniLM-L6-v2"
+
 
 class SentenceRecipe(TextRecipe):
-    defaults: ClassVar[Mapping[str, Any]] = {
-        **TextRecipe.defaults,
-        "train.init_from": "sentence-transformers/all-MiniLM-L6-v2",
-    }
+    defaults: ClassVar[Mapping[str, Any]] = {**TextRecipe.defaults, "train.init_from": _MINILM}
+    known_weights: ClassVar = {_MINILM: {"model.layers": 6, "model.hidden": 384, "model.heads": 12, "model.ffn": 1536}}
 
     pooling: Literal["", "cls", "mean"] = ""
     """A text's vector is the last layer at [CLS], or its mean. Unset, it follows the weights, or else is the mean."""

@@ -75,9 +75,11 @@ def test_show_gives_no_sizes_that_the_start_weights_will_replace(zoo):
     def hidden(*flags):
         return zoo("show", "few-shot", "--json", *flags).json["options"]["model.hidden"]["value"]
 
-    assert hidden() is None and hidden("--set", "model.hidden=384") == 384
+    assert hidden() == 384  # as in all-MiniLM-L6-v2's config.json
     assert hidden("--set", "train.init_from=scratch") == 768
-    assert re.search(r"model\.hidden +\(from the start weights\)", zoo("show", "few-shot").out)
+    assert hidden("--set", "train.init_from=other/weights") is None
+    shown = zoo("show", "few-shot", "--set", "train.init_from=other/weights", "--set", "model.layers=3").out
+    assert re.search(r"model\.hidden +\(from the start weights\)", shown) and re.search(r"model\.layers +3 ", shown)
 
 
 def test_the_command_that_began_a_run_resumes_it_although_its_data_options_were_refined(zoo):

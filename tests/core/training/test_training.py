@@ -33,7 +33,7 @@ def test_a_run_on_disk(zoo):
     }
     assert files == {"run.json", "config.toml", "metrics.jsonl", "assets", "checkpoints"} | checkpoint
     record = json.loads(Path("run/run.json").read_text())
-    assert (record["format"], record["recipe"], record["status"], record["demo"]) == (1, "toy", "finished", True)
+    assert (record["format"], record["recipe"], record["status"], record["demo"]) == (2, "toy", "finished", True)
     assert record["result"] == reported and record["versions"]["zoo-toy"] == "1.0"
     assert zoo("eval", "run", "--json").json["metrics"] == reported["metrics"]
 
@@ -211,5 +211,5 @@ def test_one_process_holds_a_run(zoo):
 
 def test_a_run_of_a_later_format_names_the_version_it_needs(zoo):
     record = Path(zoo_core.train("toy", steps=1, out="run").run, "run.json")
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2, "versions": {"mindzoo": "9.1"}}))
-    assert zoo("eval", "run").refused("format 2", "9.1")
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 3, "versions": {"mindzoo": "9.1"}}))
+    assert zoo("eval", "run").refused("format 3", "9.1")
