@@ -152,7 +152,7 @@ class TextRecipe(Recipe):
     def follow_sizes(self, setup: Setup, start: Pretrained) -> None:
         """Settle the model and its sizes to those of the start weights."""
         heads = setup.config.value("model.heads") if setup.given("model.heads") else None
-        sizes, source = start.sizes(heads, "model.heads"), f"{start.name} (--init-from scratch allows any size)"
+        sizes, source = start.sizes(heads, "model.heads"), start.name
         self.use_model(setup, sizes.pop("model.name"), source)
         setup.settle(sizes, source)
         setup.prefer(start.defaults(), start.source)

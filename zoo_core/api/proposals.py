@@ -7,6 +7,7 @@ from typing import Any, Literal
 from zoo_core.api.config import Config
 from zoo_core.base.errors import UserError
 from zoo_core.config.registry import bare
+from zoo_core.config.settings import SCRATCH
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,9 @@ def decide(config: Config, proposals: Sequence[Proposal]) -> Config:
         if key not in config.given or before[key] in (None, ""):
             origins[key] = winner.reason
         elif winner.kind == "requirement" and before[key] != after[key]:
+            by_weights = key.startswith("model.") and config.train.init_from != SCRATCH
             raise UserError(
                 f"{key} is set to {before[key]!r}, but {winner.reason} needs {winner.values[key]!r}. "
-                "Leave that option out."
+                f"Leave that option out{', or add --init-from scratch, which allows any size' if by_weights else ''}."
             )
     return replace(decided, origins=origins)

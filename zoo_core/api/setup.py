@@ -144,9 +144,7 @@ class Setup:
     def follow_foreign(self, weights: Weights) -> Adapter:
         """Settles the options to what such weights dictate, and returns their adapter."""
         adapter = self.adapter(weights)
-        self.settle(
-            adapter.options(weights, self.config.model), f"{weights.name} (--init-from scratch allows any size)"
-        )
+        self.settle(adapter.options(weights, self.config.model), weights.name)
         self.prefer(adapter.defaults(weights, self.config.model), weights.name)
         return adapter
 
@@ -166,7 +164,7 @@ class Setup:
             cause = f", so its {files[0]} is not known" if files else ""
             raise UserError(f"{start.name} is not a run of {model}{cause}. Give such a run.")
         stored = {key: start.options[key] for key in keys if key in start.options}
-        self.settle(stored, f"{start.name} (--init-from scratch allows any size)")
+        self.settle(stored, start.name)
         return found
 
     def cached(self, split: Split, fill: Callable[[Path], object], *key: object) -> Path:
