@@ -66,7 +66,7 @@ def test_fine_tuning_on_other_classes_renews_the_head_and_can_freeze_the_rest(ru
 def test_weights_of_another_network_and_a_frozen_random_backbone_are_refused(run, zoo):
     assert zoo("train", "vgg16-cifar10", "--data", "shapes", "--init-from", run).refused(RECIPE, "vgg16")
     wider = zoo("train", RECIPE, "--data", "shapes", "--init-from", run, "--set", "model.width=2")
-    assert wider.refused("model.width", "--init-from scratch allows any size")
+    assert wider.refused("model.width", "--init-from scratch, which allows any size")
     assert zoo("train", RECIPE, "--data", "shapes", "--set", "recipe.freeze_backbone=true").refused("--init-from")
 
 
