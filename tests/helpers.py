@@ -112,14 +112,7 @@ def parameter_count(network):
 
 def shapes_only(monkeypatch):
     """Lets a network of the published size be built quickly, for its parameters to be counted."""
-
-    class Zeros:
-        def standard_normal(self, shape, dtype):
-            return np.zeros(shape, dtype)
-
-        random = standard_normal
-
-    monkeypatch.setattr("zoo_models.nn.layers._generator", Zeros)
+    monkeypatch.setattr("zoo_core.kernels.weights_are_blank", lambda: True)
 
 
 def job_of(recipe, options, scratch):
