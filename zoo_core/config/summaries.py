@@ -2,11 +2,16 @@
 
 import ast
 import importlib.util
-from functools import lru_cache
+import inspect
+import io
+import re
+import tokenize
 from importlib.machinery import ModuleSpec
+from itertools import dropwhile
 from pathlib import Path
 
 _MAX_REEXPORTS = 5
+_LAYOUT = (tokenize.NEWLINE, tokenize.NL, tokenize.INDENT, tokenize.COMMENT)
 
 
 def summary_of(module: str, attribute: str) -> str:
@@ -16,12 +21,12 @@ def summary_of(module: str, attribute: str) -> str:
         if source is None:
             break
         try:
-            body = _parsed(source.read_bytes())
-        except (OSError, SyntaxError, ValueError):
+            text = importlib.util.decode_source(source.read_bytes())
+            if definition := re.search(rf"^class {re.escape(attribute)}\b", text, re.MULTILINE):
+                return _docstring(text[definition.start() :]).partition("\n")[0]
+            body = ast.parse(text).body
+        except (OSError, SyntaxError, ValueError, tokenize.TokenError):
             break
-        for node in body:
-            if isinstance(node, ast.ClassDef) and node.name == attribute:
-                return (ast.get_docstring(node) or "").partition("\n")[0]
         package = module if source.name == "__init__.py" else module.rpartition(".")[0]
         origin = _imported_from(body, attribute, package)
         if origin is None:
@@ -30,10 +35,12 @@ def summary_of(module: str, attribute: str) -> str:
     return ""
 
 
-@lru_cache(maxsize=8)
-def _parsed(source: bytes) -> list[ast.stmt]:
-    """Many entries share a module."""
-    return ast.parse(source).body
+def _docstring(definition: str) -> str:
+    """Reads only the start of a class, since parsing whole files would take a third of `zoo list`'s time."""
+    tokens = tokenize.generate_tokens(io.StringIO(definition).readline)
+    body = dropwhile(lambda token: token.type != tokenize.NEWLINE, tokens)
+    first = next((token for token in body if token.type not in _LAYOUT), None)
+    return inspect.cleandoc(str(ast.literal_eval(first.string))) if first and first.type == tokenize.STRING else ""
 
 
 def _imported_from(body: list[ast.stmt], name: str, package: str) -> tuple[str, str] | None:

@@ -120,3 +120,10 @@ def test_the_doctor_names_the_device_the_cache_and_a_broken_plugin(zoo, install,
     assert "cpu" in found["devices"] and found["cache"]["folder"] == str(tmp_path)
     assert [each["package"] for each in found["broken"]] == ["zoo-broken"]
     assert re.search("plugins +BROKEN.*zoo-broken", zoo("doctor").out)
+
+
+def test_each_summary_is_the_first_line_of_its_classs_docstring():
+    from zoo_core.config import registry
+
+    for entry in registry.entries():
+        assert entry.summary == vars(entry.load())["__doc__"].strip().partition("\n")[0], entry
