@@ -134,7 +134,9 @@ class ElmoLm(Recipe):
         start = setup.start
         if start is not None and start.options:
             setup.follow_run(
-                f"model.{field.name}" for field in fields(Elmo) if field.name not in ("dropout", "vocab_size")
+                f"model.{field.name}"
+                for field in fields(Elmo)
+                if field.name not in (*Elmo.training_options, "vocab_size")
             )
         elif self.sizes:
             sizes = Path(self.sizes).expanduser()

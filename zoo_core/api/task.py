@@ -248,5 +248,5 @@ class Task:
 
 
 def task_metric(task: Task, name: str) -> Metric:
-    """Returns a metric that a task names. No package that is installed later can take its place."""
+    """Returns a metric that a task names. Among several of that name, the recipe's package wins, and then zoo."""
     return registry.find("metric", name, [task.package, registry.OUR_PACKAGE]).load()()

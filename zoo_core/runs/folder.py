@@ -58,7 +58,7 @@ class RunFolder:
         options = read_layer(self.path / CONFIG)
         if (name := given_data.name_in_run(str(options.get("data.path")))) and (self.path / name).exists():
             options["data.path"] = str(self.path.resolve() / name)
-        return migrate(self.record, options, self.path / ASSETS, self.checkpoints)
+        return migrate(self.record, options, self.assets, self.checkpoints)
 
     def check_free(self, *, exports: bool = False) -> None:
         """Refuse a place where a new run would overwrite something."""
@@ -100,7 +100,7 @@ class RunFolder:
         (self.path / UNFINISHED).touch()
         for leftover in (ASSETS, CHECKPOINTS, GIVEN_DATA):
             shutil.rmtree(self.path / leftover, ignore_errors=True)
-        with whole_folder(self.path / ASSETS) as partial:
+        with whole_folder(self.assets) as partial:
             shutil.copytree(assets, partial, dirs_exist_ok=True, copy_function=shutil.copyfile)
         self.write_config(config, keep_data=keep_data)
         write_text(self.path / METRICS, "")

@@ -10,6 +10,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from zoo_core.api.recipe import Recipe
 from zoo_core.base.cache import cached_folder, scratch_folder
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import content_hash
@@ -62,6 +63,8 @@ def _migrated_by_recipe(record: dict[str, Any], options: Layer, assets: Path) ->
     try:
         recipe = registry.find("recipe", f"{record['packages']['recipe']}:{registry.bare(record['recipe'])}").load()
     except UserError:  # the weights of a run can be used without its recipe
+        return assets
+    if not any("migrate" in vars(base) for base in recipe.__mro__ if base is not Recipe):
         return assets
     with scratch_folder() as copy:
         if assets.is_dir():
