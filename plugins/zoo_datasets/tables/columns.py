@@ -98,6 +98,11 @@ class Column:
         counted = [known[text] for text in self.texts if text in known]
         return sum(counted) / len(counted) if counted else 0.0
 
+    @cached_property
+    def numbers(self) -> np.ndarray:
+        """The amount in each cell, or NaN where it has none."""
+        return np.array([(numbers_among([cell]) or [np.nan])[0] for cell in self.cells])
+
     @property
     def counts_rows(self) -> bool:
         counted = ([str(number + first) for number in range(len(self.texts))] for first in (0, 1))
@@ -162,6 +167,7 @@ class Columns:
         top = list(islice(rows, SAMPLE))
         names = spellings_of(top)
         self.file, self.count, self._aside = file, len(top), set(map(column_name, aside))
+        self.questions: list[str] = []
         self.decimal_comma = any(row.decimal_comma for row in top[:1])
         self._columns = {name: Column(name, names[name], [row.cells.get(name) for row in top]) for name in names}
 
@@ -196,6 +202,10 @@ class Columns:
         return UserError(
             f"{self.file}: {cause}. Its columns are {self._listed}. Say which with --set data.{option}=NAME."
         )
+
+    def doubt(self, question: str) -> None:
+        """Notes what only the user can settle, with the option that does. `profile` asks all such questions at once."""
+        self.questions.append(question)
 
     def no_label(self) -> UserError:
         """The error for a table in which no column is evidently the label."""

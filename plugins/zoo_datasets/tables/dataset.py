@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from functools import cached_property
 from itertools import chain
 from pathlib import Path
@@ -10,7 +11,7 @@ from typing import Any, ClassVar, Literal, TypeVar
 from zoo_core import FileDataset, Labels, MissingLabels, UserError, say
 from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Records, TableFormat, grid_of
-from zoo_datasets.tables.columns import LABEL_NAMES, is_id_name
+from zoo_datasets.tables.columns import LABEL_NAMES, Columns, is_id_name
 from zoo_datasets.tables.grids import Dialect, Grid, place_in
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.rows import Row, by_column, is_blank, scalar
@@ -57,6 +58,21 @@ class TableData(FileDataset):
                 yield from (Row.of(where, record) for where, record in records.read_records(files, dialect.schema))
                 return
             yield from format.rows(file, dialect) if isinstance(format, TableFormat) else format.read(file)
+
+    @contextmanager
+    def profile(self, files: Sequence[Path]) -> Iterator[Columns]:
+        """The columns of the training files, for `recognise`. One error at the end lists every doubt about them."""
+        columns = Columns(self.rows_of(files), files[0], aside=[self.split_by]).need_rows()
+        try:
+            yield columns
+        except UserError as error:
+            if not columns.questions:
+                raise
+            columns.doubt(str(error).removeprefix(f"{columns.file}: "))
+        if len(questions := columns.questions) > 1:
+            raise UserError("\n- ".join([f"{columns.file} leaves {len(questions)} questions open:", *questions]))
+        if questions:
+            raise UserError(f"{columns.file}: {questions[0]}")
 
     def read_grid(self, path: Path, *, labels: bool = True) -> Grid:
         """The rows of a table as lists of cells, which is quicker than `rows_of` for many columns."""
