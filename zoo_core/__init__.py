@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from zoo_core.base.errors import MissingLabels, UserError
     from zoo_core.base.rng import generator
     from zoo_core.checks.suite import CheckReport, check
+    from zoo_core.data import dates
     from zoo_core.data.dataset import Dataset
     from zoo_core.data.formats import DataFile, FileDataset, Format
     from zoo_core.data.labels import Labels
@@ -84,6 +85,7 @@ __all__ = [
     "WrapCell",
     "binary_tables",
     "check",
+    "dates",
     "export_steps",
     "generator",
     "give_way",

@@ -13,7 +13,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from zoo_core import Labels, MissingLabels, UserError
+from zoo_core import Labels, MissingLabels, UserError, dates
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.numerals import is_missing, is_number, numbers_among
 from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar, spellings_of
@@ -40,10 +40,6 @@ _ID_NAME = re.compile(rf"(.*[ _.-])?(?i:id|idx|index|({_OWNERS})id)|.*[a-z](Id|I
 _CODE_NAME = re.compile(r"c\d+|.*(zip|code)")
 _LIKE_A_LABEL = re.compile("label|class|categor|sentiment|rating|stars|intent|topic|emotion|polarity|标签|类别")
 _FLAGS = ({"0", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"}, {"-1", "1"}, {"否", "是"})
-_DAY = r"\d{4}\s?[-/.年]\s?\d\d?\s?[-/.月]\s?\d\d?日?|\d\d?[-/.]\d\d?[-/.]\d\d(\d\d)?"
-_DAY_IN_WORDS = r"\d\d?[- ][a-z]{3,9}[- ]\d\d(\d\d)?|[a-z]{3,9}\.? \d\d?, \d{4}|[a-z]{3} +\d\d?(?= \d\d:)"
-_CLOCK = r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?( ?[a-z]{1,4})?( ?[+-]\d\d?:?(\d\d)?)?( \d{4})?"
-_MOMENT = re.compile(rf"([a-z]{{3,9}},? )?({_DAY}|{_DAY_IN_WORDS})([t, ]+{_CLOCK})?", re.IGNORECASE)
 _FEWEST_TO_TELL = 20
 
 
@@ -74,7 +70,7 @@ class Column:
 
     @cached_property
     def kind(self) -> Kind:
-        texts, different = self.texts, set(self.texts)
+        texts = self.texts
         if not texts:
             return "empty"
         if any(isinstance(value, dict | np.ndarray) for value in self.values) or all(
@@ -83,7 +79,7 @@ class Column:
             return "nested"
         if _ROW_NUMBER.fullmatch(self.name) or (self.name == "1" and self.counts_rows):
             return "row number"
-        if all(map(_MOMENT.fullmatch, different)):
+        if dates.orders(texts):
             return "date"
         if self.share_of_numbers >= 0.9:  # a few words among numbers are faults, and are reported at their lines
             return "number"
