@@ -39,6 +39,8 @@ def migrate(record: dict[str, Any], options: Layer, assets: Path, checkpoints: C
     options = dict(options)
     # Converted cells obeyed attributes that were changed after they were built.
     options.setdefault("train.follow_attributes", options.get("train.convert", False))
+    if "data.stray_rows" in options:  # a data set of tables, which read a workbook's first sheet as it was stored
+        options = {"data.sheet": "1", "data.merged_cells": "first", "data.formulas": "stored"} | options
     if not options.get("train.best_is"):
         options["train.best_is"] = _ranking(checkpoints)
     if (found := _DATA_IN_CACHE.fullmatch(str(options.get("data.path")))) and Path(found["folder"]).is_dir():

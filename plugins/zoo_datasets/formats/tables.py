@@ -92,7 +92,7 @@ class Csv(TableFormat):
 
 
 class Workbook(TableFormat):
-    """The first sheet of an .xlsx workbook that has values."""
+    """One sheet of an .xlsx workbook."""
 
     def recognises(self, file: DataFile) -> bool:
         return file.path.suffix.lower() == ".xlsx"
@@ -100,7 +100,7 @@ class Workbook(TableFormat):
     def grid(self, file: DataFile, dialect: Dialect) -> Grid:
         def read() -> Iterator[NumberedRow]:
             last = 0
-            for number, cells in binary_tables.sheet_rows(file.path):
+            for number, cells in binary_tables.sheet_rows(file.path, dialect.sheet, dialect.names):
                 yield from ((gap, [""]) for gap in range(last + 1, number) if last and not file.labels)
                 yield number, cells
                 last = number

@@ -8,7 +8,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
-from zoo_core import FileDataset, Labels, MissingLabels, UserError, say
+from zoo_core import FileDataset, Labels, MissingLabels, UserError, binary_tables, say
 from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Records, TableFormat, grid_of
 from zoo_datasets.tables.columns import LABEL_NAMES, Columns, is_id_name
@@ -41,6 +41,12 @@ class TableData(FileDataset):
     """The decimal mark of a table. Unset, a number such as 1,250 is an error unless the file shows what it means."""
     stray_rows: Policy = "refuse"
     """What to do with a row that looks like a total, a row of units or a further header."""
+    sheet: str = ""
+    """The sheet of a workbook, by its name or its number from 1. Unset, it is the only one that holds a table."""
+    merged_cells: Literal["", "first"] = ""
+    """With `first`, a merged cell's value stands only in its first cell. Unset, it fills the range."""
+    formulas: Literal["", "stored"] = ""
+    """With `stored`, a formula that was never computed is read as it is stored: empty, or 0. Unset, zoo asks."""
 
     @property
     def header_names(self) -> Collection[str]:
@@ -85,7 +91,12 @@ class TableData(FileDataset):
         """What the options say about a table, for its format. `names` are those that mark its header."""
         delimiter = _SPELLED.get(self.delimiter, self.delimiter)
         schema = getattr(self, "schema", "")
-        return Dialect(delimiter, self.header, self.quotes, names, schema, self.decimal, self.stray_rows)
+        sheet = binary_tables.Sheet(self.sheet, not self.merged_cells, not self.formulas)
+        return Dialect(delimiter, self.header, self.quotes, names, schema, self.decimal, self.stray_rows, sheet=sheet)
+
+    def unfit_options(self, files: Sequence[Path], *, labels: bool) -> set[str]:
+        of_workbook = {name for name in ("sheet", "merged_cells", "formulas") if getattr(self, name)}
+        return super().unfit_options(files, labels=labels) | of_workbook
 
     def columns_of(self, examples: Any) -> Mapping[str, Sequence[Any]]:
         """The cells of the `row` of each example, if it has one."""

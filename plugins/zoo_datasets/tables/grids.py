@@ -7,7 +7,7 @@ from itertools import chain, islice, zip_longest
 from pathlib import Path
 from typing import Any
 
-from zoo_core import UserError, say
+from zoo_core import UserError, binary_tables, say
 from zoo_datasets.tables.delimited import NumberedRow
 from zoo_datasets.tables.headers import column_name, filled, guessed_header, heading_evidence, named_header
 from zoo_datasets.tables.numerals import may_have_decimal_commas, without_thousands
@@ -32,6 +32,7 @@ class Dialect:
     stray_rows: Policy = "refuse"
     holds_sentences: bool = False
     """Short sentences look like names of columns, so a first row then needs better evidence to be the header."""
+    sheet: binary_tables.Sheet | None = None
 
 
 @dataclass(frozen=True)

@@ -224,7 +224,8 @@ class ParallelText(TableData):
         format, _ = self.format_of(path, labels=labels)
         top: list[list[str]] = []
         if isinstance(format, Workbook):
-            top = [cells for _, cells in islice(binary_tables.sheet_rows(path), TOP)]
+            rows = binary_tables.sheet_rows(path, self.dialect(()).sheet, self.header_names)
+            top = [cells for _, cells in islice(rows, TOP)]
         elif isinstance(format, Csv):
             top = [re.split("[\t,;]", line) for line in text_files.first_lines(path, TOP, self.encoding)]
         names = {name for cells in top for name in _header_names(cells, set(self.header_names))}

@@ -120,7 +120,7 @@ class Sequences(TableData):
 
     def _begins_with_numbers(self, path: Path) -> bool:
         if path.suffix.lower() == ".xlsx":
-            _, cells = next(binary_tables.sheet_rows(path), (0, []))
+            _, cells = next(binary_tables.sheet_rows(path, self.dialect(()).sheet, self.header_names), (0, []))
             line = ";".join(cells)
         else:
             line = DataFile(path, self).start.lstrip().partition("\n")[0]
