@@ -19,7 +19,7 @@ if TYPE_CHECKING:
     from zoo_core.api.task import Batch, Batcher, Graph, InputField, Objective, Phase, Sampler, Task
     from zoo_core.api.weight_formats import WeightFormat
     from zoo_core.base import binary_tables, text_files
-    from zoo_core.base.console import say
+    from zoo_core.base.console import say, warn
     from zoo_core.base.errors import MissingLabels, UserError
     from zoo_core.base.rng import generator
     from zoo_core.checks.suite import CheckReport, check
@@ -99,6 +99,7 @@ __all__ = [
     "stock_operators",
     "text_files",
     "train",
+    "warn",
 ]
 
 # The imports above are the one record of where each name lives.

@@ -166,7 +166,10 @@ class Task:
         raise NotImplementedError
 
     def describe(self, rows: Rows) -> Sequence[str]:
-        """What the user should know about encoded rows, such as how many were cut."""
+        """What the user should know about encoded rows, such as how many were cut.
+
+        A note that begins with `Warning: ` is given as by `warn`.
+        """
         return ()
 
     def class_counts(self, rows: Rows) -> Mapping[str, float] | None:

@@ -2,17 +2,19 @@
 
 import math
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from contextvars import ContextVar
-from functools import cache
+from functools import cache, partial
 
 from rich.console import Console
 from rich.text import Text
 
+WARNING = "Warning: "
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _said: set[str] = set()
 _NOTICES: ContextVar[list[str] | None] = ContextVar("notices", default=None)
+_WARNINGS: ContextVar[list[str] | None] = ContextVar("warnings", default=None)
 _MUTED: ContextVar[bool] = ContextVar("muted", default=False)
 
 
@@ -31,6 +33,26 @@ def recorded_notices() -> Iterator[list[str]]:
         _NOTICES.reset(token)
 
 
+@contextmanager
+def recorded_warnings() -> Iterator[list[str]]:
+    """Yields a list that gets each warning of this thread, whether or not it was said before, unless it is muted."""
+    warnings: list[str] = []
+    token = _WARNINGS.set(warnings)
+    try:
+        yield warnings
+    finally:
+        _WARNINGS.reset(token)
+
+
+def warnings_so_far() -> list[str]:
+    return list(_WARNINGS.get() or ())
+
+
+def joining_warnings() -> Callable[[], object]:
+    """Returns a function for a thread to call first, so that its warnings are recorded with this thread's."""
+    return partial(_WARNINGS.set, _WARNINGS.get())
+
+
 @cache
 def stderr() -> Console:
     return Console(stderr=True, highlight=False, markup=False, emoji=False)
@@ -43,14 +65,23 @@ def plain(text: object, style: str = "") -> Text:
 
 def say(message: str, *, style: str = "", once: bool = False) -> None:
     """Tell the user something, on stderr. `once` is for code that runs again and again, such as a reader."""
-    if once:
-        if (notices := _NOTICES.get()) is not None and message not in notices:
-            notices.append(message)
+    is_warning = message.startswith(WARNING)  # so it stays one in the cache, and among a task's notes
+    if once or is_warning:
+        _note(_NOTICES.get(), message)
+    if is_muted():
+        return
+    if is_warning:
+        _note(_WARNINGS.get(), message.removeprefix(WARNING))
+    if once or is_warning:
         if message in _said:
             return
         _said.add(message)
-    if not is_muted():
-        stderr().print(plain(message, style), soft_wrap=True)
+    stderr().print(plain(message, "yellow" if is_warning else style), soft_wrap=True)
+
+
+def _note(messages: list[str] | None, message: str) -> None:
+    if messages is not None and message not in messages:
+        messages.append(message)
 
 
 def is_muted() -> bool:
@@ -68,7 +99,8 @@ def muted() -> Iterator[None]:
 
 
 def warn(message: str) -> None:
-    say(f"Warning: {message}", style="yellow")
+    """Warn the user, once however often it is called. The result of `train` or `evaluate` lists it in `warnings`."""
+    say(WARNING + message)
 
 
 def format_metrics(metrics: Mapping[str, float]) -> str:

@@ -3,7 +3,7 @@
 import os
 from argparse import Namespace
 from collections.abc import Callable, Mapping
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, TextIO
@@ -50,6 +50,7 @@ def _eval(args: Namespace, stdout: TextIO) -> None:
     if args.precision and precision != "float32":
         say(f"Scoring in float32 too, to show what {precision} costs.")
         exact = _load(args, "float32").evaluate(args.data, batch_size=args.batch_size)
+        result = replace(result, warnings=list(dict.fromkeys([*result.warnings, *exact.warnings])))
     if args.json:
         beside = exact and {"metrics": exact.metrics, "examples_per_second": exact.examples_per_second}
         print_json(asdict(result) | {"precision": precision} | ({"float32": beside} if beside else {}), stdout)

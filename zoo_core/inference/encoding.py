@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.api.task import Task
-from zoo_core.base.console import say
+from zoo_core.base.console import WARNING, say
 from zoo_core.base.errors import UserError, offering_options_of
 from zoo_core.data.rows import Rows, write_rows
 from zoo_core.data.splits import Split
@@ -32,7 +32,11 @@ def announced(task: Task, split: Split, rows: Rows) -> Rows:
     if not len(rows):
         remedy = "Give more rows, or use --no-eval." if split.part == "held out" else "Check the file."
         raise UserError(f"There are no examples in {split.origin}. {remedy}")
-    say(" ".join([f"{split.name}: {len(rows):,} rows from {split.origin}.", *task.describe(rows)]))
+    notes = task.describe(rows)
+    warnings = [note for note in notes if note.startswith(WARNING)]
+    say(" ".join([f"{split.name}: {len(rows):,} rows from {split.origin}.", *(n for n in notes if n not in warnings)]))
+    for warning in warnings:
+        say(f"{warning} (This is about {split.origin}.)")
     return rows
 
 

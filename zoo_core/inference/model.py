@@ -15,7 +15,7 @@ from zoo_core.api.config import Config
 from zoo_core.api.setup import Setup, task_of
 from zoo_core.api.task import Task
 from zoo_core.base.cache import scratch_folder
-from zoo_core.base.console import forget_what_was_said, muted, say
+from zoo_core.base.console import forget_what_was_said, muted, recorded_warnings, say
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import PathLike
 from zoo_core.base.progress import row_progress
@@ -100,7 +100,7 @@ class TrainedModel:
         """Score on `data`, a path or data in memory as `train` takes it, or on what the run itself was scored on."""
         size, stored = self._batch_size(batch_size), self._run.stored
         self._run.check_code()
-        with scratch_folder() as scratch:
+        with scratch_folder() as scratch, recorded_warnings() as warnings:
             if data is None:
                 scored = self._run.scored_splits(scratch)
             else:
@@ -119,6 +119,7 @@ class TrainedModel:
             metrics=scores.metrics,
             signatures=self._task.signatures,
             examples_per_second=scores.examples_per_second,
+            warnings=list(dict.fromkeys([*self._run.warnings, *warnings])),
         )
 
     def predict(
@@ -228,7 +229,10 @@ def load_run(
     gone: set[Path] = set()
     while True:
         try:
-            return LoadedRun(StoredModel(run, average), device, options or {}, precision)
+            with recorded_warnings() as warnings:
+                loaded = LoadedRun(StoredModel(run, average), device, options or {}, precision)
+            loaded.warnings = warnings
+            return loaded
         except (Damaged, FileNotFoundError) as error:
             # A run that is still training may have removed the checkpoint meanwhile, for a later one.
             folder = error.folder if isinstance(error, Damaged) else Path(error.filename or "").parent
@@ -257,6 +261,7 @@ class LoadedRun:
         adapt(self.task.network, self.config.train)
         load_parameters(parameters_of(self.task.network), tensors, str(stored.file), share=on_cpu())
         self._is_checked = False
+        self.warnings: list[str] = []
 
     def check_code(self) -> None:
         """Refuses a run whose code has changed. It is not part of loading, after which a process may still fork."""

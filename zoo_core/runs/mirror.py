@@ -11,7 +11,7 @@ from pathlib import Path
 
 from zoo_core.api.callback import Callback, TrainState
 from zoo_core.base.cache import cache_folder, scratch_folder
-from zoo_core.base.console import say, warn
+from zoo_core.base.console import joining_warnings, say, warn
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import PARTIAL
 from zoo_core.runs.checkpoints import MANIFEST
@@ -109,7 +109,7 @@ class _Uploader(Callback):
     @contextmanager
     def running(self, patience: float) -> Iterator[Sequence[Callback]]:
         self._unsent.touch()
-        thread = threading.Thread(target=self._keep_up, name="zoo-upload", daemon=True)
+        thread = threading.Thread(target=self._keep_up, args=[joining_warnings()], name="zoo-upload", daemon=True)
         thread.start()
         try:
             yield [self]
@@ -119,7 +119,8 @@ class _Uploader(Callback):
             thread.join()
             self._finish(patience)
 
-    def _keep_up(self) -> None:
+    def _keep_up(self, join_warnings: Callable[[], object]) -> None:
+        join_warnings()
         failures = 0
         while self._wanted.wait() and not self._closing.is_set():
             self._wanted.clear()

@@ -1,6 +1,6 @@
 """What training and evaluation report."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,3 +26,5 @@ class Result:
     """For a metric that has settings, such as BLEU, those that it was computed with."""
     comparison: Mapping[str, Any] | None = None
     """After distilling: for `teacher` and `student`, their `metrics`, `bytes` on disk and `examples_per_second`."""
+    warnings: Sequence[str] = field(default_factory=list)
+    """Every warning that was given. A resumed run repeats those from its start."""

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from zoo_core.base.cache import scratch_folder
-from zoo_core.base.console import forget_what_was_said, say
+from zoo_core.base.console import forget_what_was_said, recorded_warnings, say
 from zoo_core.base.files import PathLike
 from zoo_core.config.layers import user_layers
 from zoo_core.config.settings import TrainOptions
@@ -33,13 +33,22 @@ def import_model(
 ) -> Result:
     """Make a run from weights that were trained elsewhere. `data` tells the task and labels if they do not."""
     forget_what_was_said()
-    with open_run(os.fspath(out), resume=False) as (run, upload):
+    with open_run(os.fspath(out), resume=False) as (run, upload), recorded_warnings() as warnings:
         run.check_free()
         with upload(TrainOptions().upload_patience):
             _import(recipe, weights, run, data, options)
     say(f"Imported {os.fspath(weights)} as the run {run.name}.")
     checkpoint = f"{run.name}/{CHECKPOINTS}/step-0"
-    return Result(run=run.name, step=0, checkpoint=checkpoint, demo=False, n=0, metrics={}, examples_per_second=None)
+    return Result(
+        run=run.name,
+        step=0,
+        checkpoint=checkpoint,
+        demo=False,
+        n=0,
+        metrics={},
+        examples_per_second=None,
+        warnings=warnings,
+    )
 
 
 def _import(

@@ -52,6 +52,8 @@ class Job:
     fingerprints: dict[str, str]
     revisions: dict[str, str]
     """The commit of the start weights and of the teacher, by name, if this job read them from the hub."""
+    warnings: list[str]
+    """Those about the data and the weights. The ones about the plan come later, and again with each resume."""
 
     @property
     def total_steps(self) -> int:

@@ -9,6 +9,7 @@ from itertools import islice
 import numpy as np
 
 from zoo_core.api.task import Batch, Task
+from zoo_core.base.console import joining_warnings
 from zoo_core.base.rng import key_of
 from zoo_core.config.settings import TrainOptions
 from zoo_core.data.order import WINDOW, Order, deal
@@ -53,7 +54,7 @@ class Loader:
         return [batch for group in self._groups(update)[self._micro_batches] for batch in self._batcher(group, key)]
 
     def ahead(self, updates: range) -> Generator[Sequence[Batch], None, None]:
-        with ThreadPoolExecutor(1, "zoo-loader") as pool:
+        with ThreadPoolExecutor(1, "zoo-loader", joining_warnings()) as pool:
             submitted = (pool.submit(self._staged, update) for update in updates)
             coming = deque(islice(submitted, max(self._options.updates_ahead, 1)))
             try:

@@ -10,7 +10,7 @@ from rich.table import Table
 
 from zoo_core.api.config import Config
 from zoo_core.api.task import Task
-from zoo_core.base.console import format_metrics, is_muted, say, stderr, warn
+from zoo_core.base.console import format_metrics, is_muted, say, stderr, warn, warnings_so_far
 from zoo_core.base.progress import row_progress
 from zoo_core.inference.scoring import Scorer
 from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
@@ -70,6 +70,7 @@ def result_of(
         metrics=metrics,
         signatures=job.task.signatures if metrics else {},
         examples_per_second=speed,
+        warnings=warnings_so_far(),
     )
 
 

@@ -14,7 +14,7 @@ from zoo_core.api.proposals import Proposal, decide
 from zoo_core.api.setup import Setup, asset_files, task_of
 from zoo_core.api.task import Task
 from zoo_core.base.cache import scratch_folder
-from zoo_core.base.console import muted, say
+from zoo_core.base.console import muted, say, warnings_so_far
 from zoo_core.base.errors import UserError, offering_options_of, suggest
 from zoo_core.base.files import sha256
 from zoo_core.config import registry
@@ -216,6 +216,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
             greater_is_better=greater_is_better,
             fingerprints=_fingerprints(setup, splits) | checksums,
             revisions=setup.revisions,
+            warnings=warnings_so_far(),
         )
     announce(job)
     return job

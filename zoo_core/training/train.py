@@ -13,7 +13,7 @@ from zoo_core.api.callback import Callback
 from zoo_core.api.config import Config
 from zoo_core.api.setup import OWN_TEACHER
 from zoo_core.base.cache import scratch_folder
-from zoo_core.base.console import forget_what_was_said, muted, say
+from zoo_core.base.console import forget_what_was_said, muted, recorded_warnings, say, warn, warnings_so_far
 from zoo_core.base.errors import Interrupted, UserError
 from zoo_core.base.files import PathLike
 from zoo_core.config.layers import Layer, merged, user_layers
@@ -106,7 +106,7 @@ def train(
     if stop_after is not None and stop_after < 1:
         raise UserError(f"--stop-after must be at least 1, not {stop_after}.")
     out = os.fspath(out) if out else _new_folder(recipe)
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, recorded_warnings():
         in_memory = not (data is None or memory.is_path(data))
         place = {"data.path": str(given_data.staged(data, scratch)) if in_memory else data}
         request = _Request(
@@ -152,6 +152,8 @@ def _lead(request: _Request, group: Workers, scratch: Path) -> Result:
         if resumes:
             held.enter_context(run.locked())
             job, checkpoint = setup.resumed_job(run, request.recipe, request.user, scratch)
+            for warning in run.record.get("warnings", ()):  # the data is examined only once
+                warn(warning)
         else:
             job, checkpoint = set_up_new(run, request.recipe, request.user, scratch), None
         if request.dry_run:
@@ -168,7 +170,14 @@ def _lead(request: _Request, group: Workers, scratch: Path) -> Result:
         else:
             held.enter_context(run.locked())
             given = resuming.refinable(request.user)
-            run.create(job.config, job.assets, data=job.fingerprints, revisions=job.revisions, given=given)
+            run.create(
+                job.config,
+                job.assets,
+                data=job.fingerprints,
+                revisions=job.revisions,
+                given=given,
+                warnings=job.warnings,
+            )
         setup.share_job(job, group)
 
         with upload(job.config.train.upload_patience) as uploader:
@@ -179,7 +188,7 @@ def _lead(request: _Request, group: Workers, scratch: Path) -> Result:
             )
             result = _train_to_result(trainer, job, run)
     say_if_demo(job.config)
-    return result
+    return replace(result, warnings=warnings_so_far())  # an export or an upload may have added some
 
 
 def set_up_new(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> Job:
@@ -218,7 +227,7 @@ def _train_to_result(trainer: Trainer, job: Job, run: RunFolder) -> Result:
     run.update(status="finished" if trainer.finished else "stopped")
     speed = trainer.progress.examples_per_second
     result = final_result(job, run, trainer.state.step, speed, finished=trainer.finished)
-    run.update(result=asdict(result))
+    run.update(result=asdict(result := replace(result, warnings=warnings_so_far())))
     if trainer.finished and (export := job.config.export).format:
         model, file = load(run.path, device=job.config.train.device), run.path / EXPORT / f"model.{export.format}"
         model.export(
