@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Lt
 from mindspore import nn
@@ -37,6 +37,12 @@ class ImageRecipe(Recipe):
     """Freeze the network's cell `features`, or if it has none, all but the head. Batch norm keeps its statistics."""
     labels: tuple[str, ...] = ()
     """Names for the outputs of weights that were trained elsewhere, in order."""
+
+    @classmethod
+    def migrate(cls, run_format: int, options: dict[str, Any], assets: Path) -> None:
+        """In format 1, each image of floats or 16 bits had its own range, unless `data.white` gave one."""
+        super().migrate(run_format, options, assets)
+        options.setdefault("data.whites", [0])
 
     def write_sample(self, folder: Path) -> None:
         write_shapes(folder)

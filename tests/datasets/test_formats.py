@@ -176,7 +176,10 @@ def test_labels_of_images_come_back_from_names_and_from_a_table(labels, mark, wa
         write_picture(table.parent / "images" / f"{number:03}.png", number)
     table.write_bytes(SAVED[way]("id,breed\n" + "".join(f"{n:03},{label}\n" for n, label in enumerate(labels))))
     for folder in (named, table.parent):
-        found = {example.open().getpixel((0, 0))[0]: example.label for example in examples_in(Images, folder)}
+        found = {
+            example.open().getpixel((0, 0))[0]: example.label
+            for example in examples_in(Images, folder, allow_blank=True)
+        }
         assert found == dict(enumerate(labels))
 
 

@@ -206,8 +206,8 @@ def test_deep_images_keep_their_brightness(inputs, name, capsys):
     means = [[np.mean(example.open()) for example in examples] for examples in (clean, deep)]
     np.testing.assert_allclose(*(np.reshape(values, (2, -1)).mean(1) for values in means), atol=8)
     assert "Warning" not in capsys.readouterr().err
-    examples_in(Images, inputs / "images" / name, white=65535)
-    assert "are black" in capsys.readouterr().err
+    with pytest.raises(UserError, match="are black"):
+        examples_in(Images, inputs / "images" / name, white=65535)
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -13,7 +13,7 @@ from annotated_types import Ge, Gt, Le
 from PIL import Image
 
 from zoo_core import DataFile, UserError, export_steps, say
-from zoo_datasets.images import augmentation, pixels
+from zoo_datasets.images import augmentation, depth, pixels
 from zoo_datasets.images.cifar import is_cifar
 from zoo_datasets.images.examples import ImageExample, example_of, folders_in, images_in
 from zoo_datasets.images.layouts import innermost
@@ -23,7 +23,7 @@ from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.rows import Row
 
 _Deviation = Annotated[float, Gt(0)]
-_LOOKED_AT, _BLACK = 16, 3
+_LOOKED_AT, _BLACK = 32, 3
 
 
 class Images(LabelledData):
@@ -58,8 +58,14 @@ class Images(LabelledData):
     """Leave out images that cannot be read, and count them, rather than stop."""
     image: str = ""
     """In a table of labels, the column that names or holds the images. Unset, it is recognised."""
+    class_level: Annotated[int, Ge(0)] = 0
+    """Which of several levels of folders names the classes, from 1 for the outermost. Unset, zoo asks if in doubt."""
     white: Annotated[float, Ge(0)] = 0
-    """The value of white in images of floats or 16 bits. At 0, it is the least of 1, 255 and 65535 that fits."""
+    """The value of white in images of floats or 16 bits. At 0, it is the top of the least usual range that fits."""
+    whites: tuple[int, ...] = ()
+    """The tops of the ranges that the training images fit, which zoo finds. It asks about images that fit others."""
+    allow_blank: bool = False
+    """Train on images that are all black or all white, rather than stop."""
 
     def is_wrapper(self, folder: Path) -> bool:
         inside = self.contents(folder)
@@ -96,27 +102,44 @@ class Images(LabelledData):
         return list(filter(is_cifar, self.contents(folder))) or [folder]
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
-        format, _ = self.name_format(files[0])
+        format, file = self.name_format(files[0])
         if (self.label or self.image) and not isinstance(format, ImageTable):
             option = "label" if self.label else "image"
             raise UserError(f"data.{option} names a column, but no table lists the images of {files[0]}. Leave it out.")
-        if self.white or not (isinstance(format, ImageTable) or files[0].is_dir()):
-            return {}
-        whites = []
-        for example in islice(replace(self, skip_bad=False).read(files[:1], labels=True), 4 * _LOOKED_AT):
-            with (
-                suppress(OSError, ValueError, SyntaxError, Image.DecompressionBombError),
-                Image.open(example.where) as image,
-            ):
-                if pixels.is_deep(image):
-                    whites.append(pixels.white_of(np.asarray(image)))
-        if whites:
+        found = dict(format.options(file))
+        data = replace(self, skip_bad=False, white=self.white or 65535, **found)
+        sample = _spread(data.read(files, labels=True))
+        if not self.white and any(depth.white_of(example.source) for example in sample):
+            whites = {depth.white_of(example.source) for example in data.read(files, labels=True)}
+            found["whites"] = tuple(sorted(whites - {0}))
             say(f"The images have floats or 16 bits, and {max(whites)} is read as white. data.white changes that.")
-        return {"white": max(whites)} if whites else {}
+            sample = _spread(replace(data, white=max(whites)).read(files, labels=True))
+        if not self.allow_blank:
+            _refuse_blank(sample, files[0])
+        return found
+
+    def unfit_options(self, files: Sequence[Path], *, labels: bool) -> set[str]:
+        return super().unfit_options(files, labels=labels) | (
+            {"whites"} if self.whites == depth.EACH_ITS_OWN else set()
+        )
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[ImageExample]:
-        examples = (example for path in files for example in self._read(path, labels))
-        return self._readable(examples) if self.skip_bad else examples
+        examples = self._for_range_of(files, labels)._listed(files, labels=labels)
+        yield from self._readable(examples) if self.skip_bad else examples
+
+    def _for_range_of(self, files: Sequence[Path], labels: bool) -> "Images":
+        """The images of one split share a range, so a dark one among them stays dark."""
+        if self.white or self.whites == depth.EACH_ITS_OWN:
+            return self
+        examples = self._listed(files, labels=labels)
+        if not ((first := next(examples, None)) and depth.white_of(first.source)):
+            return self
+        whites = [white for example in _spread(chain([first], examples)) if (white := depth.white_of(example.source))]
+        return replace(self, white=depth.settled(max(whites), len(whites), self.whites, files[0]))
+
+    def white_for(self, values: np.ndarray, where: object) -> float:
+        """The value of white in one image of floats or more than 8 bits."""
+        return self.white or depth.settled(depth.white_of(values), 1, self.whites, where)
 
     @property
     def input_kind(self) -> Literal["image"]:
@@ -147,18 +170,6 @@ class Images(LabelledData):
     def show(self, example: ImageExample) -> str:
         return f"{Path(*Path(example.where).parts[-3:])} -> {example.label}"
 
-    def doubts(self, examples: Sequence[ImageExample]) -> Iterator[str]:
-        ranges = []
-        for example in examples[:: -(-len(examples) // _LOOKED_AT)]:
-            with suppress(UserError):  # it is reported when it is encoded
-                ranges.append(np.array(example.open().getextrema()))
-        if ranges and (np.max(ranges) <= _BLACK or np.min(ranges) >= 255 - _BLACK):
-            shade = "black" if np.max(ranges) <= _BLACK else "white"
-            yield (
-                f"All {len(ranges)} images that were looked at are {shade}. If they have floats or more than 8 "
-                "bits, name the value of white with --set data.white=N."
-            )
-
     def classes_of(self, examples: Sequence[ImageExample]) -> Sequence[Any]:
         return [example.label for example in examples]
 
@@ -183,12 +194,14 @@ class Images(LabelledData):
             splits.setdefault(role, []).append(path)
         return splits
 
-    def _read(self, path: Path, labels: bool) -> Iterator[ImageExample]:
-        format, file = self.format_of(path, labels=labels)
-        if not (labels and self.rename_labels) or isinstance(format, ImageTable):
-            return format.read(file)
-        found = ((example.where, self.label_in(example.label), example) for example in format.read(file))
-        return (replace(example, label=label) for label, example in self.labelled(found, path, classes=False))
+    def _listed(self, files: Sequence[Path], *, labels: bool) -> Iterator[ImageExample]:
+        for path in files:
+            format, file = self.format_of(path, labels=labels)
+            examples = format.read(file)
+            if labels and self.rename_labels and not isinstance(format, ImageTable):
+                found = ((example.where, self.label_in(example.label), example) for example in examples)
+                examples = (replace(each, label=label) for label, each in self.labelled(found, path, classes=False))
+            yield from examples
 
     def _readable(self, examples: Iterable[ImageExample]) -> Iterator[ImageExample]:
         skipped = []
@@ -236,6 +249,32 @@ class Images(LabelledData):
         return square
 
 
+def _spread(examples: Iterable[ImageExample]) -> list[ImageExample]:
+    """A few examples at even distances, since they are mostly sorted by their class."""
+    kept: list[ImageExample] = []
+    step = 1
+    for number, example in enumerate(examples):
+        if number % step == 0:
+            kept.append(example)
+        if len(kept) > _LOOKED_AT:
+            kept, step = kept[::2], 2 * step
+    return kept
+
+
+def _refuse_blank(sample: Sequence[ImageExample], path: Path) -> None:
+    ranges = []
+    for example in sample:
+        with suppress(UserError):  # it is reported when it is encoded
+            ranges.append(np.array(example.open().getextrema()))
+    if ranges and (np.max(ranges) <= _BLACK or np.min(ranges) >= 255 - _BLACK):
+        shade = "black" if np.max(ranges) <= _BLACK else "white"
+        raise UserError(
+            f"{path}: all {len(ranges)} images that were looked at are {shade}. "
+            "If they have floats or more than 8 bits, name the value of white with --set data.white=N. "
+            "If they are meant to be so, add --set data.allow_blank=true."
+        )
+
+
 def _export_steps(data: Images) -> list[dict[str, Any]]:
     side, filter = data.stored_side, data.interpolation
     scaling = (
@@ -255,7 +294,7 @@ def _export_steps(data: Images) -> list[dict[str, Any]]:
             "255 for values up to 255.5, and otherwise 65535. For 65535, clip to it and keep the high 8 bits. For any "
             "other, multiply by 255 over it, round, and clip to 8 bits. NaN is black. Decode a JPEG at 1/8, 1/4 or 1/2 "
             "of its size, the smallest that leaves both sides at least `jpeg_draft`, as Pillow's `draft` does.",
-            white=data.white,
+            white=data.white or max(data.whites, default=0),
             background=[255, 255, 255],
             jpeg_draft=2 * side,
         ),

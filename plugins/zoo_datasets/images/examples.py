@@ -30,6 +30,8 @@ class ImageExample:
     open: Callable[[], Image.Image]
     row: Row | None = field(default=None, compare=False, repr=False)
     """The row of a table that lists it."""
+    source: Any = field(default=None, compare=False, repr=False)
+    """The file or the pixels that `open` decodes, by which the value of white is found."""
 
 
 class ImageFormat(Format):
@@ -41,13 +43,14 @@ class ImageFormat(Format):
 def example_of(source: Any, label: str | None, data: Any, where: str = "", row: Row | None = None) -> ImageExample:
     """`source` is a path, the bytes of a file, a Pillow image or an array. `data` has the options for decoding it."""
     where = where or str(source)
+    white = partial(data.white_for, where=where)
     if isinstance(source, Path | bytes | bytearray):
-        decode = partial(pixels.decode, source, data.stored_side, where, data.white)
+        decode = partial(pixels.decode, source, data.stored_side, where, white)
     elif isinstance(source, Image.Image):
-        decode = partial(pixels.as_rgb, source, data.white)
+        decode = partial(pixels.as_rgb, source, white)
     else:
-        decode = partial(pixels.of_array, np.array(source), where, data.white)
-    return ImageExample(where, label, decode, row)
+        decode = partial(pixels.of_array, source := np.array(source), where, white)
+    return ImageExample(where, label, decode, row, source)
 
 
 def is_image(path: Path) -> bool:

@@ -2,18 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator
-from functools import partial
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from pathlib import Path
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 from PIL import Image
 
 from zoo_core import DataFile, MissingLabels, UserError
 from zoo_datasets.formats.tables import Npz
-from zoo_datasets.images import pixels
+from zoo_datasets.images import depth
 from zoo_datasets.images.examples import ImageExample, ImageFormat, example_of, folders_in, images_in, is_image
+from zoo_datasets.tables.dataset import shortened
 
 _CLASS_AND_NUMBER = re.compile(r"([^\W\d_](?:[^\d.]*[^\W\d_])?)([._ -]*)\(?\d+\)?")
 _IMAGES = re.compile(r"im(g|age)s?|photos|pictures|jpe?g(images)?|data", re.IGNORECASE)
@@ -31,8 +32,8 @@ def write_picture(path: Path, shade: int = 128) -> Path:
 
 
 def innermost(folder: Path) -> Path:
-    """Steps through folders that only hold one other, as in seg_train/seg_train, but not into a lone class."""
-    while len(inside := folders_in(folder)) == 1:
+    """Steps through folders with images in only one other, as in seg_train/seg_train, but not into a lone class."""
+    while len(inside := [path for path in folders_in(folder) if any(images_in(path))]) == 1:
         has_images = any(path.is_file() and is_image(path) for path in folder.iterdir() if path.name[0] != ".")
         is_extra = inside[0].name == folder.name or len(folders_in(inside[0])) > 1 or _IMAGES.fullmatch(inside[0].name)
         if has_images or not is_extra:
@@ -55,16 +56,41 @@ class ImageFolders(ImageFormat):
     def read(self, file: DataFile) -> Iterator[ImageExample]:
         if not file.path.is_dir():
             raise UserError(f"{file.path} is not a folder of class folders. Leave data.format out.")
-        top = innermost(file.path)
+        top, level = innermost(file.path), getattr(file.data, "class_level", 0) or 1
         for path in images_in(top):
             if file.labels and path.parent == top:
                 raise UserError(f"{path} is in no class folder. Move it into one, or remove it.")
-            yield example_of(path, path.relative_to(top).parts[0] if file.labels else None, file.data)
+            yield example_of(path, path.relative_to(top).parts[:-1][:level][-1] if file.labels else None, file.data)
+
+    def options(self, file: DataFile) -> Mapping[str, Any]:
+        """Asks where the folders within the class folders have names that could be the classes themselves."""
+        top = innermost(file.path)
+        found = Counter(path.relative_to(top).parts[:-1][:2] for path in images_in(top))
+        nested = [parts for parts in found if len(parts) == 2 and _tells_more(*parts)]
+        names = {re.sub(r"[\W\d_]+", "", inner) if re.search(r"\d", inner) else inner for _, inner in nested}
+        if (
+            getattr(file.data, "class_level", 0)
+            or len(names) < 2
+            or sum(map(found.__getitem__, nested)) <= found.total() / 2
+        ):
+            return {}
+        if all(len(outer) == 1 and inner.lower().startswith(outer.lower()) for outer, inner in nested):
+            return {"class_level": 2}  # an index by the first letter, as in Places and SUN
+        outer, inner = (shortened(", ".join(dict.fromkeys(level)), 60) for level in zip(*nested, strict=True))
+        raise UserError(
+            f"{top} has folders within folders. If the classes are {outer}, add --set data.class_level=1. "
+            f"If they are {inner}, add --set data.class_level=2."
+        )
 
     def write_sample(self, folder: Path) -> Path:
         for name in ("cat", "dog"):
             write_picture(folder / "sample" / name / "1.png")
         return folder / "sample"
+
+
+def _tells_more(outer: str, inner: str) -> bool:
+    """False for cat/images and cat/cat_photos."""
+    return not _IMAGES.fullmatch(inner) and (len(outer) < 3 or outer.lower() not in inner.lower())
 
 
 class ImageNames(ImageFormat):
@@ -125,11 +151,12 @@ class ImageArrays(ImageFormat):
         images, targets = Npz().arrays(file.path)
         if file.labels and targets is None:
             raise MissingLabels(file.path)
-        white = getattr(file.data, "white", 0) or pixels.white_of(images)
+        data: Any = file.data
+        if data.whites == depth.EACH_ITS_OWN and depth.white_of(images):  # an array has one range
+            data = replace(data, white=data.white_for(images, file.path))
         for number, image in enumerate(images):
-            where = f"{file.path}, row {number + 1}"
             label = str(targets[number].item()) if file.labels and targets is not None else None
-            yield ImageExample(where, label, partial(pixels.of_array, image, where, white))
+            yield example_of(image, label, data, f"{file.path}, row {number + 1}")
 
     def write_sample(self, folder: Path) -> Path:
         np.savez(folder / "sample.npz", x=np.full((2, 8, 8, 3), 128, np.uint8), y=[0, 1])

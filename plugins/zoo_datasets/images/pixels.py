@@ -2,23 +2,27 @@
 
 import io
 import warnings
+from collections.abc import Callable
 from importlib import import_module
 from pathlib import Path
 
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from zoo_core import UserError, say
+from zoo_core import UserError
+from zoo_datasets.images.depth import is_deep
 
 LONGEST = 2  # a stored image is at most this many times as long as it is wide
 _PIXELS_AT_ONCE = 2**18
+White = Callable[[np.ndarray], float]
+"""Gives the value of white for pixels of floats or more than 8 bits."""
 
 
 class BadImage(UserError):
     """A file is no readable image. `data.skip_bad` leaves such files out."""
 
 
-def decode(file: Path | bytes | bytearray, shorter: int, where: str, white: float) -> Image.Image:
+def decode(file: Path | bytes | bytearray, shorter: int, where: str, white: White) -> Image.Image:
     """Decodes to upright RGB, as a viewer would. A large JPEG is decoded only as finely as `shorter` pixels need."""
     if isinstance(file, Path) and file.suffix.lower() in (".heic", ".heif"):
         _learn_heif(file)
@@ -45,24 +49,13 @@ def _learn_heif(path: Path) -> None:
         raise UserError(f"{path} is a HEIF photo. To read those, run: pip install pillow-heif") from None
 
 
-def is_deep(image: Image.Image) -> bool:
-    """Whether it has floats, or more than 8 bits."""
-    return image.mode.startswith(("I", "F"))
-
-
-def white_of(values: np.ndarray) -> float:
-    """The least of the usual ranges that holds some pixels. Their type does not tell: 8 bits are often saved as 16."""
-    peak = float(np.nanmax(values, initial=0))
-    return 1 if values.dtype.kind in "fb" and peak <= 1.01 else 255 if peak <= 255.5 else 65535
-
-
 def _in_bytes(values: np.ndarray, white: float) -> np.ndarray:
     if white == 65535:
         return (np.nan_to_num(values).clip(0, 65535).astype(np.uint16) >> 8).astype(np.uint8)
     return (np.nan_to_num(values) * (255 / white)).round().clip(0, 255).astype(np.uint8)
 
 
-def of_array(values: np.ndarray, where: str, white: float) -> Image.Image:
+def of_array(values: np.ndarray, where: str, white: White) -> Image.Image:
     """The image in an array of (height, width), or with 1, 3 or 4 channels last or first."""
     if values.ndim == 3 and values.shape[2] not in (1, 3, 4):
         values = values.transpose(1, 2, 0)
@@ -77,21 +70,13 @@ def of_array(values: np.ndarray, where: str, white: float) -> Image.Image:
         raise UserError(
             f"{where} has values below 0. Give the pixels before they are normalised: zoo does that itself."
         )
-    return as_rgb(Image.fromarray(values if values.dtype == np.uint8 else _in_bytes(values, white or white_of(values))))
+    return as_rgb(Image.fromarray(values if values.dtype == np.uint8 else _in_bytes(values, white(values))), white)
 
 
-def as_rgb(image: Image.Image, white: float = 0) -> Image.Image:
-    """`white` is for a deep image, which Pillow would clip to 8 bits rather than scale."""
-    if is_deep(image):
+def as_rgb(image: Image.Image, white: White) -> Image.Image:
+    if is_deep(image):  # which Pillow would clip to 8 bits rather than scale
         values = np.asarray(image)
-        if not white and (white := white_of(values)) != 65535:
-            kind = "floats" if image.mode == "F" else "16 bits or more"
-            say(
-                f"Some images have {kind} but no value above {white}, which is read as white. data.white names "
-                "another.",
-                once=True,
-            )
-        image = Image.fromarray(_in_bytes(values, white))
+        image = Image.fromarray(_in_bytes(values, white(values)))
     return _on_white(image) if image.has_transparency_data else image.convert("RGB")
 
 

@@ -131,7 +131,7 @@ def test_deep_images_of_any_range(tiny_run, white):
     shades = np.random.default_rng(0).random((40, 40))
     images = {
         "8-bits-in-16.png": (shades * 255).astype(np.uint16),
-        "12-bits.png": (shades * 4095).astype(np.uint16),
+        "deep.png": (shades * (white or 65535)).astype(np.uint16),
         "floats.tiff": shades.astype(np.float32),
     }
     for name, values in images.items():

@@ -200,7 +200,7 @@ def test_a_large_transparent_image_is_put_on_white_in_strips_with_the_same_resul
     composite, heights = Image.alpha_composite, []
     whole = composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
     monkeypatch.setattr(Image, "alpha_composite", lambda *both: heights.append(both[0].height) or composite(*both))
-    assert as_rgb(image).tobytes() == whole.tobytes() and max(heights) < 700
+    assert as_rgb(image, np.max).tobytes() == whole.tobytes() and max(heights) < 700
 
 
 def test_stalled_uploads_lose_their_room_to_others(server):
