@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from zoo_core.api.weight_formats import WeightFormat
     from zoo_core.base import binary_tables, text_files
     from zoo_core.base.console import say, warn
-    from zoo_core.base.errors import MissingLabels, UserError
+    from zoo_core.base.errors import MissingLabels, UserError, a_few
     from zoo_core.base.rng import generator
     from zoo_core.checks.suite import CheckReport, check
     from zoo_core.data import dates
@@ -83,6 +83,7 @@ __all__ = [
     "WeightFormat",
     "Weights",
     "WrapCell",
+    "a_few",
     "binary_tables",
     "check",
     "dates",

@@ -81,9 +81,11 @@ class ArrayRecipe(Recipe):
         scaling = (setup.start and self._start_scaling(setup, setup.start)) or self._scaling(data)
         (setup.assets / _SCALING).write_text(json.dumps(scaling), encoding="utf-8")
         if setup.config.value("data.task") == "classify":
-            found = Labels.learn((point.target for point in data.whole_train), data.train.origin)
+            found = _arrays(setup).learn_classes((point.target for point in data.whole_train), data.train.origin)
             known = run_labels(setup.start) if setup.start else None
-            (known if known and setup.importing else in_head_order(found, known)).save(setup.assets)
+            labels = known if known and setup.importing else in_head_order(found, known)
+            labels.save(setup.assets)
+            _arrays(setup).settle_positive(setup, found if found.same_classes(labels) else labels, setup.start)
 
     def _start_scaling(self, setup: Setup, start: Weights) -> dict[str, Any] | None:
         """Read the scaling that the start weights were trained with, unless the user has asked for the other kind."""
@@ -116,7 +118,8 @@ class ArrayRecipe(Recipe):
 
     def task(self, setup: Setup) -> ArrayTask:
         scaling, labels = text_files.read_json(setup.assets / _SCALING), Labels.find(setup.assets)
-        return ArrayTask(self._build(setup, len(labels) if labels else 1), scaling, labels)
+        positive = _arrays(setup).positive_in(labels) if labels else 1
+        return ArrayTask(self._build(setup, len(labels) if labels else 1), scaling, labels, positive)
 
     def start(self, setup: Setup, task: ArrayTask) -> None:
         if (start := setup.start) is None:
@@ -148,3 +151,8 @@ class ArrayRecipe(Recipe):
         if getattr(criterion, "reduction", "") == "sum":
             raise UserError("The recipe's criterion sums over the rows. Give it reduction='none' or 'mean'.")
         return [Phase(RowLoss(task.network, criterion))]
+
+
+def _arrays(setup: Setup) -> Arrays:
+    assert isinstance(setup.config.data, Arrays)
+    return setup.config.data

@@ -40,10 +40,10 @@ def checked_inputs(points: Sequence[Point], shape: Sequence[int]) -> np.ndarray:
 class ArrayTask(Task):
     may_open_inputs = False
 
-    def __init__(self, network: nn.Cell, scaling: Mapping[str, Any], labels: Labels | None) -> None:
+    def __init__(self, network: nn.Cell, scaling: Mapping[str, Any], labels: Labels | None, positive: int) -> None:
         """`scaling` has the `shape` of an input, and the `mean` and `deviation` that standardise it."""
         self.network, self._forward, self._labels = network, Compiled(network), labels
-        self._shape = scaling["shape"]
+        self._shape, self._positive = scaling["shape"], positive
         self._mean, self._deviation = (np.array(scaling[name], np.float32) for name in ("mean", "deviation"))
         self.metric_names = ("accuracy", "loss", "f1") if labels else ("pearson", "spearman", "loss")
 
@@ -71,7 +71,7 @@ class ArrayTask(Task):
 
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[np.ndarray]) -> Outcomes:
         if self._labels:
-            return Outcomes.of_classes(np.stack(outputs), rows["targets"][chosen])
+            return Outcomes.of_classes(np.stack(outputs), rows["targets"][chosen], self._positive)
         return Outcomes.of_numbers(np.ravel(outputs), rows["targets"][chosen].ravel())
 
     def predict(self, example: Point, output: np.ndarray) -> dict[str, Any]:

@@ -2,6 +2,7 @@
 
 from zoo_datasets.images import ImageExample, Images
 from zoo_datasets.pipelines import ArrayPipeline, ImagePipeline, Pipeline
+from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import Columns
 from zoo_datasets.tables.dataset import LabelledData, TableData
 from zoo_datasets.tables.rows import Row
@@ -21,6 +22,7 @@ __all__ = [
     "Arrays",
     "Block",
     "BlockRow",
+    "ClassData",
     "Clicks",
     "Columns",
     "Features",

@@ -1,7 +1,6 @@
 """Data sets from code that exists already: a `mindspore.dataset` pipeline, or any iterable."""
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -11,8 +10,7 @@ from annotated_types import Ge, Le
 from zoo_core import Dataset, UserError
 from zoo_datasets.images import ImageExample, Images
 from zoo_datasets.images.examples import example_of
-from zoo_datasets.tables.columns import SAMPLE
-from zoo_datasets.tabular.arrays import Arrays, Point, task_for
+from zoo_datasets.tabular.arrays import Arrays, Point
 
 
 class Pipeline(Dataset):
@@ -67,8 +65,7 @@ class ArrayPipeline(Pipeline, Arrays):
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         if files:
             return super().recognise(files)
-        points = islice(self.read_split("train", files, labels=True), SAMPLE)
-        return {"task": self.task or task_for([point.target for point in points])}
+        return self.recognise_points(self.read_split("train", files, labels=True), type(self).__name__)
 
 
 class ImagePipeline(Pipeline, Images):

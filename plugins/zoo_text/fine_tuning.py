@@ -1,6 +1,7 @@
 """Fine-tuning on labelled text: any head on any encoder."""
 
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Le
@@ -51,6 +52,14 @@ class FineTuning(TextRecipe):
     no_answer: bool = False
     """Let the answer to a question be empty. Data with unanswerable questions sets it."""
 
+    @classmethod
+    def migrate(cls, run_format: int, options: dict[str, Any], assets: Path) -> None:
+        """Runs of format 1 do not name their positive class. It was the first of two if that had one of these names."""
+        super().migrate(run_format, options, assets)
+        names = (Labels.find(assets) or Labels([])).names
+        if len(names) == 2 and names[0].lower() in ("1", "true", "yes", "pos", "positive"):
+            options["data.classes"] = options.get("data.classes") or names[::-1]
+
     def head_for(self, setup: Setup) -> type[Head]:
         """The head for the kind of the run's data."""
         kind = data_of(setup).known.kind
@@ -76,7 +85,10 @@ class FineTuning(TextRecipe):
         head.prepare(setup, data)
         if head.has_labels:
             known = start.head.labels if start and start.head else None
-            in_head_order(head.learn_labels(setup, data), known).save(setup.assets)
+            found = head.learn_labels(setup, data)
+            in_head_order(found, known).save(setup.assets)
+            if head.kind == Classification.kind:
+                data_of(setup).settle_positive(setup, found, setup.start)
         self.lengthen_for_few_rows(setup, data)
 
     def adopt_head(self, setup: Setup, weights: Pretrained, data: Splits | None, role: str) -> None:
@@ -106,6 +118,10 @@ class FineTuning(TextRecipe):
                 "(if they differ only in name, rename its outputs with --set recipe.labels=FIRST,SECOND,...)"
             )
         labels.save(setup.assets)
+        if head.kind == Classification.kind:
+            data_of(setup).settle_positive(
+                setup, found if found and found.same_classes(labels) else labels, weights.weights
+            )
 
     def _names_of(self, head: TrainedHead, found: Labels | None, source: str) -> Labels:
         if self.labels:

@@ -50,7 +50,10 @@ class ImageRecipe(Recipe):
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         if self.freeze_backbone and setup.start is None:
             raise UserError("recipe.freeze_backbone would freeze random weights. Give trained ones with --init-from.")
-        found = Labels.learn((example.label for example in data.whole_train), data.train.origin) if data else None
+        images = setup.config.data
+        assert isinstance(images, Images)
+        learned = images.learn_classes((each.label for each in data.whole_train), data.train.origin) if data else None
+        found = learned
         if setup.start is not None:
             pretrained.follow_weights(setup, setup.start)
             known = self._labels_of(setup, setup.start)
@@ -60,6 +63,7 @@ class ImageRecipe(Recipe):
                 found = in_head_order(found, known)
         assert found is not None
         found.save(setup.assets)
+        images.settle_positive(setup, learned if learned and learned.same_classes(found) else found, setup.start)
 
     def task(self, setup: Setup) -> ImageTask:
         data, labels = setup.config.data, Labels.load(setup.assets)

@@ -95,7 +95,7 @@ class ImageTask(Task):
         return self._forward(batch.arrays["images"])[: len(batch.rows)]
 
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[np.ndarray]) -> Outcomes:
-        return Outcomes.of_classes(np.stack(outputs), rows["target"][chosen])
+        return Outcomes.of_classes(np.stack(outputs), rows["target"][chosen], self.data.positive_in(self.labels))
 
     def predict(self, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
         return {"input": example.where} | self.labels.answer(np.exp(metrics.log_softmax(output)).tolist())

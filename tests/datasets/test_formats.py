@@ -294,11 +294,6 @@ def test_rejected_annotations_are_warned_of(capsys):
     assert "1 of the first 3 rows have the answer 'reject'" in capsys.readouterr().err
 
 
-def test_nearly_as_many_classes_as_rows_are_warned_of(capsys):
-    zoo_core.Labels.learn([f"name {n % 50}" for n in range(60)], "rows.csv")
-    assert "50 classes in 60 rows" in capsys.readouterr().err
-
-
 def test_empty_rows_in_a_table_of_images_are_no_examples():
     for name in "12":
         write_picture(Path(f"images/{name}.png"))

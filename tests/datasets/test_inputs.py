@@ -125,9 +125,10 @@ def test_a_time_stamp_is_no_text_and_class_folders_have_their_splits(inputs):
     assert len(list(splits_of(LabelledText, inputs / "text/class-folders").scored[0])) == 8
 
 
-def test_minus_one_is_the_mark_for_no_label(inputs, capsys):
-    splits_of(LabelledText, inputs / "text/minus-one")
-    assert "data.unlabelled=skip" in capsys.readouterr().err
+def test_minus_one_is_the_mark_for_no_label(inputs):
+    train = splits_of(LabelledText, inputs / "text/minus-one").train
+    with pytest.raises(UserError, match=r"'-1'.*data\.unlabelled=skip"):
+        train.dataset.learn_classes((example.label for example in train), train.origin)
     splits = splits_of(LabelledText, inputs / "text/minus-one", unlabelled="skip")
     assert (len(list(splits.train)), len(list(splits.scored[0])), len(classes(splits.train))) == (76, 18, 3)
     hidden = splits_of(LabelledText, inputs / "text/hidden-test-labels")

@@ -108,7 +108,7 @@ def test_benchmarks_are_recognised_by_their_content(task, content, first):
         ("text,text,label\na,b,c\n", "two columns"),
         ("text,colour,size\n" + "one,red,big\ntwo,blue,small\n" * 3, r"colour or size.*data\.label"),
         ("a,b,c,label\n" + "some words here,and more of them,and still more,x\n" * 2, r"a or b or c.*data\.text"),
-        ("text,label\n" + "".join(f"t,{n * 7}\n" for n in range(50)), r"data\.task=regression"),
+        ("text,label\n" + "".join(f"t,{n}\n" for n in range(50)), r"data\.task=regression"),
         ("text,label\n" + "t,0.5\n" * 20 + "t,n/a\n", "line 22: the label 'n/a'"),
         ('text,label\nt,0.5\nt,"1,234"\n', "line 3: the label '1,234'"),
         ('{"text": "a", "label": 1}\n{"text": "b", "label": 0\n', "line 2: not valid JSON"),

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from zoo_core import Labels, UserError
+from zoo_core import UserError
 from zoo_datasets.tables.numerals import is_number, parse_number
 from zoo_datasets.tabular import Clicks
 
@@ -48,8 +48,3 @@ def test_a_dressed_number_is_an_error_and_never_a_category(cell):
     assert (found["numeric"], found["categorical"]) == (("price",), ())
     with pytest.raises(UserError, match="line 3: 'price'"):
         list(Clicks(**found).read([file], labels=True))
-
-
-def test_a_label_that_one_row_has_is_pointed_out(capsys):
-    Labels.learn(["label", *"01" * 10], "train.csv")
-    assert "Only one row has the label 'label'" in capsys.readouterr().err

@@ -165,9 +165,9 @@ def test_a_title_does_not_change_how_dialogues_are_read(line):
         list(Dialogues().read(written(["Our chats", line], "chats.txt"), labels=False))
 
 
-def test_labels_and_categories_however_they_are_spelled(capsys):
+def test_labels_and_categories_however_they_are_spelled():
     labels = Labels.learn(["1", "1.000000000000000000e+00", "１", "café", "cafe\u0301", "Café"], "train.csv")
-    assert len(labels) == 3 and "'café' and 'Café' are taken as different" in capsys.readouterr().err
+    assert len(labels) == 3
     assert canonical(["cafe\u0301", " 7.0", "x"]) == ["café", "7", "x"]
     (block,) = read(Clicks, ["click,site", "1E+00,a", "０,b"])
     assert block["labels"].tolist() == [1, 0]

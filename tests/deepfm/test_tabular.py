@@ -69,13 +69,11 @@ def test_class_weights_move_the_odds_and_one_answer_for_all_is_warned_of(recipe,
     assert "gives all 20 scored rows the same answer" in capsys.readouterr().err
 
 
-def test_labels_that_a_test_file_spells_otherwise_are_renamed_as_the_error_says(zoo):
+def test_labels_that_a_test_file_spells_otherwise_agree_with_the_known_ones(zoo):
     Path("train.csv").write_text("30, clerk, <=50K\n50, chief, >50K\n41, clerk, <=50K\n" * 8)
     Path("test.csv").write_text("30, clerk, <=50K.\n50, chief, >50K.\n")
     command = "train", "tabular", "--data", ".", "--set", "data.label=3", "--set", "train.mode=pynative", "--steps", 30
-    renaming = "data.rename_labels=<=50K.-><=50K,>50K.->>50K"
-    assert zoo(*command, "--out", "refused").refused("test.csv, line 1", renaming)
-    assert zoo(*command, "--set", renaming, "--out", "run", "--json").json["metrics"]["accuracy"] == 1
+    assert zoo(*command, "--out", "run", "--json").json["metrics"]["accuracy"] == 1
 
 
 @pytest.mark.end_to_end

@@ -4,19 +4,21 @@ import json
 import re
 import shlex
 import unicodedata
-from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from zoo_core.base.console import say, warn
+from zoo_core.base.console import say
 from zoo_core.base.errors import DataError, UserError, a_few, suggest
 from zoo_core.base.files import write_json
 from zoo_core.base.text_files import read_json
 
 Label = str | int | float | bool
 MAX_CLASSES = 100_000
+_YES, _NO = ("1", "true", "t", "yes", "y", "是"), ("0", "false", "f", "no", "n", "否")
+_TRUTHS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 
 
 class Labels:
@@ -29,17 +31,29 @@ class Labels:
         """The labels with the types that they have in the data."""
         self.names: list[str] = [value if isinstance(value, str) else json.dumps(value) for value in values]
         """The labels as texts, which are the keys of an answer's `probabilities`."""
+        self.rows: list[int] = []
+        """How many rows have each label, if they have just been learned."""
+        self._exact = {name: index for index, name in enumerate(self.names)}
         self._index = {self.key(value): index for index, value in enumerate(values)}
+        if len(self._index) < len(self._exact):  # codes such as 250 and 250.0, which the user has kept apart
+            self._index = self._exact
+        self._loose: dict[str, int | None] = {}
+        for index, key in enumerate(map(self.loose_key, values)):
+            self._loose[key] = None if key in self._loose else index
 
     @classmethod
-    def learn(cls, seen: Iterable[Label], source: str) -> "Labels":
-        """The classes among the labels of the training rows. Tells the user what they are."""
+    def learn(cls, seen: Iterable[Label], source: str, key_of: Callable[[Label], str] | None = None) -> "Labels":
+        """The classes among the labels of the training rows, or their Counter. Tells the user what they are.
+
+        Labels are one class if `key_of` gives them the same text. Unset, it is `key`.
+        """
         counts: Counter[str] = Counter()
         spelling: dict[str, Label] = {}
-        for value, count in Counter(seen).items():
-            key = cls.key(value)
+        # A class goes by its shortest spelling, and of those by the most frequent.
+        for value, count in sorted(Counter(seen).items(), key=lambda item: (len(str(item[0])), -item[1], str(item[0]))):
+            key = (key_of or cls.key)(value)
             counts[key] += count
-            spelling[key] = min(spelling.get(key, value), value, key=lambda each: (len(str(each)), str(each)))
+            spelling.setdefault(key, value)
         if not 2 <= len(counts) <= MAX_CLASSES:
             raise DataError(
                 f"{source} has {len(counts):,} distinct labels ({a_few(counts)}), and a classifier needs 2 to "
@@ -48,14 +62,9 @@ class Labels:
             )
         keys = sorted(counts, key=_natural)
         say(f"{len(keys)} labels: {a_few((f'{key} ({counts[key]:,})' for key in keys), limit=20)}.")
-        _warn_of_slips(counts)
-        if len(keys) > 20 and len(keys) > counts.total() / 2:
-            warn(
-                f"{source} has {len(keys):,} classes in {counts.total():,} rows, too few rows of each to learn it. "
-                "Are these really the labels, and not ids, amounts or texts?"
-            )
-        values = (spelling[key] for key in keys)
-        return cls([value.strip() if isinstance(value, str) else value for value in values])
+        labels = cls([value.strip() if isinstance(value, str) else value for value in map(spelling.__getitem__, keys)])
+        labels.rows = [counts[key] for key in keys]
+        return labels
 
     @classmethod
     def of_unnamed_outputs(cls, outputs: int, found: "Labels | None", source: str) -> "Labels":
@@ -98,11 +107,32 @@ class Labels:
             return unicodedata.normalize("NFKC", whole[1])
         return text.lower() if text.lower() in ("true", "false") else text
 
+    @staticmethod
+    def loose_key(label: Label) -> str:
+        """A spelling that is the same for labels that most likely are, such as `Not spam.` and `not_spam`."""
+        text = unicodedata.normalize("NFKC", str(label)).casefold().strip()
+        bare = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])", "", text.rstrip(".。").strip("'\"[] "))
+        return Labels.key(re.sub(r"^0+(?=\d)", "", " ".join(bare.split()))) or text
+
+    @staticmethod
+    def truth_of(label: Label) -> bool | None:
+        """Whether a label says yes or no. None if it says neither."""
+        return _TRUTHS.get(Labels.loose_key(label))
+
+    def lookup(self, label: Label) -> int | None:
+        """The output that stands for a label. In another spelling, it agrees if only one known label fits."""
+        if (found := self._exact.get(str(label).strip(), self._index.get(self.key(label)))) is not None:
+            return found
+        truths = list(map(self.truth_of, self.values)) if len(self) == 2 else []
+        if set(truths) == {False, True} and (truth := self.truth_of(label)) is not None:
+            return truths.index(truth)
+        return self._loose.get(self.loose_key(label))
+
     def __len__(self) -> int:
         return len(self.values)
 
     def __contains__(self, label: Label) -> bool:
-        return self.key(label) in self._index
+        return self.lookup(label) is not None
 
     def __str__(self) -> str:
         return a_few(self.names, limit=8)
@@ -117,43 +147,24 @@ class Labels:
 
     def index(self, label: Label, where: str) -> int:
         """The output that stands for a label. `where` names the file and line, for the error if there is none."""
-        try:
-            return self._index[self.key(label)]
-        except KeyError:
-            renaming = shlex.quote(f"data.rename_labels={self._renaming(str(label).strip())}")
-            raise DataError(
-                f"{where}: the model does not know the label '{label}'.{suggest(str(label), self.names)} "
-                f"It knows {self}. Mend the row, or train on data that has this label.",
-                {"rename_labels": f"If it is only spelled otherwise, add --set {renaming}"},
-            ) from None
+        if (found := self.lookup(label)) is not None:
+            return found
+        renaming = shlex.quote(f"data.rename_labels={str(label).strip()}->LABEL")
+        raise DataError(
+            f"{where}: the model does not know the label '{label}'.{suggest(str(label), self.names)} "
+            f"It knows {self}. Mend the row, or train on data that has this label.",
+            {"rename_labels": f"If it is only spelled otherwise, add --set {renaming}"},
+        )
 
     def counts(self, targets: np.ndarray) -> dict[str, int]:
         """How often each label occurs among these numbers of outputs, as `Task.class_counts` gives it."""
         return dict(zip(self.names, np.bincount(targets, minlength=len(self)).tolist(), strict=True))
-
-    def _renaming(self, unknown: str) -> str:
-        """A file that spells one label otherwise, with a full stop say, most likely spells them all so."""
-        for known in self.names if len(self) <= 8 else ():
-            ending = unknown.removeprefix(known)
-            if unknown.startswith(known) and not any(map(str.isalnum, ending)):
-                return ",".join(f"{name}{ending}->{name}" for name in self.names if name + ending not in self.names)
-        return f"{unknown}->LABEL"
 
     def answer(self, probabilities: Sequence[float]) -> dict[str, object]:
         """The JSON object that `predict` gives for one row."""
         best = max(range(len(self)), key=probabilities.__getitem__)
         by_label = dict(zip(self.names, map(float, probabilities), strict=True))
         return {"prediction": self.values[best], "probabilities": by_label}
-
-
-def _warn_of_slips(counts: Counter[str]) -> None:
-    alike, lone = defaultdict(list), [key for key in counts if counts[key] == 1]
-    for key in counts:
-        alike[unicodedata.normalize("NFKC", key).casefold().rstrip(".")].append(key)
-    if twins := [" and ".join(map(repr, keys)) for keys in alike.values() if len(keys) > 1]:
-        warn(f"The labels {a_few(twins)} are taken as different classes. If they mean the same, spell them alike.")
-    elif 0 < len(lone) < 3 and counts.total() > 5 * len(counts):
-        warn(f"Only one row has the label {' or '.join(map(repr, lone))}. Is it a second header, a total or a slip?")
 
 
 def _natural(key: str) -> tuple[bool, int, str]:

@@ -18,7 +18,8 @@ from zoo_datasets.images.cifar import is_cifar
 from zoo_datasets.images.examples import ImageExample, example_of, folders_in, images_in
 from zoo_datasets.images.layouts import innermost
 from zoo_datasets.images.listed import ImageTable, tables_in
-from zoo_datasets.tables.dataset import LabelledData, shortened
+from zoo_datasets.tables.classes import ClassData
+from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.rows import Row
 
@@ -26,7 +27,7 @@ _Deviation = Annotated[float, Gt(0)]
 _LOOKED_AT, _BLACK = 32, 3
 
 
-class Images(LabelledData):
+class Images(ClassData):
     """Images of any size with their classes in folders, in file names or in a table; or CIFAR-10's binary files.
 
     They may stand in folders called train, val and test, and in an archive.

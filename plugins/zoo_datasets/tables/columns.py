@@ -4,7 +4,6 @@ A column gets a role on good evidence only. Where that is lacking, the user is a
 """
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
@@ -15,6 +14,7 @@ import numpy as np
 
 from zoo_core import Labels, MissingLabels, UserError, dates
 from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.joined import separator_of
 from zoo_datasets.tables.numerals import is_missing, is_number, numbers_among
 from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar, spellings_of
 
@@ -135,24 +135,9 @@ class Column:
 
     @cached_property
     def separator(self) -> str:
-        """What joins several values in a cell, as in `Action|Comedy`, if most of the parts also occur elsewhere."""
-        different = set(self.texts)
-        for separator in SEPARATORS if self.kind in ("word", "prose") else ():
-            places = Counter(part for text in different for part in set(split_cell(text, separator)))
-            parts = [part for text in different if separator in text for part in split_cell(text, separator)]
-            recurring = sum(places[part] > 1 and len(part) <= 50 for part in parts)
-            if parts and recurring >= 0.8 * len(parts):
-                return separator
-        return ""
-
-
-def split_cell(cell: Any, separator: str) -> list[Any]:
-    """The values of a cell that holds several: a list, or texts joined by `separator`."""
-    if (listed := as_list(cell)) is not None:
-        return listed
-    if not (isinstance(cell, str) and separator):
-        return [] if cell is None or cell == "" else [cell]
-    return [part.strip() for part in cell.split(separator) if part.strip()]
+        """What evidently joins several values in a cell, as in `Action|Comedy`."""
+        separator, is_sure = separator_of(self.texts) if self.kind in ("word", "prose") else ("", False)
+        return separator if is_sure else ""
 
 
 class Columns:

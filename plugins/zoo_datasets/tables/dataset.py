@@ -75,10 +75,7 @@ class TableData(FileDataset):
             if not columns.questions:
                 raise
             columns.doubt(str(error).removeprefix(f"{columns.file}: "))
-        if len(questions := columns.questions) > 1:
-            raise UserError("\n- ".join([f"{columns.file} leaves {len(questions)} questions open:", *questions]))
-        if questions:
-            raise UserError(f"{columns.file}: {questions[0]}")
+        ask_all(columns.file, columns.questions)
 
     def read_grid(self, path: Path, *, labels: bool = True) -> Grid:
         """The rows of a table as lists of cells, which is quicker than `rows_of` for many columns."""
@@ -116,8 +113,8 @@ class LabelledData(TableData):
 
     label: str = ""
     """The column of the label. Columns without a header are called 1, 2 and so on."""
-    unlabelled: Literal["refuse", "skip"] = "refuse"
-    """What to do with a row that has no label. `skip` leaves such rows out, and counts them."""
+    unlabelled: Literal["refuse", "skip", "keep"] = "refuse"
+    """What to do with a row that has no label. `skip` leaves it out. For multi-label, `keep` says that none fits."""
     rename_labels: tuple[str, ...] = ()
     """Labels to read as others, each as OLD->NEW. With nothing after the arrow, OLD means that a row has no label."""
 
@@ -147,7 +144,7 @@ class LabelledData(TableData):
         return None if is_blank(value) or (isinstance(value, float) and math.isnan(value)) else value
 
     def labelled(
-        self, rows: Iterable[tuple[Any, Any, T]], path: Path | None, *, classes: bool
+        self, rows: Iterable[tuple[Any, Any, T]], path: Path | None, *, classes: bool, remedy: str = ""
     ) -> Iterator[tuple[Any, T]]:
         """Takes a place, a `label_in` and an item for each row, and gives the label and item of those with a label.
 
@@ -171,30 +168,17 @@ class LabelledData(TableData):
             else:
                 raise UserError(
                     f"{place_in(path, place)}: the label is missing. "
-                    "Fill it in, or add --set data.unlabelled=skip to leave such rows out."
+                    f"Fill it in, or add --set data.unlabelled=skip to leave such rows out. {remedy}".strip()
                 )
         if skipped:
             say(f"{path and path.name}: left out {skipped:,} rows that have no label.", once=True)
 
-    def options_for_minus_one(self, cells: Sequence[Any], path: Path) -> dict[str, Any]:
-        """The options, for `recognise`, that read -1 as no label. Beside classes numbered from 0, it mostly is."""
-        labels = [None if (label := self.label_in(cell)) is None else Labels.key(label) for cell in cells]
-        others, count = set(labels) - {None, _HIDDEN}, labels.count(_HIDDEN)
-        if not count or len(others) < 2 or others != set(map(str, range(len(others)))):
-            return {}
-        could_be_scale = len(others) == 2  # -1, 0 and 1 are often bad, neutral and good
-        if self.unlabelled == "skip" and not (could_be_scale and None in labels):
-            if _HIDDEN in self._renamed:
-                return {}
-            say(f"The label -1 is read as no label. --set 'data.rename_labels=-1{_ARROW}-1' keeps it as a class.")
-            return {"rename_labels": (*self.rename_labels, f"-1{_ARROW}")}
-        if not could_be_scale or count < len(labels) / 10:
-            say(
-                f"Warning: {count:,} of the first {len(labels):,} rows of {path.name} have the label -1, which is "
-                "trained on as a class. If it marks rows that have no label, add --set data.unlabelled=skip.",
-                style="yellow",
-            )
-        return {}
+
+def ask_all(file: object, questions: Sequence[str]) -> None:
+    if len(questions) > 1:
+        raise UserError("\n- ".join([f"{file} leaves {len(questions)} questions open:", *questions]))
+    if questions:
+        raise UserError(f"{file}: {questions[0]}")
 
 
 def named_columns(*names: str) -> set[str]:

@@ -1,6 +1,6 @@
 """Inputs of one shape with a class or a number each."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import chain, islice
 from pathlib import Path
@@ -10,13 +10,14 @@ import numpy as np
 
 from zoo_core import MissingLabels, UserError, generator, say
 from zoo_datasets.formats.tables import Npz
+from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import LABEL_NAMES, SAMPLE, Columns, refuse_overlap
-from zoo_datasets.tables.dataset import LabelledData, TableData, named_columns
+from zoo_datasets.tables.dataset import TableData, ask_all, named_columns
 from zoo_datasets.tables.headers import column_name
-from zoo_datasets.tables.numerals import numbers_among
 from zoo_datasets.tables.rows import Row, as_list
+from zoo_datasets.tables.targets import AMOUNTS, CLASSES
 
-_MOST_CLASSES, _MADE_UP = 20, 8
+_MADE_UP = 8
 
 
 @dataclass(frozen=True, slots=True)
@@ -31,14 +32,15 @@ class Point:
     """The row of a table that it comes from."""
 
 
-class Arrays(LabelledData):
+class Arrays(ClassData):
     """An .npz file with the arrays x and y, or a table of numbers with a column for the label."""
 
     may_be_random: ClassVar[bool] = False
     suffixes: ClassVar[Sequence[str]] = (r"\.npz", *TableData.suffixes)
+    task_names: ClassVar[Mapping[str, str]] = {CLASSES: "classify", AMOUNTS: "regress"}
 
     task: Literal["", "classify", "regress"] = ""
-    """Unset, it regresses on fractions or on more than 20 different numbers."""
+    """Unset, it is recognised."""
     columns: tuple[str, ...] = ()
     """The table's columns to predict from. Unset, all the others but those that number or name the rows."""
 
@@ -47,15 +49,13 @@ class Arrays(LabelledData):
         return {*super().header_names, *named_columns(*self.columns)}
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
-        found: dict[str, Any] = {}
         if isinstance(self.name_format(files[0])[0], Npz):
             if self.label not in ("", "y") or self.columns:
                 raise UserError(
                     f"{files[0]} holds the arrays x and y, not columns. Leave data.label and data.columns out."
                 )
-            cells = targets = [point.target for point in islice(self.read(files, labels=True), SAMPLE)]
-        else:
-            columns = Columns(self.rows_of(files), files[0], aside=[self.split_by]).need_rows()
+            return self.recognise_points(self.read(files, labels=True), files[0])
+        with self.profile(files) as columns:
             inputs = [columns.named("columns", name) for name in self.columns]
             label = columns.named("label", self.label)
             refuse_overlap({"label": [label], "columns": inputs})
@@ -64,13 +64,20 @@ class Arrays(LabelledData):
             if not inputs:
                 raise UserError(f"{files[0]} has no column to learn from besides '{label}'. Check its separator.")
             found = {"label": self.label if column_name(self.label) == label else label, "columns": tuple(inputs)}
-            cells = columns[label].cells
-            targets = list(map(self.label_in, cells))
             say(f"Predicting the column {label} from {', '.join(inputs)}.")
-        found["task"] = self.task or task_for(targets)
-        if found["task"] == "classify":
-            found |= self.options_for_minus_one(cells, files[0])
+            return found | self._task_options(columns, label)
+
+    def recognise_points(self, points: Iterable[Point], origin: object) -> dict[str, Any]:
+        """The options that the targets of the first points settle."""
+        columns = Columns((Row(point.where, {"y": point.target}) for point in islice(points, SAMPLE)), origin)
+        found = self._task_options(columns, "y")
+        ask_all(origin, columns.questions)
         return found
+
+    def _task_options(self, columns: Columns, label: str) -> dict[str, Any]:
+        given = next((task for task, name in self.task_names.items() if name == self.task), "")
+        target, options = self.recognise_target(columns, label, given)
+        return options | {"task": self.task_names.get(target.task)}
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Point]:
         for path in files:
@@ -147,12 +154,6 @@ class Arrays(LabelledData):
         found = ((point.where, self.label_in(y.item()), point) for point, y in zip(points, targets, strict=True))
         labelled = self.labelled(found, path, classes=self.task != "regress")
         return (Point(point.where, point.inputs, target) for target, point in labelled)
-
-
-def task_for(targets: Sequence[Any]) -> str:
-    numbers = set(numbers_among(targets))
-    continuous = len(numbers) > _MOST_CLASSES or not all(number.is_integer() for number in numbers)
-    return "regress" if continuous else "classify"
 
 
 def _is_input(columns: Columns, name: str) -> bool:

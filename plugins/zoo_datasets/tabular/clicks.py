@@ -1,7 +1,6 @@
 """The data set of the click recipes."""
 
 import re
-from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, islice
@@ -16,7 +15,7 @@ from zoo_datasets.tables.columns import Column, Columns
 from zoo_datasets.tables.grids import Grid
 from zoo_datasets.tables.numerals import parse_number
 from zoo_datasets.tabular.blocks import Block, Cells
-from zoo_datasets.tabular.dataset import FeatureRows, positive_last
+from zoo_datasets.tabular.dataset import FeatureRows
 
 CRITEO = (*(f"i{n}" for n in range(1, 14)), *(f"c{n}" for n in range(1, 27)))
 ENCODED = ("feat_ids", "feat_vals")
@@ -62,14 +61,13 @@ class Clicks(FeatureRows):
         return [] if all(name in columns for name in CRITEO) else super().useless_columns(columns, roles, path)
 
     def further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
-        counts = Counter(map(Labels.key, labels.texts))
-        if self.classes or len(counts) != 2 or all(_bit(label) >= 0 for label in counts):
+        if self.classes or len(set(map(Labels.loose_key, labels.texts))) != 2 or min(map(_bit, labels.distinct)) >= 0:
             return {}
-        return {"classes": positive_last(counts)}
+        return {"classes": self.positive_last(self.learn_classes(labels.texts, str(columns.file)))}
 
     def parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
-        named = {Labels.key(label): bit for bit, label in enumerate(self.classes)}
-        known = {cell: named.get(Labels.key(cell), -1) if named else _bit(cell) for cell in set(labels)}
+        named = Labels(self.classes or "01")
+        known = {cell: -1 if (bit := named.lookup(cell)) is None else bit for cell in set(labels)}
         bits = np.fromiter(map(known.__getitem__, labels), np.int8, len(labels))
         for row in np.flatnonzero(bits < 0)[:1]:
             raise UserError(

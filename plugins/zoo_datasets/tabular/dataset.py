@@ -9,10 +9,11 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from zoo_core import Labels, MissingLabels, UserError, say
+from zoo_core import MissingLabels, UserError, say
 from zoo_datasets.formats.tables import as_cell
+from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import LABEL_NAMES, SAMPLE, Column, Columns, refuse_overlap
-from zoo_datasets.tables.dataset import BINARY_TABLES, LabelledData, named_columns, shortened
+from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns, shortened
 from zoo_datasets.tables.grids import Grid
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.rows import Row, as_json
@@ -21,10 +22,9 @@ from zoo_datasets.tabular.blocks import Block, BlockRow, Cells, parse_numbers
 _ROLES = ("numeric", "categorical", "ignore")
 _LABEL_NAMES = (*LABEL_NAMES, "clicked", "is_click")
 _ROWS_TO_FIND_A_REPEAT, _ROWS_TO_DOUBT = 200_000, 40
-_POSITIVE = ("1", "true", "yes", "y", "pos", "positive", "是")
 
 
-class FeatureRows(LabelledData):
+class FeatureRows(ClassData):
     """Rows of numbers and categories, each with a label."""
 
     suffixes: ClassVar[Sequence[str]] = (r"\.(txt|tsv|csv)", r"\.jsonl?", BINARY_TABLES, r"\.npz")
@@ -37,13 +37,6 @@ class FeatureRows(LabelledData):
     """Columns to read as categories, even if they hold numbers."""
     ignore: tuple[str, ...] = ()
     """Columns to leave out."""
-    classes: tuple[str, ...] = ()
-    """Of two labels, both, with the positive one last. Unset, that is the one that says yes, or else the rarer."""
-
-    def __post_init__(self) -> None:
-        if self.classes and not len(self.classes) == len(set(map(Labels.key, self.classes))) == 2:
-            raise ValueError("data.classes names two different labels, as in No,Yes.")
-        super().__post_init__()
 
     @property
     def header_names(self) -> Collection[str]:
@@ -270,11 +263,6 @@ class FeatureRows(LabelledData):
 
     def classes_of(self, examples: Block) -> Sequence[Any] | None:
         return examples.labels.tolist() if examples.labels is not None and self.has_classes else None
-
-
-def positive_last(counts: Mapping[str, int]) -> tuple[str, ...]:
-    """Of two labels with their counts, the positive one says yes, or else is the rarer."""
-    return tuple(sorted(counts, key=lambda label: (label.lower() in _POSITIVE, -counts[label], label)))
 
 
 def _named(values: Sequence[Any], names: Sequence[str], where: str) -> dict[str, Any]:

@@ -13,7 +13,8 @@ from typing import Any, ClassVar, Self
 import numpy as np
 
 from zoo_core import UserError, export_steps, say
-from zoo_datasets.tables.columns import SAMPLE, split_cell
+from zoo_datasets.tables.columns import SAMPLE
+from zoo_datasets.tables.joined import split_cell
 from zoo_datasets.tables.numerals import MISSING
 from zoo_datasets.tabular.blocks import Block
 from zoo_datasets.tabular.counting import CategoryCounter, EvenSample

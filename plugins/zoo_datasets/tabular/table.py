@@ -1,21 +1,17 @@
 """Anyone's table of features, with any classes or a number to predict."""
 
-import re
-from collections import Counter
 from collections.abc import Iterable, Mapping
-from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from zoo_core import Labels, UserError, say
 from zoo_datasets.tables.columns import SEPARATORS, Column, Columns
-from zoo_datasets.tables.numerals import is_missing, numbers_among
+from zoo_datasets.tables.dataset import ask_all
+from zoo_datasets.tables.numerals import is_missing
 from zoo_datasets.tables.rows import as_json
 from zoo_datasets.tabular.blocks import Block, Cells, parse_numbers
-from zoo_datasets.tabular.dataset import FeatureRows, positive_last
-
-_MOST_CLASSES_BY_ITSELF = 20
+from zoo_datasets.tabular.dataset import FeatureRows
 
 
 class Table(FeatureRows):
@@ -36,25 +32,17 @@ class Table(FeatureRows):
     def label_in(self, cell: Any) -> Any:
         """In a table of features, NA and ? are no labels either, although None may be a class."""
         label = super().label_in(cell)
-        is_mark = (
-            isinstance(label, str) and is_missing(label) and (self.task == "regression" or label.strip() in ("?", "NA"))
-        )
+        if not (isinstance(label, str) and is_missing(label)):
+            return label
+        is_mark = self.task == "regression" or (label.strip() in ("?", "NA") and self.odd_labels != "keep")
         return None if is_mark else label
 
     def learn_labels(self, blocks: Iterable[Block], origin: str) -> Labels:
         """The classes of these rows. Of two, the positive one is last."""
-        counts = Counter(label for block in blocks if block.labels is not None for label in block.labels)
-        labels = Labels.learn(counts.elements(), origin)
-        if self.classes and not labels.same_classes(Labels(self.classes)):
-            raise UserError(f"data.classes is {', '.join(self.classes)}, but {origin} has {labels}. Leave it out.")
-        if len(labels) > 2:
-            return labels
-        by_key: Counter[str] = Counter()
-        for label, count in counts.items():
-            by_key[Labels.key(label)] += count
-        ordered = Labels([labels.values[labels.index(name, origin)] for name in self.classes or positive_last(by_key)])
-        say(f"The positive label is {ordered.names[1]}.")
-        return ordered
+        seen = (label for block in blocks if block.labels is not None for label in block.labels)
+        labels = self.learn_classes(seen, origin)
+        ordered = self.positive_last(labels)
+        return Labels([labels.values[labels.index(name, origin)] for name in ordered]) if ordered else labels
 
     def separators_of(self, first: np.ndarray) -> list[str | None]:
         """What joins the values of each categorical column, by its `first` cells. It is None if a cell has just one."""
@@ -92,14 +80,10 @@ class Table(FeatureRows):
         several = several or dictated or [n for n in found["categorical"] if self.has_several_values(columns[n])]
         if several:
             say(f"Several values in a cell: {', '.join(several)}.")
-        task = self.task or _task_of(labels, columns)
-        if self.classes and task == "regression":
-            raise UserError("data.classes is for two labels, and the task is regression. Leave it out.")
-        say(f"Task: {task}.")
-        options = {"task": task, "multi_valued": tuple(several)}
-        if task == "classification":
-            options |= self.options_for_minus_one(columns[labels.name].cells, Path(str(columns.file)))
-        return options
+        target, options = self.recognise_target(columns, labels.name, self.task)
+        ask_all(columns.file, columns.questions)
+        say(f"Task: {target.task}.")
+        return options | {"task": target.task, "multi_valued": tuple(several)}
 
     @property
     def has_classes(self) -> bool:
@@ -113,19 +97,3 @@ class Table(FeatureRows):
         for row in (row for row, cell in enumerate(labels) if isinstance(known[cell], list | dict)):
             raise UserError(f"{source.where(row)}: the label {labels[row]} is not one class. Give each row one label.")
         return np.fromiter(map(known.__getitem__, labels), object, len(labels))
-
-
-def _task_of(labels: Column, columns: Columns) -> str:
-    if labels.kind not in ("number", "row number") or labels.share_of_numbers < 0.9:
-        return "classification"
-    if labels.has_fractions:
-        return "regression"
-    numbers = set(numbers_among(labels.distinct))
-    if len(numbers) <= _MOST_CLASSES_BY_ITSELF or labels.is_id or re.search("class|categor|code", labels.name):
-        return "classification"
-    if min(numbers) in (0, 1) and max(numbers) - min(numbers) < len(numbers):
-        raise UserError(
-            f"{columns.file}: '{labels.name}' holds the whole numbers up to {max(numbers):.0f}, which may be classes "
-            "or amounts. Say which with --set data.task=classification or --set data.task=regression."
-        )
-    return "regression"

@@ -9,12 +9,13 @@ from typing import Any, ClassVar, Literal
 from zoo_core import Format, Labels, MissingLabels, UserError, say
 from zoo_datasets.formats.questions import QuestionFormat
 from zoo_datasets.formats.tables import Records
-from zoo_datasets.tables.columns import Columns, split_cell, with_columns
+from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.joined import flags_in, split_cell
 from zoo_datasets.tables.numerals import how_to_write, is_number, parse_number
 from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar
-from zoo_datasets.text import kinds, questions, spans, submissions, tasks
+from zoo_datasets.text import questions, spans, submissions, tasks
 from zoo_datasets.text.examples import PAIR_SEPARATOR, Span, TextExample, TokenIds, checked_text, given_texts, text_in
 from zoo_datasets.text.options import (
     ENCODED,
@@ -180,10 +181,11 @@ class LabelledText(TextOptions):
         if not labels:
             yield from (self._example(row, texts, None, labels=False) for row in every)
             return
-        is_lists = self.known.kind == tasks.MULTI_LABEL and kinds.are_flags(columns[label].values)
-        found = ((row.where, self._cell_of(row, label, is_lists), row) for row in every)
+        found = ((row.where, self._cell_of(row, label), row) for row in every)
         skipped = 0
-        for value, row in self.labelled(found, files[0], classes=self.known.kind == tasks.CLASSIFICATION):
+        has_classes, has_several = (self.known.kind == kind for kind in (tasks.CLASSIFICATION, tasks.MULTI_LABEL))
+        remedy = "If no label fits them, add --set data.unlabelled=keep." if has_several else ""
+        for value, row in self.labelled(found, files[0], classes=has_classes, remedy=remedy):
             if self.known.skips_no_majority and value == tasks.NO_MAJORITY:
                 skipped += 1
             else:
@@ -243,15 +245,23 @@ class LabelledText(TextOptions):
             text = tasks.mark_wsc_spans(text, row.cells.get("target"), row.where)
         return TextExample(row.where, text, second[0] if second else None, label, row=row)
 
-    def _cell_of(self, row: Row, column: str, is_flags: bool) -> Any:
+    def _cell_of(self, row: Row, column: str) -> Any:
         """What a row has for its label, or None. Where there may be several, an empty list is not a missing one."""
         if self.label_columns:
             return self._flagged(row, {name: row.text(column_name(name)) for name in self.label_columns})
-        cell = row.cells.get(column)
-        if self.known.kind == tasks.MULTI_LABEL:
-            if is_flags and (flags := as_list(cell)) is not None:
-                return self._flagged(row, dict(zip(map(str, range(len(flags))), map(str, flags), strict=True)))
-            return None if is_blank(cell) else split_cell(scalar(cell), self.label_separator or ",")
+        cell, has_several = row.cells.get(column), self.known.kind == tasks.MULTI_LABEL
+        if is_blank(cell):
+            return [] if has_several and self.unlabelled == "keep" else None
+        # No list of labels has the same one twice, so a longer one of zeros and ones is flags in any file.
+        if (self.label_flags or (has_several and len(as_list(cell) or ()) > 2)) and (flags := flags_in(cell)):
+            if self.label_flags and len(flags) != len(self.label_names):
+                raise UserError(
+                    f"{row.where}: there are {len(flags)} flags for {len(self.label_names)} labels. "
+                    "Mend that row, or name the labels with --set data.label_names=A,B,..."
+                )
+            cell = [str(number) for number, flag in enumerate(flags) if flag]
+        if has_several:
+            return split_cell(scalar(cell), self.label_separator or ",")
         if self.known.kind == tasks.CLASSIFICATION and (listed := as_list(cell)) is not None and len(listed) < 2:
             cell = listed[0] if listed else None
         return self.label_in(cell)

@@ -8,16 +8,19 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
+import numpy as np
 from annotated_types import Ge
 
 from zoo_core import Labels, MissingLabels, UserError, say
 from zoo_datasets.formats import records
-from zoo_datasets.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Column, Columns, refuse_overlap, split_cell
-from zoo_datasets.tables.dataset import BINARY_TABLES, LabelledData, named_columns
+from zoo_datasets.tables.classes import ClassData
+from zoo_datasets.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Column, Columns, refuse_overlap
+from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns
 from zoo_datasets.tables.headers import column_name
-from zoo_datasets.tables.rows import as_list
-from zoo_datasets.text import kinds, questions, tasks
+from zoo_datasets.tables.joined import split_cell
+from zoo_datasets.text import questions, tasks
 from zoo_datasets.text.label_lists import label_list_beside, listed_labels
+from zoo_datasets.text.spans import TAG, holds_spans
 
 ENCODED = "input_ids"
 TEXT_LABEL_NAMES = (*LABEL_NAMES, "label_ids", "entities", "spans")
@@ -27,7 +30,7 @@ _KNOWN_NAMES = {*TEXT_LABEL_NAMES, *TEXT_NAMES, "id", "index", *chain.from_itera
 _C3_FILE = re.compile(r"(c3-)?[dm]-(train|dev|test)\.json(\.gz)?")
 
 
-class TextOptions(LabelledData):
+class TextOptions(ClassData):
     """The half of `LabelledText` that finds and recognises files."""
 
     suffixes: ClassVar[Sequence[str]] = (
@@ -39,6 +42,7 @@ class TextOptions(LabelledData):
         *records.SUFFIXES,
     )
     takes: ClassVar[Sequence[str]] = ("rows", "texts", "examples", "lines")
+    task_names: ClassVar[Mapping[str, str]] = {**ClassData.task_names, tasks.MULTI_LABEL: tasks.MULTI_LABEL}
 
     task: str = ""
     """classification, multi-label, regression, tagging, questions, choices, or a CLUE or GLUE task's name."""
@@ -54,6 +58,8 @@ class TextOptions(LabelledData):
     """For multi-label data with a column of 0 and 1 for each label: those columns."""
     label_separator: str = ""
     """What joins several labels in one cell. Unset, it is recognised."""
+    label_flags: bool = False
+    """Whether a cell holds a 0 or a 1 for each label, as in [0, 1, 1]. Unset, it is recognised."""
     label_names: tuple[str, ...] = ()
     """Names for labels or tags that are numbers, from 0 on. For tags and multi-label data, labels.txt may give them."""
     span_ends: Literal["exclusive", "inclusive"] = "exclusive"
@@ -124,7 +130,9 @@ class TextOptions(LabelledData):
             self._refuse_other_task(dictated.get("task", self.task), files[0])
             say(f"Task: {found.get('task', self.task)}.")
             return found
-        return found | replace(self, **found)._recognise_table(files)
+        table = replace(self, **found)
+        with table.profile(files) as columns:
+            return found | table._recognise_table(columns, files)
 
     def _refuse_other_task(self, task: str, path: Path) -> None:
         if self.task and self.known.kind != tasks.TASKS[tasks.task_named(task)].kind:
@@ -133,8 +141,7 @@ class TextOptions(LabelledData):
         if unused := [name for name in for_tables if getattr(self, name)]:
             raise UserError(f"{path} holds examples for {task}, which have no use for data.{unused[0]}. Leave it out.")
 
-    def _recognise_table(self, files: Sequence[Path]) -> dict[str, Any]:
-        columns = Columns(self.rows_of(files), files[0], aside=[self.split_by]).need_rows()
+    def _recognise_table(self, columns: Columns, files: Sequence[Path]) -> dict[str, Any]:
         may_ask = self.has_questions or not (self.task or self.label_columns or self.label_separator)
         if may_ask and (table := questions.QuestionTable.find(self, columns, labels=True, strict=True)):
             say(table.description)
@@ -170,8 +177,7 @@ class TextOptions(LabelledData):
         say(f"Task: {task}{kind}. Text: {' and '.join(map(repr, texts))}. Label: {labels}.")
         # From here on a column goes by its name, not its number, since other files may have another order.
         renamed = {name: found[name] for name in ("text", "second", "label") if getattr(self, name).isdigit()}
-        if "rename_labels" in found:  # it includes the user's rules
-            renamed["rename_labels"] = found["rename_labels"]
+        renamed |= {name: found[name] for name in ("rename_labels", "odd_labels") if name in found}
         return self.not_given(found) | renamed
 
     def _flag_names(self, columns: Columns) -> Sequence[str]:
@@ -189,23 +195,23 @@ class TextOptions(LabelledData):
         return columns.label_beside_texts(taken) or "", ()
 
     def _task_of(self, columns: Columns, label: str, named: str | None, path: Path) -> dict[str, Any]:
-        labels = Column(label, label, map(self.label_in, columns[label].cells))
-        are_numbers = all(str(item).strip().isdigit() for v in labels.values for item in split_cell(v, ","))
         named = named or (tasks.MULTI_LABEL if self.label_separator else None)
-        could_be_joined = are_numbers and any("," in text for text in labels.texts)
+        labels = columns[label]
+        kind = tasks.TASKS[named].kind if named else tasks.TAGGING if _holds_entities(labels, columns) else ""
+        if kind == tasks.TAGGING:
+            return {"task": named or kind}
+        numbers = (str(item).strip().isdigit() for value in labels.values for item in split_cell(value, ","))
+        could_be_joined = all(numbers) and any("," in text for text in labels.texts)
         has_names = bool(self.label_names) or (could_be_joined and bool(listed_labels(path, self.encoding)))
-        task = named or (tasks.REGRESSION if could_be_joined and self.decimal == "comma" else None)
-        task = task or kinds.kind_of(labels, columns, has_names=has_names)
-        found: dict[str, Any] = {"task": task}
-        if tasks.TASKS[task].kind == tasks.CLASSIFICATION:
-            found |= self.options_for_minus_one(columns[label].cells, path)
-        if task == tasks.MULTI_LABEL:
-            found["label_separator"] = separator = self.label_separator or kinds.separator_of(labels)
-            items = [item for value in labels.values for item in split_cell(value, separator)]
-            if all(Labels.key(item).isdigit() for item in items):
+        target, found = self.recognise_target(columns, label, kind, has_names=has_names)
+        found["task"] = named or target.task
+        if target.flags:
+            numbered = tuple(map(str, range(target.flags)))
+            found |= {"label_flags": True, "label_names": listed_labels(path, self.encoding) or numbered}
+        elif target.task == tasks.MULTI_LABEL:
+            found["label_separator"] = separator = self.label_separator or target.separator
+            if all(Labels.key(item).isdigit() for value in labels.values for item in split_cell(value, separator)):
                 found["label_names"] = listed_labels(path, self.encoding)
-            if kinds.are_flags(labels.values) and not (self.label_names or found.get("label_names")):
-                found["label_names"] = tuple(map(str, range(len(as_list(labels.values[0]) or ()))))
         return found
 
     def fitting(self, earlier: Mapping[str, Any], files: Sequence[Path], *, same_task: bool) -> dict[str, Any]:
@@ -241,6 +247,17 @@ class TextOptions(LabelledData):
         if not same_task and (is_benchmark or set(texts) < set(usual_texts(columns, ()))):
             return {}
         return found | {"label": label if has_label else "", "task": found["task"] if has_label and same_task else ""}
+
+
+def _holds_entities(labels: Column, columns: Columns) -> bool:
+    if any(isinstance(value, np.ndarray) for value in labels.values):
+        raise UserError(f"{columns.file}: each record has many labels. For tagging, give spans or BIO columns as text.")
+    if "O" in labels.texts and len(labels.distinct) > 1 and all(map(TAG.fullmatch, labels.texts)):
+        columns.doubt(
+            f"'{labels.name}' holds tags. To tag, put an empty line between sentences, or give each sentence's id in "
+            "the first column. To classify each row alone, add --set data.task=classification."
+        )
+    return any(map(holds_spans, labels.values))
 
 
 def known_task(columns: Columns) -> str | None:

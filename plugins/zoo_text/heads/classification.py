@@ -8,13 +8,12 @@ from mindspore import nn
 
 from zoo_core import Labels, Outcomes, Rows, Setup, Splits, export_steps, metrics
 from zoo_datasets import TextExample
+from zoo_models import TextEncoder
 from zoo_text import steps
 from zoo_text.batches import Packed, windows
 from zoo_text.heads.head import Head, Output, data_of
 from zoo_text.heads.losses import Criterion, CrossEntropy
 from zoo_text.task import Joined
-
-_POSITIVE = ("1", "true", "yes", "pos", "positive")
 
 
 def activation_config(name: str) -> dict[str, Any]:
@@ -108,7 +107,11 @@ class Classification(WholeText):
 
     @classmethod
     def learn_labels(cls, setup: Setup, data: Splits) -> Labels:
-        return Labels.learn((example.label for example in data.whole_train), data.whole_train.origin)
+        return data_of(setup).learn_classes((example.label for example in data.whole_train), data.whole_train.origin)
+
+    def __init__(self, setup: Setup, model: TextEncoder | None = None) -> None:
+        super().__init__(setup, model)
+        self._positive = data_of(setup).positive_in(self.labels)
 
     def targets_of(self, examples: Sequence[TextExample]) -> np.ndarray:
         return np.array([self.labels.index(example.label, example.where) for example in examples], np.int32)
@@ -120,8 +123,8 @@ class Classification(WholeText):
         return CrossEntropy(pools=self.several)
 
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
-        positive = next((number for number, name in enumerate(self.labels.names[:2]) if name.lower() in _POSITIVE), 1)
-        return Outcomes.of_classes(np.stack([output.value for output in outputs]), rows["target"][chosen], positive)
+        logits = np.stack([output.value for output in outputs])
+        return Outcomes.of_classes(logits, rows["target"][chosen], self._positive)
 
     def answer(self, example: TextExample, value: np.ndarray) -> dict[str, Any]:
         return self.labels.answer(np.exp(metrics.log_softmax(value)).tolist())

@@ -34,7 +34,7 @@ class MultiLabel(WholeText):
         if listed := data_of(setup).all_labels():
             say(f"{len(listed)} labels: {Labels(listed)}.")
             return Labels(listed)
-        return Labels.learn((label for example in train for label in example.label), train.origin)
+        return data_of(setup).learn_classes((label for example in train for label in example.label), train.origin)
 
     def build_network(self, setup: Setup) -> nn.Cell:
         network, count = super().build_network(setup), len(self.labels)

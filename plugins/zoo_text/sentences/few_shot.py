@@ -13,7 +13,7 @@ from zoo_models import TextClassifier, fit_logistic_head
 from zoo_text.exporting import SentenceTransformersFolder
 from zoo_text.fine_tuning import FineTuning
 from zoo_text.heads.classification import Classification
-from zoo_text.heads.head import Head
+from zoo_text.heads.head import Head, data_of
 from zoo_text.heads.losses import Arrays, LabelLoss
 from zoo_text.sentences.embedding import SentenceRecipe
 
@@ -84,7 +84,9 @@ class FewShot(SentenceRecipe, FineTuning):
         self.follow_pooling(setup, start)
         setup.settle({"recipe.normalize": True}, "the recipe few-shot")
         self.prepare_encoder(setup, start, data)
-        head.learn_labels(setup, data).save(setup.assets)
+        labels = head.learn_labels(setup, data)
+        labels.save(setup.assets)
+        data_of(setup).settle_positive(setup, labels, setup.start)
         self.lengthen_for_few_rows(setup, data, updates=40)
 
     def phases(self, setup: Setup, task: Head) -> Sequence[Phase]:
