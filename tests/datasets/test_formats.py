@@ -275,8 +275,6 @@ def test_further_delimiters(line, delimiter):
     [
         (Table, "{n}.5,{word},{bit}", {"label": "3"}, "'2' is the label under other names"),
         (Table, "{bit}.5,name{n},{third}", {"label": "3", "categorical": ("2",)}, "'2' is new in each"),
-        (LabelledText, "{n}.5,the {word} one,{bit}", {"label": "3", "text": "1"}, "all the texts are numbers"),
-        (ParallelText, "{n}.5,the {word} one", {"source": "1", "target": "2"}, "all the sources are numbers"),
     ],
 )
 def test_what_is_implausible_is_warned_of_beside_the_examples(kind, line, options, warning, capsys):
@@ -284,14 +282,6 @@ def test_what_is_implausible_is_warned_of_beside_the_examples(kind, line, option
     splits_of(kind, saved("rows.csv", "\n".join(lines), "plain"), **options)
     said = capsys.readouterr().err
     assert warning in said and said.count(" -> ") == 3
-
-
-def test_rejected_annotations_are_warned_of(capsys):
-    rows = [
-        {"text": "Ada sings", "spans": [[0, 3, "PER"]], "answer": answer} for answer in ("accept", "reject", "accept")
-    ]
-    splits_of(LabelledText, saved("rows.jsonl", "\n".join(map(json.dumps, rows)), "plain"))
-    assert "1 of the first 3 rows have the answer 'reject'" in capsys.readouterr().err
 
 
 def test_empty_rows_in_a_table_of_images_are_no_examples():

@@ -45,11 +45,8 @@ def test_options_choose_the_columns_of_words_and_tags(inputs):
     assert len(inner) == 100 and entities(inner) != entities(clean)
 
 
-def test_inclusive_ends_are_warned_of_and_an_option_mends_them(inputs, capsys):
-    examples_in(LabelledText, file := inputs / "tagging/inclusive-end.jsonl")
-    said = " ".join(capsys.readouterr().err.split())
-    assert "200 of 200 spans end inside a word" in said and "data.span_ends=inclusive" in said
-    mended = examples_in(LabelledText, file, span_ends="inclusive")
+def test_inclusive_ends_are_recognised(inputs, capsys):
+    mended = examples_in(LabelledText, inputs / "tagging/inclusive-end.jsonl")
     assert entities(mended) == entities(examples_in(LabelledText, inputs / "tagging/clean.txt"))
     assert "Warning" not in capsys.readouterr().err
 

@@ -1,12 +1,14 @@
 """Layouts of labelled text that are no plain table. Each gives rows with a `text` and a `label`."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import groupby
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 from zoo_core import DataFile, Format, UserError, say, text_files
 from zoo_datasets.formats.tables import SAMPLE_ROWS, first_objects, json_objects, write_json_lines, write_lines
+from zoo_datasets.tables.columns import LABEL_NAMES
 from zoo_datasets.tables.rows import Row
 
 _MARK = "__label__"
@@ -23,12 +25,12 @@ class FastText(Format):
     suffixes: ClassVar[Sequence[str]] = (r"\.(train|valid|dev|test|ft)",)
 
     def recognises(self, file: DataFile) -> bool:
-        lines = [line for line in file.head[:200] if line.strip()]
-        is_table = re.search(r"\.(csv|json)", file.name) and not file.start.startswith(_MARK)
+        lines = [line for _, line in _unquoted(file.head[:200]) if line.strip()]
+        is_table = re.search(r"\.(csv|json)", file.name) and not "".join(lines).startswith(_MARK)
         return not is_table and sum(bool(_FASTTEXT_LABEL.search(line)) for line in lines) > len(lines) / 2
 
     def read(self, file: DataFile) -> Iterator[Row]:
-        for number, line in enumerate(file.lines(), 1):
+        for number, line in _unquoted(file.lines()):
             where, labels = f"{file.path}, line {number}", _FASTTEXT_LABEL.findall(line)
             if glued := [label for label in labels if re.search(rf",\w|,\"|{_MARK}", label)]:
                 raise UserError(
@@ -42,6 +44,23 @@ class FastText(Format):
 
     def write_sample(self, folder: Path) -> Path:
         return write_lines(folder / "sample.txt", [f"{_MARK}{row['label']} {row['text']}" for row in SAMPLE_ROWS])
+
+
+def _unquoted(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
+    """Numbers the lines. doccano writes them as CSV, so one with a comma, a quote or a line break is in quotes."""
+    numbered = enumerate(lines, 1)
+    for number, line in numbered:
+        if line.startswith(f'"{_MARK}'):
+            parts, quotes = [line], line.count('"')
+            while quotes % 2 and (further := next(numbered, None)):
+                parts.append(further[1])
+                quotes += further[1].count('"')
+            if whole := re.fullmatch(r'"((?:[^"]|"")*+)"\s*', "\n".join(parts)):
+                yield number, whole[1].replace('""', '"')
+            else:
+                yield from enumerate(parts, number)
+        else:
+            yield number, line
 
 
 class TextFolders(Format):
@@ -134,29 +153,34 @@ class LabelStudio(Format):
         return any(_is_whole_task(item) or "annotation_id" in item or _regions(item) for item in first_objects(file))
 
     def read(self, file: DataFile) -> Iterator[Row]:
-        # A task in which the annotator marked nothing has no entry for its regions, and is still an example.
-        marked = {name for item in first_objects(file, 5000) for name in _regions(self._cells(item, str(file.path)))}
-        for where, item in json_objects(file):
-            is_done = (
-                bool(_annotations(item)) if _is_whole_task(item) else item.get("annotation_id", 1) not in (None, "")
-            )
-            cells = self._cells(item, where)
-            yield Row.of(where, cells | {name: [] for name in marked if is_done and name not in cells})
+        first = _first_tasks(file, 5000)
+        marked = {name for task in first for name in _regions(task.cells)}
+        tasks: Iterable[_Task] = (_task(item, where) for where, item in json_objects(file))
+        replaced: set[str] = set()
+        if file.labels and getattr(file.data, "annotations", "") != "all":
+            # JSON-MIN has an item for each annotation.
+            tasks = (_agreed(list(same)) for _, same in groupby(tasks, key=_Task.identity))
+            replaced = {name for task in first for name in task.answers}
+        for task in tasks:
+            cells = {name: cell for name, cell in task.data.items() if name not in replaced} | task.answers
+            # A task in which the annotator marked nothing has no entry for its regions, and is still an example.
+            yield Row.of(task.where, cells | {name: [] for name in marked if task.is_done and name not in cells})
 
     def options(self, file: DataFile) -> Mapping[str, Any]:
-        names = {name for item in first_objects(file) for name in _regions(self._cells(item, str(file.path)))}
-        return {"label": names.pop()} if len(names) == 1 else {}
-
-    def _cells(self, item: Mapping[str, Any], where: str) -> dict[str, Any]:
-        try:
-            if not _is_whole_task(item):
-                return {name: _answer(value) for name, value in item.items() if name not in _BOOKKEEPING}
-            answers = [_answers(annotation["result"]) for annotation in _annotations(item)]
-        except (AttributeError, KeyError, TypeError) as error:
-            raise UserError(f"{where}: this is not a task as Label Studio exports them. Export it again.") from error
-        if any(other != answers[0] for other in answers):
-            raise UserError(f"{where}: its {len(answers)} annotations differ. Keep one of them, and export again.")
-        return {"id": item.get("id")} | item["data"] | (answers[0] if answers else {})
+        """The label is what was annotated, whatever the imported columns are called."""
+        tasks = [task for task in _first_tasks(file, 200) if task.is_done]
+        answered = {name for task in tasks for name, answer in task.answers.items() if answer is not None}
+        names = {name for task in tasks for name in _regions(task.cells)} or answered
+        if len(names) == 1:
+            return {"label": names.pop()}
+        sure = {name for task in tasks for name in list(task.answers)[0 if task.annotation is None else -1 :]}
+        imported = [name for task in tasks for name in task.cells if name.lower() in LABEL_NAMES and name not in sure]
+        if imported and sure and not getattr(file.data, "label", ""):
+            raise UserError(
+                f"{file.path}: the label could be {' or '.join(sorted({*sure, imported[0]}))}. "
+                "Say which with --set data.label=NAME."
+            )
+        return {}
 
     def write_sample(self, folder: Path) -> Path:
         result = {"from_name": "label", "value": {"start": 0, "end": 3, "text": "Ada", "labels": ["PER"]}}
@@ -164,13 +188,54 @@ class LabelStudio(Format):
         return write_json_lines(folder / "sample.json", [[task]])
 
 
+class _Task(NamedTuple):
+    """A task of Label Studio: what was imported, and what was annotated."""
+
+    where: str
+    data: dict[str, Any]
+    answers: dict[str, Any]
+    is_done: bool
+    annotation: Any = None
+    """The id of its annotation, in JSON-MIN."""
+
+    @property
+    def cells(self) -> dict[str, Any]:
+        return self.data | self.answers
+
+    def identity(self) -> Any:
+        return self.where if self.annotation is None or "id" not in self.data else self.data["id"]
+
+
+def _first_tasks(file: DataFile, count: int) -> list[_Task]:
+    return [_task(item, str(file.path)) for item in first_objects(file, count)]
+
+
+def _task(item: Mapping[str, Any], where: str) -> _Task:
+    try:
+        if _is_whole_task(item):
+            data = {"id": item.get("id")} | item["data"]
+            annotations = item.get("annotations", item.get("completions"))  # their name before Label Studio 1.0
+            done = [_Task(where, data, _answers(a["result"]), True) for a in annotations if not a.get("was_cancelled")]
+            return _agreed(done) if done else _Task(where, data, {}, False)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise UserError(f"{where}: this is not a task as Label Studio exports them. Export it again.") from error
+    cells = _in_order({name: _answer(value) for name, value in item.items() if name not in _BOOKKEEPING})
+    # JSON-MIN lists what was imported, the task's id, and then the answers. An imported id may stand anywhere.
+    names = list(cells)
+    answers = {name: cells.pop(name) for name in (names[names.index("id") + 1 :] if "id" in names else ())}
+    is_done = item.get("annotation_id", 1) not in (None, "")
+    return _Task(where, cells, answers, is_done, item.get("annotation_id"))
+
+
+def _agreed(annotated: Sequence[_Task]) -> _Task:
+    first = annotated[0]
+    if any(other.cells != first.cells for other in annotated):
+        raise UserError(f"{first.where}: its {len(annotated)} annotations differ. Keep one of them, and export again.")
+    return first
+
+
 def _is_whole_task(item: Mapping[str, Any]) -> bool:
     return isinstance(item.get("data"), dict) and isinstance(item.get("annotations", item.get("completions")), list)
-
-
-def _annotations(task: Mapping[str, Any]) -> list[Any]:
-    annotations = task.get("annotations", task.get("completions"))  # their name before Label Studio 1.0
-    return [annotation for annotation in annotations if not annotation.get("was_cancelled")]
 
 
 def _regions(cells: Mapping[str, Any]) -> list[str]:
@@ -198,6 +263,9 @@ def _answers(results: Sequence[Mapping[str, Any]]) -> dict[str, Any]:
             answers.setdefault(name, []).append(region)
         elif "start" not in value:
             answers[name] = next((value[key] for key in ("choices", "rating", "number") if key in value), None)
-    for name in _regions(answers):
-        answers[name].sort(key=lambda region: (region["start"], region["end"]))
-    return answers
+    return _in_order(answers)
+
+
+def _in_order(cells: dict[str, Any]) -> dict[str, Any]:
+    """Annotators who agree may have marked their regions in different orders."""
+    return cells | {name: sorted(cells[name], key=str) for name in _regions(cells)}

@@ -7,27 +7,27 @@ from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 from zoo_core import Format, Labels, MissingLabels, UserError, say
+from zoo_datasets.formats.labelled import Doccano
 from zoo_datasets.formats.questions import QuestionFormat
 from zoo_datasets.formats.tables import Records
 from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.joined import flags_in, split_cell
-from zoo_datasets.tables.numerals import how_to_write, is_number, parse_number
+from zoo_datasets.tables.numerals import how_to_write, parse_number
 from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar
-from zoo_datasets.text import questions, spans, submissions, tasks
+from zoo_datasets.text import annotations, questions, spans, submissions, tasks
 from zoo_datasets.text.examples import PAIR_SEPARATOR, Span, TextExample, TokenIds, checked_text, given_texts, text_in
+from zoo_datasets.text.inputs import input_columns
 from zoo_datasets.text.options import (
     ENCODED,
     TEXT_LABEL_NAMES,
     TextOptions,
     known_task,
     no_columns,
-    texts_of,
     usual_texts,
 )
 
-_REJECTED = ("reject", "ignore")
 _YES, _NO = ("1", "true"), ("0", "false")
 
 
@@ -41,6 +41,12 @@ class LabelledText(TextOptions):
     leaderboards: ClassVar[Mapping[str, str]] = {"clue": ".json", "glue": ".tsv"}
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[TextExample]:
+        examples = self._read_files(files, labels)
+        if labels and self.known.kind == tasks.QUESTIONS:
+            return questions.answerable(examples, skip=self.skip_bad)
+        return examples
+
+    def _read_files(self, files: Sequence[Path], labels: bool) -> Iterator[TextExample]:
         for path in files:
             format, file = self.format_of(path, labels=labels)
             if isinstance(format, Records):
@@ -50,7 +56,11 @@ class LabelledText(TextOptions):
                 self._refuse_other_questions(format, path)
                 yield from map(self._with_new_names, format.read(file)) if self.rename_labels else format.read(file)
             elif format.gives != "lines":
-                yield from self._read_table([path], labels)
+                examples = self._read_table([path], labels)
+                has_lists = self.known.kind == tasks.MULTI_LABEL and isinstance(format, Doccano)
+                if labels and (has_lists or self.known.kind == tasks.TAGGING) and self.unannotated != "keep":
+                    examples = annotations.annotated(examples, path, skip=self.unannotated == "skip")
+                yield from examples
             elif labels and file.start.strip():
                 raise no_columns(path)
             elif not labels:
@@ -114,22 +124,6 @@ class LabelledText(TextOptions):
             return f"{texts} -> {shortened(', '.join(map(str, example.label)) or 'no label')}"
         return f"{texts} -> {shortened(example.label)}"
 
-    def doubts(self, examples: Sequence[TextExample]) -> Iterator[str]:
-        texts = [example.text for example in examples if example.tokens is None]
-        if len(texts) >= 10 and sum(map(is_number, texts)) > 0.9 * len(texts):
-            yield "Nearly all the texts are numbers. If they are in another column, name it with --set data.text=NAME."
-        if len(texts) >= 10 and sum(not text.strip() for text in texts) > len(texts) / 2:
-            yield "Most of the texts are empty. If they are in another column, name it with --set data.text=NAME."
-        if self.known.kind == tasks.TAGGING:
-            yield from spans.doubts(examples)
-        rows = [example.row for example in examples if example.row and column_name(self.label) != "answer"]
-        answers = [str(row.cells.get("answer")) for row in rows]
-        if "accept" in answers and (rejected := sum(answer in _REJECTED for answer in answers)):
-            yield (
-                f"{rejected:,} of the first {len(examples):,} rows have the answer 'reject' or 'ignore', as Prodigy "
-                "marks wrong annotations, and they are read like the others. If they are wrong, remove them."
-            )
-
     def identities(self, examples: Sequence[TextExample]) -> Iterable[str] | None:
         if examples[0].tokens is not None:
             return None
@@ -181,6 +175,8 @@ class LabelledText(TextOptions):
         if not labels:
             yield from (self._example(row, texts, None, labels=False) for row in every)
             return
+        if self.annotations != "all" and label != "answer" and "answer" not in texts:
+            every = annotations.accepted(every, columns)
         found = ((row.where, self._cell_of(row, label), row) for row in every)
         skipped = 0
         has_classes, has_several = (self.known.kind == kind for kind in (tasks.CLASSIFICATION, tasks.MULTI_LABEL))
@@ -213,33 +209,21 @@ class LabelledText(TextOptions):
         return columns.label_beside_texts(usual_texts(columns, ())) or ""
 
     def _text_columns(self, columns: Columns, label: str) -> tuple[str, ...]:
-        if self._texts and set(self._texts) <= set(columns.names):
-            is_shifted = self.label.isdigit() and self._texts[0].isdigit() and len(columns.names) == len(self._texts)
-            return tuple(columns.names) if is_shifted else self._texts
-        pairs = [task.texts for task in tasks.TASKS.values() if len(task.texts) == 2]
-        known = [texts for texts in pairs if set(texts) <= set(columns.names)]
+        if ENCODED in columns and (self._takes_any_texts or not set(self._texts) <= set(columns.names)):
+            return (ENCODED,)
         # A file without a header and without labels may have its texts under the label's number.
-        taken = {*map(column_name, self.label_columns), *([] if label.isdigit() and self._texts else [label])}
-        texts = known[0] if known else texts_of(columns, taken)
-        if self._takes_any_texts or texts == (ENCODED,):
-            return texts
-        if len(texts) != len(self._texts):
-            raise UserError(
-                f"{columns.file} has the columns {', '.join(columns.names)}, but this model reads "
-                f"{' and '.join(self._texts)}. Rename them, or name them with --set data.text=NAME."
-            )
-        say(
-            f"{columns.file if isinstance(columns.file, Path) else 'The inputs'}: reading "
-            f"{' and '.join(map(repr, texts))} as {' and '.join(map(repr, self._texts))}.",
-            once=True,
-        )
-        return texts
+        is_numbered = bool(self._texts) and label.isdigit()
+        if self.label.isdigit() and all(map(str.isdigit, columns.names)) and len(columns.names) == len(self._texts):
+            return tuple(columns.names)
+        taken = {*map(column_name, self.label_columns), *([] if is_numbered else [label])}
+        text, second = ("", "") if self._takes_any_texts else (self.text, self.second)
+        return input_columns(columns, {"text": text, "second": second}, taken)
 
     def _example(self, row: Row, columns: Sequence[str], value: Any, *, labels: bool) -> TextExample:
         if columns[0] == ENCODED:
             label = self._label(value, row, "", numbered=True) if labels else None
             return TextExample(row.where, label=label, tokens=TokenIds.of_record(row.cells, row.where), row=row)
-        text, *second = (text_in(row, name, needed=labels or name not in row.cells) for name in columns)
+        text, *second = (text_in(row, name, needed=labels) for name in columns)
         label = self._label(value, row, text, numbered=False) if labels else None
         if self.known is tasks.TASKS["wsc"]:
             text = tasks.mark_wsc_spans(text, row.cells.get("target"), row.where)
@@ -277,7 +261,7 @@ class LabelledText(TextOptions):
     def _label(self, value: Any, row: Row, text: str, *, numbered: bool) -> Any:
         kind = self.known.kind
         if kind == tasks.TAGGING:
-            found = spans.spans_of_json(value, text, row.where, inclusive=self.span_ends == "inclusive")
+            found = spans.spans_of_json(value, text, row.where, self.span_ends, self.span_units)
             return self._renamed_spans(found)
         if kind == tasks.REGRESSION:
             number = parse_number(value, decimal_comma=row.decimal_comma)

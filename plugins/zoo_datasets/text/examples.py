@@ -87,9 +87,9 @@ def checked_text(value: Any, where: str) -> str:
 
 
 def text_in(row: Row, column: str, *, needed: bool) -> str:
-    """The text in a cell. A missing one is empty, unless it is `needed`."""
+    """The text in a cell. A null is an empty text, unless one is `needed`. The column itself must be there."""
     cell = scalar(row.cells.get(column))
-    if cell is None and needed:
+    if cell is None and (needed or column not in row.cells):
         raise UserError(f"{row.where}: '{column}' is missing. Mend or remove that row.")
     return "" if cell is None else checked_text(cell, row.where)
 

@@ -18,9 +18,9 @@ from zoo_datasets.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Col
 from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.joined import split_cell
-from zoo_datasets.text import questions, tasks
+from zoo_datasets.text import inputs, questions, tasks
 from zoo_datasets.text.label_lists import label_list_beside, listed_labels
-from zoo_datasets.text.spans import TAG, holds_spans
+from zoo_datasets.text.spans import TAG, holds_spans, way_of_offsets
 
 ENCODED = "input_ids"
 TEXT_LABEL_NAMES = (*LABEL_NAMES, "label_ids", "entities", "spans")
@@ -62,8 +62,18 @@ class TextOptions(ClassData):
     """Whether a cell holds a 0 or a 1 for each label, as in [0, 1, 1]. Unset, it is recognised."""
     label_names: tuple[str, ...] = ()
     """Names for labels or tags that are numbers, from 0 on. For tags and multi-label data, labels.txt may give them."""
-    span_ends: Literal["exclusive", "inclusive"] = "exclusive"
-    """Whether the end of an entity is the place after its last character, or that character's own."""
+    span_ends: Literal["", "exclusive", "inclusive"] = ""
+    """Whether an entity's end is the place after its last character, or that character's. Unset, it is recognised."""
+    span_units: Literal["", "characters", "utf-16"] = ""
+    """What an entity's offsets count. In `utf-16` an emoji counts twice. Unset, it is recognised."""
+    annotations: Literal["checked", "all"] = "checked"
+    """`all` also reads what Prodigy marks as rejected, and each annotator's row of Label Studio's JSON-MIN."""
+    unannotated: Literal["", "skip", "keep"] = ""
+    """What to do with texts in which nothing is marked. Unset, they are kept, but a long run of them is an error."""
+    unanswerable: tuple[str, ...] = ()
+    """Answers that stand for no answer, such as N/A. Unset, one is recognised."""
+    skip_bad: bool = False
+    """Leave out the questions whose answer does not stand in the context, and count them."""
     max_length: Annotated[int, Ge(5)] = 128
     """Tokens in an example, with its markers. Longer ones are cut, and counted."""
     schema: str = ""
@@ -130,9 +140,18 @@ class TextOptions(ClassData):
             self._refuse_other_task(dictated.get("task", self.task), files[0])
             say(f"Task: {found.get('task', self.task)}.")
             return found
-        table = replace(self, **found)
-        with table.profile(files) as columns:
-            return found | table._recognise_table(columns, files)
+        data = replace(self, **found)
+        with data.profile(files) as columns:
+            found |= data._recognise_table(columns, files)
+            return found | replace(self, **found)._check_texts(columns, is_named=bool(self.text))
+
+    def _check_texts(self, columns: Columns, *, is_named: bool) -> dict[str, str]:
+        """Doubts a column that holds no texts, unless the user has named it, and settles how offsets count."""
+        if (text := columns.named("text", self.text)) != ENCODED and not is_named:
+            inputs.doubt_texts(columns, text)
+        if self.known.kind != tasks.TAGGING:
+            return {}
+        return way_of_offsets(columns, text, columns.named("label", self.label), self.span_ends, self.span_units)
 
     def _refuse_other_task(self, task: str, path: Path) -> None:
         if self.task and self.known.kind != tasks.TASKS[tasks.task_named(task)].kind:
@@ -143,7 +162,9 @@ class TextOptions(ClassData):
 
     def _recognise_table(self, columns: Columns, files: Sequence[Path]) -> dict[str, Any]:
         may_ask = self.has_questions or not (self.task or self.label_columns or self.label_separator)
-        if may_ask and (table := questions.QuestionTable.find(self, columns, labels=True, strict=True)):
+        if may_ask and (
+            table := questions.QuestionTable.find(self, columns, labels=True, strict=True, recognising=True)
+        ):
             say(table.description)
             return self.not_given(asdict(table))
         text, second = columns.named("text", self.text), columns.named("second", self.second)
@@ -270,7 +291,8 @@ def usual_texts(columns: Columns, taken: Collection[str]) -> tuple[str, ...]:
 
 
 def texts_of(columns: Columns, taken: Collection[str]) -> tuple[str, ...]:
-    return usual_texts(columns, taken) or columns.texts(taken)
+    found = usual_texts(columns, taken) or columns.texts(taken)
+    return found[::-1] if found[::-1] in inputs.PAIRS else found
 
 
 def no_columns(path: Path) -> UserError:

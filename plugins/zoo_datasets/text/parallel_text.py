@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import islice, zip_longest
+from itertools import islice, product, zip_longest
 from pathlib import Path
 from typing import Annotated, Any, ClassVar, Literal
 
@@ -20,12 +20,14 @@ from zoo_datasets.tables.headers import TOP, column_name
 from zoo_datasets.tables.numerals import is_number
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.text.examples import checked_text, text_in
+from zoo_datasets.text.inputs import SINGLES, input_columns
 
 _LANGUAGE = re.compile(r"[a-z]{2,3}([_-][a-z]{2,4})?|source|target")
 _NOT_LANGUAGES = ("txt", "tsv", "csv", "md", "db", "py", "sh", "log", "zip", "tar", "tgz", "bpe", "tok", "xml", "sgm")
 _SOURCES = ("source", "src", "en", "eng", "english")
 _TARGETS = ("target", "tgt", "trg")
 _HEADER_NAMES = (*_SOURCES, *_TARGETS)
+_USUAL = (*product(_SOURCES[:2], _TARGETS), ("source",), ("src",), *SINGLES)
 
 
 @dataclass(frozen=True, slots=True)
@@ -108,6 +110,8 @@ class ParallelText(TableData):
         if source == target or (not target and len(others) > 1):
             raise UserError(f"Translate {source} into {' or '.join(others)}? Say which with --set data.target=NAME.")
         target = target or others[0]
+        if not (self.source and self.target):
+            replace(self, source=source, target=target)._check_sides(files)
         noun = "column " if source.isdigit() else ""
         say(f"Translating {noun}{source} into {noun}{target}. data.source and data.target set the direction.")
         return {"source": source, "target": target}
@@ -143,13 +147,19 @@ class ParallelText(TableData):
         is_text = isinstance(example.source, str)
         return f'"{shortened(example.source, 80)}" -> "{shortened(example.target, 80)}"' if is_text else ""
 
-    def doubts(self, examples: Sequence[Pair]) -> Iterator[str]:
-        pairs = [(pair.source, pair.target) for pair in examples if isinstance(pair.source, str)]
-        for side, texts in zip(("source", "target"), zip(*pairs, strict=True), strict=False):
-            if sum(map(is_number, texts)) > 0.9 * len(texts):
-                yield f"Nearly all the {side}s are numbers. Name the sentences with --set data.{side}=NAME."
-        if pairs and sum(source == target for source, target in pairs) > 0.9 * len(pairs):
-            yield "Nearly every target is the same as its source. Check the data."
+    def _check_sides(self, files: Sequence[Path]) -> None:
+        """Asks about a direction that nobody has named, if its first pairs are no translations."""
+        pairs = [(str(pair.source), str(pair.target)) for pair in islice(self.read(files, labels=True), 200)]
+        counts = {
+            "sources are numbers": sum(is_number(source) for source, _ in pairs),
+            "targets are numbers": sum(is_number(target) for _, target in pairs),
+            "targets equal their sources": sum(source == target for source, target in pairs),
+        }
+        if found := [cause for cause, count in counts.items() if count > max(0.9 * len(pairs), 9)]:
+            raise UserError(
+                f"{files[0]}: nearly all {found[0]}. Check the data. If it is meant so, add --set "
+                f"data.source={self.source} --set data.target={self.target}. These options also name other columns."
+            )
 
     def identities(self, examples: Sequence[Pair]) -> Iterable[str] | None:
         return [str(pair.source) for pair in examples] if isinstance(examples[0].source, str) else None
@@ -208,15 +218,16 @@ class ParallelText(TableData):
         source, target = column_name(self.source), column_name(self.target)
         if source in columns and (target in columns or not source.isdigit() or len(columns.names) == 1):
             return source, target
-        if target in columns and not target.isdigit():
-            raise UserError(f"{columns.file} has no column '{source}' to translate. It has {', '.join(columns.names)}.")
+        if not (all(map(str.isdigit, columns.names)) or (labels and len(columns.names) == 1)):
+            wanted = {"source": source, "target": target} if labels else {"source": source}
+            source, *rest = input_columns(columns, wanted, () if labels else (target, *_TARGETS), _USUAL)
+            return source, "".join(rest)
         found = _sentence_columns(columns) or [name for name in columns.names if name != "id"]
         if not 1 <= len(found) <= 2:
             raise columns.ask("source", f"the sentences to translate could be {' or '.join(found or columns.names)}")
         if len(columns.names) > 1:
-            place = columns.file if isinstance(columns.file, Path) else "The inputs"
             other = f" and '{found[-1]}' as the target" if labels and found[1:] else ""
-            say(f"{place}: reading '{found[0]}' as the source{other}.", once=True)
+            say(f"{columns.file}: reading '{found[0]}' as the source{other}.", once=True)
         return found[0], "".join(found[1:])
 
     def _rows(self, path: Path, labels: bool = True) -> Iterator[Row]:

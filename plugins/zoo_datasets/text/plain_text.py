@@ -18,6 +18,7 @@ from zoo_datasets.tables.dataset import BINARY_TABLES, TableData, named_columns,
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.text.examples import TokenIds, text_in
+from zoo_datasets.text.inputs import input_columns
 
 _LINES_IN_A_PASSAGE = 32
 _TABLE = re.compile(r"\.(jsonl?|[ct]sv|xlsx|parquet)(\.gz)?$")
@@ -122,7 +123,7 @@ class UnlabelledText(TableData):
             return (document for is_text, document in groupby(lines, key=lambda line: bool(line[0].strip())) if is_text)
         columns, rows = with_columns(self.rows_of([path], labels=labels), path)
         column = self._column(columns) if columns.count else ""
-        cells = ((text_in(row, column, needed=column not in row.cells), row) for row in rows)
+        cells = ((text_in(row, column, needed=False), row) for row in rows)
         return (
             iter([(line, row) for line in text.split("\n") if line.strip()] if labels else [(text, row)])
             for text, row in cells
@@ -137,7 +138,7 @@ class UnlabelledText(TableData):
             yield where, text_in(row, column, needed=False)
 
     def _column(self, columns: Columns) -> str:
-        return column_name(self.text) if column_name(self.text) in columns else columns.texts(most=1)[0]
+        return input_columns(columns, {"text": self.text})[0]
 
 
 class PlainText(UnlabelledText):

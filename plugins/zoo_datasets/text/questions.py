@@ -3,16 +3,19 @@
 import ast
 import json
 import re
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, NamedTuple
 
-from zoo_core import Labels, MissingLabels, UserError
+from zoo_core import Labels, MissingLabels, UserError, say
 from zoo_datasets.tables.columns import Columns
 from zoo_datasets.tables.rows import Row, as_json, as_list, is_blank
 from zoo_datasets.text import tasks
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, text_in
+from zoo_datasets.text.spans import cuts_word
 
 GAP = "[MASK]"
 _QUESTIONS = ("question", "query", "question_text")
@@ -39,12 +42,35 @@ def question(row: Row, text: Any, context: Any, answers: Sequence[Answer] | None
     if answers is None:
         return TextExample(row.where, text, context, row=row)
     found = tuple(_located(checked_text(words, row.where), start, context, row.where) for words, start in answers)
-    if found and all(answer.start is None for answer in found):
-        raise UserError(
-            f"{row.where}: the answer '{found[0].text}' does not stand in the context. Copy it from there exactly, "
-            "or leave it empty if the context has no answer."
-        )
+    if all(answer.start is None for answer in found):
+        found = tuple(_in_any_case(answer.text, context) for answer in found)
     return TextExample(row.where, text, context, found, row=row)
+
+
+def answerable(examples: Iterable[TextExample], *, skip: bool) -> Iterator[TextExample]:
+    """Refuses or leaves out the questions that have answers, none of which stands in the context."""
+    count, first = 0, ""
+    for example in examples:
+        if example.label and all(answer.start is None for answer in example.label):
+            count += 1
+            first = first or f"{example.where}: the answer '{example.label[0].text}' does not stand in the context"
+        else:
+            yield example
+    if count and not skip:
+        raise UserError(
+            f"{first}. Questions like that: {count:,}. Copy each answer from its context, or add --set "
+            "data.skip_bad=true to leave them out. Name any that mean 'no answer' with --set data.unanswerable=A,B."
+        )
+    if count:
+        say(f"Left out {count:,} questions like this one. {first}.", once=True)
+
+
+def _in_any_case(text: str, context: str) -> Answer:
+    """The answer as the context spells it, if only case and spacing differ."""
+    for found in re.finditer(r"\s+".join(map(re.escape, text.split())), context, re.IGNORECASE):
+        if not (cuts_word(context, found.start()) or cuts_word(context, found.end())):
+            return Answer(found[0], found.start())
+    return Answer(text, None)
 
 
 def _located(text: str, start: Any, context: str, where: str) -> Answer:
@@ -95,9 +121,12 @@ class QuestionTable:
     label: str
     choices: tuple[str, ...]
     choice_labels: str
+    unanswerable: tuple[str, ...] = ()
 
     @classmethod
-    def find(cls, data: Any, columns: Columns, *, labels: bool, strict: bool) -> "QuestionTable | None":
+    def find(
+        cls, data: Any, columns: Columns, *, labels: bool, strict: bool, recognising: bool = False
+    ) -> "QuestionTable | None":
         """Finds the columns, or None if the task is open and the table is not plainly one of questions.
 
         With `strict`, as for the training file, a named column must be there. Otherwise a usual name will do.
@@ -119,7 +148,9 @@ class QuestionTable:
         text = column("text", _STEMS if is_choice else _QUESTIONS)
         second = column("second", (name for name in _CONTEXTS if name != text))
         label = column("label", _RIGHT_CHOICES if is_choice else _ANSWERS)
-        if is_open and not (text and label and (is_choice or (second and _are_in_contexts(columns, label, second)))):
+        may_be_spans = recognising and text and second and label and not is_choice
+        marks = _marks_of_no_answer(columns, label, second) if may_be_spans else None
+        if is_open and not (text and label and (is_choice or marks is not None)):
             return None
         for option, role, found in (
             ("text", "question", text),
@@ -127,10 +158,16 @@ class QuestionTable:
         ):
             if not found:
                 raise columns.ask(option, f"no column has a usual name for the {role}")
+        if data.second and not second and isinstance(columns.file, Path):
+            raise columns.ask("second", f"this model reads a context in '{data.second}'")
         if labels and not (label and columns[label].values):
             raise columns.no_label()
         if not is_choice:
-            return cls(kind, text, second, label, (), "")
+            # Of several marks, some may be true answers, such as yes and no. Reading the rows asks about those.
+            is_sure = marks and len(marks) == 1 and marks != ["yes"]
+            return cls(
+                kind, text, second, label, (), "", data.unanswerable or tuple(marks if marks and is_sure else ())
+            )
         way = _way_of_labels(columns, label, choices, data.choice_labels, strict=strict) if labels else ""
         return cls(kind, text, second, label, choices, way)
 
@@ -138,7 +175,8 @@ class QuestionTable:
     def description(self) -> str:
         roles = {"Question": [self.text], "Context": [self.second], "Choices": self.choices, "Answer": [self.label]}
         named = (f" {role}: {', '.join(map(repr, names))}." for role, names in roles.items() if any(names))
-        return f"Task: {self.task}.{''.join(named)}"
+        marks = "".join(f" The answer {mark!r} means that there is none." for mark in self.unanswerable)
+        return f"Task: {self.task}.{''.join(named)}{marks}"
 
     def examples(self, rows: Iterable[Row], *, labels: bool) -> Iterator[TextExample]:
         """The example of each row. A question without an answer is unanswerable."""
@@ -169,6 +207,8 @@ class QuestionTable:
         else:
             texts, starts = cell, next((_nested(row.cells[name]) for name in _STARTS if name in row.cells), None)
         texts, starts = _listed(texts), _listed(starts)
+        if len(texts) == 1 and _folded(texts[0]) in map(_folded, self.unanswerable):
+            return []
         return [
             Answer(text.get("text", ""), text.get("answer_start")) if isinstance(text, dict) else Answer(text, start)
             for text, start in zip(texts, [*starts, *[None] * len(texts)], strict=False)
@@ -193,11 +233,29 @@ def _nested(cell: Any) -> Any:
     return cell if listed is None else listed
 
 
-def _are_in_contexts(columns: Columns, label: str, context: str) -> bool:
-    """BoolQ has the same columns, but its answers are classes."""
-    pairs = [pair for pair in zip(columns[label].cells, columns[context].cells, strict=True) if not is_blank(pair[0])]
-    found = sum(isinstance(_nested(answer), dict | list) or str(answer) in str(text) for answer, text in pairs)
-    return found > 0.8 * len(pairs) and not columns[label].keys <= {"yes", "no", "true", "false", "maybe", "0", "1"}
+def _marks_of_no_answer(columns: Columns, label: str, context: str) -> list[str] | None:
+    """The answers that recur without standing in their contexts. None if most of the others do not stand there either.
+
+    BoolQ has the same columns, but its answers are classes.
+    """
+    found, lacking = Counter[str](), Counter[str]()
+    for answer, text in zip(columns[label].cells, columns[context].cells, strict=True):
+        if not is_blank(answer):
+            is_there = (
+                isinstance(_nested(answer), dict | list) or _in_any_case(str(answer), str(text)).start is not None
+            )
+            (found if is_there else lacking)[_folded(answer)] += 1
+    least = max(3, columns.count / 50)
+    marks = [answer for answer, count in lacking.items() if count >= least and count > found[answer]]
+    are_spans = found.total() > max(
+        sum(lacking[answer] for answer in lacking if answer not in marks), least * bool(marks)
+    )
+    are_classes = len(marks) > len(found) or columns[label].keys <= {"yes", "no", "true", "false", "maybe", "0", "1"}
+    return marks if are_spans and not are_classes else None
+
+
+def _folded(cell: Any) -> str:
+    return " ".join(str(cell).casefold().split())
 
 
 def _usual_choices(columns: Columns, *, expected: bool) -> tuple[str, ...]:

@@ -10,21 +10,17 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 from annotated_types import Ge
 
 from zoo_core import MissingLabels, UserError, say
-from zoo_datasets.tables.columns import PAIR_NAMES, TEXT_NAMES, Columns, refuse_overlap, with_columns
+from zoo_datasets.tables.columns import TEXT_NAMES, Columns, refuse_overlap, with_columns
 from zoo_datasets.tables.dataset import LabelledData, named_columns, shortened
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.numerals import how_to_write, parse_number
-from zoo_datasets.tables.rows import Row, as_json, is_blank
+from zoo_datasets.tables.rows import Row, as_json, as_list, is_blank
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, given_texts, text_in
+from zoo_datasets.text.inputs import PAIRS, input_columns, present
 
-_PAIRS = (
-    *((first, second) for first in ("anchor", "query", "question") for second in ("positive", "pos")),
-    *(("query", second) for second in ("answer", "document", "passage")),
-    ("sent0", "sent1"),
-    *PAIR_NAMES,
-)
 _NEGATIVE = re.compile(r"(hard[ _])?neg(ative)?s?[ _]?\d*")
 _SCORES = ("score", "label", "similarity", "similarity_score", "relatedness_score", "is_duplicate", "gold_label")
+_USUAL = (*(pair for pair in PAIRS if pair[1].startswith("pos")), *PAIRS)
 
 
 class _Roles(NamedTuple):
@@ -58,18 +54,20 @@ class SentencePairs(LabelledData):
     @property
     def header_names(self) -> Collection[str]:
         named = named_columns(self.text, self.second, self.label, self.split_by, *self.negatives)
-        return {*chain.from_iterable(_PAIRS), *TEXT_NAMES, *_SCORES, "negative", "id", *named}
+        return {*chain.from_iterable(PAIRS), *TEXT_NAMES, *_SCORES, "negative", "id", *named}
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         self.name_format(files[0])
-        columns = Columns(self.rows_of(files), files[0], aside=[self.split_by]).need_rows()
-        given = _Roles(
-            columns.named("text", self.text),
-            columns.named("second", self.second),
-            tuple(columns.named("negatives", name) for name in self.negatives),
-            columns.named("label", self.label),
-        )
-        roles = self._roles(columns, given)
+        with self.profile(files) as columns:
+            given = _Roles(
+                columns.named("text", self.text),
+                columns.named("second", self.second),
+                tuple(columns.named("negatives", name) for name in self.negatives),
+                columns.named("label", self.label),
+            )
+            roles = self._roles(columns, given)
+            if roles.label and not (self.label or self.rename_labels):
+                _doubt_classes(columns, roles)
         rest = "".join(f" No match: {name!r}." for name in roles.negatives)
         if roles.label:
             rest = f" Score: {roles.label!r}."
@@ -84,8 +82,8 @@ class SentencePairs(LabelledData):
         if negatives and label:
             raise UserError("Rows have either a score or texts that do not match. Leave data.label out.")
         taken = {text, second, label, *negatives}
-        usual = [pair for pair in _PAIRS if set(pair) <= set(columns.names) - {label, *negatives}]
-        free = [name for name in usual[0] if name not in taken] if usual else columns.text_candidates(taken, 2)
+        usual = next(present(_USUAL, columns, {label, *negatives}), ())
+        free = [name for name in usual if name not in taken] if usual else columns.text_candidates(taken, 2)
         wanted = [text, second].count("")
         if wanted == 2 and len(free) == 3 and free[0].isdigit() and not (label or negatives):
             free, negatives = free[:2], (free[2],)  # as triplets are written without a header
@@ -115,38 +113,29 @@ class SentencePairs(LabelledData):
             if self.label and not roles.label:
                 raise MissingLabels(path)
             if not roles.label:
-                yield from (self._example(row, roles, None) for row in rows)
+                yield from (example for row in rows for example in _examples(row, roles, None))
                 continue
             scores = ((row.where, self.label_in(row.cells.get(roles.label)), row) for row in rows)
             for score, row in self.labelled(scores, path, classes=False):
-                yield self._example(row, roles, _number(score, row))
+                yield from _examples(row, roles, _number(score, row))
 
     def _given_roles(self, columns: Columns) -> _Roles:
         """The run's columns, as far as this table has them."""
         text, second, label = map(column_name, (self.text, self.second, self.label))
         negatives = tuple(name for name in map(column_name, self.negatives) if name in columns)
-        text, second, label = (name if name in columns else "" for name in (text, second, label))
-        return _Roles(text, second, negatives, label)
-
-    def _example(self, row: Row, roles: _Roles, score: float | None) -> TextExample:
-        texts = [as_json(row.cells.get(name)) for name in (roles.text, roles.second)]
-        for name, value in zip(roles[:2], texts, strict=True):
-            if isinstance(value, list):
-                raise UserError(f"{row.where}: '{name}' holds a list. Give a row for each of its texts.")
-            if is_blank(value):
-                raise UserError(f"{row.where}: '{name}' is empty. Mend or remove that row.")
-        cells = (as_json(row.cells.get(name)) for name in roles.negatives)
-        negatives = chain.from_iterable(cell if isinstance(cell, list) else [cell] for cell in cells)
-        others = tuple(checked_text(value, row.where) for value in negatives if not is_blank(value))
-        text, second = (checked_text(value, row.where) for value in texts)
-        return TextExample(row.where, text, second, score, choices=others, row=row)
+        if all(map(str.isdigit, columns.names)):
+            text, second = (name if name in columns else "" for name in (text, second))
+        elif text and second:
+            scores = {label, *negatives, *_SCORES}
+            text, second = input_columns(columns, {"text": text, "second": second}, scores, _USUAL)
+        return _Roles(text, second, negatives, label if label in columns else "")
 
     def _to_embed(self, columns: Columns, rows: Iterable[Row]) -> Iterator[TextExample]:
-        given = self._given_roles(columns)
-        if self.text and not self.second and not given.text:
-            columns.named("text", self.text)
-        usual = next((pair for pair in _PAIRS if set(pair) <= set(columns.names)), None)
-        names = tuple(dict.fromkeys(filter(None, given[:2]))) or usual or columns.texts()
+        """An embedder reads any texts, so one of the run's two columns will do, and so will those of a new model."""
+        names = tuple(name for name in dict.fromkeys(map(column_name, (self.text, self.second))) if name in columns)
+        if self.text and not self.second:
+            names = (columns.named("text", self.text),)
+        names = names or input_columns(columns, {"text": "", "second": ""})
         for row in rows:
             text, *second = (text_in(row, name, needed=False) for name in names)
             yield TextExample(row.where, text, second[0] if second else None, row=row)
@@ -171,6 +160,41 @@ class SentencePairs(LabelledData):
 
     def identities(self, examples: Sequence[TextExample]) -> Iterable[str]:
         return ["\0".join(example.texts) for example in examples]
+
+
+def _doubt_classes(columns: Columns, roles: _Roles) -> None:
+    """Inference data numbers its classes in any order, so a higher number need not be more alike."""
+    classes = sorted(columns[roles.label].keys - {"-1"})
+    may_be_inference = roles.text == "premise" or (len(classes) == 3 and "score" not in roles.label)
+    if may_be_inference and set(classes) <= {"0", "1", "2", "3"} and len(classes) in (2, 3):
+        shares = (1, 0.5, 0) if len(classes) == 3 else (1, 0)
+        rules = ",".join(f"{name}->{share}" for name, share in zip(classes, shares, strict=True))
+        hidden = ",-1->' --set data.unlabelled=skip" if "-1" in columns[roles.label].keys else "'"
+        columns.doubt(
+            f"'{roles.label}' holds {', '.join(classes)}, which may be classes such as entailment and contradiction. "
+            f"If a higher number is more alike, add --set data.label={roles.label}. Otherwise give each class a score, "
+            f"with 1 for entailment, as in --set 'data.rename_labels={rules}{hidden}."
+        )
+
+
+def _examples(row: Row, roles: _Roles, score: float | None) -> Iterator[TextExample]:
+    """There is one for each text that matches the first."""
+    texts, matches = _texts_in(row, roles.text), _texts_in(row, roles.second)
+    if not (texts and matches):
+        raise UserError(f"{row.where}: '{roles.second if texts else roles.text}' is empty. Mend or remove that row.")
+    if len(texts) > 1:
+        raise UserError(f"{row.where}: '{roles.text}' holds a list. Give a row for each of its texts.")
+    others = tuple(text for name in roles.negatives for text in _texts_in(row, name))
+    return (TextExample(row.where, texts[0], match, score, choices=others, row=row) for match in matches)
+
+
+def _texts_in(row: Row, column: str) -> list[str]:
+    """The text in a cell, or those in its list, which a CSV file may spell. A text such as `[1]` is no list."""
+    cell = as_json(row.cells.get(column))
+    listed = as_list(cell)
+    if listed is None or (isinstance(cell, str) and not all(isinstance(item, str) for item in listed)):
+        listed = [cell]
+    return [checked_text(value, row.where) for value in listed if not is_blank(value)]
 
 
 def _number(score: Any, row: Row) -> float:

@@ -1,11 +1,14 @@
 """Entities as spans of characters: from the tags of words, and from the offsets that annotation tools write."""
 
 import re
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from itertools import accumulate
 from pathlib import Path
 from typing import Any
 
 from zoo_core import DataFile, UserError, say
+from zoo_datasets.tables.columns import Columns
 from zoo_datasets.tables.rows import as_list
 from zoo_datasets.text.examples import Span, TextExample
 from zoo_datasets.text.label_lists import listed_labels
@@ -23,6 +26,12 @@ _SPELLINGS = {
 _LANGUAGE = re.compile(r"[a-z]{2,3}(-[a-z-]+)?:")
 _KEYS = (("start", "end"), ("start_offset", "end_offset"), ("start_idx", "end_idx"), ("begin", "end"))
 _TYPE_KEYS, _MENTION_KEYS = ("label", "labels", "type", "entity", "entity_group", "tag"), ("text", "word")
+_MALFORMED = (AttributeError, KeyError, TypeError, ValueError, StopIteration)
+_UNITS, _ASTRAL = ("characters", "utf-16"), re.compile("[\U00010000-\U0010ffff]")
+_WHICH_UNITS = (
+    "an emoji or a rare character stands before an entity, and the offsets may count it once or twice. Add --set "
+    "data.span_units=utf-16 if a tool such as doccano wrote them, or data.span_units=characters if Python did."
+)
 
 
 def may_tag(data: object) -> bool:
@@ -116,27 +125,96 @@ def holds_spans(value: Any) -> bool:
     return isinstance(value, dict) or any(isinstance(item, dict | list | tuple) for item in as_list(value) or ())
 
 
-def spans_of_json(value: Any, text: str, where: str, *, inclusive: bool = False) -> tuple[Span, ...]:
+def spans_of_json(value: Any, text: str, where: str, ends: str, units: str) -> tuple[Span, ...]:
     """Reads CLUENER's `{type: {mention: [[first, last]]}}`, or a list of `[start, end, type]` or of such objects.
 
     White space at either end of an entity is left out, since no word begins or ends there.
     """
     spans = set()
     try:
-        for (start, end, label), mention in _listed_spans(value, inclusive):
-            if not 0 <= start < end <= len(text) or not text[start:end].strip():
-                raise UserError(f"{where}: the entity {mention or label!r} is not at its offsets. Mend that row.")
-            if mention is not None and mention.strip() != text[start:end].strip():
-                is_short = mention == text[start : end + 1]
-                remedy = "Add --set data.span_ends=inclusive if all ends are so." if is_short else "Mend that row."
-                raise UserError(f"{where}: the entity {mention!r} is not at its offsets. {remedy}")
+        if (found := units or _units_of([(value, text)], ends)) is None:
+            raise UserError(f"{where}: {_WHICH_UNITS}")
+        for (start, end, label), mention in _placed(value, text, ends, found):
+            if not _fits(text, start, end, mention):
+                raise UserError(
+                    f"{where}: the entity {mention or label!r} is not at its offsets. Mend that row. If all offsets "
+                    f"count otherwise than {found or 'characters'} with {ends or 'exclusive'} ends, set "
+                    "data.span_units or data.span_ends."
+                )
             words = text[start:end]
             spans.add(Span(end - len(words.lstrip()), start + len(words.rstrip()), label))
-    except (AttributeError, KeyError, TypeError, ValueError, StopIteration) as error:
+    except _MALFORMED as error:
         raise UserError(
             f'{where}: entities must look like [{{"start": 0, "end": 3, "label": "PER"}}]. Mend that row.'
         ) from error
     return tuple(sorted(spans))
+
+
+def way_of_offsets(columns: Columns, text: str, label: str, ends: str, units: str) -> dict[str, str]:
+    """The options that say how offsets count, where they are open: the way in which entities are whole words."""
+    rows = []
+    for value, words in zip(columns[label].cells, columns[text].cells, strict=True):
+        with suppress(*_MALFORMED):  # reading the row reports it
+            _faults([(value, words)], "", "")
+            rows.append((value, str(words)))
+    if not ends:
+        faults = {
+            way: min((_faults(rows, way, each) for each in ([units] if units else _UNITS)), key=len)
+            for way in ("exclusive", "inclusive")
+        }
+        count = sum(len(_listed_spans(value, False)) for value, _ in rows)
+        is_short = len(faults["exclusive"]) > max(count / 2, 4 * len(faults["inclusive"]))
+        ends = "inclusive" if is_short else "exclusive"
+        if len(cut := list(filter(None, faults[ends]))) > count / 10:
+            columns.doubt(
+                f"{len(cut):,} of {count:,} entities begin or end inside a word, such as '{cut[0]}', and a model tags "
+                f"whole words. Mend the offsets, or add --set data.span_ends=exclusive if they are right, or "
+                "data.span_ends=inclusive if an end is the last character's own place."
+            )
+        elif ends == "inclusive":
+            say("An entity's end is read as the place of its last character (data.span_ends).")
+    if (found := units or _units_of(rows, ends)) is None:
+        columns.doubt(_WHICH_UNITS)
+    elif found == "utf-16" and not units:
+        say("Offsets are read as UTF-16 units, in which an emoji counts twice (data.span_units).")
+    return {"span_ends": ends, "span_units": found or ""}
+
+
+def _units_of(rows: Sequence[tuple[Any, str]], ends: str) -> str | None:
+    """The units in which clearly fewer entities are faulty. Empty if they make no difference, and None if in doubt."""
+    differing = [
+        row for row in rows if _ASTRAL.search(row[1]) and _placed(*row, ends, "utf-16") != _placed(*row, ends, "")
+    ]
+    counts = {units: len(_faults(differing, ends, units)) for units in _UNITS}
+    best = min(counts, key=counts.__getitem__)
+    return best if 4 * counts[best] < max(counts.values()) else None if differing else ""
+
+
+def _faults(rows: Sequence[tuple[Any, str]], ends: str, units: str) -> list[str]:
+    """The entities that cut a word, and an empty text for each that is not at its offsets."""
+    found = []
+    for value, text in rows:
+        for (start, end, _), mention in _placed(value, text, ends, units):
+            if not _fits(text, start, end, mention):
+                found.append("")
+            elif cuts_word(text, start) or cuts_word(text, end):
+                found.append(text[start:end])
+    return found
+
+
+def _fits(text: str, start: int, end: int, mention: str | None) -> bool:
+    """Label Studio spells a line break in a mention as a backslash and an n."""
+    words = text[start:end].replace("\\n", " ").split() if 0 <= start < end <= len(text) else []
+    return bool(words) and (mention is None or mention.replace("\\n", " ").split() == words)
+
+
+def _placed(value: Any, text: str, ends: str, units: str) -> list[tuple[Span, str | None]]:
+    """The entities with their mentions, by the places of characters. The middle of a character is no place."""
+    found = _listed_spans(value, ends == "inclusive")
+    if units != "utf-16" or not _ASTRAL.search(text):
+        return found
+    places = {unit: n for n, unit in enumerate(accumulate((1 + (char > "\uffff") for char in text), initial=0))}
+    return [(Span(places.get(start, -1), places.get(end, -1), label), said) for (start, end, label), said in found]
 
 
 def _listed_spans(value: Any, inclusive: bool) -> list[tuple[Span, str | None]]:
@@ -163,22 +241,7 @@ def _listed_spans(value: Any, inclusive: bool) -> list[tuple[Span, str | None]]:
     return found
 
 
-def doubts(examples: Sequence[TextExample]) -> Iterator[str]:
-    """A warning if many entities begin or end inside a word, which is how wrong offsets show."""
-    found = [(example.text, span) for example in examples for span in example.label]
-    cut = {side: [(t, span) for t, span in found if _cuts_word(t, getattr(span, side))] for side in ("start", "end")}
-    side, wrong = max(cut.items(), key=lambda item: len(item[1]))
-    if len(wrong) > len(found) / 10:
-        text, first = wrong[0]
-        are_inclusive = not cut["start"] and sum(_cuts_word(t, span.end + 1) for t, span in found) < len(wrong) / 4
-        remedy = "If an end is the last character's own place, add --set data.span_ends=inclusive."
-        yield (
-            f"{len(wrong):,} of {len(found):,} spans {side} inside a word, such as '{text[first.start : first.end]}'. "
-            f"A model tags whole words, so it cannot find these. {remedy if are_inclusive else 'Check the offsets.'}"
-        )
-
-
-def _cuts_word(text: str, place: int) -> bool:
+def cuts_word(text: str, place: int) -> bool:
     """Whether a place lies between two letters of a script that puts spaces between its words."""
     pair = text[max(place - 1, 0) : place + 1]
     return len(pair) == 2 and place > 0 and pair.isalnum() and max(pair) < "\u0e00"

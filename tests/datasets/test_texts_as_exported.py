@@ -1,0 +1,272 @@
+"""Questions, annotations and pairs as tools write them, and the columns that a trained model reads."""
+
+import csv
+import json
+from pathlib import Path
+
+import pytest
+
+from helpers import write_json_lines
+from reading import examples_in, recognised, to_predict, to_score
+from zoo_core import UserError
+from zoo_datasets import LabelledText, ParallelText, PlainText, SentencePairs
+
+PLACES = ("Old Town", "Elm Street", "North Quay", "Kings Road", "Mill Lane")
+
+
+def table(rows, name="rows.csv"):
+    with Path(name).open("w", newline="", encoding="utf-8") as file:
+        writer = csv.DictWriter(file, list(rows[0]))
+        writer.writeheader()
+        writer.writerows(rows)
+    return Path(name)
+
+
+def lines(rows, name="rows.jsonl"):
+    return write_json_lines(Path(name), rows)
+
+
+def entities(examples):
+    return [example.text[start:end] for example in examples for start, end, _ in example.label]
+
+
+# Questions.
+
+
+def questions(answer):
+    return table(
+        [
+            {
+                "question": f"Where is mill {n}?",
+                "context": f"A well-known national mill of {1700 + n} stands on {PLACES[n % 5]}.",
+                "answer": answer(n, PLACES[n % 5]),
+            }
+            for n in range(60)
+        ]
+    )
+
+
+@pytest.mark.parametrize("mark", ["No answer", "CANNOTANSWER", "NA", "No", "无答案", "<none>"])
+def test_an_answer_that_recurs_outside_its_contexts_means_none(mark):
+    found = examples_in(LabelledText, questions(lambda n, place: place if n % 3 else mark))
+    assert [[answer.text for answer in each.label] for each in found] == [
+        [PLACES[n % 5]] * bool(n % 3) for n in range(60)
+    ]
+
+
+def test_several_recurring_answers_are_asked_about():
+    file = questions(lambda n, place: {0: "yes", 1: "unknown"}.get(n % 6, place))
+    with pytest.raises(UserError, match=r"line 2: .* like that: 20\..*data.skip_bad=true.*data.unanswerable"):
+        examples_in(LabelledText, file)
+    found = examples_in(LabelledText, file, unanswerable=("Unknown",), skip_bad=True)
+    assert (len(found), sum(not each.label for each in found)) == (50, 10)
+
+
+@pytest.mark.parametrize("respell", [str.lower, str.upper, lambda place: place.replace(" ", "  ")])
+def test_answers_are_found_in_any_case(respell):
+    found = examples_in(LabelledText, questions(lambda n, place: respell(place)))
+    assert [each.label for each in found] == [((PLACES[n % 5], 45),) for n in range(60)]
+
+
+@pytest.mark.parametrize("every", [12, 3])
+def test_answers_that_stand_nowhere_are_counted_and_can_be_left_out(every, capsys):
+    file = questions(lambda n, place: place if n % every else f"near house {n}")
+    with pytest.raises(UserError, match=rf"like that: {60 // every}\..*data.skip_bad=true"):
+        examples_in(LabelledText, file)
+    assert len(examples_in(LabelledText, file, skip_bad=True)) == 60 - 60 // every
+    assert f"Left out {60 // every} questions" in capsys.readouterr().err
+
+
+# Offsets.
+
+
+def marked(text, name, units, /, **more):
+    count = len if units == "characters" else lambda part: len(part.encode("utf-16-le")) // 2
+    start = count(text[: text.index(name)])
+    return {"text": text, "label": [{"start": start, "end": start + count(name), "label": "PER", **more}]}
+
+
+@pytest.mark.parametrize("units", ["characters", "utf-16"])
+@pytest.mark.parametrize("before", ["😀😀 ", "𝐇𝐢 🇳🇴, ", "ok 👍 so "])
+def test_offsets_count_in_the_units_that_give_whole_words(units, before):
+    rows = [marked(f"{before * (n % 4 == 0)}Alexandra travelled on day {n}", "Alexandra", units) for n in range(40)]
+    assert entities(examples_in(LabelledText, lines(rows))) == ["Alexandra"] * 40
+    without = recognised(LabelledText, lines(rows[1:4], "plain.jsonl"))
+    assert entities(to_score(without, lines(rows))) == ["Alexandra"] * 40
+
+
+@pytest.mark.parametrize("units", ["characters", "utf-16"])
+def test_without_spaces_only_a_mention_or_the_user_tells_the_units(units):
+    file = lines([marked(f"😀昨天张三今天去了北京{n}", "张三", units) for n in range(20)])
+    with pytest.raises(UserError, match=r"data.span_units=utf-16.*data.span_units=characters"):
+        examples_in(LabelledText, file)
+    assert entities(examples_in(LabelledText, file, span_units=units)) == ["张三"] * 20
+    file = lines([marked(f"😀昨天张三今天去了北京{n}", "张三", units, text="张三") for n in range(20)])
+    assert entities(examples_in(LabelledText, file)) == ["张三"] * 20
+
+
+def test_entities_inside_words_are_asked_about():
+    rows = [
+        marked(f"Two Germans met in Rome, on day {n}", "Rome" if n % 3 else "German", "characters") for n in range(30)
+    ]
+    with pytest.raises(UserError, match=r"10 of 30 entities .* 'German'.*data.span_ends=exclusive"):
+        examples_in(LabelledText, lines(rows))
+    assert entities(examples_in(LabelledText, lines(rows), span_ends="exclusive")) == ["German", "Rome", "Rome"] * 10
+
+
+# Annotation tools.
+
+
+@pytest.mark.parametrize("label", [[[0, 3, "PER"]], ["joy", "pride"]])
+@pytest.mark.parametrize("done", [range(20), range(40, 60)])
+def test_a_long_run_of_texts_with_no_mark_is_asked_about(label, done):
+    def export(done):
+        return lines([{"text": f"Ada sings {n}", "label": label * (n in done), "Comments": []} for n in range(60)])
+
+    with pytest.raises(UserError, match=r"the 40 texts.*data.unannotated=skip.*data.unannotated=keep"):
+        examples_in(LabelledText, export(done))
+    assert len(examples_in(LabelledText, export(done), unannotated="skip")) == 20
+    assert len(examples_in(LabelledText, export(done), unannotated="keep")) == 60
+    assert len(examples_in(LabelledText, export(range(0, 60, 15)))) == 60
+
+
+def test_prodigys_rejected_annotations_are_left_out_and_counted(capsys):
+    answers = ["accept", "reject", "accept", "ignore"]
+    file = lines([{"text": f"Ada sings {n}", "spans": [[0, 3, "PER"]], "answer": a} for n, a in enumerate(answers)])
+    assert [each.text for each in examples_in(LabelledText, file)] == ["Ada sings 0", "Ada sings 2"]
+    assert "left out 2 rows" in capsys.readouterr().err
+    assert len(examples_in(LabelledText, file, annotations="all")) == 4
+    assert len(to_predict(recognised(LabelledText, file), file)) == 4
+
+
+def test_fasttext_in_quotes():
+    texts = ["plain", "one, two", 'a "word"', "two\nlines"] * 3
+    with (file := Path("all.txt")).open("w", newline="") as out:
+        csv.writer(out).writerows([f"__label__c{n % 2} {text} "] for n, text in enumerate(texts))
+    found = [(each.text, each.label) for each in examples_in(LabelledText, file)]
+    assert found == [(text, f"c{n % 2}") for n, text in enumerate(texts)]
+
+
+def task(data, **values):
+    result = [{"from_name": name, "value": value} for name, value in values.items()]
+    return {"id": 1, "data": data, "annotations": [{"result": result}] * bool(values)}
+
+
+def export(items):
+    Path("export.json").write_text(json.dumps(items))
+    return Path("export.json")
+
+
+@pytest.mark.parametrize(("imported", "control"), [("label", "mood"), ("class", "label"), ("label", "label")])
+def test_label_studios_annotations_beat_imported_labels(imported, control):
+    data = [{"text": f"review number {n}", imported: f"old {n % 2}"} for n in range(9)]
+    tasks = [task(data[n], **{control: {"choices": ["xy"[n % 2]]}}) for n in range(8)]
+    found = examples_in(LabelledText, export([*tasks, task(data[8])]), unlabelled="skip")
+    assert "".join(each.label for each in found) == "xy" * 4
+    short = [data[n] | {"id": n, control: "xy"[n % 2], "annotation_id": n} for n in range(8)]
+    assert "".join(each.label for each in examples_in(LabelledText, export(short))) == "xy" * 4
+
+
+def test_where_json_min_hides_what_was_imported_zoo_asks():
+    items = [{"id": n, "text": f"a b {n}", "label": "old", "mood": "xy"[n % 2], "annotation_id": n} for n in range(4)]
+    with pytest.raises(UserError, match=r"could be label or mood.*data.label"):
+        examples_in(LabelledText, export(items))
+    assert "".join(each.label for each in examples_in(LabelledText, export(items), label="mood")) == "xyxy"
+
+
+def test_label_studio_spells_a_line_break_in_a_mention():
+    region = {"start": 3, "end": 13, "text": "Anna\\nSmith", "labels": ["PER"]}
+    file = export([task({"text": "by Anna\nSmith today"}, label=region)])
+    assert entities(examples_in(LabelledText, file)) == ["Anna\nSmith"]
+
+
+def test_annotators_in_json_min_must_agree():
+    items = [{"text": f"a b {n // 2}", "id": n // 2, "mood": "xy"[n // 2 % 2], "annotation_id": n} for n in range(8)]
+    assert "".join(each.label for each in examples_in(LabelledText, export(items))) == "xyxy"
+    items[3]["mood"] = "x"
+    with pytest.raises(UserError, match="item 3: its 2 annotations differ"):
+        examples_in(LabelledText, export(items))
+    assert len(examples_in(LabelledText, export(items), annotations="all")) == 8
+
+
+# Pairs.
+
+
+@pytest.mark.parametrize(("first", "second", "classes"), [("premise", "hypothesis", 2), ("sentence1", "sentence2", 3)])
+def test_numbered_classes_of_inference_are_no_scores(first, second, classes):
+    file = table([{first: f"a man walks {n}", second: f"he moves {n}", "label": n % classes} for n in range(12)])
+    with pytest.raises(UserError, match=r"data.label=label.*data.rename_labels=") as error:
+        examples_in(SentencePairs, file)
+    rules = tuple(str(error.value).split("rename_labels=")[1].rstrip("'.").split(","))
+    scores = [each.label for each in examples_in(SentencePairs, file, rename_labels=rules)]
+    assert (scores[0], scores[classes - 1]) == (1, 0)
+    assert [each.label for each in examples_in(SentencePairs, file, label="label")][:2] == [0, 1]
+
+
+@pytest.mark.parametrize("save", [lines, table])
+def test_each_of_a_list_of_matches_is_a_pair(save):
+    rows = [{"query": f"q {n}", "pos": [f"p {n}", "also"][: 1 + n % 2], "neg": ["no", "never"]} for n in range(2)]
+    found = [(each.text, each.second, each.choices) for each in examples_in(SentencePairs, save(rows))]
+    assert found == [(*pair, ("no", "never")) for pair in (("q 0", "p 0"), ("q 1", "p 1"), ("q 1", "also"))]
+
+
+# Columns that hold no texts.
+
+
+@pytest.mark.parametrize("cell", [lambda n: n / 2, lambda n: "" if n % 3 else "fine"])
+def test_a_column_with_hardly_a_text_must_be_named(cell):
+    file = table([{"text": cell(n), "body": f"a fine film {n}", "label": "xy"[n % 2]} for n in range(30)])
+    with pytest.raises(UserError, match=r"most texts in 'text' are .*data.text=text"):
+        examples_in(LabelledText, file)
+    assert examples_in(LabelledText, file, text="body")[0].text == "a fine film 0"
+    assert examples_in(LabelledText, file, text="text")[0].text == str(cell(0))
+
+
+@pytest.mark.parametrize(("target", "cause"), [("a dog runs {}", "equal their sources"), ("{}", "are numbers")])
+def test_pairs_that_are_no_translations_must_be_named(target, cause):
+    for suffix, line in (("en", "a dog runs {}"), ("de", target)):
+        Path(f"train.{suffix}").write_text("".join(f"{line.format(n)}\n" for n in range(20)))
+    with pytest.raises(UserError, match=rf"targets {cause}.*data.source=en --set data.target=de"):
+        examples_in(ParallelText, "train.en")
+    assert len(examples_in(ParallelText, "train.en", source="en", target="de")) == 20
+
+
+# The columns of a trained model.
+
+MODELS = [LabelledText(text="message"), PlainText(text="message"), ParallelText(source="message", target="de")]
+
+
+@pytest.mark.parametrize("model", MODELS, ids=lambda model: type(model).__name__)
+@pytest.mark.parametrize("name", ["Customer 1", "The Old Mill Company"])
+def test_a_missing_column_is_an_error(model, name):
+    rows = [{"customer": name, "id": 1}] * 3
+    for read in (lambda: to_predict(model, lines(rows)), lambda: list(model.parse_inputs([{"customer": name}]))):
+        with pytest.raises(UserError, match=r"customer.* reads 'message'.*--set data.(text|source)=NAME"):
+            read()
+    assert len(to_predict(model, lines([{"customer": name}] * 3))) == 3
+    assert len(list(model.parse_inputs([{"customer": name, "Message": "Hello"}, {"text": "Hello"}]))) == 2
+
+
+def test_a_usual_name_stands_in_only_where_nothing_else_could():
+    with pytest.raises(UserError, match="reads 'title'"):
+        to_predict(
+            LabelledText(text="title"), lines([{"headline": "a mill burns down", "text": "It burned all night"}])
+        )
+
+
+@pytest.mark.parametrize(
+    "names", [("query", "passage"), ("question", "context"), ("query", "text"), ("text_a", "text_b")]
+)
+@pytest.mark.parametrize("kind", [LabelledText, SentencePairs])
+def test_an_imported_model_takes_usual_names_in_their_order(kind, names):
+    texts = "where is the mill", "The mill stands by the river."
+    for step in (1, -1):
+        row = dict(list(zip(names, texts, strict=True))[::step])
+        assert [each.texts for each in (*kind().parse_inputs([row]), *to_predict(kind(), lines([row])))] == [texts] * 2
+
+
+def test_an_imported_model_asks_about_two_texts_with_other_names():
+    file = lines([{"hit": "The mill stands by the river.", "search": "where is the mill"}])
+    with pytest.raises(UserError, match=r"--set data.text=NAME --set data.second=NAME"):
+        to_predict(LabelledText(), file)
+    assert to_predict(LabelledText(text="search", second="hit"), file)[0].text == "where is the mill"
