@@ -9,7 +9,7 @@ from zoo_datasets.tables.rows import Row
 from zoo_datasets.tabular import Block, BlockRow, Clicks, Features, Table, TableFields
 from zoo_datasets.tabular.arrays import Arrays, Point
 from zoo_datasets.text import LabelledText, Span, TextExample, TokenIds
-from zoo_datasets.text.notes import describe_unknown, say_what_follows, unknown_share
+from zoo_datasets.text.notes import describe_unknown, refuse_unknown, say_what_follows, unknown_share
 from zoo_datasets.text.parallel_text import Pair, ParallelText
 from zoo_datasets.text.pieces import Pieces
 from zoo_datasets.text.plain_text import Masking, Passage, PlainText
@@ -50,6 +50,7 @@ __all__ = [
     "TextExample",
     "TokenIds",
     "describe_unknown",
+    "refuse_unknown",
     "say_what_follows",
     "spans_of_tags",
     "unknown_share",

@@ -6,7 +6,7 @@ from dataclasses import fields
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from annotated_types import Ge, Gt
+from annotated_types import Ge, Gt, Le
 from mindspore import Parameter, Tensor
 
 from zoo_core import (
@@ -21,7 +21,7 @@ from zoo_core import (
     load_weights,
     say,
 )
-from zoo_datasets import Sentences
+from zoo_datasets import Sentences, refuse_unknown, unknown_share
 from zoo_elmo import adapter, vocabulary
 from zoo_elmo.loss import LanguageModelLoss
 from zoo_elmo.samples import write_sentences
@@ -124,6 +124,8 @@ class ElmoLm(Recipe):
     """A file with a word on each line, the most frequent first, after <S>, </S> and <UNK>. Unset, one is learned."""
     min_count: Annotated[int, Ge(1)] = 2
     """A learned vocabulary holds the words that the training text has this often."""
+    max_unknown: Annotated[float, Ge(0), Le(1)] = 0.5
+    """The largest share of unknown tokens in the training text. More is an error."""
     sizes: str = ""
     """bilm-tf's options.json, to take the sizes and the batch from. Weights in hdf5 bring their own."""
 
@@ -153,6 +155,12 @@ class ElmoLm(Recipe):
         else:
             assert data is not None
             self._find_words(setup, data)
+        if data and not setup.importing and (stored := setup.assets / vocabulary.FILE).is_file():
+            known = vocabulary.Vocabulary(stored)
+            # A corpus that marks its own rare words means them to be unknown.
+            words = [word for each in next(data.train.chunks(), []) for word in each.words if word.upper() != "<UNK>"]
+            share = unknown_share(known.targets(words)[0, :-1], known.unknown)
+            refuse_unknown(setup, share, vocabulary.UNKNOWN, vocabulary.REMEDY, is_learned=not (start or self.vocab))
 
     def _find_words(self, setup: Setup, data: Splits) -> None:
         most, first = setup.config.value("model.vocab_size"), next(iter(data.train), None)

@@ -79,12 +79,8 @@ class LanguageModel(Task):
             return []
         targets = rows["targets"].values
         share = unknown_share(targets, self._vocabulary.unknown)
-        remedy = (
-            "Its perplexity means little. Put spaces between its tokens, and train with a vocabulary of them: "
-            "recipe.vocab, or a lower recipe.min_count and a larger model.vocab_size."
-        )
         counts = f"{len(targets) // 2:,} tokens, {share:.1%} of them unknown."
-        return [counts, *describe_unknown(share, vocabulary.UNKNOWN, remedy)]
+        return [counts, *describe_unknown(share, vocabulary.UNKNOWN, vocabulary.REMEDY)]
 
     def sampler(self, rows: Rows, batch_size: int) -> Lanes:
         return Lanes(math.ceil(rows["length"].sum(dtype=np.int64) / self._unroll), batch_size)

@@ -10,6 +10,10 @@ from zoo_core import UserError, text_files
 
 FILE = "vocab.txt"
 START, END, UNKNOWN = MARKERS = "<S>", "</S>", "<UNK>"
+REMEDY = (
+    "Its perplexity means little. Put spaces between its tokens, and train with a vocabulary of them: "
+    "recipe.vocab, or a lower recipe.min_count and a larger model.vocab_size."
+)
 
 
 class Vocabulary:

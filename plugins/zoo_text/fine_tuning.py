@@ -17,6 +17,7 @@ from zoo_text.heads.multi_label import MultiLabel
 from zoo_text.heads.questions import Questions
 from zoo_text.heads.regression import Regression
 from zoo_text.heads.tagging import Tagging
+from zoo_text.lengths import lengthen_for_long_texts
 from zoo_text.pretrained import THRESHOLDS, Pretrained, TrainedHead, load_encoder_and_heads
 from zoo_text.recipe import TextRecipe
 
@@ -54,9 +55,13 @@ class FineTuning(TextRecipe):
 
     @classmethod
     def migrate(cls, run_format: int, options: dict[str, Any], assets: Path) -> None:
-        """Runs of format 1 do not name their positive class. It was the first of two if that had one of these names."""
+        """Runs of format 1 read every annotation as it stands, and do not name their positive class."""
         super().migrate(run_format, options, assets)
+        if "data.span_ends" in options:
+            for name, value in {"span_units": "characters", "annotations": "all", "unannotated": "keep"}.items():
+                options.setdefault(f"data.{name}", value)
         names = (Labels.find(assets) or Labels([])).names
+        # It was the first of two if that had one of these names.
         if len(names) == 2 and names[0].lower() in ("1", "true", "yes", "pos", "positive"):
             options["data.classes"] = options.get("data.classes") or names[::-1]
 
@@ -90,6 +95,15 @@ class FineTuning(TextRecipe):
             if head.kind == Classification.kind:
                 data_of(setup).settle_positive(setup, found, setup.start)
         self.lengthen_for_few_rows(setup, data)
+        self.lengthen_for_long_texts(setup, data)
+
+    def lengthen_for_long_texts(self, setup: Setup, data: Splits, most: int | None = None) -> None:
+        """Raise `data.max_length` to fit the training texts, up to the model's positions and `most`.
+
+        A benchmark's task keeps its published length, and windows reach the end of a text at any length.
+        """
+        if not data_of(setup).known.texts and setup.config.value("recipe.windows") == 1:
+            lengthen_for_long_texts(setup, data, most=most)
 
     def adopt_head(self, setup: Setup, weights: Pretrained, data: Splits | None, role: str) -> None:
         """Make the task and the labels of a trained head those of this run, if the data agrees with them."""

@@ -4,21 +4,25 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Annotated, Any, ClassVar
+
+import numpy as np
+from annotated_types import Ge, Le
 
 from zoo_core import Model, Recipe, Setup, Splits, UserError, WeightFormat, Weights, say
-from zoo_datasets import LabelledText, say_what_follows
+from zoo_datasets import LabelledText, refuse_unknown, say_what_follows, unknown_share
 from zoo_models import TextEncoder
 from zoo_text.encoders.adapter import adapter_for
 from zoo_text.exporting import HuggingFaceFolder, ModelZooCheckpoint
 from zoo_text.pretrained import Pretrained, load_encoder_and_heads
 from zoo_text.samples import SAMPLES
-from zoo_text.task import model_of
+from zoo_text.task import model_of, remedy_for_unknown
 from zoo_text.tokenizer.files import VOCAB
 from zoo_text.tokenizer.tokenizer import Tokenizer
 from zoo_text.tokenizer.wordpiece import WordPiece
 
 _MOST_TOKENS = 1_000_000
+_ROWS_FOR_UNKNOWN, _TOKENS_FOR_UNKNOWN = 500, 128
 _FEWEST_UPDATES, _SMALLEST_BATCH, _MOST_EPOCHS, _ROWS_TO_CHOOSE = 200, 8, 40, 100
 _FOLLOWED = ("data.text", "data.second", "data.label", "data.max_length")
 _SMALL = {"train.init_from": "scratch", "model.vocab_size": 8000, "model.max_positions": 128}
@@ -70,6 +74,8 @@ class TextRecipe(Recipe):
     """A vocab.txt or tokenizer.json, where the weights bring none. From scratch and without one, one is learned."""
     lowercase: bool | None = None
     """Lower-case the text and strip its accents. Unset, it follows the weights or the vocabulary."""
+    max_unknown: Annotated[float, Ge(0), Le(1)] = 0.25
+    """The largest share of unknown tokens in the training text. More is an error."""
 
     def write_sample(self, folder: Path) -> None:
         SAMPLES[self.sample](folder)
@@ -133,6 +139,17 @@ class TextRecipe(Recipe):
             tokenizer = self._given_tokenizer() if self.vocab else self._new_tokenizer(setup, data)
             setup.prefer({"model.vocab_size": max(tokenizer.size, 8)}, "the vocabulary")
         self.store_tokenizer(setup, tokenizer)
+        self.check_unknown(setup, data, is_learned=start is None and not self.vocab)
+
+    def check_unknown(self, setup: Setup, data: Splits | None, *, is_learned: bool = False) -> None:
+        """Refuse training text that the stored tokenizer largely cannot read."""
+        if data is None or setup.importing:
+            return
+        tokenizer, first = Tokenizer.load(setup.assets), list(islice(data.train, _ROWS_FOR_UNKNOWN))
+        texts = [(text, example.where) for example in first for text in getattr(example, "texts", ()) if text]
+        split = tokenizer.split([text for text, _ in texts], _TOKENS_FOR_UNKNOWN, [where for _, where in texts])
+        share = unknown_share(np.array([token for found in split for token in found.ids]), tokenizer.unknown)
+        refuse_unknown(setup, share, "[UNK]", remedy_for_unknown(tokenizer), is_learned=is_learned)
 
     def use_model(self, setup: Setup, name: str, source: str) -> None:
         """Switch to the model that `source` needs, unless the run's derives from it. The recipe's defaults hold."""

@@ -23,6 +23,14 @@ def model_of(setup: Setup) -> TextEncoder:
     return setup.config.model
 
 
+def remedy_for_unknown(tokenizer: Tokenizer) -> str:
+    case = "" if tokenizer.lowercase or tokenizer.has_capitals else "with --set recipe.lowercase=true for capitals, "
+    return (
+        f"Train {case}from a model of its language, such as --init-from google-bert/bert-base-multilingual-cased, "
+        "or with --init-from scratch, which learns up to model.vocab_size tokens from it."
+    )
+
+
 class TextTask(Task):
     """The base of a task whose network stands on a text encoder. It has the run's `model`, `tokenizer` and
     `max_length`, and it exports through the encoder's adapter.
@@ -85,15 +93,8 @@ class TextTask(Task):
     def describe(self, rows: Rows) -> Sequence[str]:
         cut, tokenizer = int(rows["cut"].sum()), self.tokenizer
         notes = [f"{cut:,} of {len(rows):,} rows were cut to {self.describe_limit()}."] if cut else []
-        case = (
-            "" if tokenizer.lowercase or tokenizer.has_capitals else "with --set recipe.lowercase=true for capitals, "
-        )
-        remedy = (
-            f"Train {case}from a model of its language, such as --init-from google-bert/bert-base-multilingual-cased, "
-            "or with --init-from scratch, which learns up to model.vocab_size tokens from it."
-        )
         share = unknown_share(rows["ids"].values, tokenizer.unknown, (tokenizer.cls, tokenizer.sep))
-        return notes + describe_unknown(share, "[UNK]", remedy)
+        return notes + describe_unknown(share, "[UNK]", remedy_for_unknown(tokenizer))
 
     def describe_vectors(self, pooling: str, *, normalize: bool) -> None:
         """Name and describe the output of an exported graph that gives embeddings."""

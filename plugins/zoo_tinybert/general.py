@@ -149,6 +149,7 @@ class TinyBertGeneral(student.Distillation):
             teacher = Pretrained(setup, setup.teacher)
             self._follow_pooling(setup, start, teacher)
             self.prepare_student(setup, teacher)
+            self.check_unknown(setup, data)
 
     def _follow_pooling(self, setup: Setup, *models: Pretrained | None) -> None:
         """Take the pooling of the first model that states one."""

@@ -114,6 +114,9 @@ class LabelledDistillation(Distillation, FineTuning):
         self.head_for(setup).propose(setup, teacher)
         self.prepare_student(setup, teacher)
         self.adopt_head(setup, teacher, data, role="teacher")
+        self.check_unknown(setup, data)
+        if data and not teacher.is_run and (sizes := teacher_model(setup)):  # a run's length is followed as it is
+            self.lengthen_for_long_texts(setup, data, teacher.max_length(sizes.max_positions))
 
     def start(self, setup: Setup, task: Head) -> None:
         if setup.start is None:

@@ -6,10 +6,11 @@ from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from annotated_types import Ge, Lt
+import numpy as np
+from annotated_types import Ge, Le, Lt
 
 from zoo_core import Dataset, Model, Phase, Recipe, Setup, Splits, UserError, Weights, WrapCell, say
-from zoo_datasets import ParallelText, Pieces, say_what_follows
+from zoo_datasets import ParallelText, Pieces, refuse_unknown, say_what_follows, unknown_share
 from zoo_models import Decoding, Transformer
 from zoo_transformer import vocabulary
 from zoo_transformer.samples import write_captions
@@ -17,6 +18,7 @@ from zoo_transformer.task import Translation, TranslationLoss
 
 _WARMUP = 8000
 _PAIRS_FOR_PIECES = 1_000_000
+_PAIRS_FOR_UNKNOWN = 500
 _FOLLOWED = ("data.source", "data.target", "data.max_length")
 
 
@@ -79,6 +81,8 @@ class TransformerNmt(Recipe, Decoding):
     """Share of each target that is spread over the other tokens, in training."""
     vocab: str = ""
     """A sentencepiece .model, or ModelZoo's list of subwords. Unset, one is learned from the training pairs."""
+    max_unknown: Annotated[float, Ge(0), Le(1)] = 0.25
+    """The largest share of unknown tokens in the training text. More is an error."""
     buckets: tuple[Annotated[int, Ge(2)], ...] = ()
     """Widths, such as 16,32,48,64,128: a pair goes into the narrowest rows that hold it. Unset, all have one shape."""
 
@@ -106,7 +110,16 @@ class TransformerNmt(Recipe, Decoding):
         else:
             assert data is not None
             self._learn_vocabulary(setup, data)
-        say(f"The vocabulary has {vocabulary.load(setup.assets).size:,} pieces.")
+        pieces = vocabulary.load(setup.assets)
+        say(f"The vocabulary has {pieces.size:,} pieces.")
+        if data is None or setup.importing:
+            return
+        pairs = [pair for pair in islice(data.train, _PAIRS_FOR_UNKNOWN) if isinstance(pair.source, str)]
+        limit, is_learned = setup.config.value("data.max_length"), not (setup.start or self.vocab)
+        for side in ("source", "target"):
+            ids = [token for pair in pairs for token in pieces.encode(getattr(pair, side), limit, pair.where)]
+            share = unknown_share(np.array(ids), pieces.unknown)
+            refuse_unknown(setup, share, "<unk>", vocabulary.REMEDY, is_learned=is_learned)
 
     def _learn_vocabulary(self, setup: Setup, data: Splits) -> None:
         most, first = setup.config.value("model.vocab_size"), next(iter(data.train), None)

@@ -111,8 +111,7 @@ class Translation(Task):
         notes = [f"{cut:,} of {len(rows):,} rows were cut to {limit}."] if cut else []
         sides = (rows[side].values for side in ("source", "target") if side in rows)
         share = max(unknown_share(ids, self.vocabulary.unknown, [self.vocabulary.end]) for ids in sides)
-        remedy = "Train on such text with neither --init-from nor recipe.vocab, so that one is learned from it."
-        return notes + describe_unknown(share, "<unk>", remedy)
+        return notes + describe_unknown(share, "<unk>", vocabulary.REMEDY)
 
     def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         if not training:

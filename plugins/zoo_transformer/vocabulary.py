@@ -9,6 +9,7 @@ from zoo_core import UserError, text_files
 from zoo_datasets import Pieces
 
 PIECES, WORDS = Pieces.FILE, "vocab.txt"
+REMEDY = "Train on such text with neither --init-from nor recipe.vocab, so that one is learned from it."
 
 
 class Subwords:

@@ -87,11 +87,13 @@ def test_a_separator_inside_a_text_is_read_as_it_is_in_a_table(earlier):
     assert_close(pairs.predict([(text, "play")])[0]["prediction"], pairs.predict(data=table)[0]["prediction"], 1e-6)
 
 
-def test_text_that_is_largely_unknown_is_warned_of(earlier, zoo):
+def test_text_that_is_largely_unknown_is_not_trained_on_unasked(earlier, zoo):
     rows = [{"text": f"фильм был плохим {'bad' if n % 2 else 'film'}", "label": n % 2} for n in range(20)]
     command = ["train", "bert-glue", "--data", write_json_lines(Path("a.json"), rows), "--dry-run"]
     said = zoo(*command, "--init-from", earlier[0]).err
-    assert "Warning: 75% of the tokens are [UNK]" in said and "--init-from scratch" in said
+    assert "75% of the training tokens are [UNK]" in said and "--init-from scratch" in said
+    assert "recipe.max_unknown=1" in said
+    assert zoo(*command, "--init-from", earlier[0], "--set", "recipe.max_unknown=1").status == 0
     assert "[UNK]" not in zoo(*command, "--preset", "tiny").err
     assert "100% of the tokens are [UNK]" in zoo("predict", earlier[0], "фильм").err
     assert "[UNK]" not in zoo("predict", earlier[0], "the film was wonderful фильм").err

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import Setup, say
+from zoo_core import Setup, UserError, say
 
 _LARGELY_UNKNOWN = 0.25
 _TOKENS_AT_ONCE = 2**22
@@ -26,6 +26,16 @@ def describe_unknown(share: float, token: str, remedy: str) -> list[str]:
     if share < _LARGELY_UNKNOWN:
         return []
     return [f"Warning: {share:.0%} of the tokens are {token}, so the vocabulary does not suit this text. {remedy}"]
+
+
+def refuse_unknown(setup: Setup, share: float, token: str, remedy: str, *, is_learned: bool) -> None:
+    """Stops a new run with more unknown tokens than `recipe.max_unknown`. A trial may learn a vocabulary that small."""
+    is_trial = setup.config.demo or (is_learned and setup.config.preset in ("tiny", "demo"))
+    if share > setup.config.value("recipe.max_unknown") and not is_trial:
+        raise UserError(
+            f"{share:.0%} of the training tokens are {token}, so the vocabulary does not suit this text. {remedy} "
+            "To train all the same, add --set recipe.max_unknown=1."
+        )
 
 
 def say_what_follows(setup: Setup, run: str, earlier: Mapping[str, Any], keys: Sequence[str]) -> None:

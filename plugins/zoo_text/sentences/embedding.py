@@ -10,6 +10,7 @@ from zoo_datasets import SentencePairs
 from zoo_text.exporting import SentenceTransformersFolder
 from zoo_text.heads.embedding import TextVectors
 from zoo_text.heads.losses import LabelLoss
+from zoo_text.lengths import lengthen_for_long_texts
 from zoo_text.pretrained import Pretrained
 from zoo_text.recipe import TextRecipe
 
@@ -77,6 +78,7 @@ class SentenceEmbedding(SentenceRecipe):
         self.prepare_encoder(setup, start, data)
         if data and not setup.importing:
             self.lengthen_for_few_rows(setup, data, updates=100)
+            lengthen_for_long_texts(setup, data, joined=False)
             if setup.config.train.batch_size < 2 and not setup.config.value("data.label"):
                 raise UserError("This loss compares the rows of a micro-batch. Give a --batch-size of at least 2.")
 

@@ -88,6 +88,7 @@ class FewShot(SentenceRecipe, FineTuning):
         labels.save(setup.assets)
         data_of(setup).settle_positive(setup, labels, setup.start)
         self.lengthen_for_few_rows(setup, data, updates=40)
+        self.lengthen_for_long_texts(setup, data)
 
     def phases(self, setup: Setup, task: Head) -> Sequence[Phase]:
         assert isinstance(task, OnVectors)
