@@ -81,6 +81,14 @@ def test_the_server_can_warm_it_up_and_needs_no_guards(recipe, tiny_run):
 
 
 @pytest.mark.parametrize("recipe", cases("bert-glue", "deepfm-criteo"))
+def test_each_score_lies_in_its_interval(recipe, tiny_run):
+    result = tiny_run(recipe)
+    assert result.intervals.keys() == result.metrics.keys()
+    for name, (low, high) in result.intervals.items():
+        assert result.metrics[name] is None or (low <= result.metrics[name] <= high and low < high), name
+
+
+@pytest.mark.parametrize("recipe", cases("bert-glue", "deepfm-criteo"))
 def test_it_exports_to_onnx_with_a_description(recipe, tiny_run, zoo):
     import onnxruntime
 

@@ -3,8 +3,8 @@
 Each is computed once over all rows, never averaged over batches.
 """
 
-import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
 from typing import ClassVar
 
 import numpy as np
@@ -37,6 +37,9 @@ def binary(logits: np.ndarray, truth: np.ndarray) -> dict[str, float]:
 def _computed(outcomes: Outcomes, metrics: Mapping[str, Metric]) -> dict[str, float]:
     record(outcomes)
     return {name: float(metric.compute(outcomes)) for name, metric in metrics.items()}
+
+
+# These are not scikit-learn's, which checks its inputs for milliseconds at each call: an interval takes a thousand.
 
 
 class _Score(Metric):
@@ -130,18 +133,20 @@ class Auc(_Score):
     """The area under the ROC curve; of more than two classes, the mean of each against the rest."""
 
     def compute(self, outcomes: Outcomes) -> float:
-        from sklearn.metrics import roc_auc_score
-
-        return _mean([roc_auc_score(*each) for each in _rankings(outcomes) if not each[0].all()])
+        areas = []
+        for true, false in _rankings(outcomes):
+            if false[-1]:
+                areas.append(np.diff(false) @ (true[1:] + true[:-1]) / (2 * true[-1] * false[-1]))
+        return _mean(areas)
 
 
 class AveragePrecision(_Score):
     """The area under the curve of precision against recall; of more than two classes, the mean over them."""
 
     def compute(self, outcomes: Outcomes) -> float:
-        from sklearn.metrics import average_precision_score
-
-        return _mean([average_precision_score(*each) for each in _rankings(outcomes)])
+        return _mean(
+            [np.diff(true) @ (true[1:] / (true + false)[1:]) / true[-1] for true, false in _rankings(outcomes)]
+        )
 
 
 class Pearson(_Score):
@@ -177,28 +182,30 @@ class Rmse(_Error):
 
 
 def _precision_recall_f1(outcomes: Outcomes, average: str = "") -> list[float]:
-    from sklearn.metrics import precision_recall_fscore_support
-
+    """A share of nothing counts as 0. A mean is over the classes that are true or predicted somewhere."""
     if outcomes.kind == "classes":
-        pairs = np.column_stack([outcomes.truth, outcomes.predicted])
-        labels = None if average or outcomes.positive is None else [outcomes.positive]
-    else:
-        pairs, average = np.array(list(_paired_members(outcomes))), average or "micro"
-        labels = np.unique(pairs[pairs != ""]).tolist() if len(pairs) else None
-    if not len(pairs):
-        return [0.0, 0.0, 0.0]
-    with warnings.catch_warnings(action="ignore"):  # that a class is never predicted, or that there are many
-        return list(
-            map(float, precision_recall_fscore_support(*pairs.T, labels=labels, average=average or "macro")[:3])
+        truth, predicted = outcomes.truth.astype(np.int64, copy=False), outcomes.predicted.astype(np.int64, copy=False)
+        classes = max(truth.max(), predicted.max(), 1) + 1
+        counts = np.array(
+            [np.bincount(side, minlength=classes) for side in (truth, predicted, truth[truth == predicted])]
         )
+        counts = counts[:, counts.any(axis=0) if average or outcomes.positive is None else [outcomes.positive]]
+    else:
+        counts = _counted_members(outcomes, by_class=bool(average))
+    true, guessed, right = counts
+    shares = np.array([right, right, 2 * right]) / np.maximum([guessed, true, true + guessed], 1)
+    return shares.mean(axis=1).tolist() if shares.size else [0.0, 0.0, 0.0]
 
 
-def _paired_members(outcomes: Outcomes) -> Iterator[tuple[str, str]]:
-    """The true and the predicted class of each entity or label. It is empty on a side that lacks the member."""
-    for truth, predicted in zip(outcomes.truth, outcomes.predicted, strict=True):
-        for member in truth | predicted:
-            name = f"class {member[-1] if outcomes.kind == 'entities' else member}"
-            yield name if member in truth else "", name if member in predicted else ""
+def _counted_members(outcomes: Outcomes, *, by_class: bool) -> np.ndarray:
+    """How many entities or labels are true, predicted, and both: in a column for each class, or in one for all."""
+    sides = outcomes.truth, outcomes.predicted, outcomes.truth & outcomes.predicted
+    if not by_class:
+        return np.array([[sum(map(len, side))] for side in sides])
+    is_entity = outcomes.kind == "entities"
+    counts = [Counter(member[-1] if is_entity else member for row in side for member in row) for side in sides]
+    classes = sorted(counts[0].keys() | counts[1].keys(), key=str)
+    return np.array([[count[name] for name in classes] for count in counts])
 
 
 def _logits(outcomes: Outcomes) -> np.ndarray:
@@ -208,13 +215,25 @@ def _logits(outcomes: Outcomes) -> np.ndarray:
 
 
 def _rankings(outcomes: Outcomes) -> list[tuple[np.ndarray, np.ndarray]]:
-    """For the positive class, or for each of many, if it has any rows: which those are, and each row's score."""
+    """For the positive class, or for each of many, if it has any rows: how many true and how many false rows
+    reach each score, from the highest down, after a first 0.
+    """
     logits, positive = _logits(outcomes).astype(np.float64), outcomes.positive
     if positive is None:
         scores = dict(enumerate(log_softmax(logits).T))
     else:  # a probability would round to 1, and make ties
         scores = {positive: logits[:, positive] - logits[:, 1 - positive]}
-    return [(outcomes.truth == number, score) for number, score in scores.items() if number in outcomes.truth]
+    if np.isnan(logits).any():
+        return []
+    return [_reached(outcomes.truth == number, score) for number, score in scores.items() if number in outcomes.truth]
+
+
+def _reached(is_true: np.ndarray, scores: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    order = np.argsort(-scores)
+    ranked = scores[order]
+    ends = np.concatenate([[0], np.flatnonzero(ranked[1:] != ranked[:-1]) + 1, [len(ranked)]])
+    true = np.concatenate([[0.0], np.cumsum(is_true[order])])[ends]
+    return true, ends - true
 
 
 def _mean(values: Sequence[float]) -> float:

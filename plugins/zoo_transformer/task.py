@@ -1,8 +1,7 @@
 """Translating: the loss, the batches, decoding and BLEU."""
 
-import math
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -155,13 +154,19 @@ class Translation(Task):
             for output, length, loss, row in zip(outputs, lengths, losses, batch.rows, strict=True)
         ]
 
-    def score(self, rows: Rows, outputs: Sequence[Translated]) -> Mapping[str, float]:
+    def score_any(self, rows: Rows, outputs: Sequence[Translated]) -> Callable[[np.ndarray], Mapping[str, float]]:
         references = [rows["reference"][row].tobytes().decode() for row in range(len(rows))]
         translations = [self.vocabulary.decode(each.output.tokens) for each in outputs]
         bleu, signature = corpus_bleu(translations, references, self._language)
         self.signatures = {"bleu": signature}
-        loss = math.fsum(each.loss for each in outputs) / sum(len(rows["target"][row]) for row in range(len(rows)))
-        return {"bleu": bleu, "loss": loss, "perplexity": float(np.exp(loss))}
+        losses = np.array([each.loss for each in outputs])
+        tokens = np.array([len(rows["target"][row]) for row in range(len(rows))])
+
+        def score(chosen: np.ndarray) -> dict[str, float]:
+            loss = float(losses[chosen].sum() / tokens[chosen].sum())
+            return {"bleu": bleu(chosen), "loss": loss, "perplexity": float(np.exp(loss))}
+
+        return score
 
     def predict(self, example: Pair, output: Translated) -> dict[str, Any]:
         marks = {"truncated": output.source_cut, "unfinished": not output.output.ended}
@@ -178,10 +183,22 @@ class Translation(Task):
         return translation_graphs(self.network, self._markers, *lengths)
 
 
-def corpus_bleu(translations: Sequence[str], references: Sequence[str], language: str) -> tuple[float, str]:
-    """Give the BLEU of detokenised text, and sacreBLEU's signature."""
+def corpus_bleu(
+    translations: Sequence[str], references: Sequence[str], language: str
+) -> tuple[Callable[[np.ndarray], float], str]:
+    """Give a function from numbers of rows to the BLEU of their detokenised text, and sacreBLEU's signature."""
     metric = BLEU(tokenize=_tokenisation(references, language), force=True)
-    return metric.corpus_score(translations, [references]).score, str(metric.get_signature())
+    each = (
+        metric.corpus_score([text], [[reference]]) for text, reference in zip(translations, references, strict=True)
+    )
+    counts = np.array([[*row.counts, *row.totals, row.sys_len, row.ref_len] for row in each])
+
+    def bleu(chosen: np.ndarray) -> float:
+        *ngrams, length, reference_length = counts[chosen].sum(axis=0).tolist()
+        right, all_ngrams = ngrams[: metric.max_ngram_order], ngrams[metric.max_ngram_order :]
+        return BLEU.compute_bleu(right, all_ngrams, length, reference_length, metric.smooth_method).score
+
+    return bleu, str(metric.get_signature())
 
 
 def _tokenisation(references: Sequence[str], language: str) -> str:

@@ -124,9 +124,20 @@ def test_bleu_is_sacrebleus_on_the_predicted_text_and_comes_with_its_signature(r
     assert "tok:13a" in zoo("eval", run).out
 
 
+def test_the_bleu_of_a_resample_is_sacrebleus_of_those_sentences():
+    rng = np.random.default_rng(0)
+    references = [" ".join(rng.choice(list("abcdef"), rng.integers(1, 12))) for _ in range(30)]
+    translations = ["", *(text[: rng.integers(1, 20)] + " a" for text in references[1:])]
+    bleu, _ = corpus_bleu(translations, references, "de")
+    for chosen in ([0], [1, 1], rng.integers(30, size=30)):
+        expected = sacrebleu.corpus_bleu([translations[n] for n in chosen], [[references[n] for n in chosen]])
+        assert bleu(np.array(chosen)) == pytest.approx(expected.score)
+
+
 def test_chinese_targets_are_tokenised_as_chinese():
     translations, references = ["一只狗在公园里跑步"], ["一只狗在公园里散步"]
-    score, signature = corpus_bleu(translations, references, "2")
+    bleu, signature = corpus_bleu(translations, references, "2")
+    score = bleu(np.arange(len(references)))
     assert "tok:zh" in signature
     assert score == pytest.approx(sacrebleu.corpus_bleu(translations, [references], tokenize="zh").score) and score > 50
 

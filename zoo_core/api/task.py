@@ -220,11 +220,22 @@ class Task:
         return None
 
     def score(self, rows: Rows, outputs: Sequence[Any]) -> Mapping[str, float]:
-        """The metrics over all rows, from their outputs in order."""
+        """The metrics over all rows, from their outputs in order.
+
+        For the intervals of final scores, it is also given some hundreds of resamples of the rows, with their outputs.
+        """
+        if score_any := self.score_any(rows, outputs):
+            return score_any(np.arange(len(rows)))
         outcomes = self.outcomes(rows, np.arange(len(rows)), outputs)
         if outcomes is None:
             raise NotImplementedError("a task needs `outcomes` or `score`")
         return {name: task_metric(self, name).compute(outcomes) for name in self.metric_names}
+
+    def score_any(self, rows: Rows, outputs: Sequence[Any]) -> Callable[[np.ndarray], Mapping[str, float]] | None:
+        """In place of a `score` that is slow, or in which a row's part depends on the other rows: work out each row's
+        part once, and return a function from row numbers, which may repeat, to the metrics over those rows.
+        """
+        return None
 
     def predict(self, example: Any, output: Any) -> dict[str, Any]:
         """The JSON object that answers one example. It has the key `prediction`."""

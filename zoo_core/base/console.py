@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import cache, partial
@@ -106,6 +106,13 @@ def warn(message: str) -> None:
 def format_metrics(metrics: Mapping[str, float]) -> str:
     return ", ".join(
         f"{name} {value:.4f}" if math.isfinite(value) else f"{name} undefined" for name, value in metrics.items()
+    )
+
+
+def format_intervals(intervals: Mapping[str, Sequence[float]]) -> str:
+    return ", ".join(
+        f"{name} {low:.4f} to {high:.4f}" if math.isfinite(low) else f"{name} undefined"
+        for name, (low, high) in intervals.items()
     )
 
 

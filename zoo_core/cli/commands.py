@@ -12,6 +12,7 @@ import zoo_core
 from zoo_core.base.console import format_metrics, say
 from zoo_core.base.errors import UserError, missing_extra
 from zoo_core.cli.output import print_json, print_table
+from zoo_core.runs.result import lines_after_scores
 
 _NOT_FOR_TRAIN = ("command", "json", "debug", "options")
 _NOT_WRITTEN = (".xls", ".ods")  # they would get JSON lines under a name that says otherwise
@@ -52,14 +53,13 @@ def _eval(args: Namespace, stdout: TextIO) -> None:
         exact = _load(args, "float32").evaluate(args.data, batch_size=args.batch_size)
         result = replace(result, warnings=list(dict.fromkeys([*result.warnings, *exact.warnings])))
     if args.json:
-        beside = exact and {"metrics": exact.metrics, "examples_per_second": exact.examples_per_second}
+        beside = exact and {key: getattr(exact, key) for key in ("metrics", "intervals", "examples_per_second")}
         print_json(asdict(result) | {"precision": precision} | ({"float32": beside} if beside else {}), stdout)
     else:
         demo = " (a demo run)" if result.demo else ""
         how = "" if precision == "float32" else f" in {precision}"
         print(f"Step {result.step} on {result.n:,} rows{how}{demo}: {format_metrics(result.metrics)}", file=stdout)
-        for metric, signature in result.signatures.items():
-            print(f"{metric}: {signature}", file=stdout)
+        stdout.writelines(f"{line}\n" for line in lines_after_scores(result))
         if exact:
             changes = ", ".join(f"{name} {value - exact.metrics[name]:+.4f}" for name, value in result.metrics.items())
             rates = result.examples_per_second, exact.examples_per_second

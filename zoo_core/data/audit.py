@@ -45,9 +45,6 @@ def noting_identities(split: Split, chunks: Iterable[Any], folder: Path) -> Iter
 
 
 def audit(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
-    for name, rows in scored.items():
-        if list(rows) == list(train) and (shared := count_shared(rows, train)):
-            warn(f"{shared:,} of the {len(rows):,} {name} rows also stand in train, which flatters the score.")
     labels = Labels.find(assets)
     for name, rows in {"train": train, **scored}.items():
         for column in (rows[target] for target in _TARGETS if target in rows):
@@ -63,32 +60,21 @@ def _check_classes(split: str, targets: np.ndarray, labels: Labels | None) -> No
         warn(f"{split} has no row with the label {a_few(labels.names[number] for number in absent)}.")
 
 
-def count_shared(rows: Rows, others: Rows) -> int:
-    """How many rows have the inputs of one of the others: the raw ones, where the data set tells them."""
-    hashes = _raw_hashes if _has_identities(rows) and _has_identities(others) else _encoded_hashes
-    distinct, counts = np.unique(np.concatenate(list(hashes(rows))), return_counts=True)
-    found = np.zeros(len(distinct), bool)
-    for part in hashes(others):
-        places = np.minimum(np.searchsorted(distinct, part), len(distinct) - 1)
-        found[places[distinct[places] == part]] = True
-    return int(counts[found].sum())
-
-
-def _has_identities(rows: Rows) -> bool:
+def has_identities(rows: Rows) -> bool:
     file = rows.folder and rows.folder / _IDENTITIES
     return bool(file and file.is_file() and file.stat().st_size)
 
 
-def _raw_hashes(rows: Rows) -> Iterator[np.ndarray]:
-    assert rows.folder is not None
-    with (rows.folder / _IDENTITIES).open("rb") as file:
+def raw_hashes(folder: Path | None, name: str = _IDENTITIES) -> Iterator[np.ndarray]:
+    assert folder is not None
+    with (folder / name).open("rb") as file:
         while block := file.read(8 * _ROWS_AT_ONCE):
             yield np.frombuffer(block, np.int64)
 
 
-def _encoded_hashes(rows: Rows) -> Iterator[np.ndarray]:
-    """The hashes are compared only within this process, so Python's own hash will do."""
+def encoded_hashes(rows: Rows) -> Iterator[np.ndarray]:
     inputs = [rows[name] for name in rows if name not in _TARGETS]
     for start in range(0, len(rows), _ROWS_AT_ONCE):
         chosen = range(start, min(start + _ROWS_AT_ONCE, len(rows)))
-        yield np.array([hash(tuple(column[row].tobytes() for column in inputs)) for row in chosen], np.int64)
+        joined = (b"|".join([column[row].tobytes() for column in inputs]) for row in chosen)
+        yield np.frombuffer(b"".join(hashlib.blake2b(row, digest_size=8).digest() for row in joined), np.int64)

@@ -26,6 +26,11 @@ class Ragged:
     def __getitem__(self, row: int) -> np.ndarray:
         return self.values[self.ends[row - 1] if row else 0 : self.ends[row]]
 
+    def take(self, rows: np.ndarray) -> "Ragged":
+        sizes = self.ends[rows] - np.where(rows, self.ends[rows - 1], 0)
+        ends = np.cumsum(sizes)
+        return Ragged(self.values[np.repeat(self.ends[rows] - ends, sizes) + np.arange(sizes.sum())], ends)
+
 
 class Rows:
     """`rows[name]` is a column: an array with one entry for each row, or a list-like of 1-D arrays."""
@@ -69,7 +74,21 @@ class Rows:
     @property
     def lengths(self) -> np.ndarray | None:
         """The column `length`, by which batches are balanced, if there is one."""
-        return self._columns.get("length")
+        return self["length"] if "length" in self._columns else None
+
+
+class Taken(Rows):
+    """The rows with some numbers. A column is copied only if it is read."""
+
+    def __init__(self, rows: Rows, chosen: np.ndarray) -> None:
+        self.folder, self._count, self._columns = None, len(chosen), dict.fromkeys(rows)
+        self._rows, self._chosen = rows, chosen
+
+    def __getitem__(self, name: str) -> Any:
+        if self._columns[name] is None:
+            column = self._rows[name]
+            self._columns[name] = column.take(self._chosen) if isinstance(column, Ragged) else column[self._chosen]
+        return self._columns[name]
 
 
 def write_rows(folder: Path, chunks: Iterable[Columns]) -> None:

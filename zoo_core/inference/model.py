@@ -25,11 +25,13 @@ from zoo_core.data.dataset import Dataset
 from zoo_core.data.formats import FileDataset
 from zoo_core.data.rows import Rows, checksum
 from zoo_core.data.seeding import seeded_reading
+from zoo_core.inference.assessment import assess
 from zoo_core.inference.encoding import encode, encode_split, first_examples
 from zoo_core.inference.engine import Engine, Precision, check_precision
 from zoo_core.inference.export.exporting import Answered, export
 from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.joining import Keep, check_keep, with_their_rows
+from zoo_core.inference.overlap import Overlap, overlaps_with_files
 from zoo_core.inference.predictor import answers, answers_for
 from zoo_core.inference.probes import Probes, check_probes
 from zoo_core.inference.scoring import Scorer
@@ -106,10 +108,12 @@ class TrainedModel:
             else:
                 scored = splits.evaluation_splits(*self._run.other_data(_as_path(data, scratch)))
             rows = {split.name: self._run.scored_rows(split, scratch) for split in scored}
+            overlaps = self._run.overlaps(scored, rows, scratch, is_own=data is None)
             with self._run.computing(), self._engine.active():
                 scorer = Scorer(self._task, rows, size, self._run.config.metrics)
                 with row_progress("Evaluating", scorer.total_rows) as advance:
                     scores = scorer(advance)
+                assessed = assess(scores, overlaps)
         return Result(
             run=stored.shown(stored.path),
             step=stored.step,
@@ -120,6 +124,7 @@ class TrainedModel:
             signatures=self._task.signatures,
             examples_per_second=scores.examples_per_second,
             warnings=list(dict.fromkeys([*self._run.warnings, *warnings])),
+            **assessed,
         )
 
     def predict(
@@ -340,6 +345,33 @@ class LoadedRun:
             raise UserError("This run's data set no longer gives the rows that it held out. Give others with --data.")
         return rows
 
+    def overlaps(
+        self, scored: Sequence[splits.Split], rows: Mapping[str, Rows], scratch: Path, *, is_own: bool
+    ) -> dict[str, Overlap]:
+        """Compares scored rows with the training data, if that is at hand and unchanged. None is fetched for this."""
+        record = self.stored.record
+        if record["demo"] or "train" not in record["data"]:
+            return {}
+        with suppress(UserError, OSError):
+            config = resolve_stored(self._stored_options, record["packages"], [{"train.device": "cpu"}])
+            places = self.stored.data
+            if is_own or (
+                places and not any("://" in place for place in places) and (config.data.path or not config.data.url)
+            ):
+                with muted():
+                    files, options = own_files(config, scratch), config.train
+                    train = splits.training_splits(
+                        config.data, files, evaluate=options.evaluate, seed=options.seed
+                    ).train
+                if not train.files:
+                    return {}
+                if train.fingerprint == record["data"]["train"]:
+                    with seeded_reading(options.seed):
+                        key = [record.get("id"), str(self.stored.assets), repr(self._options)]
+                        return overlaps_with_files(self.task, train, key, scored, rows)
+        say("The training data is not here as it was, so these rows are not checked for any that stand in it.")
+        return {}
+
     def inputs(self, data: PathLike | None = None) -> list[PathLike]:
         """Lists what no output may replace: a packed model, the run's data, and `data`. Nothing is fetched."""
         found: list[PathLike] = [self.stored.source] if self.stored.is_packed else []
@@ -355,6 +387,9 @@ class LoadedRun:
         return found
 
     def _config_with(self, options: dict[str, Any]) -> Config:
-        # Only training needs these, so their packages may be gone.
-        stored = {k: v for k, v in self.stored.options.items() if not k.startswith(("callbacks.", "adapter."))}
-        return resolve_stored(stored, self.stored.record["packages"], [self._options, options])
+        return resolve_stored(self._stored_options, self.stored.record["packages"], [self._options, options])
+
+    @property
+    def _stored_options(self) -> dict[str, Any]:
+        """Only training needs callbacks and adapters, so their packages may be gone."""
+        return {k: v for k, v in self.stored.options.items() if not k.startswith(("callbacks.", "adapter."))}

@@ -1,8 +1,9 @@
 """Scores a task on one or more splits, and knows which way each metric points."""
 
 import re
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from functools import partial
 from itertools import chain
 
@@ -12,11 +13,13 @@ from zoo_core.api.outcomes import Outcomes, gives_one_answer, joined, recorded_o
 from zoo_core.api.parts import Metric
 from zoo_core.api.task import Task, task_metric
 from zoo_core.base.errors import UserError
-from zoo_core.data.rows import Rows
+from zoo_core.data.rows import Rows, Taken
+from zoo_core.inference.bootstrap import Draw, Statistic, drawing_from
 from zoo_core.inference.predictor import Inference, OnRows
 from zoo_core.runtime.collectives import ALONE, Workers
 
 _RANKS_WELL = 0.6
+_COST_OF_OBJECTS, _COST_OF_SCORE, _LOGITS_FOR_ONE = 10, 20, 5
 _LOWER_IS_BETTER = re.compile(
     r"\w*(loss|perplexity|error|entropy|deviance|distance|divergence)\w*|ppl|nll|bp[bcd]|r?ms?[als]?e|rmsle|[sw]?mape|"
     r"mase|m(ed)?a[de]|[wcept]er|err|f[pn]r|ece|brier|kld?|fid|lpips|crps|l[12]|cost|regret"
@@ -28,11 +31,26 @@ _HIGHER_IS_BETTER = re.compile(
 
 
 @dataclass(frozen=True)
+class ScoredSplit:
+    """What is kept of an evaluation, so that any of its rows can be scored again without the network."""
+
+    suffix: str
+    n: int
+    names: Sequence[str]
+    rising: Collection[str]
+    """The metrics of which more is better."""
+    outcomes: Outcomes | None
+    statistics: Callable[[], list[Statistic]]
+    """Between them, they compute all the metrics."""
+
+
+@dataclass(frozen=True)
 class Scores:
     metrics: dict[str, float]
     examples_per_second: float | None
     one_answer: bool
     """Whether the model gives every row of the main split the same answer."""
+    splits: Mapping[str, ScoredSplit]
 
 
 class Scorer:
@@ -63,33 +81,90 @@ class Scorer:
 
     def __call__(self, on_rows: OnRows = lambda rows: None, workers: Workers = ALONE) -> Scores:
         metrics: dict[str, float] = {}
-        one_answer = False
+        one_answer, splits = False, {}
         for number, (name, inference) in enumerate(self._splits.items()):
             suffix = name.removeprefix("dev") if number else ""
-            scores, outcomes = self._task_scores(inference, on_rows, workers)
-            scores |= {key: _computed(key, metric, outcomes) for key, metric in self._metrics.items()}
+            scores, outcomes, statistics = self._scored(inference, on_rows, workers)
+            rising = {key for key in scores if _direction(key, self._task, self._metrics)}
+            splits[name] = ScoredSplit(suffix, len(inference.rows), list(scores), rising, outcomes, statistics)
             metrics |= {metric + suffix: float(value) for metric, value in scores.items()}
             if number == 0 and outcomes:
                 # A model of rare clicks may rightly say no to every row, and still rank them.
                 one_answer = gives_one_answer(outcomes) and not metrics.get("auc", 0) > _RANKS_WELL
         main = next(iter(self._splits.values()))
         speed = main.timed_rows / main.timed_seconds if main.timed_rows else None
-        return Scores(workers.from_first(metrics), speed, one_answer)
+        return Scores(workers.from_first(metrics), speed, one_answer, splits)
 
-    def _task_scores(
+    def _scored(
         self, inference: Inference, on_rows: OnRows, workers: Workers
-    ) -> tuple[dict[str, float], Outcomes | None]:
-        """Returns what the task's `score` gives, if it has one, and the outcomes for registered metrics."""
-        task, rows = self._task, inference.rows
+    ) -> tuple[dict[str, float], Outcomes | None, Callable[[], list[Statistic]]]:
+        """Returns the metrics, the outcomes for registered ones, and what scores any of the rows again."""
+        task, rows, metrics = self._task, inference.rows, self._metrics
         if not _scores_itself(task):
             batches = list(chain.from_iterable(inference.windows(partial(task.outcomes, rows), on_rows, workers)))
-            return {}, joined(
+            found = joined(
                 [outcomes for _, outcomes in batches if outcomes], np.concatenate([chosen for chosen, _ in batches])
             )
-        outputs = list(inference.outputs(on_rows, workers))
-        with recorded_outcomes() as recorded:
-            scores = dict(task.score(rows, outputs))
-        return scores, task.outcomes(rows, np.arange(len(rows)), outputs) or next(iter(recorded), None)
+            return _all_computed(metrics, found), found, partial(_statistics_of, metrics, found)
+
+        outputs, every = list(inference.outputs(on_rows, workers)), np.arange(len(rows))
+        outcomes = task.outcomes(rows, every, outputs)
+        quick = None if _replaces(task, "score") else task.score_any(rows, outputs)
+        # Outcomes that `score` only hands to zoo's functions may have several entries for a row, so it makes them anew.
+        apart, within = (metrics, {}) if outcomes else ({}, metrics)
+
+        def score(chosen: np.ndarray) -> tuple[dict[str, float], Outcomes | None]:
+            with recorded_outcomes() as recorded:
+                if quick:
+                    scores = quick(chosen)
+                elif chosen is every:
+                    scores = task.score(rows, outputs)
+                else:
+                    scores = task.score(Taken(rows, chosen), [outputs[row] for row in chosen.tolist()])
+            first = next(iter(recorded), None)
+            return dict(scores) | _all_computed(within, first), first
+
+        scores, recorded = score(every)
+        own = Statistic(list(scores), lambda draw: score(draw.rows)[0], 1 if quick else _COST_OF_SCORE)
+        return (
+            scores | _all_computed(apart, outcomes),
+            outcomes or recorded,
+            lambda: [own, *_statistics_of(apart, outcomes)],
+        )
+
+
+def _statistics_of(metrics: Mapping[str, Metric], outcomes: Outcomes | None) -> list[Statistic]:
+    if outcomes is None:
+        return []
+    cost = _COST_OF_OBJECTS if outcomes.truth.dtype == object else 1
+    groups = [(outcomes, cost, metrics)]
+    if outcomes.logits is not None and outcomes.logits.shape[-1] > _LOGITS_FOR_ONE:
+        # Drawing the logits of many classes would take most of the time, and most metrics do without them.
+        lean = replace(outcomes, logits=None)
+        plain = {name: metric for name, metric in metrics.items() if _is_same(metric, outcomes, lean)}
+        others = {name: metric for name, metric in metrics.items() if name not in plain}
+        groups = [(lean, cost, plain), (outcomes, outcomes.logits.shape[-1] // _LOGITS_FOR_ONE, others)]
+    return [
+        Statistic(list(some), partial(_on_draw, some, drawing_from(source)), cost)
+        for source, cost, some in groups
+        if some
+    ]
+
+
+def _is_same(metric: Metric, outcomes: Outcomes, others: Outcomes) -> bool:
+    try:
+        return bool(metric.compute(others) == metric.compute(outcomes))
+    except Exception:  # a plugin's metric need not say why it cannot
+        return False
+
+
+def _on_draw(metrics: Mapping[str, Metric], drawn: Callable[[Draw], Outcomes], draw: Draw) -> dict[str, float]:
+    """One metric that fails on a draw leaves the others defined."""
+    outcomes, values = drawn(draw), {}
+    for name, metric in metrics.items():
+        with suppress(Exception):
+            values[name] = metric.compute(outcomes)
+    return values
 
 
 def metrics_of(task: Task, further: Mapping[str, Metric]) -> dict[str, Metric]:
@@ -101,7 +176,11 @@ def metrics_of(task: Task, further: Mapping[str, Metric]) -> dict[str, Metric]:
 
 def direction_of(name: str, task: Task, further: Mapping[str, Metric]) -> bool | None:
     """Tells whether more of a metric is better: as it is declared, or else by its name. None if neither tells."""
-    if metric := metrics_of(task, further).get(name):
+    return _direction(name, task, metrics_of(task, further))
+
+
+def _direction(name: str, task: Task, metrics: Mapping[str, Metric]) -> bool | None:
+    if metric := metrics.get(name):
         return metric.greater_is_better
     return task.greater_is_better.get(name, usual_direction(name))
 
@@ -115,7 +194,15 @@ def usual_direction(name: str) -> bool | None:
 
 
 def _scores_itself(task: Task) -> bool:
-    return getattr(task.score, "__func__", None) is not Task.score or type(task).outcomes is Task.outcomes
+    return _replaces(task, "score") or _replaces(task, "score_any") or type(task).outcomes is Task.outcomes
+
+
+def _replaces(task: Task, method: str) -> bool:
+    return getattr(getattr(task, method), "__func__", None) is not getattr(Task, method)
+
+
+def _all_computed(metrics: Mapping[str, Metric], outcomes: Outcomes | None) -> dict[str, float]:
+    return {name: _computed(name, metric, outcomes) for name, metric in metrics.items()}
 
 
 def _computed(name: str, metric: Metric, outcomes: Outcomes | None) -> float:

@@ -36,5 +36,9 @@ def _cell(value: object, label: Mapping[str, object]) -> Html:
         return value
     if isinstance(value, bool) or not isinstance(value, int | float):
         return tag("td", "" if value is None else value, **label)
+    return tag("td", number(value), class_="number", **label)
+
+
+def number(value: float) -> str:
     whole, tiny = isinstance(value, int) or abs(value) >= 100, 0 < abs(value) < 0.001
-    return tag("td", format(value, ",.0f" if whole else ".2e" if tiny else ".4f"), class_="number", **label)
+    return format(value, ",.0f" if whole else ".2e" if tiny else ".4f")

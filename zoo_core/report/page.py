@@ -16,7 +16,7 @@ from zoo_core.report.cases import reviewed, sources
 from zoo_core.report.charts import COLOURS, chart
 from zoo_core.report.findings import findings
 from zoo_core.report.markup import Html, joined, table, tag
-from zoo_core.report.summary import summary_of, summary_table
+from zoo_core.report.summary import summary_of, summary_table, warning_list
 from zoo_core.runs.destination import Destination
 from zoo_core.runs.stored import StoredModel
 
@@ -43,8 +43,8 @@ def _page(runs: Sequence[StoredModel], summaries: Sequence[Mapping[str, Any]], s
         joined([tag("span", "●\N{NO-BREAK SPACE}", style=f"color: {COLOURS[number % len(COLOURS)]}"), name])
         for number, name in enumerate(names)
     ]
-    body = [tag("h1", "zoo report"), summary_table(titles, summaries), tag("h2", "Training"), _curves(runs)]
-    body.append(_options(titles, runs))
+    body = [tag("h1", "zoo report"), summary_table(titles, summaries), warning_list(titles, summaries)]
+    body += [tag("h2", "Training"), _curves(runs), _options(titles, runs)]
     for title, run, section in zip(titles, runs, sections, strict=True):
         if section:
             body += [tag("h2", title, f", step {run.step:,}"), section]

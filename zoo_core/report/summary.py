@@ -5,7 +5,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-from zoo_core.report.markup import Html, table
+from zoo_core.report.markup import Html, joined, number, table, tag
 from zoo_core.runs.checkpoints import Checkpoint, Damaged
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.stored import StoredModel
@@ -20,11 +20,14 @@ def summary_of(run: StoredModel, rows_scored: int | None) -> dict[str, Any]:
         **{key: result.get(key) for key in ("step", "examples_per_second", "n")},
         "scored_step": Checkpoint(Path(result["checkpoint"])).step if result.get("metrics") else None,
         "metrics": result.get("metrics", {}),
+        "intervals": result.get("intervals", {}),
+        "without_overlap": result.get("without_overlap"),
+        "warnings": result.get("warnings", run.record.get("warnings", [])),
     }
     # Only a command that ends well writes a result, so any that such a run has is from before its last resume.
     if run.record["status"] in ("training", "interrupted", "failed") and not run.is_packed:
         with suppress(Damaged):  # training may remove a checkpoint meanwhile
-            summary |= _so_far(run.run)
+            summary |= _so_far(run.run) | {"intervals": {}, "without_overlap": None}
         summary["n"] = (summary["n"] or rows_scored) if summary["metrics"] else None
     return summary
 
@@ -47,10 +50,36 @@ def summary_table(titles: Sequence[Html], summaries: Sequence[Mapping[str, Any]]
     metrics = list(dict.fromkeys(name for run in summaries for name in run["metrics"])) or ["score"]
     rows = []
     for title, run in zip(titles, summaries, strict=True):
-        scores = [run["metrics"].get(name) for name in metrics]
+        scores = _scores(run, metrics)
         if not run["metrics"]:
             scores[0] = "not scored"
         facts = [run[key] for key in ("scored_step", "n", "status", "step", "examples_per_second")]
         rows.append((title, *scores, *facts, f"{run['recipe']} (demo)" if run["demo"] else run["recipe"]))
+        if rest := run["without_overlap"]:
+            scores = _scores(rest, metrics)
+            scores[0] = scores[0] if rest["metrics"] else "no rows are left"
+            name = tag("span", "without the rows that also stand in train", class_="aside")
+            rows.append((name, *scores, None, rest["n"], None, None, None, None))
     header = ("run", *metrics, "step scored", "rows scored", "status", "steps", "examples/s", "recipe")
-    return table(header, rows, "cards runs")
+    note = tag("p", "Under each score is its 95% interval, by a bootstrap of the scored rows.", class_="aside")
+    return joined([table(header, rows, "cards runs"), note if any(run["intervals"] for run in summaries) else ""])
+
+
+def _scores(scored: Mapping[str, Any], metrics: Sequence[str]) -> list[Any]:
+    cells = []
+    for name in metrics:
+        value, (low, high) = scored["metrics"].get(name), scored["intervals"].get(name, (None, None))
+        if value is not None and low is not None:
+            interval = tag("small", f"{number(low)} to {number(high)}", class_="aside")
+            value = tag("td", number(value), " ", interval, class_="number", data_label=name)
+        cells.append(value)
+    return cells
+
+
+def warning_list(titles: Sequence[Html], summaries: Sequence[Mapping[str, Any]]) -> Html:
+    blocks = [
+        joined([tag("h3", title) if len(titles) > 1 else "", tag("ul", *(tag("li", each) for each in run["warnings"]))])
+        for title, run in zip(titles, summaries, strict=True)
+        if run["warnings"]
+    ]
+    return tag("section", tag("h2", "Warnings"), *blocks, class_="warnings") if blocks else Html()

@@ -12,6 +12,7 @@ from zoo_core.base.errors import UserError
 from zoo_core.config.settings import TrainOptions
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Splits
+from zoo_core.inference.overlap import Overlap
 from zoo_core.inference.probes import Recorder
 from zoo_core.inference.scoring import Scorer
 from zoo_core.ops.dropout import DropoutKey
@@ -45,6 +46,7 @@ class Job:
     rows: Rows
     loader: Loader
     scorer: Scorer | None
+    overlaps: dict[str, Overlap]
     probes: Recorder
     plan: list[PlannedPhase]
     best_by: str

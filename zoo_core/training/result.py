@@ -1,42 +1,45 @@
 """What `zoo train` reports at its end: the scores, a student's table against its teacher, and the loss."""
 
-import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from rich.table import Table
 
-from zoo_core.api.config import Config
 from zoo_core.api.task import Task
 from zoo_core.base.console import format_metrics, is_muted, say, stderr, warn, warnings_so_far
 from zoo_core.base.progress import row_progress
-from zoo_core.inference.scoring import Scorer
+from zoo_core.inference.assessment import assess
+from zoo_core.inference.scoring import Scorer, Scores
 from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
 from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.result import Result
+from zoo_core.runs.result import Result, lines_after_scores
 from zoo_core.runtime.parameters import arrays_of, parameters_of
 from zoo_core.training.job import Job
 from zoo_core.training.state import Progress
+from zoo_core.training.trainer import Trainer
 from zoo_core.weights.loading import load_weights
 
 _COLUMNS, _ROWS = 50, 4
 _BLOCKS, _ASCII = " ▁▂▃▄▅▆▇█", " .:#"
 
 
-def final_result(job: Job, run: RunFolder, step: int, speed: float | None, *, finished: bool) -> Result:
+def final_result(job: Job, run: RunFolder, trainer: Trainer) -> Result:
     """Shows and returns the result of the best checkpoint."""
-    best = run.checkpoints.best()
+    best, finished = run.checkpoints.best(), trainer.finished
     assert best is not None
-    with job.computing():
-        metrics, one_answer = _scores_of(job, best)
-        result = result_of(job, run, step, best, metrics, speed)
-        if finished and job.scorer and job.task.teacher:
+    result, scores = result_of(job, run, trainer.state.step, best, trainer.progress.examples_per_second), None
+    if job.scorer:
+        with job.computing():
             load_weights(job.task.network, best.read(WEIGHTS), str(best.folder))
-            result = replace(result, comparison=compare(job.task, job.task.teacher, job.scorer, config=job.config))
+            scores = _scores_of(job.scorer, best, trainer.scores.get(best.step))
+            n, signatures = (job.scorer.n, job.task.signatures) if scores.metrics else (0, {})
+            result = replace(result, n=n, metrics=scores.metrics, signatures=signatures, **assess(scores, job.overlaps))
+            if finished and job.task.teacher:
+                result = replace(result, comparison=compare(job, job.task.teacher, job.scorer))
     print_summary(run, result, best.step)
-    if finished and one_answer:
+    if finished and scores and scores.one_answer:
         warn(
             f"The model gives all {result.n:,} scored rows the same answer, so it has learned nothing from their "
             "inputs. Train for more --steps, try a tenth or ten times the --lr, and check which columns are read."
@@ -44,38 +47,35 @@ def final_result(job: Job, run: RunFolder, step: int, speed: float | None, *, fi
     return result
 
 
-def _scores_of(job: Job, checkpoint: Checkpoint) -> tuple[dict[str, float], bool]:
-    """The metrics, and whether every row got the same answer."""
-    if job.scorer is None:
-        return {}, False
-    known = Progress(**checkpoint.manifest["progress"])
-    if known.metrics and known.metrics.keys() >= job.config.metrics.keys():
-        return {name: math.nan if value is None else value for name, value in known.metrics.items()}, known.one_answer
+def _scores_of(scorer: Scorer, checkpoint: Checkpoint, scores: Scores | None) -> Scores:
+    if scores:
+        return scores
     # Not in the trainer, so that stopping at some step cannot make that step the best of the run.
-    load_weights(job.task.network, checkpoint.read(WEIGHTS), str(checkpoint.folder))
-    with row_progress("Evaluating", job.scorer.total_rows) as advance:
-        scores = job.scorer(advance)
-    return scores.metrics, scores.one_answer
+    with row_progress("Evaluating", scorer.total_rows) as advance:
+        scores = scorer(advance)
+    # Scoring again may round otherwise, and a resumed run must report what an unbroken one does.
+    known = Progress(**checkpoint.manifest["progress"]).metrics or {}
+    metrics = {name: value if known.get(name) is None else known[name] for name, value in scores.metrics.items()}
+    return replace(scores, metrics=cast(dict[str, float], metrics))
 
 
-def result_of(
-    job: Job, run: RunFolder, step: int, best: Checkpoint | None, metrics: Mapping[str, float], speed: float | None
-) -> Result:
+def result_of(job: Job, run: RunFolder, step: int, best: Checkpoint | None, speed: float | None) -> Result:
+    """A result without scores."""
     return Result(
         run=run.name,
         step=step,
         checkpoint=f"{run.name}/{best.folder.relative_to(run.path)}" if best else None,
         demo=job.config.demo,
-        n=job.scorer.n if job.scorer and metrics else 0,
-        metrics=metrics,
-        signatures=job.task.signatures if metrics else {},
+        n=0,
+        metrics={},
         examples_per_second=speed,
         warnings=warnings_so_far(),
     )
 
 
-def compare(student: Task, teacher: Task, scorer: Scorer, *, config: Config) -> dict[str, Any]:
+def compare(job: Job, teacher: Task, scorer: Scorer) -> dict[str, Any]:
     """The size is that of the weights: in float32, or for the student in the first packed format of its recipe."""
+    student, config = job.task, job.config
     comparison = {}
     for role, task, its_scorer in (("teacher", teacher, scorer.for_task(teacher)), ("student", student, scorer)):
         with row_progress(f"Scoring the {role}", scorer.total_rows) as advance:
@@ -84,7 +84,12 @@ def compare(student: Task, teacher: Task, scorer: Scorer, *, config: Config) -> 
         if task is student and config.recipe.packed_formats:
             weights = next(iter(config.recipe.packed_formats.values())).pack(weights)
         size = sum(values.nbytes for values in weights.values())
-        comparison[role] = {"metrics": scores.metrics, "bytes": size, "examples_per_second": scores.examples_per_second}
+        comparison[role] = {
+            "metrics": scores.metrics,
+            "intervals": assess(scores, job.overlaps)["intervals"],
+            "bytes": size,
+            "examples_per_second": scores.examples_per_second,
+        }
     if not comparison["teacher"]["metrics"]:  # the student is scored against it, so that time is of both
         comparison["student"]["examples_per_second"] = None
     return comparison
@@ -92,12 +97,13 @@ def compare(student: Task, teacher: Task, scorer: Scorer, *, config: Config) -> 
 
 def print_comparison(comparison: Mapping[str, Any]) -> None:
     metric = next(iter(comparison["student"]["metrics"]))
-    table = Table("", metric, "size on disk", "examples a second", box=None)
+    table = Table("", metric, "95% interval", "size on disk", "examples a second", box=None)
     for role, figures in comparison.items():
         score, speed = figures["metrics"].get(metric), figures["examples_per_second"]
         table.add_row(
             role,
             "-" if score is None else f"{score:.4f}",
+            "-" if score is None else "{:.4f} to {:.4f}".format(*figures["intervals"][metric]),
             f"{figures['bytes'] / 1e6:.2f} MB",
             f"{speed:,.0f}" if speed else "-",
         )
@@ -116,8 +122,8 @@ def print_summary(run: RunFolder, result: Result, scored_step: int) -> None:
         say(f"Trained to step {result.step:,} at {result.examples_per_second:,.1f} examples a second.")
     if result.metrics:
         say(f"Result of step {scored_step} on {result.n:,} rows: {format_metrics(result.metrics)}", style="bold")
-    for metric, signature in result.signatures.items():
-        say(f"{metric}: {signature}")
+    for line in lines_after_scores(result):
+        say(line)
     if result.comparison:
         print_comparison(result.comparison)
 

@@ -26,6 +26,7 @@ from zoo_core.data.rows import Rows, checksum, write_rows
 from zoo_core.data.splits import Files, Split, Splits, training_files, training_splits, usual_split
 from zoo_core.inference.encoding import announced, encode, first_examples
 from zoo_core.inference.export.formats import check_format
+from zoo_core.inference.overlap import overlaps_with
 from zoo_core.inference.probes import Recorder, check_probes
 from zoo_core.inference.scoring import Scorer, direction_of
 from zoo_core.ops import conversion
@@ -193,6 +194,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
         config = _with_batch_size(setup.config, task, train)
         weigh_classes(config, task, train)
 
+        overlaps = {} if config.demo or rank else overlaps_with(train, splits.scored, scored)
         if from_start and not config.demo:
             audit(train, scored, setup.assets)
         if config.metrics and scored:
@@ -210,6 +212,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
             rows=train,
             loader=loader,
             scorer=Scorer(task, scored, config.train.eval_batch_size, config.metrics) if scored else None,
+            overlaps=overlaps,
             probes=recorder_for(task, config, splits.train, random_data),
             plan=plan(phases, config.train, loader),
             best_by=best_by,

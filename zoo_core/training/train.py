@@ -161,7 +161,7 @@ def _lead(request: _Request, group: Workers, scratch: Path) -> Result:
             print_origins(job.config, run.record["origins"] if resumes else job.config.origins)
             say("This was a dry run: nothing was trained or written.")
             say_if_demo(job.config)
-            return result_of(job, run, checkpoint.step if checkpoint else 0, None, {}, None)
+            return result_of(job, run, checkpoint.step if checkpoint else 0, None, None)
 
         if resumes:
             run.write_config(job.config)
@@ -225,9 +225,8 @@ def _train_to_result(trainer: Trainer, job: Job, run: RunFolder) -> Result:
         run.update(status="failed")
         raise
     run.update(status="finished" if trainer.finished else "stopped")
-    speed = trainer.progress.examples_per_second
-    result = final_result(job, run, trainer.state.step, speed, finished=trainer.finished)
-    run.update(result=asdict(result := replace(result, warnings=warnings_so_far())))
+    result = replace(final_result(job, run, trainer), warnings=warnings_so_far())
+    run.update(result=asdict(result))
     if trainer.finished and (export := job.config.export).format:
         model, file = load(run.path, device=job.config.train.device), run.path / EXPORT / f"model.{export.format}"
         model.export(

@@ -14,6 +14,7 @@ from zoo_core.base.errors import Interrupted, UserError
 from zoo_core.base.files import json_safe
 from zoo_core.base.progress import row_progress
 from zoo_core.base.rng import key_of
+from zoo_core.inference.scoring import Scores
 from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runtime.collectives import ALONE, Workers
@@ -46,6 +47,8 @@ class Trainer:
         self._resumed, step, self.progress = group.from_first((checkpoint is not None, *start))
         folder = run.path if run else Path()
         self.state = TrainState(run=folder, network=job.task.network, step=step, total_steps=job.total_steps)
+        self.scores: dict[int, Scores] = {}
+        """By step, the evaluations that may be the final one, whose intervals then need no second pass."""
 
     @property
     def finished(self) -> bool:
@@ -172,6 +175,10 @@ class Trainer:
         self._log({"step": self.state.step, "split": job.splits.scored[0].name, "metrics": scores.metrics})
         competes = self._planned is job.plan[-1] and job.splits.may_choose
         best = competes and progress.compete(scores.metrics[job.best_by], greater_is_better=job.greater_is_better)
+        if self._run and (best or not competes):
+            earlier = self._run.checkpoints.best() if competes else None  # it may win a tie
+            self.scores = {step: each for step, each in self.scores.items() if earlier and step == earlier.step}
+            self.scores[self.state.step] = scores
         self._notify("on_evaluation", scores.metrics)
         if self._out_of_patience:
             say(f"Stopping early: {job.best_by} has not improved in {self._options.patience} evaluations.")

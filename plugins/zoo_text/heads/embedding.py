@@ -109,11 +109,16 @@ class TextVectors(Head):
             return None
         return Outcomes.of_numbers(np.array([_cosine(output.value) for output in outputs]), rows["target"][chosen])
 
-    def score(self, rows: Rows, outputs: Sequence[Output]) -> Mapping[str, float]:
+    def score_any(self, rows: Rows, outputs: Sequence[Output]) -> Callable[[np.ndarray], Mapping[str, float]]:
         """Unscored rows are a search: each first text ranks all the different later texts of the split."""
         if "target" in rows:
-            found = metrics.regression(np.array([_cosine(output.value) for output in outputs]), rows["target"])
-            return {name: found[name] for name in ("spearman", "pearson")}
+            predicted = np.array([_cosine(output.value) for output in outputs])
+
+            def correlations(chosen: np.ndarray) -> dict[str, float]:
+                found = metrics.regression(predicted[chosen], rows["target"][chosen])
+                return {name: found[name] for name in ("spearman", "pearson")}
+
+            return correlations
         later: dict[bytes, np.ndarray] = {}
         for row, output in enumerate(outputs):
             for part in range(1, len(output.value)):
@@ -126,7 +131,8 @@ class TextVectors(Head):
             cosines = firsts[start : start + _ROWS_AT_ONCE] @ candidates.T
             right = cosines[np.arange(len(cosines)), matches[start : start + _ROWS_AT_ONCE]]
             ranks += (cosines >= right[:, None]).sum(axis=1).tolist()
-        return {"mrr": float(np.mean(1 / np.array(ranks))), "accuracy": float(np.mean(np.array(ranks) == 1))}
+        parts = {"mrr": 1 / np.array(ranks), "accuracy": np.array(ranks) == 1}
+        return lambda chosen: {name: float(each[chosen].mean()) for name, each in parts.items()}
 
     def answer(self, example: TextExample, value: np.ndarray) -> dict[str, Any]:
         """A pair also gets its second text's vector, and their cosine."""

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from pathlib import PurePath
 from typing import Any, ClassVar, NamedTuple
@@ -167,10 +167,11 @@ class Questions(Head):
             "texts", [predicted for predicted, _ in found], [[*answers, ""][0] for _, answers in found]
         )
 
-    def score(self, rows: Rows, outputs: Sequence[Output]) -> Mapping[str, float]:
+    def score_any(self, rows: Rows, outputs: Sequence[Output]) -> Callable[[np.ndarray], Mapping[str, float]]:
         scoring = answer_scores.cmrc if _is_chinese(rows) else answer_scores.squad
-        exact, f1 = np.mean([scoring(*_texts(rows, row, output.value)) for row, output in enumerate(outputs)], axis=0)
-        return {"f1": f1, "exact_match": exact, "loss": float(np.mean([output.value.loss for output in outputs]))}
+        exact, f1 = np.array([scoring(*_texts(rows, row, output.value)) for row, output in enumerate(outputs)], float).T
+        parts = {"f1": f1, "exact_match": exact, "loss": np.array([output.value.loss for output in outputs])}
+        return lambda chosen: {name: float(each[chosen].mean()) for name, each in parts.items()}
 
     def answer(self, example: TextExample, value: Found) -> dict[str, Any]:
         text = (example.second or "")[value.start : value.end].rstrip()

@@ -23,11 +23,12 @@ def test_a_curve_has_a_column_for_each_stretch_and_names_its_extremes():
 def test_training_ends_with_the_curve_of_the_whole_run_and_its_result(toy, zoo):
     zoo_core.train("toy", out="run", stop_after=12, options=QUICK)
     done = zoo("train", "toy", "--out", "run", "--resume", "--json")
-    _, top, _, _, bottom, speed, result, *_ = done.err.partition("Loss over 20 steps:")[2].splitlines()
+    _, top, _, _, bottom, speed, result, intervals, *_ = done.err.partition("Loss over 20 steps:")[2].splitlines()
     assert top.split()[0] == f"{max(losses('run')):.4g}" and bottom.split()[0] == f"{min(losses('run')):.4g}"
     assert top.partition("|")[2][np.argmax(losses("run"))] == "█" and len(bottom.partition("|")[2]) == 20
     assert f"{done.json['examples_per_second']:,.1f} examples a second" in speed
     assert result == f"Result of step 20 on 20 rows: loss {done.json['metrics']['loss']:.4f}"
+    assert intervals == "95% intervals: loss {:.4f} to {:.4f}".format(*done.json["intervals"]["loss"])
 
 
 def test_tensorboard_reads_what_the_log_holds_also_where_steps_were_made_twice(toy):
