@@ -13,6 +13,7 @@ from zoo_core.data.splits import (
     training_splits,
     usual_split,
 )
+from zoo_core.data.unread import refuse_unread_files
 
 SAVED = {
     "plain": str.encode,
@@ -28,8 +29,9 @@ SAVED = {
 def recognised(kind, path, **options):
     """The data set with the options that a run on this path would store."""
     dataset = kind(path=str(path), **options)
-    files = training_files(find_files(dataset))
-    dataset = replace(dataset, **dataset.recognise(files))
+    files = find_files(dataset)
+    dataset = replace(dataset, **dataset.recognise(training_files(files)))
+    refuse_unread_files(dataset, files)
     return replace(dataset, **usual_split(dataset, files))
 
 

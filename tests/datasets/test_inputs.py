@@ -188,8 +188,9 @@ def test_tables(inputs, kind):
 
 def test_ids_are_learned_and_duplicates_are_counted_on_the_raw_rows(inputs, capsys):
     file = inputs / "tables/camel-case-ids.csv"
-    assert zoo_core.train("deepfm-criteo", data=file, preset="cpu", out="run").metrics["auc"] > 0.93
-    splits = splits_of(Clicks, file)
+    options = {"data.group_repeats": False}
+    assert zoo_core.train("deepfm-criteo", data=file, preset="cpu", out="run", options=options).metrics["auc"] > 0.93
+    splits = splits_of(Clicks, file, group_repeats=False)
     train, dev = (
         [tuple(row) for block in split.chunks() for row in block.categories] for split in (splits.train, *splits.scored)
     )

@@ -1,6 +1,5 @@
 """What a run shows of its data before the first step, and its warnings about data that would mislead."""
 
-import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from zoo_core.base.console import say, warn
-from zoo_core.base.errors import a_few
+from zoo_core.base.errors import UserError, a_few
 from zoo_core.data.dataset import Dataset
+from zoo_core.data.identities import hashed
 from zoo_core.data.labels import Labels
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Split
@@ -18,7 +18,7 @@ from zoo_core.data.splits import Split
 _TARGETS = ("target", "targets")
 _ROWS_AT_ONCE = 2**16
 _IDENTITIES = "identities"
-_SHOWN = 3
+_SHOWN, _TOO_MANY_FOR_CHANCE = 3, 20
 
 
 def show_examples(split: Split) -> None:
@@ -39,8 +39,7 @@ def noting_identities(split: Split, chunks: Iterable[Any], folder: Path) -> Iter
     """Passes the chunks on, and writes a hash of each row's raw inputs beside the encoded rows."""
     with (folder / _IDENTITIES).open("wb") as file:
         for chunk in chunks:
-            for text in split.dataset.identities(chunk) or ():
-                file.write(hashlib.blake2b(text.encode(errors="surrogatepass"), digest_size=8).digest())
+            file.write(hashed(split.dataset.identities(chunk) or ()).tobytes())
             yield chunk
 
 
@@ -53,10 +52,21 @@ def audit(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
 
 
 def _check_classes(split: str, targets: np.ndarray, labels: Labels | None) -> None:
-    if labels is None:  # clicks need no names for their classes
-        if targets.min() == targets.max():
-            warn(f"Every {split} row has the label {targets[0]}.")
-    elif len(absent := np.flatnonzero(np.bincount(targets, minlength=len(labels)) == 0)):
+    """A split may lack a class by chance. But nothing is learned from one label, and test files have placeholders."""
+    if targets.min() == targets.max():
+        cause = f"Every {split} row has the label {labels.names[targets[0]] if labels else targets[0]}"
+        if split == "train":
+            raise UserError(
+                f"{cause}, so there is nothing to learn. Give rows of the other classes too, or check data.label and "
+                "data.split."
+            )
+        if split == "test" and len(targets) >= _TOO_MANY_FOR_CHANCE:
+            raise UserError(
+                f"{cause}, which may only stand in for hidden labels. Give --data the training file alone, or score "
+                "on the test file all the same with --set data.dev=FILE."
+            )
+        warn(f"{cause}.")
+    elif labels and len(absent := np.flatnonzero(np.bincount(targets, minlength=len(labels)) == 0)):
         warn(f"{split} has no row with the label {a_few(labels.names[number] for number in absent)}.")
 
 

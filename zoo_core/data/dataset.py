@@ -7,6 +7,8 @@ from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
+import numpy as np
+
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.base.files import visible
 from zoo_core.config.fields import Options, values_of
@@ -47,9 +49,11 @@ class Dataset(Options):
     path: str = ""
     """A folder, a file, an archive or a URL. `--data` sets it."""
     train: str = ""
-    """The training file, where the names do not tell."""
+    """The training file, where the names do not tell. Commas join several."""
     dev: str = ""
-    """The file to score on, where the names do not tell."""
+    """The file to score on, where the names do not tell. Commas join several."""
+    group_repeats: bool = True
+    """Keep rows with the same input, passage or query on one side when a tenth is held out."""
 
     @classmethod
     def brings_data(cls) -> bool:
@@ -69,7 +73,7 @@ class Dataset(Options):
     def find(self, folder: Path) -> dict[str, list[Path]]:
         """The files of each split that a folder holds: `train`, `test`, and `dev` or several `dev_SOMETHING`."""
         files = [file for entry in visible(folder) for file in _files_of(entry)]
-        groups = [[file for file in files if re.fullmatch(suffix, _suffix(file))] for suffix in self.file_suffixes()]
+        groups = [[file for file in files if re.fullmatch(suffix, suffix_of(file))] for suffix in self.file_suffixes()]
         if self.train:
             groups = [[file for file in group if role_of(file.name) != "train"] for group in groups]
         found = [_by_split(group, folder) for group in groups if group]
@@ -175,9 +179,19 @@ class Dataset(Options):
         """Warnings about the first chunk of training examples, where it was read without error but is implausible."""
         return ()
 
-    def identities(self, examples: Any) -> Iterable[str] | None:
-        """The raw inputs of each example of a chunk, by which duplicates are counted. With None, the encoded ones."""
+    def identities(self, examples: Any) -> Iterable[str | bytes] | None:
+        """The raw inputs of each example of a chunk, by which repeats are counted and kept on one side of a split.
+
+        With None, zoo counts by the encoded inputs, and splits by what an example holds besides its place and label.
+        """
         return None
+
+    def groups_of(self, examples: Any) -> Sequence[Iterable[str | bytes]]:
+        """What else keeps the examples of a chunk together when some are held out, such as the passage of each.
+
+        Of several such lists, zoo follows the one that has the fewest different values, but at least ten.
+        """
+        return ()
 
     def classes_of(self, examples: Any) -> Sequence[Any] | None:
         """The class of each example of a chunk, so that a held-out split keeps their shares. None if there are none."""
@@ -231,6 +245,12 @@ def way_of_reading(dataset: Dataset) -> dict[str, Any]:
     return {name: value for name, value in values_of(dataset).items() if name not in ("path", "train", "dev")}
 
 
+def spread(examples: Any, count: int) -> Any:
+    """At most so many examples of a chunk, evenly spaced, as a chunk."""
+    step = -(-len(examples) // count)
+    return examples[::step] if isinstance(examples, list) else examples[np.arange(len(examples)) % step == 0]
+
+
 def role_of(name: str) -> str | None:
     words = re.split("[^a-z]+", name.lower())
     return next((role for word in words for role, spellings in _ROLES.items() if word in spellings), None)
@@ -255,7 +275,7 @@ def _files_of(entry: Path) -> list[Path]:
     return [] if unpacked_too or about_the_data else [entry]
 
 
-def _suffix(file: Path) -> str:
+def suffix_of(file: Path) -> str:
     return Path(file.name.lower().removesuffix(".gz")).suffix
 
 
@@ -281,7 +301,7 @@ def _by_split(files: Sequence[Path], folder: Path) -> dict[str, list[Path]]:
         elif role == "train":
             raise UserError(
                 f"{folder} has several training files: {a_few(file.name for file in group)}. "
-                "Name one with --set data.train=FILE, or move them into a folder called train."
+                "Name one, or several joined by commas, with --set data.train=FILE."
             )
         else:
             for file in group:

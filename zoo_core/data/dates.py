@@ -6,6 +6,8 @@ from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
 from typing import Literal, get_args
 
+__all__ = ["orders", "parse", "seconds"]
+
 Order = Literal["day", "month", "year"]
 """What comes first in a date such as 03/04/05."""
 

@@ -95,9 +95,11 @@ class FileDataset(Dataset):
     encoding: str = ""
     """The encoding of text files that have no byte-order mark, such as gbk or cp1252. Unset, they must be UTF-8."""
     split: Literal["", "rows", "classes", "time", "group"] = ""
-    """How a tenth is held out where there is no dev split. Unset, by `classes` if there are any, else by `rows`."""
+    """How a tenth is held out where there is no dev split. Unset, by `time` or `classes` if the rows have them."""
     split_by: str = ""
     """The column with each row's time or group, for data.split=time or data.split=group."""
+    date_order: Literal["", "day", "month", "year"] = ""
+    """What comes first in the dates of that column, such as 03/04/25. Unset, the column must settle it."""
 
     def __post_init__(self) -> None:
         if self.encoding:

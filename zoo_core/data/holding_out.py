@@ -2,22 +2,25 @@
 
 import hashlib
 import re
-from collections.abc import Callable, Iterable, Sequence
-from contextlib import suppress
-from datetime import UTC, datetime
-from functools import partial
-from math import isfinite
-from typing import Any
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from math import prod
+from typing import Any, get_args
 
 import numpy as np
 
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.base.rng import mix
+from zoo_core.data import dates, times
+from zoo_core.data.dataset import Dataset, spread
 from zoo_core.data.formats import FileDataset
+from zoo_core.data.identities import evident_inputs, hashed
 from zoo_core.data.labels import Labels
 
-_YEAR_FIRST = re.compile(r"(\d{4})[-/.年](\d\d?)(?:[-/.月](\d\d?)日?)?(?:[T ]+(\d\d?):(.*))?")
+_EVEN_BY_ITSELF = 2**20  # any tenth of so many rows has the classes' shares
+_FEWEST_GROUPS, _FEW_COMBINATIONS = 10, 50
 
 
 def one_in_ten(rows: np.ndarray) -> np.ndarray:
@@ -26,83 +29,169 @@ def one_in_ten(rows: np.ndarray) -> np.ndarray:
     return place == (mix(block) + np.uint64(1)) % np.uint64(10)
 
 
-def held_out(dataset: FileDataset, chunks: Iterable[Any], origin: str) -> np.ndarray:
-    """For each example, whether `data.split` holds it out."""
-    if dataset.split == "classes":
-        return _by_class(_numbered((_classes(dataset, chunk) for chunk in chunks), _hashed_label))
-    name, is_time = dataset.split_by, dataset.split == "time"
-    columns = (_column(dataset, chunk, origin) for chunk in chunks)
-    keys = _numbered(columns, partial(_moment, column=name, origin=origin) if is_time else _hashed_label)
-    if len(np.unique(keys)) < 2:
-        raise UserError(
-            f"{origin}: the column '{name}' does not hold two different {dataset.split}s. "
-            "Name another with --set data.split_by=COLUMN."
-        )
-    return _by_time(keys, name) if is_time else _by_group(keys, name)
+def goes_by_places(dataset: Dataset) -> bool:
+    """Whether `one_in_ten` decides, so that no row needs to be read."""
+    return not dataset.group_repeats and (not isinstance(dataset, FileDataset) or dataset.split in ("", "rows"))
 
 
-def _classes(dataset: FileDataset, chunk: Any) -> Sequence[Any]:
+def held_out(dataset: Dataset, chunks: Iterator[Any], origin: str) -> np.ndarray:
+    """For each example, whether it is held out. The chunks are read once."""
+    if (first := next(chunks, None)) is None:
+        return np.empty(0, bool)
+    chunks, split = chain([first], chunks), dataset.split if isinstance(dataset, FileDataset) else ""
+    chance = _chance_of_a_repeat(dataset, first) if dataset.group_repeats else 0.0
+    if isinstance(dataset, FileDataset) and dataset.split_by:
+        return _by_column(dataset, chunks, origin, chance)
+    classes: list[np.ndarray] = []
+    parts: list[np.ndarray] = []
+    for chunk in chunks:
+        classes.append(_numbered(_classes(dataset, chunk)) if split == "classes" else np.zeros(len(chunk)))
+        parts.append(_keys(dataset, chunk))
+        if dataset.group_repeats and sum(map(len, classes)) > _EVEN_BY_ITSELF:
+            break
+    labels, (way, groups) = np.concatenate(classes), _grouping(parts, chance)
+    if groups is not None and len(labels) > _EVEN_BY_ITSELF:  # each row's hash decides, so that memory stays flat
+        every = chain(parts, (_keys(dataset, chunk) for chunk in chunks))
+        return np.concatenate([keys[way] % 10 == 0 for keys in every])
+    if groups is not None and (held := _by_repeats(groups, labels)).any():
+        return held
+    further = one_in_ten(np.arange(len(labels), len(labels) + sum(map(len, chunks))))
+    return np.concatenate([_by_class(labels), further])
+
+
+def _classes(dataset: Dataset, chunk: Any) -> Sequence[Any]:
     if (classes := dataset.classes_of(chunk)) is None:
         raise UserError("data.split=classes needs one class for each row, and this data has none. Leave it out.")
     return classes
 
 
-def _column(dataset: FileDataset, chunk: Any, origin: str) -> Sequence[Any]:
-    columns = dataset.columns_of(chunk)
-    if (name := dataset.column_called(dataset.split_by, columns)) is None:
-        raise UserError(
-            f"{origin} has no column '{dataset.split_by}' (data.split_by). It has {a_few(columns, 30) or 'no columns'}."
-        )
-    return columns[name]
-
-
-def _numbered(columns: Iterable[Sequence[Any]], number: Callable[[str], float]) -> np.ndarray:
-    parts = [np.empty(0)]
-    for column in columns:
-        spelled = ["" if value is None else str(value).strip() for value in column]
-        known = {value: number(value) for value in dict.fromkeys(spelled)}
-        parts.append(np.fromiter(map(known.__getitem__, spelled), np.float64, len(spelled)))
-    return np.concatenate(parts)
+def _numbered(column: Sequence[Any]) -> np.ndarray:
+    spelled = times.spelled(column)
+    known = {value: _hashed_label(value) for value in set(spelled)}
+    return np.fromiter(map(known.__getitem__, spelled), np.float64, len(spelled))
 
 
 def _hashed_label(value: str) -> float:
     return int.from_bytes(hashlib.blake2b(Labels.key(value).encode(errors="replace"), digest_size=6).digest())
 
 
-def _moment(text: str, column: str, origin: str) -> float:
-    with suppress(ValueError):
-        if isfinite(number := float(text)):
-            return number
-    iso = text
-    if parts := _YEAR_FIRST.fullmatch(text):
-        clock = f"T{int(parts[4]):02}:{parts[5]}" if parts[4] else ""
-        iso = f"{parts[1]}-{int(parts[2]):02}-{int(parts[3] or 1):02}{clock}"
-    try:
-        moment = datetime.fromisoformat(iso.removesuffix(" UTC"))
-    except ValueError:
-        raise UserError(
-            f"{origin}: the column '{column}' (data.split_by) has '{text}', whose place in time is not certain. "
-            "Give each row a number, or a date with the year first, such as 2024-12-31 18:30."
-        ) from None
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+def _keys(dataset: Dataset, chunk: Any) -> np.ndarray:
+    """(ways, rows): the hashes of each way in which the rows may belong together. Their inputs are the last."""
+    if not dataset.group_repeats:
+        return np.empty((0, len(chunk)), np.int64)
+    ways = [*dataset.groups_of(chunk), dataset.identities(chunk) or evident_inputs(chunk)]
+    return np.array([hashed(way) for way in ways if way is not None], np.int64).reshape(-1, len(chunk))
 
 
-def _by_class(classes: np.ndarray) -> np.ndarray:
-    """A tenth of the rows sorted by class is a tenth of each class. A class's only row stays in training."""
+def _chance_of_a_repeat(dataset: Dataset, chunk: Any) -> float:
+    """How likely two rows of a table are to agree, if each column is drawn by itself."""
+    if dataset.input_kind not in ("row", "numbers"):
+        return 0.0
+    columns = {name.strip().lower(): cells for name, cells in dataset.columns_of(spread(chunk, 2000)).items()}
+    inputs = [Counter(times.spelled(columns[name])) for name in dataset.input_columns if name in columns]
+    if not inputs or (len(inputs) == 1 and any(re.search(r"\d[.,]\d*[1-9]", cell) for cell in inputs[0])):
+        return 0.0  # a column by itself says nothing about chance, and fractions seldom recur
+    return prod(_share_of_equal_pairs(np.array(list(counts.values()))) for counts in inputs)
+
+
+def _share_of_equal_pairs(counts: np.ndarray) -> float:
+    return float(counts @ (counts - 1) / max(counts.sum() * (counts.sum() - 1), 1))
+
+
+def _grouping(parts: Sequence[np.ndarray], chance: float, few: float = _FEW_COMBINATIONS) -> tuple[int, Any]:
+    """The coarsest way that leaves enough groups, and the group of each row; or None where rows stand alone.
+
+    So they do in a table with `few` combinations that recur by chance: new rows will have those combinations too.
+    """
+    if len({len(keys) for keys in parts}) > 1:
+        return 0, None
+    found = [np.unique(keys, return_inverse=True, return_counts=True) for keys in np.concatenate(parts, axis=1)]
+    for way in sorted(range(len(found)), key=lambda way: len(found[way][0])):
+        _, groups, counts = found[way]
+        is_the_only_way = len(found) == 2 and way == 0  # such as passages, of which even two can be kept apart
+        by_chance = chance > 0 and _share_of_equal_pairs(counts) < 3 * chance + 6 / len(groups) ** 2
+        if len(counts) >= (2 if is_the_only_way else _FEWEST_GROUPS) and not (by_chance and len(counts) <= few):
+            return way, groups
+    return 0, None
+
+
+def _by_class(classes: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarray:
+    """A tenth of the rows sorted by class is a tenth of each class. A class's only row stays in training.
+
+    With `sizes`, it picks among groups of so many rows, and may pick none.
+    """
     held = np.empty(len(classes), bool)
-    held[np.argsort(classes, kind="stable")] = one_in_ten(np.arange(len(classes)))
+    held[np.lexsort([classes] if sizes is None else [sizes, classes])] = one_in_ten(np.arange(len(classes)))
     _, inverse, counts = np.unique(classes, return_inverse=True, return_counts=True)
     spared = held & (counts[inverse] > 1)
-    return spared if spared.any() else held
+    return spared if spared.any() or sizes is not None else held
 
 
-def _by_time(times: np.ndarray, column: str) -> np.ndarray:
-    """Rows of one moment stay together."""
-    moments, counts = np.unique(times, return_counts=True)
-    from_here_on = np.cumsum(counts[::-1])[::-1][1:]
-    held = times >= moments[1 + np.abs(from_here_on - len(times) / 10).argmin()]
-    say(f"The {held.sum():,} latest rows by '{column}' are held out.", once=True)
+def _by_repeats(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Whole groups, each counted under its rarest class. Without repeats, it picks what `_by_class` does."""
+    _, inverse, counts = np.unique(classes, return_inverse=True, return_counts=True)
+    rarest_first = np.argsort(counts[inverse], kind="stable")
+    leaders = np.sort(rarest_first[np.unique(groups[rarest_first], return_index=True)[1]])
+    sizes = np.bincount(groups)[groups[leaders]]
+    fits = sizes <= max(len(groups) / 20, 2 * np.median(sizes))  # a larger group would swamp the score
+    chosen = leaders[fits][_by_class(classes[leaders[fits]], sizes[fits])]
+    if len(chosen) and len(leaders) < len(groups):
+        say(f"The {len(groups):,} rows have {len(leaders):,} different inputs, and each stays on one side.", once=True)
+    return np.isin(groups, groups[chosen])
+
+
+def _by_column(dataset: FileDataset, chunks: Iterable[Any], origin: str, chance: float) -> np.ndarray:
+    known: dict[str, int] = {}
+    places, parts = [], []
+    for chunk in chunks:
+        columns = dataset.columns_of(chunk)
+        if (name := dataset.column_called(dataset.split_by, columns)) is None:
+            listed = a_few(columns, 30) or "no columns"
+            raise UserError(f"{origin} has no column '{dataset.split_by}' (data.split_by). It has {listed}.")
+        places.append(np.array([known.setdefault(cell, len(known)) for cell in times.spelled(columns[name])]))
+        parts.append(_keys(dataset, chunk))
+    rows, name = np.concatenate(places), dataset.split_by
+    ways = [_numbered(list(known))] if dataset.split == "group" else _times(dataset, list(known), origin)
+    if len(np.unique(ways[0])) < 2:
+        raise UserError(
+            f"{origin}: the column '{name}' does not hold two different {dataset.split}s. "
+            "Name another with --set data.split_by=COLUMN."
+        )
+    if dataset.split == "group":
+        return _by_group(ways[0][rows], name)
+    groups = _grouping(parts, chance, few=np.inf)[1]
+    held, *others = (_by_time(each[rows], groups) for each in ways)
+    if any((held != other).any() for other in others):
+        raise UserError(
+            f"{origin}: the latest rows by '{name}' are held out, but no day is above 12, so "
+            f"'{max(known)}' may begin with the day or the month. Say which with --set data.date_order=day or month."
+        )
+    say(f"The {held.sum():,} latest rows by '{name}' are held out.", once=True)
     return held
+
+
+def _times(dataset: FileDataset, texts: Sequence[str], origin: str) -> list[np.ndarray]:
+    if found := times.readings(texts, dataset.date_order or None):
+        return list(found.values())
+    dated = list(filter(times.is_dated, texts))
+    orders = [dataset.date_order] if dataset.date_order else get_args(dates.Order)
+    odd = min(([text for text in dated if not dates.parse(text, order)] for order in orders), key=len) or dated
+    raise UserError(
+        f"{origin}: the column '{dataset.split_by}' (data.split_by) has '{odd[0]}', whose place in time is not "
+        "certain. Give each row a number, or a date in the order of the others. Or leave data.split_by out, and add "
+        "--set data.split=rows."
+    )
+
+
+def _by_time(moments: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """Rows of one moment stay together. A copy counts as being as old as the first of its kind."""
+    if groups is not None:
+        earliest = np.full(groups.max() + 1, np.inf)
+        np.minimum.at(earliest, groups, moments)
+        moments = earliest[groups] if len(np.unique(earliest)) > 1 else moments
+    distinct, counts = np.unique(moments, return_counts=True)
+    from_here_on = np.cumsum(counts[::-1])[::-1][1:]
+    return moments >= distinct[1 + np.abs(from_here_on - len(moments) / 10).argmin()]
 
 
 def _by_group(groups: np.ndarray, column: str) -> np.ndarray:

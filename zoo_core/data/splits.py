@@ -1,6 +1,7 @@
 """Decides which examples are trained on, scored on, or predicted for."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import chain, compress
@@ -15,12 +16,12 @@ from zoo_core.base.files import content_hash, digest, visible
 from zoo_core.base.progress import row_progress
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.formats import FileDataset
-from zoo_core.data.holding_out import held_out, one_in_ten
+from zoo_core.data.holding_out import goes_by_places, held_out, one_in_ten
 from zoo_core.data.locate import locate
 from zoo_core.data.seeding import seeded_reading
+from zoo_core.data.times import time_column
 
 Files = dict[str, list[Path]]
-_EVEN_BY_ITSELF = 2**28  # any tenth of so many bytes has the classes' shares, and a further pass would take minutes
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,8 @@ class Split:
                 advance(len(chunk))
 
     def _chunks(self) -> Iterator[Any]:
+        if self.part != "all":
+            self._are_held_out(0, 0)  # before reading begins, since a pipeline cannot be read twice at once
         read = self.dataset.read_split(self.name if self.part == "all" else "train", self.files, labels=self.labels)
         first = 0
         for chunk in self.dataset.in_chunks(read):
@@ -66,13 +69,19 @@ class Split:
         return list(compress(examples, wanted)) if isinstance(examples, list) else examples[wanted]
 
     def _are_held_out(self, start: int, end: int) -> np.ndarray:
-        if not isinstance(self.dataset, FileDataset) or self.dataset.split in ("", "rows"):
+        from zoo_core.data.caching import cached_for
+
+        def fill(folder: Path) -> None:
+            with seeded_reading(self.seed) if seed is not None else nullcontext():
+                np.save(folder / "held.npy", held_out(self.dataset, whole.chunks(), whole.origin))
+
+        if goes_by_places(self.dataset):
             return one_in_ten(np.arange(start, end))
         if "held out" not in self._memo:
-            whole = replace(self, name="train", part="all")
-            with seeded_reading(self.seed):
-                self._memo["held out"] = held_out(self.dataset, whole.chunks(), whole.origin)
-        return self._memo["held out"][start:end]
+            whole, seed = replace(self, name="train", part="all"), self.seed if self.dataset.may_vary() else None
+            self._memo["held out"] = np.load(cached_for(whole, fill, ["held out", seed]) / "held.npy")
+        known = self._memo["held out"][start:end]  # a random data set may give more rows this time
+        return np.concatenate([known, one_in_ten(np.arange(start + len(known), end))])
 
     @cached_property
     def fingerprint(self) -> str:
@@ -116,23 +125,22 @@ class Splits:
         return bool(self.scored) and self.scored[0].name != "test"
 
 
-def usual_split(dataset: Dataset, files: Sequence[Path]) -> dict[str, str]:
-    """The `split` of a new run that names none. It is stored, since a run without one holds out by rows."""
-    if not isinstance(dataset, FileDataset) or dataset.split or type(dataset).classes_of is Dataset.classes_of:
+def usual_split(dataset: Dataset, files: Files, *, evaluate: bool = True) -> dict[str, Any]:
+    """The options for holding out that the data suggests to a new run. They are stored with it."""
+    if not isinstance(dataset, FileDataset) or dataset.split:
+        return {"group_repeats": False} if getattr(dataset, "split_by", "") else {}
+    chunks = Split("train", dataset, training_files(files)).chunks()
+    if (first := next(chunks, None)) is None:
         return {}
-    if sum(file.stat().st_size for file in files) > _EVEN_BY_ITSELF:
-        return {}
-    first = next(Split("train", dataset, files).chunks(), None)
-    return {} if first is None or dataset.classes_of(first) is None else {"split": "classes"}
+    if evaluate and not _scored(dataset, files) and (name := time_column(dataset, chain([first], chunks))):
+        say(f"The rows run through time by '{name}', so the latest are scored on. data.split=rows scores on any.")
+        return {"split": "time", "split_by": name}
+    return {} if dataset.classes_of(first) is None else {"split": "classes"}
 
 
 def find_files(dataset: Dataset, sample: Path | None = None) -> Files:
     """The files of each split. `sample` is the folder that stands in when the options name no data."""
-    root = sample
-    if dataset.path:
-        root = _unwrapped(dataset, locate(dataset.path))
-    elif dataset.url:
-        root = _unwrapped(dataset, locate(dataset.url, dataset.checksum, dataset.mirrors))
+    root = data_root(dataset) or sample
     named = {
         split: _named_files(dataset, name, root) for split in ("train", "dev") if (name := getattr(dataset, split))
     }
@@ -155,6 +163,13 @@ def find_files(dataset: Dataset, sample: Path | None = None) -> Files:
     return found | named
 
 
+def data_root(dataset: Dataset) -> Path | None:
+    """The file or the folder that holds the data, once it is fetched and unpacked."""
+    if dataset.path:
+        return _unwrapped(dataset, locate(dataset.path))
+    return _unwrapped(dataset, locate(dataset.url, dataset.checksum, dataset.mirrors)) if dataset.url else None
+
+
 def _unwrapped(dataset: Dataset, path: Path) -> Path:
     """Steps through extra top folders, as archives have."""
     while path.is_dir() and len(inside := visible(path)) == 1 and inside[0].is_dir() and dataset.is_wrapper(inside[0]):
@@ -163,8 +178,10 @@ def _unwrapped(dataset: Dataset, path: Path) -> Path:
 
 
 def _named_files(dataset: Dataset, name: str, root: Path | None) -> list[Path]:
-    inside = root / name if root is not None and root.is_dir() else None
-    path = _unwrapped(dataset, locate(str(inside) if inside is not None and inside.exists() else name))
+    folder = root if root is not None and root.is_dir() else Path()
+    if "," in name and all(Path(folder, part).exists() for part in name.split(",")):
+        return [file for part in name.split(",") for file in _named_files(dataset, str(folder / part), None)]
+    path = _unwrapped(dataset, locate(str(folder / name) if (folder / name).exists() else name))
     return dataset.files_of_split(path) if path.is_dir() else dataset.companions(path)
 
 

@@ -34,9 +34,9 @@ def migrate_record(record: dict[str, Any]) -> dict[str, Any]:
 
 def migrate(record: dict[str, Any], options: Layer, assets: Path, checkpoints: Checkpoints) -> tuple[Layer, Path]:
     """The options of a run, and the folder of its assets, as the current format has them."""
+    options = {"data.group_repeats": False} | options  # rows were held out one by one
     if record["format"] == FORMAT:
         return options, assets
-    options = dict(options)
     # Converted cells obeyed attributes that were changed after they were built.
     options.setdefault("train.follow_attributes", options.get("train.convert", False))
     if "data.stray_rows" in options:  # a data set of tables, which read a workbook's first sheet as it was stored

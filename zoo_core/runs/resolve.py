@@ -115,6 +115,8 @@ def _located(layer: Layer) -> Layer:
         path = Path(value).expanduser()
         if path.exists():
             layer[key] = str(path.resolve())
+        elif "," in value and all(Path(part).expanduser().exists() for part in value.split(",")):
+            layer[key] = ",".join(str(Path(part).expanduser().resolve()) for part in value.split(","))
         elif key == "data.path" and re.fullmatch(r"([\w.-]+:)?[\w-]+", value):
             names = {entry.name for entry in registry.entries("dataset")}
             if bare(value) not in names:

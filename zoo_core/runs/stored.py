@@ -80,7 +80,8 @@ class StoredModel:
     @property
     def data(self) -> list[str]:
         """Where the run's options say that its data is."""
-        return [place for key in ("data.path", "data.train", "data.dev") if (place := self.options.get(key))]
+        places = [place for key in ("data.path", "data.train", "data.dev") if (place := self.options.get(key))]
+        return places + [part for place in places if "," in place for part in place.split(",") if Path(part).exists()]
 
     def tensors(self) -> Mapping[str, np.ndarray]:
         if not self._averaged:

@@ -24,6 +24,7 @@ from zoo_core.data.audit import audit, noting_identities, show_examples
 from zoo_core.data.caching import code_stamp
 from zoo_core.data.rows import Rows, checksum, write_rows
 from zoo_core.data.splits import Files, Split, Splits, training_files, training_splits, usual_split
+from zoo_core.data.unread import refuse_unread_files
 from zoo_core.inference.encoding import announced, encode, first_examples
 from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.overlap import overlaps_with
@@ -67,12 +68,14 @@ def new_job(config: Config, scratch: Path) -> Job:
     """Sets up a new run. Its assets are in `scratch` until the run is written."""
     files = own_files(config, scratch)
     setup = new_setup(config, scratch, training_files(files))
-    usual = usual_split(setup.config.data, files["train"])
-    setup.refine({f"data.{name}": value for name, value in usual.items()}, "the classes of the training data")
+    refuse_unread_files(setup.config.data, files)
     asked = any(map(setup.given, ("train.evaluate", "data.split")))
     if config.train.evaluate and len(files) == 1 and not (config.recipe.holds_out_rows or asked):
         say("There is no dev split, so every row is trained on and none is scored. `zoo eval --data` scores the run.")
         setup.prefer({"train.evaluate": False}, "the lack of a dev split")
+    with offering_options_of(setup.config.data):
+        usual = usual_split(setup.config.data, files, evaluate=setup.config.train.evaluate)
+    setup.prefer({f"data.{name}": value for name, value in usual.items()}, "the training data")
     splits = _splits_of(setup.config, files)
     if not config.demo:
         show_examples(splits.whole_train)

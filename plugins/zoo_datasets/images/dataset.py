@@ -171,6 +171,9 @@ class Images(ClassData):
     def show(self, example: ImageExample) -> str:
         return f"{Path(*Path(example.where).parts[-3:])} -> {example.label}"
 
+    def groups_of(self, examples: Sequence[ImageExample]) -> Sequence[Iterable[bytes]]:
+        return [(example.content() for example in examples)]
+
     def classes_of(self, examples: Sequence[ImageExample]) -> Sequence[Any]:
         return [example.label for example in examples]
 

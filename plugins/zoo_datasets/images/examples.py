@@ -33,6 +33,12 @@ class ImageExample:
     source: Any = field(default=None, compare=False, repr=False)
     """The file or the pixels that `open` decodes, by which the value of white is found."""
 
+    def content(self) -> bytes:
+        """What copies of it have in common: the bytes of its file, which saves decoding it, or else its pixels."""
+        if isinstance(self.source, Path) and self.source.is_file():
+            return self.source.read_bytes()
+        return bytes(self.source) if isinstance(self.source, bytes | bytearray) else self.open().tobytes()
+
 
 class ImageFormat(Format):
     """A layout of images."""

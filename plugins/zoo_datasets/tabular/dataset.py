@@ -3,6 +3,7 @@
 import csv
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from hashlib import blake2b
 from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -184,15 +185,10 @@ class FeatureRows(ClassData):
                 )
 
     def identities(self, examples: Block) -> Iterable[str] | None:
-        """Ignored columns count too: two customers who are alike in all but their names are two rows."""
-        if (source := examples.source) is None:
-            return None
-        label = self._label_among(source.spellings)
-        inputs = [n for n, name in enumerate(source.spellings) if name not in label and not self._numbers_rows(name)]
-        return map("\0".join, source.values[:, inputs].tolist())
+        return None if examples.is_encoded else _inputs_of(examples)
 
-    def _numbers_rows(self, name: str) -> bool:
-        return name in self.ignore and (name in ("1", "index", "idx", "row") or name.startswith("unnamed"))
+    def groups_of(self, examples: Block) -> Sequence[Iterable[str]]:
+        return [_inputs_of(examples)] if examples.is_encoded else ()
 
     def columns_of(self, examples: Block) -> Mapping[str, Sequence[Any]]:
         if (source := examples.source) is None:
@@ -263,6 +259,12 @@ class FeatureRows(ClassData):
 
     def classes_of(self, examples: Block) -> Sequence[Any] | None:
         return examples.labels.tolist() if examples.labels is not None and self.has_classes else None
+
+
+def _inputs_of(block: Block) -> Iterator[str]:
+    numbers = np.where(np.isnan(block.numbers), np.nan, block.numbers + 0.0)  # one NaN, and no -0
+    for amounts, words in zip(numbers, block.categories.tolist(), strict=True):
+        yield "\0".join([blake2b(amounts.tobytes(), digest_size=8).hexdigest(), *map(str, words)])
 
 
 def _named(values: Sequence[Any], names: Sequence[str], where: str) -> dict[str, Any]:

@@ -17,7 +17,16 @@ from zoo_datasets.tables.joined import flags_in, split_cell
 from zoo_datasets.tables.numerals import how_to_write, parse_number
 from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar
 from zoo_datasets.text import annotations, questions, spans, submissions, tasks
-from zoo_datasets.text.examples import PAIR_SEPARATOR, Span, TextExample, TokenIds, checked_text, given_texts, text_in
+from zoo_datasets.text.examples import (
+    PAIR_SEPARATOR,
+    Span,
+    TextExample,
+    TokenIds,
+    checked_text,
+    given_texts,
+    shared_texts,
+    text_in,
+)
 from zoo_datasets.text.inputs import input_columns
 from zoo_datasets.text.options import (
     ENCODED,
@@ -128,6 +137,11 @@ class LabelledText(TextOptions):
         if examples[0].tokens is not None:
             return None
         return ["\0".join((*example.texts, *example.choices)) for example in examples]
+
+    def groups_of(self, examples: Sequence[TextExample]) -> Sequence[Iterable[str]]:
+        if self.has_questions:
+            return [[example.second or "\0".join((example.text, *example.choices)) for example in examples]]
+        return shared_texts(examples) if examples[0].second is not None else ()
 
     def classes_of(self, examples: Sequence[TextExample]) -> Sequence[Any] | None:
         return [example.label for example in examples] if self.known.kind == tasks.CLASSIFICATION else None

@@ -1,6 +1,7 @@
 """What the readers of text yield."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -74,6 +75,12 @@ class TextExample:
     def largest_id(self) -> int:
         """The largest of a record's token ids, to check them against a vocabulary. It is 0 for text."""
         return int(self.tokens.ids.max()) if self.tokens else 0
+
+
+def shared_texts(pairs: Sequence[TextExample]) -> list[list[str]]:
+    """What pairs may have in common: a query, which may be either text, or both texts the other way round."""
+    first, second = [pair.text for pair in pairs], [pair.second or pair.text for pair in pairs]
+    return [first, second, ["\0".join(sorted(pair.texts)) for pair in pairs]]
 
 
 def checked_text(value: Any, where: str) -> str:

@@ -15,7 +15,7 @@ from zoo_datasets.tables.dataset import LabelledData, named_columns, shortened
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.numerals import how_to_write, parse_number
 from zoo_datasets.tables.rows import Row, as_json, as_list, is_blank
-from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, given_texts, text_in
+from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, given_texts, shared_texts, text_in
 from zoo_datasets.text.inputs import PAIRS, input_columns, present
 
 _NEGATIVE = re.compile(r"(hard[ _])?neg(ative)?s?[ _]?\d*")
@@ -160,6 +160,9 @@ class SentencePairs(LabelledData):
 
     def identities(self, examples: Sequence[TextExample]) -> Iterable[str]:
         return ["\0".join(example.texts) for example in examples]
+
+    def groups_of(self, examples: Sequence[TextExample]) -> Sequence[Iterable[str]]:
+        return shared_texts(examples)
 
 
 def _doubt_classes(columns: Columns, roles: _Roles) -> None:

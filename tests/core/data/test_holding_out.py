@@ -25,7 +25,7 @@ KINDS = pytest.mark.parametrize("kind", [LabelledText, Table])
 @KINDS
 def test_the_held_out_tenth_keeps_the_shares_of_the_classes(kind):
     write(ROWS)
-    splits = splits_of(kind, "data.csv")
+    splits = splits_of(kind, "data.csv", group_repeats=False)
     assert Counter(cells(splits.scored[0], "label")) == {"a": 27, "b": 3}
     assert Counter(cells(splits.train, "label")) == {"a": 243, "b": 27}
 
