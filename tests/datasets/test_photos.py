@@ -5,10 +5,11 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import openpyxl
 import pytest
 from PIL import Image
 
-from reading import examples_in, recognised, to_predict, to_score
+from reading import examples_in, recognised, splits_of, to_predict, to_score
 from zoo_core import UserError
 from zoo_datasets import Images
 from zoo_datasets.images.layouts import write_picture
@@ -117,3 +118,71 @@ def test_blank_photos_are_a_question(shade):
     with pytest.raises(UserError, match=f"are {shade}.*data.allow_blank=true"):
         classes()
     assert classes(allow_blank=True) == {"a": 1, "b": 1}
+
+
+def write_table(header, rows, folder="photos", name="labels.csv", comma=","):
+    for number in range(len(rows)):
+        write_picture(Path(folder, f"{number}.png"))
+    lines = [("filename", *header), *((f"{number}.png", *row) for number, row in enumerate(rows))]
+    Path(folder, name).write_text("".join(comma.join(map(str, line)) + "\n" for line in lines))
+
+
+@pytest.mark.parametrize(("no", "yes", "comma"), [(0, 1, ", "), ("0.0", "1.0", ","), (False, True, ";")])
+@pytest.mark.parametrize("names", [["Rust", "mould", "frost"], ["cat", "dog"]])
+def test_a_column_of_flags_for_each_class(names, no, yes, comma):
+    rows = [[yes if name == other else no for other in names] for name in names]
+    write_table(names, rows * 8, "photos/train", "_classes.csv", comma)
+    write_table(names, rows[:1] * 2, "photos/valid", "_classes.csv", comma)
+    splits = splits_of(Images, "photos")
+    assert [example.label for example in splits.train] == names * 8
+    assert [example.label for example in splits.scored[0]] == names[:1] * 2
+
+
+def test_several_flags_in_a_row_are_refused_and_both_remedies_work():
+    write_table(["rust", "mould"], [(1, 0), (0, 1), (1, 1)] * 4)
+    with pytest.raises(UserError, match=r"line 4.*several labels, rust, mould.*data.label=NAME.*task=classification"):
+        classes()
+    assert classes(label="rust") == {"1": 8, "0": 4}
+    assert classes(task="classification") == {"rust": 4, "mould": 4, "rust + mould": 4}
+    assert recognised(Images, "photos", task="classification").odd_labels == "keep"
+
+
+@pytest.mark.parametrize("join", [" ".join, "|".join, "、".join, lambda tags: f'"{list(tags)}"'])
+def test_joined_labels_are_refused_and_the_remedy_works(join):
+    tags = [("rust",), ("mould",), ("frost",), ("frost", "mould"), ("rust", "mould"), ("rust", "frost")]
+    write_table(["labels"], [[join(each)] for each in tags] * 8)
+    with pytest.raises(UserError, match=r"several labels.*data.task=classification"):
+        classes()
+    data = recognised(Images, "photos", task="classification")
+    assert len(data.learn_classes(classes(task="classification").elements(), "photos")) == 6
+
+
+def test_names_of_several_words_and_lists_of_one_are_classes():
+    names = ["great dane", "golden retriever", "pug"]
+    write_table(["breed"], [[name] for name in names] * 8)
+    assert classes() == dict.fromkeys(names, 8)
+    Path("photos/labels.csv").unlink()
+    rows = (f'{{"file": "{number}.png", "labels": ["{name}"]}}\n' for number, name in enumerate(names * 8))
+    Path("photos/labels.jsonl").write_text("".join(rows))
+    assert classes() == dict.fromkeys(names, 8)
+
+
+@pytest.mark.parametrize("amount", [lambda number: 120 + 7 * number, lambda number: number / 8])
+def test_amounts_are_no_classes(amount):
+    write_table(["price"], [[amount(number)] for number in range(40)])
+    with pytest.raises(UserError, match=r"'price' holds amounts.*data.task=classification"):
+        classes()
+    data = recognised(Images, "photos", task="classification")
+    assert len(data.learn_classes(classes(task="classification").elements(), "photos")) == 40
+
+
+def test_a_question_about_the_workbook_of_labels_reaches_the_user():
+    book = openpyxl.Workbook()
+    for sheet in (book.active, book.create_sheet("final")):
+        for row in [("file", "label"), ("0.png", f"cat in {sheet.title}"), ("1.png", "dog")]:
+            sheet.append(row)
+    write_folders("images")
+    book.save("photos/labels.xlsx")
+    with pytest.raises(UserError, match=r"data.sheet=NAME"):
+        classes()
+    assert classes(sheet="final") == {"cat in final": 1, "dog": 1}

@@ -22,6 +22,7 @@ from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.rows import Row
+from zoo_datasets.tables.targets import CLASSES
 
 _Deviation = Annotated[float, Gt(0)]
 _LOOKED_AT, _BLACK = 32, 3
@@ -36,6 +37,7 @@ class Images(ClassData):
     may_be_random: ClassVar[bool] = False
     takes: ClassVar[Sequence[str]] = ("images",)
     chunk_size: ClassVar[int] = 128
+    task_names: ClassVar[Mapping[str, str]] = {CLASSES: CLASSES}
 
     size: Annotated[int, Ge(8)] = 224
     """Side of the square that the network sees, in pixels."""
@@ -59,6 +61,8 @@ class Images(ClassData):
     """Leave out images that cannot be read, and count them, rather than stop."""
     image: str = ""
     """In a table of labels, the column that names or holds the images. Unset, it is recognised."""
+    task: Literal["", "classification"] = ""
+    """With `classification`, a table's labels are classes even if they look like amounts, or like several labels."""
     class_level: Annotated[int, Ge(0)] = 0
     """Which of several levels of folders names the classes, from 1 for the outermost. Unset, zoo asks if in doubt."""
     white: Annotated[float, Ge(0)] = 0

@@ -1,20 +1,23 @@
 """A table that lists images with their labels."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
-from zoo_core import DataFile, Dataset, MissingLabels, UserError
+from zoo_core import DataFile, Dataset, Labels, MissingLabels, UserError, a_few
 from zoo_datasets.formats.tables import dialect_of, table_format_of, write_lines
 from zoo_datasets.images.examples import ImageExample, ImageFormat, example_of, folders_in, is_image
 from zoo_datasets.images.layouts import innermost, write_picture
 from zoo_datasets.tables.columns import LABEL_NAMES, Columns
+from zoo_datasets.tables.dataset import ask_all
 from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.joined import flags_in
 from zoo_datasets.tables.rows import Row, as_json
+from zoo_datasets.tables.targets import CLASSES
 
 _TABLE = re.compile(r".*\.(csv|tsv|txt|lst|jsonl?|xlsx|parquet)(\.gz)?")
 _FILE_NAMES = ("file", "file_name", "filename", "image", "image_id", "image_name", "image_path", "path", "img", "id")
@@ -64,25 +67,34 @@ class ImageTable(ImageFormat):
         tables = tables_in(file)
         return len(tables) == 1 and not _adds_nothing(tables[0])
 
+    def options(self, file: DataFile) -> Mapping[str, Any]:
+        """Asks unless the labels are one class for each image."""
+        table = self._table(file)
+        data: Any = file.data
+        columns = Columns(_rows(table), table.path, aside=[data.split_by]).need_rows()
+        label, *further = _label_columns(columns, _image_column(columns, table), table)
+        found = {} if further else data.recognise_target(columns, label, data.task)[1]
+        ask_all(table.path, columns.questions)
+        is_combined = data.task and (further or columns[label].kind == "nested")
+        return found | ({"odd_labels": "keep"} if is_combined else {})
+
     def read(self, file: DataFile) -> Iterator[ImageExample]:
         table = self._table(file)
         data: Any = file.data
         finder, rows = _ImageFinder(table.path), _rows(table)
         top = list(islice(rows, 1000))
         columns = Columns(top, table.path, aside=[data.split_by]).need_rows()
-        image = columns.named("image", data.image) or _image_column(columns, finder)
+        image = _image_column(columns, table)
         found: Any = ((None, row) for row in chain(top, rows))
         if file.labels:
-            label = _label_column(columns, image, table)
-            cells = ((row.where, data.label_in(row.cells.get(label)), row) for row in chain(top, rows))
+            names = _label_columns(columns, image, table)
+            cells = ((row.where, data.label_in(_class_in(row, names, data.task)), row) for row in chain(top, rows))
             found = data.labelled(cells, table.path, classes=True)
         for value, row in found:
             if (source := finder.find(row.cells.get(image))) is None:
                 raise UserError(
                     f"{row.where}: there is no image '{row.cells.get(image)}' near the table. Mend that row."
                 )
-            if isinstance(as_json(value), list | dict):
-                raise UserError(f"{row.where}: the label {value} is not one class. Give each image one label.")
             where = row.where if isinstance(source, bytes) else ""
             yield example_of(source, None if value is None else str(value).strip(), data, where, row)
 
@@ -114,10 +126,15 @@ def tables_in(folder: DataFile) -> list[DataFile]:
 
 
 def lists_images(file: DataFile) -> bool:
-    if _TABLE.fullmatch(file.path.name.lower()):
-        with suppress(UserError):
-            return bool(_image_columns(Columns(islice(_rows(file), _TRIED), file.path), _ImageFinder(file.path)))
-    return False
+    if not _TABLE.fullmatch(file.path.name.lower()):
+        return False
+    try:
+        return bool(_image_columns(Columns(islice(_rows(file), _TRIED), file.path), _ImageFinder(file.path)))
+    except UserError:
+        # Where no folders give the classes, a question about a workbook's sheets or formulas is one about the labels.
+        if file.labels and file.name.endswith(".xlsx") and len(folders_in(innermost(file.path.parent))) < 2:
+            raise
+        return False
 
 
 def _adds_nothing(table: DataFile) -> bool:
@@ -159,8 +176,10 @@ def _image_columns(columns: Columns, finder: _ImageFinder) -> list[str]:
     return found
 
 
-def _image_column(columns: Columns, finder: _ImageFinder) -> str:
-    found = _image_columns(columns, finder)
+def _image_column(columns: Columns, table: DataFile) -> str:
+    if given := columns.named("image", getattr(table.data, "image", "")):
+        return given
+    found = _image_columns(columns, _ImageFinder(table.path))
     found = (
         [name for name in found if columns[name].share_of_numbers < 1]
         or [n for n in found if columns[n].is_id]
@@ -173,16 +192,42 @@ def _image_column(columns: Columns, finder: _ImageFinder) -> str:
     return found[0]
 
 
-def _label_column(columns: Columns, image: str, table: DataFile) -> str:
+def _label_columns(columns: Columns, image: str, table: DataFile) -> list[str]:
+    """The column of the label, or a column of flags for each class."""
     given = getattr(table.data, "label", "")
     if given and (column_name(given) in columns or Dataset.role_of(table.path.name) != "test"):
         if (label := columns.named("label", given)) == image:
             raise UserError(f"{table.path}: '{image}' names the images, so it is not their label. Change data.label.")
-        return label
+        return [label]
     if table.name == "val_annotations.txt":  # Tiny ImageNet's, whose further columns are a box
-        return "2"
-    others = [column.name for column in columns.content([image])]
-    only = others[0] if len(others) == 1 else None
-    if given or not (found := columns.usual_label([image]) or only or columns.label_beside_texts([image])):
+        return ["2"]
+    others, flags = [column.name for column in columns.content([image])], columns.flag_columns([image], least=2)
+    if not given and (usual := columns.usual_label([image])):
+        return [usual]
+    if not given and (len(others) == 1 or (flags and sum(len(columns[name].keys) > 1 for name in flags) != 1)):
+        return flags or others
+    if given or not (found := columns.label_beside_texts([image])):
         raise columns.no_label() if others else MissingLabels(table.path)
-    return found
+    return [found]
+
+
+def _class_in(row: Row, names: Sequence[str], task: str) -> Any:
+    """The class in a row's label, or among its flags. With a `task`, each combination of labels is one."""
+    if names[1:]:
+        if odd := [name for name in names if Labels.truth_of(row.text(name) or 0) is None]:
+            raise UserError(f"{row.where}: '{odd[0]}' is '{row.text(odd[0])}', and not 0 or 1. Mend that row.")
+        labels = [row.spellings.get(name, name) for name in names if Labels.truth_of(row.text(name))]
+    elif isinstance(cell := as_json(row.cells.get(names[0])), dict):
+        raise UserError(f"{row.where}: the label {cell} is not one class. Give each image one label.")
+    elif isinstance(cell, list):
+        flags = flags_in(cell) if cell[1:] else None
+        labels = [str(place) for place, flag in enumerate(flags) if flag] if flags else sorted(map(str, cell))
+    else:
+        return cell
+    if labels[1:] and not task:
+        remedy = "Train on one column at a time with --set data.label=NAME" if names[1:] else "Keep one"
+        raise UserError(
+            f"{row.where}: the image has several labels, {a_few(labels)}, and this recipe predicts one. "
+            f"{remedy}, or take each combination as a class with --set data.task={CLASSES}."
+        )
+    return " + ".join(labels)

@@ -53,6 +53,11 @@ class ClassData(LabelledData):
             columns.doubt(
                 f"'{label}' {target.doubt}. Say which with --set data.task={' or --set data.task='.join(tasks)}."
             )
+        elif not tasks and target.task == AMOUNTS:
+            columns.doubt(
+                f"'{label}' holds amounts, such as {labels.texts[0]}, and this recipe predicts classes. Group them "
+                f"into ranges, or take each number as a class with --set data.task={self.task_names[CLASSES]}."
+            )
         elif not tasks:
             columns.doubt(
                 f"'{label}' holds several labels in a row, and this recipe predicts one. Give each label a column of "
