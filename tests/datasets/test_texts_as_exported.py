@@ -255,7 +255,7 @@ def test_a_usual_name_stands_in_only_where_nothing_else_could():
 
 
 @pytest.mark.parametrize(
-    "names", [("query", "passage"), ("question", "context"), ("query", "text"), ("text_a", "text_b")]
+    "names", [("query", "passage"), ("question", "context"), ("query", "text"), ("text_a", "text_b"), ("1", "2")]
 )
 @pytest.mark.parametrize("kind", [LabelledText, SentencePairs])
 def test_an_imported_model_takes_usual_names_in_their_order(kind, names):

@@ -45,7 +45,7 @@ def input_columns(
     prose = [column.name for column in columns.content(taken) if column.kind == "prose"]
     found = next((names for names in present(usual, columns, taken) if len(names) in counts), ())
     if all(map(str.isdigit, columns.names)):
-        found = columns.texts(taken, max(counts))
+        found = tuple(sorted(columns.texts(taken, max(counts)), key=int))
     elif len(columns.names) == 1 and (isinstance(columns.file, Path) or not has_names):
         found = tuple(name for name in columns.names if name not in taken)
     elif not has_names:
