@@ -270,18 +270,9 @@ def test_further_delimiters(line, delimiter):
     assert block.numbers.tolist() == [[n / 2, 7 - n] for n in range(6)] and "".join(block.labels) == "010101"
 
 
-@pytest.mark.parametrize(
-    ("kind", "line", "options", "warning"),
-    [
-        (Table, "{n}.5,{word},{bit}", {"label": "3"}, "'2' is the label under other names"),
-        (Table, "{bit}.5,name{n},{third}", {"label": "3", "categorical": ("2",)}, "'2' is new in each"),
-    ],
-)
-def test_what_is_implausible_is_warned_of_beside_the_examples(kind, line, options, warning, capsys):
-    lines = (line.format(n=n, word=("no", "yes")[n % 2], bit=n % 2, third=n % 3) for n in range(60))
-    splits_of(kind, saved("rows.csv", "\n".join(lines), "plain"), **options)
-    said = capsys.readouterr().err
-    assert warning in said and said.count(" -> ") == 3
+def test_three_examples_are_shown_from_far_apart(capsys):
+    splits_of(Table, saved("rows.csv", "\n".join(f"{n}.5,{n % 3}" for n in range(60)), "plain"), label="2")
+    assert capsys.readouterr().err.endswith("  1=0.5 -> 0\n  1=29.5 -> 2\n  1=59.5 -> 2\n")
 
 
 def test_empty_rows_in_a_table_of_images_are_no_examples():

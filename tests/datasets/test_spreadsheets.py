@@ -132,12 +132,6 @@ def test_an_option_settles_a_mark_that_could_mean_two_things(lines, as_comma, as
         assert [row["inputs"][0] for row in read(Arrays, lines, decimal=decimal)] == pytest.approx(expected)
 
 
-@pytest.mark.parametrize("score", ["(2.5)", "$2.50", "2.5%"])
-def test_dressed_scores_do_not_become_classes(score):
-    with pytest.raises(UserError, match=r"line 2: the label .* is not a plain number"):
-        read(LabelledText, ["text,label", f"good,{score}", f"bad,{score.replace('2', '3')}"])
-
-
 def test_tags_in_a_table_do_not_become_classes():
     with pytest.raises(UserError, match=r"holds tags.*data\.task=classification"):
         read(LabelledText, ["text,label", "Ada,B-PER", "sings,O"])

@@ -17,9 +17,9 @@ from zoo_core.base.archives import check_zip
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few
 
-__all__ = ["Sheet", "Typed", "as_cell", "parquet_rows", "parquet_schema", "sheet_rows"]
+__all__ = ["Sheet", "Typed", "as_cell", "parquet_columns", "parquet_rows", "parquet_schema", "sheet_rows"]
 
-_ROWS_AT_ONCE, _TOP, _LINES_OF_NOTES = 20_000, 200, 20
+_ROWS_AT_ONCE, _CELLS_AT_ONCE, _TOP, _LINES_OF_NOTES = 20_000, 2_000_000, 200, 20
 _MERGED = re.compile(rb"""mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
 _FORMULA = re.compile(
     rb"""c\s+r=["'](?P<cell>(?P<column>[A-Z]+)\d+)(?P<about>[^<>]*)>\s*<(\w+:)?f\b[^<>]*?(/>|>(?P<text>[^<]*)<[^<>]*>)"""
@@ -206,12 +206,25 @@ def _filled_rows(sheet: Any) -> Iterator[tuple[int, tuple[Any, ...]]]:
 
 def parquet_rows(path: Path) -> Iterator[dict[str, Any]]:
     """Gives each row as a dict. NaN is None, and a value that JSON has no type for, other than bytes, is `Typed`."""
+    for columns in parquet_columns(path):
+        yield from (dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True))
+
+
+def parquet_columns(path: Path) -> Iterator[dict[str, Any]]:
+    """Gives batches of those rows by column: a series of polars for plain texts and numbers, or else a list."""
     import polars
+
+    def cells_of(column: polars.Series) -> Any:
+        if column.dtype.is_float():
+            return column.set(~column.is_finite(), None)
+        is_plain = column.dtype.is_integer() or column.dtype in (polars.String, polars.Boolean)
+        return column if is_plain else list(map(_cell, column.to_list()))
 
     with _reading(path):
         table = polars.scan_parquet(path, glob=False).drop(polars.selectors.starts_with("__index_level_"))
-        for start in range(0, table.select(polars.len()).collect().item(), _ROWS_AT_ONCE):
-            yield from map(_cell, table.slice(start, _ROWS_AT_ONCE).collect().iter_rows(named=True))
+        size = max(min(_ROWS_AT_ONCE, _CELLS_AT_ONCE // max(len(table.collect_schema()), 1)), 1)
+        for start in range(0, table.select(polars.len()).collect().item(), size):
+            yield {column.name: cells_of(column) for column in table.slice(start, size).collect()}
 
 
 def parquet_schema(path: Path) -> tuple[list[str], dict[str, Any]]:

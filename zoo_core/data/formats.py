@@ -2,13 +2,13 @@
 
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from itertools import groupby
 from pathlib import Path
-from typing import Any, ClassVar, Literal
+from typing import Any, ClassVar, Literal, TypeVar
 
 from zoo_core.base import text_files
 from zoo_core.base.console import say, warn
@@ -16,7 +16,9 @@ from zoo_core.base.errors import UserError, suggest
 from zoo_core.config import registry
 from zoo_core.config.fields import Options
 from zoo_core.data.dataset import Dataset
+from zoo_core.data.spooling import spooled
 
+T = TypeVar("T")
 _MARK = "\ufeff"  # files that were joined repeat their byte-order mark
 
 
@@ -49,6 +51,13 @@ class DataFile:
         """All its lines, as `text_files.read_lines` gives them in the encoding of the options."""
         lines = text_files.read_lines(self.path, self.data.encoding, universal_newlines=universal_newlines)
         return (line.lstrip(_MARK) for line in lines)
+
+    def parsed_once(self, parse: Callable[[], Iterator[T]], key: object) -> Iterator[T]:
+        """What `parse` yields. Within one command it runs once, however often that is asked for.
+
+        It must yield large parts that can be pickled. The `repr` of `key` covers the options that it depends on.
+        """
+        return spooled((self.path, self.labels, self.data.encoding, repr(key)), parse)
 
 
 class Format(Options):

@@ -25,6 +25,7 @@ from zoo_core.data.dataset import Dataset
 from zoo_core.data.formats import FileDataset
 from zoo_core.data.rows import Rows, checksum
 from zoo_core.data.seeding import seeded_reading
+from zoo_core.data.spooling import Spool, parsing_once
 from zoo_core.inference.assessment import assess
 from zoo_core.inference.encoding import encode, encode_split, first_examples
 from zoo_core.inference.engine import Engine, Precision, check_precision
@@ -98,6 +99,7 @@ class TrainedModel:
         return self._task.network
 
     @engine_lock()
+    @parsing_once()
     def evaluate(self, data: Any = None, *, batch_size: int | None = None) -> Result:
         """Score on `data`, a path or data in memory as `train` takes it, or on what the run itself was scored on."""
         size, stored = self._batch_size(batch_size), self._run.stored
@@ -147,10 +149,13 @@ class TrainedModel:
         if keep and data is None:
             raise UserError("--keep repeats columns of --data. Give the rows as data, or leave --keep out.")
         self._run.check_code()
-        with closing(self._answers(inputs, data, self._batch_size(batch_size), keep)) as answered:
+        with (
+            closing(self._answers(inputs, data, self._batch_size(batch_size), keep)) as answered,
+            closing(Spool()) as spool,
+        ):
             while True:
                 # The lock is released before each yield, so a slow caller blocks no other thread.
-                with engine_lock(), self._run.computing(), self._engine.active():
+                with engine_lock(), self._run.computing(), self._engine.active(), spool.active():
                     some = list(islice(answered, _ANSWERS_AT_ONCE))
                 yield from some
                 if len(some) < _ANSWERS_AT_ONCE:

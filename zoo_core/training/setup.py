@@ -24,6 +24,7 @@ from zoo_core.data.audit import audit, noting_identities, show_examples
 from zoo_core.data.caching import code_stamp
 from zoo_core.data.rows import Rows, checksum, write_rows
 from zoo_core.data.splits import Files, Split, Splits, training_files, training_splits, usual_split
+from zoo_core.data.spooling import parsing_once
 from zoo_core.data.unread import refuse_unread_files
 from zoo_core.inference.encoding import announced, encode, first_examples
 from zoo_core.inference.export.formats import check_format
@@ -64,6 +65,7 @@ def new_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> Config:
     return config
 
 
+@parsing_once()
 def new_job(config: Config, scratch: Path) -> Job:
     """Sets up a new run. Its assets are in `scratch` until the run is written."""
     files = own_files(config, scratch)
@@ -88,6 +90,7 @@ def new_job(config: Config, scratch: Path) -> Job:
     return _build_job(setup, splits, from_start=True)
 
 
+@parsing_once()
 def resumed_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> tuple[Job, Checkpoint | None]:
     stored, config = resuming.resumed_config(run, recipe, user)
     _check_before_work(config)
@@ -125,6 +128,7 @@ def share_job(job: Job, group: Workers) -> None:
         group.from_first(_SharedJob(job.config.to_toml(), job.config.packages, assets, job.fingerprints))
 
 
+@parsing_once()
 def shared_job(group: Workers, scratch: Path, local_data: Layer) -> Job:
     """Each further worker reads the data, and any teacher, where rank 0 found them, unless it has `local_data`."""
     shared: _SharedJob = group.from_first()

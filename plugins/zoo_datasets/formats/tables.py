@@ -6,7 +6,7 @@ import zipfile
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from functools import partial
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,13 +14,13 @@ import numpy as np
 
 from zoo_core import DataFile, Format, UserError, binary_tables, text_files
 from zoo_datasets.formats import records
+from zoo_datasets.tables.cells import MOST_ROWS, Cells, cells_of_columns, cells_of_rows, rows_in
 from zoo_datasets.tables.delimited import NumberedRow, delimiter_of_numbers, guess_delimiter, read_cells
-from zoo_datasets.tables.grids import Dialect, Grid, open_grid
+from zoo_datasets.tables.grids import Dialect, table_of_grid
 from zoo_datasets.tables.headers import column_name
-from zoo_datasets.tables.rows import Row, scalar, spellings_of
+from zoo_datasets.tables.rows import Row
 
 SAMPLE_ROWS = [{"text": "a fine film", "label": "good"}, {"text": "a dull one", "label": "bad"}]
-_ROWS_FOR_COLUMNS = 5000
 
 
 class TableFormat(Format):
@@ -32,26 +32,15 @@ class TableFormat(Format):
         return self.rows(file, dialect_of(file))
 
     def rows(self, file: DataFile, dialect: Dialect) -> Iterator[Row]:
-        return self.grid(file, dialect).rows()
+        return rows_in(self.table(file, dialect))
 
-    def grid(self, file: DataFile, dialect: Dialect) -> Grid:
-        return grid_of(self.rows(file, dialect), file.path)
+    def table(self, file: DataFile, dialect: Dialect) -> Iterator[Cells]:
+        return cells_of_rows(self.rows(file, dialect), file.path)
 
 
 def dialect_of(file: DataFile) -> Dialect:
     data: Any = file.data
     return data.dialect(data.header_names) if hasattr(data, "dialect") else Dialect()
-
-
-def grid_of(rows: Iterator[Row], path: Path | None) -> Grid:
-    """Turns rows into a grid with the columns that the first of them have."""
-    top = list(islice(rows, _ROWS_FOR_COLUMNS))
-    names = spellings_of(top)
-    return Grid(path, names, ((row.where, [as_cell(row.cells.get(n)) for n in names]) for row in chain(top, rows)))
-
-
-def as_cell(value: Any) -> str:
-    return binary_tables.as_cell(scalar(value))
 
 
 class Csv(TableFormat):
@@ -78,14 +67,14 @@ class Csv(TableFormat):
         delimiter = guess_delimiter(lines, file.name, otherwise="")
         return file.labels and bool(delimiter) and delimiter in allowed
 
-    def grid(self, file: DataFile, dialect: Dialect) -> Grid:
+    def table(self, file: DataFile, dialect: Dialect) -> Iterator[Cells]:
         lines = text_files.first_lines(file.path, 50, file.data.encoding)
         has_tabs = dialect.holds_sentences and sum("\t" in line for line in lines) > len(lines) / 2
         delimiter = dialect.delimiter or ("\t" if has_tabs else guess_delimiter(lines, file.name))
         if not (dialect.delimiter or "lines" in file.data.takes):
             delimiter = delimiter_of_numbers(lines) or delimiter
         read = partial(read_cells, file, delimiter, dialect.quotes)
-        return open_grid(file.path, read, dialect, delimiter=delimiter, keeps_empty=not file.labels)
+        return table_of_grid(file.path, read, dialect, delimiter=delimiter, keeps_empty=not file.labels)
 
     def write_sample(self, folder: Path) -> Path:
         return write_lines(folder / "sample.csv", ["text,label", *(",".join(row.values()) for row in SAMPLE_ROWS)])
@@ -97,7 +86,7 @@ class Workbook(TableFormat):
     def recognises(self, file: DataFile) -> bool:
         return file.path.suffix.lower() == ".xlsx"
 
-    def grid(self, file: DataFile, dialect: Dialect) -> Grid:
+    def table(self, file: DataFile, dialect: Dialect) -> Iterator[Cells]:
         def read() -> Iterator[NumberedRow]:
             last = 0
             for number, cells in binary_tables.sheet_rows(file.path, dialect.sheet, dialect.names):
@@ -105,7 +94,7 @@ class Workbook(TableFormat):
                 yield number, cells
                 last = number
 
-        return open_grid(file.path, read, dialect, delimiter="", keeps_empty=not file.labels)
+        return table_of_grid(file.path, read, dialect, delimiter="", keeps_empty=not file.labels)
 
     def write_sample(self, folder: Path) -> Path:
         import openpyxl
@@ -159,9 +148,8 @@ class Parquet(TableFormat):
     def recognises(self, file: DataFile) -> bool:
         return file.path.suffix.lower() == ".parquet"
 
-    def rows(self, file: DataFile, dialect: Dialect) -> Iterator[Row]:
-        rows = enumerate(binary_tables.parquet_rows(file.path), 1)
-        return (Row.of(f"{file.path}, row {number}", cells) for number, cells in rows)
+    def table(self, file: DataFile, dialect: Dialect) -> Iterator[Cells]:
+        return cells_of_columns(binary_tables.parquet_columns(file.path), file.path)
 
     def write_sample(self, folder: Path) -> Path:
         import polars
@@ -191,14 +179,17 @@ class Npz(TableFormat):
             )
         return inputs, None if targets is None else targets.ravel()
 
-    def rows(self, file: DataFile, dialect: Dialect) -> Iterator[Row]:
+    def table(self, file: DataFile, dialect: Dialect) -> Iterator[Cells]:
+        import polars
+
         inputs, targets = self.arrays(file.path)
         if inputs.ndim > 2:
             raise UserError(f"{file.path}: x has the shape {inputs.shape}, and a table has two axes. Flatten each row.")
-        for number, values in enumerate(inputs):
-            cells = {str(column): value for column, value in enumerate(np.atleast_1d(values).tolist(), 1)}
-            label = {} if targets is None else {"label": targets[number].item()}
-            yield Row(f"{file.path}, row {number + 1}", cells | label)
+        columns = {str(number): column for number, column in enumerate(np.atleast_2d(inputs.T), 1)}
+        columns |= {} if targets is None else {"label": targets}
+        parts = (slice(start, start + MOST_ROWS) for start in range(0, len(inputs), MOST_ROWS))
+        table = ({name: polars.Series(column[part]) for name, column in columns.items()} for part in parts)
+        return cells_of_columns(table, file.path)
 
     def write_sample(self, folder: Path) -> Path:
         np.savez(folder / "sample.npz", x=np.eye(2), y=[0, 1])

@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
 from zoo_core import Labels, Setup, UserError, Weights, a_few, say
-from zoo_datasets.tables.columns import Column, Columns
+from zoo_datasets.tables.amounts import target_options
+from zoo_datasets.tables.columns import Columns
 from zoo_datasets.tables.dataset import LabelledData, ask_all
 from zoo_datasets.tables.joined import separator_of
 from zoo_datasets.tables.numerals import is_missing
@@ -45,8 +46,8 @@ class ClassData(LabelledData):
         `task` is the one that the user has named, if any.
         """
         column = columns[label]
-        labels = Column(label, column.spelled, map(self.label_in, column.cells)) if self.rename_labels else column
-        has_comma = columns.decimal_comma or self.decimal == "comma"
+        labels = column.with_cells(map(self.label_in, column.cells)) if self.rename_labels else column
+        has_comma = self.decimal == "comma" or columns.notation.has_commas_besides(label)
         target = target_of(labels, task, decimal_comma=has_comma, has_names=has_names)
         tasks = [self.task_names[name] for name in (target.task, target.rival) if name in self.task_names]
         if target.rival:
@@ -66,6 +67,8 @@ class ClassData(LabelledData):
             )
         if self.classes and target.task != CLASSES:
             columns.doubt(f"data.classes is for two classes, and the task is {target.task}. Leave it out.")
+        if target.task == AMOUNTS and not self.rename_labels:
+            return target, target_options(columns, label)
         if target.task != CLASSES or target.flags:
             return target, {}
         counts = Counter(map(Labels.key, labels.texts))

@@ -4,7 +4,7 @@ A column gets a role on good evidence only. Where that is lacking, the user is a
 """
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
@@ -12,13 +12,15 @@ from typing import Any, Literal
 
 import numpy as np
 
-from zoo_core import Labels, MissingLabels, UserError, dates
+from zoo_core import Labels, MissingLabels, UserError, dates, generator
+from zoo_datasets.tables.cells import Cells, rows_in
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.joined import separator_of
-from zoo_datasets.tables.numerals import is_missing, is_number, numbers_among
+from zoo_datasets.tables.numerals import MISSING, Notation, amount_in, holds_no_amount, is_number
 from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar, spellings_of
 
-SAMPLE = 5000
+SAMPLE, MOST_TOKENS = 5000, 4
+_CELLS_IN_SAMPLE, _CELLS_SEARCHED = 500_000, 30_000_000
 LABEL_NAMES = ("label", "labels", "target", "class", "click", "y")
 TEXT_NAMES = ("text", "sentence")
 PAIR_NAMES = (
@@ -37,7 +39,6 @@ Kind = Literal["empty", "nested", "row number", "date", "number", "prose", "word
 _ROW_NUMBER = re.compile(r"id|idx|index|row|unnamed: \d+")
 _OWNERS = "user|item|movie|product|customer|client|session|order|store|shop|account|member|device|passenger|doc|u|uu|gu"
 _ID_NAME = re.compile(rf"(.*[ _.-])?(?i:id|idx|index|({_OWNERS})id)|.*[a-z](Id|ID)|(?i:unnamed: \d+)")
-_CODE_NAME = re.compile(r"c\d+|.*(zip|code)")
 _LIKE_A_LABEL = re.compile("label|class|categor|sentiment|rating|stars|intent|topic|emotion|polarity|标签|类别")
 _FLAGS = ({"0", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"}, {"-1", "1"}, {"否", "是"})
 _FEWEST_TO_TELL = 20
@@ -48,11 +49,24 @@ def is_id_name(spelled: str) -> bool:
     return bool(_ID_NAME.fullmatch(spelled.strip()))
 
 
-class Column:
-    """The first cells of one column."""
+def is_prose(text: str) -> bool:
+    """Whether it has several words, or a longer run of a script that has no spaces."""
+    return len(text.split()) > 2 or (len(text) > 6 and text[0] > "\u0e00")
 
-    def __init__(self, name: str, spelled: str, cells: Iterable[Any]) -> None:
+
+class Column:
+    """A sample of the cells of one column, in the table's order."""
+
+    def __init__(
+        self, name: str, spelled: str, cells: Iterable[Any], notation: Notation | None = None, rows: Sequence[int] = ()
+    ) -> None:
+        """`rows` says which of the table's rows they are, from 0, unless they are the first."""
         self.name, self.spelled, self.cells = name, spelled, list(map(scalar, cells))
+        self.notation, self.rows = notation or Notation(), rows or range(len(self.cells))
+
+    def with_cells(self, cells: Iterable[Any]) -> "Column":
+        """The same column with other cells, such as labels that were renamed."""
+        return Column(self.name, self.spelled, cells, self.notation, self.rows)
 
     @cached_property
     def values(self) -> list[Any]:
@@ -81,28 +95,59 @@ class Column:
             return "row number"
         if dates.orders(texts):
             return "date"
-        if self.share_of_numbers >= 0.9:  # a few words among numbers are faults, and are reported at their lines
+        if self._holds_amounts:
             return "number"
-        # Several words, or a longer run of a script that has no spaces.
-        long = sum(len(text.split()) > 2 or (len(text) > 6 and text[0] > "\u0e00") for text in texts)
-        return "prose" if long > len(texts) / 2 else "word"
+        return "prose" if sum(map(is_prose, texts)) > len(texts) / 2 else "word"
+
+    @cached_property
+    def is_plain(self) -> bool:
+        """Whether every cell that is not missing is a number as programs write it. This spares a look at each."""
+        try:
+            numbers = np.array([text for text in self.texts if text.lower() not in MISSING], float)
+        except ValueError:
+            return False
+        has_points = self.notation.mark(self.name) in ("", "point")
+        return has_points and bool(len(numbers)) and np.isfinite(numbers).all() and "_" not in "".join(self.texts)
+
+    @cached_property
+    def _holds_amounts(self) -> bool:
+        """Whether its cells are numbers, bare or in a frame that they share, apart from a few other tokens."""
+        if self.is_plain or self.share_of_numbers >= 0.9:  # the other tokens are then settled, or asked about
+            return True
+        amounts = {text: amount_in(text) for text in set(self.texts) if not holds_no_amount(text)}
+        units = {amount.unit for amount in amounts.values() if amount}
+        words = {text.lower() for text in amounts if not re.search(r"\d", text)}
+        count = sum(map(bool, amounts.values()))
+        # With few values, `3 stars` and `36 months` are as good as any other words.
+        is_varied = count > _FEWEST_TO_TELL and count >= 0.9 * (len(amounts) - len(words))
+        return is_varied and len(units) <= MOST_TOKENS and len(words) <= MOST_TOKENS
 
     @cached_property
     def share_of_numbers(self) -> float:
         """The share of numbers among the cells that are no mark for a missing value, such as NA."""
-        known = {text: is_number(text) for text in set(self.texts) if not is_missing(text)}
+        if self.is_plain:
+            return 1.0
+        known = {text: is_number(text) for text in set(self.texts) if not holds_no_amount(text)}
         counted = [known[text] for text in self.texts if text in known]
         return sum(counted) / len(counted) if counted else 0.0
 
     @cached_property
     def numbers(self) -> np.ndarray:
-        """The amount in each cell, or NaN where it has none."""
-        return np.array([(numbers_among([cell]) or [np.nan])[0] for cell in self.cells])
+        """The amount in each cell, whatever its unit, or NaN where it has none."""
+        if self.is_plain:
+            return np.array(
+                [np.nan if is_blank(c) or str(c).strip().lower() in MISSING else c for c in self.cells], float
+            )
+        mark = "comma" if self.notation.mark(self.name) == "comma" else "point"
+        amounts = (amount_in(str(cell)) for cell in self.cells)
+        return np.array([amount and amount.value(mark) for amount in amounts], float)
 
     @property
     def counts_rows(self) -> bool:
-        counted = ([str(number + first) for number in range(len(self.texts))] for first in (0, 1))
-        return len(self.texts) > 2 and self.texts in counted
+        counted = (
+            all(text == str(row + first) for text, row in zip(self.texts, self.rows, strict=False)) for first in (0, 1)
+        )
+        return len(self.texts) > 2 and any(counted)
 
     @property
     def is_id(self) -> bool:
@@ -128,7 +173,7 @@ class Column:
 
     @property
     def has_fractions(self) -> bool:
-        return self.kind == "number" and not all(number.is_integer() for number in numbers_among(set(self.texts)))
+        return self.kind == "number" and bool(np.nansum(self.numbers % 1))
 
     def has_few_values(self, most: int = 200) -> bool:
         return 2 <= len(self.distinct) <= max(2, min(len(self.values) // 2, most))
@@ -141,16 +186,48 @@ class Column:
 
 
 class Columns:
-    """The first rows of a table, by column. It finds the columns that options name, or that are fit for a role."""
+    """A sample of a table's rows, by column. It finds the columns that options name, or that are fit for a role."""
 
     def __init__(self, rows: Iterable[Row], file: object, *, aside: Collection[str] = ()) -> None:
         """`aside` names columns that have another use, and so are never found for a role."""
         top = list(islice(rows, SAMPLE))
-        names = spellings_of(top)
-        self.file, self.count, self._aside = file, len(top), set(map(column_name, aside))
+        self.file, self.count, self.aside = file, len(top), set(map(column_name, aside))
+        self.total = self.count
+        """How many rows the sample was drawn from."""
+        self.table: Callable[[], Iterable[Cells]] = lambda: [Cells.of_rows(top, None)]
+        """Gives all of those rows."""
         self.questions: list[str] = []
-        self.decimal_comma = any(row.decimal_comma for row in top[:1])
-        self._columns = {name: Column(name, names[name], [row.cells.get(name) for row in top]) for name in names}
+        self.notation = top[0].notation if top else Notation()
+        self._columns = {
+            name: Column(name, spelled, [row.cells.get(name) for row in top], self.notation)
+            for name, spelled in spellings_of(top).items()
+        }
+
+    @classmethod
+    def of_table(cls, table: Callable[[], Iterable[Cells]], file: object, *, aside: Collection[str] = ()) -> "Columns":
+        """Draws the sample from all over a table, since a sorted one begins unlike the rest."""
+
+        def searched() -> Iterator[Cells]:
+            count = 0
+            for cells in table():
+                yield cells
+                if (count := count + len(cells) * len(cells.columns)) > _CELLS_SEARCHED:
+                    return
+
+        total, spellings = 0, dict[str, str]()
+        for cells in searched():
+            total, spellings = total + len(cells), spellings | dict(cells.spellings)
+        size = min(total, SAMPLE, max(_CELLS_IN_SAMPLE // max(len(spellings), 1), 250))
+        rows, first = np.sort(generator("sample").choice(total, size, replace=False)), 0
+        sample: dict[str, list[Any]] = {name: [] for name in spellings}
+        for cells in searched():
+            chosen, first = cells[np.isin(np.arange(first, first + len(cells)), rows)], first + len(cells)
+            for name, values in sample.items():
+                values += chosen.values(name)
+        self = cls(islice(rows_in(table()), 1), file, aside=aside)
+        self.count, self.total, self.table = size, total, searched
+        self._columns = {n: Column(n, spellings[n], sample[n], self.notation, rows.tolist()) for n in spellings}
+        return self
 
     @property
     def names(self) -> list[str]:
@@ -280,14 +357,6 @@ class Columns:
             raise self.ask("text", f"the text could be {' or '.join(found)}" if found else "no column holds text")
         return found
 
-    def feature_role(self, name: str) -> Literal["numeric", "categorical", "ignore"]:
-        """How a column of a table of features is read, unless the user says otherwise."""
-        column = self[name]
-        if column.kind == "row number" or name in self._aside:
-            return "ignore"
-        is_amount = column.share_of_numbers > 0.95 and column.kind == "number"
-        return "numeric" if is_amount and not (column.is_id or _CODE_NAME.fullmatch(name)) else "categorical"
-
     @property
     def _listed(self) -> str:
         if len(self.names) == 1 and isinstance(self.file, Path):
@@ -295,7 +364,7 @@ class Columns:
         return ", ".join(self.names)
 
     def _free(self, taken: Collection[str]) -> list[Column]:
-        return [column for name, column in self._columns.items() if name not in taken and name not in self._aside]
+        return [column for name, column in self._columns.items() if name not in taken and name not in self.aside]
 
     def _only(self, candidates: Sequence[str]) -> str | None:
         if len(candidates) > 1:

@@ -1,19 +1,23 @@
 """The bases of the data sets that read tables: any table, and one with a label for each row."""
 
 import math
+import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
-from functools import cached_property
-from itertools import chain
+from contextlib import contextmanager, suppress
+from dataclasses import replace
+from functools import cached_property, partial
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
-from zoo_core import FileDataset, Labels, MissingLabels, UserError, binary_tables, say
+from zoo_core import DataFile, FileDataset, Format, Labels, MissingLabels, UserError, binary_tables, say
 from zoo_datasets.formats import records
-from zoo_datasets.formats.tables import Records, TableFormat, grid_of
+from zoo_datasets.formats.tables import Records, TableFormat
+from zoo_datasets.tables.cells import Cells, cells_of_rows, rows_in
 from zoo_datasets.tables.columns import LABEL_NAMES, Columns, is_id_name
-from zoo_datasets.tables.grids import Dialect, Grid, place_in
+from zoo_datasets.tables.grids import Dialect
 from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.numerals import Notation
 from zoo_datasets.tables.rows import Row, by_column, is_blank, scalar
 from zoo_datasets.tables.stray_rows import Policy
 
@@ -39,6 +43,10 @@ class TableData(FileDataset):
     """Whether a double quote encloses a field. Unset, it does in CSV, and in TSV only on clear signs."""
     decimal: Literal["", "point", "comma"] = ""
     """The decimal mark of a table. Unset, a number such as 1,250 is an error unless the file shows what it means."""
+    units: tuple[str, ...] = ()
+    """The unit of a column's amounts, as COLUMN=UNIT, or several with their factors, as in size=kg,size=g*0.001."""
+    missing: tuple[str, ...] = ()
+    """Further marks for a missing amount, each as MARK or COLUMN=MARK. Words among numbers are recognised as such."""
     stray_rows: Policy = "refuse"
     """What to do with a row that looks like a total, a row of units or a further header."""
     sheet: str = ""
@@ -47,6 +55,12 @@ class TableData(FileDataset):
     """With `first`, a merged cell's value stands only in its first cell. Unset, it fills the range."""
     formulas: Literal["", "stored"] = ""
     """With `stored`, a formula that was never computed is read as it is stored: empty, or 0. Unset, zoo asks."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for rule in self.units:
+            if not re.fullmatch(r"[^*]*(\*\d*\.?\d+(e-?\d+)?)?", rule.rpartition("=")[2]):
+                raise ValueError(f"data.units has '{rule}'. A factor is a number, as in 'data.units=size=g*0.001'.")
 
     @property
     def header_names(self) -> Collection[str]:
@@ -57,43 +71,58 @@ class TableData(FileDataset):
         self, files: Sequence[Path], names: Collection[str] | None = None, *, labels: bool = True
     ) -> Iterator[Row]:
         """The rows of some tables. `names` replaces `header_names`. Without `labels`, empty rows are kept."""
-        dialect = self.dialect(self.header_names if names is None else names)
+        if files and isinstance(self.format_of(files[0], labels=labels)[0], Records):
+            found = records.read_records(files, self.dialect(()).schema)  # a schema counts the rows of all the files
+            return (Row.of(where, record) for where, record in found)
+        return rows_in(self.table(files, names, labels=labels))
+
+    def table(
+        self, files: Sequence[Path], names: Collection[str] | None = None, *, labels: bool = True
+    ) -> Iterator[Cells]:
+        """The same rows in batches, by column. A command parses a file once, however often it asks for them."""
         for path in files:
             format, file = self.format_of(path, labels=labels)
-            if isinstance(format, Records):  # a schema counts the rows of all the files
-                yield from (Row.of(where, record) for where, record in records.read_records(files, dialect.schema))
-                return
-            yield from format.rows(file, dialect) if isinstance(format, TableFormat) else format.read(file)
+            if isinstance(format, TableFormat):
+                dialect = self.dialect(self.header_names if names is None else names)
+                # Once the columns are recognised, their names mark the same header as before.
+                parse, options = partial(format.table, file, dialect), replace(dialect, names=tuple(names or ()))
+                parsed = file.parsed_once(parse, (type(format), options))
+            else:
+                parsed = file.parsed_once(partial(_table_of, format, file), (type(format), self))
+            for cells in parsed:
+                yield replace(cells, notation=replace(self.notation, marks=cells.notation.marks))
+
+    @property
+    def notation(self) -> Notation:
+        """How the options say that amounts are written."""
+        return Notation(self.decimal, self.units, self.missing)
 
     @contextmanager
     def profile(self, files: Sequence[Path]) -> Iterator[Columns]:
         """The columns of the training files, for `recognise`. One error at the end lists every doubt about them."""
-        columns = Columns(self.rows_of(files), files[0], aside=[self.split_by]).need_rows()
+        columns = Columns.of_table(partial(self.table, files), files[0], aside=[self.split_by]).need_rows()
         try:
             yield columns
         except UserError as error:
             if not columns.questions:
                 raise
-            columns.doubt(str(error).removeprefix(f"{columns.file}: "))
+            columns.doubt(str(error))
         ask_all(columns.file, columns.questions)
-
-    def read_grid(self, path: Path, *, labels: bool = True) -> Grid:
-        """The rows of a table as lists of cells, which is quicker than `rows_of` for many columns."""
-        format, file = self.format_of(path, labels=labels)
-        if isinstance(format, TableFormat):
-            return format.grid(file, self.dialect(self.header_names))
-        return grid_of(format.read(file), path)
 
     def dialect(self, names: Collection[str]) -> Dialect:
         """What the options say about a table, for its format. `names` are those that mark its header."""
         delimiter = _SPELLED.get(self.delimiter, self.delimiter)
         schema = getattr(self, "schema", "")
         sheet = binary_tables.Sheet(self.sheet, not self.merged_cells, not self.formulas)
-        return Dialect(delimiter, self.header, self.quotes, names, schema, self.decimal, self.stray_rows, sheet=sheet)
+        return Dialect(delimiter, self.header, self.quotes, names, schema, self.stray_rows, sheet=sheet)
 
     def unfit_options(self, files: Sequence[Path], *, labels: bool) -> set[str]:
-        of_workbook = {name for name in ("sheet", "merged_cells", "formulas") if getattr(self, name)}
-        return super().unfit_options(files, labels=labels) | of_workbook
+        unfit = {name for name in ("sheet", "merged_cells", "formulas") if getattr(self, name)}
+        with suppress(UserError):  # reading the file reports it
+            for cells in islice(self.table(files, labels=labels), 1 if self.decimal else 0):
+                if {shown for shown, _ in cells.notation.marks.values()} - {"", self.decimal}:
+                    unfit.add("decimal")
+        return super().unfit_options(files, labels=labels) | unfit
 
     def columns_of(self, examples: Any) -> Mapping[str, Sequence[Any]]:
         """The cells of the `row` of each example, if it has one."""
@@ -105,7 +134,8 @@ class TableData(FileDataset):
 
     def not_given(self, found: Mapping[str, Any]) -> dict[str, Any]:
         """What `recognise` has found, less what the user has given, which stays as it was spelled."""
-        return {option: value for option, value in found.items() if not getattr(self, option)}
+        extended = ("units", "missing", "rename_labels")  # what is found for these includes what was given
+        return {option: value for option, value in found.items() if option in extended or not getattr(self, option)}
 
 
 class LabelledData(TableData):
@@ -143,6 +173,11 @@ class LabelledData(TableData):
             value = self._renamed.get(Labels.key(value), value)
         return None if is_blank(value) or (isinstance(value, float) and math.isnan(value)) else value
 
+    def amount_in(self, row: Row, column: str) -> float | None:
+        """The label of a row as a number, or None if it has none."""
+        label = self.label_in(row.cells.get(column))
+        return None if label is None or math.isnan(number := row.amount(column, label)) else number
+
     def labelled(
         self, rows: Iterable[tuple[Any, Any, T]], path: Path | None, *, classes: bool, remedy: str = ""
     ) -> Iterator[tuple[Any, T]]:
@@ -167,7 +202,7 @@ class LabelledData(TableData):
                 skipped += 1
             else:
                 raise UserError(
-                    f"{place_in(path, place)}: the label is missing. "
+                    f"{place}: the label is missing. "
                     f"Fill it in, or add --set data.unlabelled=skip to leave such rows out. {remedy}".strip()
                 )
         if skipped:
@@ -175,10 +210,16 @@ class LabelledData(TableData):
 
 
 def ask_all(file: object, questions: Sequence[str]) -> None:
+    """A question about one row begins with its place."""
+    questions = [question.removeprefix(f"{file}: ") for question in questions]
     if len(questions) > 1:
         raise UserError("\n- ".join([f"{file} leaves {len(questions)} questions open:", *questions]))
     if questions:
-        raise UserError(f"{file}: {questions[0]}")
+        raise UserError(questions[0] if questions[0].startswith(f"{file},") else f"{file}: {questions[0]}")
+
+
+def _table_of(format: Format, file: DataFile) -> Iterator[Cells]:
+    return cells_of_rows(format.read(file), file.path)
 
 
 def named_columns(*names: str) -> set[str]:

@@ -1,17 +1,18 @@
 """A grid of cells, from a CSV file or a workbook, as a table: where its header is, and which rows are examples."""
 
 from collections import Counter, deque
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import dataclass
-from itertools import chain, islice, zip_longest
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from zoo_core import UserError, binary_tables, say
+from zoo_datasets.tables.cells import Cells, batches, with_marks
 from zoo_datasets.tables.delimited import NumberedRow
 from zoo_datasets.tables.headers import column_name, filled, guessed_header, heading_evidence, named_header
-from zoo_datasets.tables.numerals import may_have_decimal_commas, without_thousands
-from zoo_datasets.tables.rows import Row
 from zoo_datasets.tables.stray_rows import Policy, Strays
 
 _SAMPLE = 200
@@ -28,45 +29,22 @@ class Dialect:
     """Column names that mark a row as the header."""
     schema: str = ""
     """The schema file of TFRecords."""
-    decimal: str = ""
     stray_rows: Policy = "refuse"
     holds_sentences: bool = False
     """Short sentences look like names of columns, so a first row then needs better evidence to be the header."""
     sheet: binary_tables.Sheet | None = None
 
 
-@dataclass(frozen=True)
-class Grid:
-    """A table whose rows are lists, which is several times as fast as a dict for each."""
-
-    path: Path | None
-    spellings: Mapping[str, str]
-    """The columns in their order: each one's lower-case name, and its name in the file."""
-    cells: Iterator[tuple[Any, Sequence[str]]]
-    """Each row's line, or its whole place, and its cells."""
-    decimal_comma: bool = False
-
-    def rows(self) -> Iterator[Row]:
-        for place, cells in self.cells:
-            by_name = dict(zip(self.spellings, cells, strict=True))
-            yield Row(place_in(self.path, place), by_name, self.decimal_comma, self.spellings)
-
-
-def place_in(path: Path | None, place: Any) -> str:
-    """Spells out the place of a row, which is a line's number or a text already."""
-    return f"{path}, line {place}" if isinstance(place, int) else place
-
-
-def open_grid(
+def table_of_grid(
     path: Path, read: Callable[[], Iterator[NumberedRow]], dialect: Dialect, *, delimiter: str, keeps_empty: bool
-) -> Grid:
+) -> Iterator[Cells]:
     """`read` gives every row, and no cells for an empty line. A workbook has no `delimiter`."""
     strays = Strays(path, dialect.stray_rows)
     empty: deque[NumberedRow] = deque(maxlen=None if keeps_empty else 0)
     rest = _filled(read(), empty)
     top = list(islice(rest, _SAMPLE))
     if not top:
-        return Grid(path, {}, iter(()))
+        return
     header, top = _split_off_header(top, dialect, strays, is_tsv=delimiter == "\t")
     first_line, first = header or top[0]
     spelled = [(cell.strip() if header else "") or str(number) for number, cell in enumerate(first, 1)]
@@ -86,17 +64,24 @@ def open_grid(
                     remedy += f" (put a field that holds {delimiter!r} in double quotes)"
                     remedy += ", or name the separator with --set data.delimiter=X"
                 raise UserError(f"{path}, line {line}: {fault}. {remedy}.")
-            if dialect.decimal:
-                cells = [without_thousands(cell, "." if dialect.decimal == "comma" else ",") for cell in cells]
             yield line, cells if len(cells) == width else cells[:width]
 
     rows = _with_empty(of_one_width(), empty, first_line if header else 0, width) if keeps_empty else of_one_width()
-    columns = zip_longest(*(cells for _, cells in top), fillvalue="")
-    if dialect.decimal:
-        comma = dialect.decimal == "comma"
-    else:
-        comma = may_have_decimal_commas(columns, semicolons=delimiter == ";")
-    return Grid(path, {column_name(name): name for name in spelled}, rows, comma)
+    spellings = {column_name(name): name for name in spelled}
+
+    def cells_of(batch: list[NumberedRow]) -> Cells:
+        lines, grid = zip(*batch, strict=True)
+        columns = map(_series if delimiter else list, zip(*grid, strict=True))
+        return Cells(path, spellings, dict(zip(spellings, columns, strict=True)), np.array(lines))
+
+    table = map(cells_of, batches(rows, lambda row: len(row[1]) + sum(map(len, row[1]))))
+    yield from with_marks(table, semicolons=delimiter == ";")
+
+
+def _series(texts: Iterable[str]) -> Any:
+    import polars
+
+    return polars.Series(values=texts, dtype=polars.String)
 
 
 def _filled(rows: Iterable[NumberedRow], empty: deque[NumberedRow]) -> Iterator[NumberedRow]:

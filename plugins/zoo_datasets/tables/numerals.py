@@ -1,88 +1,217 @@
-"""Numbers as people and spreadsheets write them. One that could mean two things is not guessed at."""
+"""Amounts as people and spreadsheets write them. One that could mean two things is not guessed at.
+
+No currency, unit or mark for a missing value is known by its name: a cell is a number in a frame, or it is not.
+"""
 
 import math
 import re
+import shlex
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cache, lru_cache
+from itertools import islice
+from typing import Any, NamedTuple
 
 from zoo_core import binary_tables
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "?", "#n/a")
-_LARGEST = 1e30
-_PLAIN = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]?\d+)?")
-_THOUSANDS_OR_NOT = re.compile(r"[+-]?[1-9]\d{0,2}([.,])\d{3}")
-_GROUPED = re.compile(r"([+-]?[1-9]\d{0,2}([., '’])\d{3}(?:\2\d{3})*)(?:(?!\2)[.,](\d+))?")
-_DRESSED = re.compile(r"[-+(\s]*[$€£¥]?[-+\s]*\d[\d.,'’ ]*[$€£¥%]?[-)]?|[+-]?inf(inity)?|#[a-z/0]+[!?]")
+LARGEST = 1e30
+TWO_WAYS = r"[1-9]\d{0,2}[.,]\d{3}"
+"""1,250 and 1.250 are either a thousand and more, or one and a quarter."""
+_PLAIN = r"(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?"
+_GROUPED = r"[1-9]\d{0,2}(?P<group>[., '’])(?:\d{2,3}(?P=group))*\d{3}(?:(?!(?P=group))[.,]\d+)?"
+_FRAMED = re.compile(
+    rf"(?P<before>(?:[^\d.,]|(?<=[^\W\d])\.){{0,10}})(?P<digits>{_GROUPED}|{_PLAIN})"
+    r"(?P<after>(?:[^\d,]|(?<=[^\W\d])[23]\b){0,16})"
+)
+_NO_VALUE = re.compile(r"[\W_]*|#[a-z/0]+[!?]", re.IGNORECASE)
+_DASHES = str.maketrans("−–—", "---")
 
 
-def parse_number(value: object, *, decimal_comma: bool = False) -> float | None:
-    """The number in a value. It is NaN if the value is missing, and None if that is no plain, finite number."""
-    if isinstance(value, binary_tables.Typed) and isinstance(value.value, float):
-        return value.value if abs(value.value) <= _LARGEST or math.isnan(value.value) else None
-    text = _normal(value)
-    if text.isascii() and text.isdigit() and len(text) < 30:  # most are, and a large file has billions
-        return float(text)
-    if text in MISSING:
-        return math.nan
-    if unclear := _THOUSANDS_OR_NOT.fullmatch(text):
-        if (unclear[1] == ",") != decimal_comma:
+class Amount(NamedTuple):
+    sign: int
+    digits: str
+    unit: str
+    """What stands around the number, such as `$` or `kw`."""
+
+    def value(self, mark: str) -> float | None:
+        """`mark` is the decimal one, if that is known. It counts only for `TWO_WAYS`, and a point is then assumed."""
+        digits = self.digits
+        if re.fullmatch(TWO_WAYS, digits):
+            if mark == "unclear" or not (mark or "." in digits):
+                return None
+            digits = digits.replace("." if mark == "comma" else ",", "")
+        elif grouped := re.fullmatch(_GROUPED, digits):
+            digits = digits.replace(grouped["group"], "")
+        number = float(digits.replace(",", "."))
+        return self.sign * number if number <= LARGEST else None
+
+
+@lru_cache(maxsize=2**14)
+def amount_in(text: str) -> Amount | None:
+    """The parts of `-$1,549.05`, `(431.34)` or `89.5 m²`. A code such as `B12` or `shop-7` has none."""
+    text = _normal(text)
+    if (bare := text.replace(" ", "")) != "-" and is_currency(unit := bare.strip("-")) and len(bare) == 2:
+        return Amount(1, "0", unit)  # as accountants write nothing
+    if not (found := _FRAMED.fullmatch(text)):
+        return None
+    before, digits, after = found["before"], found["digits"], found["after"]
+    is_enclosed = "(" in before and ")" in after
+    if is_enclosed:
+        before, after = before.replace("(", ""), after.replace(")", "")
+    is_negative = is_enclosed or "-" in before or (after.endswith("-") and digits[-1].isdigit())
+    prefix, suffix = re.sub(r"[-+ ]", "", before), after.removesuffix("-").replace(" ", "")
+    if prefix and not any(map(is_currency, prefix)):
+        is_spaced = len(prefix) <= 3 and before.rstrip("-+")[-1:] in (" ", ".")
+        if not prefix.rstrip(".").isalpha() or suffix or not (is_spaced or (len(prefix) <= 3 and not digits.isdigit())):
             return None
-    elif grouped := _GROUPED.fullmatch(text):
-        text = f"{grouped[1].replace(grouped[2], '')}.{grouped[3] or 0}"
-    text = text.replace(",", ".")
-    return float(text) if _PLAIN.fullmatch(text) and abs(float(text)) <= _LARGEST else None
+    return Amount(-1 if is_negative else 1, digits, _unit(prefix + suffix))
+
+
+def _unit(spelled: str) -> str:
+    """`Days` is `day`, but MW is not mW."""
+    unit = spelled.rstrip(".").lower()
+    return spelled[0] + unit[1:] if unit.startswith("m") and len(unit) < 3 else re.sub(r"(?<=\w\w)s$", "", unit)
+
+
+def is_currency(text: str) -> bool:
+    return len(text) == 1 and unicodedata.category(text) == "Sc"
 
 
 def is_number(value: object) -> bool:
-    """Whether a value is meant as a number. So are `$5`, `(3.5)` and `#DIV/0!`, which are no categories."""
-    text = _normal(value)
-    return bool(_PLAIN.fullmatch(text.replace(",", ".")) or (_DRESSED.fullmatch(text) and not _is_dotted_code(text)))
-
-
-def numbers_among(values: Iterable[object]) -> list[float]:
-    """The numbers, read loosely: telling classes from amounts needs no certainty about commas or currency signs."""
-    bare = (_normal(value).lstrip("($€£¥").rstrip(")$€£¥%-") for value in values if is_number(value))
-    parsed = (parse_number(text, decimal_comma="," in text) for text in bare)
-    return [number for number in parsed if number is not None and not math.isnan(number)]
-
-
-def may_have_decimal_commas(columns: Iterable[Sequence[str]], *, semicolons: bool) -> bool:
-    """A file with semicolons has such a comma, or each point in a file could stand between thousands.
-
-    Without semicolons the second also needs a column such as 24, 980, 1.382, since 3.800 and 5.000 are just scores.
-    """
-    numbers = [[_normal(cell) for cell in cells if type(cell) is str and is_number(cell)] for cells in columns]
-    marked = [text for column in numbers for text in column if "," in text or "." in text]
-    if semicolons and any("," in text for text in marked):
-        return True
-    if not marked or not all("." in text and "," not in text and _GROUPED.fullmatch(text) for text in marked):
-        return False
-    digits = [{len(text) if text.isdigit() else 0 for text in column if text[0] != "-"} for column in numbers]
-    return semicolons or any(0 in lengths and 0 < max(lengths) < 4 for lengths in digits)
-
-
-def without_thousands(cell: str, mark: str) -> str:
-    """Settles a number that could mean two things, once the user has said which mark is the decimal one."""
-    unclear = type(cell) is str and mark in cell and _THOUSANDS_OR_NOT.fullmatch(cell.strip().replace("−", "-"))
-    return cell.replace(mark, "") if unclear else cell
-
-
-def how_to_write(value: object) -> str:
-    """The remedy for a value that `parse_number` has refused."""
-    if _THOUSANDS_OR_NOT.fullmatch(_normal(value)):
-        return "Its mark may be a decimal one or not: say which is with --set data.decimal=point or data.decimal=comma."
-    return "Write it like -1234.5."
-
-
-def _is_dotted_code(text: str) -> bool:
-    """Whether the points are those of a version, an address or a date."""
-    return text.count(".") > 1 and not _GROUPED.fullmatch(text)
+    """Whether a cell is a number, perhaps with a sign for money or percent. `3 stars` could be a word, so it is not."""
+    amount = amount_in(str(value))
+    return amount is not None and (amount.unit in ("", "%") or is_currency(amount.unit))
 
 
 def is_missing(value: object) -> bool:
-    return _normal(value) in MISSING
+    """Whether a cell says, in the words of some program, that it has no value."""
+    return _normal(str(value)).lower() in MISSING
 
 
-def _normal(value: object) -> str:
-    text = str(value)
-    return (text if text.isascii() else unicodedata.normalize("NFKC", text).replace("−", "-")).strip().lower()
+def holds_no_amount(text: str) -> bool:
+    """Among numbers, so does a spreadsheet's error, or any cell without a letter or a digit."""
+    return is_missing(text) or bool(_NO_VALUE.fullmatch(text.strip()))
+
+
+def _normal(text: str) -> str:
+    return (text if text.isascii() else unicodedata.normalize("NFKC", text).translate(_DASHES)).strip()
+
+
+def decimal_marks(columns: Mapping[str, Sequence[Any]], *, semicolons: bool = False) -> dict[str, tuple[str, str]]:
+    """For each column, the decimal mark that its own cells show, and the one that is likely if they show none."""
+    amounts = {name: _marked(cells) for name, cells in columns.items()}
+    shown = {name: {_mark_shown_by(amount.digits) for amount in found} - {""} for name, found in amounts.items()}
+    of_file = _only(set().union(*shown.values()))
+    return {
+        name: (_only(shown[name]), "" if shown[name] else _likely_mark(found, columns[name], of_file, semicolons))
+        for name, found in amounts.items()
+    }
+
+
+def _marked(cells: Sequence[Any]) -> list[Amount]:
+    marked = (cell for cell in cells if type(cell) is str and ("," in cell or "." in cell) and len(cell) < 40)
+    return [amount for cell in islice(marked, 40) if (amount := amount_in(cell))]
+
+
+def _mark_shown_by(digits: str) -> str:
+    if re.fullmatch(TWO_WAYS, digits) or not (marks := re.findall("[.,]", digits)):
+        return ""
+    return "point" if (marks[-1] == ".") == (marks.count(marks[-1]) == 1) else "comma"
+
+
+def _only(marks: set[str]) -> str:
+    return "unclear" if len(marks) > 1 else "".join(marks)
+
+
+def _likely_mark(marked: Sequence[Amount], cells: Sequence[Any], of_file: str, semicolons: bool) -> str:
+    """For a column in which every mark has three digits after it."""
+    usual = "" if of_file == "unclear" else of_file
+    if not (used := {mark for amount in marked for mark in ".," if mark in amount.digits}):
+        return usual
+    if len(used) > 1:
+        return usual or "unclear"
+    whole = [found for cell in cells if type(cell) is str and (found := amount_in(cell)) and found.digits.isdigit()]
+    # With three decimals, 24 would be written 24.000, or else one cell in ten would have fewer of them.
+    is_grouped = bool(whole) and max(len(amount.digits) for amount in whole) <= 3
+    is_money = any(map(is_currency, marked[0].unit))
+    if is_grouped and len({amount.digits for amount in marked}) >= 30:
+        return "point" if "," in used else "comma"
+    if "," in used:
+        return usual or ("comma" if semicolons else "point" if is_money else "")
+    return usual or ("unclear" if is_grouped or is_money or semicolons else "")
+
+
+@dataclass(frozen=True)
+class Notation:
+    """How a table writes its amounts. The first three fields are the `data` options of those names."""
+
+    decimal: str = ""
+    units: Sequence[str] = ()
+    missing: Sequence[str] = ()
+    marks: Mapping[str, tuple[str, str]] = field(default_factory=dict)
+    """The `decimal_marks` of the file at hand."""
+
+    def mark(self, column: str) -> str:
+        shown, likely = self.marks.get(column, ("", ""))
+        return shown or self.decimal or likely
+
+    def has_commas_besides(self, column: str) -> bool:
+        """Whether other columns show that the file has decimal commas."""
+        return any(shown == "comma" for name, (shown, _) in self.marks.items() if name != column)
+
+    def factors(self, column: str) -> dict[str, float]:
+        """The units that a column may have, each with what it is multiplied by. A bare number is in the same unit."""
+        stated = (unit.partition("*") for unit in rules_for(column, self.units))
+        return {"": 1.0} | {_unit(_normal(unit).replace(" ", "")): float(factor or 1) for unit, _, factor in stated}
+
+    def numbers(self, column: str, cells: Iterable[Any]) -> list[float]:
+        """The amount in each cell, or NaN if it is missing. A ValueError has the cause, and the place of the cell."""
+        factors, mark = self.factors(column), self.mark(column)
+        absent = {_normal(each).lower() for each in rules_for(column, self.missing)}
+        absent_numbers = {found.value(mark) for each in absent if (found := amount_in(each))}
+
+        @cache
+        def read(text: str) -> tuple[float | None, str]:
+            if _normal(text).lower() in absent or not (amount := amount_in(text)):
+                return math.nan if _normal(text).lower() in absent or holds_no_amount(text) else None, ""
+            return amount.value(mark), amount.unit
+
+        numbers = []
+        for place, cell in enumerate(cells):
+            value = cell.value if isinstance(cell, binary_tables.Typed) else cell
+            is_typed = isinstance(value, int | float) and not abs(value) > LARGEST
+            number, unit = (value, "") if is_typed else read(str(cell))
+            if number is None or unit not in factors:
+                raise ValueError(f"'{column}' is '{str(cell)[:60]}', {self._fault(column, str(cell))}", place)
+            numbers.append(math.nan if number in absent_numbers else number * factors[unit])
+        return numbers
+
+    def _fault(self, column: str, text: str) -> str:
+        if (amount := amount_in(text)) and amount.unit not in self.factors(column):
+            known = " or ".join(filter(None, self.factors(column))) or "no unit"
+            rule = option("units", *self.units, f"{column}={amount.unit}*FACTOR")
+            return f"and the column has {known}. Mend that row, or say what to multiply it by with {rule}."
+        if amount and re.fullmatch(TWO_WAYS, amount.digits):
+            rule = "--set data.decimal=point or data.decimal=comma"
+            return f"whose mark may be a decimal one or not. Say which is with {rule}."
+        rule = option("missing", *self.missing, text.strip()[:60])
+        return f"which is not a finite number. Mend that row, or add {rule} if it marks a missing value."
+
+
+def rules_for(column: str, rules: Sequence[str]) -> list[str]:
+    """The values of those rules, each VALUE or COLUMN=VALUE, that hold for a column."""
+    parted = (rule.rpartition("=") for rule in rules)
+    return [value for name, _, value in parted if " ".join(name.lower().split()) in ("", column)]
+
+
+def option(name: str, *values: str) -> str:
+    """A `data` option as it is typed into a shell."""
+    return "--set " + shlex.quote(f"data.{name}={','.join(values)}")
+
+
+def numbers_among(values: Iterable[object]) -> list[float]:
+    """The numbers, read loosely, where no certainty about marks or units is needed."""
+    amounts = filter(None, (amount_in(str(value)) for value in values if is_number(value)))
+    return [number for amount in amounts if (number := amount.value("point")) is not None]

@@ -13,7 +13,7 @@ import numpy as np
 
 from zoo_core import UserError, binary_tables
 from zoo_datasets.tables.headers import column_name
-from zoo_datasets.tables.numerals import how_to_write, is_missing, is_number, parse_number
+from zoo_datasets.tables.numerals import Notation, holds_no_amount, is_number
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""
 _ITEM = re.compile(rf"{_QUOTED}|-?\d+")
@@ -28,7 +28,7 @@ class Row:
     """The file and the line, for errors."""
     cells: dict[str, Any]
     """The values by lower-case name. The columns of a file with no header are called 1, 2 and so on."""
-    decimal_comma: bool = False
+    notation: Notation = field(default=Notation(), compare=False, repr=False)
     spellings: Mapping[str, str] = field(default_factory=dict, compare=False, repr=False)
     """Each column's name as the file has it."""
 
@@ -50,17 +50,19 @@ class Row:
 
     def is_number(self, column: str) -> bool:
         """Whether the cell is meant as a number, or is missing."""
-        return is_missing(self.text(column)) or is_number(self.text(column))
+        return holds_no_amount(self.text(column)) or is_number(self.text(column))
 
     def number(self, column: str) -> float:
-        """The number in a cell, or NaN if it is missing."""
-        text, cell = self.text(column), self.cells[column]
-        number = parse_number(cell if isinstance(cell, binary_tables.Typed) else text, decimal_comma=self.decimal_comma)
-        if number is None:
-            raise UserError(
-                f"{self.where}: the column {column} has '{text}', which is not a plain number. {how_to_write(text)}"
-            )
-        return number
+        """The amount in a cell, or NaN if it is missing."""
+        self.text(column)
+        return self.amount(column, scalar(self.cells[column]))
+
+    def amount(self, column: str, cell: Any) -> float:
+        """Reads a value, such as a label that was renamed, as the amounts of a column are read."""
+        try:
+            return self.notation.numbers(column, [cell])[0]
+        except ValueError as error:
+            raise UserError(f"{self.where}: {error.args[0]}") from None
 
 
 @lru_cache(maxsize=64)

@@ -55,7 +55,7 @@ def target_of(labels: Column, task: str = "", *, decimal_comma: bool = False, ha
         return Target(SEVERAL, separator or _any_separator(plain)) if has_several else Target(CLASSES)
     if not decimal_comma and (joined := _joined_numbers(labels, has_names)):
         return joined
-    if labels.kind in ("number", "row number") and labels.share_of_numbers >= 0.9:
+    if labels.kind == "number" or labels.share_of_numbers >= 0.9:
         return _of_numbers(labels)
     if separator and not is_sure:
         example = min(text for text in plain if len(split_cell(text, separator)) > 1)

@@ -1,7 +1,7 @@
 """Inputs of one shape with a class or a number each."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -10,10 +10,12 @@ import numpy as np
 
 from zoo_core import MissingLabels, UserError, generator, say
 from zoo_datasets.formats.tables import Npz
+from zoo_datasets.tables.amounts import amount_options
 from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import LABEL_NAMES, SAMPLE, Columns, refuse_overlap
 from zoo_datasets.tables.dataset import TableData, ask_all, named_columns
 from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.roles import INPUTS, leaks, role_of, say_what_is_left_out
 from zoo_datasets.tables.rows import Row, as_list
 from zoo_datasets.tables.targets import AMOUNTS, CLASSES
 
@@ -60,12 +62,17 @@ class Arrays(ClassData):
             label = columns.named("label", self.label)
             refuse_overlap({"label": [label], "columns": inputs})
             label = label or columns.usual_label(inputs) or columns.label_among_features(inputs, takes="numbers")
-            inputs = inputs or [name for name in columns.names if name != label and _is_input(columns, name)]
+            options = self._task_options(columns, label)
+            inputs = inputs or _usual_inputs(columns, label, classes=options["task"] != "regress")
             if not inputs:
                 raise UserError(f"{files[0]} has no column to learn from besides '{label}'. Check its separator.")
-            found = {"label": self.label if column_name(self.label) == label else label, "columns": tuple(inputs)}
             say(f"Predicting the column {label} from {', '.join(inputs)}.")
-            return found | self._task_options(columns, label)
+            flat = [name for name in inputs if columns[name].kind != "nested"]
+            options |= amount_options(columns, flat, "data.columns names the columns to read.")
+            return options | {
+                "label": self.label if column_name(self.label) == label else label,
+                "columns": tuple(inputs),
+            }
 
     def recognise_points(self, points: Iterable[Point], origin: object) -> dict[str, Any]:
         """The options that the targets of the first points settle."""
@@ -96,7 +103,7 @@ class Arrays(ClassData):
         """Each is an array, a list, numbers in a text, or a dict by column."""
         for number, given in enumerate(inputs, 1):
             if isinstance(given, Mapping):
-                yield self._point_of(Row.of(f"input {number}", given), None)
+                yield self._point_of(replace(Row.of(f"input {number}", given), notation=self.notation), None)
                 continue
             try:
                 with np.errstate(over="raise"):
@@ -130,10 +137,12 @@ class Arrays(ClassData):
             return
         first = list(islice(rows, 1))
         label = label or next((name for row in first for name in LABEL_NAMES if name in row.cells), "")
-        found = ((row.where, self.label_in(row.cells.get(label)), row) for row in chain(first, rows))
-        for value, row in self.labelled(found, path, classes=self.task != "regress"):
-            target = Row(row.where, {label: value}, row.decimal_comma)
-            yield self._point_of(row, target.number(label) if self.task == "regress" else target.text(label))
+        has_classes, rows = self.task != "regress", chain(first, rows)
+        found = (
+            (r.where, self.label_in(r.cells.get(label)) if has_classes else self.amount_in(r, label), r) for r in rows
+        )
+        for target, row in self.labelled(found, path, classes=has_classes):
+            yield self._point_of(row, str(target).strip() if has_classes else target)
 
     def _point_of(self, row: Row, target: Any) -> Point:
         columns = self.columns or [name for name in row.cells if name not in (*LABEL_NAMES, "id")]
@@ -156,6 +165,16 @@ class Arrays(ClassData):
         return (Point(point.where, point.inputs, target) for target, point in labelled)
 
 
-def _is_input(columns: Columns, name: str) -> bool:
-    column = columns[name]
-    return columns.feature_role(name) != "ignore" and not (column.is_id and column.is_always_new)
+def _usual_inputs(columns: Columns, label: str, *, classes: bool) -> list[str]:
+    roles = {
+        name: role_of(columns, name, lambda column: column.kind == "nested") for name in columns.names if name != label
+    }
+    roles |= {
+        name: "ids"
+        for name in roles
+        if columns[name].is_id and columns[name].is_always_new and not columns[name].has_fractions
+    }
+    inputs = [name for name, role in roles.items() if role in INPUTS]
+    roles |= leaks(columns, columns[label], inputs, inputs, classes=classes)
+    say_what_is_left_out(roles, "data.columns")
+    return [name for name, role in roles.items() if role in INPUTS]

@@ -1,34 +1,12 @@
 """Many rows at once, as arrays, since an object for each of 45 million rows would be too slow."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
 
-from zoo_core import UserError
-from zoo_datasets.tables.grids import place_in
-from zoo_datasets.tables.numerals import how_to_write, parse_number
-
-
-@dataclass(frozen=True)
-class Cells:
-    """The rows of a block as the file has them."""
-
-    path: Path | None
-    spellings: Mapping[str, str]
-    """Each column's lower-case name, and its name in the file."""
-    values: np.ndarray
-    """The texts of the cells, as (rows, columns)."""
-    places: np.ndarray
-    """Each row's line, or its whole place."""
-
-    def column(self, name: str) -> np.ndarray:
-        return self.values[:, list(self.spellings).index(name)]
-
-    def where(self, row: int) -> str:
-        return place_in(self.path, self.places[row])
+from zoo_datasets.tables.cells import Cells
 
 
 @dataclass(frozen=True)
@@ -53,7 +31,7 @@ class Block:
 
     def __getitem__(self, mask: np.ndarray) -> "Block":
         labels = None if self.labels is None else self.labels[mask]
-        source = self.source and replace(self.source, values=self.source.values[mask], places=self.source.places[mask])
+        source = None if self.source is None else self.source[mask]
         return replace(self, numbers=self.numbers[mask], categories=self.categories[mask], labels=labels, source=source)
 
     @property
@@ -63,7 +41,7 @@ class Block:
 
     def place_of(self, row: int) -> str:
         """The file and the line of a row, for errors."""
-        return self.source.where(row) if self.source else self.where
+        return self.source.where(row) if self.source is not None else self.where
 
 
 class BlockRow(NamedTuple):
@@ -76,15 +54,3 @@ class BlockRow(NamedTuple):
     def where(self) -> str:
         """The file and the line."""
         return self.block.place_of(self.row)
-
-
-def parse_numbers(cells: np.ndarray, name: str, source: Cells, *, decimal_comma: bool, remedy: str) -> np.ndarray:
-    """The numbers in a column. Each distinct spelling is parsed once."""
-    known = {cell: parse_number(cell, decimal_comma=decimal_comma) for cell in set(cells)}
-    if None in known.values():
-        row = next(row for row, cell in enumerate(cells) if known[cell] is None)
-        raise UserError(
-            f"{source.where(row)}: '{name}' is '{cells[row]}', which is not a plain, finite number. "
-            f"{how_to_write(cells[row])} {remedy}"
-        )
-    return np.fromiter(map(known.__getitem__, cells), np.float64, len(cells))

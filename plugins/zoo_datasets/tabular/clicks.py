@@ -2,8 +2,7 @@
 
 import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import chain, islice
+from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -11,15 +10,15 @@ import numpy as np
 
 from zoo_core import Labels, MissingLabels, UserError
 from zoo_datasets.formats import records
+from zoo_datasets.tables.cells import Cells
 from zoo_datasets.tables.columns import Column, Columns
-from zoo_datasets.tables.grids import Grid
-from zoo_datasets.tables.numerals import parse_number
-from zoo_datasets.tabular.blocks import Block, Cells
+from zoo_datasets.tables.numerals import is_missing, is_number
+from zoo_datasets.tabular.blocks import Block
 from zoo_datasets.tabular.dataset import FeatureRows
 
 CRITEO = (*(f"i{n}" for n in range(1, 14)), *(f"c{n}" for n in range(1, 27)))
 ENCODED = ("feat_ids", "feat_vals")
-_BITS: dict[object, int] = {0: 0, "false": 0, 1: 1, "true": 1}
+_BITS: Mapping[str, int] = {"0": 0, "false": 0, "1": 1, "true": 1}
 
 
 class Clicks(FeatureRows):
@@ -57,15 +56,12 @@ class Clicks(FeatureRows):
             return "numeric" if name.startswith("i") else "categorical"
         return super().column_role(columns, name)
 
-    def useless_columns(self, columns: Columns, roles: Mapping[str, str], path: Path) -> list[str]:
-        return [] if all(name in columns for name in CRITEO) else super().useless_columns(columns, roles, path)
-
-    def further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
+    def target_options(self, columns: Columns, labels: Column) -> dict[str, Any]:
         if self.classes or len(set(map(Labels.loose_key, labels.texts))) != 2 or min(map(_bit, labels.distinct)) >= 0:
             return {}
         return {"classes": self.positive_last(self.learn_classes(labels.texts, str(columns.file)))}
 
-    def parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
+    def parse_labels(self, labels: np.ndarray, source: Cells) -> np.ndarray:
         named = Labels(self.classes or "01")
         known = {cell: -1 if (bit := named.lookup(cell)) is None else bit for cell in set(labels)}
         bits = np.fromiter(map(known.__getitem__, labels), np.int8, len(labels))
@@ -78,20 +74,20 @@ class Clicks(FeatureRows):
             )
         return bits
 
-    def read_grid(self, path: Path, *, labels: bool = True) -> Grid:
-        grid = super().read_grid(path, labels=labels)
-        top = list(islice(grid.cells, 100))
-        names = list(grid.spellings)
-        criteo = _criteo_names(names, [cells for _, cells in top if any(cells)]) if top else None
-        cells: Iterator[tuple[Any, Sequence[str]]] = chain(top, grid.cells)
-        if criteo and len(criteo) < len(names):  # each line ends in a separator
-            cells = ((line, row[:-1]) for line, row in cells)
-        return replace(grid, spellings={name: name for name in criteo} if criteo else grid.spellings, cells=cells)
+    def table(
+        self, files: Sequence[Path], names: Collection[str] | None = None, *, labels: bool = True
+    ) -> Iterator[Cells]:
+        path = criteo = None
+        for cells in super().table(files, names, labels=labels):
+            if cells.path != path and 39 <= len(cells.columns) <= 42:
+                top = islice(zip(*map(cells.texts, cells.columns), strict=True), 100)
+                path, criteo = cells.path, _criteo_names(list(cells.columns), [row for row in top if any(row)])
+            yield cells.renamed(criteo) if criteo and cells.path == path else cells
 
 
 def _bit(cell: str) -> int:
     """The 0 or 1 that a cell holds, or -1 if it holds neither."""
-    return _BITS.get(cell.strip().lower(), _BITS.get(parse_number(cell), -1))
+    return _BITS.get(Labels.key(cell), -1)
 
 
 def _criteo_names(names: Sequence[str], sample: Sequence[Sequence[str]]) -> list[str] | None:
@@ -111,7 +107,7 @@ def _criteo_names(names: Sequence[str], sample: Sequence[Sequence[str]]) -> list
 
 def _ends_in_text(sample: Sequence[Sequence[str]]) -> bool:
     def has_text(column: int) -> bool:
-        return any(parse_number(cells[column], decimal_comma=False) is None for cells in sample)
+        return any(not (is_number(cells[column]) or is_missing(cells[column])) for cells in sample)
 
     return has_text(-26) and sum(map(has_text, range(-39, -26))) <= 1
 

@@ -3,26 +3,27 @@
 import csv
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from hashlib import blake2b
-from itertools import islice
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from zoo_core import MissingLabels, UserError, say
-from zoo_datasets.formats.tables import as_cell
+from zoo_datasets.tables.amounts import AS_CATEGORIES, AS_CLASSES, amount_options
+from zoo_datasets.tables.cells import Cells, batches
 from zoo_datasets.tables.classes import ClassData
-from zoo_datasets.tables.columns import LABEL_NAMES, SAMPLE, Column, Columns, refuse_overlap
+from zoo_datasets.tables.columns import LABEL_NAMES, Column, Columns, refuse_overlap
 from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns, shortened
-from zoo_datasets.tables.grids import Grid
 from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.roles import INPUTS, leaks, role_of, say_what_is_left_out
 from zoo_datasets.tables.rows import Row, as_json
-from zoo_datasets.tabular.blocks import Block, BlockRow, Cells, parse_numbers
+from zoo_datasets.tabular.blocks import Block, BlockRow
 
-_ROLES = ("numeric", "categorical", "ignore")
+_ROLES = (*INPUTS, "ignore")
 _LABEL_NAMES = (*LABEL_NAMES, "clicked", "is_click")
-_ROWS_TO_FIND_A_REPEAT, _ROWS_TO_DOUBT = 200_000, 40
 
 
 class FeatureRows(ClassData):
@@ -30,7 +31,6 @@ class FeatureRows(ClassData):
 
     suffixes: ClassVar[Sequence[str]] = (r"\.(txt|tsv|csv)", r"\.jsonl?", BINARY_TABLES, r"\.npz")
     takes: ClassVar[Sequence[str]] = ("rows", "features")
-    chunk_size: ClassVar[int] = 20_000
 
     numeric: tuple[str, ...] = ()
     """Columns to read as amounts. Those not named here or below are recognised."""
@@ -38,6 +38,8 @@ class FeatureRows(ClassData):
     """Columns to read as categories, even if they hold numbers."""
     ignore: tuple[str, ...] = ()
     """Columns to leave out."""
+    order: tuple[str, ...] = ()
+    """The columns of the training file, in its order. A row that does not name its values is read by it."""
 
     @property
     def header_names(self) -> Collection[str]:
@@ -60,98 +62,89 @@ class FeatureRows(ClassData):
                 f"{files[0]} has rows with several categories in one field. Train the recipe tabular on it."
             )
         whole = replace(self, **{role: dictated.get(role, ()) for role in _ROLES}) if dictated else self
-        columns = Columns(whole.read_grid(files[0], labels=True).rows(), files[0], aside=[self.split_by]).need_rows()
+        with whole.profile(files) as columns:
+            return self._recognise_columns(columns, dictated)
+
+    def _recognise_columns(self, columns: Columns, dictated: Mapping[str, Any]) -> dict[str, Any]:
         given = {role: [columns.named(role, name) for name in getattr(self, role)] for role in _ROLES}
         label = columns.named("label", self.label or dictated.get("label", ""))
         refuse_overlap({"label": [label], **given})
         roles = {name: role for role in _ROLES for name in dictated.get(role, ())}
         roles |= {name: role for role, names in given.items() for name in names}
-        if not label:
-            label = columns.usual_label(roles, _LABEL_NAMES) or self.find_label(columns, roles)
-        open_roles = {name: self.column_role(columns, name) for name in columns.names if name not in (*roles, label)}
-        roles |= open_roles | dict.fromkeys(whole.useless_columns(columns, open_roles, files[0]), "ignore")
-        found: dict[str, Any] = {
-            role: tuple(name for name in columns.names if roles.get(name) == role) for role in _ROLES
-        }
-        if not found["numeric"] + found["categorical"]:
-            raise UserError(f"{files[0]} has no column to learn from besides '{label}'. Check its separator.")
-        for name in (name for name in given["categorical"] if columns[name].is_always_new):
-            say(f"Warning: '{name}' is new in each of the first {columns.count:,} rows, so it may teach nothing.")
-        listed = (f"{role.capitalize()}: {shortened(', '.join(names), 600)}." for role, names in found.items() if names)
-        say(" ".join([f"Label: {label}.", *listed]))
-        labels = Column(label, columns[label].spelled, map(self.label_in, columns[label].cells))
+        label = label or columns.usual_label(roles, _LABEL_NAMES) or self.find_label(columns, roles)
+        labels = columns[label].with_cells(map(self.label_in, columns[label].cells))
         if not labels.values and self.unlabelled != "skip":
             raise columns.no_label()
-        found |= {"label": self.label if column_name(self.label) == label else label}
-        return found | self.further_options(columns, labels, found | {"multi_valued": dictated.get("multi_valued")})
+        chosen = {name: self.column_role(columns, name) for name in columns.names if name not in (*roles, label)}
+        options = self.target_options(columns, labels)
+        has_classes = replace(self, **options).has_classes
+        inputs = [name for name, role in (roles | chosen).items() if role in INPUTS]
+        chosen |= leaks(columns, labels, [name for name in inputs if name in chosen], inputs, classes=has_classes)
+        roles |= {name: role if role in INPUTS else "ignore" for name, role in chosen.items()}
+        found: dict[str, Any] = {role: tuple(n for n in columns.names if roles.get(n) == role) for role in _ROLES}
+        listed = (f"{role.capitalize()}: {shortened(', '.join(found[role]), 600)}." for role in INPUTS if found[role])
+        say(" ".join([f"Label: {label}.", *listed]))
+        say_what_is_left_out(chosen, "data.numeric or data.categorical")
+        if not found["numeric"] + found["categorical"]:
+            raise UserError(
+                f"{columns.file} has no column to learn from besides '{label}'. Check its separator, or for free "
+                "text train the recipe bert-glue."
+            )
+        options |= amount_options(columns, found["numeric"], AS_CATEGORIES)
+        found |= {"label": self.label if column_name(self.label) == label else label, "order": tuple(columns.names)}
+        return found | options | self.further_options(columns, found["categorical"], dictated)
 
     def find_label(self, columns: Columns, taken: Collection[str]) -> str:
         """The column of the label, where no option and no usual name tells it. None of those `taken` is it."""
         return columns.label_among_features(taken, takes="any")
 
     def column_role(self, columns: Columns, name: str) -> str:
-        """Whether a column that no option names is `numeric`, `categorical`, or one to `ignore`."""
-        return columns.feature_role(name)
+        """Whether a column that no option names is `numeric` or `categorical`, or else why it is left out."""
+        return role_of(columns, name)
 
-    def further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
-        """The options that the first labels settle, once the roles of the columns are `found`."""
+    def target_options(self, columns: Columns, labels: Column) -> dict[str, Any]:
+        """The options that the labels settle."""
         raise NotImplementedError
 
-    def useless_columns(self, columns: Columns, roles: Mapping[str, str], path: Path) -> list[str]:
-        """The categories that are new in every row. A large file may only begin so, and is read on for a repeat."""
-        seen: dict[str, set[str]] = {
-            name: set()
-            for name, role in roles.items()
-            if role == "categorical" and columns[name].is_always_new and not self.has_several_values(columns[name])
-        }
-        if seen and columns.count == SAMPLE:
-            grid = self.read_grid(path, labels=True)
-            places = {name: list(grid.spellings).index(name) for name in seen}
-            counts = dict.fromkeys(seen, 0)
-            for _, cells in islice(grid.cells, _ROWS_TO_FIND_A_REPEAT):
-                for name in seen:
-                    seen[name].add(cells[places[name]])
-                    counts[name] += bool(cells[places[name]])
-            seen = {name: values for name, values in seen.items() if len(values - {""}) > 0.999 * counts[name]}
-        if seen:
-            say(f"A column with a new value in every row teaches nothing, so these are left out: {', '.join(seen)}.")
-        return list(seen)
-
-    def has_several_values(self, column: Column) -> bool:
-        """Whether the cells of a column hold several categories each."""
-        return False
+    def further_options(
+        self, columns: Columns, categorical: Sequence[str], dictated: Mapping[str, Any]
+    ) -> dict[str, Any]:
+        """The options that follow from the roles of the columns."""
+        return {}
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Block]:
-        return (block for path in files for block in self._blocks(self.read_grid(path, labels=labels), labels))
+        return (block for path in files for block in self._blocks(self.table([path], labels=labels), path, labels))
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Block]:
-        """Each is a dict by column, an array, or a line in TSV or CSV of the numeric and then the other columns."""
-        rows = ((f"input {n}", self._cells_of_input(given, f"input {n}")) for n, given in enumerate(inputs, 1))
-        return self._blocks(Grid(None, {name: name for name in self.input_columns}, rows), False)
+        """Each is a dict by column, or else an array or a line in TSV or CSV, in the order of the training file."""
+        rows = (self._row_of(given, f"input {number}") for number, given in enumerate(inputs, 1))
+        table = (Cells.of_rows(batch, None) for batch in batches(rows, lambda row: len(row.cells)))
+        return self._blocks((replace(cells, notation=self.notation) for cells in table), None, False)
 
-    def _cells_of_input(self, given: Any, where: str) -> list[str]:
+    def _row_of(self, given: Any, where: str) -> Row:
         names = self.input_columns
-        if isinstance(given, Mapping):
-            by_name = Row.of(where, given).cells
-        elif isinstance(given, list | tuple | np.ndarray):
-            by_name = self._by_place(list(given), where)
-        else:
+        if not isinstance(given, Mapping | list | tuple | np.ndarray):
             line = str(given).replace("\n", " ").replace("\r", " ")
-            fields = line.split("\t") if "\t" in line else next(csv.reader([line]), [])
-            by_name = _named(fields, names, where)
-        if absent := [name for name in names if name not in by_name]:
+            given = line.split("\t") if "\t" in line else next(csv.reader([line]), [])
+        if not isinstance(given, Mapping):
+            every = self._unlabelled_order
+            in_order = every if len(given) == len(every) else [name for name in every if name not in self.ignore]
+            if len(given) != len(in_order):
+                listed = ", ".join(in_order)
+                raise UserError(f"{where} has {len(given)} of the {len(names)} fields that this model reads: {listed}.")
+            given = dict(zip(in_order, given, strict=True))
+        row = Row.of(where, given)
+        if absent := [name for name in names if name not in row.cells]:
             raise UserError(f"{where} lacks '{absent[0]}'. This model reads the fields {', '.join(names)}.")
-        return [as_cell(by_name[name]) for name in names]
+        return row
 
-    def _by_place(self, values: list[Any], where: str) -> dict[str, Any]:
-        """The values stand as they did in the array, or the table with no header, that was trained on."""
-        names: Sequence[str] = self.input_columns
-        if all(map(str.isdigit, names)):
-            every = sorted([*names, *filter(str.isdigit, self.ignore)], key=int)
-            names = every if len(values) == len(every) else sorted(names, key=int)
-        elif self.numeric and self.categorical:
-            raise UserError(f"{where} does not name its values. Give a dict with the keys {', '.join(names)}.")
-        return _named(values, names, where)
+    @cached_property
+    def _unlabelled_order(self) -> list[str]:
+        """The columns of the training file but the label."""
+        every = [*self.input_columns, *self.ignore]
+        if all(map(str.isdigit, every)):
+            return sorted(every, key=int)
+        return [name for name in self.order or self.input_columns if name in set(every)]
 
     def in_chunks(self, examples: Iterable[Any]) -> Iterator[Block]:
         return iter(examples)
@@ -160,7 +153,7 @@ class FeatureRows(ClassData):
         block, row = example
         if block.source is None or block.labels is None:
             return ""
-        label = "".join(block.source.column(name)[row] for name in self._label_among(block.source.spellings))
+        label = "".join(block.source.text(name, row) for name in self._label_among(block.source.spellings))
         return f"{self.spelled(example)} -> {self.label_in(label)}"
 
     def spelled(self, example: BlockRow) -> str:
@@ -168,21 +161,8 @@ class FeatureRows(ClassData):
         block, row = example
         if block.source is None:
             return block.where
-        cells = (f"{name}={shortened(block.source.column(name)[row].strip(), 30)}" for name in self.input_columns[:20])
+        cells = (f"{name}={shortened(block.source.text(name, row), 30)}" for name in self.input_columns[:20])
         return shortened(", ".join(cells), 200)
-
-    def doubts(self, examples: Block) -> Iterator[str]:
-        if examples.source is None or examples.labels is None:
-            return
-        labels = examples.labels.tolist()
-        count = len(set(labels))
-        for name in self.input_columns if len(labels) >= _ROWS_TO_DOUBT and count > 1 else ():
-            cells = examples.source.column(name).tolist()
-            if count == len(set(cells)) == len(set(zip(cells, labels, strict=True))) <= len(labels) / 4:
-                yield (
-                    f"'{name}' is the label under other names in the first {len(labels):,} rows. If it is not known "
-                    f"when a prediction is needed, leave it out with --set data.ignore={name}."
-                )
 
     def identities(self, examples: Block) -> Iterable[str] | None:
         return None if examples.is_encoded else _inputs_of(examples)
@@ -193,68 +173,75 @@ class FeatureRows(ClassData):
     def columns_of(self, examples: Block) -> Mapping[str, Sequence[Any]]:
         if (source := examples.source) is None:
             return {}
-        # Only a typed cell needs converting, and most tables have none.
-        by_column = zip(source.spellings.values(), source.values.T.tolist(), strict=True)
-        return {name: cells if {*map(type, cells)} == {str} else list(map(as_json, cells)) for name, cells in by_column}
+        return {spelled: list(map(as_json, source.texts(name))) for name, spelled in source.spellings.items()}
 
     def id_column(self, names: Sequence[str]) -> str | None:
         """A feature such as userId does not name its row."""
         return super().id_column([name for name in names if column_name(name) not in self.input_columns])
 
-    def read_grid(self, path: Path, *, labels: bool = True) -> Grid:
-        grid = super().read_grid(path, labels=labels)
-        every = {*self.numeric, *self.categorical, *self.ignore}
-        if all(map(str.isdigit, (self.label, *every, *grid.spellings))) and len(grid.spellings) == len(every):
+    def table(
+        self, files: Sequence[Path], names: Collection[str] | None = None, *, labels: bool = True
+    ) -> Iterator[Cells]:
+        every = self._unlabelled_order
+        for cells in super().table(files, names, labels=labels):
             # Without a header and without the label, the columns after the label's have moved up by one.
-            return replace(grid, spellings={name: name for name in sorted(every, key=int)})
-        return grid
+            is_shifted = len(cells.columns) == len(every) and all(
+                map(str.isdigit, (self.label, *every, *cells.columns))
+            )
+            yield cells.renamed(every) if is_shifted else cells
 
     def _label_among(self, names: Collection[str]) -> list[str]:
         usual = (name for name in (column_name(self.label), *_LABEL_NAMES) if name in names)
         return [name for name in usual if name not in (*self.input_columns, *self.ignore)][:1]
 
-    def _blocks(self, grid: Grid, labels: bool) -> Iterator[Block]:
+    def _blocks(self, table: Iterator[Cells], path: Path | None, labels: bool) -> Iterator[Block]:
         if not self.input_columns:
             raise UserError(
                 "This model was trained on encoded records, so it reads only records that are encoded alike."
             )
-        if not (names := list(grid.spellings)):
+        if (first := next(table, None)) is None:
             return
-        if absent := [name for name in self.input_columns if name not in names]:
+        if absent := [name for name in self.input_columns if name not in first.columns]:
             raise UserError(
-                f"{grid.path} lacks the column '{absent[0]}', which this model reads. It has {', '.join(names)}."
+                f"{path} lacks the column '{absent[0]}', which this model reads. It has {', '.join(first.columns)}."
             )
-        rows: Iterator[tuple[Any, Any]] = ((None, row) for row in grid.cells)
-        if labels:
-            if not (label := self._label_among(names)):
-                raise MissingLabels(grid.path)
-            place = names.index(label[0])
-            found = ((row[0], self.label_in(row[1][place]), row) for row in grid.cells)
-            rows = self.labelled(found, grid.path, classes=self.has_classes)
-        while chunk := list(islice(rows, self.chunk_size)):
-            places = np.array([line for _, (line, _) in chunk], object)
-            source = Cells(grid.path, grid.spellings, np.array([cells for _, (_, cells) in chunk], object), places)
-            targets = np.array([label for label, _ in chunk], object) if labels else None
-            yield self._block(source, targets, grid.decimal_comma)
+        if not labels:
+            yield from (self._block(cells, None) for cells in chain([first], table))
+            return
+        if not (label := self._label_among(first.columns)):
+            raise MissingLabels(path)
+        parts = (part for cells in chain([first], table) for part in self._parts(cells, label[0]))
+        for _, (cells, targets) in self.labelled(parts, path, classes=self.has_classes):
+            yield self._block(cells, self.parse_labels(targets, cells) if self.has_classes else targets)
 
-    def _block(self, source: Cells, labels: np.ndarray | None, decimal_comma: bool) -> Block:
-        numbers, names = np.empty((len(source.values), len(self.numeric))), list(source.spellings)
-        for column, name in enumerate(self.numeric):
-            remedy = f"If the column holds categories, train with --set data.categorical={name}."
-            numbers[:, column] = parse_numbers(
-                source.column(name), name, source, decimal_comma=decimal_comma, remedy=remedy
-            )
-        categories = source.values[:, [names.index(name) for name in self.categorical]]
-        parsed = None if labels is None else self.parse_labels(labels, source, decimal_comma)
-        return Block(numbers, categories, parsed, source=source)
+    def _parts(self, cells: Cells, column: str) -> Iterator[tuple[str, Any, Any]]:
+        """For `labelled`: each row that has no label, and then all the others at once, since one by one is slow."""
+        if self.has_classes or self.rename_labels:
+            texts = cells.texts(column)
+            known = {text: self.label_in(text) for text in set(texts)}
+            targets = np.fromiter(map(known.__getitem__, texts), object, len(texts))
+            is_missing = np.equal(targets, None)  # type: ignore[call-overload]
+        if not self.has_classes:
+            renamed = replace(cells, columns={column: targets.tolist()}) if self.rename_labels else cells
+            targets = renamed.numbers([column], AS_CLASSES)[:, 0]
+            is_missing = np.isnan(targets)
+        yield from ((cells.where(row), None, None) for row in np.flatnonzero(is_missing))
+        if len(targets := targets[~is_missing]):
+            yield "", next((label for label in targets if label != "-1"), "-1"), (cells[~is_missing], targets)
+
+    def _block(self, source: Cells, labels: np.ndarray | None) -> Block:
+        categories = np.empty((len(source), len(self.categorical)), object)
+        for column, name in enumerate(self.categorical):
+            categories[:, column] = source.texts(name)
+        return Block(source.numbers(self.numeric, AS_CATEGORIES), categories, labels, source=source)
 
     @property
     def has_classes(self) -> bool:
         """Whether the labels are classes, rather than amounts."""
         return True
 
-    def parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
-        """The `labels` of a block, from the cells that hold them."""
+    def parse_labels(self, labels: np.ndarray, source: Cells) -> np.ndarray:
+        """The classes of a block, from the cells that hold them."""
         raise NotImplementedError
 
     def classes_of(self, examples: Block) -> Sequence[Any] | None:
@@ -265,10 +252,3 @@ def _inputs_of(block: Block) -> Iterator[str]:
     numbers = np.where(np.isnan(block.numbers), np.nan, block.numbers + 0.0)  # one NaN, and no -0
     for amounts, words in zip(numbers, block.categories.tolist(), strict=True):
         yield "\0".join([blake2b(amounts.tobytes(), digest_size=8).hexdigest(), *map(str, words)])
-
-
-def _named(values: Sequence[Any], names: Sequence[str], where: str) -> dict[str, Any]:
-    if len(values) != len(names):
-        listed = ", ".join(names)
-        raise UserError(f"{where} has {len(values)} of the {len(names)} fields that this model reads: {listed}.")
-    return dict(zip(names, values, strict=True))

@@ -1,16 +1,17 @@
 """Anyone's table of features, with any classes or a number to predict."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
 from zoo_core import Labels, UserError, say
+from zoo_datasets.tables.cells import Cells
 from zoo_datasets.tables.columns import SEPARATORS, Column, Columns
-from zoo_datasets.tables.dataset import ask_all
 from zoo_datasets.tables.numerals import is_missing
+from zoo_datasets.tables.roles import role_of
 from zoo_datasets.tables.rows import as_json
-from zoo_datasets.tabular.blocks import Block, Cells, parse_numbers
+from zoo_datasets.tabular.blocks import Block
 from zoo_datasets.tabular.dataset import FeatureRows
 
 
@@ -54,45 +55,36 @@ class Table(FeatureRows):
         return found
 
     def column_role(self, columns: Columns, name: str) -> str:
-        column = columns[name]
         if name in (columns.named("multi_valued", given) for given in self.multi_valued):
             return "categorical"
-        is_mostly_new = len(column.distinct) > max(len(column.values) / 2, 20)
-        if column.kind == "empty" or (column.counts_rows and columns.count >= 20):
-            return "ignore"
-        if column.kind == "date" and is_mostly_new:
-            say(
-                f"'{name}' holds dates, which are left out. To score on the latest rows, add --set data.split=time "
-                f"--set data.split_by={name}."
-            )
-            return "ignore"
-        return super().column_role(columns, name)
+        return role_of(columns, name, self.has_several_values)
 
     def has_several_values(self, column: Column) -> bool:
         is_joined = any(self.separator in text for text in column.texts) if self.separator else bool(column.separator)
         return column.kind == "nested" or is_joined or column.name in map(str.lower, self.multi_valued)
 
-    def further_options(self, columns: Columns, labels: Column, found: Mapping[str, Any]) -> dict[str, Any]:
+    def further_options(
+        self, columns: Columns, categorical: Sequence[str], dictated: Mapping[str, Any]
+    ) -> dict[str, Any]:
         several = [columns.named("multi_valued", name) for name in self.multi_valued]
-        if other := [name for name in several if name not in found["categorical"]]:
+        if other := [name for name in several if name not in categorical]:
             raise UserError(f"data.multi_valued names '{other[0]}', which is not read as categories. Leave it out.")
-        dictated = [name for name in found["multi_valued"] or () if name in found["categorical"]]
-        several = several or dictated or [n for n in found["categorical"] if self.has_several_values(columns[n])]
+        several = several or [name for name in dictated.get("multi_valued", ()) if name in categorical]
+        several = several or [name for name in categorical if self.has_several_values(columns[name])]
         if several:
             say(f"Several values in a cell: {', '.join(several)}.")
+        return {"multi_valued": tuple(several)}
+
+    def target_options(self, columns: Columns, labels: Column) -> dict[str, Any]:
         target, options = self.recognise_target(columns, labels.name, self.task)
-        ask_all(columns.file, columns.questions)
         say(f"Task: {target.task}.")
-        return options | {"task": target.task, "multi_valued": tuple(several)}
+        return options | {"task": target.task if target.task in self.task_names else ""}
 
     @property
     def has_classes(self) -> bool:
         return self.task != "regression"
 
-    def parse_labels(self, labels: np.ndarray, source: Cells, decimal_comma: bool) -> np.ndarray:
-        if not self.has_classes:
-            remedy = "If the labels are classes, add --set data.task=classification."
-            return parse_numbers(labels, "the label", source, decimal_comma=decimal_comma, remedy=remedy)
+    def parse_labels(self, labels: np.ndarray, source: Cells) -> np.ndarray:
         known = {cell: as_json(cell) for cell in set(labels)}
         for row in (row for row, cell in enumerate(labels) if isinstance(known[cell], list | dict)):
             raise UserError(f"{source.where(row)}: the label {labels[row]} is not one class. Give each row one label.")

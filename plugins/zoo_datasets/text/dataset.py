@@ -1,6 +1,5 @@
 """The data set of the fine-tuning recipes: how its files and inputs become examples."""
 
-import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +13,6 @@ from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.joined import flags_in, split_cell
-from zoo_datasets.tables.numerals import how_to_write, parse_number
 from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar
 from zoo_datasets.text import annotations, questions, spans, submissions, tasks
 from zoo_datasets.text.examples import (
@@ -245,6 +243,8 @@ class LabelledText(TextOptions):
 
     def _cell_of(self, row: Row, column: str) -> Any:
         """What a row has for its label, or None. Where there may be several, an empty list is not a missing one."""
+        if self.known.kind == tasks.REGRESSION:
+            return self.amount_in(row, column)
         if self.label_columns:
             return self._flagged(row, {name: row.text(column_name(name)) for name in self.label_columns})
         cell, has_several = row.cells.get(column), self.known.kind == tasks.MULTI_LABEL
@@ -278,10 +278,7 @@ class LabelledText(TextOptions):
             found = spans.spans_of_json(value, text, row.where, self.span_ends, self.span_units)
             return self._renamed_spans(found)
         if kind == tasks.REGRESSION:
-            number = parse_number(value, decimal_comma=row.decimal_comma)
-            if number is None or math.isnan(number):
-                raise UserError(f"{row.where}: the label '{value}' is not a plain number. {how_to_write(value)}")
-            return number
+            return value
         if kind == tasks.MULTI_LABEL:
             named = (self.label_in(self._one_label(part, row)) for part in value)
             return tuple(dict.fromkeys(label for label in named if label is not None))

@@ -1,6 +1,5 @@
 """Texts that belong together, for learning embeddings."""
 
-import math
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from itertools import chain
@@ -13,7 +12,7 @@ from zoo_core import MissingLabels, UserError, say
 from zoo_datasets.tables.columns import TEXT_NAMES, Columns, refuse_overlap, with_columns
 from zoo_datasets.tables.dataset import LabelledData, named_columns, shortened
 from zoo_datasets.tables.headers import column_name
-from zoo_datasets.tables.numerals import how_to_write, parse_number
+from zoo_datasets.tables.numerals import option
 from zoo_datasets.tables.rows import Row, as_json, as_list, is_blank
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, given_texts, shared_texts, text_in
 from zoo_datasets.text.inputs import PAIRS, input_columns, present
@@ -115,9 +114,16 @@ class SentencePairs(LabelledData):
             if not roles.label:
                 yield from (example for row in rows for example in _examples(row, roles, None))
                 continue
-            scores = ((row.where, self.label_in(row.cells.get(roles.label)), row) for row in rows)
+            scores = ((row.where, self._score(row, roles.label), row) for row in rows)
             for score, row in self.labelled(scores, path, classes=False):
-                yield from _examples(row, roles, _number(score, row))
+                yield from _examples(row, roles, score)
+
+    def _score(self, row: Row, column: str) -> float | None:
+        try:
+            return self.amount_in(row, column)
+        except UserError as error:
+            rules = option("rename_labels", f"{row.text(column)}->1", "OTHER->0")
+            raise UserError(f"{error} Classes become scores with {rules}.") from None
 
     def _given_roles(self, columns: Columns) -> _Roles:
         """The run's columns, as far as this table has them."""
@@ -198,13 +204,3 @@ def _texts_in(row: Row, column: str) -> list[str]:
     if listed is None or (isinstance(cell, str) and not all(isinstance(item, str) for item in listed)):
         listed = [cell]
     return [checked_text(value, row.where) for value in listed if not is_blank(value)]
-
-
-def _number(score: Any, row: Row) -> float:
-    number = parse_number(int(score) if isinstance(score, bool) else score, decimal_comma=row.decimal_comma)
-    if number is None or math.isnan(number):
-        raise UserError(
-            f"{row.where}: the score '{score}' is not a plain number. {how_to_write(score)} "
-            f"Classes become scores with --set 'data.rename_labels={score}->1,OTHER->0'."
-        )
-    return number

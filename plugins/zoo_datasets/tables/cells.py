@@ -1,0 +1,196 @@
+"""The one shape of a table, whatever its format: batches of rows, held column by column."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from zoo_core import UserError, binary_tables
+from zoo_datasets.tables.numerals import LARGEST, Notation, amount_in, decimal_marks, option, rules_for
+from zoo_datasets.tables.rows import Row, scalar, spellings_of
+
+if TYPE_CHECKING:
+    import polars
+
+T = TypeVar("T")
+MOST_ROWS, _MOST_CHARACTERS = 20_000, 4_000_000
+_ABSENT = ...  # an object of JSON that lacks a key differs from one that has null there
+
+
+@dataclass(frozen=True)
+class Cells:
+    """Some rows of a table."""
+
+    path: Path | None
+    spellings: Mapping[str, str]
+    """The columns in their order: each one's lower-case name, and its name in the file."""
+    columns: Mapping[str, polars.Series | list[Any]]
+    """A column is a series if the format gives it one type, and a list if each cell has its own, as in JSON."""
+    places: np.ndarray
+    """Each row's line, or its whole place."""
+    notation: Notation = field(default_factory=Notation)
+    counts: str = "line"
+    """What a place counts, if it is a number."""
+
+    @classmethod
+    def of_rows(cls, rows: Sequence[Row], path: Path | None) -> Cells:
+        spellings = spellings_of(rows)
+        columns = {name: [row.cells.get(name, _ABSENT) for row in rows] for name in spellings}
+        return cls(path, spellings, columns, np.array([row.where for row in rows], object))
+
+    def __len__(self) -> int:
+        return len(self.places)
+
+    def __getitem__(self, mask: np.ndarray) -> Cells:
+        if mask.all():
+            return self
+        import polars
+
+        rows = np.flatnonzero(mask)
+        listed, series = rows.tolist(), polars.Series(rows, dtype=polars.UInt32)
+        columns = {
+            name: [column[row] for row in listed] if isinstance(column, list) else column.gather(series)
+            for name, column in self.columns.items()
+        }
+        return replace(self, columns=columns, places=self.places[rows])
+
+    def renamed(self, names: Sequence[str]) -> Cells:
+        """The first columns, under other names."""
+        marks = dict(zip(names, self.notation.marks.values(), strict=False))
+        columns = dict(zip(names, self.columns.values(), strict=False))
+        notation = replace(self.notation, marks=marks)
+        return replace(self, spellings={name: name for name in names}, columns=columns, notation=notation)
+
+    def where(self, row: int) -> str:
+        place = self.places[row]
+        return place if isinstance(place, str) else f"{self.path}, {self.counts} {place}"
+
+    def values(self, name: str) -> list[Any]:
+        """The cells of a column, with the types that they have in the file. They are None if it is not there."""
+        column = self.columns.get(name, [None] * len(self))
+        return [None if cell is _ABSENT else cell for cell in column] if isinstance(column, list) else column.to_list()
+
+    def texts(self, name: str) -> list[str]:
+        """The cells of a column as texts. One that had another type keeps it as its `value`."""
+        cells = self.values(name)
+        return cells if {*map(type, cells)} == {str} else [binary_tables.as_cell(scalar(cell)) for cell in cells]
+
+    def text(self, name: str, row: int) -> str:
+        cell = self.columns[name][int(row)] if name in self.columns else None
+        return "" if cell is None or cell is _ABSENT else str(cell).strip()
+
+    def rows(self) -> Iterator[Row]:
+        names = list(self.columns)
+        lists = (column if isinstance(column, list) else column.to_list() for column in self.columns.values())
+        for row, *cells in zip(range(len(self)), *lists, strict=True):
+            by_name = {name: cell for name, cell in zip(names, cells, strict=True) if cell is not _ABSENT}
+            yield Row(self.where(row), by_name, self.notation, self.spellings)
+
+    def numbers(self, names: Sequence[str], remedy: str = "") -> np.ndarray:
+        """The amounts as (rows, columns), with NaN where one is missing. An error ends with `remedy` and the name."""
+        numbers = self.plain_numbers(names)
+        for number, name in enumerate(names):
+            is_special = self.notation.factors(name)[""] != 1 or rules_for(name, self.notation.missing)
+            if not len(rows := np.flatnonzero(~np.isfinite(numbers[number]) | bool(is_special))):
+                continue
+            cells = self.values(name)
+            try:
+                numbers[number, rows] = self.notation.numbers(name, (scalar(cells[row]) for row in rows.tolist()))
+            except ValueError as error:
+                cause, place = error.args
+                raise UserError(f"{self.where(rows[place])}: {cause} {remedy.replace('NAME', name)}".strip()) from None
+        for name, column in zip(names, numbers, strict=True):
+            self._refuse_fractions(name, column)
+        return numbers.T
+
+    def _refuse_fractions(self, name: str, numbers: np.ndarray) -> None:
+        """A workbook shows 40% and holds 0.4."""
+        factors, known = self.notation.factors(name), np.abs(numbers[~np.isnan(numbers)])
+        are_tiny = "%" in factors and factors[""] == 1 and len(known) >= 5 and 0 < known.max() <= 1
+        if are_tiny and not any("%" in text for text in self.texts(name)):
+            rule = option("units", *self.notation.units, f"{name}=*100")
+            raise UserError(
+                f"{self.where(0)}: '{name}' was trained on as percentages, and these look like fractions. If they are, "
+                f"add {rule}. If not, write them with their % sign."
+            )
+
+    def plain_numbers(self, names: Sequence[str]) -> np.ndarray:
+        """As (columns, rows), the numbers that need no thought, which most are. Any other cell is NaN here."""
+        numbers = np.full((len(names), len(self)), np.nan)
+        for number, name in enumerate(names):
+            column = self.columns.get(name, [])
+            if not isinstance(column, list):
+                is_text = not (column.dtype.is_numeric() or column.dtype.to_python() is bool)
+                numbers[number] = (self._bare(column.cast(str), name) if is_text else column).cast(float, strict=False)
+            elif column and {*map(type, column)} <= {float, type(None)}:
+                numbers[number] = column
+        return np.where(np.abs(numbers) <= LARGEST, numbers, np.nan)
+
+    def _bare(self, texts: polars.Series, name: str) -> polars.Series:
+        """Takes the column's usual frame and the marks between thousands off, from all the cells at once."""
+        mark, factors = self.notation.mark(name), self.notation.factors(name)
+        if mark == "unclear":
+            return texts.clear(len(texts))
+        if mark != "comma" and len(factors) == 1 and not any("," in (text or "") for text in texts.head(50)):
+            return texts
+        for text in filter(None, texts.head(50)):
+            if (usual := amount_in(text)) and usual.sign > 0 and factors.get(usual.unit) == 1 and usual.digits in text:
+                before, _, after = text.partition(usual.digits)
+                texts = texts.str.strip_prefix(before).str.strip_suffix(after)
+                break
+        group, point = {"point": (",", "."), "comma": (".", ",")}.get(mark, ("'", "."))
+        digits = rf"^-?(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)(?:[{point}][0-9]+)?$"
+        bare = texts.str.extract(digits, 0).str.replace_all(group, "", literal=True)
+        return bare.str.replace(",", ".", literal=True)
+
+
+def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+    """Groups rows so that neither many columns nor long texts fill the memory."""
+    batch: list[T] = []
+    size = 0
+    for item in items:
+        batch.append(item)
+        size += size_of(item)
+        if len(batch) == MOST_ROWS or size > _MOST_CHARACTERS:
+            yield batch
+            batch, size = [], 0
+    if batch:
+        yield batch
+
+
+def cells_of_rows(rows: Iterable[Row], path: Path | None) -> Iterator[Cells]:
+    def size(row: Row) -> int:
+        return sum(20 + 4 * len(cell) if hasattr(cell, "__len__") else 20 for cell in row.cells.values())
+
+    return with_marks(Cells.of_rows(batch, path) for batch in batches(rows, size))
+
+
+def cells_of_columns(table: Iterable[Mapping[str, Any]], path: Path) -> Iterator[Cells]:
+    """For a format that stores columns. Its rows have numbers, and no lines."""
+
+    def numbered() -> Iterator[Cells]:
+        first = 1
+        for columns in table:
+            named, count = Row.of(str(path), columns), len(next(iter(columns.values())))
+            yield Cells(path, named.spellings, named.cells, np.arange(first, first + count), counts="row")
+            first += count
+
+    return with_marks(numbered())
+
+
+def with_marks(table: Iterable[Cells], *, semicolons: bool = False) -> Iterator[Cells]:
+    """The first rows settle the decimal marks of all."""
+    notation = None
+    for cells in table:
+        columns = {} if notation else {name: cells.values(name) for name in cells.columns}
+        notation = notation or Notation(marks=decimal_marks(columns, semicolons=semicolons))
+        yield replace(cells, notation=notation)
+
+
+def rows_in(table: Iterable[Cells]) -> Iterator[Row]:
+    return chain.from_iterable(cells.rows() for cells in table)
