@@ -1,5 +1,6 @@
 """What a run shows of its data before the first step, and its warnings about data that would mislead."""
 
+import hashlib
 from collections.abc import Iterable, Iterator, Mapping
 from itertools import islice
 from pathlib import Path
