@@ -140,6 +140,8 @@ def _likely_mark(marked: Sequence[Amount], cells: Sequence[Any], of_file: str, s
         return "point" if "," in used else "comma"
     if "," in used:
         return usual or ("comma" if semicolons else "point" if is_money else "")
+    if usual == "comma" and not (is_grouped or semicolons):  # the other column may hold lists, such as 0,17
+        return "unclear"
     return usual or ("unclear" if is_grouped or is_money or semicolons else "")
 
 
@@ -155,7 +157,7 @@ class Notation:
 
     def mark(self, column: str) -> str:
         shown, likely = self.marks.get(column, ("", ""))
-        return shown or self.decimal or likely
+        return shown if shown in ("point", "comma") else self.decimal or shown or likely
 
     def has_commas_besides(self, column: str) -> bool:
         """Whether other columns show that the file has decimal commas."""
