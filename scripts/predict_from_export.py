@@ -11,6 +11,7 @@ import json
 import re
 import sys
 import unicodedata
+from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
@@ -171,10 +172,11 @@ class Preprocessing:
             text = unicodedata.normalize("NFC", "" if cell is None else str(cell).strip())
             if "categories" in field:
                 known, slot = self.loaded[step["file"]][field["categories"]], field.get("slot", 0)
-                in_text = text.split(field["separator"]) if "slot" in field else [text]
+                in_text = filter(str.strip, text.split(field["separator"])) if "slot" in field else [text]
                 parts = cell if isinstance(cell, list) else in_text
                 names = {re.sub(r"^(-?\d+)\.0$", r"\1", unicodedata.normalize("NFC", str(p).strip())) for p in parts}
-                places = sorted(known[name] for name in names if name in known)
+                fitting = {name if name in known else _fitting(name, known, step) for name in names}
+                places = sorted(known[name] for name in fitting if name is not None)
                 feature_id = field["first_id"] + places[slot] if slot < len(places) else feature_id
             elif text.lower() in step["missing"]:
                 value = float("edges" in field)
@@ -230,6 +232,11 @@ class Postprocessing:
     def number(self, output: np.ndarray, step: Json) -> Json:
         return {"prediction": output.item() * step["times"] + step["plus"]}
 
+    def amount(self, output: np.ndarray, step: Json) -> Json:
+        number = output.item() * step["times"] + step["plus"]
+        number = number if step["shift"] is None else np.exp(number) - step["shift"]
+        return {"prediction": float(np.clip(number, -np.inf if step["least"] is None else step["least"], step["most"]))}
+
     def vector(self, outputs: np.ndarray, step: Json) -> Json:
         return {"prediction": outputs[0].tolist()}
 
@@ -266,6 +273,27 @@ class Postprocessing:
         text = self.given[1][start:end]
         start = start + len(text) - len(text.lstrip()) if text.strip() else 0
         return {"prediction": text.strip(), "start": start, "end": start + len(text.strip()), "score": score}
+
+
+def _fitting(name: str, known: Json, step: Json) -> str | None:
+    """The one known category that has the name's form, or else its meaning."""
+    if "truths" not in step:
+        return None
+    words = step["truths"] | dict.fromkeys(step["missing"], "")
+
+    def form(text: str) -> str:
+        return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
+
+    def meaning(text: str) -> Any:
+        is_number = re.fullmatch(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]\d\d)?", form(text))
+        return f"{Decimal(form(text)).normalize():f}" if is_number else words.get(form(text), form(text))
+
+    short = step["short_truths"]
+    short = short if all(meaning(other) in ("", "true", "false", *short) for other in known) else {}
+    for key in (form, lambda text: short.get(meaning(text), meaning(text))):
+        if found := [other for other in known if key(other) == key(name)]:
+            return found[0] if len(found) == 1 else None
+    return None
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

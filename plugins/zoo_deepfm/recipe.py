@@ -57,6 +57,8 @@ class DeepFmCriteo(Recipe):
     """A category gets an id of its own if the training rows have it this often. 0 chooses by the number of rows."""
     buckets: Annotated[int, Ge(0)] = 0
     """Above 0, a number becomes one of so many categories, by quantile. At 0 it is divided by its column's largest."""
+    allow_unknown: tuple[str, ...] = ()
+    """Columns, or `all`, in which `predict`, `eval` and `serve` accept many rows although none of them is known."""
 
     def write_sample(self, folder: Path) -> None:
         write_visits(folder)
@@ -104,7 +106,8 @@ class DeepFmCriteo(Recipe):
     def task(self, setup: Setup) -> DeepFmTask:
         model, data = setup.config.model, setup.config.data
         assert isinstance(model, DeepFm) and isinstance(data, Clicks)
-        return DeepFmTask(model, data, Features.load(setup.assets), TwoClasses(Labels(data.classes or ("0", "1"))))
+        target = TwoClasses(Labels(data.classes or ("0", "1")))
+        return DeepFmTask(model, data, Features.load(setup.assets), target, self.allow_unknown)
 
     def phases(self, setup: Setup, task: DeepFmTask) -> Sequence[Phase]:
         return [Phase(PenalisedLoss(task.network, task.target.criterion(), self.l2, "clicks"))]

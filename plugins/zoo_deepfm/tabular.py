@@ -6,7 +6,7 @@ from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge
 
-from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, Weights
+from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, Weights, say
 from zoo_datasets import Columns, Table, TableFields
 from zoo_deepfm.samples import write_customers
 from zoo_deepfm.targets import Amount, ManyClasses, Target, TwoClasses
@@ -49,6 +49,10 @@ class Tabular(Recipe):
     """A category gets an id of its own if the training rows have it this often. 0 chooses by the number of rows."""
     buckets: Annotated[int, Ge(0)] = 0
     """Each number is also read as one of about so many ranges, by quantile. 0 chooses by the number of rows."""
+    log_target: bool | None = None
+    """Learn a number by its logarithm. Unset, it is if the labels are positive and have a long tail."""
+    allow_unknown: tuple[str, ...] = ()
+    """Columns, or `all`, in which `predict`, `eval` and `serve` accept many rows although none of them is known."""
 
     def write_sample(self, folder: Path) -> None:
         write_customers(folder)
@@ -76,7 +80,7 @@ class Tabular(Recipe):
         assert isinstance(table, Table)
         fields = self._fields(setup, table, data)
         fields.save(setup.assets)
-        _learn_target(table, data, setup.start).save(setup.assets)
+        _learn_target(table, data, setup.start, self.log_target).save(setup.assets)
         setup.settle({"model.vocab_size": fields.vocab_size}, "this data")
         if data is not None and setup.config.preset not in ("demo", "tiny"):
             rows = fields.rows if setup.start is None else sum(map(len, data.train.chunks()))
@@ -87,7 +91,9 @@ class Tabular(Recipe):
 
     def _fields(self, setup: Setup, table: Table, data: Splits | None) -> TableFields:
         if setup.start is not None:
-            if given := [key for key in ("recipe.min_count", "recipe.buckets") if setup.given(key)]:
+            if given := [
+                key for key in ("recipe.min_count", "recipe.buckets", "recipe.log_target") if setup.given(key)
+            ]:
                 setup.follow_run(given)
             return TableFields.load(setup.follow_run((), TableFields.FILE).parent)
         assert data is not None
@@ -107,23 +113,29 @@ class Tabular(Recipe):
             target = TwoClasses(labels) if len(labels) == 2 else ManyClasses(labels)
         else:
             target = Amount.load(setup.assets)
-        return DeepFmTask(model, table, TableFields.load(setup.assets), target)
+        return DeepFmTask(model, table, TableFields.load(setup.assets), target, self.allow_unknown)
 
     def phases(self, setup: Setup, task: DeepFmTask) -> Sequence[Phase]:
         return [Phase(PenalisedLoss(task.network, task.target.criterion(), self.l2))]
 
 
-def _learn_target(table: Table, data: Splits | None, start: Weights | None) -> Labels | Amount:
+def _learn_target(table: Table, data: Splits | None, start: Weights | None, log_target: bool | None) -> Labels | Amount:
     """A run that trains on from another keeps its classes, or its scale."""
     if start is None:
         assert data is not None
         if table.task == "regression":
-            return Amount.learn(data.train.chunks(), data.train.origin)
+            amount = Amount.learn(data.train.chunks(), data.train.origin, logarithmic=log_target)
+            if amount.shift is not None and log_target is None:
+                say("The labels have a long tail, so their logarithm is learned, unless recipe.log_target is false.")
+            return amount
         return table.learn_labels(data.whole_train.chunks(), data.train.origin)
     kind: Any = Amount if table.task == "regression" else Labels
     if not (file := start.file(kind.FILE)):
         raise UserError(f"{start.name} was not trained for {table.task}. Leave --init-from out.")
-    return kind.load(file.parent)
+    target = kind.load(file.parent)
+    if isinstance(target, Amount) and data is not None:
+        return target.widened_for(data.train.chunks(), data.train.origin)
+    return target
 
 
 def _suited_to(rows: int) -> dict[str, Any]:

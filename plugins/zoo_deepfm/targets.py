@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -12,6 +12,11 @@ from scipy.special import expit, softmax
 
 from zoo_core import Labels, Outcomes, UserError, export_steps, text_files
 from zoo_datasets import Block
+
+_MOST_SAMPLED = 1_000_000
+_SKEWED, _MOST_ZEROS = 2, 0.1
+_WIDE = 1  # the deviation of the logarithms. Below it, house prices, fares and insurance charges did better without
+_MOST_BEYOND = 2  # times the highest label, since an exponential makes much of a row that is unlike any other
 
 
 class Target:
@@ -113,19 +118,42 @@ class Amount(Target):
 
     mean: float
     deviation: float
+    shift: float | None = None
+    """If it is set, what is standardised is the logarithm of the number plus this."""
+    least: float | None = None
+    most: float | None = None
+    """The bounds of a prediction."""
 
     @classmethod
-    def learn(cls, blocks: Iterable[Block], origin: str) -> "Amount":
-        count, first, sums = 0, None, np.zeros(2)
-        for block in blocks:
-            assert block.labels is not None
-            first = block.labels[0] if first is None else first
-            shifted = block.labels - first  # or a small spread around a large mean would be lost in rounding
-            count, sums = count + len(block), sums + np.array([shifted.sum(), shifted @ shifted])
-        if not sums[1]:
+    def learn(cls, blocks: Iterable[Block], origin: str, *, logarithmic: bool | None = None) -> "Amount":
+        """Unset, `logarithmic` is chosen by the numbers."""
+        numbers, lowest, highest = _sample_and_range(blocks)
+        if lowest == highest:
             raise UserError(f"Every row of {origin} has the same label, so there is nothing to learn. Check the data.")
-        mean, mean_square = sums / count
-        return cls(float(first + mean), float(np.sqrt(mean_square - mean**2)))
+        if logarithmic and lowest < 0:
+            raise UserError(f"{origin} has the label {lowest:g}, which has no logarithm. Leave recipe.log_target out.")
+        numbers = numbers if np.ptp(numbers) else np.r_[numbers, lowest, highest]
+        least = 0.0 if lowest >= 0 else None
+        # A zero then lies just below the smallest numbers, in whatever units they are.
+        shift = float(np.quantile(numbers[numbers > 0], 0.05)) if lowest == 0 else 0.0
+        if logarithmic is None:
+            logarithmic = lowest >= 0 and _is_skewed(numbers, shift)
+        if not logarithmic:
+            return cls(float(numbers.mean()), float(numbers.std()), least=least)
+        logs = np.log(numbers + shift)
+        return cls(float(logs.mean()), float(logs.std()), shift, least, _MOST_BEYOND * highest)
+
+    def widened_for(self, blocks: Iterable[Block], origin: str) -> "Amount":
+        """The same scale for further training, with bounds that hold the new labels too."""
+        _, lowest, highest = _sample_and_range(blocks)
+        if self.shift is None:
+            return self if lowest >= 0 else replace(self, least=None)
+        if lowest < 0 or lowest + self.shift == 0:
+            raise UserError(
+                f"{origin} has the label {lowest:g}, and the earlier run learned logarithms, of which that has none. "
+                "Leave --init-from out."
+            )
+        return replace(self, most=max(self.most or 0, _MOST_BEYOND * highest))
 
     @classmethod
     def load(cls, folder: Path) -> "Amount":
@@ -135,16 +163,52 @@ class Amount(Target):
         (folder / self.FILE).write_text(json.dumps(asdict(self)), encoding="utf-8")
 
     def for_training(self, truth: np.ndarray) -> np.ndarray:
-        return ((truth - self.mean) / self.deviation).astype(np.float32)
+        scaled = truth if self.shift is None else np.log(truth + self.shift)
+        return ((scaled - self.mean) / self.deviation).astype(np.float32)
 
     def criterion(self) -> nn.Cell:
         return nn.MSELoss(reduction="none")
 
     def outcomes(self, outputs: np.ndarray, truth: np.ndarray) -> Outcomes:
-        return Outcomes.of_numbers(outputs * self.deviation + self.mean, truth)
+        return Outcomes.of_numbers(self._in_units(outputs), truth)
 
     def answer(self, output: float) -> dict[str, Any]:
-        return {"prediction": float(output * self.deviation + self.mean)}
+        return {"prediction": float(self._in_units(output))}
 
     def export_steps(self) -> Sequence[dict[str, Any]]:
-        return (export_steps.number(self.deviation, self.mean),)
+        if self.least is None:
+            return (export_steps.number(self.deviation, self.mean),)
+        return (export_steps.amount(self.deviation, self.mean, shift=self.shift, least=self.least, most=self.most),)
+
+    def _in_units(self, outputs: Any) -> Any:
+        numbers = outputs * self.deviation + self.mean
+        if self.shift is not None:
+            with np.errstate(over="ignore"):
+                numbers = np.exp(numbers) - self.shift
+        return numbers if self.least is None else np.clip(numbers, self.least, self.most)
+
+
+def _sample_and_range(blocks: Iterable[Block]) -> tuple[np.ndarray, float, float]:
+    """Every 2^k-th label, with k as small as keeps them few enough, and the lowest and the highest of all."""
+    sample, seen, stride, lowest, highest = np.empty(0), 0, 1, np.inf, -np.inf
+    for labels in (block.labels for block in blocks if block.labels is not None and len(block)):
+        sample, seen = np.r_[sample, labels[-seen % stride :: stride]], seen + len(labels)
+        lowest, highest = min(lowest, float(labels.min())), max(highest, float(labels.max()))
+        if len(sample) > _MOST_SAMPLED:
+            sample, stride = sample[::2], 2 * stride
+    return sample, lowest, highest
+
+
+def _is_skewed(numbers: np.ndarray, shift: float) -> bool:
+    """Whether the numbers span orders of magnitude, with a long tail that their logarithms lack.
+
+    With many zeros, as among claims, the mean of the logarithms would say little about the amounts.
+    """
+    if np.mean(numbers == 0) > _MOST_ZEROS:
+        return False
+    logs = np.log(numbers + shift)
+    return bool(_skewness(numbers) > max(_SKEWED, 2 * abs(_skewness(logs))) and logs.std() > _WIDE)
+
+
+def _skewness(numbers: np.ndarray) -> float:
+    return float(np.mean(((numbers - numbers.mean()) / numbers.std()) ** 3))

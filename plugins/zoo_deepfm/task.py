@@ -9,6 +9,7 @@ from mindspore import Tensor, nn
 from zoo_core import Batch, Compiled, Graph, InputField, Outcomes, Rows, Task
 from zoo_datasets import Block, BlockRow, Clicks, Features, Table, TableFields
 from zoo_deepfm.targets import Target
+from zoo_deepfm.unknown import UnknownValues
 from zoo_models import DeepFm
 
 
@@ -34,15 +35,39 @@ class PenalisedLoss(nn.Cell):
 class DeepFmTask(Task):
     may_open_inputs = False
 
-    def __init__(self, sizes: DeepFm, data: Clicks | Table, encoding: Features | TableFields, target: Target) -> None:
+    def __init__(
+        self,
+        sizes: DeepFm,
+        data: Clicks | Table,
+        encoding: Features | TableFields,
+        target: Target,
+        allow_unknown: Sequence[str] = (),
+    ) -> None:
+        self._unknown = UnknownValues(data, encoding, allow_unknown)
         self._data, self._encoding, self._vocab_size = data, encoding, sizes.vocab_size
         self.target, self.metric_names = target, target.metric_names
         self.network = sizes.build(fields=encoding.fields, outputs=target.outputs)
         self._forward = Compiled(self.network)
 
     def encode(self, examples: Block, *, labels: bool) -> dict[str, Any]:
-        ids, values = self._encoding.encode(examples, self._vocab_size)
-        return {"ids": ids, "values": values} | ({"target": self.target.encode(examples)} if labels else {})
+        if examples.is_encoded:
+            columns = dict(zip(("ids", "values"), self._encoding.encode(examples, self._vocab_size), strict=True))
+        else:
+            columns = self._encoding.read(examples)._asdict()
+            # A bit for each mark, since Criteo has a billion cells.
+            columns |= {name: np.packbits(columns[name], axis=1) for name in ("unknown", "known")}
+        return columns | ({"target": self.target.encode(examples)} if labels else {})
+
+    def describe(self, rows: Rows) -> Sequence[str]:
+        cut = int(rows["truncated"].sum()) if "truncated" in rows else 0
+        return [f"{cut:,} of {len(rows):,} rows have a cell with more values than the model reads."] if cut else []
+
+    def remarks(self, rows: Rows, chosen: np.ndarray) -> Mapping[int, Mapping[str, Any]]:
+        return self._unknown.remarks(rows, chosen) if "unknown" in rows else {}
+
+    def check_inputs(self, rows: Rows, origin: str) -> None:
+        if "unknown" in rows:
+            self._unknown.check(rows, origin)
 
     def class_counts(self, rows: Rows) -> Mapping[str, float] | None:
         return self.target.labels.counts(rows["target"]) if self.target.labels else None
@@ -67,10 +92,8 @@ class DeepFmTask(Task):
         return self.target.answer(output)
 
     def input_fields(self) -> Sequence[InputField]:
-        known = self._encoding.categories  # empty for records that came already encoded
-        separators = self._encoding.separators if isinstance(self._encoding, TableFields) else [None] * len(known)
         numbers = [InputField(name, "number") for name in self._data.numeric]
-        columns = zip(self._data.categorical, known, separators, strict=False)
+        columns = zip(self._data.categorical, self._encoding.categories, self._encoding.separators, strict=False)
         return numbers + [InputField(name, "category", categories, joint) for name, categories, joint in columns]
 
     def review(self, rows: Rows, row: int, example: BlockRow, output: Any) -> dict[str, Any]:

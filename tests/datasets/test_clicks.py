@@ -7,7 +7,7 @@ import pytest
 from helpers import criteo_line, write_mindrecord
 from zoo_core import MissingLabels, UserError
 from zoo_datasets.tabular import Clicks, Features, counting
-from zoo_datasets.tabular.features import canonical
+from zoo_datasets.tabular.categories import canonical
 
 
 def opened(path, **options):
@@ -53,7 +53,9 @@ def test_counts_are_exact_across_spills_to_disk(monkeypatch):
     with counting.CategoryCounter(Path()) as counter:
         for block in (["a", "b"], ["c", "a "], ["b", "a"]):
             counter.add([canonical(block)])
-        assert counter.frequent(1, 3) == [["a"]] and counter.frequent(1, 2) == [["a", "b"]]
+        assert counter.totals(1, 2) == [({"a": 3, "b": 2, "c": 1}, False)]
+        monkeypatch.setattr(counting, "_MOST_RARE", 1)
+        assert counter.totals(1, 3) == [({"a": 3, "b": 2}, True)]
 
 
 def test_the_columns_of_an_own_table_are_recognised():

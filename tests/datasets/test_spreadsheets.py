@@ -11,7 +11,7 @@ from zoo_core import Labels, MissingLabels, UserError
 from zoo_datasets import LabelledText, ParallelText
 from zoo_datasets.tabular import Clicks
 from zoo_datasets.tabular.arrays import Arrays
-from zoo_datasets.tabular.features import canonical
+from zoo_datasets.tabular.categories import canonical
 from zoo_elmo.vocabulary import Vocabulary
 from zoo_plato.data import Dialogues
 from zoo_tcn.data import Sequences

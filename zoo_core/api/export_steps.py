@@ -8,7 +8,7 @@ from typing import Any
 
 from zoo_core.data.labels import Labels
 
-__all__ = ["best_label", "mean_of_rows", "number", "sigmoid", "softmax", "step", "two_classes", "vector"]
+__all__ = ["amount", "best_label", "mean_of_rows", "number", "sigmoid", "softmax", "step", "two_classes", "vector"]
 
 
 def step(name: str, rule: str, **values: Any) -> dict[str, Any]:
@@ -48,6 +48,17 @@ def number(times: float = 1.0, plus: float = 0.0) -> dict[str, Any]:
     """Returns the last step of a regression. `times` and `plus` bring the graph's one number into the data's units."""
     rule = "The prediction is the number multiplied by `times`, with `plus` added."
     return step("number", rule, times=times, plus=plus)
+
+
+def amount(
+    times: float, plus: float, *, shift: float | None = None, least: float | None = None, most: float | None = None
+) -> dict[str, Any]:
+    """Returns the last step of a regression with bounds, or of one on the logarithm of the number plus a `shift`."""
+    rule = (
+        "Multiply the number by `times`, and add `plus`. Unless `shift` is null, take e to that power, and subtract "
+        "`shift`. The prediction is that, but at least `least` and at most `most`, unless they are null."
+    )
+    return step("amount", rule, times=times, plus=plus, shift=shift, least=least, most=most)
 
 
 def vector() -> dict[str, Any]:

@@ -172,6 +172,19 @@ class Task:
         """
         return ()
 
+    def remarks(self, rows: Rows, chosen: np.ndarray) -> Mapping[int, Mapping[str, Any]]:
+        """Further keys for the answers to those of the rows `chosen` that have any, by the row's number.
+
+        `unknown` lists the columns whose value the run has never seen. `zoo predict` and `zoo eval` count those.
+        """
+        return {}
+
+    def check_inputs(self, rows: Rows, origin: str) -> None:
+        """Raise a UserError if the rows of a file or a request, taken together, are not what the model was trained on.
+
+        It is not called for the run's own data.
+        """
+
     def class_counts(self, rows: Rows) -> Mapping[str, float] | None:
         """How many targets each class has in these rows, by its name and in the order of the outputs.
 

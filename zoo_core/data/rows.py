@@ -62,6 +62,13 @@ class Rows:
             rows._count, rows._columns[name] = len(column), column
         return rows
 
+    def between(self, start: int, stop: int) -> Columns:
+        """The columns of some rows, as a chunk for `of`."""
+        return {
+            name: [column[row] for row in range(start, stop)] if isinstance(column, Ragged) else column[start:stop]
+            for name, column in self._columns.items()
+        }
+
     def __len__(self) -> int:
         return self._count
 

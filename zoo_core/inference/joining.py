@@ -6,6 +6,7 @@ from typing import Any
 
 from zoo_core.base.errors import UserError, a_few, suggest
 from zoo_core.data.splits import Split
+from zoo_core.inference.remarks import MARKS, in_spelling_of
 
 Answers = Iterator[dict[str, Any]]
 Keep = str | Sequence[str]
@@ -19,7 +20,7 @@ def check_keep(split: Split, keep: Keep) -> None:
 
 def with_their_rows(split: Split, keep: Keep, answer: Callable[[Iterable[Any]], Answers]) -> Answers:
     """`answer` gives one answer for each of the examples that it is handed, in their order."""
-    waiting: deque[dict[str, Any]] = deque()
+    waiting: deque[tuple[Iterable[str], dict[str, Any]]] = deque()
 
     def examples() -> Iterator[Any]:
         for chunk in split.chunks():
@@ -28,14 +29,14 @@ def with_their_rows(split: Split, keep: Keep, answer: Callable[[Iterable[Any]], 
             if (name := split.dataset.id_column(list(columns))) is not None:
                 kept = {"id": columns[name]} | kept
             for place, example in enumerate(chunk):
-                waiting.append({name: column[place] for name, column in kept.items()})
+                waiting.append((columns, {name: column[place] for name, column in kept.items()}))
                 yield example
 
     for number, answered in enumerate(answer(examples()), 1):
         answered = answered if "row" in answered else answered | {"row": number}
-        yield answered | {
-            f"data_{name}" if name in answered else name: cell for name, cell in waiting.popleft().items()
-        }
+        names, cells = waiting.popleft()
+        kept = {f"data_{name}" if name in answered or name in MARKS else name: cell for name, cell in cells.items()}
+        yield in_spelling_of(names, answered) | kept
 
 
 def _kept(split: Split, columns: Mapping[str, Sequence[Any]], keep: Keep, *, is_first: bool) -> dict[str, Any]:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property
 from itertools import chain, islice
@@ -15,7 +15,7 @@ from zoo_core.api.config import Config
 from zoo_core.api.setup import Setup, task_of
 from zoo_core.api.task import Task
 from zoo_core.base.cache import scratch_folder
-from zoo_core.base.console import forget_what_was_said, muted, recorded_warnings, say
+from zoo_core.base.console import forget_what_was_said, muted, recorded_warnings, say, warn
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import PathLike
 from zoo_core.base.progress import row_progress
@@ -33,8 +33,9 @@ from zoo_core.inference.export.exporting import Answered, export
 from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.joining import Keep, check_keep, with_their_rows
 from zoo_core.inference.overlap import Overlap, overlaps_with_files
-from zoo_core.inference.predictor import answers, answers_for
+from zoo_core.inference.predictor import answers_for
 from zoo_core.inference.probes import Probes, check_probes
+from zoo_core.inference.remarks import count_of_unknown, in_spelling_of
 from zoo_core.inference.scoring import Scorer
 from zoo_core.ops.conversion import adapt
 from zoo_core.ops.library import fused
@@ -110,12 +111,16 @@ class TrainedModel:
             else:
                 scored = splits.evaluation_splits(*self._run.other_data(_as_path(data, scratch)))
             rows = {split.name: self._run.scored_rows(split, scratch) for split in scored}
+            for split in scored if data is not None else ():
+                self._task.check_inputs(rows[split.name], _origin(split, data))
             overlaps = self._run.overlaps(scored, rows, scratch, is_own=data is None)
             with self._run.computing(), self._engine.active():
                 scorer = Scorer(self._task, rows, size, self._run.config.metrics)
                 with row_progress("Evaluating", scorer.total_rows) as advance:
                     scores = scorer(advance)
                 assessed = assess(scores, overlaps)
+            for line in chain.from_iterable(count_of_unknown(self._task, each) for each in rows.values()):
+                warn(line)
         return Result(
             run=stored.shown(stored.path),
             step=stored.step,
@@ -162,16 +167,37 @@ class TrainedModel:
                     return
 
     def _answers(self, inputs: Any, data: Any, size: int, keep: Keep) -> Generator[dict[str, Any], None, None]:
-        if data is None:
-            dataset = self._run.config.data
-            examples = dataset.parse_inputs(memory.as_inputs(inputs))
-            yield from answers(self._task, list(dataset.in_chunks(examples)), size)
-            return
-        with scratch_folder() as scratch:
-            split = splits.prediction_split(*self._run.other_data(_as_path(data, scratch), labels=False))
-            check_keep(split, keep)
-            rows = encode_split(self._task, split, scratch)
-            yield from with_their_rows(split, keep, lambda examples: answers_for(self._task, examples, rows, size))
+        with ExitStack() as stack:
+            if data is None:
+                chunks, rows = self._encoded(inputs := memory.as_inputs(inputs))
+                if not len(rows):
+                    return
+                self._task.check_inputs(rows, "the inputs")
+                for note in self._task.describe(rows):
+                    say(note)
+                yield from self._answers_to_inputs(inputs, chunks, rows, size)
+            else:
+                scratch = stack.enter_context(scratch_folder())
+                split = splits.prediction_split(*self._run.other_data(_as_path(data, scratch), labels=False))
+                check_keep(split, keep)
+                rows = encode_split(self._task, split, scratch)
+                self._task.check_inputs(rows, _origin(split, data))
+                yield from with_their_rows(split, keep, lambda examples: answers_for(self._task, examples, rows, size))
+            for line in count_of_unknown(self._task, rows):
+                warn(line)
+
+    def _encoded(self, inputs: Sequence[Any]) -> tuple[list[Any], Rows]:
+        dataset = self._run.config.data
+        chunks = list(dataset.in_chunks(dataset.parse_inputs(inputs)))
+        return chunks, encode(self._task, chunks, None, labels=False)
+
+    def _answers_to_inputs(
+        self, inputs: Sequence[Any], chunks: list[Any], rows: Rows, size: int
+    ) -> Iterator[dict[str, Any]]:
+        answers = answers_for(self._task, chain.from_iterable(chunks), rows, size) if len(rows) else iter(())
+        for number, answer in enumerate(answers):
+            given = inputs[number] if len(inputs) == len(rows) else None  # a plugin may make several rows of an input
+            yield in_spelling_of(given, answer) if isinstance(given, Mapping) else answer
 
     @engine_lock()
     def export(
@@ -217,6 +243,18 @@ class TrainedModel:
 def internals_of(model: TrainedModel) -> tuple["LoadedRun", Engine]:
     """Gives the rest of the core what a model keeps from its users."""
     return model._run, model._engine
+
+
+def unchecked_answers(model: TrainedModel, inputs: Sequence[Any]) -> tuple[list[dict[str, Any]], Rows]:
+    """Answers inputs that need not belong together, and returns their rows for the caller to check and describe."""
+    model._run.check_code()
+    with engine_lock(), model._run.computing(), model._engine.active():
+        chunks, rows = model._encoded(inputs)
+        return list(model._answers_to_inputs(inputs, chunks, rows, model._batch_size(None))), rows
+
+
+def _origin(split: splits.Split, data: Any) -> str:
+    return split.origin if memory.is_path(data) else "the data"
 
 
 def _as_path(data: Any, scratch: Path) -> PathLike:

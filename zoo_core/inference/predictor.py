@@ -10,12 +10,12 @@ from typing import Any, TypeVar
 import numpy as np
 
 from zoo_core.api.task import Batch, Task
-from zoo_core.base.console import say
 from zoo_core.base.progress import row_progress
 from zoo_core.data.order import WINDOW, deal
 from zoo_core.data.packing import few_shapes
 from zoo_core.data.rows import Rows
 from zoo_core.inference.encoding import encode
+from zoo_core.inference.remarks import remarks_on
 from zoo_core.runtime.collectives import ALONE, Workers
 from zoo_core.runtime.compiled import cell_runner, eager, graph_limit, trim_operator_cache
 from zoo_core.runtime.parameters import set_training
@@ -97,14 +97,14 @@ class Inference:
 def answers(task: Task, chunks: Sequence[Any], batch_size: int) -> Iterator[dict[str, Any]]:
     """Yields the predictions for chunks of examples that are in memory."""
     if len(rows := encode(task, chunks, None, labels=False)):
-        for note in task.describe(rows):
-            say(note)
         yield from answers_for(task, chain.from_iterable(chunks), rows, batch_size)
 
 
 def answers_for(task: Task, examples: Iterable[Any], rows: Rows, batch_size: int) -> Iterator[dict[str, Any]]:
-    for example, output in outputs_for(task, examples, rows, batch_size):
-        yield task.predict(example, output)
+    outputs = outputs_for(task, examples, rows, batch_size)
+    for (example, output), remarks in zip(outputs, remarks_on(task, rows), strict=True):
+        answer = task.predict(example, output)
+        yield {**answer, **remarks} if remarks else answer
 
 
 def outputs_for(task: Task, examples: Iterable[Any], rows: Rows, batch_size: int) -> Iterator[tuple[Any, Any]]:

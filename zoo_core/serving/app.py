@@ -29,6 +29,7 @@ from zoo_core.serving.messages import (
     json_response,
     offloaded,
     response_size,
+    with_notices,
 )
 from zoo_core.serving.parsing import form_parts, parsed
 from zoo_core.serving.service import Service
@@ -70,8 +71,10 @@ def new_app(service: Service, access: Access) -> FastAPI:
             if model and body.model not in (None, model):
                 raise Refusal(422, "The address and the body name different models. Name one.")
             inputs, model = body.inputs, body.model or model
-        answers, _ = await service.answer(request, service.model(model), inputs)
-        return await offloaded(response_size(len(answers)), lambda: json_response(json_list(answers)))
+        answered = await service.answer(request, service.model(model), inputs)
+        answers = answered.answers
+        response = await offloaded(response_size(len(answers)), lambda: json_response(json_list(answers)))
+        return with_notices(response, answered.notices)
 
     @app.get("/health")
     async def health() -> Response:

@@ -147,9 +147,10 @@ class Batcher:
                 job.refuse(result)
                 continue
             job.answers += result.answers
+            job.rows += result.rows
             job.tokens, job.size_left = job.tokens + result.tokens, job.size_left - sum(part.sizes)
             if not job.waiting_rows and not job.result.done():
-                job.result.set_result(Answered(job.answers, job.tokens))
+                job.result.set_result(Answered(job.answers, job.tokens, notices=result.notices))
 
 
 def _fitting(job: QueuedRequest, pace: Pace, most_rows: int, most_seconds: float) -> tuple[int, float]:

@@ -8,8 +8,17 @@ import numpy as np
 from fastapi import FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from zoo_core.inference.remarks import MARKS
 from zoo_core.serving.limits import Refusal
-from zoo_core.serving.messages import body_of, documented, json_list, json_response, offloaded, response_size
+from zoo_core.serving.messages import (
+    body_of,
+    documented,
+    json_list,
+    json_response,
+    offloaded,
+    response_size,
+    with_notices,
+)
 from zoo_core.serving.parsing import parsed
 from zoo_core.serving.service import Service
 from zoo_core.serving.slices import Answered
@@ -46,7 +55,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
         if body.dimensions not in (None, model.dimensions):
             raise Refusal(400, f"{model.name}'s vectors have {model.dimensions} dimensions. Leave out `dimensions`.")
         answered = await service.answer(request, model, texts, tokens=True)
-        return await offloaded(response_size(len(texts)), _response, answered, model.name, body.encoding_format)
+        response = await offloaded(response_size(len(texts)), _response, answered, model.name, body.encoding_format)
+        return with_notices(response, answered.notices)
 
     def described(name: str) -> dict[str, Any]:
         return {"id": name, "object": "model", "created": started, "owned_by": "zoo"}
@@ -65,7 +75,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
 def _response(answered: Answered, model: str, format: str | None) -> Response:
     data = json_list(
         {"object": "embedding", "index": index, "embedding": _encoded(answer["prediction"], format)}
-        | ({"truncated": True} if answer.get("truncated") else {})
+        | {mark: answer[mark] for mark in MARKS if answer.get(mark)}
         for index, answer in enumerate(answered.answers)
     )
     usage = {"prompt_tokens": answered.tokens, "total_tokens": answered.tokens}

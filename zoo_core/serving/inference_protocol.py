@@ -8,9 +8,18 @@ import numpy as np
 from fastapi import Depends, FastAPI, Request, Response
 from pydantic import BaseModel, ConfigDict, Field
 
+from zoo_core.data.dataset import Dataset
 from zoo_core.serving import tensors
 from zoo_core.serving.limits import Limits, Refusal
-from zoo_core.serving.messages import body_of, documented, json_response, offloaded, response_size, to_json
+from zoo_core.serving.messages import (
+    body_of,
+    documented,
+    json_response,
+    offloaded,
+    response_size,
+    to_json,
+    with_notices,
+)
 from zoo_core.serving.models import Answer, ServedModel
 from zoo_core.serving.parsing import count_values, from_json, parsed
 from zoo_core.serving.service import Service
@@ -45,8 +54,9 @@ def add_routes(app: FastAPI, service: Service) -> None:
         if not (length.isdecimal() and len(length) < 20 and int(length) <= len(content)):
             raise Refusal(400, f"{_HEAD_LENGTH} must be the number of bytes of JSON at the start of the body.")
         body, inputs = await offloaded(len(content), _request, content, int(length), model, service.limits)
-        answers, _ = await service.answer(request, model, inputs)
-        return await offloaded(response_size(len(answers)), _response, body, model, answers)
+        answered = await service.answer(request, model, inputs)
+        response = await offloaded(response_size(len(answered.answers)), _response, body, model, answered.answers)
+        return with_notices(response, answered.notices)
 
     async def model_metadata(name: str) -> Response:
         """Returns the model's inputs and outputs."""
@@ -122,11 +132,14 @@ def _request(content: bytes, length: int, model: ServedModel, limits: Limits) ->
 
 def _rows(arrays: Mapping[str, np.ndarray], model: ServedModel, limits: Limits) -> list[Any]:
     """One tensor holds whole inputs. Several are the columns of a table, or the two texts of a pair."""
-    columns = {name: _values(array, model.kind) for name, array in arrays.items()}
-    is_one_column = model.kind == "row" and list(arrays) == model.description["columns"]
-    if len(columns) == 1 and not is_one_column:
-        (values,) = columns.values()
-        return _objects_if_json(values, limits) if model.kind in ("row", "choices") else values
+    if len(arrays) == 1:
+        ((name, array),) = arrays.items()
+        values = _values(array, model.kind)
+        values = _objects_if_json(values, limits) if model.kind in ("row", "choices") else values
+        is_column = model.kind in ("row", "numbers") and Dataset.column_called(name, model.description["columns"])
+        if not is_column or array.shape[1:] not in ((), (1,)) or any(isinstance(value, dict) for value in values):
+            return values
+    columns = {name: _values(array, "row" if model.kind == "numbers" else model.kind) for name, array in arrays.items()}
     if model.kind in ("text", "pair") and columns.keys() == {"text", "text_pair"}:
         return list(map(list, zip(columns["text"], columns["text_pair"], strict=True)))
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]

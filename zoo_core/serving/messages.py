@@ -1,7 +1,8 @@
 """Bodies, responses and errors, as all three protocols use them."""
 
 import asyncio
-from collections.abc import Callable, Iterable
+import json
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
@@ -24,6 +25,7 @@ T = TypeVar("T")
 
 # One thread each, since more would only compete for the GIL. A photo does not queue behind bodies of many megabytes.
 _MEDIUM, _LARGE = ThreadPoolExecutor(1, "zoo-medium"), ThreadPoolExecutor(1, "zoo-large")
+_LONGEST_NOTICES = 2000
 _ANSWER_BYTES = 1000  # a guess, between a label and a vector
 
 
@@ -43,6 +45,15 @@ def json_list(items: Iterable[Any]) -> list[orjson.Fragment]:
 
 def json_response(value: Any, status: int = 200) -> Response:
     return Response(to_json(value), status, _HEADERS.get(status), "application/json")
+
+
+def with_notices(response: Response, notices: Sequence[str]) -> Response:
+    """They go into a header, since the body of each route has a fixed form. Proxies refuse long headers."""
+    while len(header := json.dumps(notices)) > _LONGEST_NOTICES:
+        notices = [f"{notice[: len(notice) // 2]}..." for notice in notices[:8]]
+    if notices:
+        response.headers["Zoo-Notices"] = header
+    return response
 
 
 def error_response(path: str, status: int, message: str) -> Response:

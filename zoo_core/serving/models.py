@@ -6,7 +6,7 @@ import sys
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
-from itertools import chain, count, islice
+from itertools import accumulate, chain, count, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -18,6 +18,8 @@ from zoo_core.base.console import forget_what_was_said, muted
 from zoo_core.base.errors import UserError
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.labels import Labels
+from zoo_core.data.rows import Columns, Rows
+from zoo_core.inference.remarks import count_of_unknown
 from zoo_core.runtime.lock import engine_lock
 from zoo_core.serving.confinement import confine
 
@@ -49,6 +51,8 @@ class ServedModel:
             readable = [uploads, run.stored.assets, *_code_folders(self._dataset, self._task)]
             confine(self._dataset, ("parse_inputs", "in_chunks"), readable)
             confine(self._task, ("encode", "collate", "predict"), readable)
+        hooks = ("describe", "remarks", "check_inputs")
+        self._heeds_rows = any(getattr(type(self._task), name) is not getattr(Task, name) for name in hooks)
         labels = Labels.find(run.stored.assets)
         self.sample: Answer | None = None
         """The answer to a made-up input, which shows what answers look like."""
@@ -89,22 +93,38 @@ class ServedModel:
         with muted(), engine_lock(), self._engine.active():
             yield
 
-    def predict(self, requests: Sequence[Sequence[Any]], earlier: Sequence[int] = ()) -> list[list[Answer]]:
-        """Answers the inputs of several requests together. `earlier` counts the answers that each has had already."""
+    def predict(self, requests: Sequence[Sequence[Any]]) -> list[list[Answer]]:
+        """Answers the inputs of several requests together."""
+        return [answers for answers, _ in self.answers_and_rows(requests, [0] * len(requests))]
+
+    def answers_and_rows(
+        self, requests: Sequence[Sequence[Any]], earlier: Sequence[int]
+    ) -> list[tuple[list[Answer], list[Columns]]]:
+        """Also gives each request's rows, as chunks for `notices`. `earlier` counts the answers that each has had."""
+        from zoo_core.inference.model import unchecked_answers
+
         with muted(), self._as_paths(requests) as given:
             try:
                 # A plugin may make several examples of one input, or none.
                 counts = [len(inputs) if self.kind else sum(map(len, self._chunks(inputs))) for inputs in given]
-                answers = self._model.predict(list(chain.from_iterable(given)))
+                answers, rows = unchecked_answers(self._model, list(chain.from_iterable(given)))
             finally:
                 forget_what_was_said()  # or notices about users' rows would pile up
         if len(answers) != sum(counts):
             raise RuntimeError(f"the model gave {len(answers)} answers for {sum(counts)} inputs")
-        numbered = enumerate(answers, 1)
-        return [
-            [self._renumbered(*found, place) for place, found in enumerate(islice(numbered, n), before + 1)]
-            for n, before in zip(counts, earlier or [0] * len(counts), strict=True)
-        ]
+        found = []
+        for (start, stop), before in zip(pairwise([0, *accumulate(counts)]), earlier, strict=True):
+            own = [self._renumbered(n + 1, answers[n], before + n - start + 1) for n in range(start, stop)]
+            found.append((own, [rows.between(start, stop)] if own and self._heeds_rows else []))
+        return found
+
+    def notices(self, chunks: Sequence[Columns]) -> list[str]:
+        """Checks the rows of a whole request, and returns what `zoo predict` would say of them."""
+        if not len(rows := Rows.of(chunks)):
+            return []
+        with muted():
+            self._task.check_inputs(rows, "this request")
+            return [*self._task.describe(rows), *count_of_unknown(self._task, rows)]
 
     def count_tokens(self, inputs: Sequence[Any]) -> int:
         with muted():

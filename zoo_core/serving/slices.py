@@ -15,6 +15,7 @@ from greenlet import greenlet
 
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError
+from zoo_core.data.rows import Columns
 from zoo_core.runtime.turns import taking_turns
 from zoo_core.serving.inputs import LARGE_INPUT
 from zoo_core.serving.limits import Refusal
@@ -26,6 +27,10 @@ _INPUT_NUMBER = re.compile(r"\b([Ii]nput) (\d+)")
 class Answered(NamedTuple):
     answers: list[Answer]
     tokens: int
+    rows: Sequence[Columns] = ()
+    """The encoded rows, for a part of a request that is not its last."""
+    notices: Sequence[str] = ()
+    """What `zoo predict` would say of the whole request."""
 
 
 @dataclass(eq=False)
@@ -45,6 +50,7 @@ class QueuedRequest:
     """The slice of it that has begun and not ended."""
     answers: list[Answer] = field(default_factory=list)
     tokens: int = 0
+    rows: list[Columns] = field(default_factory=list)
 
     def __post_init__(self) -> None:
         self.size_left = sum(self.sizes)
@@ -127,15 +133,21 @@ def _compute(parts: Sequence[Part]) -> list[Answered | Refusal]:
     """A slice that fails is halved until the request at fault stands alone, so its error is about its rows."""
     model = parts[0].job.model
     try:
-        answered = model.predict([part.inputs for part in parts], [len(part.job.answers) for part in parts])
-        return [
-            Answered(answers, model.count_tokens(part.inputs) if part.job.counts_tokens else 0)
-            for part, answers in zip(parts, answered, strict=True)
-        ]
+        found = model.answers_and_rows([part.inputs for part in parts], [len(part.job.answers) for part in parts])
+        return [_answered(part, *own) for part, own in zip(parts, found, strict=True)]
     except (Exception, SystemExit) as error:
         if len(parts) == 1:
             return [_refusal(error, model, parts[0].start)]
     return [*_compute(parts[: len(parts) // 2]), *_compute(parts[len(parts) // 2 :])]
+
+
+def _answered(part: Part, answers: list[Answer], rows: list[Columns]) -> Answered:
+    """A request is judged as a whole, however it was cut up, and whichever others shared its slices."""
+    job = part.job
+    tokens = job.model.count_tokens(part.inputs) if job.counts_tokens else 0
+    if part.stop < len(job.inputs):
+        return Answered(answers, tokens, rows)
+    return Answered(answers, tokens, notices=job.model.notices([*job.rows, *rows]))
 
 
 def _refusal(error: BaseException, model: ServedModel, earlier_inputs: int) -> Refusal:

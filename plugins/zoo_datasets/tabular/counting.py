@@ -7,7 +7,8 @@ from pathlib import Path
 
 import numpy as np
 
-_MOST_IN_MEMORY, _ROWS_FOR_QUANTILES = 1_000_000, 100_000
+_MOST_IN_MEMORY, _MOST_RARE = 1_000_000, 2**15
+_ROWS_FOR_QUANTILES, _CELLS_FOR_QUANTILES = 100_000, 10_000_000
 
 
 class CategoryCounter:
@@ -37,14 +38,16 @@ class CategoryCounter:
         if sum(map(len, self._counts.values())) > _MOST_IN_MEMORY:
             self._spill()
 
-    def frequent(self, fields: int, min_count: int) -> list[list[str]]:
-        """For each field, the categories that were seen at least so often, sorted."""
+    def totals(self, fields: int, min_count: int) -> list[tuple[dict[str, int], bool]]:
+        """For each field, the counts of its categories, and whether it has more rare ones than these."""
         self._spill()
-        found: list[list[str]] = [[] for _ in range(fields)]
-        query = "SELECT field, name FROM counts GROUP BY field, name HAVING SUM(count) >= ? ORDER BY field, name"
-        for field, name in self._database.execute(query, (min_count,)):
-            found[field].append(name.decode(errors="surrogatepass"))
-        return found
+        found: list[dict[str, int]] = [{} for _ in range(fields)]
+        rare = [0] * fields
+        for field, name, count in self._database.execute("SELECT field, name, SUM(count) FROM counts GROUP BY 1, 2"):
+            rare[field] += count < min_count
+            if count >= min_count or rare[field] <= _MOST_RARE:
+                found[field][name.decode(errors="surrogatepass")] = count
+        return [(counts, number > _MOST_RARE) for counts, number in zip(found, rare, strict=True)]
 
     def _spill(self) -> None:
         for field, counts in self._counts.items():
@@ -64,5 +67,5 @@ class EvenSample:
     def add(self, rows: np.ndarray) -> None:
         new = rows[-self._seen % self._stride :: self._stride]
         self.values, self._seen = np.concatenate([self.values, new]) if self._seen else new, self._seen + len(rows)
-        while len(self.values) > _ROWS_FOR_QUANTILES:
+        while len(self.values) > _ROWS_FOR_QUANTILES or self.values.size > _CELLS_FOR_QUANTILES:
             self.values, self._stride = self.values[::2], 2 * self._stride

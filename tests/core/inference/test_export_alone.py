@@ -49,7 +49,7 @@ def assert_enough(run, inputs, options=None, **shapes):
     model.export("onnx", "model.onnx", **shapes)
     command = [sys.executable, "-c", WITHOUT_ZOO, ROOT / "scripts/predict_from_export.py", "model.onnx"]
     found = json.loads(subprocess.run([*command, json.dumps(inputs)], stdout=subprocess.PIPE, check=True).stdout)
-    expected = [{key: answer[key] for key in answer.keys() - {"input", "truncated"}} for answer in answers]
+    expected = [{key: answer[key] for key in answer.keys() - {"input", "truncated", "unknown"}} for answer in answers]
     assert_close(found, expected, 1e-4)
     return answers
 
@@ -163,10 +163,12 @@ def test_tables_with_numbers_on_the_edges_of_buckets(buckets):
 
 
 @pytest.mark.end_to_end
-@pytest.mark.parametrize("labels", [["No", "Yes"], ["a", "b", "c"], [1000.5, 2000.5, 5000]])
+@pytest.mark.parametrize("labels", [["No", "Yes"], ["a", "b", "c"], [1000.5, 2000.5, 5000], [-1.5, 2, 3]])
 def test_any_table(labels):
     genres = ["A|B", "B", "", "C|A|B", "C"]
     rows = [{"size": n % 7 * 1.5, "genres": genres[n % 5], "label": labels[n % len(labels)]} for n in range(60)]
-    zoo_core.train("tabular", data=rows, steps=10, lr=0.1, options=EAGER, **QUICKLY)
-    odd = [(None, None), (1e6, ["B", "A"]), (3, "B| new |A|B")]
-    assert_enough("run", [*rows[:5], *({"size": size, "genres": genres} for size, genres in odd)])
+    rows = [row | {"paid": "YN"[n % 4 // 2], "zip": ("02163", "NA", "Ab", "AB")[n % 4]} for n, row in enumerate(rows)]
+    options = EAGER | {"recipe.log_target": labels[0] == 1000.5}
+    zoo_core.train("tabular", data=rows, steps=10, lr=0.1, options=options, **QUICKLY)
+    odd = [(None, None, True, 2163.0), (1e6, ["B", "a"], "0", None), (3, "b| new |Ａ|B", "perhaps", "ab")]
+    assert_enough("run", [*rows[:5], *(dict(zip(("size", "genres", "paid", "zip"), row, strict=True)) for row in odd)])

@@ -112,6 +112,11 @@ def answer_by(steps: Sequence[Mapping[str, Any]], output: np.ndarray) -> Answer 
                 return {"prediction": step["labels"][values.argmax()], "probabilities": probabilities}
             case "number":
                 return {"prediction": values.item() * step["times"] + step["plus"]}
+            case "amount":
+                values = values * step["times"] + step["plus"]
+                values = values if step["shift"] is None else np.exp(values) - step["shift"]
+                least = -np.inf if step["least"] is None else step["least"]
+                return {"prediction": values.clip(least, step["most"]).item()}
             case "vector":
                 return {"prediction": values.tolist()}
             case name if name != "mean_of_rows":
