@@ -80,6 +80,8 @@ class DeepFmCriteo(Recipe):
                 f"Every row of {data.train.origin} has the same label, so there is nothing to learn. Check the data."
             )
         features.save(setup.assets)
+        if classes := setup.config.value("data.classes"):
+            Labels(classes).save(setup.assets)
         # The user may ask for spare rows. Records need them: they do not say how many ids there are besides their own.
         spare = setup.given("model.vocab_size") or features.largest_id is not None
         rows = max(features.vocab_size, setup.config.value("model.vocab_size") if spare else 0)
@@ -106,8 +108,10 @@ class DeepFmCriteo(Recipe):
     def task(self, setup: Setup) -> DeepFmTask:
         model, data = setup.config.model, setup.config.data
         assert isinstance(model, DeepFm) and isinstance(data, Clicks)
-        target = TwoClasses(Labels(data.classes or ("0", "1")))
-        return DeepFmTask(model, data, Features.load(setup.assets), target, self.allow_unknown)
+        labels = Labels(data.classes or ("0", "1"))
+        if (trained := Labels.find(setup.assets)) and trained.same_order(Labels(labels.values[::-1])):
+            raise UserError(f"This model was trained with {trained.names[1]} as the click. Leave data.classes out.")
+        return DeepFmTask(model, data, Features.load(setup.assets), TwoClasses(labels), self.allow_unknown)
 
     def phases(self, setup: Setup, task: DeepFmTask) -> Sequence[Phase]:
         return [Phase(PenalisedLoss(task.network, task.target.criterion(), self.l2, "clicks"))]

@@ -80,7 +80,12 @@ class Tabular(Recipe):
         assert isinstance(table, Table)
         fields = self._fields(setup, table, data)
         fields.save(setup.assets)
-        _learn_target(table, data, setup.start, self.log_target).save(setup.assets)
+        target = _learn_target(table, data, setup.start, self.log_target)
+        target.save(setup.assets)
+        if isinstance(target, Labels) and setup.start is not None:
+            table.settle_positive(setup, target, setup.start)
+        elif isinstance(target, Labels) and len(target) == 2:
+            setup.refine({"data.classes": tuple(target.names)}, "the labels")
         setup.settle({"model.vocab_size": fields.vocab_size}, "this data")
         if data is not None and setup.config.preset not in ("demo", "tiny"):
             rows = fields.rows if setup.start is None else sum(map(len, data.train.chunks()))
@@ -110,7 +115,7 @@ class Tabular(Recipe):
         assert isinstance(model, DeepFm) and isinstance(table, Table)
         target: Target
         if labels := Labels.find(setup.assets):
-            target = TwoClasses(labels) if len(labels) == 2 else ManyClasses(labels)
+            target = TwoClasses(labels, table.positive_in(labels)) if len(labels) == 2 else ManyClasses(labels)
         else:
             target = Amount.load(setup.assets)
         return DeepFmTask(model, table, TableFields.load(setup.assets), target, self.allow_unknown)

@@ -68,14 +68,14 @@ class TwoClasses(Target):
     metric_names = ("auc", "loss", "average_precision", "accuracy")
     labels: Labels
 
-    def __init__(self, labels: Labels) -> None:
-        self.labels = labels
+    def __init__(self, labels: Labels, positive: int = 1) -> None:
+        self.labels, self._positive = labels, positive
 
     def criterion(self) -> nn.Cell:
         return LogLoss()
 
     def outcomes(self, outputs: np.ndarray, truth: np.ndarray) -> Outcomes:
-        return Outcomes.of_binary(outputs, truth)
+        return replace(Outcomes.of_binary(outputs, truth), positive=self._positive)
 
     def answer(self, output: float) -> dict[str, Any]:
         return self.labels.answer([expit(-output), expit(output)])

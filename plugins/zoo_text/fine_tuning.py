@@ -124,6 +124,7 @@ class FineTuning(TextRecipe):
         head.adopt(setup, weights, data)
         if not head.has_labels:
             return
+        setup.prefer({"data.odd_labels": "keep"}, f"the labels of {weights.name}")  # the data must agree with those
         found = head.learn_labels(setup, data) if data else None
         labels = self._names_of(trained, found, weights.name)
         if found and not _agree(head.kind, labels, found, subset=setup.importing):

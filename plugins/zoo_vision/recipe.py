@@ -50,6 +50,8 @@ class ImageRecipe(Recipe):
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         if self.freeze_backbone and setup.start is None:
             raise UserError("recipe.freeze_backbone would freeze random weights. Give trained ones with --init-from.")
+        if setup.importing:  # the data's labels must be among those of the weights
+            setup.prefer({"data.odd_labels": "keep"}, "the imported weights")
         images = setup.config.data
         assert isinstance(images, Images)
         learned = images.learn_classes((each.label for each in data.whole_train), data.train.origin) if data else None

@@ -92,7 +92,8 @@ def test_training_on_from_a_run_keeps_its_ids_and_labels(tiny_run):
 @pytest.mark.parametrize(
     ("labels", "task"),
     [(["a", "b", "c"], "classification"), ([1, 2, 5], "classification"), ([0.5, 2], "regression"),
-     (range(1000, 1300, 10), "regression"), (range(30), None)],
+     (range(1000, 1300, 10), "regression"), (range(30), "classification"),
+     ([*range(30), *range(5, 25), *range(9, 21), *range(12, 18)], None)],
 )  # fmt: skip
 def test_the_labels_decide_the_task_or_it_asks(labels, task):
     Path("rows.csv").write_text("size,label\n" + "".join(f"7.5,{label}\n" for label in labels) * 3)

@@ -112,7 +112,7 @@ class Labels:
         """A spelling that is the same for labels that most likely are, such as `Not spam.` and `not_spam`."""
         text = unicodedata.normalize("NFKC", str(label)).casefold().strip()
         bare = re.sub(r"(?<=[^\W\d_])[\s_-]+(?=[^\W\d_])", "", text.rstrip(".。").strip("'\"[] "))
-        return Labels.key(re.sub(r"^0+(?=\d)", "", " ".join(bare.split()))) or text
+        return Labels.key(re.sub(r"^\+?0*(?=\d)", "", " ".join(bare.split()))) or text
 
     @staticmethod
     def truth_of(label: Label) -> bool | None:
@@ -121,7 +121,10 @@ class Labels:
 
     def lookup(self, label: Label) -> int | None:
         """The output that stands for a label. In another spelling, it agrees if only one known label fits."""
-        if (found := self._exact.get(str(label).strip(), self._index.get(self.key(label)))) is not None:
+        found = self._exact.get(str(label).strip())
+        if found is None and self._index is not self._exact:
+            found = self._index.get(self.key(label))
+        if found is not None:
             return found
         truths = list(map(self.truth_of, self.values)) if len(self) == 2 else []
         if set(truths) == {False, True} and (truth := self.truth_of(label)) is not None:

@@ -1,6 +1,7 @@
 """The base of the data sets whose labels may be classes, and the questions that it asks about those."""
 
 import difflib
+import json
 import re
 import shlex
 from collections import Counter, defaultdict
@@ -13,7 +14,7 @@ from zoo_datasets.tables.amounts import target_options
 from zoo_datasets.tables.columns import Columns
 from zoo_datasets.tables.dataset import LabelledData, ask_all
 from zoo_datasets.tables.joined import separator_of
-from zoo_datasets.tables.numerals import is_missing
+from zoo_datasets.tables.numerals import is_missing, is_number
 from zoo_datasets.tables.targets import AMOUNTS, CLASSES, MOST_CLASSES_BY_ITSELF, SEVERAL, Target, target_of
 
 _WHOLE = re.compile(r"-?\d{1,18}")
@@ -172,7 +173,7 @@ def ask_of_odd_ones(
         )
         return
     separator, is_joined = separator_of(counts)
-    if is_joined:
+    if is_joined and not all(map(is_number, counts)):
         option = shlex.quote(f"data.label_separator={separator}")
         several = f"If they are several, add --set data.task={SEVERAL} --set {option}. "
         yield (
@@ -185,12 +186,14 @@ def ask_of_odd_ones(
     causes |= dict.fromkeys(_marks(counts), "may mark a row that has no label")
     if odd := [name for name in causes if name not in meant]:
         spellings = sorted({Labels.key(label) for label in seen if names[keys[label]] in odd})
-        rules = shlex.quote(f"data.rename_labels={','.join([*renaming, *(f'{name}->' for name in spellings)])}")
+        rules = [*renaming, *(f"{name}->" for name in spellings)]
+        is_plain = not re.search(r"[,\[\]]", "".join(rules))
+        option = f"data.rename_labels={','.join(rules) if is_plain else json.dumps(rules, ensure_ascii=False)}"
         listed = "; ".join(
             f"the label {name!r} ({counts[name]:,} of {counts.total():,} rows) {causes[name]}" for name in odd
         )
         yield (
-            f"{listed}. To leave such rows out, add --set {rules} --set data.unlabelled=skip. "
+            f"{listed}. To leave such rows out, add --set {shlex.quote(option)} --set data.unlabelled=skip. "
             "To train on them, add --set data.odd_labels=keep."
         )
 

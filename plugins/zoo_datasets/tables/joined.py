@@ -12,7 +12,8 @@ from zoo_datasets.tables.rows import as_list
 _LIST_MARKS = ("|", ",", ";", "\n", "、")  # unlike a space, a slash or a hyphen, they are seldom part of a name
 _BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|\((.*,.*|)\)|set\(\)", re.DOTALL)
 _BITS = {"0": False, "1": True, "false": False, "true": True}
-_LONGEST_PART, _LONGEST_SEPARATOR, _MOST_TRIED = 50, 5, 6
+_GAP = re.compile(r" [^\W\d]{1,3} |[\u4e00-\u9fff]")  # a word such as `and`, also in a script without spaces
+_LONGEST_PART, _MOST_TRIED = 50, 6
 
 
 def split_cell(cell: Any, separator: str) -> list[Any]:
@@ -31,19 +32,19 @@ def flags_in(cell: Any) -> list[bool] | None:
     items = as_list(cell)
     if items is None and isinstance(cell, str):
         text = _unbracketed(cell.strip())
-        items = list(text) if text.isdigit() else re.split(r"[^\w.]+", re.sub(r"\.(?!\d)", "", text).strip())
+        items = list(text) if text.isdigit() else re.split(r"[\s,;|]+", re.sub(r"\.(?!\d)", "", text).strip())
     keys = [Labels.key(item) for item in items or ()]
     return [_BITS[key] for key in keys] if len(keys) > 1 and set(keys) <= set(_BITS) else None
 
 
 def separators_in(texts: Collection[str]) -> list[str]:
-    """What might join values: the marks between words, and whatever stands between two values that also occur alone."""
+    """What might join values: the marks between words, and a short word between two values that also occur alone."""
     inner = set(filter(None, map(_unbracketed, texts)))
     found: Counter[str] = Counter()
     for text in (text for text in inner if len(text) < 20 * _LONGEST_PART):
         ends = [end for end in range(1, min(len(text), _LONGEST_PART)) if text[:end] in inner]
-        gaps = [(end, start) for end in ends for start in range(end + 1, end + _LONGEST_SEPARATOR + 1)]
-        found.update(text[end:start] for end, start in gaps if text[start:] in inner and text[start].isalnum())
+        gaps = (_GAP.match(text, end) for end in ends)
+        found.update(gap[0] for gap in gaps if gap and text[gap.end() :] in inner)
         marks = re.findall(r"(?<=\S)(?:[^\w'\"]|_)+(?=\S)", text)
         found.update({"\n" if "\n" in mark else mark.strip() or mark[0] for mark in marks})
     tried = [mark for mark, _ in sorted(found.items(), key=lambda item: (-item[1], item[0]))[:_MOST_TRIED]]

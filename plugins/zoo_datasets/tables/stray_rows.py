@@ -126,7 +126,8 @@ def _is_out_of_place(cells: Sequence[str], below: CellRows, names: Collection[st
             return False
         numbers = sum(map(is_number, values))
         is_numeric = numbers > 1 and len(values) - numbers <= min(numbers // 3, _MOST_AT_AN_END)
-        has_odd_cell |= is_numeric or column_name(word) in names or bool(_UNIT.fullmatch(word.lower()))
+        is_unit = _UNIT.fullmatch(word.lower()) and not any(map(_UNIT.fullmatch, values))  # lists have brackets too
+        has_odd_cell |= is_numeric or column_name(word) in names or bool(is_unit)
         has_new_class |= len(values) >= max(2, len(set(values))) * _ROWS_FOR_EACH_CLASS
     return has_odd_cell or (has_new_class and not any(map(_is_sentence, words.values())))
 

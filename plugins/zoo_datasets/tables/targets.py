@@ -16,7 +16,7 @@ CLASSES, AMOUNTS, SEVERAL = "classification", "regression", "multi-label"
 MOST_CLASSES_BY_ITSELF = 20
 _NAMES_CLASSES = re.compile("class|categor|code|intent|topic|类别|分类")
 _NAMES_ANY_TARGET = re.compile(r".*(label|target|标签).*|y|\d+")
-_JOINED_NUMBERS = re.compile(r"(0|[1-9]\d*)(\s*[,;| ]\s*(0|[1-9]\d*))*")
+_JOINED_NUMBERS = re.compile(r"(0|[1-9]\d*)(\s*[,;| ，]\s*(0|[1-9]\d*))*")
 _THOUSANDS = re.compile(r"[1-9]\d{0,2}([, ]\d{3})+")
 _USUAL_DECIMALS = {"0", "5", "25", "50", "75"}
 
@@ -41,11 +41,16 @@ def target_of(labels: Column, task: str = "", *, decimal_comma: bool = False, ha
     """Decides the task, unless the user has named it. `has_names` says that a list names the numbers in the column."""
     if task == AMOUNTS:
         return Target(task)
-    if flags := _flags_of(labels):
-        is_one_hot = all(sum(row) == 1 for row in flags)
-        return Target(task or (CLASSES if is_one_hot else SEVERAL), flags=len(flags[0]))
+    flags, are_digits = _flags_of(labels), all(map(str.isdigit, labels.distinct))
+    is_one_hot = all(sum(row) == 1 for row in flags)
+    if flags and is_one_hot and not are_digits:
+        return Target(task or CLASSES, flags=len(flags[0]))
     if task == CLASSES:
         return Target(task)
+    if flags and (task or not are_digits):
+        return Target(SEVERAL, flags=len(flags[0]))
+    if flags and not is_one_hot and len(flags[0]) > 2:
+        return Target(SEVERAL, "", len(flags[0]), CLASSES, f"has values such as {labels.texts[0]}, which may be flags")
     plain = {str(value).strip() for value in labels.values if as_list(value) is None}
     separator, is_sure = separator_of(plain)
     if task == SEVERAL:
@@ -55,7 +60,8 @@ def target_of(labels: Column, task: str = "", *, decimal_comma: bool = False, ha
         return Target(SEVERAL, separator or _any_separator(plain)) if has_several else Target(CLASSES)
     if not decimal_comma and (joined := _joined_numbers(labels, has_names)):
         return joined
-    if labels.kind == "number" or labels.share_of_numbers >= 0.9:
+    is_joined = separator.strip(".,' ")  # a number may hold these marks
+    if (labels.kind == "number" or labels.share_of_numbers >= 0.9) and not is_joined:
         return _of_numbers(labels)
     if separator and not is_sure:
         example = min(text for text in plain if len(split_cell(text, separator)) > 1)
@@ -64,15 +70,13 @@ def target_of(labels: Column, task: str = "", *, decimal_comma: bool = False, ha
 
 
 def _flags_of(labels: Column) -> list[list[bool]]:
-    """The different rows of flags, if all cells hold equally many."""
-    rows = []
-    for cell in dict(zip(labels.texts, labels.values, strict=True)).values():
-        if (flags := flags_in(cell)) is None:
-            return []
-        rows.append(flags)
-    # 0,0 and 1,0 are numbers with a decimal comma, and so are 10 and 11.
-    varying = sum(len(set(column)) > 1 for column in zip(*rows, strict=False))
-    return rows if len(set(map(len, rows))) == 1 and varying > 1 else []
+    """The different rows of flags, if the cells hold equally many. A few that do not are reported at their lines."""
+    cells = dict(zip(labels.texts, labels.values, strict=True))
+    found = {text: flags for text, cell in cells.items() if (flags := flags_in(cell))}
+    widths = Counter(len(found[text]) for text in labels.texts if text in found)
+    rows = [flags for flags in found.values() if widths[len(flags)] >= 0.95 * len(labels.texts)]
+    # In 0,0 and 1,0 the comma is a decimal one.
+    return rows if sum(len(set(column)) > 1 for column in zip(*rows, strict=True)) > 1 else []
 
 
 def _any_separator(texts: set[str]) -> str:
@@ -104,11 +108,11 @@ def _of_numbers(labels: Column) -> Target:
         if rows_of_each >= 10 and (is_named or (is_respelled and min(counts) > 10)):
             return Target(CLASSES, rival=AMOUNTS, doubt="repeats a few fractions, which may be codes or amounts")
         return Target(AMOUNTS)
-    is_few = len(counts) <= MOST_CLASSES_BY_ITSELF and (rows_of_each > 1 or len(counts) < 10)
-    if is_few or (is_named and rows_of_each >= 2):
-        return Target(CLASSES)
-    low, high = int(min(counts)), int(max(counts))
+    low, high = int(min(counts, default=0)), int(max(counts, default=0))
     filled, is_any_target = len(counts) / (high - low + 1), _NAMES_ANY_TARGET.fullmatch(labels.name)
+    repeats = rows_of_each >= 2 or (rows_of_each > 1 and filled >= 0.7)
+    if len(counts) < 10 or (repeats and (len(counts) <= MOST_CLASSES_BY_ITSELF or is_named)):
+        return Target(CLASSES)
     is_numbering = (low in (0, 1) and filled == 1) or (is_any_target and filled >= 0.7)
     if is_numbering and is_any_target and rows_of_each >= 2 and not _is_smooth(counts, low, high):
         return Target(CLASSES)

@@ -58,6 +58,7 @@ class Clicks(FeatureRows):
 
     def target_options(self, columns: Columns, labels: Column) -> dict[str, Any]:
         if self.classes or len(set(map(Labels.loose_key, labels.texts))) != 2 or min(map(_bit, labels.distinct)) >= 0:
+            self.positive_last(Labels(self.classes or "01"))
             return {}
         return {"classes": self.positive_last(self.learn_classes(labels.texts, str(columns.file)))}
 
@@ -69,7 +70,8 @@ class Clicks(FeatureRows):
             raise UserError(
                 f"{source.where(row)}: the label is '{labels[row].strip()}', but it must be "
                 f"{' or '.join(self.classes or '01')}. "
-                "Mend that row, or respell labels with --set 'data.rename_labels=OLD->NEW,...'. "
+                "Mend that row, name the two labels with --set data.classes=NEGATIVE,POSITIVE, "
+                "or respell labels with --set 'data.rename_labels=OLD->NEW,...'. "
                 "The recipe tabular takes more classes, or numbers."
             )
         return bits

@@ -31,8 +31,8 @@ from zoo_datasets.text.options import (
     TEXT_LABEL_NAMES,
     TextOptions,
     known_task,
+    label_of,
     no_columns,
-    usual_texts,
 )
 
 _YES, _NO = ("1", "true"), ("0", "false")
@@ -213,12 +213,9 @@ class LabelledText(TextOptions):
             return "" if self.label_columns else column_name(self.label)
         if not labels:
             return "label" if "label" in columns else ""
-        if not self.label and (known := known_task(columns)):
-            return tasks.TASKS[known].label
-        usual = columns.usual_label(self._texts, TEXT_LABEL_NAMES)
-        if usual or self.label:
-            return usual or ""
-        return columns.label_beside_texts(usual_texts(columns, ())) or ""
+        if self.label:
+            return columns.usual_label(self._texts, TEXT_LABEL_NAMES) or ""
+        return label_of(columns, self._texts, known_task(columns) or tasks.CLASSIFICATION)[0]
 
     def _text_columns(self, columns: Columns, label: str) -> tuple[str, ...]:
         if ENCODED in columns and (self._takes_any_texts or not set(self._texts) <= set(columns.names)):
@@ -251,12 +248,13 @@ class LabelledText(TextOptions):
         if is_blank(cell):
             return [] if has_several and self.unlabelled == "keep" else None
         # No list of labels has the same one twice, so a longer one of zeros and ones is flags in any file.
-        if (self.label_flags or (has_several and len(as_list(cell) or ()) > 2)) and (flags := flags_in(cell)):
-            if self.label_flags and len(flags) != len(self.label_names):
-                raise UserError(
-                    f"{row.where}: there are {len(flags)} flags for {len(self.label_names)} labels. "
-                    "Mend that row, or name the labels with --set data.label_names=A,B,..."
-                )
+        flags = flags_in(cell) if self.label_flags or (has_several and len(as_list(cell) or ()) > 2) else None
+        if self.label_flags and len(flags or ()) != len(self.label_names):
+            raise UserError(
+                f"{row.where}: {shortened(cell)} is not a 0 or a 1 for each of the {len(self.label_names)} labels. "
+                "Mend that row. If the file names its labels instead, add --set data.label_flags=false."
+            )
+        if flags:
             cell = [str(number) for number, flag in enumerate(flags) if flag]
         if has_several:
             return split_cell(scalar(cell), self.label_separator or ",")

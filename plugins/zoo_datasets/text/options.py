@@ -179,8 +179,7 @@ class TextOptions(ClassData):
         task_texts = known.texts if known.texts and set(known.texts) <= set(columns.names) - {label, *flags} else ()
         texts = tuple(filter(None, (text, second))) if text else task_texts
         if not (label or flags):
-            is_known = task_texts and known.label in columns and known.label not in texts
-            label, flags = (known.label, ()) if is_known else self._label_of(columns, (*texts, second), named)
+            label, flags = label_of(columns, (*texts, second), named)
         if not (flags or columns[label].values or self.unlabelled == "skip") or not (flags or label):
             raise columns.no_label()
         if second and not text:
@@ -205,15 +204,6 @@ class TextOptions(ClassData):
         """The columns of flags that the options name, which data.label may list too."""
         is_list = "," in self.label and column_name(self.label) not in columns
         return self.label_columns or (split_cell(self.label, ",") if is_list else ())
-
-    def _label_of(self, columns: Columns, texts: Collection[str], task: str | None) -> tuple[str, tuple[str, ...]]:
-        """The column of the label, or those of the labels."""
-        if label := columns.usual_label(texts, TEXT_LABEL_NAMES):
-            return label, ()
-        taken = {*filter(None, texts), *usual_texts(columns, ())}
-        if task in (None, tasks.MULTI_LABEL) and (flags := columns.flag_columns(taken, least=2 if task else 3)):
-            return "", tuple(flags)
-        return columns.label_beside_texts(taken) or "", ()
 
     def _task_of(self, columns: Columns, label: str, named: str | None, path: Path) -> dict[str, Any]:
         named = named or (tasks.MULTI_LABEL if self.label_separator else None)
@@ -268,6 +258,19 @@ class TextOptions(ClassData):
         if not same_task and (is_benchmark or set(texts) < set(usual_texts(columns, ()))):
             return {}
         return found | {"label": label if has_label else "", "task": found["task"] if has_label and same_task else ""}
+
+
+def label_of(columns: Columns, texts: Collection[str], task: str | None) -> tuple[str, tuple[str, ...]]:
+    """The column of the label, or those of the labels, where no option names them."""
+    known = tasks.TASKS[task or tasks.CLASSIFICATION]
+    if known.texts and {*known.texts, known.label} <= set(columns.names) and known.label not in texts:
+        return known.label, ()
+    if label := columns.usual_label(texts, TEXT_LABEL_NAMES):
+        return label, ()
+    taken = {*filter(None, texts), *usual_texts(columns, ())}
+    if task in (None, tasks.MULTI_LABEL) and (flags := columns.flag_columns(taken, least=2 if task else 3)):
+        return "", tuple(flags)
+    return columns.label_beside_texts(taken) or "", ()
 
 
 def _holds_entities(labels: Column, columns: Columns) -> bool:
