@@ -19,6 +19,8 @@ from zoo_core.data.formats import FileDataset
 from zoo_core.data.identities import evident_inputs, hashed
 from zoo_core.data.labels import Labels
 
+Held = tuple[np.ndarray, np.ndarray | None]
+"""For each example, whether it is held out, and its group if whole groups are."""
 _EVEN_BY_ITSELF = 2**20  # any tenth of so many rows has the classes' shares
 _FEWEST_GROUPS, _FEW_COMBINATIONS = 10, 50
 
@@ -34,10 +36,10 @@ def goes_by_places(dataset: Dataset) -> bool:
     return not dataset.group_repeats and (not isinstance(dataset, FileDataset) or dataset.split in ("", "rows"))
 
 
-def held_out(dataset: Dataset, chunks: Iterator[Any], origin: str) -> np.ndarray:
-    """For each example, whether it is held out. The chunks are read once."""
+def held_out(dataset: Dataset, chunks: Iterator[Any], origin: str) -> Held:
+    """The chunks are read once."""
     if (first := next(chunks, None)) is None:
-        return np.empty(0, bool)
+        return np.empty(0, bool), None
     chunks, split = chain([first], chunks), dataset.split if isinstance(dataset, FileDataset) else ""
     chance = _chance_of_a_repeat(dataset, first) if dataset.group_repeats else 0.0
     if isinstance(dataset, FileDataset) and dataset.split_by:
@@ -52,11 +54,11 @@ def held_out(dataset: Dataset, chunks: Iterator[Any], origin: str) -> np.ndarray
     labels, (way, groups) = np.concatenate(classes), _grouping(parts, chance)
     if groups is not None and len(labels) > _EVEN_BY_ITSELF:  # each row's hash decides, so that memory stays flat
         every = chain(parts, (_keys(dataset, chunk) for chunk in chunks))
-        return np.concatenate([keys[way] % 10 == 0 for keys in every])
+        return np.concatenate([keys[way] % 10 == 0 for keys in every]), None
     if groups is not None and (held := _by_repeats(groups, labels)).any():
-        return held
+        return held, groups
     further = one_in_ten(np.arange(len(labels), len(labels) + sum(map(len, chunks))))
-    return np.concatenate([_by_class(labels), further])
+    return np.concatenate([_by_class(labels), further]), None
 
 
 def _classes(dataset: Dataset, chunk: Any) -> Sequence[Any]:
@@ -140,7 +142,7 @@ def _by_repeats(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.isin(groups, groups[chosen])
 
 
-def _by_column(dataset: FileDataset, chunks: Iterable[Any], origin: str, chance: float) -> np.ndarray:
+def _by_column(dataset: FileDataset, chunks: Iterable[Any], origin: str, chance: float) -> Held:
     known: dict[str, int] = {}
     places, parts = [], []
     for chunk in chunks:
@@ -158,7 +160,7 @@ def _by_column(dataset: FileDataset, chunks: Iterable[Any], origin: str, chance:
             "Name another with --set data.split_by=COLUMN."
         )
     if dataset.split == "group":
-        return _by_group(ways[0][rows], name)
+        return _by_group(ways[0][rows], name), ways[0][rows]
     groups = _grouping(parts, chance, few=np.inf)[1]
     held, *others = (_by_time(each[rows], groups) for each in ways)
     if any((held != other).any() for other in others):
@@ -167,7 +169,7 @@ def _by_column(dataset: FileDataset, chunks: Iterable[Any], origin: str, chance:
             f"'{max(known)}' may begin with the day or the month. Say which with --set data.date_order=day or month."
         )
     say(f"The {held.sum():,} latest rows by '{name}' are held out.", once=True)
-    return held
+    return held, groups
 
 
 def _times(dataset: FileDataset, texts: Sequence[str], origin: str) -> list[np.ndarray]:

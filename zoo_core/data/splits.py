@@ -73,15 +73,25 @@ class Split:
 
         def fill(folder: Path) -> None:
             with seeded_reading(self.seed) if seed is not None else nullcontext():
-                np.save(folder / "held.npy", held_out(self.dataset, whole.chunks(), whole.origin))
+                held, groups = held_out(self.dataset, whole.chunks(), whole.origin)
+            np.savez(folder / "held.npz", **{"held out": held, "groups": () if groups is None else groups[held]})
 
         if goes_by_places(self.dataset):
             return one_in_ten(np.arange(start, end))
         if "held out" not in self._memo:
             whole, seed = replace(self, name="train", part="all"), self.seed if self.dataset.may_vary() else None
-            self._memo["held out"] = np.load(cached_for(whole, fill, ["held out", seed]) / "held.npy")
+            with np.load(cached_for(whole, fill, ["held out", seed]) / "held.npz") as arrays:
+                self._memo.update(arrays)
         known = self._memo["held out"][start:end]  # a random data set may give more rows this time
         return np.concatenate([known, one_in_ten(np.arange(start + len(known), end))])
+
+    @property
+    def groups(self) -> np.ndarray:
+        """The group of each row, if these were held out in whole groups. Otherwise it is empty."""
+        if self.part != "held out":
+            return np.empty(0)
+        self._are_held_out(0, 0)
+        return self._memo.get("groups", np.empty(0))
 
     @cached_property
     def fingerprint(self) -> str:

@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -11,35 +11,29 @@ import numpy as np
 
 from zoo_core.api.outcomes import Outcomes
 from zoo_core.base.console import muted
+from zoo_core.data.splits import Split
 from zoo_core.inference.bootstrap import Bootstrap, Draw, never_certain
-from zoo_core.inference.overlap import Overlap
 from zoo_core.inference.scoring import ScoredSplit, Scores
 
 
-def assess(scores: Scores, overlaps: Mapping[str, Overlap]) -> dict[str, Any]:
-    """Returns the `intervals` and `without_overlap` of a result. `overlaps` may lack any split."""
-    with muted(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # they would be of resamples
-        return _assessed(scores, overlaps)
-
-
-def _assessed(scores: Scores, overlaps: Mapping[str, Overlap]) -> dict[str, Any]:
+def assess(scores: Scores, splits: Sequence[Split], overlaps: Mapping[str, np.ndarray]) -> dict[str, Any]:
+    """Returns the `intervals` and `without_overlap` of a result. `overlaps` marks the rows that were trained on."""
     intervals: dict[str, list[float]] = {}
     without: dict[str, Any] = {"n": None, "metrics": {}, "intervals": {}}
-    for name, split in scores.splits.items():
-        overlap, rows = overlaps.get(name), np.arange(split.n)
-        groups = overlap.groups if overlap else None
-        values = {metric: scores.metrics[metric + split.suffix] for metric in split.names}
-        ranges = _intervals(split, values, rows, groups)
-        intervals |= _suffixed(ranges, split)
-        if overlap and overlap.shared.any():
-            rows = rows[~overlap.shared]
-            values = _values(split, rows) if len(rows) else {}
-            ranges = _intervals(split, values, rows, None if groups is None else groups[rows]) if len(rows) else {}
-        without["n"] = len(rows) if without["n"] is None else without["n"]
-        without["metrics"] |= _suffixed(values, split)
-        without["intervals"] |= _suffixed(ranges, split)
-    overlapping = any(overlap.shared.any() for overlap in overlaps.values())
-    return {"intervals": intervals, "without_overlap": without if overlapping else None}
+    with muted(), warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):  # they would be of resamples
+        for source in splits:
+            split, groups = scores.splits[source.name], source.groups
+            rows, values = np.arange(split.n), {name: scores.metrics[name + split.suffix] for name in split.names}
+            ranges = _intervals(split, values, rows, groups)
+            intervals |= _suffixed(ranges, split)
+            if source.name in overlaps and overlaps[source.name].any():
+                rows = rows[~overlaps[source.name]]
+                values = _values(split, rows) if len(rows) else {}
+                ranges = _intervals(split, values, rows, groups) if len(rows) else {}
+            without["n"] = len(rows) if without["n"] is None else without["n"]
+            without["metrics"] |= _suffixed(values, split)
+            without["intervals"] |= _suffixed(ranges, split)
+    return {"intervals": intervals, "without_overlap": without if any(map(np.any, overlaps.values())) else None}
 
 
 def _values(split: ScoredSplit, rows: np.ndarray) -> dict[str, float]:
@@ -48,9 +42,10 @@ def _values(split: ScoredSplit, rows: np.ndarray) -> dict[str, float]:
 
 
 def _intervals(
-    split: ScoredSplit, values: Mapping[str, float], rows: np.ndarray, groups: np.ndarray | None
+    split: ScoredSplit, values: Mapping[str, float], rows: np.ndarray, groups: np.ndarray
 ) -> dict[str, list[float]]:
-    bootstrap = Bootstrap(rows, groups, _rare_share(split.outcomes))
+    is_grouped = len(groups) == split.n and 1 < len(np.unique(groups[rows])) < len(rows)  # one group shows no spread
+    bootstrap = Bootstrap(rows, groups[rows] if is_grouped else None, _rare_share(split.outcomes))
     found: dict[str, list[float]] = {}
     for part in split.statistics():
         guarded = replace(part, compute=partial(_tried, part.compute))

@@ -9,6 +9,7 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from mindspore import nn
 
 from zoo_core.api.config import Config
@@ -32,7 +33,7 @@ from zoo_core.inference.engine import Engine, Precision, check_precision
 from zoo_core.inference.export.exporting import Answered, export
 from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.joining import Keep, check_keep, with_their_rows
-from zoo_core.inference.overlap import Overlap, overlaps_with_files
+from zoo_core.inference.overlap import overlaps_with_files
 from zoo_core.inference.predictor import answers_for
 from zoo_core.inference.probes import Probes, check_probes
 from zoo_core.inference.remarks import count_of_unknown, in_spelling_of
@@ -118,7 +119,7 @@ class TrainedModel:
                 scorer = Scorer(self._task, rows, size, self._run.config.metrics)
                 with row_progress("Evaluating", scorer.total_rows) as advance:
                     scores = scorer(advance)
-                assessed = assess(scores, overlaps)
+                assessed = assess(scores, scored, overlaps)
             for line in chain.from_iterable(count_of_unknown(self._task, each) for each in rows.values()):
                 warn(line)
         return Result(
@@ -390,7 +391,7 @@ class LoadedRun:
 
     def overlaps(
         self, scored: Sequence[splits.Split], rows: Mapping[str, Rows], scratch: Path, *, is_own: bool
-    ) -> dict[str, Overlap]:
+    ) -> dict[str, np.ndarray]:
         """Compares scored rows with the training data, if that is at hand and unchanged. None is fetched for this."""
         record = self.stored.record
         if record["demo"] or "train" not in record["data"]:

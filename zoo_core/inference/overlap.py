@@ -1,8 +1,7 @@
-"""Finds the scored rows whose inputs were trained on, and those that repeat each other."""
+"""Finds the scored rows whose inputs were trained on. For each split, the answer is a mask of its rows."""
 
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
@@ -22,15 +21,7 @@ Trained = Callable[[bool], Iterable[np.ndarray]]
 """Gives the hashes of the training rows in parts: of their raw inputs, or if told False, of the encoded ones."""
 
 
-@dataclass(frozen=True)
-class Overlap:
-    shared: np.ndarray
-    """For each row, whether a training row has its inputs."""
-    groups: np.ndarray | None
-    """Equal for rows that are no independent evidence, if there are any."""
-
-
-def overlaps_with(train: Rows, splits: Sequence[Split], scored: Mapping[str, Rows]) -> dict[str, Overlap]:
+def overlaps_with(train: Rows, splits: Sequence[Split], scored: Mapping[str, Rows]) -> dict[str, np.ndarray]:
     def trained(raw: bool) -> Iterator[np.ndarray]:
         return raw_hashes(train.folder) if raw else encoded_hashes(train)
 
@@ -40,7 +31,7 @@ def overlaps_with(train: Rows, splits: Sequence[Split], scored: Mapping[str, Row
 
 def overlaps_with_files(
     task: Task, train: Split, key: object, splits: Sequence[Split], scored: Mapping[str, Rows]
-) -> dict[str, Overlap]:
+) -> dict[str, np.ndarray]:
     """A run keeps nothing of its training rows, so they are read again. `key` is what else shapes their encoding."""
     if sum(map(_size, train.files)) > _MOST_READ_AGAIN:
         say("The training data is too large to read again, so these rows are not checked for any that stand in it.")
@@ -67,7 +58,7 @@ def _size(path: Path) -> int:
     return sum(file.stat().st_size for file in (path, *inside) if file.is_file())
 
 
-def _overlap(split: Split, rows: Rows, trained: Trained, may_be_raw: bool) -> Overlap:
+def _overlap(split: Split, rows: Rows, trained: Trained, may_be_raw: bool) -> np.ndarray:
     raw = may_be_raw and has_identities(rows)
     hashes = np.concatenate(list(raw_hashes(rows.folder) if raw else encoded_hashes(rows)))
     distinct, inputs = np.unique(hashes, return_inverse=True)
@@ -80,8 +71,5 @@ def _overlap(split: Split, rows: Rows, trained: Trained, may_be_raw: bool) -> Ov
         warn(
             f"{shared.sum():,} of the {len(shared):,} {split.name} rows also stand in train, which flatters the score."
         )
-    if len(shared) != len(rows):  # an example is not a row, so there is no telling which rows to leave out
-        return Overlap(np.zeros(len(rows), bool), None)
-    # Held-out inputs that repeat but were never trained on are copies. By chance, they would recur in train too.
-    are_copies = split.part == "held out" and not shared.any() and len(distinct) < len(rows)
-    return Overlap(shared, inputs if are_copies else None)
+    # Where an example is not one row, there is no telling which rows to leave out.
+    return shared if len(shared) == len(rows) else np.zeros(len(rows), bool)

@@ -6,13 +6,14 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
+
 from zoo_core.api.config import Config
 from zoo_core.api.task import Phase, Task
 from zoo_core.base.errors import UserError
 from zoo_core.config.settings import TrainOptions
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Splits
-from zoo_core.inference.overlap import Overlap
 from zoo_core.inference.probes import Recorder
 from zoo_core.inference.scoring import Scorer
 from zoo_core.ops.dropout import DropoutKey
@@ -46,7 +47,8 @@ class Job:
     rows: Rows
     loader: Loader
     scorer: Scorer | None
-    overlaps: dict[str, Overlap]
+    overlaps: dict[str, np.ndarray]
+    """By scored split, which of its rows also stand in train."""
     probes: Recorder
     plan: list[PlannedPhase]
     best_by: str

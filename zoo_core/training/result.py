@@ -34,8 +34,9 @@ def final_result(job: Job, run: RunFolder, trainer: Trainer) -> Result:
         with job.computing():
             load_weights(job.task.network, best.read(WEIGHTS), str(best.folder))
             scores = _scores_of(job.scorer, best, trainer.scores.get(best.step))
+            assessed = assess(scores, job.splits.scored, job.overlaps)
             n, signatures = (job.scorer.n, job.task.signatures) if scores.metrics else (0, {})
-            result = replace(result, n=n, metrics=scores.metrics, signatures=signatures, **assess(scores, job.overlaps))
+            result = replace(result, n=n, metrics=scores.metrics, signatures=signatures, **assessed)
             if finished and job.task.teacher:
                 result = replace(result, comparison=compare(job, job.task.teacher, job.scorer))
     print_summary(run, result, best.step)
@@ -86,7 +87,7 @@ def compare(job: Job, teacher: Task, scorer: Scorer) -> dict[str, Any]:
         size = sum(values.nbytes for values in weights.values())
         comparison[role] = {
             "metrics": scores.metrics,
-            "intervals": assess(scores, job.overlaps)["intervals"],
+            "intervals": assess(scores, job.splits.scored, {})["intervals"],
             "bytes": size,
             "examples_per_second": scores.examples_per_second,
         }

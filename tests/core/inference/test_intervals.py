@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -14,7 +15,6 @@ from zoo_core import Outcomes, Rows, metrics
 from zoo_core.inference import bootstrap
 from zoo_core.inference.assessment import assess
 from zoo_core.inference.bootstrap import Bootstrap, Statistic
-from zoo_core.inference.overlap import Overlap
 from zoo_core.inference.scoring import Scorer
 
 
@@ -39,9 +39,9 @@ def own_score(score, *names):
     return type("Own", (Given,), {"score": lambda self, rows, outputs: score(rows, np.array(outputs))})(*names)
 
 
-def assessed(task, *, overlap=None, further=None, batch_size=4096, **columns):
+def assessed(task, *, groups=(), further=None, batch_size=4096, **columns):
     scores = Scorer(task, {"dev": Rows.of([columns])}, batch_size, further)()
-    return {"metrics": scores.metrics} | assess(scores, {"dev": overlap} if overlap else {})
+    return {"metrics": scores.metrics} | assess(scores, [SimpleNamespace(name="dev", groups=groups)], {})
 
 
 def with_hits(right, rows):
@@ -195,8 +195,7 @@ def test_a_registered_metric_of_a_score_with_several_outcomes_a_row():
 
 def test_copies_of_a_row_count_as_one():
     copies = {name: np.tile(column, 25) for name, column in with_hits(28, 40).items()}
-    overlap = Overlap(np.zeros(1000, bool), np.arange(1000) % 40)
-    found = assessed(Classes("accuracy"), overlap=overlap, **copies)
+    found = assessed(Classes("accuracy"), groups=np.arange(1000) % 40, **copies)
     assert_near(found["intervals"]["accuracy"], stats.binomtest(28, 40).proportion_ci(method="wilson"), 0.3)
     assert found["without_overlap"] is None
 
@@ -204,7 +203,7 @@ def test_copies_of_a_row_count_as_one():
 def test_each_split_is_scored_without_its_own_shared_rows():
     rows = {"dev": Rows.of([with_hits(30, 40)]), "dev_other": Rows.of([with_hits(5, 10)])}
     scores = Scorer(Classes("accuracy"), rows, 64)()
-    found = assess(scores, {"dev": Overlap(np.arange(40) < 20, None)})
+    found = assess(scores, [SimpleNamespace(name=name, groups=()) for name in rows], {"dev": np.arange(40) < 20})
     assert found["intervals"].keys() == found["without_overlap"]["intervals"].keys() == scores.metrics.keys()
     assert found["without_overlap"]["n"] == 20
     assert found["without_overlap"]["metrics"] == {"accuracy": 0.5, "accuracy_other": 0.5}

@@ -105,3 +105,16 @@ def test_warnings_are_listed_from_any_source_from_the_cache_and_after_a_resume(o
     (gone,) = set(first.json["warnings"]) - set(resumed.json["warnings"])
     assert "only 5 updates" in gone
     assert "From the reader." in zoo("eval", "run", "--json").json["warnings"]
+
+
+@pytest.mark.parametrize("options", [{}, {"data.split": "group", "data.split_by": "shop"}])
+def test_held_out_rows_that_belong_together_give_a_wide_interval(options):
+    rng = np.random.default_rng(0)
+    rows = [f"{rng.normal():.4f},{rng.normal():.4f},s{n},{'ab'[rng.integers(2)]}\n" for n in range(100)]
+    Path("rows.csv").write_text("x,y,shop,label\n" + "".join(rng.permutation(rows * 20)))
+    options = options | {"train.mode": "pynative", "train.metrics": "accuracy"}
+    result = zoo_core.train("tabular", data="rows.csv", out="run", steps=20, options=options)
+    low, high = result.intervals["accuracy"]
+    assert result.n == 200 and result.without_overlap is None
+    assert high - low > 0.35  # 200 independent rows would give at most 0.14
+    assert zoo_core.load("run").evaluate().intervals["accuracy"] == [low, high]
