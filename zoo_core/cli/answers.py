@@ -9,6 +9,7 @@ from typing import Any, TextIO
 from zoo_core.base.errors import UserError
 from zoo_core.cli.output import print_json
 from zoo_core.cli.tables import TABLES, write_table
+from zoo_core.data.splits import Split
 
 Answers = Iterable[Mapping[str, Any]]
 
@@ -21,19 +22,20 @@ def print_answers(answers: Answers, file: TextIO) -> None:
 def holds_answers(start: bytes) -> bool:
     """Whether a file that begins so was written by `save_answers`."""
     return (
-        bool(re.search(rb'"prediction": |(^|[,\t])prediction[,\t\r]', start.partition(b"\n")[0]))
+        bool(re.search(rb'"prediction": |(^|[,\t\xbf])prediction[,\t\r]', start.partition(b"\n")[0]))
         or start[1:4] == b"HDF"
     )
 
 
-def save_answers(answers: Answers, out: Path) -> None:
+def save_answers(answers: Answers, out: Path, source: Split | None = None) -> None:
+    """`source` is the data that was predicted on, if any."""
     suffix = out.suffix.lower()
     if suffix in (".hdf5", ".h5"):
         _write_arrays(answers, out)
     elif suffix == ".npy":
         _write_matrix(answers, out)
     elif suffix in TABLES:
-        write_table(map(_flat, answers), out)
+        write_table(map(_flat, answers), out, source)
     else:
         with out.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             print_answers(answers, file)

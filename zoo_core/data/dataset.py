@@ -2,7 +2,7 @@
 
 import re
 import unicodedata
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal
@@ -203,6 +203,13 @@ class Dataset(Options):
         A prediction takes its `id` and the columns of `--keep` from here, and a split its times or groups.
         """
         return {}
+
+    def amount_reader(self, texts: Sequence[str]) -> Callable[[str], float | None] | None:
+        """What reads a kept column, if these texts of it are amounts, so that a workbook or Parquet gets numbers.
+
+        The reader gives None for a missing value. If it raises ValueError for any cell, the column stays text.
+        """
+        return None
 
     def submission(self, leaderboard: str, answers: Iterable[Mapping[str, Any]]) -> Iterable[str]:
         """The lines of the file that a leaderboard takes, from the answers for the rows of a test file."""

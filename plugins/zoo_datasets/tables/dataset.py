@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import replace
 from functools import cached_property, partial
@@ -17,6 +17,7 @@ from zoo_datasets.tables.cells import Cells, cells_of_rows, rows_in
 from zoo_datasets.tables.columns import LABEL_NAMES, Columns, is_id_name
 from zoo_datasets.tables.grids import Dialect
 from zoo_datasets.tables.headers import column_name
+from zoo_datasets.tables.kept import amount_reader
 from zoo_datasets.tables.numerals import Notation
 from zoo_datasets.tables.rows import Row, by_column, is_blank, scalar
 from zoo_datasets.tables.stray_rows import Policy
@@ -127,6 +128,9 @@ class TableData(FileDataset):
     def columns_of(self, examples: Any) -> Mapping[str, Sequence[Any]]:
         """The cells of the `row` of each example, if it has one."""
         return by_column([getattr(example, "row", None) for example in examples])
+
+    def amount_reader(self, texts: Sequence[str]) -> Callable[[str], float | None] | None:
+        return amount_reader(texts, self.decimal)
 
     def id_column(self, names: Sequence[str]) -> str | None:
         ids = [name for name in names if is_id_name(name)]

@@ -97,9 +97,9 @@ def as_list(cell: Any) -> list[Any] | None:
 
 
 def as_json(cell: Any) -> Any:
-    """A cell as a prediction repeats it."""
+    """A cell as a prediction repeats it. A date stays `Typed`, which is a text to JSON."""
     if isinstance(cell, binary_tables.Typed):
-        return cell.value if isinstance(cell.value, int | float | list | dict) else str(cell)
+        return cell.value if isinstance(cell.value, int | float | list | dict) else cell
     if isinstance(cell, np.ndarray | np.generic):
         return scalar(cell) if cell.size == 1 else cell.tolist()
     if isinstance(cell, dict):
