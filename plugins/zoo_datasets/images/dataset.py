@@ -1,7 +1,7 @@
 """The data set of the image recipes."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
@@ -17,7 +17,8 @@ from zoo_datasets.images import augmentation, depth, pixels
 from zoo_datasets.images.cifar import is_cifar
 from zoo_datasets.images.examples import ImageExample, example_of, folders_in, images_in
 from zoo_datasets.images.layouts import innermost
-from zoo_datasets.images.listed import ImageTable, tables_in
+from zoo_datasets.images.listed import ImageTable, cells_in, tables_in
+from zoo_datasets.tables.cells import Cells
 from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.headers import column_name
@@ -122,6 +123,12 @@ class Images(ClassData):
         if not self.allow_blank:
             _refuse_blank(sample, files[0])
         return found
+
+    def table(
+        self, files: Sequence[Path], names: Collection[str] | None = None, *, labels: bool = True
+    ) -> Iterator[Cells]:
+        """The cells of tables that list images."""
+        return chain.from_iterable(cells_in(DataFile(path, self, labels)) for path in files if path.is_file())
 
     def unfit_options(self, files: Sequence[Path], *, labels: bool) -> set[str]:
         return super().unfit_options(files, labels=labels) | (

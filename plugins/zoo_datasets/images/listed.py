@@ -12,8 +12,8 @@ from zoo_core import DataFile, Dataset, Labels, MissingLabels, UserError, a_few
 from zoo_datasets.formats.tables import dialect_of, table_format_of, write_lines
 from zoo_datasets.images.examples import ImageExample, ImageFormat, example_of, folders_in, is_image
 from zoo_datasets.images.layouts import innermost, write_picture
+from zoo_datasets.tables.cells import Cells, rows_in
 from zoo_datasets.tables.columns import LABEL_NAMES, Columns
-from zoo_datasets.tables.dataset import ask_all
 from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.joined import flags_in
 from zoo_datasets.tables.rows import Row, as_json
@@ -71,10 +71,9 @@ class ImageTable(ImageFormat):
         """Asks unless the labels are one class for each image."""
         table = self._table(file)
         data: Any = file.data
-        columns = Columns(_rows(table), table.path, aside=[data.split_by]).need_rows()
-        label, *further = _label_columns(columns, _image_column(columns, table), table)
-        found = {} if further else data.recognise_target(columns, label, data.task)[1]
-        ask_all(table.path, columns.questions)
+        with data.profile([table.path]) as columns:
+            label, *further = _label_columns(columns, _image_column(columns, table), table)
+            found = {} if further else data.recognise_target(columns, label, data.task)[1]
         is_combined = data.task and (further or columns[label].kind == "nested")
         return found | ({"odd_labels": "keep"} if is_combined else {})
 
@@ -157,11 +156,15 @@ def _names_labels(row: Row | None) -> bool:
 
 
 def _rows(file: DataFile) -> Iterator[Row]:
+    return rows_in(cells_in(file))
+
+
+def cells_in(file: DataFile) -> Iterator[Cells]:
     dialect = dialect_of(file)
     dialect = replace(dialect, names={*dialect.names, *_FILE_NAMES})
     if file.name.endswith((".txt", ".lst")) and not (dialect.delimiter or re.search("[\t,;|]", file.start)):
         dialect = replace(dialect, delimiter=" ", header=bool(dialect.header))  # Caffe's lists
-    return table_format_of(file).rows(file, dialect)
+    return table_format_of(file).table(file, dialect)
 
 
 def _image_columns(columns: Columns, finder: _ImageFinder) -> list[str]:
