@@ -4,7 +4,7 @@ import json
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import accumulate, chain, repeat
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypedDict
@@ -19,9 +19,10 @@ from zoo_datasets.tabular.blocks import Block
 from zoo_datasets.tabular.categories import (
     SHORT_TRUTHS,
     TRUTHS,
+    UNKNOWN,
     Categories,
     canonical,
-    fingerprint,
+    fingerprints,
     with_one_spelling_of_truth,
 )
 from zoo_datasets.tabular.counting import CategoryCounter, EvenSample
@@ -120,7 +121,7 @@ class _Fields:
         """What `encode` gives for raw rows, and which of their cells training never saw."""
         values, numeric = np.nan_to_num(self._values(block.numbers)).astype(np.float32), block.numbers.shape[1]
         ids = np.tile(np.arange(self._starts[0], dtype=np.int32), (len(block), 1))
-        unknown, known = np.zeros((2, len(block), numeric + len(self.categories)), bool)
+        unknown, known = np.zeros((2, numeric + len(self.categories), len(block)), bool).transpose(0, 2, 1)
         encoded, place = Encoded(ids, values, unknown, known, np.zeros(len(block), bool)), values.shape[1]
         for edges, start, numbers in zip(self.edges or (), self._starts, block.numbers.T, strict=False):
             ids[:, place] = np.where(np.isnan(numbers), place, start + np.searchsorted(edges, numbers))
@@ -132,7 +133,7 @@ class _Fields:
             is_far = (block.numbers > highest + reach) | (block.numbers < np.fmax(lowest - reach, smallest))
             unknown[:, :numeric] = is_far | (np.isnan(block.numbers) & (had_missing == 0))
             known[:, :numeric] = ~is_far & (np.abs(block.numbers) > 0)
-        for column, cells in enumerate(block.categories.T.tolist()):
+        for column, cells in enumerate(map(np.ndarray.tolist, block.categories.T)):
             if (separator := self.separators[column]) is None:
                 found, unknown[:, numeric + column], known[:, numeric + column] = self._look_up(column, cells)
                 ids[:, place] = np.where(found < 0, place, found)
@@ -173,19 +174,12 @@ class _Fields:
     @cached_property
     def _columns(self) -> list[Categories]:
         starts, rare = self._starts[len(self.edges or ()) :], self.seen["rare"] if self.seen else repeat(())
-        return list(map(Categories, self.categories, starts, (prints and set(prints) for prints in rare)))
+        return list(map(partial(Categories, exact=not self.seen), self.categories, starts, rare))
 
     def _look_up(self, column: int, cells: list[str]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Each cell's id or a number below 0, and whether it is unknown, and known. Only a miss costs more."""
-        categories, cells = self._columns[column], canonical(cells)
-        ids = np.fromiter(map(categories.ids.get, cells, repeat(-1)), np.int32, len(cells))
-        missed = list(map(cells.__getitem__, np.flatnonzero(ids < 0).tolist()))
-        found = {
-            cell: (self.seen and categories.fitting(cell)) or (-2 if categories.was_rare(cell) else -1)
-            for cell in set(missed)
-        }
-        ids[ids < 0] = np.fromiter(map(found.__getitem__, missed), np.int32, len(missed))
-        return ids, ids == -1, (ids >= 0) & ~np.isin(ids, categories.blank_ids)
+        """Each cell's id or a number below 0, whether it is unknown, and whether it is known."""
+        ids = self._columns[column].ids_of(cells)
+        return ids, ids == UNKNOWN, (ids >= 0) & ~np.isin(ids, self._columns[column].blank_ids)
 
     def _fill_slots(self, encoded: Encoded, column: int, first: int, cells: list[list[str]]) -> None:
         ids, unknown, known = self._look_up(column, list(chain.from_iterable(cells)))
@@ -333,8 +327,7 @@ def _learn(
     for found, has_more in totals:
         counts = found if has_more else with_one_spelling_of_truth(found)
         categories.append(sorted(name for name, count in counts.items() if count >= min_count))
-        rare = {fingerprint(name) for name, count in counts.items() if count < min_count and not has_more}
-        seen["rare"].append(None if has_more else sorted(rare))
+        seen["rare"].append(None if has_more else fingerprints([n for n, count in counts.items() if count < min_count]))
         seen["novelty"].append(list(counts.values()).count(1) / max(sum(counts.values()) - counts.get("", 0), 1))
     learned = {"rows": rows, "categories": categories, "separators": separators, "slots": slots, "seen": seen}
     return learned, [column[~np.isnan(column)] for column in sample.values.T]
