@@ -4,6 +4,7 @@ import re
 from collections.abc import Iterable
 from contextlib import suppress
 from datetime import UTC, datetime, timedelta, timezone
+from functools import lru_cache
 from typing import Literal, get_args
 
 __all__ = ["orders", "parse", "seconds"]
@@ -19,7 +20,7 @@ _CLOCK = re.compile(
     r"(\s*(?P<sign>[+-])(?P<hours>\d\d?)(:?(?P<minutes>\d\d))?)?"
 )
 _PARTS = re.compile(r"([0-9]+)(?:st|nd|rd|th)?|([^\W\d_年月日号년월일]+)")
-_LONGEST = 60
+_LONGEST, _EPOCH = 60, datetime(1970, 1, 1)
 
 
 def parse(value: object, order: Order = "year") -> datetime | None:
@@ -30,14 +31,15 @@ def parse(value: object, order: Order = "year") -> datetime | None:
     text = str(value).strip().lower()
     if not 6 <= len(text) <= _LONGEST:
         return None
-    with suppress(ValueError, OverflowError):
+    try:
         if (text[4] == "-" or text[8:9] == "t") and "w" not in text:
             with suppress(ValueError):
                 return datetime.fromisoformat(text.upper())
         if not (clock := _CLOCK.search(text)):
             return _day(text, order, has_clock=False)
         return _at(_day(f"{text[: clock.start()]} {text[clock.end() :]}", order, has_clock=True), clock)
-    return None
+    except (ValueError, OverflowError):
+        return None
 
 
 def orders(values: Iterable[object]) -> tuple[Order, ...]:
@@ -67,9 +69,10 @@ def orders(values: Iterable[object]) -> tuple[Order, ...]:
 
 def seconds(moment: datetime) -> float:
     """The seconds since 1970, by which moments with and without a zone can be sorted. No zone is taken as UTC."""
-    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+    return moment.timestamp() if moment.tzinfo else (moment - _EPOCH).total_seconds()
 
 
+@lru_cache(maxsize=4096)  # many moments share their day
 def _day(text: str, order: Order, *, has_clock: bool) -> datetime:
     """Raises ValueError for anything that is no date."""
     text = _WEEKDAY.sub("", text).strip(" ,()")
@@ -104,7 +107,7 @@ def _at(day: datetime, clock: re.Match[str]) -> datetime:
         raise ValueError(clock[0])
     if half := clock["half"] or clock["before"]:
         hour = hour % 12 + 12 * (half in ("p", "下午"))
-    moment = day + timedelta(hours=hour, minutes=minute, seconds=second)
+    moment = day + timedelta(0, 3600 * hour + 60 * minute + second)
     if not clock["sign"]:  # other names of zones are not unique
         return moment.replace(tzinfo=UTC) if clock["zone"] in ("z", "utc", "gmt") else moment
     offset = timedelta(hours=int(clock["hours"]), minutes=int(clock["minutes"] or 0))

@@ -17,7 +17,7 @@ _FEWEST_MOMENTS, _ENOUGH, _LOOKED_AT, _MOST_ROWS = 5, 50, 5000, 200_000
 
 def is_dated(text: str) -> bool:
     """An empty cell or a mark for a missing value has no digit."""
-    return bool(re.search(r"\d", text))
+    return any(map(str.isdigit, text))
 
 
 def readings(texts: Sequence[str], order: dates.Order | None = None) -> dict[str, np.ndarray]:

@@ -173,7 +173,9 @@ class FeatureRows(ClassData):
     def columns_of(self, examples: Block) -> Mapping[str, Sequence[Any]]:
         if (source := examples.source) is None:
             return {}
-        return {spelled: list(map(as_json, source.texts(name))) for name, spelled in source.spellings.items()}
+        # Only a typed cell needs converting, and most tables have none.
+        columns = ((spelled, list(source.texts(name))) for name, spelled in source.spellings.items())
+        return {name: cells if {*map(type, cells)} == {str} else list(map(as_json, cells)) for name, cells in columns}
 
     def id_column(self, names: Sequence[str]) -> str | None:
         """A feature such as userId does not name its row."""

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+import zoo_core
 from reading import examples_in, splits_of
 from zoo_core import Dataset, UserError
 from zoo_core.data import holding_out
@@ -275,3 +276,18 @@ def test_one_label_in_all_training_rows_or_in_a_whole_test_file_is_refused(tmp_p
     with pytest.raises(UserError, match=r"data\.dev=FILE"):
         audit(mixed, {"test": same}, tmp_path)
     audit(mixed, {"dev": same}, tmp_path)
+
+
+@pytest.mark.end_to_end
+def test_noise_scores_as_noise_and_a_run_from_before_the_option_keeps_its_rows():
+    rng = random.Random(0)
+    rows = [(f"t{n % 40}", f"s{n // 40 + n % 7 * 5}", rng.choice(["yes", "no"])) for n in range(200)]
+    write("town,shop,label", rows * 5)
+    for run, grouped in (("new", True), ("old", False)):
+        result = zoo_core.train("tabular", data="data.csv", out=run, steps=60, options={"data.group_repeats": grouped})
+        assert ("also stand in train" in " ".join(result.warnings)) != grouped
+    assert zoo_core.load("new").evaluate().metrics["accuracy"] < 0.75
+    stored = Path("old/config.toml")
+    stored.write_text(stored.read_text().replace("group_repeats = false\n", ""))
+    assert "group_repeats" not in stored.read_text()
+    assert zoo_core.load("old").evaluate().metrics == pytest.approx(result.metrics)
