@@ -186,3 +186,9 @@ def test_a_question_about_the_workbook_of_labels_reaches_the_user():
     with pytest.raises(UserError, match=r"data.sheet=NAME"):
         classes()
     assert classes(sheet="final") == {"cat in final": 1, "dog": 1}
+
+
+def test_a_bad_row_in_the_table_of_labels_is_named():
+    write_table(["label"], [["cat"], ["dog"], ["cat", "dog"], *[["cat"], ["dog"]] * 5])
+    with pytest.raises(UserError, match=r"labels\.csv, line 4: 3 fields"):
+        classes()

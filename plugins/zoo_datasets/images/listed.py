@@ -130,8 +130,12 @@ def lists_images(file: DataFile) -> bool:
     try:
         return bool(_image_columns(Columns(islice(_rows(file), _TRIED), file.path), _ImageFinder(file.path)))
     except UserError:
-        # Where no folders give the classes, a question about a workbook's sheets or formulas is one about the labels.
-        if file.labels and file.name.endswith(".xlsx") and len(folders_in(innermost(file.path.parent))) < 2:
+        # Where no folders give the classes, a fault in what looks like the table of labels is the user's to mend.
+        is_likely = re.search(r"\.xlsx$|(label|train).*\.[ct]sv", file.name) or any(
+            map(file.start.__contains__, _SUFFIXES)
+        )
+        classes = [path for path in folders_in(innermost(file.path.parent)) if not Dataset.role_of(path.name)]
+        if file.labels and is_likely and len(classes) < 2:
             raise
         return False
 
