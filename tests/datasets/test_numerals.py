@@ -9,7 +9,7 @@ from zoo_datasets.tables.numerals import Notation, is_number
 
 def parse_number(value, decimal=""):
     try:
-        return Notation(decimal).numbers("size", [value])[0]
+        return Notation(decimal).number("size", value)
     except ValueError:
         return None
 

@@ -28,11 +28,12 @@ def amount_options(columns: Columns, names: Sequence[str], remedy: str = "") -> 
         notation = notation if columns[name].is_plain else _with_unit(notation, columns[name])
     for name, odd in _odd_cells(columns, names, notation).items():
         notation = _with_missing_marks(notation, name, odd) if columns[name].kind == "number" else notation
-        try:
-            notation.numbers(name, odd)
-        except ValueError as error:
-            cause, place = error.args
-            columns.doubt(f"{list(odd.values())[place]}: {cause} {remedy.replace('NAME', name)}".strip())
+        for text, place in odd.items():
+            try:
+                notation.number(name, text)
+            except ValueError as error:
+                columns.doubt(f"{place}: {error} {remedy.replace('NAME', name)}".strip())
+                break
     # A single row to predict on cannot show what 1,250 means, so the run keeps what the file has shown.
     marks = {notation.mark(name) for name in names if _needs_mark(columns[name])}
     decimal = notation.decimal or (marks.pop() if marks in ({"point"}, {"comma"}) else "")

@@ -99,11 +99,11 @@ class Cells:
             if not len(rows := np.flatnonzero(~np.isfinite(numbers[number]) | bool(is_special))):
                 continue
             cells = self.values(name)
-            try:
-                numbers[number, rows] = self.notation.numbers(name, (scalar(cells[row]) for row in rows.tolist()))
-            except ValueError as error:
-                cause, place = error.args
-                raise UserError(f"{self.where(rows[place])}: {cause} {remedy.replace('NAME', name)}".strip()) from None
+            for row in rows.tolist():
+                try:
+                    numbers[number, row] = self.notation.number(name, scalar(cells[row]))
+                except ValueError as error:
+                    raise UserError(f"{self.where(row)}: {error} {remedy.replace('NAME', name)}".strip()) from None
         for name, column in zip(names, numbers, strict=True):
             self._refuse_fractions(name, column)
         return numbers.T

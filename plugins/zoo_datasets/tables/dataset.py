@@ -10,9 +10,12 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any, ClassVar, Literal, TypeVar
 
+import numpy as np
+
 from zoo_core import DataFile, FileDataset, Format, Labels, MissingLabels, UserError, binary_tables, say
 from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Records, TableFormat
+from zoo_datasets.tables.amounts import AS_CLASSES
 from zoo_datasets.tables.cells import Cells, cells_of_rows, rows_in
 from zoo_datasets.tables.columns import LABEL_NAMES, Columns, is_id_name
 from zoo_datasets.tables.grids import Dialect
@@ -211,6 +214,32 @@ class LabelledData(TableData):
                 )
         if skipped:
             say(f"{path and path.name}: left out {skipped:,} rows that have no label.", once=True)
+
+    def labelled_cells(
+        self, table: Iterable[Cells], column: str, path: Path | None, *, classes: bool
+    ) -> Iterator[tuple[np.ndarray, Cells]]:
+        """As `labelled`, for batches of rows. It gives their labels in an array: as they are spelled, or as amounts."""
+
+        def parts() -> Iterator[tuple[str, Any, Any]]:
+            for cells in table:
+                labels = self._labels_in(cells, column, classes=classes)
+                is_missing = np.equal(labels, np.array(None)) if classes else np.isnan(labels)
+                yield from ((cells.where(row), None, None) for row in np.flatnonzero(is_missing))
+                if len(labels := labels[~is_missing]):
+                    shown = next((label for label in labels if label != _HIDDEN), _HIDDEN)
+                    yield "", shown, (labels, cells[~is_missing])
+
+        return (batch for _, batch in self.labelled(parts(), path, classes=classes))
+
+    def _labels_in(self, cells: Cells, column: str, *, classes: bool) -> np.ndarray:
+        if classes or self.rename_labels:
+            texts = cells.texts(column)
+            known = {text: self.label_in(text) for text in set(texts)}
+            labels = list(map(known.__getitem__, texts))
+            if classes:
+                return np.fromiter(labels, object, len(labels))
+            cells = replace(cells, columns={column: labels})
+        return cells.numbers([column], AS_CLASSES)[:, 0]
 
 
 def ask_all(file: object, questions: Sequence[str]) -> None:

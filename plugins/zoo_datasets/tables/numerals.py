@@ -7,9 +7,9 @@ import math
 import re
 import shlex
 import unicodedata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cache, lru_cache
+from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
@@ -168,29 +168,13 @@ class Notation:
         stated = (unit.partition("*") for unit in rules_for(column, self.units))
         return {"": 1.0} | {_unit(_normal(unit).replace(" ", "")): float(factor or 1) for unit, _, factor in stated}
 
-    def numbers(self, column: str, cells: Iterable[Any]) -> list[float]:
-        """The amount in each cell, or NaN if it is missing. A ValueError has the cause, and the place of the cell."""
-        factors, mark = self.factors(column), self.mark(column)
-        absent = {_normal(each).lower() for each in rules_for(column, self.missing)}
-        absent_numbers = {found.value(mark) for each in absent if (found := amount_in(each))}
+    def number(self, column: str, cell: Any) -> float:
+        """The amount in a cell, or NaN if it is missing. A ValueError has the cause and the remedy."""
+        value = cell.value if isinstance(cell, binary_tables.Typed) else cell
+        read = _reader(column, self.mark(column), tuple(self.units), tuple(self.missing))
+        return read(value if isinstance(value, int | float) else str(cell))
 
-        @cache
-        def read(text: str) -> tuple[float | None, str]:
-            if _normal(text).lower() in absent or not (amount := amount_in(text)):
-                return math.nan if _normal(text).lower() in absent or holds_no_amount(text) else None, ""
-            return amount.value(mark), amount.unit
-
-        numbers = []
-        for place, cell in enumerate(cells):
-            value = cell.value if isinstance(cell, binary_tables.Typed) else cell
-            is_typed = isinstance(value, int | float) and not abs(value) > LARGEST
-            number, unit = (value, "") if is_typed else read(str(cell))
-            if number is None or unit not in factors:
-                raise ValueError(f"'{column}' is '{str(cell)[:60]}', {self._fault(column, str(cell))}", place)
-            numbers.append(math.nan if number in absent_numbers else number * factors[unit])
-        return numbers
-
-    def _fault(self, column: str, text: str) -> str:
+    def fault_of(self, column: str, text: str) -> str:
         if (amount := amount_in(text)) and amount.unit not in self.factors(column):
             known = " or ".join(filter(None, self.factors(column))) or "no unit"
             rule = option("units", *self.units, f"{column}={amount.unit}*FACTOR")
@@ -200,6 +184,28 @@ class Notation:
             return f"whose mark may be a decimal one or not. Say which is with {rule}."
         rule = option("missing", *self.missing, text.strip()[:60])
         return f"which is not a finite number. Mend that row, or add {rule} if it marks a missing value."
+
+
+@lru_cache(maxsize=2**12)
+def _reader(column: str, mark: str, units: tuple[str, ...], missing: tuple[str, ...]) -> Callable[[str | float], float]:
+    notation = Notation(mark, units, missing)
+    factors, absent = notation.factors(column), {_normal(each).lower() for each in rules_for(column, missing)}
+    absent_numbers = {found.value(mark) for each in absent if (found := amount_in(each))}
+
+    @lru_cache(maxsize=16, typed=True)  # a column repeats its marks for missing values
+    def read(cell: str | float) -> float:
+        number, unit = None, ""
+        if not isinstance(cell, str):
+            number = None if abs(cell) > LARGEST else cell
+        elif _normal(cell).lower() in absent or (not amount_in(cell) and holds_no_amount(cell)):
+            return math.nan
+        elif amount := amount_in(cell):
+            number, unit = amount.value(mark), amount.unit
+        if number is None or unit not in factors:
+            raise ValueError(f"'{column}' is '{str(cell)[:60]}', {notation.fault_of(column, str(cell))}")
+        return math.nan if number in absent_numbers else number * factors[unit]
+
+    return read
 
 
 def rules_for(column: str, rules: Sequence[str]) -> list[str]:

@@ -60,9 +60,9 @@ class Row:
     def amount(self, column: str, cell: Any) -> float:
         """Reads a value, such as a label that was renamed, as the amounts of a column are read."""
         try:
-            return self.notation.numbers(column, [cell])[0]
+            return self.notation.number(column, cell)
         except ValueError as error:
-            raise UserError(f"{self.where}: {error.args[0]}") from None
+            raise UserError(f"{self.where}: {error}") from None
 
 
 @lru_cache(maxsize=64)

@@ -1,8 +1,9 @@
 """Inputs of one shape with a class or a number each."""
 
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -11,6 +12,7 @@ import numpy as np
 from zoo_core import MissingLabels, UserError, generator, say
 from zoo_datasets.formats.tables import Npz
 from zoo_datasets.tables.amounts import amount_options
+from zoo_datasets.tables.cells import Cells
 from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import LABEL_NAMES, SAMPLE, Columns, refuse_overlap
 from zoo_datasets.tables.dataset import TableData, ask_all, named_columns
@@ -69,10 +71,8 @@ class Arrays(ClassData):
             say(f"Predicting the column {label} from {', '.join(inputs)}.")
             flat = [name for name in inputs if columns[name].kind != "nested"]
             options |= amount_options(columns, flat, "data.columns names the columns to read.")
-            return options | {
-                "label": self.label if column_name(self.label) == label else label,
-                "columns": tuple(inputs),
-            }
+            spelled = self.label if column_name(self.label) == label else label
+            return options | {"label": spelled, "columns": tuple(inputs)}
 
     def recognise_points(self, points: Iterable[Point], origin: object) -> dict[str, Any]:
         """The options that the targets of the first points settle."""
@@ -103,7 +103,8 @@ class Arrays(ClassData):
         """Each is an array, a list, numbers in a text, or a dict by column."""
         for number, given in enumerate(inputs, 1):
             if isinstance(given, Mapping):
-                yield self._point_of(replace(Row.of(f"input {number}", given), notation=self.notation), None)
+                cells = Cells.of_rows([Row.of(f"input {number}", given)], None)
+                yield from self._points(replace(cells, notation=self.notation), [None])
                 continue
             try:
                 with np.errstate(over="raise"):
@@ -131,27 +132,26 @@ class Arrays(ClassData):
         return [point.target for point in examples] if self.task == "classify" else None
 
     def _points_of_table(self, path: Path, labels: bool) -> Iterator[Point]:
-        rows, label = self.rows_of([path], labels=labels), column_name(self.label)
+        table, label = self.table([path], labels=labels), column_name(self.label)
         if not labels:
-            yield from (self._point_of(row, None) for row in rows)
+            yield from (point for cells in table for point in self._points(cells, repeat(None)))
             return
-        first = list(islice(rows, 1))
-        label = label or next((name for row in first for name in LABEL_NAMES if name in row.cells), "")
-        has_classes, rows = self.task != "regress", chain(first, rows)
-        found = (
-            (r.where, self.label_in(r.cells.get(label)) if has_classes else self.amount_in(r, label), r) for r in rows
-        )
-        for target, row in self.labelled(found, path, classes=has_classes):
-            yield self._point_of(row, str(target).strip() if has_classes else target)
+        first, has_classes = list(islice(table, 1)), self.task != "regress"
+        label = label or next((name for cells in first for name in LABEL_NAMES if name in cells.columns), "")
+        for targets, cells in self.labelled_cells(chain(first, table), label, path, classes=has_classes):
+            yield from self._points(cells, (str(each).strip() for each in targets) if has_classes else targets.tolist())
 
-    def _point_of(self, row: Row, target: Any) -> Point:
-        columns = self.columns or [name for name in row.cells if name not in (*LABEL_NAMES, "id")]
-        if len(columns) == 1 and (listed := as_list(row.cells.get(columns[0]))) is not None:
-            try:
-                return Point(row.where, np.array(listed, np.float32), target, row)
-            except (ValueError, TypeError):
-                raise UserError(f"{row.where}: '{columns[0]}' is not an array of numbers. Mend that row.") from None
-        return Point(row.where, np.array([row.number(name) for name in columns], np.float32), target, row)
+    def _points(self, cells: Cells, targets: Iterable[Any]) -> Iterator[Point]:
+        columns = self.columns or [name for name in cells.columns if name not in (*LABEL_NAMES, "id")]
+        if absent := [name for name in columns if name not in cells.columns]:
+            raise UserError(f"{cells.where(0)} has no column '{absent[0]}'. It has: {', '.join(cells.columns)}.")
+        inputs: Iterable[np.ndarray]
+        if len(columns) == 1 and as_list(cells.values(columns[0])[0]) is not None:
+            inputs = (_array_in(row, columns[0]) for row in cells.rows())
+        else:
+            inputs = np.ascontiguousarray(cells.numbers(columns), np.float32)
+        for row, values, target in zip(cells.rows(), inputs, targets, strict=False):
+            yield Point(row.where, values, target, row)
 
     def _stored_points(self, path: Path, labels: bool) -> Iterator[Point]:
         inputs, targets = Npz().arrays(path)
@@ -165,15 +165,16 @@ class Arrays(ClassData):
         return (Point(point.where, point.inputs, target) for target, point in labelled)
 
 
+def _array_in(row: Row, column: str) -> np.ndarray:
+    with suppress(ValueError, TypeError):
+        if (listed := as_list(row.cells.get(column))) is not None:
+            return np.array(listed, np.float32)
+    raise UserError(f"{row.where}: '{column}' is not an array of numbers. Mend that row.")
+
+
 def _usual_inputs(columns: Columns, label: str, *, classes: bool) -> list[str]:
-    roles = {
-        name: role_of(columns, name, lambda column: column.kind == "nested") for name in columns.names if name != label
-    }
-    roles |= {
-        name: "ids"
-        for name in roles
-        if columns[name].is_id and columns[name].is_always_new and not columns[name].has_fractions
-    }
+    others = [name for name in columns.names if name != label]
+    roles = {name: role_of(columns, name, lambda column: column.kind == "nested") for name in others}
     inputs = [name for name, role in roles.items() if role in INPUTS]
     roles |= leaks(columns, columns[label], inputs, inputs, classes=classes)
     say_what_is_left_out(roles, "data.columns")

@@ -12,7 +12,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 
 from zoo_core import MissingLabels, UserError, say
-from zoo_datasets.tables.amounts import AS_CATEGORIES, AS_CLASSES, amount_options
+from zoo_datasets.tables.amounts import AS_CATEGORIES, amount_options
 from zoo_datasets.tables.cells import Cells, batches
 from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import LABEL_NAMES, Column, Columns, refuse_overlap
@@ -144,7 +144,7 @@ class FeatureRows(ClassData):
         every = [*self.input_columns, *self.ignore]
         if all(map(str.isdigit, every)):
             return sorted(every, key=int)
-        return [name for name in self.order or self.input_columns if name in set(every)]
+        return list(filter(set(every).__contains__, self.order or self.input_columns))
 
     def in_chunks(self, examples: Iterable[Any]) -> Iterator[Block]:
         return iter(examples)
@@ -174,7 +174,7 @@ class FeatureRows(ClassData):
         if (source := examples.source) is None:
             return {}
         # Only a typed cell needs converting, and most tables have none.
-        columns = ((spelled, list(source.texts(name))) for name, spelled in source.spellings.items())
+        columns = ((spelled, source.values(name)) for name, spelled in source.spellings.items())
         return {name: cells if {*map(type, cells)} == {str} else list(map(as_json, cells)) for name, cells in columns}
 
     def id_column(self, names: Sequence[str]) -> str | None:
@@ -187,10 +187,8 @@ class FeatureRows(ClassData):
         every = self._unlabelled_order
         for cells in super().table(files, names, labels=labels):
             # Without a header and without the label, the columns after the label's have moved up by one.
-            is_shifted = len(cells.columns) == len(every) and all(
-                map(str.isdigit, (self.label, *every, *cells.columns))
-            )
-            yield cells.renamed(every) if is_shifted else cells
+            are_numbered = all(map(str.isdigit, (self.label, *every, *cells.columns)))
+            yield cells.renamed(every) if are_numbered and len(cells.columns) == len(every) else cells
 
     def _label_among(self, names: Collection[str]) -> list[str]:
         usual = (name for name in (column_name(self.label), *_LABEL_NAMES) if name in names)
@@ -212,24 +210,8 @@ class FeatureRows(ClassData):
             return
         if not (label := self._label_among(first.columns)):
             raise MissingLabels(path)
-        parts = (part for cells in chain([first], table) for part in self._parts(cells, label[0]))
-        for _, (cells, targets) in self.labelled(parts, path, classes=self.has_classes):
+        for targets, cells in self.labelled_cells(chain([first], table), label[0], path, classes=self.has_classes):
             yield self._block(cells, self.parse_labels(targets, cells) if self.has_classes else targets)
-
-    def _parts(self, cells: Cells, column: str) -> Iterator[tuple[str, Any, Any]]:
-        """For `labelled`: each row that has no label, and then all the others at once, since one by one is slow."""
-        if self.has_classes or self.rename_labels:
-            texts = cells.texts(column)
-            known = {text: self.label_in(text) for text in set(texts)}
-            targets = np.fromiter(map(known.__getitem__, texts), object, len(texts))
-            is_missing = np.equal(targets, None)  # type: ignore[call-overload]
-        if not self.has_classes:
-            renamed = replace(cells, columns={column: targets.tolist()}) if self.rename_labels else cells
-            targets = renamed.numbers([column], AS_CLASSES)[:, 0]
-            is_missing = np.isnan(targets)
-        yield from ((cells.where(row), None, None) for row in np.flatnonzero(is_missing))
-        if len(targets := targets[~is_missing]):
-            yield "", next((label for label in targets if label != "-1"), "-1"), (cells[~is_missing], targets)
 
     def _block(self, source: Cells, labels: np.ndarray | None) -> Block:
         categories = np.empty((len(source), len(self.categorical)), object)
