@@ -10,6 +10,7 @@ from helpers import write_json_lines
 from reading import examples_in, recognised, to_predict, to_score
 from zoo_core import UserError
 from zoo_datasets import LabelledText, ParallelText, PlainText, SentencePairs
+from zoo_text import FineTuning
 
 PLACES = ("Old Town", "Elm Street", "North Quay", "Kings Road", "Mill Lane")
 
@@ -270,3 +271,15 @@ def test_an_imported_model_asks_about_two_texts_with_other_names():
     with pytest.raises(UserError, match=r"--set data.text=NAME --set data.second=NAME"):
         to_predict(LabelledText(), file)
     assert to_predict(LabelledText(text="search", second="hit"), file)[0].text == "where is the mill"
+
+
+def test_a_run_of_the_first_format_reads_annotations_as_it_did():
+    rows = [
+        {"text": f"😀好好张三去了北京{n}", "spans": [[3, 5, "PER"]] * (n < 20), "answer": ("accept", "reject")[n % 2]}
+        for n in range(60)
+    ]
+    options = {"data.task": "tagging", "data.text": "text", "data.label": "spans", "data.span_ends": "exclusive"}
+    FineTuning.migrate(1, options, Path())
+    stored = LabelledText(**{key.removeprefix("data."): value for key, value in options.items()})
+    found = to_score(stored, lines(rows))
+    assert (len(found), entities(found)) == (60, ["张三"] * 20)
