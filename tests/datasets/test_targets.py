@@ -75,6 +75,15 @@ def drawn(low, high, rows, peaked=False):
         ("label", ["0.5", "1", "1.0", "2.5"] * 20, "regression"),
     ],
 )
+def test_numbers_are_classes_or_amounts_on_evidence(name, labels, task):
+    assert decided(labels, name) == task
+
+
+@pytest.mark.parametrize(
+    ("name", "labels", "task"),
+    [("price", range(100, 400, 5), "regression"), ("label", drawn(0, 25, 60), "classification"),
+     ("rings", drawn(1, 25, 60), "asks")],
+)  # fmt: skip
 def test_numbers_mean_the_same_to_every_recipe(name, labels, task):
     for kind in (LabelledText, Table, Arrays):
         file = written(labels, name, kind)
@@ -284,6 +293,7 @@ def test_all_the_labels_are_judged_and_a_long_tail_passes(counts, words):
     assert dict(zip(kept.names, kept.rows, strict=True)) == counts
 
 
+@pytest.mark.end_to_end
 def test_a_slip_at_the_end_of_a_large_file_is_found_and_its_remedy_keeps_the_users_rules():
     labels = ["a", "b", "c"] * 2500 + ["see above, twice"]
     with pytest.raises(UserError, match="1 of 7,501 rows") as error:

@@ -33,7 +33,6 @@ PAIR_NAMES = (
     ("question", "answer"),
     ("text", "text_pair"),
 )
-SEPARATORS = "|,;"
 Kind = Literal["empty", "nested", "row number", "date", "number", "prose", "word"]
 
 _ROW_NUMBER = re.compile(r"id|idx|index|row|unnamed: \d+")

@@ -37,7 +37,7 @@ def flags_in(cell: Any) -> list[bool] | None:
     return [_BITS[key] for key in keys] if len(keys) > 1 and set(keys) <= set(_BITS) else None
 
 
-def separators_in(texts: Collection[str]) -> list[str]:
+def _separators_in(texts: Collection[str]) -> list[str]:
     """What might join values: the marks between words, and a short word between two values that also occur alone."""
     inner = set(filter(None, map(_unbracketed, texts)))
     found: Counter[str] = Counter()
@@ -56,7 +56,7 @@ def separator_of(texts: Iterable[str]) -> tuple[str, bool]:
     """The separator at which the texts fall apart into a smaller set, if there is one, and whether that is certain."""
     different = set(texts)
     found = []
-    for place, separator in enumerate(separators_in(different)):
+    for place, separator in enumerate(_separators_in(different)):
         cells = {tuple(map(str, split_cell(text, separator))) for text in different}
         is_list_mark = unicodedata.normalize("NFKC", separator) in _LIST_MARKS
         is_prose = separator not in "|,;" and min(map(len, cells)) > 1  # such as clauses or lines of a standard text
@@ -64,6 +64,13 @@ def separator_of(texts: Iterable[str]) -> tuple[str, bool]:
         if is_sure is not None:
             found.append((not is_sure, not is_list_mark, len(set().union(*cells)), place, separator))
     return (min(found)[-1], not min(found)[0]) if found else ("", False)
+
+
+def any_separator(texts: Collection[str]) -> str:
+    """The separator of cells that must hold several values, although none recurs. A space joins only numbers."""
+    plain = [text for text in texts if as_list(text) is None]
+    marks = (*_LIST_MARKS, " ") if all(text.replace(" ", "").isdigit() for text in plain) else _LIST_MARKS
+    return next((mark for mark in _separators_in(plain) if unicodedata.normalize("NFKC", mark) in marks), "")
 
 
 def _parts_recur(cells: Collection[tuple[str, ...]]) -> bool:

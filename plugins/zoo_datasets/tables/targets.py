@@ -9,7 +9,7 @@ import numpy as np
 
 from zoo_core import Labels
 from zoo_datasets.tables.columns import Column
-from zoo_datasets.tables.joined import flags_in, separator_of, separators_in, split_cell
+from zoo_datasets.tables.joined import any_separator, flags_in, separator_of, split_cell
 from zoo_datasets.tables.rows import as_list
 
 CLASSES, AMOUNTS, SEVERAL = "classification", "regression", "multi-label"
@@ -54,10 +54,10 @@ def target_of(labels: Column, task: str = "", *, decimal_comma: bool = False, ha
     plain = {str(value).strip() for value in labels.values if as_list(value) is None}
     separator, is_sure = separator_of(plain)
     if task == SEVERAL:
-        return Target(task, separator or _any_separator(plain))
+        return Target(task, separator or any_separator(plain))
     if lists := [items for items in map(as_list, labels.values) if items is not None]:
         has_several = any(len(items) > 1 for items in lists)
-        return Target(SEVERAL, separator or _any_separator(plain)) if has_several else Target(CLASSES)
+        return Target(SEVERAL, separator or any_separator(plain)) if has_several else Target(CLASSES)
     if not decimal_comma and (joined := _joined_numbers(labels, has_names)):
         return joined
     is_joined = separator.strip(".,' ")  # a number may hold these marks
@@ -79,12 +79,6 @@ def _flags_of(labels: Column) -> list[list[bool]]:
     return rows if sum(len(set(column)) > 1 for column in zip(*rows, strict=True)) > 1 else []
 
 
-def _any_separator(texts: set[str]) -> str:
-    """Where nothing recurs, a space joins only numbers, and a hyphen or a slash nothing."""
-    marks = "|,;\n、，； " if all(map(_JOINED_NUMBERS.fullmatch, texts)) else "|,;\n、，；"
-    return next((mark for mark in separators_in(texts) if mark in marks), ",") if texts else ""
-
-
 def _joined_numbers(labels: Column, has_names: bool) -> Target | None:
     """`0,17` is two labels in GoEmotions, and a fraction in much of Europe."""
     texts = labels.texts
@@ -92,7 +86,7 @@ def _joined_numbers(labels: Column, has_names: bool) -> Target | None:
     if not joined or not all(map(_JOINED_NUMBERS.fullmatch, texts)):
         return None
     if has_names or not all(re.fullmatch(r"\d+,\d+", text) for text in joined):
-        return Target(SEVERAL, _any_separator(set(joined)))
+        return Target(SEVERAL, any_separator(joined))
     pairs = [text.split(",") for text in joined]
     are_fractions = any(one == other for one, other in pairs) or {other for _, other in pairs} <= _USUAL_DECIMALS
     if are_fractions or len(joined) > 0.7 * len(texts):

@@ -7,7 +7,8 @@ import numpy as np
 
 from zoo_core import Labels, UserError, say
 from zoo_datasets.tables.cells import Cells
-from zoo_datasets.tables.columns import SEPARATORS, Column, Columns
+from zoo_datasets.tables.columns import Column, Columns
+from zoo_datasets.tables.joined import any_separator
 from zoo_datasets.tables.numerals import is_missing
 from zoo_datasets.tables.roles import role_of
 from zoo_datasets.tables.rows import as_json
@@ -28,7 +29,7 @@ class Table(FeatureRows):
     multi_valued: tuple[str, ...] = ()
     """Columns whose cells hold several categories, as lists or as in Action|Comedy. Unset, they are recognised."""
     separator: str = ""
-    """What joins the values of such a cell. Unset, it is a bar, a comma or a semicolon, whichever each column has."""
+    """What joins the values of such a cell. Unset, it is recognised for each column."""
 
     def label_in(self, cell: Any) -> Any:
         """In a table of features, NA and ? are no labels either, although None may be a class."""
@@ -50,8 +51,10 @@ class Table(FeatureRows):
         found: list[str | None] = []
         for name, cells in zip(self.categorical, first.T, strict=True):
             column = Column(name, name, cells)
-            used = (mark for mark in SEPARATORS if any(mark in text and text[0] != "[" for text in column.texts))
-            found.append(self.separator or column.separator or next(used, "|") if name in self.multi_valued else None)
+            if name in self.multi_valued:
+                found.append(self.separator or column.separator or any_separator(column.texts) or "|")
+            else:
+                found.append(None)
         return found
 
     def column_role(self, columns: Columns, name: str) -> str:
