@@ -7,7 +7,9 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from zoo_datasets import Block, Features
+from reading import recognised
+from zoo_core import UserError
+from zoo_datasets import Block, Features, Table
 from zoo_datasets.tabular import counting
 
 
@@ -94,3 +96,13 @@ def test_a_number_far_outside_those_of_training_is_unknown(trained, usual, unkno
     fields, numbers = learned(["a"] * len(trained), trained), usual + unknown
     marks = fields.read(block_of(["a"] * len(numbers), numbers)).unknown[:, 0]
     assert marks.tolist() == [False] * len(usual) + [True] * len(unknown)
+
+
+def test_booleans_fill_a_column_that_was_trained_on_as_0_and_1():
+    Path("rows.csv").write_text("autopay,label\n" + "".join(f"{n % 2},{'ab'[n % 3 > 0]}\n" for n in range(60)))
+    table = recognised(Table, "rows.csv")
+    (block,) = table.parse_inputs([{"autopay": cell} for cell in (True, "TRUE", "no", 0, None)])
+    np.testing.assert_array_equal(block.numbers[:, 0], [1, 1, 0, 0, np.nan])
+    Path("new.csv").write_text("autopay,label\n35,a\nno,b\n")
+    with pytest.raises(UserError, match="'no'"):
+        list(table.read([Path("new.csv")], labels=False))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MOST_ROWS, _MOST_CHARACTERS = 20_000, 4_000_000
+_BITS = {"true": 1, "yes": 1, "false": 0, "no": 0}  # in a column that has no other numbers
 _ABSENT = ...  # an object of JSON that lacks a key differs from one that has null there
 
 
@@ -99,9 +100,11 @@ class Cells:
             if not len(rows := np.flatnonzero(~np.isfinite(numbers[number]) | bool(is_special))):
                 continue
             cells = self.values(name)
+            bits = _BITS if not is_special and np.isin(np.nan_to_num(numbers[number]), (0, 1)).all() else {}
             for row in rows.tolist():
                 try:
-                    numbers[number, row] = self.notation.number(name, scalar(cells[row]))
+                    cell = bits.get(str(cells[row]).strip().lower(), cells[row]) if bits else cells[row]
+                    numbers[number, row] = self.notation.number(name, scalar(cell))
                 except ValueError as error:
                     raise UserError(f"{self.where(row)}: {error} {remedy.replace('NAME', name)}".strip()) from None
         for name, column in zip(names, numbers, strict=True):
