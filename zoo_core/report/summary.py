@@ -78,7 +78,7 @@ def _scores(scored: Mapping[str, Any], metrics: Sequence[str]) -> list[Any]:
 
 def warning_list(titles: Sequence[Html], summaries: Sequence[Mapping[str, Any]]) -> Html:
     blocks = [
-        joined([tag("h3", title) if len(titles) > 1 else "", tag("ul", *(tag("li", each) for each in run["warnings"]))])
+        joined([tag("p", title) if len(titles) > 1 else "", tag("ul", *(tag("li", each) for each in run["warnings"]))])
         for title, run in zip(titles, summaries, strict=True)
         if run["warnings"]
     ]

@@ -66,6 +66,7 @@ def test_accuracy_has_about_wilsons_interval(right, rows):
     assert_near(found, stats.binomtest(right, rows).proportion_ci(method="wilson"), 0.25)
 
 
+@pytest.mark.end_to_end
 def test_other_metrics_have_the_intervals_of_scipys_bootstrap():
     data = noisy(400)
     found = assessed(Classes("loss", "f1", "auc"), **data)["intervals"]
@@ -160,6 +161,7 @@ def test_an_undefined_score_has_an_undefined_interval_and_so_has_one_row():
     assert np.isnan([found["intervals"]["auc"], found["intervals"]["loss"]]).all()
 
 
+@pytest.mark.end_to_end
 def test_a_tasks_own_score_needs_no_code_for_its_intervals_even_with_ragged_columns():
     rng = np.random.default_rng(0)
     words = [rng.random(size) for size in rng.integers(1, 9, 150)]

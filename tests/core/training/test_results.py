@@ -79,6 +79,13 @@ def test_the_intervals_are_those_of_the_best_step_whether_or_not_the_run_was_res
     assert all(resumed[key] == whole[key] for key in ("metrics", "intervals", "without_overlap", "warnings"))
 
 
+def test_two_workers_give_the_intervals_that_one_process_finds(overlapping):
+    together = zoo_core.train("toy", data="data", out="run", workers=2)
+    alone = zoo_core.load("run").evaluate()
+    assert together.intervals["loss"] == pytest.approx(alone.intervals["loss"], rel=1e-4)
+    assert together.without_overlap["n"] == 30 and together.warnings == alone.warnings
+
+
 def test_warnings_are_listed_from_any_source_from_the_cache_and_after_a_resume(overlapping, zoo, monkeypatch):
     read = toy_plugin.Numbers.read
 
