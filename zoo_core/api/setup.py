@@ -169,10 +169,10 @@ class Setup:
 
     def cached(self, split: Split, fill: Callable[[Path], object], *key: object) -> Path:
         """A folder that `fill` writes once for this split, these `data` and `recipe` options, this code and `key`."""
-        from zoo_core.data.caching import cached_for, code_stamp
+        from zoo_core.data.caching import code_stamp
 
         recipe = self.config.recipe
-        return cached_for(split, fill, [values_of(recipe), code_stamp(recipe), key])
+        return split.cached(fill, [values_of(recipe), code_stamp(recipe), key])
 
     def _open(self, source: str) -> Weights:
         if source not in self._opened:

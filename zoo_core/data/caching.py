@@ -13,32 +13,31 @@ from zoo_core.base.console import recorded_notices, say
 from zoo_core.base.errors import offering_options_of
 from zoo_core.base.files import digest, sha256, write_json
 from zoo_core.base.text_files import read_json
-from zoo_core.data.dataset import way_of_reading
+from zoo_core.data.dataset import Dataset, way_of_reading
 from zoo_core.data.formats import FileDataset
-from zoo_core.data.splits import Split
 
 _NOTICES = "notices.json"
 
 
-def cached_for(split: Split, fill: Callable[[Path], object], key: object) -> Path:
-    """A reader's notices, such as that rows were left out, are said again each time that the folder is used."""
-    if not split.has_fingerprint:
+def cached_for(dataset: Dataset, content: object, fill: Callable[[Path], object], key: object) -> Path:
+    """A reader's notices, such as that rows were left out, are said again each time that the folder is used.
+
+    `content` stands for the data. With None, nothing is kept.
+    """
+    if content is None:
         folder = Path(tempfile.mkdtemp(dir=cache_folder("scratch")))
-        weakref.finalize(split.dataset, shutil.rmtree, folder, ignore_errors=True)
+        weakref.finalize(dataset, shutil.rmtree, folder, ignore_errors=True)
         fill(folder)
         return folder
 
     def fill_and_note(folder: Path) -> None:
-        with recorded_notices() as notices, offering_options_of(split.dataset):
+        with recorded_notices() as notices, offering_options_of(dataset):
             fill(folder)
         write_json(folder / _NOTICES, notices)
 
-    formats = split.dataset.formats().values() if isinstance(split.dataset, FileDataset) else ()
-    reading = way_of_reading(split.dataset), code_stamp(split.dataset, *formats)
-    names = [file.name for file in split.files]  # a suffix decides how a file is read
-    folder = cached_folder(
-        "encoded", digest(split.fingerprint, split.side_fingerprint, names, reading, key), fill_and_note
-    )
+    formats = dataset.formats().values() if isinstance(dataset, FileDataset) else ()
+    reading = way_of_reading(dataset), code_stamp(dataset, *formats)
+    folder = cached_folder("encoded", digest(content, reading, key), fill_and_note)
     for notice in read_json(folder / _NOTICES):
         say(notice, once=True)
     return folder

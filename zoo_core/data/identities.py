@@ -22,7 +22,7 @@ def hashed(identities: Iterable[str | bytes]) -> np.ndarray:
 
 def _plain(text: str) -> bytes:
     text = "".join(unicodedata.normalize("NFKC", text).casefold().split())
-    return _NO_FRACTION.sub("", text).encode(errors="surrogatepass")
+    return (_NO_FRACTION.sub("", text) if ".0" in text else text).encode(errors="surrogatepass")
 
 
 def evident_inputs(examples: Any) -> list[str] | None:

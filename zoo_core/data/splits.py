@@ -1,6 +1,6 @@
 """Decides which examples are trained on, scored on, or predicted for."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,6 +14,7 @@ from zoo_core.base.console import say
 from zoo_core.base.errors import MissingLabels, UserError, a_few
 from zoo_core.base.files import content_hash, digest, visible
 from zoo_core.base.progress import row_progress
+from zoo_core.data.caching import cached_for
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.formats import FileDataset
 from zoo_core.data.holding_out import goes_by_places, held_out, one_in_ten
@@ -69,8 +70,6 @@ class Split:
         return list(compress(examples, wanted)) if isinstance(examples, list) else examples[wanted]
 
     def _are_held_out(self, start: int, end: int) -> np.ndarray:
-        from zoo_core.data.caching import cached_for
-
         def fill(folder: Path) -> None:
             with seeded_reading(self.seed) if seed is not None else nullcontext():
                 held, groups = held_out(self.dataset, whole.chunks(), whole.origin)
@@ -80,7 +79,7 @@ class Split:
             return one_in_ten(np.arange(start, end))
         if "held out" not in self._memo:
             whole, seed = replace(self, name="train", part="all"), self.seed if self.dataset.may_vary() else None
-            with np.load(cached_for(whole, fill, ["held out", seed]) / "held.npz") as arrays:
+            with np.load(whole.cached(fill, ["held out", seed]) / "held.npz") as arrays:
                 self._memo.update(arrays)
         known = self._memo["held out"][start:end]  # a random data set may give more rows this time
         return np.concatenate([known, one_in_ten(np.arange(start + len(known), end))])
@@ -92,6 +91,12 @@ class Split:
             return np.empty(0)
         self._are_held_out(0, 0)
         return self._memo.get("groups", np.empty(0))
+
+    def cached(self, fill: Callable[[Path], object], key: object) -> Path:
+        """A folder that `fill` writes once for these rows and this key."""
+        names = [file.name for file in self.files]  # a suffix decides how a file is read
+        content = [self.fingerprint, self.side_fingerprint, names] if self.has_fingerprint else None
+        return cached_for(self.dataset, content, fill, key)
 
     @cached_property
     def fingerprint(self) -> str:

@@ -10,7 +10,7 @@ from zoo_core.api.task import Task
 from zoo_core.base.console import muted, say, warn
 from zoo_core.base.progress import row_progress
 from zoo_core.data.audit import encoded_hashes, has_identities, noting_identities, raw_hashes
-from zoo_core.data.caching import cached_for, code_stamp
+from zoo_core.data.caching import code_stamp
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Split
 
@@ -47,7 +47,7 @@ def overlaps_with_files(
                     advance(len(chunk))
 
         with row_progress("Comparing with train", None) as advance, muted():
-            folder = cached_for(train, fill, ["inputs", None if raw else [key, code_stamp(task)]])
+            folder = train.cached(fill, ["inputs", None if raw else [key, code_stamp(task)]])
         return raw_hashes(folder) if raw else raw_hashes(folder, _HASHES)
 
     return {split.name: _overlap(split, scored[split.name], trained, True) for split in splits}

@@ -60,6 +60,12 @@ class Cells:
         }
         return replace(self, columns=columns, places=self.places[rows])
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """One frame is pickled far more quickly than thousands of series."""
+        series = [column for column in self.columns.values() if not isinstance(column, list)]
+        lists = {name: column if isinstance(column, list) else None for name, column in self.columns.items()}
+        return _unpickled, (vars(self) | {"columns": lists}, _frame_of(series) if series else ())
+
     def renamed(self, names: Sequence[str]) -> Cells:
         """The first columns, under other names."""
         marks = dict(zip(names, self.notation.marks.values(), strict=False))
@@ -95,21 +101,26 @@ class Cells:
     def numbers(self, names: Sequence[str], remedy: str = "") -> np.ndarray:
         """The amounts as (rows, columns), with NaN where one is missing. An error ends with `remedy` and the name."""
         numbers = self.plain_numbers(names)
-        for number, name in enumerate(names):
-            is_special = self.notation.factors(name)[""] != 1 or rules_for(name, self.notation.missing)
-            if not len(rows := np.flatnonzero(~np.isfinite(numbers[number]) | bool(is_special))):
-                continue
-            cells = self.values(name)
-            bits = _BITS if not is_special and np.isin(np.nan_to_num(numbers[number]), (0, 1)).all() else {}
-            for row in rows.tolist():
-                try:
-                    cell = bits.get(str(cells[row]).strip().lower(), cells[row]) if bits else cells[row]
-                    numbers[number, row] = self.notation.number(name, scalar(cell))
-                except ValueError as error:
-                    raise UserError(f"{self.where(row)}: {error} {remedy.replace('NAME', name)}".strip()) from None
-        for name, column in zip(names, numbers, strict=True):
-            self._refuse_fractions(name, column)
+        has_rules = self.notation.units or self.notation.missing
+        for number in range(len(names)) if has_rules else np.flatnonzero(np.isnan(numbers).any(axis=1)):
+            self._complete(names[number], numbers[number], remedy.replace("NAME", names[number]))
+            self._refuse_fractions(names[number], numbers[number])
         return numbers.T
+
+    def _complete(self, name: str, numbers: np.ndarray, remedy: str) -> None:
+        """Reads the cells that are no plain numbers one by one, and all of them if a rule may change plain ones."""
+        marks = rules_for(name, self.notation.missing)
+        is_changed = self.notation.factors(name)[""] != 1 or any(map(amount_in, marks))
+        rows = np.flatnonzero(np.isnan(numbers) | is_changed).tolist()
+        cells = self.values(name) if rows else []
+        bits = _BITS if not is_changed and np.isin(np.nan_to_num(numbers), (0, 1)).all() else {}
+        for row in rows:
+            if (cell := scalar(cells[row])) is None or (isinstance(cell, str) and not cell):
+                continue
+            try:
+                numbers[row] = self.notation.number(name, bits.get(str(cell).strip().lower(), cell) if bits else cell)
+            except ValueError as error:
+                raise UserError(f"{self.where(row)}: {error} {remedy}".strip()) from None
 
     def _refuse_fractions(self, name: str, numbers: np.ndarray) -> None:
         """A workbook shows 40% and holds 0.4."""
@@ -126,21 +137,23 @@ class Cells:
         """As (columns, rows), the numbers that need no thought, which most are. Any other cell is NaN here."""
         numbers = np.full((len(names), len(self)), np.nan)
         for number, name in enumerate(names):
-            column = self.columns.get(name, [])
-            if not isinstance(column, list):
-                is_text = not (column.dtype.is_numeric() or column.dtype.to_python() is bool)
-                numbers[number] = (self._bare(column.cast(str), name) if is_text else column).cast(float, strict=False)
-            elif column and {*map(type, column)} <= {float, type(None)}:
-                numbers[number] = column
+            column, mark = self.columns.get(name, []), self.notation.mark(name)
+            if isinstance(column, list):
+                numbers[number] = column if column and {*map(type, column)} <= {float, type(None)} else np.nan
+                continue
+            plain = column.cast(float, strict=False)
+            if (plain.null_count() or mark in ("comma", "unclear")) and column.dtype.to_python() is str:
+                plain = self._bare(column, name, mark, plain)
+            numbers[number] = plain.to_numpy()
         return np.where(np.abs(numbers) <= LARGEST, numbers, np.nan)
 
-    def _bare(self, texts: polars.Series, name: str) -> polars.Series:
+    def _bare(self, texts: polars.Series, name: str, mark: str, plain: polars.Series) -> polars.Series:
         """Takes the column's usual frame and the marks between thousands off, from all the cells at once."""
-        mark, factors = self.notation.mark(name), self.notation.factors(name)
+        factors = self.notation.factors(name)
         if mark == "unclear":
-            return texts.clear(len(texts))
-        if mark != "comma" and len(factors) == 1 and not any("," in (text or "") for text in texts.head(50)):
-            return texts
+            return plain.clear(len(plain))
+        if mark != "comma" and len(factors) == 1 and not texts.str.contains(",", literal=True).any():
+            return plain
         for text in filter(None, texts.head(50)):
             if (usual := amount_in(text)) and usual.sign > 0 and factors.get(usual.unit) == 1 and usual.digits in text:
                 before, _, after = text.partition(usual.digits)
@@ -149,7 +162,19 @@ class Cells:
         group, point = {"point": (",", "."), "comma": (".", ",")}.get(mark, ("'", "."))
         digits = rf"^-?(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)(?:[{point}][0-9]+)?$"
         bare = texts.str.extract(digits, 0).str.replace_all(group, "", literal=True)
-        return bare.str.replace(",", ".", literal=True)
+        return bare.str.replace(",", ".", literal=True).cast(float, strict=False)
+
+
+def _frame_of(series: Sequence[polars.Series]) -> polars.DataFrame:
+    import polars
+
+    return polars.DataFrame({str(number): column for number, column in enumerate(series)})
+
+
+def _unpickled(fields: dict[str, Any], frame: Iterable[polars.Series]) -> Cells:
+    series = iter(frame)
+    columns = {name: next(series) if column is None else column for name, column in fields["columns"].items()}
+    return replace(Cells(**fields), columns=columns)
 
 
 def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:

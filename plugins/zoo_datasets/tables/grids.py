@@ -69,12 +69,14 @@ def table_of_grid(
     rows = _with_empty(of_one_width(), empty, first_line if header else 0, width) if keeps_empty else of_one_width()
     spellings = {column_name(name): name for name in spelled}
 
-    def cells_of(batch: list[NumberedRow]) -> Cells:
-        lines, grid = zip(*batch, strict=True)
-        columns = map(_series if delimiter else list, zip(*grid, strict=True))
+    def cells_of(batch: list[tuple[Any, ...]]) -> Cells:
+        lines, *texts = zip(*batch, strict=True)
+        columns = map(_series if delimiter else list, texts)
         return Cells(path, spellings, dict(zip(spellings, columns, strict=True)), np.array(lines))
 
-    table = map(cells_of, batches(rows, lambda row: len(row[1]) + sum(map(len, row[1]))))
+    # The garbage collector ignores a tuple of texts, and would go through waiting lists again and again.
+    flat: Iterator[tuple[Any, ...]] = ((line, *cells) for line, cells in rows)
+    table = map(cells_of, batches(flat, lambda row: width + len("".join(row[1:]))))
     yield from with_marks(table, semicolons=delimiter == ";")
 
 

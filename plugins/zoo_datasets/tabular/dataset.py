@@ -4,14 +4,13 @@ import csv
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
-from hashlib import blake2b
 from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from zoo_core import MissingLabels, UserError, say
+from zoo_core import MissingLabels, UserError, generator, say
 from zoo_datasets.tables.amounts import AS_CATEGORIES, amount_options
 from zoo_datasets.tables.cells import Cells, batches
 from zoo_datasets.tables.classes import ClassData
@@ -233,6 +232,8 @@ class FeatureRows(ClassData):
 
 
 def _inputs_of(block: Block) -> Iterator[str]:
-    numbers = np.where(np.isnan(block.numbers), np.nan, block.numbers + 0.0)  # one NaN, and no -0
-    for amounts, words in zip(numbers, block.categories.tolist(), strict=True):
-        yield "\0".join([blake2b(amounts.tobytes(), digest_size=8).hexdigest(), *map(str, words)])
+    bits = np.where(np.isnan(block.numbers), np.nan, block.numbers + 0.0).astype(float).view(np.uint64)  # no -0
+    factors = generator("identities").integers(2**63, size=bits.shape[1], dtype=np.uint64) | np.uint64(1)
+    hashes = ((bits ^ (bits >> np.uint64(32))) @ factors).tolist()
+    words = block.categories.astype(str) if block.is_encoded else block.categories
+    return map("\0".join, zip(map(str, hashes), *words.T.tolist(), strict=True))
