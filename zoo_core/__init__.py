@@ -20,11 +20,11 @@ if TYPE_CHECKING:
     from zoo_core.api.weight_formats import WeightFormat
     from zoo_core.base import binary_tables, text_files
     from zoo_core.base.console import say, warn
-    from zoo_core.base.errors import MissingLabels, UserError, a_few
+    from zoo_core.base.errors import MissingLabels, UserError, a_few, shell_option
     from zoo_core.base.rng import generator
     from zoo_core.checks.suite import CheckReport, check
     from zoo_core.data import dates
-    from zoo_core.data.dataset import Dataset
+    from zoo_core.data.dataset import Dataset, column_name
     from zoo_core.data.formats import DataFile, FileDataset, Format
     from zoo_core.data.labels import Labels
     from zoo_core.data.packing import Packer
@@ -86,6 +86,7 @@ __all__ = [
     "a_few",
     "binary_tables",
     "check",
+    "column_name",
     "dates",
     "export_steps",
     "generator",
@@ -97,6 +98,7 @@ __all__ = [
     "load_weights",
     "metrics",
     "say",
+    "shell_option",
     "stock_operators",
     "text_files",
     "train",

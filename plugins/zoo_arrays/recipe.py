@@ -22,6 +22,7 @@ from zoo_core import (
     Weights,
     load_weights,
     say,
+    shell_option,
     text_files,
 )
 from zoo_datasets import Arrays
@@ -95,7 +96,7 @@ class ArrayRecipe(Recipe):
         if theirs and ours and list(theirs) != list(ours):
             say(
                 f"{start.name} was trained on the columns {', '.join(theirs)}, in that order, and this run differs. "
-                f"--set data.columns={','.join(theirs)} gives the same."
+                f"{shell_option('data.columns', theirs)} gives the same."
             )
         scaling = text_files.read_json(file)
         standardized = (scaling["mean"], scaling["deviation"]) != (0, 1)

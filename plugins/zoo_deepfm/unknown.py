@@ -1,12 +1,11 @@
 """Lists the values of a table that a run has never seen, and refuses a column that has no others."""
 
-import shlex
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from zoo_core import Rows, UserError
+from zoo_core import Rows, UserError, a_few, shell_option
 from zoo_datasets import Clicks, Features, Table, TableFields
 
 _MANY_ROWS, _ROWS_AT_ONCE = 20, 4096
@@ -23,7 +22,7 @@ class UnknownValues:
         if absent := [name for name in allowed if name != "all" and not data.column_called(name, self._names)]:
             raise UserError(
                 f"recipe.allow_unknown names '{absent[0]}', which this model does not read. It reads "
-                f"{_some(self._names, 30)}."
+                f"{a_few(self._names, 30)}."
             )
         # Rows that were held out by a column are meant to have new values in it.
         named = {data.column_called(name, self._names) for name in (*allowed, data.split_by)}
@@ -48,10 +47,10 @@ class UnknownValues:
         if places:
             causes = " ".join(self._cause(place, unknown[place]) for place in places[:5])
             names = [*self._given, *(self._names[place] for place in places)]
-            option = f"recipe.allow_unknown={','.join(names) if len(places) <= 5 else 'all'}"
+            option = shell_option("recipe.allow_unknown", names if len(places) <= 5 else "all")
             raise UserError(
                 f"The {len(rows):,} rows of {origin} are not like those that the run was trained on. {causes} Write "
-                f"the values as the training data has them. If they really are new, add --set {shlex.quote(option)} "
+                f"the values as the training data has them. If they really are new, add {option} "
                 "to go on, although the model has learned nothing about them."
             )
 
@@ -67,7 +66,7 @@ class UnknownValues:
         name = self._names[place]
         if place >= self._numeric:
             known = [repr(category[:30]) for category in self._fields.categories[place - self._numeric]]
-            return f"No value of '{name}' is known; the run knows {_some(known, 5)}."
+            return f"No value of '{name}' is known; the run knows {a_few(known, 5)}."
         assert self._fields.seen
         lowest, highest, had_missing = self._fields.seen["ranges"][place]
         or_missing = "" if had_missing else "missing or "
@@ -79,7 +78,3 @@ class UnknownValues:
     def _counts(self, packed: np.ndarray) -> np.ndarray:
         starts = range(0, len(packed), _ROWS_AT_ONCE)
         return np.sum([self._marks(packed[start : start + _ROWS_AT_ONCE]).sum(0) for start in starts], axis=0)
-
-
-def _some(names: Sequence[str], most: int) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")

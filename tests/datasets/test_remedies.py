@@ -2,17 +2,19 @@
 
 import ast
 import re
+import shlex
 
 import pytest
 
 from helpers import ROOT
 from reading import splits_of
-from zoo_core import Labels, UserError
+from zoo_core import Labels, UserError, shell_option
 from zoo_core.base.errors import offering_options_of
 from zoo_core.cli.showing import describe
 from zoo_core.config import registry
-from zoo_core.config.fields import values_of
+from zoo_core.config.fields import check, values_of
 from zoo_core.data.formats import FileDataset, installed_formats
+from zoo_datasets import Table
 
 OPTION = re.compile(r"(?<![\w./])data\.(?!(?:csv|tsv|jsonl?|npz|zip)\b)([a-z_]+)")
 DATA_SETS = {entry.name: entry.load() for entry in registry.entries("dataset") if not entry.load().url}
@@ -73,3 +75,11 @@ def test_whatever_it_is_given_a_data_set_names_only_its_own_options(name, files,
         named |= dict.fromkeys(OPTION.findall(f"{capsys.readouterr().err} {message}"), f"{file.name}: {message}")
     assert errors > 5 and named
     assert {option: named[option] for option in named.keys() - options_of(kind)} == {}
+
+
+@pytest.mark.parametrize("names", [["age"], ["Size, in cm", "it's"], ["[id]", 'a "b"'], ["2020", "价格 ($)"]])
+def test_an_option_that_is_pasted_into_a_shell_has_the_values_that_were_meant(names):
+    typed = shlex.split(f"{shell_option('data.ignore', names)} {shell_option('data.label', names[0])}")
+    assert typed[::2] == ["--set", "--set"]
+    table = check(Table, dict(word.removeprefix("data.").split("=", 1) for word in typed[1::2]), "data")
+    assert (table.ignore, table.label) == (tuple(names), names[0])

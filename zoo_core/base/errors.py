@@ -1,7 +1,10 @@
 """The errors that zoo reports without a traceback."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+import json
+import re
+import shlex
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 
 
@@ -69,6 +72,14 @@ def a_few(names: Iterable[object], limit: int = 4) -> str:
     spelled = [str(name) for name in names]
     rest = f" and {len(spelled) - limit} more" if len(spelled) > limit else ""
     return ", ".join(spelled[:limit]) + rest
+
+
+def shell_option(key: str, value: str | Sequence[str]) -> str:
+    """`--set KEY=VALUE` for a remedy, as it can be pasted into a shell. Give a list for an option that takes one."""
+    if not isinstance(value, str):
+        is_plain = not re.search(r"[,\[\]]", "".join(value))
+        value = ",".join(value) if is_plain else json.dumps(list(value), ensure_ascii=False)
+    return "--set " + shlex.quote(f"{key}={value}")
 
 
 def first_lines(error: BaseException) -> str:

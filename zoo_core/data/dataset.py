@@ -222,8 +222,8 @@ class Dataset(Options):
     @staticmethod
     def column_called(name: str, names: Iterable[str]) -> str | None:
         """The column that a user means by a name, whatever its case and spacing."""
-        wanted = unicodedata.normalize("NFC", name).lower().split()
-        return next((other for other in names if unicodedata.normalize("NFC", other).lower().split() == wanted), None)
+        wanted = column_name(name)
+        return next((other for other in names if column_name(other) == wanted), None)
 
     @staticmethod
     def contents(folder: Path) -> list[Path]:
@@ -245,6 +245,11 @@ class Dataset(Options):
     def _unnamed(self, groups: Sequence[Sequence[Path]]) -> dict[str, list[Path]]:
         files = sorted({file for group in groups for file in group})
         return {"train": files} if _are_shards(files) or (files and self.reads_any_names) else {}
+
+
+def column_name(name: object) -> str:
+    """The form in which the names of columns are compared: in lower case, with single spaces, and in NFC."""
+    return unicodedata.normalize("NFC", " ".join(str(name).lower().split()))
 
 
 def way_of_reading(dataset: Dataset) -> dict[str, Any]:

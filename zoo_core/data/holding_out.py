@@ -14,7 +14,7 @@ from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.base.rng import mix
 from zoo_core.data import dates, times
-from zoo_core.data.dataset import Dataset, spread
+from zoo_core.data.dataset import Dataset, column_name, spread
 from zoo_core.data.formats import FileDataset
 from zoo_core.data.identities import evident_inputs, hashed
 from zoo_core.data.labels import Labels
@@ -89,7 +89,7 @@ def _chance_of_a_repeat(dataset: Dataset, chunk: Any) -> float:
     """How likely two rows of a table are to agree, if each column is drawn by itself."""
     if dataset.input_kind not in ("row", "numbers"):
         return 0.0
-    columns = {name.strip().lower(): cells for name, cells in dataset.columns_of(spread(chunk, 2000)).items()}
+    columns = {column_name(name): cells for name, cells in dataset.columns_of(spread(chunk, 2000)).items()}
     inputs = [Counter(times.spelled(columns[name])) for name in dataset.input_columns if name in columns]
     if not inputs or (len(inputs) == 1 and any(re.search(r"\d[.,]\d*[1-9]", cell) for cell in inputs[0])):
         return 0.0  # a column by itself says nothing about chance, and fractions seldom recur

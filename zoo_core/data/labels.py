@@ -2,7 +2,6 @@
 
 import json
 import re
-import shlex
 import unicodedata
 from collections import Counter
 from collections.abc import Callable, Iterable, Sequence
@@ -11,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from zoo_core.base.console import say
-from zoo_core.base.errors import DataError, UserError, a_few, suggest
+from zoo_core.base.errors import DataError, UserError, a_few, shell_option, suggest
 from zoo_core.base.files import write_json
 from zoo_core.base.text_files import read_json
 
@@ -152,11 +151,11 @@ class Labels:
         """The output that stands for a label. `where` names the file and line, for the error if there is none."""
         if (found := self.lookup(label)) is not None:
             return found
-        renaming = shlex.quote(f"data.rename_labels={str(label).strip()}->LABEL")
+        renaming = shell_option("data.rename_labels", [f"{str(label).strip()}->LABEL"])
         raise DataError(
             f"{where}: the model does not know the label '{label}'.{suggest(str(label), self.names)} "
             f"It knows {self}. Mend the row, or train on data that has this label.",
-            {"rename_labels": f"If it is only spelled otherwise, add --set {renaming}"},
+            {"rename_labels": f"If it is only spelled otherwise, add {renaming}"},
         )
 
     def counts(self, targets: np.ndarray) -> dict[str, int]:

@@ -9,7 +9,7 @@ from pathlib import Path
 import numpy as np
 
 from zoo_core.base.console import muted, say
-from zoo_core.base.errors import MissingLabels, UserError, a_few
+from zoo_core.base.errors import MissingLabels, UserError, a_few, shell_option
 from zoo_core.base.files import visible
 from zoo_core.data.dataset import Dataset, role_of, suffix_of
 from zoo_core.data.identities import evident_inputs, hashed
@@ -29,9 +29,10 @@ def refuse_unread_files(dataset: Dataset, files: Files) -> None:
             further = [file for file in others if _adds_rows(dataset, file, known, in_doubt=file in alike)]
         if further:
             own, names = ([relpath(file, root) for file in group] for group in (files[role], further))
+            every, fewer = (shell_option(f"data.{role}", ",".join(group)) for group in (own + names, own))
             raise UserError(
                 f"{root} has more that looks like {role} data than {a_few(own)}: {a_few(names)}. Name the files to "
-                f"read, as in --set 'data.{role}={','.join(own + names)}' or --set 'data.{role}={','.join(own)}'."
+                f"read, as in {every} or {fewer}."
             )
         if others:
             say(f"No further examples were found in {a_few(relpath(file, root) for file in others)}.")

@@ -11,9 +11,8 @@ from pathlib import Path
 from statistics import median
 from typing import Any, ClassVar
 
-from zoo_core import DataFile, Format, MissingLabels, UserError, say
+from zoo_core import DataFile, Format, MissingLabels, UserError, column_name, say
 from zoo_datasets.formats.tables import write_lines
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.numerals import is_number
 from zoo_datasets.text.examples import TextExample
 from zoo_datasets.text.spans import Tags, is_prefixed, may_tag, sentence_of, shared_prefix

@@ -12,12 +12,11 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from zoo_core import DataFile, Format, UserError, binary_tables, text_files
+from zoo_core import DataFile, Format, UserError, binary_tables, column_name, text_files
 from zoo_datasets.formats import records
 from zoo_datasets.tables.cells import MOST_ROWS, Cells, cells_of_columns, cells_of_rows, rows_in
 from zoo_datasets.tables.delimited import NumberedRow, delimiter_of_numbers, guess_delimiter, read_cells
 from zoo_datasets.tables.grids import Dialect, table_of_grid
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.rows import Row
 
 SAMPLE_ROWS = [{"text": "a fine film", "label": "good"}, {"text": "a dull one", "label": "bad"}]

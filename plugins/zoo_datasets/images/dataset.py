@@ -12,7 +12,7 @@ import numpy as np
 from annotated_types import Ge, Gt, Le
 from PIL import Image
 
-from zoo_core import DataFile, UserError, export_steps, say
+from zoo_core import DataFile, UserError, column_name, export_steps, say
 from zoo_datasets.images import augmentation, depth, pixels
 from zoo_datasets.images.cifar import is_cifar
 from zoo_datasets.images.examples import ImageExample, example_of, folders_in, images_in
@@ -21,7 +21,6 @@ from zoo_datasets.images.listed import ImageTable, cells_in, tables_in
 from zoo_datasets.tables.cells import Cells
 from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.dataset import shortened
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.tables.targets import CLASSES
 

@@ -8,13 +8,12 @@ from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
-from zoo_core import DataFile, Dataset, Labels, MissingLabels, UserError, a_few
+from zoo_core import DataFile, Dataset, Labels, MissingLabels, UserError, a_few, column_name
 from zoo_datasets.formats.tables import dialect_of, table_format_of, write_lines
 from zoo_datasets.images.examples import ImageExample, ImageFormat, example_of, folders_in, is_image
 from zoo_datasets.images.layouts import innermost, write_picture
 from zoo_datasets.tables.cells import Cells, rows_in
 from zoo_datasets.tables.columns import LABEL_NAMES, Columns
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.joined import flags_in
 from zoo_datasets.tables.rows import Row, as_json
 from zoo_datasets.tables.targets import CLASSES

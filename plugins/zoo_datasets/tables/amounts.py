@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import say
+from zoo_core import column_name, say, shell_option
 from zoo_datasets.tables.columns import MOST_TOKENS, Column, Columns
-from zoo_datasets.tables.numerals import TWO_WAYS, Notation, amount_in, holds_no_amount, is_currency, option, rules_for
+from zoo_datasets.tables.numerals import TWO_WAYS, Notation, amount_in, holds_no_amount, is_currency, rules_for
 
 AS_CATEGORIES = "If the column holds categories, train with --set data.categorical=NAME."
 AS_CLASSES = "If the labels are classes, add --set data.task=classification."
@@ -94,7 +94,7 @@ def _needs_mark(column: Column) -> bool:
 
 def _ask_about_sentinel(columns: Columns, name: str, notation: Notation) -> None:
     """Instruments and surveys write -9999 or -1 for no value: one number, again and again, apart from all others."""
-    if any(rule.rpartition("=")[0].strip().lower() == name for rule in notation.missing):
+    if any(column_name(rule.rpartition("=")[0]) == name for rule in notation.missing):
         return
     table = islice(columns.table(), _BATCHES_FOR_SENTINELS)
     numbers = np.concatenate([replace(cells, notation=notation).numbers([name])[:, 0] for cells in table])
@@ -107,8 +107,9 @@ def _ask_about_sentinel(columns: Columns, name: str, notation: Notation) -> None
         is_far = gap > 1 if is_nines else gap > 5 and count > 1
         is_lone_negative = value < 0 <= values[1] and count > max(counts[1], 2)
         if value and value.is_integer() and (is_far or is_lone_negative):
+            rules = (f"{name}={value:.0f}", f"{name}=")
+            as_mark, as_value = (shell_option("data.missing", [*notation.missing, rule]) for rule in rules)
             columns.doubt(
                 f"'{name}' is {value:.0f} in {count:,} rows, apart from all its other values. If that marks a missing "
-                f"one, add {option('missing', *notation.missing, f'{name}={value:.0f}')} --set data.unlabelled=skip. "
-                f"If it is a value, add {option('missing', *notation.missing, f'{name}=')}."
+                f"one, add {as_mark} --set data.unlabelled=skip. If it is a value, add {as_value}."
             )

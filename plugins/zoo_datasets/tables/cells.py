@@ -10,8 +10,8 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from zoo_core import UserError, binary_tables
-from zoo_datasets.tables.numerals import LARGEST, Notation, amount_in, decimal_marks, option, rules_for
+from zoo_core import UserError, binary_tables, shell_option
+from zoo_datasets.tables.numerals import LARGEST, Notation, amount_in, decimal_marks, rules_for
 from zoo_datasets.tables.rows import Row, scalar, spellings_of
 
 if TYPE_CHECKING:
@@ -127,7 +127,7 @@ class Cells:
         factors, known = self.notation.factors(name), np.abs(numbers[~np.isnan(numbers)])
         are_tiny = "%" in factors and factors[""] == 1 and len(known) >= 5 and 0 < known.max() <= 1
         if are_tiny and not any("%" in text for text in self.texts(name)):
-            rule = option("units", *self.notation.units, f"{name}=*100")
+            rule = shell_option("data.units", [*self.notation.units, f"{name}=*100"])
             raise UserError(
                 f"{self.where(0)}: '{name}' was trained on as percentages, and these look like fractions. If they are, "
                 f"add {rule}. If not, write them with their % sign."

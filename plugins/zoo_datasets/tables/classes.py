@@ -1,15 +1,13 @@
 """The base of the data sets whose labels may be classes, and the questions that it asks about those."""
 
 import difflib
-import json
 import re
-import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, Literal
 
-from zoo_core import Labels, Setup, UserError, Weights, a_few, say
+from zoo_core import Labels, Setup, UserError, Weights, a_few, say, shell_option
 from zoo_datasets.tables.amounts import target_options
 from zoo_datasets.tables.columns import Columns
 from zoo_datasets.tables.dataset import LabelledData, ask_all
@@ -174,8 +172,8 @@ def ask_of_odd_ones(
         return
     separator, is_joined = separator_of(counts)
     if is_joined and not all(map(is_number, counts)):
-        option = shlex.quote(f"data.label_separator={separator}")
-        several = f"If they are several, add --set data.task={SEVERAL} --set {option}. "
+        option = shell_option("data.label_separator", separator)
+        several = f"If they are several, add --set data.task={SEVERAL} {option}. "
         yield (
             f"some labels are others joined by {separator!r}. {several if SEVERAL in tasks else ''}"
             "If each is one label, add --set data.odd_labels=keep."
@@ -186,14 +184,12 @@ def ask_of_odd_ones(
     causes |= dict.fromkeys(_marks(counts), "may mark a row that has no label")
     if odd := [name for name in causes if name not in meant]:
         spellings = sorted({Labels.key(label) for label in seen if names[keys[label]] in odd})
-        rules = [*renaming, *(f"{name}->" for name in spellings)]
-        is_plain = not re.search(r"[,\[\]]", "".join(rules))
-        option = f"data.rename_labels={','.join(rules) if is_plain else json.dumps(rules, ensure_ascii=False)}"
+        option = shell_option("data.rename_labels", [*renaming, *(f"{name}->" for name in spellings)])
         listed = "; ".join(
             f"the label {name!r} ({counts[name]:,} of {counts.total():,} rows) {causes[name]}" for name in odd
         )
         yield (
-            f"{listed}. To leave such rows out, add --set {shlex.quote(option)} --set data.unlabelled=skip. "
+            f"{listed}. To leave such rows out, add {option} --set data.unlabelled=skip. "
             "To train on them, add --set data.odd_labels=keep."
         )
 

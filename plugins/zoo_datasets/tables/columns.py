@@ -12,9 +12,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from zoo_core import Labels, MissingLabels, UserError, dates, generator
+from zoo_core import Labels, MissingLabels, UserError, column_name, dates, generator
 from zoo_datasets.tables.cells import Cells, rows_in
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.joined import separator_of
 from zoo_datasets.tables.numerals import MISSING, Notation, amount_in, holds_no_amount, is_number
 from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar, spellings_of

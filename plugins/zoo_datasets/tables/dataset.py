@@ -12,14 +12,13 @@ from typing import Any, ClassVar, Literal, TypeVar
 
 import numpy as np
 
-from zoo_core import DataFile, FileDataset, Format, Labels, MissingLabels, UserError, binary_tables, say
+from zoo_core import DataFile, FileDataset, Format, Labels, MissingLabels, UserError, binary_tables, column_name, say
 from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Records, TableFormat
 from zoo_datasets.tables.amounts import AS_CLASSES
 from zoo_datasets.tables.cells import Cells, cells_of_rows, rows_in
 from zoo_datasets.tables.columns import LABEL_NAMES, Columns, is_id_name
 from zoo_datasets.tables.grids import Dialect
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.kept import amount_reader
 from zoo_datasets.tables.numerals import Notation
 from zoo_datasets.tables.rows import Row, by_column, is_blank, scalar

@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import UserError, binary_tables, say
+from zoo_core import UserError, binary_tables, column_name, say
 from zoo_datasets.tables.cells import Cells, batches, with_marks
 from zoo_datasets.tables.delimited import NumberedRow
-from zoo_datasets.tables.headers import column_name, filled, guessed_header, heading_evidence, named_header
+from zoo_datasets.tables.headers import filled, guessed_header, heading_evidence, named_header
 from zoo_datasets.tables.stray_rows import Policy, Strays
 
 _SAMPLE = 200

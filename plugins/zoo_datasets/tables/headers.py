@@ -1,9 +1,9 @@
 """Finds the row of a table that names its columns."""
 
 import re
-import unicodedata
 from collections.abc import Collection, Sequence
 
+from zoo_core import column_name
 from zoo_datasets.tables.numerals import is_number
 
 TOP = 10
@@ -17,10 +17,6 @@ _HEADING_WORDS = re.compile(
     r"文本|内容|评论|句子|标题|正文|评价|问题|描述|原文|译文|中文|英文|文本内容|评论内容)s?"
 )
 CellRows = Sequence[Sequence[str]]
-
-
-def column_name(name: object) -> str:
-    return unicodedata.normalize("NFC", " ".join(str(name).lower().split()))
 
 
 def filled(cells: Sequence[str]) -> int:

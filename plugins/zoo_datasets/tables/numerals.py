@@ -5,7 +5,6 @@ No currency, unit or mark for a missing value is known by its name: a cell is a 
 
 import math
 import re
-import shlex
 import unicodedata
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +12,7 @@ from functools import lru_cache
 from itertools import islice
 from typing import Any, NamedTuple
 
-from zoo_core import binary_tables
+from zoo_core import binary_tables, column_name, shell_option
 
 MISSING = ("", "na", "n/a", "nan", "null", "none", "?", "#n/a")
 LARGEST = 1e30
@@ -177,12 +176,12 @@ class Notation:
     def fault_of(self, column: str, text: str) -> str:
         if (amount := amount_in(text)) and amount.unit not in self.factors(column):
             known = " or ".join(filter(None, self.factors(column))) or "no unit"
-            rule = option("units", *self.units, f"{column}={amount.unit}*FACTOR")
+            rule = shell_option("data.units", [*self.units, f"{column}={amount.unit}*FACTOR"])
             return f"and the column has {known}. Mend that row, or say what to multiply it by with {rule}."
         if amount and re.fullmatch(TWO_WAYS, amount.digits):
             rule = "--set data.decimal=point or data.decimal=comma"
             return f"whose mark may be a decimal one or not. Say which is with {rule}."
-        rule = option("missing", *self.missing, text.strip()[:60])
+        rule = shell_option("data.missing", [*self.missing, text.strip()[:60]])
         return f"which is not a finite number. Mend that row, or add {rule} if it marks a missing value."
 
 
@@ -211,12 +210,7 @@ def _reader(column: str, mark: str, units: tuple[str, ...], missing: tuple[str, 
 def rules_for(column: str, rules: Sequence[str]) -> list[str]:
     """The values of those rules, each VALUE or COLUMN=VALUE, that hold for a column."""
     parted = (rule.rpartition("=") for rule in rules)
-    return [value for name, _, value in parted if " ".join(name.lower().split()) in ("", column)]
-
-
-def option(name: str, *values: str) -> str:
-    """A `data` option as it is typed into a shell."""
-    return "--set " + shlex.quote(f"data.{name}={','.join(values)}")
+    return [value for name, _, value in parted if column_name(name) in ("", column)]
 
 
 def numbers_among(values: Iterable[object]) -> list[float]:

@@ -7,9 +7,9 @@ from itertools import islice
 
 import numpy as np
 
-from zoo_core import Labels, say, warn
+from zoo_core import Labels, say, shell_option, warn
 from zoo_datasets.tables.columns import Column, Columns, is_prose
-from zoo_datasets.tables.numerals import is_missing, option
+from zoo_datasets.tables.numerals import is_missing
 from zoo_datasets.tables.rows import is_blank
 
 INPUTS = NUMERIC, CATEGORICAL = "numeric", "categorical"
@@ -77,8 +77,8 @@ def _role_of_words(columns: Columns, column: Column) -> str:
         if not column.is_id and column.kind != "number" and _are_measurements(column.distinct):
             columns.doubt(
                 f"'{column.name}' has {len(counts):,} values such as '{column.texts[0]}', which look like measurements "
-                f"but are not one number each. Write them as numbers, or add {option('categorical', column.name)} "
-                f"or {option('ignore', column.name)}."
+                f"but are not one number each. Write them as numbers, or add "
+                f"{shell_option('data.categorical', [column.name])} or {shell_option('data.ignore', [column.name])}."
             )
     return "a new value in every row" if once > 0.998 * counts.total() else CATEGORICAL
 
@@ -118,7 +118,7 @@ def leaks(
         ):
             warn(
                 f"'{column.name}' alone decides the label. If it is not known when a prediction is needed, leave it "
-                f"out with {option('ignore', column.name)}."
+                f"out with {shell_option('data.ignore', [column.name])}."
             )
         elif is_leak:
             found.append(column.name)

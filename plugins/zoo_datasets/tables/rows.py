@@ -11,8 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import UserError, binary_tables
-from zoo_datasets.tables.headers import column_name
+from zoo_core import UserError, binary_tables, column_name
 from zoo_datasets.tables.numerals import Notation, holds_no_amount, is_number
 
 _QUOTED = r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*\""""

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from zoo_core import UserError, say
+from zoo_core import UserError, column_name, say
 from zoo_datasets.tables.delimited import NumberedRow
-from zoo_datasets.tables.headers import CellRows, column_name, count_titles, filled
+from zoo_datasets.tables.headers import CellRows, count_titles, filled
 from zoo_datasets.tables.numerals import is_missing, is_number, numbers_among
 
 Policy = Literal["refuse", "skip", "keep"]

@@ -9,14 +9,13 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from zoo_core import MissingLabels, UserError, generator, say
+from zoo_core import MissingLabels, UserError, column_name, generator, say
 from zoo_datasets.formats.tables import Npz
 from zoo_datasets.tables.amounts import amount_options
 from zoo_datasets.tables.cells import Cells
 from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import LABEL_NAMES, SAMPLE, Columns, refuse_overlap
 from zoo_datasets.tables.dataset import TableData, ask_all, named_columns
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.roles import INPUTS, leaks, role_of, say_what_is_left_out
 from zoo_datasets.tables.rows import Row, as_list
 from zoo_datasets.tables.targets import AMOUNTS, CLASSES

@@ -10,13 +10,12 @@ from typing import Any, ClassVar, Literal
 
 import numpy as np
 
-from zoo_core import MissingLabels, UserError, generator, say
+from zoo_core import MissingLabels, UserError, column_name, generator, say
 from zoo_datasets.tables.amounts import AS_CATEGORIES, amount_options
 from zoo_datasets.tables.cells import Cells, batches
 from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import LABEL_NAMES, Column, Columns, refuse_overlap
 from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns, shortened
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.roles import INPUTS, leaks, role_of, say_what_is_left_out
 from zoo_datasets.tables.rows import Row, as_json
 from zoo_datasets.tabular.blocks import Block, BlockRow

@@ -64,7 +64,7 @@ class Table(FeatureRows):
 
     def has_several_values(self, column: Column) -> bool:
         is_joined = any(self.separator in text for text in column.texts) if self.separator else bool(column.separator)
-        return column.kind == "nested" or is_joined or column.name in map(str.lower, self.multi_valued)
+        return column.kind == "nested" or is_joined
 
     def further_options(
         self, columns: Columns, categorical: Sequence[str], dictated: Mapping[str, Any]

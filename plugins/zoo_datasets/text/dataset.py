@@ -5,13 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from zoo_core import Format, Labels, MissingLabels, UserError, say
+from zoo_core import Format, Labels, MissingLabels, UserError, column_name, say
 from zoo_datasets.formats.labelled import Doccano
 from zoo_datasets.formats.questions import QuestionFormat
 from zoo_datasets.formats.tables import Records
 from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.dataset import shortened
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.joined import flags_in, split_cell
 from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar
 from zoo_datasets.text import annotations, questions, spans, submissions, tasks

@@ -3,9 +3,8 @@
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
-from zoo_core import UserError, say
+from zoo_core import UserError, column_name, say, shell_option
 from zoo_datasets.tables.columns import PAIR_NAMES, TEXT_NAMES, Columns
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.numerals import is_number
 from zoo_datasets.text.tasks import TASKS
 
@@ -72,5 +71,5 @@ def doubt_texts(columns: Columns, name: str) -> None:
     if columns.count >= 10 and (is_empty or sum(map(is_number, column.texts)) > 0.9 * columns.count):
         columns.doubt(
             f"most texts in '{name}' are {'empty' if is_empty else 'numbers'}. "
-            f"Name the column of the texts, be it this one or another, as in --set data.text={name}."
+            f"Name the column of the texts, be it this one or another, as in {shell_option('data.text', name)}."
         )

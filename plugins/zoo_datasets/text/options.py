@@ -11,12 +11,11 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from annotated_types import Ge
 
-from zoo_core import Labels, MissingLabels, UserError, say
+from zoo_core import Labels, MissingLabels, UserError, column_name, say
 from zoo_datasets.formats import records
 from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Column, Columns, refuse_overlap
 from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.joined import split_cell
 from zoo_datasets.text import inputs, questions, tasks
 from zoo_datasets.text.label_lists import label_list_beside, listed_labels

@@ -10,13 +10,13 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from annotated_types import Ge
 
-from zoo_core import MissingLabels, UserError, binary_tables, say, text_files
+from zoo_core import MissingLabels, UserError, binary_tables, column_name, say, shell_option, text_files
 from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Csv, Records, Workbook
 from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.dataset import BINARY_TABLES, TableData, named_columns, shortened
 from zoo_datasets.tables.grids import Dialect
-from zoo_datasets.tables.headers import TOP, column_name
+from zoo_datasets.tables.headers import TOP
 from zoo_datasets.tables.numerals import is_number
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.text.examples import checked_text, text_in
@@ -157,8 +157,9 @@ class ParallelText(TableData):
         }
         if found := [cause for cause, count in counts.items() if count > max(0.9 * len(pairs), 9)]:
             raise UserError(
-                f"{files[0]}: nearly all {found[0]}. Check the data. If it is meant so, add --set "
-                f"data.source={self.source} --set data.target={self.target}. These options also name other columns."
+                f"{files[0]}: nearly all {found[0]}. Check the data. If it is meant so, add "
+                f"{shell_option('data.source', self.source)} {shell_option('data.target', self.target)}. "
+                "These options also name other columns."
             )
 
     def identities(self, examples: Sequence[Pair]) -> Iterable[str] | None:

@@ -10,12 +10,11 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 import numpy as np
 from annotated_types import Ge
 
-from zoo_core import DataFile, Format, MissingLabels, UserError, say
+from zoo_core import DataFile, Format, MissingLabels, UserError, column_name, say
 from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Records
 from zoo_datasets.tables.columns import TEXT_NAMES, Columns, with_columns
 from zoo_datasets.tables.dataset import BINARY_TABLES, TableData, named_columns, shortened
-from zoo_datasets.tables.headers import column_name
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.text.examples import TokenIds, text_in
 from zoo_datasets.text.inputs import input_columns

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zoo_core import Labels, MissingLabels, UserError, say
+from zoo_core import Labels, MissingLabels, UserError, column_name, say
 from zoo_datasets.tables.columns import Columns
 from zoo_datasets.tables.rows import Row, as_json, as_list, is_blank
 from zoo_datasets.text import tasks
@@ -134,11 +134,11 @@ class QuestionTable:
 
         def column(option: str, usual: Iterable[str]) -> str:
             given = getattr(data, option)
-            if given and (strict or given.lower() in columns):
+            if given and (strict or column_name(given) in columns):
                 return columns.named(option, given)
             return next((name for name in usual if name in columns), "")
 
-        if data.choices and (strict or all(name.lower() in columns for name in data.choices)):
+        if data.choices and (strict or all(column_name(name) in columns for name in data.choices)):
             choices = tuple(columns.named("choices", name) for name in data.choices)
         else:
             choices = _usual_choices(columns, expected=bool(data.task))

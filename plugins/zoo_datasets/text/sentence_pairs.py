@@ -8,11 +8,9 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from annotated_types import Ge
 
-from zoo_core import MissingLabels, UserError, say
+from zoo_core import MissingLabels, UserError, column_name, say, shell_option
 from zoo_datasets.tables.columns import TEXT_NAMES, Columns, refuse_overlap, with_columns
 from zoo_datasets.tables.dataset import LabelledData, named_columns, shortened
-from zoo_datasets.tables.headers import column_name
-from zoo_datasets.tables.numerals import option
 from zoo_datasets.tables.rows import Row, as_json, as_list, is_blank
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, given_texts, shared_texts, text_in
 from zoo_datasets.text.inputs import PAIRS, input_columns, present
@@ -122,7 +120,7 @@ class SentencePairs(LabelledData):
         try:
             return self.amount_in(row, column)
         except UserError as error:
-            rules = option("rename_labels", f"{row.text(column)}->1", "OTHER->0")
+            rules = shell_option("data.rename_labels", [f"{row.text(column)}->1", "OTHER->0"])
             raise UserError(f"{error} Classes become scores with {rules}.") from None
 
     def _given_roles(self, columns: Columns) -> _Roles:
@@ -177,12 +175,13 @@ def _doubt_classes(columns: Columns, roles: _Roles) -> None:
     may_be_inference = roles.text == "premise" or (len(classes) == 3 and "score" not in roles.label)
     if may_be_inference and set(classes) <= {"0", "1", "2", "3"} and len(classes) in (2, 3):
         shares = (1, 0.5, 0) if len(classes) == 3 else (1, 0)
-        rules = ",".join(f"{name}->{share}" for name, share in zip(classes, shares, strict=True))
-        hidden = ",-1->' --set data.unlabelled=skip" if "-1" in columns[roles.label].keys else "'"
+        rules = [f"{name}->{share}" for name, share in zip(classes, shares, strict=True)]
+        hidden = ["-1->"] if "-1" in columns[roles.label].keys else []
+        scoring = shell_option("data.rename_labels", rules + hidden) + " --set data.unlabelled=skip" * bool(hidden)
         columns.doubt(
             f"'{roles.label}' holds {', '.join(classes)}, which may be classes such as entailment and contradiction. "
-            f"If a higher number is more alike, add --set data.label={roles.label}. Otherwise give each class a score, "
-            f"with 1 for entailment, as in --set 'data.rename_labels={rules}{hidden}."
+            f"If a higher number is more alike, add {shell_option('data.label', roles.label)}. Otherwise give each "
+            f"class a score, with 1 for entailment, as in {scoring}."
         )
 
 

@@ -3,6 +3,7 @@
 import json
 import random
 import re
+import shlex
 from collections import Counter
 from dataclasses import dataclass
 from datetime import date, timedelta
@@ -238,7 +239,7 @@ def test_a_further_training_file_is_asked_about_and_both_remedies_work(other):
         Path("data", other).write_text("\n".join(json.dumps({"text": a, "label": b}) for a, b in notes(40, 80)))
     with pytest.raises(UserError, match=re.escape(other)) as error:
         examples_in(LabelledText, "data")
-    remedies = re.findall("'data.train=(.*?)'", str(error.value))
+    remedies = [shlex.split(typed)[0].partition("=")[2] for typed in str(error.value)[:-1].split(" --set ")[1:]]
     assert [len(examples_in(LabelledText, "data", train=remedy)) for remedy in remedies] == [80, 40]
 
 
