@@ -1,24 +1,19 @@
 """What a run shows of its data before the first step, and its warnings about data that would mislead."""
 
-import hashlib
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Mapping
 from itertools import islice
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
 from zoo_core.base.console import say, warn
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.data.dataset import Dataset
-from zoo_core.data.identities import hashed
+from zoo_core.data.identities import TARGETS
 from zoo_core.data.labels import Labels
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Split
 
-_TARGETS = ("target", "targets")
-_ROWS_AT_ONCE = 2**16
-_IDENTITIES = "identities"
 _SHOWN, _TOO_MANY_FOR_CHANCE = 3, 20
 
 
@@ -36,18 +31,10 @@ def show_examples(split: Split) -> None:
             warn(doubt)
 
 
-def noting_identities(split: Split, chunks: Iterable[Any], folder: Path) -> Iterator[Any]:
-    """Passes the chunks on, and writes a hash of each row's raw inputs beside the encoded rows."""
-    with (folder / _IDENTITIES).open("wb") as file:
-        for chunk in chunks:
-            file.write(hashed(split.dataset.identities(chunk) or ()).tobytes())
-            yield chunk
-
-
 def audit(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
     labels = Labels.find(assets)
     for name, rows in {"train": train, **scored}.items():
-        for column in (rows[target] for target in _TARGETS if target in rows):
+        for column in (rows[target] for target in TARGETS if target in rows):
             if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i":
                 _check_classes(name, column, labels)
 
@@ -69,23 +56,3 @@ def _check_classes(split: str, targets: np.ndarray, labels: Labels | None) -> No
         warn(f"{cause}.")
     elif labels and len(absent := np.flatnonzero(np.bincount(targets, minlength=len(labels)) == 0)):
         warn(f"{split} has no row with the label {a_few(labels.names[number] for number in absent)}.")
-
-
-def has_identities(rows: Rows) -> bool:
-    file = rows.folder and rows.folder / _IDENTITIES
-    return bool(file and file.is_file() and file.stat().st_size)
-
-
-def raw_hashes(folder: Path | None, name: str = _IDENTITIES) -> Iterator[np.ndarray]:
-    assert folder is not None
-    with (folder / name).open("rb") as file:
-        while block := file.read(8 * _ROWS_AT_ONCE):
-            yield np.frombuffer(block, np.int64)
-
-
-def encoded_hashes(rows: Rows) -> Iterator[np.ndarray]:
-    inputs = [rows[name] for name in rows if name not in _TARGETS]
-    for start in range(0, len(rows), _ROWS_AT_ONCE):
-        chosen = range(start, min(start + _ROWS_AT_ONCE, len(rows)))
-        joined = (b"|".join([column[row].tobytes() for column in inputs]) for row in chosen)
-        yield np.frombuffer(b"".join(hashlib.blake2b(row, digest_size=8).digest() for row in joined), np.int64)

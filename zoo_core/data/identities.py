@@ -3,14 +3,20 @@
 import hashlib
 import re
 import unicodedata
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import fields, is_dataclass
 from numbers import Number
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-_NO_INPUTS = ("where", "row", "id", "label", "labels", "target", "targets", "y")
+from zoo_core.data.dataset import Dataset
+from zoo_core.data.rows import Rows
+
+TARGETS = ("target", "targets")
+_NO_INPUTS = ("where", "row", "id", "label", "labels", *TARGETS, "y")
+_FILE, _ROWS_AT_ONCE = "identities", 2**16
 _NO_FRACTION = re.compile(r"\.0+(?=\0|$)")
 
 
@@ -52,3 +58,30 @@ def _parts(value: Any) -> list[str]:
     if not isinstance(value, list | tuple):
         raise TypeError(type(value))
     return ["\0".join(_parts(each)) for each in value]
+
+
+def noting_identities(dataset: Dataset, chunks: Iterable[Any], folder: Path) -> Iterator[Any]:
+    """Passes the chunks on, and writes a hash of each row's raw inputs beside the encoded rows."""
+    with (folder / _FILE).open("wb") as file:
+        for chunk in chunks:
+            file.write(hashed(dataset.identities(chunk) or ()).tobytes())
+            yield chunk
+
+
+def has_identities(rows: Rows) -> bool:
+    file = rows.folder and rows.folder / _FILE
+    return bool(file and file.is_file() and file.stat().st_size)
+
+
+def raw_hashes(folder: Path | None, name: str = _FILE) -> Iterator[np.ndarray]:
+    assert folder is not None
+    with (folder / name).open("rb") as file:
+        while block := file.read(8 * _ROWS_AT_ONCE):
+            yield np.frombuffer(block, np.int64)
+
+
+def encoded_hashes(rows: Rows) -> Iterator[np.ndarray]:
+    inputs = [rows[name] for name in rows if name not in TARGETS]
+    for start in range(0, len(rows), _ROWS_AT_ONCE):
+        chosen = range(start, min(start + _ROWS_AT_ONCE, len(rows)))
+        yield hashed(b"|".join([column[row].tobytes() for column in inputs]) for row in chosen)

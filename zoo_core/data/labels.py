@@ -17,13 +17,14 @@ from zoo_core.base.text_files import read_json
 Label = str | int | float | bool
 MAX_CLASSES = 100_000
 _YES, _NO = ("1", "true", "t", "yes", "y", "是"), ("0", "false", "f", "no", "n", "否")
-_TRUTHS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
 
 
 class Labels:
     """Labels as the data spells them, in the order of the network's outputs."""
 
     FILE = "labels.json"
+    TRUTHS = dict.fromkeys(_YES, True) | dict.fromkeys(_NO, False)
+    """The spellings of yes and no, in lower case."""
 
     def __init__(self, values: Sequence[Label]) -> None:
         self.values: list[Label] = list(values)
@@ -116,7 +117,7 @@ class Labels:
     @staticmethod
     def truth_of(label: Label) -> bool | None:
         """Whether a label says yes or no. None if it says neither."""
-        return _TRUTHS.get(Labels.loose_key(label))
+        return Labels.TRUTHS.get(Labels.loose_key(label))
 
     def lookup(self, label: Label) -> int | None:
         """The output that stands for a label. In another spelling, it agrees if only one known label fits."""

@@ -10,7 +10,7 @@ import numpy as np
 from zoo_core.api.task import Task
 from zoo_core.base.console import WARNING, say
 from zoo_core.base.errors import UserError, offering_options_of
-from zoo_core.data.audit import noting_identities
+from zoo_core.data.identities import noting_identities
 from zoo_core.data.rows import Rows, write_rows
 from zoo_core.data.splits import Split
 
@@ -26,7 +26,7 @@ def encode(task: Task, chunks: Iterable[Any], scratch: Path | None, *, labels: b
 
 def encode_split(task: Task, split: Split, scratch: Path) -> Rows:
     folder, chunks = Path(tempfile.mkdtemp(dir=scratch)), split.chunks("Encoding")
-    chunks = noting_identities(split, chunks, folder) if split.labels else chunks
+    chunks = noting_identities(split.dataset, chunks, folder) if split.labels else chunks
     with offering_options_of(split.dataset):
         write_rows(folder, (task.encode(chunk, labels=split.labels) for chunk in chunks))
         return announced(task, split, Rows(folder))

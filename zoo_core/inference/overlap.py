@@ -9,8 +9,8 @@ import numpy as np
 from zoo_core.api.task import Task
 from zoo_core.base.console import muted, say, warn
 from zoo_core.base.progress import row_progress
-from zoo_core.data.audit import encoded_hashes, has_identities, noting_identities, raw_hashes
 from zoo_core.data.caching import code_stamp
+from zoo_core.data.identities import encoded_hashes, has_identities, noting_identities, raw_hashes
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Split
 
@@ -40,7 +40,7 @@ def overlaps_with_files(
     def trained(raw: bool) -> Iterator[np.ndarray]:
         def fill(folder: Path) -> None:
             with (folder / _HASHES).open("wb") as file:
-                for chunk in noting_identities(train, train.chunks(), folder):
+                for chunk in noting_identities(train.dataset, train.chunks(), folder):
                     if not raw:
                         rows = Rows.of([task.encode(chunk, labels=True)])
                         file.writelines(part.tobytes() for part in encoded_hashes(rows))

@@ -20,8 +20,9 @@ from zoo_core.base.files import sha256
 from zoo_core.config import registry
 from zoo_core.config.fields import values_of
 from zoo_core.config.layers import Layer, flatten
-from zoo_core.data.audit import audit, noting_identities, show_examples
+from zoo_core.data.audit import audit, show_examples
 from zoo_core.data.caching import code_stamp
+from zoo_core.data.identities import noting_identities
 from zoo_core.data.rows import Rows, checksum, write_rows
 from zoo_core.data.splits import Files, Split, Splits, training_files, training_splits, usual_split
 from zoo_core.data.spooling import parsing_once
@@ -268,7 +269,7 @@ def _encoded(task: Task, split: Split, setup: Setup, random_data: RandomData | N
     """Encodes a split through the cache, since its rows come again with each resume and each further run."""
 
     def fill(folder: Path) -> None:
-        chunks = noting_identities(split, split.chunks("Encoding"), folder)
+        chunks = noting_identities(split.dataset, split.chunks("Encoding"), folder)
         write_rows(folder, (task.encode(chunk, labels=True) for chunk in chunks))
 
     assets = {name: sha256(file) for name, file in asset_files(setup.assets).items()}

@@ -23,7 +23,10 @@ SAMPLE_ROWS = [{"text": "a fine film", "label": "good"}, {"text": "a dull one", 
 
 
 class TableFormat(Format):
-    """A format that also takes a data set's knowledge of the table, such as the names that mark its header."""
+    """A format that also takes a data set's knowledge of the table, such as the names that mark its header.
+
+    It overrides `rows` or `table`, and gets the other.
+    """
 
     rank: ClassVar[int] = -1
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from zoo_core import UserError, binary_tables, shell_option
+from zoo_core import Labels, UserError, binary_tables, shell_option
 from zoo_datasets.tables.numerals import LARGEST, Notation, amount_in, decimal_marks, rules_for
 from zoo_datasets.tables.rows import Row, scalar, spellings_of
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MOST_ROWS, _MOST_CHARACTERS = 20_000, 4_000_000
-_BITS = {"true": 1, "yes": 1, "false": 0, "no": 0}  # in a column that has no other numbers
+_BITS = {word: int(truth) for word, truth in Labels.TRUTHS.items() if len(word) > 1}  # among nothing but 0 and 1
 _ABSENT = ...  # an object of JSON that lacks a key differs from one that has null there
 
 
@@ -177,14 +177,16 @@ def _unpickled(fields: dict[str, Any], frame: Iterable[polars.Series]) -> Cells:
     return replace(Cells(**fields), columns=columns)
 
 
-def batches(items: Iterable[T], size_of: Callable[[T], int]) -> Iterator[list[T]]:
+def batches(
+    items: Iterable[T], size_of: Callable[[T], int], most: int = MOST_ROWS, largest: int = _MOST_CHARACTERS
+) -> Iterator[list[T]]:
     """Groups rows so that neither many columns nor long texts fill the memory."""
     batch: list[T] = []
     size = 0
     for item in items:
         batch.append(item)
         size += size_of(item)
-        if len(batch) == MOST_ROWS or size > _MOST_CHARACTERS:
+        if len(batch) == most or size >= largest:
             yield batch
             batch, size = [], 0
     if batch:

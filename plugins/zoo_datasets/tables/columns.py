@@ -38,7 +38,6 @@ _ROW_NUMBER = re.compile(r"id|idx|index|row|unnamed: \d+")
 _OWNERS = "user|item|movie|product|customer|client|session|order|store|shop|account|member|device|passenger|doc|u|uu|gu"
 _ID_NAME = re.compile(rf"(.*[ _.-])?(?i:id|idx|index|({_OWNERS})id)|.*[a-z](Id|ID)|(?i:unnamed: \d+)")
 _LIKE_A_LABEL = re.compile("label|class|categor|sentiment|rating|stars|intent|topic|emotion|polarity|标签|类别")
-_FLAGS = ({"0", "1"}, {"false", "true"}, {"no", "yes"}, {"n", "y"}, {"-1", "1"}, {"否", "是"})
 _FEWEST_TO_TELL = 20
 
 
@@ -167,7 +166,9 @@ class Column:
     @property
     def is_flag(self) -> bool:
         """Whether it says yes or no, in any usual spelling."""
-        return self.keys in _FLAGS
+        return self.keys == {"-1", "1"} or (
+            len(self.keys) == 2 and {*map(Labels.TRUTHS.get, self.keys)} == {False, True}
+        )
 
     @property
     def has_fractions(self) -> bool:

@@ -11,11 +11,12 @@ from itertools import count, repeat
 
 import numpy as np
 
+from zoo_core import Labels
 from zoo_datasets.tables.numerals import MISSING
 
 UNKNOWN, RARE = -1, -2
-TRUTHS = {"true": "true", "yes": "true", "false": "false", "no": "false"}
-SHORT_TRUTHS = dict.fromkeys(("1", "t", "y", "是"), "true") | dict.fromkeys(("0", "f", "n", "否"), "false")
+TRUTHS = {word: str(truth).lower() for word, truth in Labels.TRUTHS.items() if len(word) > 1}
+SHORT_TRUTHS = {word: str(truth).lower() for word, truth in Labels.TRUTHS.items() if len(word) == 1}
 """These say yes or no only in a column that has nothing else. N may also be north."""
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)(e[+-]\d\d)?")  # without the sign, it would be a hash such as 12e45
 _WORDS = TRUTHS | dict.fromkeys(MISSING, "")

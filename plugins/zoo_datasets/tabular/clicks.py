@@ -18,7 +18,7 @@ from zoo_datasets.tabular.dataset import FeatureRows
 
 CRITEO = (*(f"i{n}" for n in range(1, 14)), *(f"c{n}" for n in range(1, 27)))
 ENCODED = ("feat_ids", "feat_vals")
-_BITS: Mapping[str, int] = {"0": 0, "false": 0, "1": 1, "true": 1}
+_BITS = {"0", "1", "false", "true"}
 
 
 class Clicks(FeatureRows):
@@ -57,7 +57,7 @@ class Clicks(FeatureRows):
         return super().column_role(columns, name)
 
     def target_options(self, columns: Columns, labels: Column) -> dict[str, Any]:
-        if self.classes or len(set(map(Labels.loose_key, labels.texts))) != 2 or min(map(_bit, labels.distinct)) >= 0:
+        if self.classes or len(set(map(Labels.loose_key, labels.texts))) != 2 or labels.keys <= _BITS:
             self.positive_last(Labels(self.classes or "01"))
             return {}
         return {"classes": self.positive_last(self.learn_classes(labels.texts, str(columns.file)))}
@@ -87,11 +87,6 @@ class Clicks(FeatureRows):
             yield cells.renamed(criteo) if criteo and cells.path == path else cells
 
 
-def _bit(cell: str) -> int:
-    """The 0 or 1 that a cell holds, or -1 if it holds neither."""
-    return _BITS.get(Labels.key(cell), -1)
-
-
 def _criteo_names(names: Sequence[str], sample: Sequence[Sequence[str]]) -> list[str] | None:
     """The names for Criteo's layout without a header or with numbered names. It may lack a label or a row number."""
     may_end_in_separator = len(names) > 39 and not any(cells[-1].strip() for cells in sample)
@@ -102,7 +97,7 @@ def _criteo_names(names: Sequence[str], sample: Sequence[Sequence[str]]) -> list
     hashed = all(re.fullmatch("[0-9a-f]{8}|", cell.strip()) for cells in sample for cell in cells[-26:])
     if not hashed and len(names) == 41:
         return None
-    if len(names) == 40 and sum(_bit(cells[0]) >= 0 for cells in sample) <= len(sample) / 2:
+    if len(names) == 40 and sum(Labels.key(cells[0]) in _BITS for cells in sample) <= len(sample) / 2:
         return ["id", *CRITEO] if hashed else None
     return [*("id", "label")[41 - len(names) :], *CRITEO] if hashed or _ends_in_text(sample) else None
 

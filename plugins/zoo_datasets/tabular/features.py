@@ -12,7 +12,6 @@ from typing import Any, ClassVar, NamedTuple, Self, TypedDict
 import numpy as np
 
 from zoo_core import UserError, export_steps
-from zoo_datasets.tables.columns import SAMPLE
 from zoo_datasets.tables.joined import split_cell
 from zoo_datasets.tables.numerals import MISSING
 from zoo_datasets.tabular.blocks import Block
@@ -272,8 +271,8 @@ class TableFields(_Fields):
         cls, blocks: Iterable[Block], data: Table, *, min_count: int, buckets: int, scratch: Path
     ) -> "TableFields":
         """A `min_count` or `buckets` of 0 is chosen by the number of rows."""
-        first, blocks = _with_first(blocks)
-        learned, numbers = _learn(blocks, data.separators_of(first.categories[:SAMPLE]), min_count, scratch)
+        separators = list(map(data.separator_of, data.categorical))
+        learned, numbers = _learn(_with_first(blocks)[1], separators, min_count, scratch)
         buckets = buckets or int(np.clip(learned["rows"] ** 0.5 / 3, 3, 100))
         return cls(
             **learned,

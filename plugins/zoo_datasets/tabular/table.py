@@ -30,6 +30,8 @@ class Table(FeatureRows):
     """Columns whose cells hold several categories, as lists or as in Action|Comedy. Unset, they are recognised."""
     separator: str = ""
     """What joins the values of such a cell. Unset, it is recognised for each column."""
+    separators: tuple[str, ...] = ()
+    """What joins them in each of the `multi_valued` columns, which zoo finds."""
 
     def label_in(self, cell: Any) -> Any:
         """In a table of features, NA and ? are no labels either, although None may be a class."""
@@ -46,16 +48,11 @@ class Table(FeatureRows):
         ordered = self.positive_last(labels)
         return Labels([labels.values[labels.index(name, origin)] for name in ordered]) if ordered else labels
 
-    def separators_of(self, first: np.ndarray) -> list[str | None]:
-        """What joins the values of each categorical column, by its `first` cells. It is None if a cell has just one."""
-        found: list[str | None] = []
-        for name, cells in zip(self.categorical, first.T, strict=True):
-            column = Column(name, name, cells)
-            if name in self.multi_valued:
-                found.append(self.separator or column.separator or any_separator(column.texts) or "|")
-            else:
-                found.append(None)
-        return found
+    def separator_of(self, name: str) -> str | None:
+        """What joins the values of a categorical column. It is None if a cell has just one."""
+        if name not in self.multi_valued:
+            return None
+        return self.separator or dict(zip(self.multi_valued, self.separators, strict=False)).get(name, "|")
 
     def column_role(self, columns: Columns, name: str) -> str:
         if name in (columns.named("multi_valued", given) for given in self.multi_valued):
@@ -76,7 +73,8 @@ class Table(FeatureRows):
         several = several or [name for name in categorical if self.has_several_values(columns[name])]
         if several:
             say(f"Several values in a cell: {', '.join(several)}.")
-        return {"multi_valued": tuple(several)}
+        separators = (columns[name].separator or any_separator(columns[name].texts) or "|" for name in several)
+        return {"multi_valued": tuple(several), "separators": tuple(separators)}
 
     def target_options(self, columns: Columns, labels: Column) -> dict[str, Any]:
         target, options = self.recognise_target(columns, labels.name, self.task)

@@ -34,8 +34,6 @@ from zoo_datasets.text.options import (
     no_columns,
 )
 
-_YES, _NO = ("1", "true"), ("0", "false")
-
 
 class LabelledText(TextOptions):
     """Texts or pairs of texts, each with a class, several labels, a number or entities; or questions with answers.
@@ -262,12 +260,12 @@ class LabelledText(TextOptions):
         return self.label_in(cell)
 
     def _flagged(self, row: Row, flags: Mapping[str, str]) -> list[str] | None:
-        keys = {name: Labels.key(flag) for name, flag in flags.items()}
+        keys = {name: Labels.key(flag).lower() for name, flag in flags.items()}
         if set(keys.values()) <= {"", "-1"}:  # Jigsaw marks the rows that it does not score with -1
             return None
-        if wrong := [name for name, key in keys.items() if key not in (*_YES, *_NO)]:
+        if wrong := [name for name, key in keys.items() if key not in Labels.TRUTHS]:
             raise UserError(f"{row.where}: the label '{wrong[0]}' is '{flags[wrong[0]]}', not 0 or 1. Mend that row.")
-        return [name for name, key in keys.items() if key in _YES]
+        return [name for name, key in keys.items() if Labels.TRUTHS[key]]
 
     def _label(self, value: Any, row: Row, text: str, *, numbered: bool) -> Any:
         kind = self.known.kind

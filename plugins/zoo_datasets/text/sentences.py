@@ -10,6 +10,7 @@ from annotated_types import Ge
 
 from zoo_core import UserError
 from zoo_datasets.formats import records
+from zoo_datasets.tables.cells import batches
 from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.text.plain_text import UnlabelledText
@@ -66,15 +67,7 @@ class Sentences(UnlabelledText):
 
     def in_chunks(self, examples: Iterable[Sentence]) -> Iterator[list[Sentence]]:
         """A chunk has fewer sentences if they are long, since each word is an object."""
-        chunk, words = [], 0
-        for sentence in examples:
-            chunk.append(sentence)
-            words += len(sentence.words)
-            if len(chunk) == self.chunk_size or words >= _WORDS_IN_A_CHUNK:
-                yield chunk
-                chunk, words = [], 0
-        if chunk:
-            yield chunk
+        return batches(examples, lambda sentence: len(sentence.words), self.chunk_size, _WORDS_IN_A_CHUNK)
 
 
 def _record_of(features: Mapping[str, Any], where: str) -> Sentence:
