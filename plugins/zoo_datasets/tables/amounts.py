@@ -9,7 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import column_name, say, shell_option
+from zoo_core import Labels, column_name, say, shell_option
+from zoo_datasets.tables.cells import bits_among
 from zoo_datasets.tables.columns import MOST_TOKENS, Column, Columns
 from zoo_datasets.tables.numerals import TWO_WAYS, Notation, amount_in, holds_no_amount, is_currency, rules_for
 
@@ -27,6 +28,8 @@ def amount_options(columns: Columns, names: Sequence[str], remedy: str = "") -> 
     for name in names:
         notation = notation if columns[name].is_plain else _with_unit(notation, columns[name])
     for name, odd in _odd_cells(columns, names, notation).items():
+        bits = bits_among(columns[name].numbers)
+        odd = {text: place for text, place in odd.items() if text.strip().lower() not in bits}
         notation = _with_missing_marks(notation, name, odd) if columns[name].kind == "number" else notation
         for text, place in odd.items():
             try:
@@ -84,7 +87,8 @@ def _with_missing_marks(notation: Notation, name: str, odd: dict[str, str]) -> N
     if not new or len(new) > MOST_TOKENS:
         return notation
     say(f"In '{name}', {' and '.join(map(repr, new))} is read as a missing value.")
-    return replace(notation, missing=(*notation.missing, *new))
+    rules = (f"{name}={word}" if word in Labels.TRUTHS else word for word in new)  # elsewhere, `no` may be a 0
+    return replace(notation, missing=(*notation.missing, *rules))
 
 
 def _needs_mark(column: Column) -> bool:

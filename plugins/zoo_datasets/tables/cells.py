@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 T = TypeVar("T")
 MOST_ROWS, _MOST_CHARACTERS = 20_000, 4_000_000
-_BITS = {word: int(truth) for word, truth in Labels.TRUTHS.items() if len(word) > 1}  # among nothing but 0 and 1
 _ABSENT = ...  # an object of JSON that lacks a key differs from one that has null there
 
 
@@ -113,7 +112,7 @@ class Cells:
         is_changed = self.notation.factors(name)[""] != 1 or any(map(amount_in, marks))
         rows = np.flatnonzero(np.isnan(numbers) | is_changed).tolist()
         cells = self.values(name) if rows else []
-        bits = _BITS if not is_changed and np.isin(np.nan_to_num(numbers), (0, 1)).all() else {}
+        bits = {} if is_changed else bits_among(numbers, marks)
         for row in rows:
             if (cell := scalar(cells[row])) is None or (isinstance(cell, str) and not cell):
                 continue
@@ -163,6 +162,12 @@ class Cells:
         digits = rf"^-?(?:[1-9][0-9]{{0,2}}(?:[{group}][0-9]{{3}})+|[0-9]+)(?:[{point}][0-9]+)?$"
         bare = texts.str.extract(digits, 0).str.replace_all(group, "", literal=True)
         return bare.str.replace(",", ".", literal=True).cast(float, strict=False)
+
+
+def bits_among(numbers: np.ndarray, marks: Sequence[str] = ()) -> dict[str, int]:
+    """Among nothing but 0 and 1, the words for yes and no are numbers too, unless they are `marks` of missing ones."""
+    words = Labels.TRUTHS.keys() - set(map(str.lower, marks)) if np.isin(np.nan_to_num(numbers), (0, 1)).all() else ()
+    return {word: int(Labels.TRUTHS[word]) for word in words if len(word) > 1}
 
 
 def _frame_of(series: Sequence[polars.Series]) -> polars.DataFrame:
