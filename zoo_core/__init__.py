@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from zoo_core.base.rng import generator
     from zoo_core.checks.suite import CheckReport, check
     from zoo_core.data import dates
-    from zoo_core.data.dataset import Dataset, column_name
+    from zoo_core.data.dataset import Dataset, column_name, evenly_spaced
     from zoo_core.data.formats import DataFile, FileDataset, Format
     from zoo_core.data.labels import Labels
     from zoo_core.data.packing import Packer
@@ -88,6 +88,7 @@ __all__ = [
     "check",
     "column_name",
     "dates",
+    "evenly_spaced",
     "export_steps",
     "generator",
     "give_way",

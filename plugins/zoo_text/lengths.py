@@ -1,16 +1,15 @@
 """How many tokens a new run reads at once, as its training texts need."""
 
 import math
-from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
 
-from zoo_core import Setup, Splits, say
+from zoo_core import Setup, Splits, evenly_spaced, say
 from zoo_text.task import model_of
 from zoo_text.tokenizer.tokenizer import Tokenizer
 
-_USUAL, _STEP, _SHARE, _SAMPLE = 128, 32, 0.99, 1000
+_USUAL, _STEP, _SHARE, _SAMPLE = 128, 32, 0.99, 2000
 _LONGEST = 1024  # attention grows with the square of the length, so more is left for the user to choose
 _TOKENS_AT_ONCE = 32 * _USUAL
 
@@ -28,7 +27,8 @@ def lengthen_for_long_texts(setup: Setup, data: Splits, *, joined: bool = True, 
     if setup.given("data.max_length") or not _USUAL <= length < longest:
         return
     tokenizer = Tokenizer.load(setup.assets)
-    lengths = np.array([_tokens(example, tokenizer, longest, joined) for example in _spread(data.train)] or [0])
+    sample = evenly_spaced(data.train, _SAMPLE)
+    lengths = np.array([_tokens(example, tokenizer, longest, joined) for example in sample] or [0])
     needed = min(math.ceil(np.quantile(lengths, _SHARE, method="higher") / _STEP) * _STEP, longest)
     if needed <= length:
         return
@@ -61,14 +61,3 @@ def _tokens(example: Any, tokenizer: Tokenizer, limit: int, joined: bool) -> int
         return max(counts) + tokenizer.markers(pair=False)
     own, choices = counts[: len(example.texts)], counts[len(example.texts) :]
     return sum(own) + max(choices, default=0) + tokenizer.markers(pair=len(counts) > 1)
-
-
-def _spread(examples: Iterable[Any]) -> list[Any]:
-    """A sample from all over the data, which may be sorted by length."""
-    kept, every = [], 1
-    for number, example in enumerate(examples):
-        if number % every == 0:
-            kept.append(example)
-        if len(kept) == 2 * _SAMPLE:
-            kept, every = kept[::2], 2 * every
-    return kept

@@ -263,6 +263,17 @@ def spread(examples: Any, count: int) -> Any:
     return examples[::step] if isinstance(examples, list) else examples[np.arange(len(examples)) % step == 0]
 
 
+def evenly_spaced(examples: Iterable[Any], most: int) -> list[Any]:
+    """At most so many examples from all over a stream, which may be sorted. No more than those are in memory."""
+    kept, step = [], 1
+    for number, example in enumerate(examples):
+        if number % step == 0:
+            kept.append(example)
+        if len(kept) > most:
+            kept, step = kept[::2], 2 * step
+    return kept
+
+
 def role_of(name: str) -> str | None:
     words = re.split("[^a-z]+", name.lower())
     return next((role for word in words for role, spellings in _ROLES.items() if word in spellings), None)

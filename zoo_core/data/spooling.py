@@ -4,7 +4,7 @@ import pickle
 import tempfile
 import zlib
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 from contextvars import ContextVar
 from itertools import count
 from typing import IO, Any, TypeVar
@@ -61,12 +61,8 @@ class Spool:
 
 @contextmanager
 def parsing_once() -> Iterator[None]:
-    spool = Spool()
-    try:
-        with spool.active():
-            yield
-    finally:
-        spool.close()
+    with closing(Spool()) as spool, spool.active():
+        yield
 
 
 def spooled(key: Hashable, parse: Callable[[], Iterator[T]]) -> Iterator[T]:

@@ -12,7 +12,7 @@ import numpy as np
 from annotated_types import Ge, Gt, Le
 from PIL import Image
 
-from zoo_core import DataFile, UserError, column_name, export_steps, say
+from zoo_core import DataFile, UserError, column_name, evenly_spaced, export_steps, say
 from zoo_datasets.images import augmentation, depth, pixels
 from zoo_datasets.images.cifar import is_cifar
 from zoo_datasets.images.examples import ImageExample, example_of, folders_in, images_in
@@ -113,12 +113,12 @@ class Images(ClassData):
             raise UserError(f"data.{option} names a column, but no table lists the images of {files[0]}. Leave it out.")
         found = dict(format.options(file))
         data = replace(self, skip_bad=False, white=self.white or 65535, **found)
-        sample = _spread(data.read(files, labels=True))
+        sample = evenly_spaced(data.read(files, labels=True), _LOOKED_AT)
         if not self.white and any(depth.white_of(example.source) for example in sample):
             whites = {depth.white_of(example.source) for example in data.read(files, labels=True)}
             found["whites"] = tuple(sorted(whites - {0}))
             say(f"The images have floats or 16 bits, and {max(whites)} is read as white. data.white changes that.")
-            sample = _spread(replace(data, white=max(whites)).read(files, labels=True))
+            sample = evenly_spaced(replace(data, white=max(whites)).read(files, labels=True), _LOOKED_AT)
         if not self.allow_blank:
             _refuse_blank(sample, files[0])
         return found
@@ -145,7 +145,8 @@ class Images(ClassData):
         examples = self._listed(files, labels=labels)
         if not ((first := next(examples, None)) and depth.white_of(first.source)):
             return self
-        whites = [white for example in _spread(chain([first], examples)) if (white := depth.white_of(example.source))]
+        sample = evenly_spaced(chain([first], examples), _LOOKED_AT)
+        whites = [white for example in sample if (white := depth.white_of(example.source))]
         return replace(self, white=depth.settled(max(whites), len(whites), self.whites, files[0]))
 
     def white_for(self, values: np.ndarray, where: object) -> float:
@@ -261,18 +262,6 @@ class Images(ClassData):
         if self.trivial_augment:
             square = np.asarray(augmentation.trivial_augment(Image.fromarray(square), rng))
         return square
-
-
-def _spread(examples: Iterable[ImageExample]) -> list[ImageExample]:
-    """A few examples at even distances, since they are mostly sorted by their class."""
-    kept: list[ImageExample] = []
-    step = 1
-    for number, example in enumerate(examples):
-        if number % step == 0:
-            kept.append(example)
-        if len(kept) > _LOOKED_AT:
-            kept, step = kept[::2], 2 * step
-    return kept
 
 
 def _refuse_blank(sample: Sequence[ImageExample], path: Path) -> None:

@@ -6,7 +6,7 @@ No currency, unit or mark for a missing value is known by its name: a cell is a 
 import math
 import re
 import unicodedata
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import lru_cache
 from itertools import islice
@@ -211,9 +211,3 @@ def rules_for(column: str, rules: Sequence[str]) -> list[str]:
     """The values of those rules, each VALUE or COLUMN=VALUE, that hold for a column."""
     parted = (rule.rpartition("=") for rule in rules)
     return [value for name, _, value in parted if column_name(name) in ("", column)]
-
-
-def numbers_among(values: Iterable[object]) -> list[float]:
-    """The numbers, read loosely, where no certainty about marks or units is needed."""
-    amounts = filter(None, (amount_in(str(value)) for value in values if is_number(value)))
-    return [number for amount in amounts if (number := amount.value("point")) is not None]

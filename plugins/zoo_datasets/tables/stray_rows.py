@@ -11,7 +11,7 @@ from typing import Literal
 from zoo_core import UserError, column_name, say
 from zoo_datasets.tables.delimited import NumberedRow
 from zoo_datasets.tables.headers import CellRows, count_titles, filled
-from zoo_datasets.tables.numerals import is_missing, is_number, numbers_among
+from zoo_datasets.tables.numerals import amount_in, is_missing, is_number
 
 Policy = Literal["refuse", "skip", "keep"]
 
@@ -107,7 +107,9 @@ def _words(cells: Sequence[str]) -> dict[int, str]:
 
 
 def _numbers(cells: Sequence[str]) -> dict[int, float]:
-    return {column: number for column, cell in enumerate(cells) for number in numbers_among([cell])}
+    """They are read loosely, since no certainty about marks or units is needed."""
+    amounts = ((column, amount_in(cell)) for column, cell in enumerate(cells) if is_number(cell))
+    return {column: number for column, amount in amounts if amount and (number := amount.value("point")) is not None}
 
 
 def _is_sentence(cell: str) -> bool:
@@ -148,7 +150,7 @@ def _is_subtotal(total: re.Match[str], cells: Sequence[str], top: Sequence[Numbe
 
 def _is_beyond(cells: Sequence[str], above: CellRows) -> bool:
     numbers = _numbers(cells)
-    largest = {column: max(map(abs, numbers_among(_column(above, column))), default=0) for column in numbers}
+    largest = {column: max(map(abs, _numbers(_column(above, column)).values()), default=0) for column in numbers}
     return sum(abs(numbers[column]) > largest[column] for column in numbers) > len(numbers) / 2
 
 
@@ -159,7 +161,7 @@ def _holds_sums(cells: Sequence[str], above: Iterable[Sequence[str]]) -> bool:
         return False
     sums, summed = dict.fromkeys(numbers, 0.0), 0
     for other in above:
-        terms = {column: sum(numbers_among(other[column : column + 1])) for column in sums}
+        terms = {column: sum(_numbers(other[column : column + 1]).values()) for column in sums}
         sums, summed = {column: sums[column] + terms[column] for column in sums}, summed + any(terms.values())
     is_sum = all(math.isclose(sums[column], numbers[column], rel_tol=1e-3) for column in sums)
     return is_sum and summed >= _FEWEST_SUMMED and any(numbers.values())
