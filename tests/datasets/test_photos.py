@@ -192,3 +192,12 @@ def test_a_bad_row_in_the_table_of_labels_is_named():
     write_table(["label"], [["cat"], ["dog"], ["cat", "dog"], *[["cat"], ["dog"]] * 5])
     with pytest.raises(UserError, match=r"labels\.csv, line 4: 3 fields"):
         classes()
+
+
+def test_the_label_of_a_long_table_that_is_sorted_by_it_is_not_taken_for_a_constant(tmp_path):
+    for number in range(20):
+        Image.new("RGB", (8, 8), (10 * number, 0, 90)).save(tmp_path / f"p{number}.png")
+    breeds = ["pug"] * 1050 + ["husky"] * 50
+    rows = (f"p{n % 20}.png,{breed},{300 + n * 7 % 900}\n" for n, breed in enumerate(breeds))
+    (tmp_path / "labels.csv").write_text("".join(["file,breed,width\n", *rows]))
+    assert [example.label for example in examples_in(Images, tmp_path, image="file")] == breeds

@@ -85,6 +85,8 @@ class ImageTable(ImageFormat):
         image = _image_column(columns, table)
         found: Any = ((None, row) for row in chain(top, rows))
         if file.labels:
+            if not (data.label or columns.usual_label([image])):  # the first rows of a sorted table have one class
+                columns = Columns.of_table(lambda: cells_in(table), table.path, aside=[data.split_by])
             names = _label_columns(columns, image, table)
             cells = ((row.where, data.label_in(_class_in(row, names, data.task)), row) for row in chain(top, rows))
             found = data.labelled(cells, table.path, classes=True)
