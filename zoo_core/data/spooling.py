@@ -2,7 +2,6 @@
 
 import pickle
 import tempfile
-import zlib
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import closing, contextmanager
 from contextvars import ContextVar
@@ -43,7 +42,7 @@ class Spool:
         for number in count():
             if number < len(extents):
                 file.seek(extents[number][0])
-                part, notices = pickle.loads(zlib.decompress(file.read(extents[number][1])))
+                part, notices = pickle.loads(file.read(extents[number][1]))
             else:
                 try:
                     with recorded_notices() as notices:
@@ -51,7 +50,7 @@ class Spool:
                 except BaseException:
                     del self._parsers[key]  # the next reader must meet the fault too, and not an early end
                     raise
-                extents.append((file.seek(0, 2), file.write(zlib.compress(pickle.dumps((part, notices)), 1))))
+                extents.append((file.seek(0, 2), file.write(pickle.dumps((part, notices)))))
             for notice in notices:
                 say(notice, once=True)
             if part is None:

@@ -36,6 +36,8 @@ class Cells:
     notation: Notation = field(default_factory=Notation)
     counts: str = "line"
     """What a place counts, if it is a number."""
+    chosen: np.ndarray | None = None
+    """Its rows among those of `columns`, if it is a selection. Few columns of a selection are ever looked at."""
 
     @classmethod
     def of_rows(cls, rows: Sequence[Row], path: Path | None) -> Cells:
@@ -47,23 +49,22 @@ class Cells:
         return len(self.places)
 
     def __getitem__(self, mask: np.ndarray) -> Cells:
-        if mask.all():
-            return self
-        import polars
-
         rows = np.flatnonzero(mask)
-        listed, series = rows.tolist(), polars.Series(rows, dtype=polars.UInt32)
-        columns = {
-            name: [column[row] for row in listed] if isinstance(column, list) else column.gather(series)
-            for name, column in self.columns.items()
-        }
-        return replace(self, columns=columns, places=self.places[rows])
+        return replace(self, places=self.places[rows], chosen=rows if self.chosen is None else self.chosen[rows])
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """One frame is pickled far more quickly than thousands of series."""
+        """One compressed frame is pickled far more quickly than thousands of series."""
         series = [column for column in self.columns.values() if not isinstance(column, list)]
         lists = {name: column if isinstance(column, list) else None for name, column in self.columns.items()}
-        return _unpickled, (vars(self) | {"columns": lists}, _frame_of(series) if series else ())
+        return _unpickled, (vars(self) | {"columns": lists}, _packed(series) if series else b"")
+
+    def column(self, name: str) -> polars.Series | list[Any]:
+        """The cells of a column. They are None if it is not there."""
+        if (column := self.columns.get(name)) is None:
+            return [None] * len(self)
+        if self.chosen is None:
+            return column
+        return [column[row] for row in self.chosen.tolist()] if isinstance(column, list) else column.gather(self.chosen)
 
     def renamed(self, names: Sequence[str]) -> Cells:
         """The first columns, under other names."""
@@ -77,8 +78,8 @@ class Cells:
         return place if isinstance(place, str) else f"{self.path}, {self.counts} {place}"
 
     def values(self, name: str) -> list[Any]:
-        """The cells of a column, with the types that they have in the file. They are None if it is not there."""
-        column = self.columns.get(name, [None] * len(self))
+        """The cells of a column, with the types that they have in the file."""
+        column = self.column(name)
         return [None if cell is _ABSENT else cell for cell in column] if isinstance(column, list) else column.to_list()
 
     def texts(self, name: str) -> list[str]:
@@ -87,12 +88,12 @@ class Cells:
         return cells if {*map(type, cells)} == {str} else [binary_tables.as_cell(scalar(cell)) for cell in cells]
 
     def text(self, name: str, row: int) -> str:
-        cell = self.columns[name][int(row)] if name in self.columns else None
+        cell = self.column(name)[int(row)]
         return "" if cell is None or cell is _ABSENT else str(cell).strip()
 
     def rows(self) -> Iterator[Row]:
         names = list(self.columns)
-        lists = (column if isinstance(column, list) else column.to_list() for column in self.columns.values())
+        lists = (column if isinstance(column, list) else column.to_list() for column in map(self.column, names))
         for row, *cells in zip(range(len(self)), *lists, strict=True):
             by_name = {name: cell for name, cell in zip(names, cells, strict=True) if cell is not _ABSENT}
             yield Row(self.where(row), by_name, self.notation, self.spellings)
@@ -136,9 +137,9 @@ class Cells:
         """As (columns, rows), the numbers that need no thought, which most are. Any other cell is NaN here."""
         numbers = np.full((len(names), len(self)), np.nan)
         for number, name in enumerate(names):
-            column, mark = self.columns.get(name, []), self.notation.mark(name)
+            column, mark = self.column(name), self.notation.mark(name)
             if isinstance(column, list):
-                numbers[number] = column if column and {*map(type, column)} <= {float, type(None)} else np.nan
+                numbers[number] = column if {*map(type, column)} <= {float, type(None)} else np.nan
                 continue
             plain = column.cast(float, strict=False)
             if (plain.null_count() or mark in ("comma", "unclear")) and column.dtype.to_python() is str:
@@ -170,14 +171,19 @@ def bits_among(numbers: np.ndarray, marks: Sequence[str] = ()) -> dict[str, int]
     return {word: int(Labels.TRUTHS[word]) for word in words if len(word) > 1}
 
 
-def _frame_of(series: Sequence[polars.Series]) -> polars.DataFrame:
+def _packed(series: Sequence[polars.Series]) -> bytes:
     import polars
 
-    return polars.DataFrame({str(number): column for number, column in enumerate(series)})
+    frame = polars.DataFrame({str(number): column for number, column in enumerate(series)})
+    return frame.write_ipc(None, compression="lz4").getvalue()
 
 
-def _unpickled(fields: dict[str, Any], frame: Iterable[polars.Series]) -> Cells:
-    series = iter(frame)
+def _unpickled(fields: dict[str, Any], packed: bytes) -> Cells:
+    series: Iterator[Any] = iter(())
+    if packed:
+        import polars
+
+        series = iter(polars.read_ipc(packed).get_columns())
     columns = {name: next(series) if column is None else column for name, column in fields["columns"].items()}
     return replace(Cells(**fields), columns=columns)
 

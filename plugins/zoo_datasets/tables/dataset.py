@@ -226,7 +226,7 @@ class LabelledData(TableData):
                 yield from ((cells.where(row), None, None) for row in np.flatnonzero(is_missing))
                 if len(labels := labels[~is_missing]):
                     shown = next((label for label in labels if label != _HIDDEN), _HIDDEN)
-                    yield "", shown, (labels, cells[~is_missing])
+                    yield "", shown, (labels, cells[~is_missing] if is_missing.any() else cells)
 
         return (batch for _, batch in self.labelled(parts(), path, classes=classes))
 
@@ -237,7 +237,7 @@ class LabelledData(TableData):
             labels = list(map(known.__getitem__, texts))
             if classes:
                 return np.fromiter(labels, object, len(labels))
-            cells = replace(cells, columns={column: labels})
+            cells = replace(cells, columns={column: labels}, chosen=None)
         return cells.numbers([column], AS_CLASSES)[:, 0]
 
 

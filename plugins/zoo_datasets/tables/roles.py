@@ -31,11 +31,8 @@ def role_of(columns: Columns, name: str, has_several_values: Callable[[Column], 
         return "nearly empty" if is_filled else "empty"
     if column.kind == "number" and not _holds_codes(column):
         return NUMERIC
-    if (
-        has_several_values(column)
-        or len(column.values) < _FEWEST_TO_TELL
-        or len(column.distinct) <= _FEWEST_TO_TELL / 2
-    ):
+    is_evident = len(column.values) < _FEWEST_TO_TELL or len(column.distinct) <= max(len(column.values) / 10, 10)
+    if has_several_values(column) or is_evident:
         return CATEGORICAL
     return _role_of_words(columns, column)
 
