@@ -25,7 +25,7 @@ def overlaps_with(train: Rows, splits: Sequence[Split], scored: Mapping[str, Row
     def trained(raw: bool) -> Iterator[np.ndarray]:
         return raw_hashes(train.folder) if raw else encoded_hashes(train)
 
-    alike = [split for split in splits if list(scored[split.name]) == list(train)]
+    alike = [split for split in splits if list(scored[split.name]) == list(train) and _may_overlap(split)]
     return {split.name: _overlap(split, scored[split.name], trained, has_identities(train)) for split in alike}
 
 
@@ -50,7 +50,12 @@ def overlaps_with_files(
             folder = train.cached(fill, ["inputs", None if raw else [key, code_stamp(task)]])
         return raw_hashes(folder) if raw else raw_hashes(folder, _HASHES)
 
-    return {split.name: _overlap(split, scored[split.name], trained, True) for split in splits}
+    return {split.name: _overlap(split, scored[split.name], trained, True) for split in filter(_may_overlap, splits)}
+
+
+def _may_overlap(split: Split) -> bool:
+    """Where zoo keeps copies on one side, rows agree across its hold-out only by chance, as new rows will."""
+    return not (split.part == "held out" and split.dataset.group_repeats)
 
 
 def _size(path: Path) -> int:
