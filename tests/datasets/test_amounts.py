@@ -42,7 +42,7 @@ def german(text):
 @pytest.mark.parametrize(
     "frame",
     ["${}", "{}%", "₹{}", "{} EUR", "CHF {}", "Rs. {}", "R${}", "{} zł", "{} kW",
-     "{}平米", "{} m²", "{} km/h", "{}°C", "¥ {}元"],
+     "{}平米", "{} m²", "{} km/h", "{}°C", "¥ {}元", "约{}米", "{} l/100km", "{}/5000", "'{}"],
 )  # fmt: skip
 @pytest.mark.parametrize("spell", ["{:.2f}".format, "{:,.2f}".format, lambda value: german(f"{value:,.2f}")])
 def test_a_frame_around_a_number(frame, spell):
@@ -67,6 +67,11 @@ def test_odd_spellings_of_money():
 def test_a_few_other_tokens_are_missing_values(mark, every):
     expected = np.where(np.arange(len(VALUES)) % every == 1, np.nan, VALUES)
     np.testing.assert_array_equal(sizes([mark if np.isnan(value) else value for value in expected]), expected)
+
+
+def test_many_words_among_numbers_ask():
+    with pytest.raises(UserError, match=r"line 122: 'size' is 'tbd'.*data\.missing=tbd"):
+        sizes([*VALUES, *["tbd", "refused", "unsure", "skipped", "later"] * 5])
 
 
 def test_a_mark_in_one_late_row_of_a_long_table_is_found():

@@ -59,6 +59,11 @@ def drawn(spell, most):
         ("start", drawn(lambda n: f"{n // 60}:{n % 60:02}", 1440), "ignore"),
         ("comment", [" ".join(RNG.choice(WORDS, 7)) if n % 3 == 0 else "none" for n in range(ROWS)], "ignore"),
         ("订单编号", 20230000 + np.cumsum(RNG.integers(1, 6, ROWS)), "ignore"),
+        ("children", drawn(lambda n: "3+" if n > 18 else n % 3, 20), "categorical"),
+        ("closed", drawn(lambda n: f"{n % 28 + 1}/{n % 3 + 1}/2023" if n % 9 else "open", 84), "ignore"),
+        ("jour", drawn(lambda n: f"{n % 28 + 1} {('mai', 'août', 'juin')[n % 3]} 2023", 84), "ignore"),
+        ("page", drawn("https://example.org/{}".format, 9000), "ignore"),
+        ("vector", [[size, 0.5] for size in RNG.random(ROWS).round(4).tolist()], "ignore"),
         ("order", RNG.permutation(ROWS) + 5001, "ignore"),
     ],
 )
@@ -68,9 +73,16 @@ def test_the_values_decide_the_role(name, cells, expected):
 
 @pytest.mark.parametrize("spell", [lambda n: f"{n // 60}h {n % 60}m", lambda n: f"{100 + n // 8}/{n % 60 + 60}"])
 def test_measurements_that_are_not_one_number_are_never_categories_by_themselves(spell):
-    with pytest.raises(UserError, match=r"look like measurements.*data\.categorical=length"):
+    with pytest.raises(UserError, match=r"may be measurements.*data\.categorical=length"):
         role("length", drawn(spell, 400))
     assert role("length", drawn(spell, 400), categorical=("length",)) == "categorical"
+
+
+def test_what_may_be_prices_or_codes_asks_and_can_be_read_as_either():
+    with pytest.raises(UserError, match=r"data\.numeric=fee or --set data\.categorical=fee"):
+        role("fee", drawn("RM{}".format, 3000))
+    data = recognised(Table, "rows.csv", numeric=("fee",))
+    assert next(data.read([Path("rows.csv")], labels=True)).numbers[:, 0].tolist() == drawn(float, 3000)
 
 
 @pytest.mark.parametrize(

@@ -12,7 +12,15 @@ import numpy as np
 from zoo_core import Labels, column_name, say, shell_option
 from zoo_datasets.tables.cells import bits_among
 from zoo_datasets.tables.columns import MOST_TOKENS, Column, Columns
-from zoo_datasets.tables.numerals import TWO_WAYS, Notation, amount_in, holds_no_amount, is_currency, rules_for
+from zoo_datasets.tables.numerals import (
+    TWO_WAYS,
+    Notation,
+    amount_in,
+    framed_number,
+    holds_no_amount,
+    is_currency,
+    rules_for,
+)
 
 AS_CATEGORIES = "If the column holds categories, train with --set data.categorical=NAME."
 AS_CLASSES = "If the labels are classes, add --set data.task=classification."
@@ -55,7 +63,9 @@ def target_options(columns: Columns, name: str) -> dict[str, Any]:
 
 def _with_unit(notation: Notation, column: Column) -> Notation:
     """Beside `1.2k` or `40%`, a bare number may be on another scale. Beside `$5` it has only lost its sign."""
-    units = Counter(found.unit for found in map(amount_in, column.texts) if found and (found.unit or found.value("")))
+    units = Counter(
+        found.unit for found in map(framed_number, column.texts) if found and (found.unit or found.value(""))
+    )
     usual = next((unit for unit, _ in units.most_common() if unit), "")
     if not usual or rules_for(column.name, notation.units) or (units[""] and not any(map(is_currency, usual))):
         return notation

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 
 from zoo_core import Labels, UserError, binary_tables, shell_option
-from zoo_datasets.tables.numerals import LARGEST, Notation, amount_in, decimal_marks, rules_for
+from zoo_datasets.tables.numerals import LARGEST, Notation, amount_in, decimal_marks, framed_number, rules_for
 from zoo_datasets.tables.rows import Row, scalar, spellings_of
 
 if TYPE_CHECKING:
@@ -155,7 +155,12 @@ class Cells:
         if mark != "comma" and len(factors) == 1 and not texts.str.contains(",", literal=True).any():
             return plain
         for text in filter(None, texts.head(50)):
-            if (usual := amount_in(text)) and usual.sign > 0 and factors.get(usual.unit) == 1 and usual.digits in text:
+            if (
+                (usual := framed_number(text))
+                and usual.sign > 0
+                and factors.get(usual.unit) == 1
+                and usual.digits in text
+            ):
                 before, _, after = text.partition(usual.digits)
                 texts = texts.str.strip_prefix(before).str.strip_suffix(after)
                 break

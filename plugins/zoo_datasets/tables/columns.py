@@ -38,6 +38,7 @@ _ROW_NUMBER = re.compile(r"id|idx|index|row|unnamed: \d+")
 _OWNERS = "user|item|movie|product|customer|client|session|order|store|shop|account|member|device|passenger|doc|u|uu|gu"
 _ID_NAME = re.compile(rf"(.*[ _.-])?(?i:id|idx|index|({_OWNERS})id)|.*[a-z](Id|ID)|(?i:unnamed: \d+)")
 _LIKE_A_LABEL = re.compile("label|class|categor|sentiment|rating|stars|intent|topic|emotion|polarity|标签|类别")
+_OTHER_DATE = re.compile(r"\d\d?\W+[^\W\d]{3,}\W+(19|20)\d\d|\d{4}-?W\d\d")  # a month in any language, or a week
 _FEWEST_TO_TELL = 20
 
 
@@ -90,7 +91,11 @@ class Column:
             return "nested"
         if _ROW_NUMBER.fullmatch(self.name) or (self.name == "1" and self.counts_rows):
             return "row number"
-        if dates.orders(texts):
+        if self.is_plain:
+            return "number"
+        words = {text for text in set(texts) if not any(map(str.isdigit, text))}  # such as `unknown`
+        dated = [text for text in texts if text not in words]
+        if dated and len(words) <= MOST_TOKENS and (dates.orders(dated) or all(map(_OTHER_DATE.fullmatch, dated))):
             return "date"
         if self._holds_amounts:
             return "number"
@@ -109,15 +114,17 @@ class Column:
     @cached_property
     def _holds_amounts(self) -> bool:
         """Whether its cells are numbers, bare or in a frame that they share, apart from a few other tokens."""
-        if self.is_plain or self.share_of_numbers >= 0.9:  # the other tokens are then settled, or asked about
+        if self.share_of_numbers >= 0.9:  # the other tokens are then settled, or asked about
             return True
         amounts = {text: amount_in(text) for text in set(self.texts) if not holds_no_amount(text)}
         units = {amount.unit for amount in amounts.values() if amount}
         words = {text.lower() for text in amounts if not re.search(r"\d", text)}
         count = sum(map(bool, amounts.values()))
+        if len(units) > 1 and all(re.match(r"[A-Z]\d", text) for text, amount in amounts.items() if amount):
+            return False  # codes such as E11.9 and K21.0
         # With few values, `3 stars` and `36 months` are as good as any other words.
         is_varied = count > _FEWEST_TO_TELL and count >= 0.9 * (len(amounts) - len(words))
-        return is_varied and len(units) <= MOST_TOKENS and len(words) <= MOST_TOKENS
+        return is_varied and len(units) <= MOST_TOKENS and len(words) <= count / 2
 
     @cached_property
     def share_of_numbers(self) -> float:

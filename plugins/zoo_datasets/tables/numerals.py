@@ -21,8 +21,8 @@ TWO_WAYS = r"[1-9]\d{0,2}[.,]\d{3}"
 _PLAIN = r"(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?"
 _GROUPED = r"[1-9]\d{0,2}(?P<group>[., '’])(?:\d{2,3}(?P=group))*\d{3}(?:(?!(?P=group))[.,]\d+)?"
 _FRAMED = re.compile(
-    rf"(?P<before>(?:[^\d.,]|(?<=[^\W\d])\.){{0,10}})(?P<digits>{_GROUPED}|{_PLAIN})"
-    r"(?P<after>(?:[^\d,]|(?<=[^\W\d])[23]\b){0,16})"
+    rf"(?P<before>(?:[^\d.,]|(?<=[^\W\d])\.){{0,16}})(?P<digits>{_GROUPED}|{_PLAIN})"
+    r"(?P<after>[^\d,]{0,24}|\s*(?:/|[^\W\d])[^,]{0,16})"  # the second is for m2, /5 and l/100km
 )
 _NO_VALUE = re.compile(r"[\W_]*|#[a-z/0]+[!?]", re.IGNORECASE)
 _DASHES = str.maketrans("−–—", "---")
@@ -33,6 +33,8 @@ class Amount(NamedTuple):
     digits: str
     unit: str
     """What stands around the number, such as `$` or `kw`."""
+    may_be_code: bool = False
+    """`B12` and `shop-7` are amounts only in a column that the user has called numeric."""
 
     def value(self, mark: str) -> float | None:
         """`mark` is the decimal one, if that is known. It counts only for `TWO_WAYS`, and a point is then assumed."""
@@ -47,9 +49,13 @@ class Amount(NamedTuple):
         return self.sign * number if number <= LARGEST else None
 
 
-@lru_cache(maxsize=2**14)
 def amount_in(text: str) -> Amount | None:
-    """The parts of `-$1,549.05`, `(431.34)` or `89.5 m²`. A code such as `B12` or `shop-7` has none."""
+    """The parts of `-$1,549.05`, `(431.34)` or `89.5 m²`. A code has none."""
+    return amount if (amount := framed_number(text)) and not amount.may_be_code else None
+
+
+@lru_cache(maxsize=2**14)
+def framed_number(text: str) -> Amount | None:
     text = _normal(text)
     if (bare := text.replace(" ", "")) != "-" and is_currency(unit := bare.strip("-")) and len(bare) == 2:
         return Amount(1, "0", unit)  # as accountants write nothing
@@ -59,13 +65,12 @@ def amount_in(text: str) -> Amount | None:
     is_enclosed = "(" in before and ")" in after
     if is_enclosed:
         before, after = before.replace("(", ""), after.replace(")", "")
-    is_negative = is_enclosed or "-" in before or (after.endswith("-") and digits[-1].isdigit())
+    is_negative = is_enclosed or re.search(r"(?<![^\W\d])-", before) or (after.endswith("-") and digits[-1].isdigit())
     prefix, suffix = re.sub(r"[-+ ]", "", before), after.removesuffix("-").replace(" ", "")
-    if prefix and not any(map(is_currency, prefix)):
-        is_spaced = len(prefix) <= 3 and before.rstrip("-+")[-1:] in (" ", ".")
-        if not prefix.rstrip(".").isalpha() or suffix or not (is_spaced or (len(prefix) <= 3 and not digits.isdigit())):
-            return None
-    return Amount(-1 if is_negative else 1, digits, _unit(prefix + suffix))
+    # A short prefix is a currency or the like in `EUR 12`, `Rs.12`, `R1.50` and `约12米`.
+    is_apart = before.rstrip("-+")[-1:] in (" ", ".") or not (digits.isdigit() and (prefix.isascii() or not suffix))
+    is_sign = not prefix or any(map(is_currency, prefix)) or (len(prefix) <= 3 and is_apart)
+    return Amount(-1 if is_negative else 1, digits, _unit(prefix + suffix), not is_sign)
 
 
 def _unit(spelled: str) -> str:
@@ -174,7 +179,7 @@ class Notation:
         return read(value if isinstance(value, int | float) else str(cell))
 
     def fault_of(self, column: str, text: str) -> str:
-        if (amount := amount_in(text)) and amount.unit not in self.factors(column):
+        if (amount := amount_in(text)) and amount.unit not in self.factors(column) and amount.unit[0] not in "<>≤≥":
             known = " or ".join(filter(None, self.factors(column))) or "no unit"
             rule = shell_option("data.units", [*self.units, f"{column}={amount.unit}*FACTOR"])
             return f"and the column has {known}. Mend that row, or say what to multiply it by with {rule}."
@@ -198,7 +203,7 @@ def _reader(column: str, mark: str, units: tuple[str, ...], missing: tuple[str, 
             number = None if abs(cell) > LARGEST else cell
         elif _normal(cell).lower() in absent or (not amount_in(cell) and holds_no_amount(cell)):
             return math.nan
-        elif amount := amount_in(cell):
+        elif amount := framed_number(cell):
             number, unit = amount.value(mark), amount.unit
         if number is None or unit not in factors:
             raise ValueError(f"'{column}' is '{str(cell)[:60]}', {notation.fault_of(column, str(cell))}")

@@ -2,14 +2,14 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from itertools import islice
 
 import numpy as np
 
 from zoo_core import Labels, say, shell_option, warn
 from zoo_datasets.tables.columns import Column, Columns, is_prose
-from zoo_datasets.tables.numerals import is_missing
+from zoo_datasets.tables.numerals import framed_number, is_missing
 from zoo_datasets.tables.rows import is_blank
 
 INPUTS = NUMERIC, CATEGORICAL = "numeric", "categorical"
@@ -51,6 +51,8 @@ def _is_serial(column: Column, total: int) -> bool:
 
 def _holds_codes(column: Column) -> bool:
     """Numbers are codes by their column's name, or by their leading zeros."""
+    if column.share_of_numbers < 1 and len(column.distinct) <= min(len(column.values) / 10, _FEWEST_TO_TELL):
+        return True  # a scale such as 0, 1, 2 and 3+
     if column.name.endswith("index"):  # of air quality, or of a user
         is_run = np.nanmin(column.numbers) <= 1 and np.nanmax(column.numbers) <= 1.2 * len(column.distinct)
         return bool(is_run) and not column.has_fractions
@@ -68,24 +70,33 @@ def _role_of_words(columns: Columns, column: Column) -> str:
     is_mostly_new = once > 0.8 * len(counts) and once >= _FEWEST_TO_TELL
     if is_mostly_new and sum(map(is_prose, column.distinct)) > len(column.distinct) / 2:
         return "free text"
-    if len(counts) > max(_FEWEST_TO_TELL, counts.total() / 10):
+    if len(counts) > max(_FEWEST_TO_TELL, counts.total() / 10) and not column.is_id and column.kind != "number":
         if all(map(_CLOCK.fullmatch, column.distinct)):
             return "times"
-        if not column.is_id and column.kind != "number" and _are_measurements(column.distinct):
+        if _are_measurements(column.distinct, after_letters=is_mostly_new and once < counts.total()):
+            roles = [NUMERIC, CATEGORICAL, "ignore"] if _has_one_frame(column) else [CATEGORICAL, "ignore"]
+            options = " or ".join(shell_option(f"data.{role}", [column.name]) for role in roles)
             columns.doubt(
-                f"'{column.name}' has {len(counts):,} values such as '{column.texts[0]}', which look like measurements "
-                f"but are not one number each. Write them as numbers, or add "
-                f"{shell_option('data.categorical', [column.name])} or {shell_option('data.ignore', [column.name])}."
+                f"'{column.name}' has {len(counts):,} values such as '{column.texts[0]}', which may be measurements. "
+                f"Write them as plain numbers, or add {options}."
             )
-    return "a new value in every row" if once > 0.998 * counts.total() else CATEGORICAL
+    # The rest of a larger table, or of a column of ids, may still repeat them.
+    is_all_there_is = columns.total <= columns.count and not column.is_id
+    return "values that hardly repeat" if once > (0.8 if is_all_there_is else 0.998) * counts.total() else CATEGORICAL
 
 
-def _are_measurements(texts: Iterable[str]) -> bool:
+def _are_measurements(texts: Collection[str], *, after_letters: bool) -> bool:
     """As in `5'11"` or `1h 30m`: a few frames, around numbers whose widths differ. A code has a fixed width."""
     shapes = Counter(re.sub(r"\d+([.,]\d+)*", "0", text) for text in texts if not is_missing(text))
-    usual = [(shape, count) for shape, count in shapes.most_common(5) if re.match(r"\W*0", shape) and shape != "0"]
+    start = r"\w{0,3}\W*0" if after_letters else r"\W*0"
+    usual = sum(count for shape, count in shapes.most_common(5) if re.match(start, shape) and shape != "0")
     widths = {len(digits) for text in texts for digits in re.findall(r"\d+", text)[-1:]}
-    return sum(count for _, count in usual) > 0.9 * shapes.total() and len(widths) > 1
+    return usual > 0.9 * shapes.total() and len(widths) > 1
+
+
+def _has_one_frame(column: Column) -> bool:
+    frames = {found and found.unit for found in (framed_number(text) for text in column.texts if not is_missing(text))}
+    return len(frames) == 1 and None not in frames
 
 
 def leaks(

@@ -11,7 +11,7 @@ from zoo_datasets.tables.columns import Column, Columns
 from zoo_datasets.tables.joined import any_separator
 from zoo_datasets.tables.numerals import is_missing
 from zoo_datasets.tables.roles import role_of
-from zoo_datasets.tables.rows import as_json
+from zoo_datasets.tables.rows import as_json, as_list
 from zoo_datasets.tabular.blocks import Block
 from zoo_datasets.tabular.dataset import FeatureRows
 
@@ -61,7 +61,11 @@ class Table(FeatureRows):
 
     def has_several_values(self, column: Column) -> bool:
         is_joined = any(self.separator in text for text in column.texts) if self.separator else bool(column.separator)
-        return column.kind == "nested" or is_joined
+        if column.kind == "nested":  # a list of fractions is a vector, and no set of categories
+            return not any(
+                isinstance(item, float) and item % 1 for cell in column.values for item in as_list(cell) or ()
+            )
+        return is_joined
 
     def further_options(
         self, columns: Columns, categorical: Sequence[str], dictated: Mapping[str, Any]
