@@ -28,6 +28,13 @@ def classes(**options):
     return Counter(example.label for example in examples_in(Images, "photos", **options))
 
 
+def test_numbered_folders_within_numbered_folders_are_a_question():
+    write_folders("8863/0", "8863/1", "8864/0", "8864/1")
+    with pytest.raises(UserError, match=r"0, 1, add --set data.class_level=2"):
+        classes()
+    assert classes(class_level=2) == {"0": 4, "1": 4}
+
+
 def write_deep(folder, bits, count=5, shades=SHADES):
     for name, shade in shades.items():
         Path(folder, name).mkdir(parents=True)

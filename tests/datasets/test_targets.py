@@ -206,6 +206,63 @@ def test_a_few_joined_numbers_among_single_ones_are_several_labels(mark):
     assert sets_in(written(list(map(mark.join, truth)))) == list(map(set, truth))
 
 
+def read_sets(spell):
+    train = splits_of(LabelledText, written([spell(n, chosen) for n, chosen in enumerate(SETS * 6)])).whole_train
+    return [example.label for example in train]
+
+
+@pytest.mark.parametrize(
+    "spell",
+    [
+        lambda n, chosen: "".join(f"<{name}>" for name in chosen),
+        lambda n, chosen: ";#".join(chosen),
+        lambda n, chosen: ",;、，，"[n % 5].join(chosen),
+        lambda n, chosen: f"c({json.dumps(chosen)[1:-1]})" if chosen[1:] else chosen[0],
+        lambda n, chosen: repr(list(np.array(chosen))),
+        lambda n, chosen: {name: float(name in chosen) for name in NAMES},
+        lambda n, chosen: json.dumps({"choices": chosen}) if chosen[1:] else chosen[0],
+    ],
+)
+def test_several_labels_as_other_programs_write_them(spell):
+    assert read_sets(spell) == SETS * 6
+
+
+@pytest.mark.parametrize("show", [repr, lambda flags: repr(list(flags)), lambda flags: repr(flags.astype("f4"))])
+def test_printed_arrays_of_flags(show):
+    expected = [tuple(str(NAMES.index(name)) for name in chosen) for chosen in SETS * 6]
+    assert read_sets(lambda n, chosen: show(np.isin(NAMES, chosen).astype(int))) == expected
+
+
+def test_numbered_sections_are_asked_about():
+    assert decided(["1.1", "1.10", "1.2", "2.1"] * 20) == "asks"
+    assert decided(["1", "1.0", "1.5", "2.50", "2.5"] * 20) == "regression"
+
+
+@pytest.mark.parametrize(("yes", "no"), [("1", ""), ("Yes", "No")])
+def test_columns_of_flags_as_people_fill_them_in(yes, no):
+    rows = [[f"ticket number {n}", *(yes if name in each else no for name in NAMES)] for n, each in enumerate(SETS)]
+    Path("rows.csv").write_text("".join(",".join(row) + "\n" for row in [["text", *NAMES], *rows]))
+    if not no:
+        with pytest.raises(UserError, match=r"line 2.*data.unlabelled=keep"):
+            splits_of(LabelledText, "rows.csv")
+    train = splits_of(LabelledText, "rows.csv", label_columns=NAMES, unlabelled="keep").whole_train
+    assert [example.label for example in train] == SETS
+
+
+def test_similar_types_of_entities_are_asked_about():
+    def types(**options):
+        train = splits_of(LabelledText, "rows.jsonl", **options).whole_train
+        counts = Counter(span.label for example in train for span in example.label)
+        train.dataset.refuse_similar(counts, train.origin)
+        return counts
+
+    rows = ({"text": f"Ada sings song {n}", "label": [[0, 3, "PER" if n % 4 else "per"]]} for n in range(20))
+    Path("rows.jsonl").write_text("\n".join(map(json.dumps, rows)))
+    with pytest.raises(UserError, match="'per' and 'PER'") as error:
+        types()
+    assert [types(**options) for options in remedies(error)] == [{"PER": 20}, {"PER": 15, "per": 5}]
+
+
 def test_a_first_list_that_no_other_row_has_is_no_row_of_units():
     assert sets_in(written([str(list(NAMES)), *(str(list(names)) for names in SETS)]))[0] == set(NAMES)
 

@@ -190,7 +190,80 @@ def test_annotators_in_json_min_must_agree():
     assert len(examples_in(LabelledText, export(items), annotations="all")) == 8
 
 
+def test_label_studios_csv_export():
+    def rows(*annotators, **imported):
+        return table(
+            [
+                {"annotation_id": 2 * n + k, "annotator": k, "id": n, **dict.fromkeys(imported, "ba"[n % 2])}
+                | {"lead_time": n / 7, "mood": labels[n % 2], "text": f"a fine film {n}"}
+                for n in range(20)
+                for k, labels in enumerate(annotators)
+            ]
+        )
+
+    assert [each.label for each in examples_in(LabelledText, rows("ab", "ab"))] == list("ab" * 10)
+    with pytest.raises(UserError, match=r"line 4: its 2 annotations differ \(task 1\)"):
+        examples_in(LabelledText, rows("ab", "aa"))
+    with pytest.raises(UserError, match=r"label or mood.*data.label=NAME"):
+        examples_in(LabelledText, rows("ab", label=True))
+    assert examples_in(LabelledText, "rows.csv", label="mood")[0].label == "a"
+
+
+def test_offsets_that_count_a_windows_line_end_once_are_asked_about():
+    def rows(start):
+        plain = [{"text": f"so David sang {n}", "label": [[3, 8, "PER"]]} for n in range(40)]
+        return lines([*plain, {"text": "hi\r\nso David sang", "label": [[start, start + 5, "PER"]]}])
+
+    with pytest.raises(UserError, match="Windows line end"):
+        examples_in(LabelledText, rows(6))
+    assert set(entities(examples_in(LabelledText, rows(7)))) == {"David"}
+
+
+def test_fasttext_in_quotes_with_its_labels_last():
+    Path("a.txt").write_text('"well, yes __label__a"\nno __label__b\n' * 3)
+    assert [(each.text, each.label) for each in examples_in(LabelledText, "a.txt")][:2] == [
+        ("well, yes", "a"),
+        ("no", "b"),
+    ]
+
+
+@pytest.mark.parametrize(("context", "spelling"), [("story", "{}"), ("context", "{}!"), ("text", '"{}"')])
+def test_questions_with_other_names_and_marks_around_their_answers(context, spelling):
+    rows = [
+        {"question": f"Where is mill {n}?", context: f"Mill {n} is on {place} now", "answer": spelling.format(place)}
+        for n, place in enumerate(PLACES * 6)
+    ]
+    assert [each.label[0].text for each in examples_in(LabelledText, table(rows))] == list(PLACES * 6)
+
+
+def test_mostly_free_answers_are_still_answers_and_the_remedy_names_the_mark():
+    file = questions(lambda n, place: "N/A" if n < 2 else f"far off {n}" if n % 3 else place)
+    with pytest.raises(UserError, match=r"data.skip_bad=true.*data.unanswerable=N/A\.$"):
+        examples_in(LabelledText, file)
+    assert len(examples_in(LabelledText, file, skip_bad=True, unanswerable=("N/A",))) == 2 + 19
+
+
 # Pairs.
+
+
+@pytest.mark.parametrize(
+    ("name", "scores"),
+    [("label", {"entailment": 1, "neutral": 0.5, "contradiction": 0}), ("same", {"Yes": 1, "No": 0})],
+)
+def test_pairs_with_named_classes_get_a_remedy_that_scores_them(name, scores):
+    file = table([{"text1": f"a man walks {n}", "text2": "he moves on", name: c} for n, c in enumerate([*scores] * 6)])
+    with pytest.raises(UserError) as error:
+        examples_in(SentencePairs, file)
+    rules = tuple(str(error.value).split("rename_labels=")[1].split("'")[0].split(","))
+    found = examples_in(SentencePairs, file, label=name, rename_labels=rules)
+    assert [each.label for each in found] == [*scores.values()] * 6
+
+
+@pytest.mark.parametrize("wrap", [str, lambda text: {"docid": 7, "text": text}])
+def test_lists_of_passages_under_other_names(wrap):
+    row = {"positive_passages": [wrap("it is here")], "negative_passages": [wrap("pears ripen early")]}
+    found = examples_in(SentencePairs, lines([{"query": f"q {n}", **row, "neg_scores": [0.1]} for n in range(3)]))
+    assert (found[0].texts, found[0].choices) == (("q 0", "it is here"), ("pears ripen early",))
 
 
 @pytest.mark.parametrize(("first", "second", "classes"), [("premise", "hypothesis", 2), ("sentence1", "sentence2", 3)])
@@ -246,6 +319,18 @@ def test_a_missing_column_is_an_error(model, name):
             read()
     assert len(to_predict(model, lines([{"customer": name}] * 3))) == 3
     assert len(list(model.parse_inputs([{"customer": name, "Message": "Hello"}, {"text": "Hello"}]))) == 2
+
+
+@pytest.mark.parametrize("text", ["It broke after two days", "手机用了两天屏幕就坏了真的很让人失望"])
+def test_sentences_beside_an_id_are_the_text(text):
+    assert to_predict(LabelledText(text="message"), lines([{"id": 1, "review": text}]))[0].text == text
+
+
+@pytest.mark.parametrize("name", ["Customer 1", "The Old Mill Company"])
+def test_an_imported_model_takes_no_key_of_any_name(name):
+    with pytest.raises(UserError, match="Rename them to text"):
+        list(LabelledText().parse_inputs([{"customer": name}]))
+    assert [each.text for each in LabelledText().parse_inputs([{"text": name}, {"query": name}])] == [name] * 2
 
 
 def test_a_usual_name_stands_in_only_where_nothing_else_could():

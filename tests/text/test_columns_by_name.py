@@ -23,6 +23,17 @@ def test_a_request_without_the_text_is_refused():
         assert server.predict("run", {"customer": "Customer 1", "message": "a fine film"}).status == 200
 
 
+@pytest.mark.end_to_end
+def test_a_served_pair_is_read_in_any_order_of_keys():
+    rows = [{"query": QUERY, "passage": f"{PASSAGES[n % 2]} {n}", "label": n % 2} for n in range(8)]
+    data = write_json_lines(Path("a.jsonl"), rows)
+    zoo_core.train("bert-glue", data=data, preset="tiny", steps=1, evaluate=False, out="run")
+    with served("run") as server:
+        usual = server.predict("run", {"query": QUERY, "passage": PASSAGES[0]})
+        turned = server.predict("run", {"passage": PASSAGES[0], "query": QUERY})
+    assert usual.json == turned.json
+
+
 @pytest.mark.pretrained
 def test_an_imported_reranker_reads_the_query_first(zoo):
     assert zoo("import", "bert-glue", "cross-encoder/ms-marco-MiniLM-L6-v2", "--out", "run").status == 0

@@ -10,12 +10,12 @@ from zoo_core import DataFile, Format, UserError, say, text_files
 from zoo_datasets.formats.tables import SAMPLE_ROWS, first_objects, json_objects, write_json_lines, write_lines
 from zoo_datasets.tables.columns import LABEL_NAMES
 from zoo_datasets.tables.rows import Row
+from zoo_datasets.text.annotations import BOOKKEEPING, differing
 
 _MARK = "__label__"
 _FASTTEXT_LABEL = re.compile(rf"(?<!\S){_MARK}(\S+)")
 _DOCUMENTS = ("", ".txt", ".text", ".md", ".eml")
 _NO_CLASS = ("unsup", "unlabelled", "unlabeled")
-_BOOKKEEPING = ("annotator", "annotation_id", "lead_time", "created_at", "updated_at", "agreement")
 
 
 class FastText(Format):
@@ -50,7 +50,7 @@ def _unquoted(lines: Iterable[str]) -> Iterator[tuple[int, str]]:
     """Numbers the lines. doccano writes them as CSV, so one with a comma, a quote or a line break is in quotes."""
     numbered = enumerate(lines, 1)
     for number, line in numbered:
-        if line.startswith(f'"{_MARK}'):
+        if line.startswith(f'"{_MARK}') or re.fullmatch(rf'".*\s{_MARK}\S+"', line):
             parts, quotes = [line], line.count('"')
             while quotes % 2 and (further := next(numbered, None)):
                 parts.append(further[1])
@@ -219,7 +219,7 @@ def _task(item: Mapping[str, Any], where: str) -> _Task:
             return _agreed(done) if done else _Task(where, data, {}, False)
     except (AttributeError, KeyError, TypeError) as error:
         raise UserError(f"{where}: this is not a task as Label Studio exports them. Export it again.") from error
-    cells = _in_order({name: _answer(value) for name, value in item.items() if name not in _BOOKKEEPING})
+    cells = _in_order({name: _answer(value) for name, value in item.items() if name not in BOOKKEEPING})
     # JSON-MIN lists what was imported, the task's id, and then the answers. An imported id may stand anywhere.
     names = list(cells)
     answers = {name: cells.pop(name) for name in (names[names.index("id") + 1 :] if "id" in names else ())}
@@ -230,7 +230,7 @@ def _task(item: Mapping[str, Any], where: str) -> _Task:
 def _agreed(annotated: Sequence[_Task]) -> _Task:
     first = annotated[0]
     if any(other.cells != first.cells for other in annotated):
-        raise UserError(f"{first.where}: its {len(annotated)} annotations differ. Keep one of them, and export again.")
+        raise differing(first.where, first.data.get("id"), len(annotated))
     return first
 
 

@@ -68,6 +68,10 @@ class ImageFolders(ImageFormat):
         found = Counter(path.relative_to(top).parts[:-1][:2] for path in images_in(top))
         nested = [parts for parts in found if len(parts) == 2 and _tells_more(*parts)]
         names = {re.sub(r"[\W\d_]+", "", inner) if re.search(r"\d", inner) else inner for _, inner in nested}
+        if len({re.sub(r"\d+", "", outer) for outer, _ in nested}) == 1:  # both levels are numbered, as in patient7/0
+            names |= {
+                inner for inner, count in Counter(inner for _, inner in nested).items() if inner.isdigit() and count > 1
+            }
         if (
             getattr(file.data, "class_level", 0)
             or len(names) < 2

@@ -73,7 +73,11 @@ class ImageTable(ImageFormat):
         with data.profile([table.path]) as columns:
             label, *further = _label_columns(columns, _image_column(columns, table), table)
             found = {} if further else data.recognise_target(columns, label, data.task)[1]
-        is_combined = data.task and (further or columns[label].kind == "nested")
+        is_combined = (
+            data.task
+            if further
+            else columns[label].kind == "nested" and (data.task or flags_in(columns[label].values[0]))
+        )
         return found | ({"odd_labels": "keep"} if is_combined else {})
 
     def read(self, file: DataFile) -> Iterator[ImageExample]:

@@ -94,6 +94,18 @@ class ClassData(LabelledData):
         key_of = {"merge": keys.__getitem__, "keep": lambda label: str(label).strip()}.get(self.similar_labels)
         return Labels.learn(counts, origin, key_of)
 
+    def refuse_similar(self, counts: Counter[str], origin: str) -> None:
+        """Asks about names that differ only in spelling and are no classes of rows, such as the types of entities."""
+        usual: dict[str, str] = {}
+        meant = {name: usual.setdefault(Labels.loose_key(name), name) for name, _ in counts.most_common()}
+        if self.similar_labels != "keep" and (twins := {name: other for name, other in meant.items() if name != other}):
+            option = shell_option("data.rename_labels", [*self.rename_labels, *map("->".join, twins.items())])
+            listed = a_few(f"{name!r} and {other!r}" for name, other in twins.items())
+            raise UserError(
+                f"{origin}: {listed} differ only in spelling. If they mean the same, add {option}. "
+                "If not, add --set data.similar_labels=keep."
+            )
+
     def positive_last(self, labels: Labels) -> tuple[str, ...]:
         """The names of two labels with the positive one last, which it tells the user. Empty if there are more."""
         places = [labels.lookup(name) for name in self.classes]

@@ -7,29 +7,49 @@ from collections.abc import Collection, Iterable
 from typing import Any
 
 from zoo_core import Labels
-from zoo_datasets.tables.rows import as_list
+from zoo_datasets.tables.rows import as_list, as_object
 
 _LIST_MARKS = ("|", ",", ";", "\n", "、")  # unlike a space, a slash or a hyphen, they are seldom part of a name
-_BRACKETED = re.compile(r"\[(.*)\]|\{(.*)\}|\((.*,.*|)\)|set\(\)", re.DOTALL)
+_BRACKETED = re.compile(r"""\[(.*)\]|\{(.*)\}|<(.*)>|\((.*,.*|)\)|set\(\)|c\((".*")\)""", re.DOTALL)
+_TYPED = re.compile(r"(?:array|tensor)\((\[.*\])(?:,\s*dtype=[^)]*)?\)|np\.\w+\(([^()]*)\)", re.DOTALL)
 _BITS = {"0": False, "1": True, "false": False, "true": True}
 _GAP = re.compile(r" [^\W\d]{1,3} |[\u4e00-\u9fff]")  # a word such as `and`, also in a script without spaces
 _LONGEST_PART, _MOST_TRIED = 50, 6
 
 
+def listed_in(cell: Any) -> list[Any] | None:
+    """The values of a list, also as NumPy or PyTorch print it, or of an object. None for any other cell.
+
+    An object has a flag for each name, as spaCy's `cats`, or a list of `choices`, as Label Studio writes them.
+    """
+    if isinstance(cell, str) and "(" in cell:
+        cell = _TYPED.sub(r"\1\2", cell)
+    if not (named := as_object(cell)):
+        return as_list(cell)
+    if all(Labels.key(flag) in _BITS for flag in named.values()):
+        return [name for name, flag in named.items() if _BITS[Labels.key(flag)]]
+    return as_list(named.get("choices"))
+
+
 def split_cell(cell: Any, separator: str) -> list[Any]:
-    """The values of a cell that holds several: a list, or texts joined by `separator`, perhaps within brackets."""
-    if (listed := as_list(cell)) is not None:
+    """The values of a cell that holds several: a list, or texts joined by `separator`, perhaps within brackets.
+
+    Where `separator` is several marks of lists, as in `,;`, each of them separates.
+    """
+    if (listed := listed_in(cell)) is not None:
         return listed
     if not (isinstance(cell, str) and separator):
         return [] if cell is None or cell == "" else [cell]
     inner = _unbracketed(cell.strip())
-    parts = (part.strip() if inner == cell.strip() else part.strip(" '\"") for part in inner.split(separator))
+    is_any = len(separator) > 1 and all(map(_is_list_mark, separator))
+    pieces = re.split(f"[{re.escape(separator)}]", inner) if is_any else inner.split(separator)
+    parts = (part.strip() if inner == cell.strip() else part.strip(" '\"") for part in pieces)
     return list(filter(None, parts))
 
 
 def flags_in(cell: Any) -> list[bool] | None:
     """The flags of a cell such as `[0, 1]`, `[0. 1.]`, `0|1` or `01`. None if it holds anything else."""
-    items = as_list(cell)
+    items = listed_in(cell)
     if items is None and isinstance(cell, str):
         text = _unbracketed(cell.strip())
         items = list(text) if text.isdigit() else re.split(r"[\s,;|]+", re.sub(r"\.(?!\d)", "", text).strip())
@@ -49,7 +69,13 @@ def _separators_in(texts: Collection[str]) -> list[str]:
         found.update({"\n" if "\n" in mark else mark.strip() or mark[0] for mark in marks})
     tried = [mark for mark, _ in sorted(found.items(), key=lambda item: (-item[1], item[0]))[:_MOST_TRIED]]
     listing = [mark for mark in _LIST_MARKS if any(mark in text for text in inner)]
-    return list(dict.fromkeys([*listing, *tried]))
+    marks = list(dict.fromkeys([*listing, *tried]))
+    mixed = "".join(filter(_is_list_mark, marks))  # people who type lists do not keep to one mark
+    return [*marks, mixed] if len(mixed) > 1 else marks
+
+
+def _is_list_mark(mark: str) -> bool:
+    return unicodedata.normalize("NFKC", mark) in _LIST_MARKS
 
 
 def separator_of(texts: Iterable[str]) -> tuple[str, bool]:
@@ -58,19 +84,19 @@ def separator_of(texts: Iterable[str]) -> tuple[str, bool]:
     found = []
     for place, separator in enumerate(_separators_in(different)):
         cells = {tuple(map(str, split_cell(text, separator))) for text in different}
-        is_list_mark = unicodedata.normalize("NFKC", separator) in _LIST_MARKS
+        is_list_mark = _is_list_mark(separator)
         is_prose = separator not in "|,;" and min(map(len, cells)) > 1  # such as clauses or lines of a standard text
         is_sure = True if is_list_mark and not is_prose and _parts_recur(cells) else _are_sets(cells)
         if is_sure is not None:
-            found.append((not is_sure, not is_list_mark, len(set().union(*cells)), place, separator))
+            found.append((not is_sure, len(set().union(*cells)), not is_list_mark, place, separator))
     return (min(found)[-1], not min(found)[0]) if found else ("", False)
 
 
 def any_separator(texts: Collection[str]) -> str:
     """The separator of cells that must hold several values, although none recurs. A space joins only numbers."""
-    plain = [text for text in texts if as_list(text) is None]
-    marks = (*_LIST_MARKS, " ") if all(text.replace(" ", "").isdigit() for text in plain) else _LIST_MARKS
-    return next((mark for mark in _separators_in(plain) if unicodedata.normalize("NFKC", mark) in marks), "")
+    plain = [text for text in texts if listed_in(text) is None]
+    are_numbers = all(text.replace(" ", "").isdigit() for text in plain)
+    return next((mark for mark in _separators_in(plain) if _is_list_mark(mark) or (are_numbers and mark == " ")), "")
 
 
 def _parts_recur(cells: Collection[tuple[str, ...]]) -> bool:

@@ -95,6 +95,17 @@ def as_list(cell: Any) -> list[Any] | None:
     return None
 
 
+def as_object(cell: Any) -> dict[Any, Any] | None:
+    """The object in a cell, also where a CSV file spells it as JSON or Python would. Otherwise None."""
+    cell = as_json(cell)
+    if isinstance(cell, str) and re.match(r"""\s*\{\s*['"]""", cell):
+        plain = re.sub(r"array\((\[.*?\]),\s*dtype=\w+\)|array\((\[[\d, -]*\])\)", r"\1\2", cell, flags=re.DOTALL)
+        for parse in (json.loads, ast.literal_eval):
+            with suppress(ValueError, TypeError, SyntaxError, RecursionError, MemoryError):
+                return found if isinstance(found := parse(plain), dict) else None
+    return cell if isinstance(cell, dict) else None
+
+
 def as_json(cell: Any) -> Any:
     """A cell as a prediction repeats it. A date stays `Typed`, which is a text to JSON."""
     if isinstance(cell, binary_tables.Typed):

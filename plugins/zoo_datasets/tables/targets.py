@@ -9,8 +9,8 @@ import numpy as np
 
 from zoo_core import Labels
 from zoo_datasets.tables.columns import Column
-from zoo_datasets.tables.joined import any_separator, flags_in, separator_of, split_cell
-from zoo_datasets.tables.rows import as_list
+from zoo_datasets.tables.joined import any_separator, flags_in, listed_in, separator_of, split_cell
+from zoo_datasets.tables.numerals import is_number
 
 CLASSES, AMOUNTS, SEVERAL = "classification", "regression", "multi-label"
 MOST_CLASSES_BY_ITSELF = 20
@@ -51,11 +51,11 @@ def target_of(labels: Column, task: str = "", *, decimal_comma: bool = False, ha
         return Target(SEVERAL, flags=len(flags[0]))
     if flags and not is_one_hot and len(flags[0]) > 2:
         return Target(SEVERAL, "", len(flags[0]), CLASSES, f"has values such as {labels.texts[0]}, which may be flags")
-    plain = {str(value).strip() for value in labels.values if as_list(value) is None}
+    plain = {str(value).strip() for value in labels.values if listed_in(value) is None}
     separator, is_sure = separator_of(plain)
     if task == SEVERAL:
         return Target(task, separator or any_separator(plain))
-    if lists := [items for items in map(as_list, labels.values) if items is not None]:
+    if lists := [items for items in map(listed_in, labels.values) if items is not None]:
         has_several = any(len(items) > 1 for items in lists)
         return Target(SEVERAL, separator or any_separator(plain)) if has_several else Target(CLASSES)
     if not decimal_comma and (joined := _joined_numbers(labels, has_names)):
@@ -99,7 +99,8 @@ def _of_numbers(labels: Column) -> Target:
     rows_of_each, is_named = counts.total() / max(len(counts), 1), labels.is_id or _NAMES_CLASSES.search(labels.name)
     if not all(number.is_integer() for number in counts):
         is_respelled = len(set(map(Labels.key, labels.distinct))) < len(labels.distinct)  # as 250 and 250.0 are
-        if rows_of_each >= 10 and (is_named or (is_respelled and min(counts) > 10)):
+        are_sections = len(counts) < sum(map(is_number, labels.keys)) and not is_respelled  # as 1.1 and 1.10 are
+        if rows_of_each >= 10 and (is_named or are_sections or (is_respelled and min(counts) > 10)):
             return Target(CLASSES, rival=AMOUNTS, doubt="repeats a few fractions, which may be codes or amounts")
         return Target(AMOUNTS)
     low, high = int(min(counts, default=0)), int(max(counts, default=0))

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator
+from itertools import groupby
 from pathlib import Path
 
 from zoo_core import UserError, say
@@ -11,6 +12,26 @@ from zoo_datasets.text.examples import TextExample
 
 _VERDICTS = {"accept", "reject", "ignore"}
 _SHORTEST_GAP, _BY_CHANCE = 10, 1e-6
+BOOKKEEPING = ("annotator", "annotation_id", "lead_time", "created_at", "updated_at", "agreement")
+"""What Label Studio adds to each row."""
+
+
+def is_label_studios(columns: Columns) -> bool:
+    """Whether a table is its CSV export, which has a row for each annotation and sorts its columns by name."""
+    return all(name in columns for name in ("id", "annotator", "annotation_id", "lead_time"))
+
+
+def agreed(rows: Iterable[Row], label: str) -> Iterator[Row]:
+    """One row for each of Label Studio's tasks."""
+    for task, same in groupby(rows, key=lambda row: row.text("id") or row.where):
+        first, *others = same
+        if any(other.cells.get(label) != first.cells.get(label) for other in others):
+            raise differing(first.where, task, len(others) + 1)
+        yield first
+
+
+def differing(where: str, task: object, count: int) -> UserError:
+    return UserError(f"{where}: its {count} annotations differ (task {task}). Keep one of them, and export again.")
 
 
 def accepted(rows: Iterable[Row], columns: Columns) -> Iterator[Row]:

@@ -11,8 +11,8 @@ from zoo_datasets.formats.questions import QuestionFormat
 from zoo_datasets.formats.tables import Records
 from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.dataset import shortened
-from zoo_datasets.tables.joined import flags_in, split_cell
-from zoo_datasets.tables.rows import Row, as_list, is_blank, scalar
+from zoo_datasets.tables.joined import flags_in, listed_in, split_cell
+from zoo_datasets.tables.rows import Row, is_blank, scalar
 from zoo_datasets.text import annotations, questions, spans, submissions, tasks
 from zoo_datasets.text.examples import (
     PAIR_SEPARATOR,
@@ -47,7 +47,7 @@ class LabelledText(TextOptions):
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[TextExample]:
         examples = self._read_files(files, labels)
         if labels and self.known.kind == tasks.QUESTIONS:
-            return questions.answerable(examples, skip=self.skip_bad)
+            return questions.answerable(examples, self.unanswerable, skip=self.skip_bad)
         return examples
 
     def _read_files(self, files: Sequence[Path], labels: bool) -> Iterator[TextExample]:
@@ -186,6 +186,8 @@ class LabelledText(TextOptions):
             return
         if self.annotations != "all" and label != "answer" and "answer" not in texts:
             every = annotations.accepted(every, columns)
+        if self.annotations != "all" and label and annotations.is_label_studios(columns):
+            every = annotations.agreed(every, label)
         found = ((row.where, self._cell_of(row, label), row) for row in every)
         skipped = 0
         has_classes, has_several = (self.known.kind == kind for kind in (tasks.CLASSIFICATION, tasks.MULTI_LABEL))
@@ -245,7 +247,7 @@ class LabelledText(TextOptions):
         if is_blank(cell):
             return [] if has_several and self.unlabelled == "keep" else None
         # No list of labels has the same one twice, so a longer one of zeros and ones is flags in any file.
-        flags = flags_in(cell) if self.label_flags or (has_several and len(as_list(cell) or ()) > 2) else None
+        flags = flags_in(cell) if self.label_flags or (has_several and len(listed_in(cell) or ()) > 2) else None
         if self.label_flags and len(flags or ()) != len(self.label_names):
             raise UserError(
                 f"{row.where}: {shortened(cell)} is not a 0 or a 1 for each of the {len(self.label_names)} labels. "
@@ -255,16 +257,20 @@ class LabelledText(TextOptions):
             cell = [str(number) for number, flag in enumerate(flags) if flag]
         if has_several:
             return split_cell(scalar(cell), self.label_separator or ",")
-        if self.known.kind == tasks.CLASSIFICATION and (listed := as_list(cell)) is not None and len(listed) < 2:
+        if self.known.kind == tasks.CLASSIFICATION and (listed := listed_in(cell)) is not None and len(listed) < 2:
             cell = listed[0] if listed else None
         return self.label_in(cell)
 
     def _flagged(self, row: Row, flags: Mapping[str, str]) -> list[str] | None:
-        keys = {name: Labels.key(flag).lower() for name, flag in flags.items()}
+        empty = "0" if self.unlabelled == "keep" else ""
+        keys = {name: Labels.key(flag).lower() or empty for name, flag in flags.items()}
         if set(keys.values()) <= {"", "-1"}:  # Jigsaw marks the rows that it does not score with -1
             return None
         if wrong := [name for name, key in keys.items() if key not in Labels.TRUTHS]:
-            raise UserError(f"{row.where}: the label '{wrong[0]}' is '{flags[wrong[0]]}', not 0 or 1. Mend that row.")
+            remedy = "" if keys[wrong[0]] else ", or add --set data.unlabelled=keep if an empty cell means 0"
+            raise UserError(
+                f"{row.where}: the label '{wrong[0]}' is '{flags[wrong[0]]}', not 0 or 1. Mend that row{remedy}."
+            )
         return [name for name, key in keys.items() if Labels.TRUTHS[key]]
 
     def _label(self, value: Any, row: Row, text: str, *, numbered: bool) -> Any:
@@ -277,7 +283,7 @@ class LabelledText(TextOptions):
         if kind == tasks.MULTI_LABEL:
             named = (self.label_in(self._one_label(part, row)) for part in value)
             return tuple(dict.fromkeys(label for label in named if label is not None))
-        if len(as_list(value) or ()) > 1:
+        if len(listed_in(value) or ()) > 1:
             raise UserError(
                 f"{row.where}: this row has the labels {value}. Give it one, or train with --set data.task=multi-label."
             )

@@ -4,7 +4,7 @@ from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from zoo_core import UserError, column_name, say, shell_option
-from zoo_datasets.tables.columns import PAIR_NAMES, TEXT_NAMES, Columns
+from zoo_datasets.tables.columns import PAIR_NAMES, TEXT_NAMES, Column, Columns
 from zoo_datasets.tables.numerals import is_number
 from zoo_datasets.text.tasks import TASKS
 
@@ -17,6 +17,7 @@ PAIRS = (
     *((query, match) for query in _QUERIES for match in _MATCHES),
 )
 """The usual names of two texts, in the order in which a model reads them."""
+_ANY_TEXT = {*TEXT_NAMES, *_QUERIES, *_MATCHES, "input", "inputs"}
 SINGLES = tuple((name,) for name in TEXT_NAMES)
 
 
@@ -33,22 +34,25 @@ def input_columns(
     """The columns that hold a model's texts. `options` are those that name them, each with the run's value.
 
     An imported model has no values, and reads one text or as many as there are options. Other columns than the run's
-    stand in only where nothing else could be meant: those with `usual` names, the only one of a file, or those of a
-    file with no header.
+    stand in only where nothing else could be meant: those with `usual` names, the only one of a file, sentences
+    beside nothing but ids and dates, or those of a file with no header.
     """
     own = tuple(column_name(name) for name in options.values() if name)
     if own and all(name in columns for name in own):
         return own
     has_names = bool(own) and not own[0].isdigit()
     counts = [len(own)] if own else range(1, len(options) + 1)
-    prose = [column.name for column in columns.content(taken) if column.kind == "prose"]
+    content, is_file = columns.content(taken), isinstance(columns.file, Path)
+    prose = [column.name for column in content if column.kind == "prose"]
     found = next((names for names in present(usual, columns, taken) if len(names) in counts), ())
     if all(map(str.isdigit, columns.names)):
         found = tuple(sorted(columns.texts(taken, max(counts)), key=int))
-    elif len(columns.names) == 1 and (isinstance(columns.file, Path) or not has_names):
+    elif len(columns.names) == 1 and (is_file or (not has_names and columns.names[0] in _ANY_TEXT)):
         found = tuple(name for name in columns.names if name not in taken)
+    elif is_file and len(content) == 1 and _holds_sentences(content[0]):
+        found = (content[0].name,)
     elif not has_names:
-        found = found or tuple(prose if len(prose) == 1 else ())
+        found = found or tuple(prose if len(prose) == 1 and (is_file or prose[0] in _ANY_TEXT) else ())
     elif set(prose) - set(found) or any(name in columns and name not in taken for name in own):
         found = ()
     if len(found) not in counts:
@@ -59,9 +63,15 @@ def input_columns(
             f"{' and '.join(own if has_names else next(names for names in usual if len(names) == len(needed)))}, "
             f"or say which with {' '.join(f'--set data.{option}=NAME' for option in needed)}."
         )
-    if own and isinstance(columns.file, Path):
+    if own and is_file:
         say(f"{columns.file}: reading {' and '.join(map(repr, found))} as {' and '.join(map(repr, own))}.", once=True)
     return found
+
+
+def _holds_sentences(column: Column) -> bool:
+    """Names and addresses have several words too, but capitalised ones. Five Chinese characters count as a word."""
+    counts = [sum(map(str.islower, text.split())) + sum(char > "\u0e00" for char in text) / 5 for text in column.texts]
+    return sum(count >= 3 for count in counts) > len(counts) / 2
 
 
 def doubt_texts(columns: Columns, name: str) -> None:

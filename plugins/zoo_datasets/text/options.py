@@ -17,7 +17,7 @@ from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Column, Columns, refuse_overlap
 from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns
 from zoo_datasets.tables.joined import split_cell
-from zoo_datasets.text import inputs, questions, tasks
+from zoo_datasets.text import annotations, inputs, questions, tasks
 from zoo_datasets.text.label_lists import label_list_beside, listed_labels
 from zoo_datasets.text.spans import TAG, holds_spans, way_of_offsets
 
@@ -264,9 +264,13 @@ def label_of(columns: Columns, texts: Collection[str], task: str | None) -> tupl
     known = tasks.TASKS[task or tasks.CLASSIFICATION]
     if known.texts and {*known.texts, known.label} <= set(columns.names) and known.label not in texts:
         return known.label, ()
+    is_export = annotations.is_label_studios(columns)
+    taken = {*filter(None, texts), *usual_texts(columns, ()), *(annotations.BOOKKEEPING if is_export else ())}
     if label := columns.usual_label(texts, TEXT_LABEL_NAMES):
+        others = columns.content({*taken, label}) if is_export else []
+        if rivals := [each.name for each in others if each.has_few_values() and each.kind == columns[label].kind]:
+            raise columns.ask("label", f"the annotations could be in {label} or {rivals[0]}")
         return label, ()
-    taken = {*filter(None, texts), *usual_texts(columns, ())}
     if task in (None, tasks.MULTI_LABEL) and (flags := columns.flag_columns(taken, least=2 if task else 3)):
         return "", tuple(flags)
     return columns.label_beside_texts(taken) or "", ()

@@ -1,18 +1,16 @@
 """Questions as examples, and from tables: with an answer in a context, or with choices."""
 
-import ast
-import json
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from zoo_core import Labels, MissingLabels, UserError, column_name, say
+from zoo_core import Labels, MissingLabels, UserError, column_name, say, shell_option
 from zoo_datasets.tables.columns import Columns
-from zoo_datasets.tables.rows import Row, as_json, as_list, is_blank
+from zoo_datasets.tables.rows import Row, as_json, as_list, as_object, is_blank
 from zoo_datasets.text import tasks
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, text_in
 from zoo_datasets.text.spans import cuts_word
@@ -47,27 +45,32 @@ def question(row: Row, text: Any, context: Any, answers: Sequence[Answer] | None
     return TextExample(row.where, text, context, found, row=row)
 
 
-def answerable(examples: Iterable[TextExample], *, skip: bool) -> Iterator[TextExample]:
+def answerable(examples: Iterable[TextExample], marks: Sequence[str], *, skip: bool) -> Iterator[TextExample]:
     """Refuses or leaves out the questions that have answers, none of which stands in the context."""
-    count, first = 0, ""
+    lacking, first = Counter[str](), ""
     for example in examples:
         if example.label and all(answer.start is None for answer in example.label):
-            count += 1
+            lacking[example.label[0].text] += 1
             first = first or f"{example.where}: the answer '{example.label[0].text}' does not stand in the context"
         else:
             yield example
+    count = lacking.total()
     if count and not skip:
+        recurring = [text for text, times in lacking.most_common(3) if times > 1]
+        naming = shell_option("data.unanswerable", [*marks, *(recurring or ["ANSWER"])])
         raise UserError(
             f"{first}. Questions like that: {count:,}. Copy each answer from its context, or add --set "
-            "data.skip_bad=true to leave them out. Name any that mean 'no answer' with --set data.unanswerable=A,B."
+            f"data.skip_bad=true to leave them out. Name any that mean 'no answer', as in {naming}."
         )
     if count:
         say(f"Left out {count:,} questions like this one. {first}.", once=True)
 
 
 def _in_any_case(text: str, context: str) -> Answer:
-    """The answer as the context spells it, if only case and spacing differ."""
-    for found in re.finditer(r"\s+".join(map(re.escape, text.split())), context, re.IGNORECASE):
+    """The answer as the context spells it, if only case, spacing, or quotes and a full stop around it differ."""
+    spellings = (text, unicodedata.normalize("NFC", text).strip(" \"'“”.。!") or text)
+    patterns = (r"\s+".join(map(re.escape, each.split())) for each in spellings)
+    for found in (found for pattern in patterns for found in re.finditer(pattern, context, re.IGNORECASE)):
         if not (cuts_word(context, found.start()) or cuts_word(context, found.end())):
             return Answer(found[0], found.start())
     return Answer(text, None)
@@ -148,6 +151,15 @@ class QuestionTable:
         text = column("text", _STEMS if is_choice else _QUESTIONS)
         second = column("second", (name for name in _CONTEXTS if name != text))
         label = column("label", _RIGHT_CHOICES if is_choice else _ANSWERS)
+        if (
+            recognising
+            and text
+            and label
+            and not (second or is_choice or columns.usual_label())
+            and columns[label].kind != "nested"
+        ):
+            prose = [each.name for each in columns.content({text, label}) if each.kind == "prose"]
+            second = next((name for name in prose if _marks_of_no_answer(columns, label, name) is not None), "")
         may_be_spans = recognising and text and second and label and not is_choice
         marks = _marks_of_no_answer(columns, label, second) if may_be_spans else None
         if is_open and not (text and label and (is_choice or marks is not None)):
@@ -223,12 +235,7 @@ def _listed(cell: Any) -> list[Any]:
 
 def _nested(cell: Any) -> Any:
     """A list or an object, also where a CSV file spells one. An answer such as `[1]` stays a text."""
-    cell = as_json(cell)
-    if isinstance(cell, str) and re.match(r"""\s*\{\s*['"]""", cell):
-        plain = re.sub(r"array\((\[.*?\]),\s*dtype=\w+\)|array\((\[[\d, -]*\])\)", r"\1\2", cell, flags=re.DOTALL)
-        for parse in (json.loads, ast.literal_eval):
-            with suppress(ValueError, SyntaxError, RecursionError, MemoryError):
-                return parse(plain)
+    cell = as_json(cell) if (named := as_object(cell)) is None else named
     listed = as_list(cell) if not isinstance(cell, str) or re.match(r"""\s*\[\s*['"{\]]""", cell) else None
     return cell if listed is None else listed
 
@@ -236,7 +243,7 @@ def _nested(cell: Any) -> Any:
 def _marks_of_no_answer(columns: Columns, label: str, context: str) -> list[str] | None:
     """The answers that recur without standing in their contexts. None if most of the others do not stand there either.
 
-    BoolQ has the same columns, but its answers are classes.
+    BoolQ has the same columns, but its answers are classes. Where nothing else could be learned, a few spans will do.
     """
     found, lacking = Counter[str](), Counter[str]()
     for answer, text in zip(columns[label].cells, columns[context].cells, strict=True):
@@ -247,9 +254,9 @@ def _marks_of_no_answer(columns: Columns, label: str, context: str) -> list[str]
             (found if is_there else lacking)[_folded(answer)] += 1
     least = max(3, columns.count / 50)
     marks = [answer for answer, count in lacking.items() if count >= least and count > found[answer]]
-    are_spans = found.total() > max(
-        sum(lacking[answer] for answer in lacking if answer not in marks), least * bool(marks)
-    )
+    others = sum(lacking[answer] for answer in lacking if answer not in marks)
+    is_all = context in _CONTEXTS and label in _ANSWERS and len(columns.content()) == 3
+    are_spans = found.total() > max(min(others, least) if is_all else others, least * bool(marks))
     are_classes = len(marks) > len(found) or columns[label].keys <= {"yes", "no", "true", "false", "maybe", "0", "1"}
     return marks if are_spans and not are_classes else None
 

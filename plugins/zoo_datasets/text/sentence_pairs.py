@@ -8,15 +8,25 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from annotated_types import Ge
 
-from zoo_core import MissingLabels, UserError, column_name, say, shell_option
-from zoo_datasets.tables.columns import TEXT_NAMES, Columns, refuse_overlap, with_columns
+from zoo_core import Labels, MissingLabels, UserError, column_name, say, shell_option
+from zoo_datasets.tables.columns import TEXT_NAMES, Column, Columns, is_prose, refuse_overlap, with_columns
 from zoo_datasets.tables.dataset import LabelledData, named_columns, shortened
 from zoo_datasets.tables.rows import Row, as_json, as_list, is_blank
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, given_texts, shared_texts, text_in
 from zoo_datasets.text.inputs import PAIRS, input_columns, present
 
 _NEGATIVE = re.compile(r"(hard[ _])?neg(ative)?s?[ _]?\d*")
-_SCORES = ("score", "label", "similarity", "similarity_score", "relatedness_score", "is_duplicate", "gold_label")
+_SCORES = (
+    "score",
+    "label",
+    "labels",
+    "similarity",
+    "similarity_score",
+    "relatedness_score",
+    "is_duplicate",
+    "gold_label",
+)
+_INFERENCE = {"entailment": 1.0, "neutral": 0.5}
 _USUAL = (*(pair for pair in PAIRS if pair[1].startswith("pos")), *PAIRS)
 
 
@@ -59,17 +69,28 @@ class SentencePairs(LabelledData):
             given = _Roles(
                 columns.named("text", self.text),
                 columns.named("second", self.second),
-                tuple(columns.named("negatives", name) for name in self.negatives),
+                tuple(columns.named("negatives", name) for name in self.negatives or self._negatives_in(columns)),
                 columns.named("label", self.label),
             )
             roles = self._roles(columns, given)
-            if roles.label and not (self.label or self.rename_labels):
-                _doubt_classes(columns, roles)
+            if not (roles.label or roles.negatives):
+                _doubt_matches(columns, roles)
+            elif roles.label and not self.rename_labels:
+                _doubt_classes(columns, roles, is_named=bool(self.label))
         rest = "".join(f" No match: {name!r}." for name in roles.negatives)
         if roles.label:
             rest = f" Score: {roles.label!r}."
         say(f"Texts: {roles.text!r} and {roles.second!r}.{rest}")
         return roles._asdict()
+
+    def _negatives_in(self, columns: Columns) -> list[str]:
+        """Columns such as `negative_passages` hold texts, while `neg_scores` and `negative_id` do not."""
+        named = (column for column in columns.content() if _NEGATIVE.match(column.name) and not self.label)
+        return [
+            column.name
+            for column in named
+            if _NEGATIVE.fullmatch(column.name) or (re.search("[ _]", column.name) and _holds_prose(column))
+        ]
 
     def _roles(self, columns: Columns, given: _Roles) -> _Roles:
         text, second, negatives, label = given
@@ -82,6 +103,10 @@ class SentencePairs(LabelledData):
         usual = next(present(_USUAL, columns, {label, *negatives}), ())
         free = [name for name in usual if name not in taken] if usual else columns.text_candidates(taken, 2)
         wanted = [text, second].count("")
+        if len(free) < wanted:
+            free += [
+                column.name for column in columns.content(taken) if column.kind == "nested" and _holds_prose(column)
+            ]
         if wanted == 2 and len(free) == 3 and free[0].isdigit() and not (label or negatives):
             free, negatives = free[:2], (free[2],)  # as triplets are written without a header
         if wanted and len(free) != wanted:
@@ -169,20 +194,52 @@ class SentencePairs(LabelledData):
         return shared_texts(examples)
 
 
-def _doubt_classes(columns: Columns, roles: _Roles) -> None:
+def _holds_prose(column: Column) -> bool:
+    items = [item for value in column.values[:20] for item in as_list(value) or [value]]
+    return any(is_prose(str(item.get("text", "") if isinstance(item, dict) else item)) for item in items)
+
+
+def _doubt_matches(columns: Columns, roles: _Roles) -> None:
+    """Pairs with no score are all taken to match, which a column of yes and no may deny."""
+    for column in columns.content({roles.text, roles.second}):
+        if column.is_flag or "entailment" in column.keys or (roles.text == "premise" and column.has_few_values(4)):
+            columns.doubt(
+                f"'{column.name}' may say which pairs match. If so, add {shell_option('data.label', column.name)} "
+                f"{_scoring(column)}. If they all match, remove that column."
+            )
+
+
+def _doubt_classes(columns: Columns, roles: _Roles, *, is_named: bool) -> None:
     """Inference data numbers its classes in any order, so a higher number need not be more alike."""
-    classes = sorted(columns[roles.label].keys - {"-1"})
+    column = columns[roles.label]
+    classes = sorted(column.keys - {"-1"})
     may_be_inference = roles.text == "premise" or (len(classes) == 3 and "score" not in roles.label)
-    if may_be_inference and set(classes) <= {"0", "1", "2", "3"} and len(classes) in (2, 3):
-        shares = (1, 0.5, 0) if len(classes) == 3 else (1, 0)
-        rules = [f"{name}->{share}" for name, share in zip(classes, shares, strict=True)]
-        hidden = ["-1->"] if "-1" in columns[roles.label].keys else []
-        scoring = shell_option("data.rename_labels", rules + hidden) + " --set data.unlabelled=skip" * bool(hidden)
+    if not column.share_of_numbers and column.has_few_values(10):
+        columns.doubt(
+            f"'{roles.label}' holds classes. Give each a score, with 1 for a match, as in {_scoring(column)}."
+        )
+    elif may_be_inference and not is_named and set(classes) <= {"0", "1", "2", "3"} and len(classes) in (2, 3):
         columns.doubt(
             f"'{roles.label}' holds {', '.join(classes)}, which may be classes such as entailment and contradiction. "
             f"If a higher number is more alike, add {shell_option('data.label', roles.label)}. Otherwise give each "
-            f"class a score, with 1 for entailment, as in {scoring}."
+            f"class a score, with 1 for entailment, as in {_scoring(column)}."
         )
+
+
+def _scoring(column: Column) -> str:
+    """Options that give each class a score. Numbered ones begin with entailment, as in SNLI and MNLI."""
+    names = sorted(set(map(Labels.key, column.texts)))
+    hidden = [name for name in names if name in ("-", "-1")]
+    classes = [name for name in names if name not in hidden]
+    if all(map(str.isdigit, classes)):
+        scores = [1 - place / max(len(classes) - 1, 1) for place in range(len(classes))]
+    else:
+        scores = [_INFERENCE.get(name.lower(), float(bool(Labels.truth_of(name)))) for name in classes]
+    rules = [
+        f"{name}->{score:g}" if any(scores) else f"{name}->SCORE" for name, score in zip(classes, scores, strict=True)
+    ]
+    skipping = " --set data.unlabelled=skip" if hidden else ""
+    return shell_option("data.rename_labels", [*rules, *(f"{name}->" for name in hidden)]) + skipping
 
 
 def _examples(row: Row, roles: _Roles, score: float | None) -> Iterator[TextExample]:
@@ -202,4 +259,5 @@ def _texts_in(row: Row, column: str) -> list[str]:
     listed = as_list(cell)
     if listed is None or (isinstance(cell, str) and not all(isinstance(item, str) for item in listed)):
         listed = [cell]
-    return [checked_text(value, row.where) for value in listed if not is_blank(value)]
+    texts = (item.get("text", item) if isinstance(item, dict) else item for item in listed)  # as in DPR and Tevatron
+    return [checked_text(value, row.where) for value in texts if not is_blank(value)]

@@ -9,6 +9,7 @@ from typing import Any
 
 from zoo_core import DataFile, UserError, say
 from zoo_datasets.tables.columns import Columns
+from zoo_datasets.tables.joined import listed_in
 from zoo_datasets.tables.rows import as_list
 from zoo_datasets.text.examples import Span, TextExample
 from zoo_datasets.text.label_lists import listed_labels
@@ -122,7 +123,8 @@ def sentence_of(where: str, words: Sequence[str], tags: Sequence[str] | None) ->
 
 
 def holds_spans(value: Any) -> bool:
-    return isinstance(value, dict) or any(isinstance(item, dict | list | tuple) for item in as_list(value) or ())
+    listed = listed_in(value)
+    return isinstance(value, dict) if listed is None else any(isinstance(item, dict | list | tuple) for item in listed)
 
 
 def spans_of_json(value: Any, text: str, where: str, ends: str, units: str) -> tuple[Span, ...]:
@@ -171,6 +173,12 @@ def way_of_offsets(columns: Columns, text: str, label: str, ends: str, units: st
                 f"whole words. Mend the offsets, or add --set data.span_ends=exclusive if they are right, or "
                 "data.span_ends=inclusive if an end is the last character's own place."
             )
+        elif cut := _shifted_by_line_ends(rows, ends):
+            columns.doubt(
+                f"after a Windows line end, entities begin or end inside a word, such as '{cut[0]}'. If the offsets "
+                "count such a line end once, replace each \\r\\n in the texts with \\n. If they are right, add "
+                f"--set data.span_ends={ends}."
+            )
         elif ends == "inclusive":
             say("An entity's end is read as the place of its last character (data.span_ends).")
     if (found := units or _units_of(rows, ends)) is None:
@@ -178,6 +186,14 @@ def way_of_offsets(columns: Columns, text: str, label: str, ends: str, units: st
     elif found == "utf-16" and not units:
         say("Offsets are read as UTF-16 units, in which an emoji counts twice (data.span_units).")
     return {"span_ends": ends, "span_units": found or ""}
+
+
+def _shifted_by_line_ends(rows: Sequence[tuple[Any, str]], ends: str) -> list[str]:
+    """The entities that cut a word, if fewer do once a line ends in one character, as it does in a browser."""
+    spelled = [(value, text) for value, text in rows if "\r\n" in text]
+    cut = list(filter(None, _faults(spelled, ends, "")))
+    shown = [(value, text.replace("\r\n", "\n")) for value, text in spelled]
+    return cut if len(cut) > 4 * len(_faults(shown, ends, "")) else []
 
 
 def _units_of(rows: Sequence[tuple[Any, str]], ends: str) -> str | None:

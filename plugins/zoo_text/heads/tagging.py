@@ -1,6 +1,7 @@
 """Finding entities. The first piece of each word carries its tag, as in BERT's paper."""
 
 from bisect import bisect_left, bisect_right
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
@@ -39,7 +40,9 @@ class Tagging(Head):
 
     @classmethod
     def learn_labels(cls, setup: Setup, data: Splits) -> Labels:
-        types = sorted({span.label for example in data.whole_train for span in example.label})
+        counts = Counter(span.label for example in data.whole_train for span in example.label)
+        data_of(setup).refuse_similar(counts, data.train.origin)
+        types = sorted(counts)
         if not types:
             raise UserError(f"{data.train.origin} marks no entities, so there is nothing to learn. Check the file.")
         say(f"{len(types)} entity types: {', '.join(types)}.")
