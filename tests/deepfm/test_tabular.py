@@ -37,7 +37,7 @@ def test_many_classes_come_from_a_number_and_a_cell_with_several_values(capsys):
     )
     assert result.metrics["accuracy"] > 0.93
     said = capsys.readouterr().err
-    assert "left out: title" in " ".join(said.split()) and "click" not in said
+    assert "Left out: title" in " ".join(said.split()) and "click" not in said
     rows = [{"length": 170, "genres": cell} for cell in ("Drama|Comedy", ["Comedy", "Drama"], "Drama|Western")]
     answers = zoo_core.load("run").predict(rows)
     assert [answer["prediction"] for answer in answers] == ["funny", "funny", "long"]
