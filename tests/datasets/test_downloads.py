@@ -108,23 +108,15 @@ def mnli():
 
 def cifar10():
     files = {f"data_batch_{n}.bin": TRAIN // 5 for n in range(1, 6)} | {"test_batch.bin": TEST}
-<<<<<<< Updated upstream
     files = {
         name: b"".join(bytes([n % 2]) + bytes([128] * 3072) for n in range(count)) for name, count in files.items()
     }
-=======
-    files = {name: b"".join(bytes([n % 2]) + bytes([90]) * 3072 for n in range(count)) for name, count in files.items()}
->>>>>>> Stashed changes
     files |= {"batches.meta.txt": "airplane\nautomobile\n\n", "readme.html": ABOUT}
     return {f"cifar-10-batches-bin/{name}": content for name, content in files.items()}
 
 
 def flowers():
-<<<<<<< Updated upstream
     Image.new("RGB", (8, 8), "grey").save(photo := io.BytesIO(), "JPEG")
-=======
-    Image.new("RGB", (8, 8), "red").save(photo := io.BytesIO(), "JPEG")
->>>>>>> Stashed changes
     photos = {f"flower_photos/{('daisy', 'roses')[n % 2]}/{n}_n.jpg": photo.getvalue() for n in range(TRAIN)}
     return photos | {"flower_photos/LICENSE.txt": ABOUT}
 
