@@ -111,7 +111,7 @@ def test_booleans_fill_a_column_that_was_trained_on_as_0_and_1():
 def test_no_among_amounts_is_missing_also_in_a_single_row_and_among_flags_it_is_0(capsys):
     rows = (f"{n * 1.5 if n % 30 else 'no'},{n % 2 if n % 40 else 'no'},{'ab'[n % 3 > 0]}\n" for n in range(400))
     Path("rows.csv").write_text("".join(["garage,autopay,label\n", *rows]))
-    table = recognised(Table, "rows.csv")
+    table = recognised(Table, "rows.csv", numeric=("autopay",))
     assert "In 'autopay'" not in capsys.readouterr().err
     (trained,), (typed,) = table.read([Path("rows.csv")], labels=True), table.parse_inputs(["no,no"])
     np.testing.assert_array_equal([trained.numbers[0], typed.numbers[0]], [[np.nan, 0]] * 2)
