@@ -235,6 +235,7 @@ def test_class_weights_weigh_each_row():
 
 def test_a_small_data_set_gets_a_longer_run(zoo):
     command = ["train", "bert-glue", "--data", write("a.jsonl", text_samples.documents(50)), "--init-from", PRETRAINER]
+    command += ["--set", "data.group_repeats=false"]  # so that 45 rows are trained on
     assert "of 8 (36" in zoo(*command, "--dry-run").err
     assert "2 steps of 32" in zoo(*command, "--dry-run", "--epochs", 1).err
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from zoo_core import Labels, say, shell_option, warn
 from zoo_datasets.tables.columns import Column, Columns, is_prose
-from zoo_datasets.tables.numerals import framed_number, is_missing
+from zoo_datasets.tables.numerals import framed_number, is_missing, is_number
 from zoo_datasets.tables.rows import is_blank
 
 INPUTS = NUMERIC, CATEGORICAL = "numeric", "categorical"
@@ -51,7 +51,8 @@ def _is_serial(column: Column, total: int) -> bool:
 
 def _holds_codes(column: Column) -> bool:
     """Numbers are codes by their column's name, or by their leading zeros."""
-    if column.share_of_numbers < 1 and len(column.distinct) <= min(len(column.values) / 10, _FEWEST_TO_TELL):
+    are_few = len(column.distinct) <= min(len(column.values) / 10, _FEWEST_TO_TELL)
+    if are_few and any(re.search(r"\d", text) and not is_number(text) for text in column.distinct):
         return True  # a scale such as 0, 1, 2 and 3+
     if column.name.endswith("index"):  # of air quality, or of a user
         is_run = np.nanmin(column.numbers) <= 1 and np.nanmax(column.numbers) <= 1.2 * len(column.distinct)

@@ -91,7 +91,8 @@ def test_a_long_table_is_grouped_once_for_its_features_and_labels(monkeypatch):
     read, passes = Sequences.read, []
     monkeypatch.setattr(Sequences, "read", lambda *given, labels: passes.append(1) or read(*given, labels=labels))
     job = job_of("tcn-binary", {"data.path": "a.csv", "preset": "cpu"}, Path("job"))
-    assert len(passes) == 5  # also twice to see whether it is random, and once to encode each split
+    # Also twice to see whether it is random, twice to choose and to make the split, and once to encode each side.
+    assert len(passes) == 7
     (held_out,) = job.splits.scored[0]
     assert f'"means": [{(45 - held_out.numbers.item()) / 9}]' in (job.assets / "features.json").read_text()
 

@@ -30,7 +30,8 @@ def forget_data():
 
 
 def data_files(folder):
-    return [path for path in Path(folder).rglob("*") if path.suffix == ".npz" or path.name == "data.jsonl"]
+    files = (path for path in Path(folder).rglob("*") if path.name != "held.npz")  # which only marks rows
+    return [path for path in files if path.suffix == ".npz" or path.name == "data.jsonl"]
 
 
 @pytest.mark.end_to_end

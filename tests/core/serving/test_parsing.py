@@ -51,7 +51,7 @@ def test_the_most_rows_of_small_images_as_numbers_are_admitted_and_keep_their_sh
     array = np.random.default_rng(0).integers(256, size=(2048, 28, 28), dtype=np.uint8)
     data = {"parameters": {"binary_data_size": array.size}} if binary else {"data": array.tolist()}
     head = orjson.dumps({"inputs": [{"name": "x", "datatype": "UINT8", "shape": array.shape} | data]})
-    model = SimpleNamespace(kind="numbers")
+    model = SimpleNamespace(kind="numbers", description={"columns": []})
     _, rows = inference_protocol._request(head + array.tobytes() * binary, len(head), model, Limits())
     assert rows == array.tolist()
 

@@ -170,7 +170,8 @@ def test_a_sentence_model_that_transformers_cached_is_fine_tuned_but_not_taken_f
     for more in ([], ["--set", "recipe.pooling=mean"]):
         assert zoo("import", "sentence-embedding", NAME, "--out", "run", *more).refused("modules.json", "only a part")
     Path("a.csv").write_text("text,label\n" + "".join(f"the film {n},{n % 2}\n" for n in range(20)))
-    assert zoo("train", "bert-glue", "--data", "a.csv", "--init-from", NAME, "--dry-run").status == 0
+    any_text = "--dry-run", "--set", "recipe.max_unknown=1"
+    assert zoo("train", "bert-glue", "--data", "a.csv", "--init-from", NAME, *any_text).status == 0
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
     hub.failures["listing"].append((503, {}))
     assert zoo("import", "sentence-embedding", NAME, "--out", "run").status == 0
