@@ -20,6 +20,7 @@ from measuring import cpu_model
 
 import zoo_datasets
 from zoo_core import FileDataset
+from zoo_core.data.spooling import parsing_once
 
 WORDS = ("Ada", "Byron", "went", "to", "Rome", "on", "day")
 TAGS = ("B-PER", "I-PER", "O", "O", "B-LOC", "O", "O", "O")
@@ -112,6 +113,7 @@ def write(name: str, folder: Path, rows: int) -> Path:
     return FORMATS[name][2](folder, rows)
 
 
+@parsing_once()
 def read(name: str, path: Path) -> tuple[float, float]:
     """The processor's seconds, and the most megabytes that the process held after any chunk."""
     data, process = FORMATS[name][0](), psutil.Process()

@@ -61,5 +61,6 @@ def test_claims_with_a_long_tail_are_predicted_nearly_as_well_as_by_their_formul
     model, truth = zoo_core.load("run"), rows["label"].to_numpy()[800:]
     predicted = np.array([answer["prediction"] for answer in model.predict(rows[800:])])
     error = np.abs(predicted - truth).mean()
-    assert predicted.min() > 0 and error < 1.5 * np.abs(exact[800:] - truth).mean()
+    # The noise has a deviation of 0.3. The mean error in money hangs on the two or three largest claims.
+    assert predicted.min() > 0 and np.sqrt(np.mean(np.log(predicted / truth) ** 2)) < 0.4
     assert model.evaluate(rows[800:]).metrics["mae"] == pytest.approx(error, rel=1e-3)

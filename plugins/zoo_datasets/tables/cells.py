@@ -211,7 +211,8 @@ def batches(
 
 def cells_of_rows(rows: Iterable[Row], path: Path | None) -> Iterator[Cells]:
     def size(row: Row) -> int:
-        return sum(20 + 4 * len(cell) if hasattr(cell, "__len__") else 20 for cell in row.cells.values())
+        """Python's objects take far more memory than their characters."""
+        return 600 + sum(20 + 4 * len(cell) if hasattr(cell, "__len__") else 20 for cell in row.cells.values())
 
     return with_marks(Cells.of_rows(batch, path) for batch in batches(rows, size))
 

@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
+from dataclasses import fields, replace
 from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
@@ -91,9 +91,14 @@ class TableData(FileDataset):
                 parse, options = partial(format.table, file, dialect), replace(dialect, names=tuple(names or ()))
                 parsed = file.parsed_once(parse, (type(format), options))
             else:
-                parsed = file.parsed_once(partial(_table_of, format, file), (type(format), self))
+                parsed = file.parsed_once(partial(_table_of, format, file), self._key_for(format))
             for cells in parsed:
                 yield replace(cells, notation=replace(self.notation, marks=cells.notation.marks))
+
+    def _key_for(self, format: Format) -> object:
+        """Any format may look at any option, but not at those that are settled after the columns."""
+        later = ("split", "split_by", "classes", "max_length")
+        return type(format), [getattr(self, option.name) for option in fields(self) if option.name not in later]
 
     @property
     def notation(self) -> Notation:

@@ -14,7 +14,7 @@ from zoo_datasets.tables.rows import is_blank
 
 INPUTS = NUMERIC, CATEGORICAL = "numeric", "categorical"
 _CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?")
-_FEWEST_TO_TELL, _FEWEST_FOR_A_LEAK, _BATCHES_FOR_REPEATS = 20, 40, 10
+_FEWEST_TO_TELL, _FEWEST_FOR_A_LEAK, _ROWS_FOR_REPEATS = 20, 40, 200_000
 
 
 def role_of(columns: Columns, name: str, has_several_values: Callable[[Column], bool] = lambda column: False) -> str:
@@ -65,8 +65,8 @@ def _holds_codes(column: Column) -> bool:
 
 def _role_of_words(columns: Columns, column: Column) -> str:
     """Categories are values that recur. The sample of a large table shows too few repeats, so more rows are counted."""
-    batches = islice(columns.table(), _BATCHES_FOR_REPEATS)
-    counts = Counter(hash(text) for cells in batches for text in cells.texts(column.name) if text)
+    texts = (text for cells in columns.table() for text in cells.texts(column.name))
+    counts = Counter(map(hash, filter(None, islice(texts, _ROWS_FOR_REPEATS))))
     once = sum(count == 1 for count in counts.values())
     is_mostly_new = once > 0.8 * len(counts) and once >= _FEWEST_TO_TELL
     if is_mostly_new and sum(map(is_prose, column.distinct)) > len(column.distinct) / 2:

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
+from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
@@ -9,6 +11,7 @@ from zoo_core import Format, Labels, MissingLabels, UserError, column_name, say
 from zoo_datasets.formats.labelled import Doccano
 from zoo_datasets.formats.questions import QuestionFormat
 from zoo_datasets.formats.tables import Records
+from zoo_datasets.tables.cells import batches
 from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.joined import flags_in, listed_in, split_cell
@@ -58,7 +61,9 @@ class LabelledText(TextOptions):
                 return
             if format.gives == "examples":
                 self._refuse_other_questions(format, path)
-                yield from map(self._with_new_names, format.read(file)) if self.rename_labels else format.read(file)
+                parse = partial(batches, format.read(file), lambda example: 4000 + len(example.text))
+                found = chain.from_iterable(file.parsed_once(parse, self._key_for(format)))
+                yield from map(self._with_new_names, found) if self.rename_labels else found
             elif format.gives != "lines":
                 examples = self._read_table([path], labels)
                 has_lists = self.known.kind == tasks.MULTI_LABEL and isinstance(format, Doccano)
