@@ -395,3 +395,8 @@ def test_clicks_are_scored_on_labels_in_another_spelling():
     data = recognised(Clicks, written(["No", "Yes"] * 10, kind=Clicks))
     rows = to_score(data, written(["TRUE", "no", "+1", "0"], kind=Clicks))
     assert rows[0].block.labels.tolist() == [1, 0, 1, 0]
+
+
+@pytest.mark.parametrize("mark", "-/_")
+def test_three_flags_at_a_mark_that_also_joins_words(mark):
+    assert decided([mark.join(f"{number:03b}") for number in range(1, 8)] * 10) == "multi-label"

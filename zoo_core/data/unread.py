@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
 from functools import cache
 from os.path import relpath
 from pathlib import Path
@@ -11,6 +12,7 @@ import numpy as np
 from zoo_core.base.console import muted, say
 from zoo_core.base.errors import MissingLabels, UserError, a_few, shell_option
 from zoo_core.base.files import visible
+from zoo_core.base.text_files import first_line
 from zoo_core.data.dataset import Dataset, role_of, suffix_of
 from zoo_core.data.identities import evident_inputs, hashed
 from zoo_core.data.splits import Files, Split, data_root
@@ -27,6 +29,7 @@ def refuse_unread_files(dataset: Dataset, files: Files) -> None:
             # A file that gives no inputs may only have a bad row, or be of a kind whose rows cannot be compared.
             alike = [file for file in others if role == "train" and suffix_of(file) == suffix_of(files[role][0])]
             further = [file for file in others if _adds_rows(dataset, file, known, in_doubt=file in alike)]
+            further += _unnamed(root, dataset, files, known) if role == "train" else []
         if further:
             own, names = ([relpath(file, root) for file in group] for group in (files[role], further))
             every, fewer = (shell_option(f"data.{role}", ",".join(group)) for group in (own + names, own))
@@ -53,6 +56,22 @@ def _named_for(
             yield from () if any(file.is_relative_to(path) for file in used) else [path]
         elif path.is_dir() and not path.is_symlink() and (is_named or (depth and not _is_a_data_set(path))):
             yield from _named_for("" if is_named else role, path, dataset, files, takes_folders=takes_folders, depth=0)
+
+
+def _unnamed(folder: Path, dataset: Dataset, files: Files, known: Callable[[], np.ndarray]) -> list[Path]:
+    """Files such as extra.csv, which read as the training file does and have rows of their own.
+
+    One that holds the known rows too is what the splits were made from.
+    """
+    used, suffix, found = {file for split in files.values() for file in split}, suffix_of(files["train"][0]), []
+    for path in visible(folder):
+        is_named = role_of(path.name) or path.name.lower().startswith("train")
+        if path.is_file() and suffix_of(path) == suffix and not (is_named or path in used):
+            with suppress(UserError):
+                is_like = first_line(path, "latin-1") == first_line(files["train"][0], "latin-1") or ".json" in suffix
+                new = _inputs(dataset, [path]) if is_like else ()
+                found += [path] if len(new) and np.isin(new, known()).mean() < 0.5 else []
+    return found
 
 
 def _is_a_data_set(folder: Path) -> bool:

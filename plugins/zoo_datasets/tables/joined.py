@@ -52,6 +52,7 @@ def flags_in(cell: Any) -> list[bool] | None:
     items = listed_in(cell)
     if items is None and isinstance(cell, str):
         text = _unbracketed(cell.strip())
+        text = re.sub("[-/_]", ",", text) if re.fullmatch(r"\d([-/_]\d){2,}", text) else text  # but 1-0 is a score
         items = list(text) if text.isdigit() else re.split(r"[\s,;|]+", re.sub(r"\.(?!\d)", "", text).strip())
     keys = [Labels.key(item) for item in items or ()]
     return [_BITS[key] for key in keys] if len(keys) > 1 and set(keys) <= set(_BITS) else None

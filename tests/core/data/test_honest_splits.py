@@ -230,6 +230,7 @@ def notes(first, last):
         "train.jsonl",
         "train/more/a.csv",
         "2024/train.csv",
+        "more_notes.csv",
     ],
 )
 def test_a_further_training_file_is_asked_about_and_both_remedies_work(other):
@@ -263,6 +264,8 @@ def test_a_further_dev_file_is_asked_about():
 def test_files_that_add_no_examples_draw_no_question():
     write("text,label", notes(0, 40), "data/train.csv")
     write("text,label", notes(0, 10), "data/train_small.csv")
+    write("text,label", notes(0, 50), "data/all.csv")
+    write("word,meaning", notes(60, 90), "data/glossary.csv")
     write("text", [row[:1] for row in notes(40, 60)], "data/train_unlabelled.csv")
     Path("data/train.jsonl").write_text("\n".join(json.dumps({"text": a, "label": b}) for a, b in notes(0, 40)))
     assert len(examples_in(LabelledText, "data")) == 40
