@@ -182,6 +182,7 @@ def test_regression_on_pairs(zoo):
     words = ["bad", "film", "wonderful", "play"]
     rows = [{"text_a": a, "text_b": b, "label": (a == "bad") + 0.5 * (b == "film")} for a in words for b in words] * 10
     options = ["--init-from", PRETRAINER, "--steps", 144, "--batch-size", 16, "--lr", 0.01, "--out", "run", "--json"]
+    options += ["--set", "data.group_repeats=false"]  # of 16 different pairs, too few would be held out
     trained = zoo("train", "bert-glue", "--data", write_json_lines(Path("a.jsonl"), rows), *options).json
     assert trained["metrics"]["pearson"] > 0.8 and trained["metrics"]["spearman"] > 0.7
     high, low = zoo("predict", "run", "bad [SEP] film", "play [SEP] play", "--json").json

@@ -158,7 +158,8 @@ def test_entities_are_found_all_through_a_long_text(zoo):
 
 @pytest.mark.end_to_end
 def test_a_classifier_can_pool_over_windows(zoo):
-    result = trained(text_samples.documents(), steps=50, **{"data.max_length": 16, "recipe.windows": 0})
+    options = {"data.max_length": 16, "recipe.windows": 0, "data.group_repeats": False}  # to score on every length
+    result = trained(text_samples.documents(), steps=50, **options)
     assert result.metrics["accuracy"] == 1
     assert zoo_core.load(result.run, options={"recipe.windows": 1}).evaluate().metrics["accuracy"] < 0.8
     assert zoo("train", "bert-glue", "--preset", "tiny", "--set", "recipe.max_answer=5").refused("means nothing")

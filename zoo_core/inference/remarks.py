@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.api.task import Task
-from zoo_core.base.errors import a_few
+from zoo_core.base.errors import a_few, counted
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.rows import Rows
 
@@ -28,7 +28,9 @@ def count_of_unknown(task: Task, rows: Rows) -> list[str]:
     """A line that counts the unknown values by column, if there are any."""
     counts = Counter(name for remarks in remarks_on(task, rows) for name in remarks.get("unknown", ()))
     listed = a_few((f"{name} {count:,}" for name, count in counts.most_common()), 20)
-    return [f"Unknown values, which the run has never seen, in {len(rows):,} rows: {listed}."] if counts else []
+    return (
+        [f"Unknown values, which the run has never seen, in {counted(len(rows), 'row')}: {listed}."] if counts else []
+    )
 
 
 def in_spelling_of(columns: Iterable[Any], answer: dict[str, Any]) -> dict[str, Any]:

@@ -46,7 +46,7 @@ def test_the_demo_learns_offline_without_noise_and_writes_only_its_run_and_cache
     lines = done.err.splitlines()
     assert "zoo train bert-clue --data tnews" in lines[0] and lines[-1] == lines[0]
     ours = r"This is a demo|Format of|Task:|Starting|5 labels|train:|dev:|Training|step \d|At this speed|Result"
-    ours += r"|The run is|Loss over|[ \d.e-]{10} \||Trained to|The best checkpoint"
+    ours += r"|The run is|Loss over|[ \d.e-]{10} \||Trained to|The best checkpoint|95% intervals"
     assert [line for line in lines if not re.match(ours, line)] == []
     command, *shown = next(iter(code_blocks("README.md", "console").values())).splitlines()
     command = command.replace("pip install . && ", "")

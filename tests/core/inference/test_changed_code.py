@@ -14,7 +14,9 @@ RINGS = code_blocks("README.md", "python")["rings.py"]
 NAMES = code_blocks("docs/plugins.md", "python")["zoo_names.py"]
 TOY = (Path(__file__).parents[2] / "toy_plugin.py").read_text()
 OBJECTS = TOY.replace("yield numbers", "yield Line(numbers)") + "\n\nclass Line(list):\n    pass\n"
-RANDOM = TOY.replace("return self.forward(", "return np.random.default_rng().normal(size=1) + self.forward(")
+RANDOM = TOY.replace(
+    "return self.forward(", "return np.random.default_rng().normal(size=len(batch.rows)) + self.forward("
+)
 TOY_PARTS = {"recipes": {"it": "Toy"}, "models": {"toy-net": "ToyNet"}, "datasets": {"numbers": "Numbers"}}
 PARTS = {
     RINGS: {"recipes": {"it": "Rings"}},

@@ -133,6 +133,7 @@ def test_one_input_cannot_hold_a_whole_body_of_text(roomy):
 
 def test_the_most_rows_get_their_answers_in_order_and_their_errors_by_number(roomy, runs):
     rows = [{"price": n / 7, "visits": n % 9, "device": "phone", "product": "," * 3000} for n in range(2048)]
+    rows[0]["product"] = "books"  # or the request would be refused as unlike the training rows
     assert_close(roomy.predict("table", *rows).json, zoo_core.load(runs["table"]).predict(rows), 1e-5)
     rows[1999] = {"price": 1}
     assert roomy.predict("table", *rows).refused(422, "input 2000 lacks")
