@@ -86,7 +86,7 @@ class ArrayRecipe(Recipe):
             known = run_labels(setup.start) if setup.start else None
             labels = known if known and setup.importing else in_head_order(found, known)
             labels.save(setup.assets)
-            _arrays(setup).settle_positive(setup, found if found.same_classes(labels) else labels, setup.start)
+            _arrays(setup).settle_positive(setup, labels, setup.start, learned=found)
 
     def _start_scaling(self, setup: Setup, start: Weights) -> dict[str, Any] | None:
         """Read the scaling that the start weights were trained with, unless the user has asked for the other kind."""

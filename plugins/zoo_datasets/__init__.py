@@ -8,6 +8,7 @@ from zoo_datasets.tables.dataset import LabelledData, TableData
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.tabular import Block, BlockRow, Clicks, Features, Table, TableFields
 from zoo_datasets.tabular.arrays import Arrays, Point
+from zoo_datasets.tabular.counting import EvenSample
 from zoo_datasets.text import LabelledText, Span, TextExample, TokenIds
 from zoo_datasets.text.notes import describe_unknown, refuse_unknown, say_what_follows, unknown_share
 from zoo_datasets.text.parallel_text import Pair, ParallelText
@@ -25,6 +26,7 @@ __all__ = [
     "ClassData",
     "Clicks",
     "Columns",
+    "EvenSample",
     "Features",
     "ImageExample",
     "ImagePipeline",

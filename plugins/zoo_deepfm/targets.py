@@ -11,7 +11,7 @@ from mindspore import Tensor, nn, ops
 from scipy.special import expit, softmax
 
 from zoo_core import Labels, Outcomes, UserError, export_steps, text_files
-from zoo_datasets import Block
+from zoo_datasets import Block, EvenSample
 
 _MOST_SAMPLED = 1_000_000
 _SKEWED, _MOST_ZEROS = 2, 0.1
@@ -189,14 +189,12 @@ class Amount(Target):
 
 
 def _sample_and_range(blocks: Iterable[Block]) -> tuple[np.ndarray, float, float]:
-    """Every 2^k-th label, with k as small as keeps them few enough, and the lowest and the highest of all."""
-    sample, seen, stride, lowest, highest = np.empty(0), 0, 1, np.inf, -np.inf
+    """An even sample of the labels, and the lowest and the highest of all."""
+    sample, lowest, highest = EvenSample(_MOST_SAMPLED), np.inf, -np.inf
     for labels in (block.labels for block in blocks if block.labels is not None and len(block)):
-        sample, seen = np.r_[sample, labels[-seen % stride :: stride]], seen + len(labels)
+        sample.add(labels)
         lowest, highest = min(lowest, float(labels.min())), max(highest, float(labels.max()))
-        if len(sample) > _MOST_SAMPLED:
-            sample, stride = sample[::2], 2 * stride
-    return sample, lowest, highest
+    return sample.values.astype(np.float64).ravel(), lowest, highest
 
 
 def _is_skewed(numbers: np.ndarray, shift: float) -> bool:

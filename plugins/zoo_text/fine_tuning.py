@@ -134,9 +134,7 @@ class FineTuning(TextRecipe):
             )
         labels.save(setup.assets)
         if head.kind == Classification.kind:
-            data_of(setup).settle_positive(
-                setup, found if found and found.same_classes(labels) else labels, weights.weights
-            )
+            data_of(setup).settle_positive(setup, labels, weights.weights, learned=found)
 
     def _names_of(self, head: TrainedHead, found: Labels | None, source: str) -> Labels:
         if self.labels:

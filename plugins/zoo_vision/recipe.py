@@ -65,7 +65,7 @@ class ImageRecipe(Recipe):
                 found = in_head_order(found, known)
         assert found is not None
         found.save(setup.assets)
-        images.settle_positive(setup, learned if learned and learned.same_classes(found) else found, setup.start)
+        images.settle_positive(setup, found, setup.start, learned=learned)
 
     def task(self, setup: Setup) -> ImageTask:
         data, labels = setup.config.data, Labels.load(setup.assets)

@@ -1,12 +1,14 @@
 """What a model said of some rows, beside the truth: all that a metric needs, in memory that classes do not multiply."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
+
+from zoo_core.base.context import setting
 
 MOST_CLASSES = 1000
 _VALUES_AT_ONCE = 2**22
@@ -100,15 +102,9 @@ def gives_one_answer(outcomes: Outcomes) -> bool:
 _RECORDED: ContextVar[list[Outcomes] | None] = ContextVar("outcomes", default=None)
 
 
-@contextmanager
-def recorded_outcomes() -> Iterator[list[Outcomes]]:
-    """Yields a list that gets what a task's own `score` hands to the functions of `zoo_core.metrics`."""
-    recorded: list[Outcomes] = []
-    token = _RECORDED.set(recorded)
-    try:
-        yield recorded
-    finally:
-        _RECORDED.reset(token)
+def recorded_outcomes() -> AbstractContextManager[list[Outcomes]]:
+    """Gives a list that gets what a task's own `score` hands to the functions of `zoo_core.metrics`."""
+    return setting(_RECORDED, [])
 
 
 def record(outcomes: Outcomes) -> None:

@@ -2,13 +2,15 @@
 
 import math
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache, partial
 
 from rich.console import Console
 from rich.text import Text
+
+from zoo_core.base.context import setting
 
 WARNING = "Warning: "
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
@@ -22,26 +24,14 @@ def forget_what_was_said() -> None:
     _said.clear()
 
 
-@contextmanager
-def recorded_notices() -> Iterator[list[str]]:
-    """Yields a list that gets each message that this thread says `once`, whether or not it was said before."""
-    notices: list[str] = []
-    token = _NOTICES.set(notices)
-    try:
-        yield notices
-    finally:
-        _NOTICES.reset(token)
+def recorded_notices() -> AbstractContextManager[list[str]]:
+    """Gives a list that gets each message that this thread says `once`, whether or not it was said before."""
+    return setting(_NOTICES, [])
 
 
-@contextmanager
-def recorded_warnings() -> Iterator[list[str]]:
-    """Yields a list that gets each warning of this thread, whether or not it was said before, unless it is muted."""
-    warnings: list[str] = []
-    token = _WARNINGS.set(warnings)
-    try:
-        yield warnings
-    finally:
-        _WARNINGS.reset(token)
+def recorded_warnings() -> AbstractContextManager[list[str]]:
+    """Gives a list that gets each warning of this thread, whether or not it was said before, unless it is muted."""
+    return setting(_WARNINGS, [])
 
 
 def warnings_so_far() -> list[str]:
@@ -88,14 +78,9 @@ def is_muted() -> bool:
     return _MUTED.get()
 
 
-@contextmanager
-def muted() -> Iterator[None]:
+def muted() -> AbstractContextManager[object]:
     """Silences this thread alone."""
-    token = _MUTED.set(True)
-    try:
-        yield
-    finally:
-        _MUTED.reset(token)
+    return setting(_MUTED, True)
 
 
 def warn(message: str) -> None:

@@ -28,7 +28,7 @@ def holds_answers(start: bytes) -> bool:
 
 
 def save_answers(answers: Answers, out: Path, source: Split | None = None) -> None:
-    """`source` is the data that was predicted on, if any."""
+    """`source` is the data that was predicted on, if any. Only a table needs it."""
     suffix = out.suffix.lower()
     if suffix in (".hdf5", ".h5"):
         _write_arrays(answers, out)

@@ -69,6 +69,7 @@ def _eval(args: Namespace, stdout: TextIO) -> None:
 
 def _predict(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.cli.answers import holds_answers, print_answers, save_answers
+    from zoo_core.cli.tables import TABLES
     from zoo_core.data.splits import prediction_split
     from zoo_core.inference.model import load_run
     from zoo_core.runs.destination import Destination
@@ -98,7 +99,8 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
             if lines:
                 out.write_text("".join(lines), encoding="utf-8", newline="\n")
             else:
-                source = prediction_split(*run.other_data(args.data, labels=False)) if args.data else None
+                needs_source = args.data and out.suffix.lower() in TABLES
+                source = prediction_split(*run.other_data(args.data, labels=False)) if needs_source else None
                 save_answers(answers, out, source)
         say(f"The predictions are in {args.out}.")
     if args.json:

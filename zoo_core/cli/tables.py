@@ -39,7 +39,9 @@ def write_table(rows: Iterable[Sequence[Mapping[str, Any]]], out: Path, source: 
     count, suffix = 0, out.suffix.lower()
     with tempfile.TemporaryFile(dir=cache_folder("scratch")) as waiting:
         for answer, cells in rows:
-            own, kept, count = {**own, **answer}, {**kept, **cells}, count + 1
+            own.update(answer)
+            kept.update(cells)
+            count += 1
             pickle.dump((answer, cells), waiting)
 
         def again() -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:

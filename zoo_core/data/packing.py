@@ -1,12 +1,14 @@
 """Packs examples of different lengths side by side into rows of one shape, so that little padding is computed."""
 
 from bisect import bisect_right
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
 import numpy as np
+
+from zoo_core.base.context import setting
 
 # Attention costs as much as the rest of a layer in rows of this many tokens for each unit of the network's width.
 _BREAK_EVEN = 2.6
@@ -15,14 +17,9 @@ _MAX_TRIED_BATCHES = 64
 _FEW_SHAPES: ContextVar[bool] = ContextVar("few_shapes", default=False)
 
 
-@contextmanager
-def few_shapes(enabled: bool) -> Iterator[None]:
+def few_shapes(enabled: bool) -> AbstractContextManager[object]:
     """Single rows get up to 6% of padding, so that requests of nearly one size share a shape, and its trace."""
-    token = _FEW_SHAPES.set(enabled)
-    try:
-        yield
-    finally:
-        _FEW_SHAPES.reset(token)
+    return setting(_FEW_SHAPES, enabled)
 
 
 @dataclass(frozen=True)

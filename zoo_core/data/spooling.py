@@ -3,13 +3,14 @@
 import pickle
 import tempfile
 from collections.abc import Callable, Hashable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import AbstractContextManager, closing, contextmanager
 from contextvars import ContextVar
 from itertools import count
 from typing import IO, Any, TypeVar
 
 from zoo_core.base.cache import cache_folder
 from zoo_core.base.console import recorded_notices, say
+from zoo_core.base.context import setting
 
 T = TypeVar("T")
 _ACTIVE: ContextVar["Spool | None"] = ContextVar("spool", default=None)
@@ -22,13 +23,8 @@ class Spool:
         self._file: IO[bytes] | None = None
         self._parsers: dict[Hashable, tuple[Iterator[Any], list[tuple[int, int]]]] = {}
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        token = _ACTIVE.set(self)
-        try:
-            yield
-        finally:
-            _ACTIVE.reset(token)
+    def active(self) -> AbstractContextManager[object]:
+        return setting(_ACTIVE, self)
 
     def close(self) -> None:
         self._parsers.clear()

@@ -24,11 +24,18 @@ def encode(task: Task, chunks: Iterable[Any], scratch: Path | None, *, labels: b
     return Rows(folder)
 
 
+def write_split(task: Task, split: Split, folder: Path) -> None:
+    """Writes a split's encoded rows. Labelled ones get the identities by which repeats of training rows are found."""
+    chunks = split.chunks("Encoding")
+    if split.labels:
+        chunks = noting_identities(split.dataset, chunks, folder)
+    write_rows(folder, (task.encode(chunk, labels=split.labels) for chunk in chunks))
+
+
 def encode_split(task: Task, split: Split, scratch: Path) -> Rows:
-    folder, chunks = Path(tempfile.mkdtemp(dir=scratch)), split.chunks("Encoding")
-    chunks = noting_identities(split.dataset, chunks, folder) if split.labels else chunks
+    folder = Path(tempfile.mkdtemp(dir=scratch))
     with offering_options_of(split.dataset):
-        write_rows(folder, (task.encode(chunk, labels=split.labels) for chunk in chunks))
+        write_split(task, split, folder)
         return announced(task, split, Rows(folder))
 
 

@@ -15,10 +15,10 @@ from mindspore import ops
 
 from zoo_core.base import machine
 from zoo_core.base.console import say
+from zoo_core.base.context import setting
 from zoo_core.base.errors import UserError, counted, suggest
 from zoo_core.config import registry
 from zoo_core.ops.building import CannotBuild, built_library
-from zoo_core.runtime.context import setting
 from zoo_core.runtime.device import on_cpu
 from zoo_core.runtime.onednn import avoid_reference_convolutions
 

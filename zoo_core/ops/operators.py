@@ -13,9 +13,9 @@ from mindspore import Tensor, float32, int32, ops
 from mindspore.common import _Function
 from mindspore.graph.api import _pynative_executor
 
+from zoo_core.base.context import setting
 from zoo_core.config.fields import Options
 from zoo_core.ops.library import GROUPS, call, library_file
-from zoo_core.runtime.context import setting
 
 Shape = Sequence[int]
 Shapes = Callable[..., Any]

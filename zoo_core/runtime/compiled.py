@@ -12,8 +12,8 @@ from mindspore import Tensor, nn
 from mindspore.graph.api import _pynative_executor
 
 from zoo_core.base import machine
+from zoo_core.base.context import setting
 from zoo_core.runtime.cell_errors import explain_compile_error
-from zoo_core.runtime.context import setting
 from zoo_core.runtime.device import on_cpu
 from zoo_core.runtime.graph_cache import compile_cached
 from zoo_core.runtime.graph_keys import shapes_of

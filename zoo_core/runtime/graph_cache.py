@@ -21,8 +21,8 @@ from mindspore import nn
 from mindspore.graph import api
 
 from zoo_core.base.cache import cache_folder
+from zoo_core.base.context import setting
 from zoo_core.base.files import sha256, whole_folder
-from zoo_core.runtime.context import setting
 from zoo_core.runtime.graph_keys import graph_key
 
 _SWITCH, _PATH = "MS_COMPILER_CACHE_ENABLE", "MS_COMPILER_CACHE_PATH"

@@ -9,7 +9,7 @@ import mindspore
 import numpy as np
 from mindspore import Parameter, Tensor, nn
 
-from zoo_core.runtime.context import setting
+from zoo_core.base.context import setting
 
 _BLANK: ContextVar[bool] = ContextVar("blank", default=False)
 

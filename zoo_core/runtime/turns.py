@@ -5,7 +5,7 @@ from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from typing import Any, Protocol, TypeVar
 
-from zoo_core.runtime.context import setting
+from zoo_core.base.context import setting
 
 T = TypeVar("T")
 

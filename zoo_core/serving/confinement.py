@@ -18,8 +18,8 @@ from functools import cache, wraps
 from pathlib import Path
 from typing import Any
 
+from zoo_core.base.context import setting
 from zoo_core.base.errors import UserError
-from zoo_core.runtime.context import setting
 
 _PLACE = re.compile(
     # A tab or a new line begins a match itself. To skip them too would take quadratic time over a run of them.

@@ -4,6 +4,7 @@ import tomllib
 from collections.abc import Sequence
 from contextlib import nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -22,12 +23,11 @@ from zoo_core.config.fields import values_of
 from zoo_core.config.layers import Layer, flatten
 from zoo_core.data.audit import audit, show_examples
 from zoo_core.data.caching import code_stamp
-from zoo_core.data.identities import noting_identities
-from zoo_core.data.rows import Rows, checksum, write_rows
+from zoo_core.data.rows import Rows, checksum
 from zoo_core.data.splits import Files, Split, Splits, training_files, training_splits, usual_split
 from zoo_core.data.spooling import parsing_once
 from zoo_core.data.unread import refuse_unread_files
-from zoo_core.inference.encoding import announced, encode, first_examples
+from zoo_core.inference.encoding import announced, encode, first_examples, write_split
 from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.overlap import overlaps_with
 from zoo_core.inference.probes import Recorder, check_probes
@@ -267,11 +267,7 @@ def _direction(best_by: str, config: Config, task: Task, *, must_be_known: bool)
 
 def _encoded(task: Task, split: Split, setup: Setup, random_data: RandomData | None) -> Rows:
     """Encodes a split through the cache, since its rows come again with each resume and each further run."""
-
-    def fill(folder: Path) -> None:
-        chunks = noting_identities(split.dataset, split.chunks("Encoding"), folder)
-        write_rows(folder, (task.encode(chunk, labels=True) for chunk in chunks))
-
+    fill = partial(write_split, task, split)
     assets = {name: sha256(file) for name, file in asset_files(setup.assets).items()}
     model = setup.config.model
     seed = setup.config.train.seed if random_data else None

@@ -234,8 +234,9 @@ def with_marks(table: Iterable[Cells], *, semicolons: bool = False) -> Iterator[
     """The first rows settle the decimal marks of all."""
     notation = None
     for cells in table:
-        columns = {} if notation else {name: cells.values(name) for name in cells.columns}
-        notation = notation or Notation(marks=decimal_marks(columns, semicolons=semicolons))
+        if notation is None:
+            columns = {name: cells.values(name) for name in cells.columns}
+            notation = Notation(marks=decimal_marks(columns, semicolons=semicolons))
         yield replace(cells, notation=notation)
 
 

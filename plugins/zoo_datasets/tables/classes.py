@@ -77,7 +77,7 @@ class ClassData(LabelledData):
         others = set(counts) - {"-1"}
         is_beside_classes = 2 <= len(others) < len(counts) and others == set(map(str, range(len(others))))
         could_be_scale = len(others) == 2 and len(labels.values) < len(labels.cells)  # the blank rows are to be skipped
-        is_kept = self.odd_labels == "keep" or "-1" in self._renamed or could_be_scale
+        is_kept = self.odd_labels == "keep" or "-1" in self.new_label_names or could_be_scale
         if self.unlabelled == "skip" and is_beside_classes and not is_kept:
             say("The label -1 is read as no label. --set data.odd_labels=keep keeps it as a class.")
             options["rename_labels"] = (*self.rename_labels, "-1->")
@@ -117,8 +117,15 @@ class ClassData(LabelledData):
         say(f"The positive label is {labels.names[positive]}.")
         return labels.names[1 - positive], labels.names[positive]
 
-    def settle_positive(self, setup: Setup, labels: Labels, weights: Weights | None) -> None:
-        """Stores the positive one of two labels as `data.classes`. A run that gave the `weights` passes its own on."""
+    def settle_positive(
+        self, setup: Setup, labels: Labels, weights: Weights | None, *, learned: Labels | None = None
+    ) -> None:
+        """Stores the positive one of two labels as `data.classes`. A run that gave the `weights` passes its own on.
+
+        If `labels` come from the weights, give those of the data as `learned`: their counts show which is rarer.
+        """
+        if learned and learned.same_classes(labels):
+            labels = learned
         earlier = tuple(((weights and weights.options) or {}).get("data.classes", ()))
         data = replace(self, classes=self.classes or (earlier if set(earlier) == set(labels.names) else ()))
         classes = data.positive_last(labels)

@@ -91,12 +91,12 @@ class TableData(FileDataset):
                 parse, options = partial(format.table, file, dialect), replace(dialect, names=tuple(names or ()))
                 parsed = file.parsed_once(parse, (type(format), options))
             else:
-                parsed = file.parsed_once(partial(_table_of, format, file), self._key_for(format))
+                parsed = file.parsed_once(partial(_table_of, format, file), self.parse_key(format))
             for cells in parsed:
                 yield replace(cells, notation=replace(self.notation, marks=cells.notation.marks))
 
-    def _key_for(self, format: Format) -> object:
-        """Any format may look at any option, but not at those that are settled after the columns."""
+    def parse_key(self, format: Format) -> object:
+        """The `key` for `DataFile.parsed_once`. It covers every option but those that are settled after the columns."""
         later = ("split", "split_by", "classes", "max_length")
         return type(format), [getattr(self, option.name) for option in fields(self) if option.name not in later]
 
@@ -173,15 +173,16 @@ class LabelledData(TableData):
         return {*LABEL_NAMES, *named_columns(self.label, self.split_by)}
 
     @cached_property
-    def _renamed(self) -> dict[str, str]:
+    def new_label_names(self) -> dict[str, str]:
+        """What `rename_labels` makes of each label, by its `Labels.key`. An empty name stands for no label."""
         pairs = (rule.partition(_ARROW)[::2] for rule in self.rename_labels)
         return {Labels.key(old): new.strip() for old, new in pairs}
 
     def label_in(self, cell: Any) -> Any:
         """The label that a cell holds, under its new name if it has one. None if it holds none."""
         value = scalar(cell)
-        if self._renamed and isinstance(value, str | int | float):
-            value = self._renamed.get(Labels.key(value), value)
+        if self.new_label_names and isinstance(value, str | int | float):
+            value = self.new_label_names.get(Labels.key(value), value)
         return None if is_blank(value) or (isinstance(value, float) and math.isnan(value)) else value
 
     def amount_in(self, row: Row, column: str) -> float | None:

@@ -53,7 +53,7 @@ class Row:
 
     def number(self, column: str) -> float:
         """The amount in a cell, or NaN if it is missing."""
-        self.text(column)
+        self.text(column)  # refuses a column that the row lacks
         return self.amount(column, scalar(self.cells[column]))
 
     def amount(self, column: str, cell: Any) -> float:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 _MOST_IN_MEMORY, _MOST_RARE = 1_000_000, 2**15
-_ROWS_FOR_QUANTILES, _CELLS_FOR_QUANTILES = 100_000, 10_000_000
+_MOST_CELLS = 10_000_000
 
 
 class CategoryCounter:
@@ -58,14 +58,15 @@ class CategoryCounter:
 
 
 class EvenSample:
-    """Every 2^k-th row, with k as small as keeps the sample within its limit."""
+    """A sample from all over a stream of rows: every 2^k-th row, up to `most_rows` rows and 10 million cells."""
 
-    def __init__(self) -> None:
+    def __init__(self, most_rows: int = 100_000) -> None:
         self.values: np.ndarray = np.empty((0, 0))
-        self._seen, self._stride = 0, 1
+        self._most_rows, self._seen, self._stride = most_rows, 0, 1
 
     def add(self, rows: np.ndarray) -> None:
+        """Takes the next rows. Those that are chosen so far are in `values`."""
         new = rows[-self._seen % self._stride :: self._stride]
         self.values, self._seen = np.concatenate([self.values, new]) if self._seen else new, self._seen + len(rows)
-        while len(self.values) > _ROWS_FOR_QUANTILES or self.values.size > _CELLS_FOR_QUANTILES:
+        while len(self.values) > self._most_rows or self.values.size > _MOST_CELLS:
             self.values, self._stride = self.values[::2], 2 * self._stride

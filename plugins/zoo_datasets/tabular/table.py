@@ -60,12 +60,11 @@ class Table(FeatureRows):
         return role_of(columns, name, self.has_several_values)
 
     def has_several_values(self, column: Column) -> bool:
-        is_joined = any(self.separator in text for text in column.texts) if self.separator else bool(column.separator)
         if column.kind == "nested":  # a list of fractions is a vector, and no set of categories
             return not any(
                 isinstance(item, float) and item % 1 for cell in column.values for item in as_list(cell) or ()
             )
-        return is_joined
+        return any(self.separator in text for text in column.texts) if self.separator else bool(column.separator)
 
     def further_options(
         self, columns: Columns, categorical: Sequence[str], dictated: Mapping[str, Any]

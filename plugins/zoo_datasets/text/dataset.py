@@ -7,7 +7,7 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from zoo_core import Format, Labels, MissingLabels, UserError, column_name, say
+from zoo_core import DataFile, Format, Labels, MissingLabels, UserError, column_name, say
 from zoo_datasets.formats.labelled import Doccano
 from zoo_datasets.formats.questions import QuestionFormat
 from zoo_datasets.formats.tables import Records
@@ -61,8 +61,8 @@ class LabelledText(TextOptions):
                 return
             if format.gives == "examples":
                 self._refuse_other_questions(format, path)
-                parse = partial(batches, format.read(file), lambda example: 4000 + len(example.text))
-                found = chain.from_iterable(file.parsed_once(parse, self._key_for(format)))
+                parse = partial(_examples_in_batches, format, file)
+                found = chain.from_iterable(file.parsed_once(parse, self.parse_key(format)))
                 yield from map(self._with_new_names, found) if self.rename_labels else found
             elif format.gives != "lines":
                 examples = self._read_table([path], labels)
@@ -314,3 +314,7 @@ class LabelledText(TextOptions):
     def _with_new_names(self, example: TextExample) -> TextExample:
         has_spans = self.known.kind == tasks.TAGGING and example.label is not None
         return replace(example, label=self._renamed_spans(example.label)) if has_spans else example
+
+
+def _examples_in_batches(format: Format, file: DataFile) -> Iterator[list[TextExample]]:
+    return batches(format.read(file), lambda example: 4000 + len(example.text))
