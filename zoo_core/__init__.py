@@ -32,7 +32,7 @@ if TYPE_CHECKING:
     from zoo_core.data.splits import Splits
     from zoo_core.inference.model import TrainedModel, load
     from zoo_core.ops import kernels
-    from zoo_core.ops.dropout import Dropout
+    from zoo_core.ops.layers.dropout import Dropout
     from zoo_core.ops.library import stock_operators
     from zoo_core.runs.result import Result
     from zoo_core.runtime.compiled import Compiled

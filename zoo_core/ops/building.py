@@ -13,7 +13,7 @@ from zoo_core.base import machine
 from zoo_core.base.cache import cached_folder
 from zoo_core.base.files import digest, sha256
 
-_SOURCES = Path(__file__).with_name("c")
+_HEADERS, _LAYERS = Path(__file__).with_name("c"), Path(__file__).with_name("layers")
 _LIBRARY = "libzoo.so"
 # Not -ffast-math: a NaN must reach the loss, and sums must keep their order.
 _FLAGS = ("-O2", "-march=native", "-ffp-contract=fast", "-fno-math-errno", "-fno-strict-aliasing", "-fPIC", "-pthread")
@@ -31,7 +31,7 @@ def built_library(sources: Sequence[Path] = (), core: Path | None = None) -> Pat
     if platform.system() != "Linux":
         raise CannotBuild("they are written for Linux")
     command = [*shlex.split(os.environ.get("CC") or "cc"), *_FLAGS, *shlex.split(os.environ.get("ZOO_CFLAGS", ""))]
-    core_sources = sorted(_SOURCES.glob("*.[ch]"))
+    core_sources = sorted([*_HEADERS.glob("*.[ch]"), *_LAYERS.glob("*.[ch]")])
     # Machines may share a cache, so the key holds the instruction set.
     abilities = re.findall(r"^(?:flags|Features)\s*:(.*)", Path("/proc/cpuinfo").read_text(), re.MULTILINE)[:1]
     key = digest(
@@ -47,7 +47,7 @@ def built_library(sources: Sequence[Path] = (), core: Path | None = None) -> Pat
 
 def _compile(command: list[str], sources: Sequence[Path], linking: list[str], folder: Path) -> None:
     objects = {source: folder / f"{number}.o" for number, source in enumerate(sources) if source.suffix == ".c"}
-    commands = ([*command, f"-I{_SOURCES}", "-c", str(source), "-o", str(made)] for source, made in objects.items())
+    commands = ([*command, f"-I{_HEADERS}", "-c", str(source), "-o", str(made)] for source, made in objects.items())
     with ThreadPoolExecutor(machine.core_quota()) as pool:
         list(pool.map(_run, commands))
     inputs = [*map(str, objects.values()), *linking, "-lm"]

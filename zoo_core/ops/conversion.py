@@ -3,6 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import cache
+from importlib import import_module
+from pkgutil import iter_modules
 from typing import Any
 
 from mindspore import float32, mint, nn, ops
@@ -10,9 +12,14 @@ from mindspore import float32, mint, nn, ops
 from zoo_core.base.console import say, warn
 from zoo_core.base.errors import a_few
 from zoo_core.config.settings import TrainOptions
-from zoo_core.ops.dropout import Dropout, KeyedPerCall
+from zoo_core.ops import layers
+from zoo_core.ops.converted import UNMOVED, Converted
+from zoo_core.ops.layers.dropout import Dropout, KeyedPerCall
 from zoo_core.ops.library import fused
-from zoo_core.ops.stock_cells import CONVERTED, Converted
+from zoo_core.ops.operation import BY_CELL
+
+for _module in iter_modules(layers.__path__):  # each registers its operations
+    import_module(f"{layers.__name__}.{_module.name}")
 
 _STOCK_CELLS = tuple(
     kind
@@ -31,8 +38,8 @@ _RANDOM_FUNCTIONS = {
 def adapt(network: nn.Cell, options: TrainOptions) -> None:
     """Does to a network or a loss what a run's options ask for."""
     if options.follow_attributes:
-        for cell, _ in _convertible(network):
-            _follow_attributes(cell)
+        for cell, stock in _convertible(network):
+            _mixin(stock).follow_attributes(cell)
     if options.convert:
         convert(network)
 
@@ -44,8 +51,8 @@ def convert(network: nn.Cell) -> None:
     `keeps_stock_cells` is true is left as it is, with all that it holds.
     """
     for cell, stock in _convertible(network):
-        if (settings := CONVERTED[stock].settings(cell)) is not None:
-            object.__setattr__(cell, "__class__", _class_for(cell.__class__, stock))
+        if (settings := _mixin(stock).settings(cell)) is not None:
+            object.__setattr__(cell, "__class__", _class_for(cell.__class__, stock, _mixin(stock)))
             for name, value in settings.items():
                 setattr(cell, name, value)
 
@@ -57,7 +64,7 @@ def _convertible(network: nn.Cell) -> Iterator[tuple[nn.Cell, type]]:
         if stock is None or isinstance(cell, Converted) or getattr(cell, "data_format", "NCHW") != "NCHW":
             continue
         is_float32 = all(weight.dtype == float32 for weight in cell.get_parameters(expand=False))
-        if is_float32 and _holds_stock_operators(cell, CONVERTED[stock]):
+        if is_float32 and _holds_stock_operators(cell, _mixin(stock)):
             yield cell, stock
 
 
@@ -70,7 +77,7 @@ def _cells(cell: nn.Cell, path: str = "") -> Iterator[tuple[str, nn.Cell]]:
 
 def _stock_class(cell: nn.Cell) -> type | None:
     """A subclass counts as long as it computes as the stock class does."""
-    stock = next((base for base in type(cell).__mro__ if base in CONVERTED), None)
+    stock = next((base for base in type(cell).__mro__ if base in BY_CELL or base in UNMOVED), None)
     return stock if stock and type(cell).construct is stock.construct else None  # type: ignore[attr-defined]
 
 
@@ -80,49 +87,22 @@ def _holds_stock_operators(cell: nn.Cell, kind: type[Converted]) -> bool:
     return all(found is None or (isinstance(found, ops.Primitive) and found.name in names) for found, names in held)
 
 
+def _mixin(stock: Any) -> Any:
+    return BY_CELL[stock].cells[stock] if stock in BY_CELL else UNMOVED[stock]
+
+
 @cache
-def _class_for(original: type, stock: type) -> type:
+def _class_for(original: Any, stock: Any, mixin: Any) -> type:
+    """The class keeps its name, which users see in messages.
+
+    The stock code gets a name of its own. In a graph, `super()` starts from the cell's own class, so for a user's
+    subclass it would find the converted `construct` again, without end.
+    """
     if original is stock:
-        return CONVERTED[stock]
-    return type(original.__name__, (CONVERTED[stock], original), {"__module__": original.__module__})
-
-
-def _follow_attributes(cell: Any) -> None:
-    """Builds the cell's operators again from its attributes. Any other kind of cell stays as it is."""
-    if isinstance(cell, nn.Conv1d | nn.Conv2d):
-        padding = cell.padding if cell.pad_mode.lower() == "pad" else 0
-        cell.conv2d = ops.Conv2D(
-            cell.out_channels, cell.kernel_size, 1, cell.pad_mode, padding, cell.stride, cell.dilation, cell.group
+        return type(
+            stock.__name__, (mixin, stock), {"stock_construct": stock.construct, "__module__": mixin.__module__}
         )
-    elif isinstance(cell, nn.BatchNorm1d | nn.BatchNorm2d):
-        cell.bn_train = ops.BatchNorm(True, cell.eps, cell.momentum)
-        cell.bn_infer = ops.BatchNorm(False, cell.eps)
-    elif isinstance(cell, nn.LayerNorm):
-        cell.layer_norm = ops.LayerNorm(cell.begin_norm_axis, cell.begin_params_axis, cell.epsilon)
-    elif isinstance(cell, nn.Dropout):
-        cell.dropout = ops.Dropout(cell.keep_prob if cell.p is None else 1.0 - cell.p)
-    elif isinstance(cell, nn.MaxPool1d | nn.MaxPool2d):
-        cell.max_pool = _rebuilt_pool(cell, cell.max_pool)
-    elif isinstance(cell, nn.AvgPool1d | nn.AvgPool2d):
-        cell.avg_pool = _rebuilt_pool(cell, cell.avg_pool)
-
-
-def _rebuilt_pool(cell: Any, built: Any) -> ops.Primitive:
-    """A pooling cell keeps only its window, its stride and its mode as attributes."""
-    is_flat = isinstance(cell, nn.MaxPool1d | nn.AvgPool1d)
-
-    def sizes(given: int | tuple[int, ...], axes: int) -> tuple[int, ...]:
-        stated = (given,) * (1 if is_flat else 2) if isinstance(given, int) else given
-        return (1, 1, *stated)[-axes:]
-
-    if built.name in ("MaxPool", "AvgPool"):
-        return type(built)(sizes(cell.kernel_size, 2), sizes(cell.stride, 2), cell.pad_mode)
-    kernel, stride = sizes(cell.kernel_size, 3), sizes(cell.stride, 3)
-    if built.name == "MaxPool3DWithArgmax":
-        return type(built)(kernel, stride, built.pads, built.dilation, built.ceil_mode)
-    return type(built)(
-        kernel, stride, cell.pad_mode, built.pad, built.ceil_mode, built.count_include_pad, built.divisor_override
-    )
+    return type(original.__name__, (_class_for(stock, stock, mixin), original), {"__module__": original.__module__})
 
 
 def announce(*roots: nn.Cell, converting: bool) -> None:

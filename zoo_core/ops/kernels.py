@@ -3,20 +3,28 @@
 Ask `fused` with a kernel's group before calling it, and keep a fallback on stock operators beside the call.
 """
 
+from zoo_core.ops import onnx
 from zoo_core.ops.conversion import convert
-from zoo_core.ops.dropout import dropout_mask
-from zoo_core.ops.library import fused
-from zoo_core.ops.nhwc import batch_norm, convolve, max_pool
+from zoo_core.ops.converted import Converted
+from zoo_core.ops.layers.activation import activate
+from zoo_core.ops.layers.attention import attend, attention_scores
+from zoo_core.ops.layers.dense import dense
+from zoo_core.ops.layers.dropout import dropout_mask
+from zoo_core.ops.layers.layer_norm import add_layer_norm, layer_norm
+from zoo_core.ops.layers.log_sum_exp import log_sum_exp
+from zoo_core.ops.layers.nhwc import batch_norm, convolve, max_pool
+from zoo_core.ops.library import fused, writing_onnx
+from zoo_core.ops.operation import is_float32, operation
 from zoo_core.ops.operators import Group, constant
 from zoo_core.ops.precision import has_precision
 from zoo_core.ops.prepacked import PreparedWeight, empty_panels
 from zoo_core.ops.table import EmbeddingTable
-from zoo_core.ops.tokens import activate, add_layer_norm, attend, attention_scores, dense, layer_norm, log_sum_exp
 from zoo_core.ops.update import Update
 from zoo_core.runtime.device import on_cpu
 from zoo_core.runtime.parameters import weights_are_blank
 
 __all__ = [
+    "Converted",
     "EmbeddingTable",
     "Group",
     "PreparedWeight",
@@ -34,9 +42,13 @@ __all__ = [
     "empty_panels",
     "fused",
     "has_precision",
+    "is_float32",
     "layer_norm",
     "log_sum_exp",
     "max_pool",
     "on_cpu",
+    "onnx",
+    "operation",
     "weights_are_blank",
+    "writing_onnx",
 ]

@@ -30,6 +30,7 @@ GROUPS: dict[str, Sources] = dict.fromkeys(
 )
 """The core's groups, and those of the packages that have been imported."""
 _ALL = "all"
+_ONNX = "for ONNX"
 _STOCK: ContextVar[frozenset[str]] = ContextVar("stock", default=frozenset())
 _FAILURES = {
     1: (MemoryError, "has no room for its scratch"),
@@ -42,6 +43,17 @@ def stock_operators(groups: Collection[str] = (_ALL,)) -> AbstractContextManager
     """Cells that are run or compiled inside use only MindSpore's own operators, as a graph that is exported must."""
     avoid_reference_convolutions()
     return setting(_STOCK, _STOCK.get() | frozenset(groups))
+
+
+def traced_for_onnx() -> AbstractContextManager[object]:
+    """Inside, an operation that has an ONNX form stays one step of a graph, and any other becomes its fallback."""
+    return stock_operators((_ALL, _ONNX))
+
+
+@ops.constexpr(reuse_result=False)
+def writing_onnx() -> bool:
+    """Tells whether the cell is being traced for an ONNX file."""
+    return _ONNX in _STOCK.get()
 
 
 @ops.constexpr(reuse_result=False)

@@ -16,10 +16,13 @@ from mindspore.graph.api import _pynative_executor
 from zoo_core.base.context import setting
 from zoo_core.config.fields import Options
 from zoo_core.ops.library import GROUPS, call, library_file
+from zoo_core.ops.operation import are_several
 
 Shape = Sequence[int]
 Shapes = Callable[..., Any]
-Gradient = Callable[..., tuple[Tensor | None, ...]]
+Tensors = tuple[Tensor, ...]
+Gradients = tuple[Tensor | None, ...]
+Gradient = Callable[..., Gradients]
 
 _DEFINED: dict[str, tuple[Shapes, Gradient | None, str]] = {}
 _RUNNER: ContextVar[Callable[["Operator", Sequence[Any]], Any] | None] = ContextVar("runner", default=None)
@@ -56,20 +59,19 @@ class Group(Options):
         None for a constant or a parameter that gets none, and zeros for any other such input.
 
         C trusts its inputs, so say what it `takes`, as in "TI OI #T": for each leading input, a letter or a digit for
-        each axis, or * for any shape. An input is float32, or int32 after #.
+        each axis. A leading * stands for any further axes. An input is float32, or int32 after #.
         """
-        name = f"{cls.name}:{function}"
-        define(name, shapes, gradient, takes)
-
-        def run(*inputs: Tensor) -> Any:
-            return operator(name)(*inputs)
-
-        return run
+        return define(f"{cls.name}:{function}", shapes, gradient, takes)
 
 
-def define(name: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = "") -> None:
+def define(name: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = "") -> Callable[..., Any]:
     """Does `Group.define` for the core. Operators that share a function have names that differ after a slash."""
     _DEFINED[name] = shapes, gradient, takes
+
+    def run(*inputs: Tensor) -> Any:
+        return operator(name)(*inputs)
+
+    return run
 
 
 @lru_cache(1024)
@@ -77,9 +79,10 @@ def _check(name: str, takes: str, shapes: Sequence[Shape], dtypes: Sequence[Any]
     sizes: dict[str, int] = {digit: int(digit) for digit in "123"}
     for wanted, shape, dtype in zip(takes.split(), shapes, dtypes, strict=False):
         axes = wanted.removeprefix("#")
-        fits = axes == "*" or (
-            len(axes) == len(shape)
-            and all(sizes.setdefault(a, size) == size for a, size in zip(axes, shape, strict=True))
+        named = axes.removeprefix("*")
+        fits = len(named) == len(shape) or (named != axes and len(named) < len(shape))
+        fits = fits and all(
+            sizes.setdefault(a, size) == size for a, size in zip(named[::-1], shape[::-1], strict=False)
         )
         if not fits or min(shape, default=1) < 1 or dtype != (float32 if axes == wanted else int32):
             given = list(zip(dtypes, shapes, strict=True))[: len(takes.split())]
@@ -106,10 +109,6 @@ def kernels_run_by(runner: Callable[["Operator", Sequence[Any]], Any]) -> Abstra
     return setting(_RUNNER, runner)
 
 
-def _are_several(shapes: Any) -> bool:
-    return bool(shapes) and not isinstance(shapes[0], int)
-
-
 class Operator(ops.Custom):
     def __init__(self, name: str, shapes: Shapes, gradient: Gradient | None, takes: str) -> None:
         self.group, _, self.function = name.partition("/")[0].rpartition(":")
@@ -121,7 +120,7 @@ class Operator(ops.Custom):
         given = tuple(tuple(each["shape"]) for each in inputs)
         _check(self.function, self.takes, given, tuple(each["dtype"].element_type() for each in inputs))
         shapes = self.shapes(*given)
-        return {"shape": shapes, "dtype": (float32,) * len(shapes) if _are_several(shapes) else float32, "value": None}
+        return {"shape": shapes, "dtype": (float32,) * len(shapes) if are_several(shapes) else float32, "value": None}
 
     def __call__(self, *inputs: Tensor) -> Any:
         """Calls the kernel out of a graph. MindSpore's own way takes 0.2 ms a call, and 3 ms for each new shape."""
@@ -138,7 +137,7 @@ class Operator(ops.Custom):
         given = tuple(each.shape for each in inputs)
         _check(self.function, self.takes, given, tuple(each.dtype for each in inputs))
         shapes = self.shapes(*given)
-        return shapes if _are_several(shapes) else [shapes]
+        return shapes if are_several(shapes) else [shapes]
 
     def compute(self, function: str, arrays: Sequence[np.ndarray], shapes: Sequence[Shape]) -> Any:
         outputs = [np.empty(shape, np.float32) for shape in shapes]

@@ -6,8 +6,7 @@ import numpy as np
 from mindspore import Parameter, Tensor, int32, nn, ops
 
 from zoo_core.ops.library import fused
-from zoo_core.ops.operators import define, operator
-from zoo_core.ops.tokens import Gradients
+from zoo_core.ops.operators import Gradients, define, operator
 from zoo_core.runtime.parameters import Unsaved
 
 _gather, _reshape = ops.Gather(), ops.Reshape()

@@ -16,7 +16,7 @@ from zoo_core.data.rows import Rows
 from zoo_core.data.splits import Splits
 from zoo_core.inference.probes import Recorder
 from zoo_core.inference.scoring import Scorer
-from zoo_core.ops.dropout import DropoutKey
+from zoo_core.ops.layers.dropout import DropoutKey
 from zoo_core.runs.computing import computing
 from zoo_core.runtime.collectives import ALONE, Workers
 from zoo_core.runtime.compiled import eager

@@ -14,7 +14,7 @@ from zoo_core import Dropout, kernels
 
 add, sub, mul = ops.Add(), ops.Sub(), ops.Mul()
 gather, reshape, transpose = ops.Gather(), ops.Reshape(), ops.Transpose()
-_by_rows, _add_bias = ops.MatMul(transpose_b=True), ops.BiasAdd()
+_add_bias = ops.BiasAdd()
 
 
 Start = Callable[[tuple[int, ...]], Tensor]
@@ -62,11 +62,7 @@ def filled(size: int, value: float) -> Parameter:
 
 def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
     """Computes a dense layer with given weights: (T, inputs) and (outputs, inputs) -> (T, outputs)."""
-    if values.dtype != float32:
-        weight, bias = ops.cast(weight, values.dtype), None if bias is None else ops.cast(bias, values.dtype)
-    elif kernels.fused("dense"):
-        return kernels.dense(values, weight, bias)
-    return _by_rows(values, weight) if bias is None else _add_bias(_by_rows(values, weight), bias)
+    return kernels.dense(values, weight, bias)
 
 
 class Dense(nn.Cell):

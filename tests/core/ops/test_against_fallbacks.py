@@ -14,7 +14,7 @@ from mindspore import Parameter, Tensor, nn, ops
 from scipy.special import ndtr
 
 from zoo_core import Compiled, Dropout, kernels, stock_operators
-from zoo_core.ops.dropout import DropoutKey
+from zoo_core.ops.layers.dropout import DropoutKey
 from zoo_core.ops.library import fused
 from zoo_core.runtime.compiled import eager
 from zoo_core.runtime.parameters import assign, parameters_of

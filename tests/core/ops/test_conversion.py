@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 from mindspore import Tensor, nn
 
 from zoo_core import Compiled, kernels, stock_operators
-from zoo_core.ops.dropout import DropoutKey
-from zoo_core.ops.stock_cells import Converted
+from zoo_core.ops.converted import Converted
+from zoo_core.ops.layers.dropout import DropoutKey
 from zoo_core.runtime.compiled import eager
 
 small, sides, channels = st.integers(1, 3), st.integers(1, 13), st.integers(1, 19)

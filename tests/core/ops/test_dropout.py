@@ -3,7 +3,7 @@ import pytest
 from mindspore import Tensor, nn
 
 from zoo_core import Compiled, Dropout, Frozen
-from zoo_core.ops.dropout import DropoutKey
+from zoo_core.ops.layers.dropout import DropoutKey
 from zoo_core.runtime.parameters import parameters_of, set_training
 
 ONES = np.ones((1001, 99), np.float32)

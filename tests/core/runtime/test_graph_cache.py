@@ -112,6 +112,6 @@ def test_all_that_shapes_a_graph_changes_its_key(monkeypatch):
         hooked = Shifted()
         hooked.inner.register_forward_hook(times(factor))
         keys.append(graph_key(hooked, inputs))
-    monkeypatch.setattr("zoo_core.ops.dropout._PIECE", 32)
+    monkeypatch.setattr("zoo_core.ops.layers.dropout._PIECE", 32)
     keys.append(graph_key(Shifted(), inputs))
     assert len({key, *keys}) == len(keys) + 1

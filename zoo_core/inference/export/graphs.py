@@ -17,10 +17,10 @@ from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, counted
 from zoo_core.config.settings import ExportOptions
 from zoo_core.inference.export.onnx.mindir import strict_syntax
-from zoo_core.inference.export.onnx.values import Untranslatable
 from zoo_core.inference.export.predicted import Predicted
 from zoo_core.inference.export.samples import Differs, RoundingCost, Run, Samples, Shapes, as_tuple, fixed_sizes
 from zoo_core.ops.library import stock_operators
+from zoo_core.ops.onnx import Untranslatable
 from zoo_core.runtime.parameters import name_uniquely, set_training
 
 # Sound encoders reach 0.2 in int8. On a few made-up inputs, whose outputs hardly differ, MobileNetV2 reaches 0.3.

@@ -1,4 +1,4 @@
-// The masks of zoo_core/ops/dropout.py, drawn in place: 64 values at a time take their bits from a table.
+// The masks of zoo_core/ops/layers/dropout.py, drawn in place: 64 values at a time take their bits from a table.
 #pragma once
 #include "kernel.h"
 

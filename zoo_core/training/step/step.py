@@ -20,7 +20,7 @@ from zoo_core.api.task import Batch
 from zoo_core.base.rng import key_of
 from zoo_core.config.registry import bare
 from zoo_core.config.settings import TrainOptions
-from zoo_core.ops.dropout import DropoutKey
+from zoo_core.ops.layers.dropout import DropoutKey
 from zoo_core.ops.library import stock_operators
 from zoo_core.ops.precision import products_in, usable
 from zoo_core.ops.table import collect_tables

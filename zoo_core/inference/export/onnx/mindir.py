@@ -10,7 +10,8 @@ import numpy as np
 from mindspore import Tensor, nn
 from mindspore.train import mind_ir_pb2, serialization
 
-from zoo_core.inference.export.onnx.values import Shape, Untranslatable
+from zoo_core.ops.library import traced_for_onnx
+from zoo_core.ops.onnx import Shape, Untranslatable
 
 _UNKNOWN_RANK = -2
 _KINDS = mind_ir_pb2.AttributeProto.AttributeType
@@ -70,7 +71,7 @@ def strict_syntax() -> Iterator[None]:
 
 
 def trace(cell: nn.Cell, inputs: Sequence[Tensor]) -> Module:
-    with strict_syntax():
+    with strict_syntax(), traced_for_onnx():
         # `mindspore.export` does the same, and then writes every weight to a file.
         stream, parameters = serialization._cell_info(cell, False, *inputs)
     model = mind_ir_pb2.ModelProto.FromString(stream)

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.inference.export.onnx.mindir import Type
-from zoo_core.inference.export.onnx.values import (
+from zoo_core.ops.onnx import (
     BOOL,
     FLOAT32,
     FLOAT64,

@@ -5,7 +5,7 @@ from collections.abc import Hashable
 import numpy as np
 
 from zoo_core.inference.export.onnx.protos import identity
-from zoo_core.inference.export.onnx.values import BFLOAT16, FLOAT32, INT64, Tensor, Value, cast, op, reshape
+from zoo_core.ops.onnx import BFLOAT16, FLOAT32, INT64, Tensor, Value, cast, op, reshape
 from zoo_core.ops.precision import bfloat16_bits
 
 _SMALLEST = 1024  # a smaller weight, such as that of a last layer, gains nothing

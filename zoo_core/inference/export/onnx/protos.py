@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from onnx import helper
 
-from zoo_core.inference.export.onnx.values import BFLOAT16, Body, Node, Tensor, Value
+from zoo_core.ops.onnx import BFLOAT16, Body, Node, Tensor, Value
 
 OPSET, _IR_VERSION = 20, 9
 _SMALL = 1024

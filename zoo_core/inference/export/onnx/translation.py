@@ -13,7 +13,8 @@ from zoo_core.inference.export.onnx import layers  # noqa: F401 (it adds to OPER
 from zoo_core.inference.export.onnx.fusions import fuse
 from zoo_core.inference.export.onnx.mindir import ORDER, Function, Instruction, Module, Type
 from zoo_core.inference.export.onnx.operators import OPERATORS
-from zoo_core.inference.export.onnx.values import BOOL, INT64, Body, Untranslatable, Value, cast, ops, tensor
+from zoo_core.ops.onnx import BOOL, INT64, Body, Untranslatable, Value, cast, ops, tensor
+from zoo_core.ops.operation import MARKER, OPERATIONS
 
 Rewrite = Callable[[Value], Value]
 _LOOP_HEAD = re.compile(r"[\d_]*↵")  # how MindSpore names the function that tests a loop's condition
@@ -88,6 +89,8 @@ class _Translator:
                 return _Switch(*inputs)
             case "raise" | "JoinedStr":
                 raise _Raises("a `raise` that is always reached")
+        if step.operator == MARKER and (form := OPERATIONS[step.attributes["operation"]].onnx):
+            return form(*(each for each in inputs if each is not ORDER))
         if (function := OPERATORS.get(step.operator)) is None:
             raise Untranslatable(f"the operator {step.operator}")
         offered = {**step.attributes, "out": step.type}

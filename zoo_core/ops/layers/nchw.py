@@ -6,9 +6,8 @@ from typing import Any
 
 from mindspore import Tensor, ops
 
-from zoo_core.ops.nhwc import batch_norm_gradient, convolution_gradient
-from zoo_core.ops.operators import Shape, constant, define, operator
-from zoo_core.ops.tokens import Gradients
+from zoo_core.ops.layers.nhwc import batch_norm_gradient, convolution_gradient
+from zoo_core.ops.operators import Gradients, Shape, constant, define, operator
 
 Pair = tuple[int, int]
 Geometry = tuple[Pair, Pair, Pair, tuple[int, int, int, int] | None, bool]

@@ -11,9 +11,9 @@ import numpy as np
 from mindspore import Parameter, Tensor, float32, int64, nn, ops
 
 from zoo_core.base.rng import generator
+from zoo_core.ops.layers.activation import DropoutMask, activate
 from zoo_core.ops.library import fused
 from zoo_core.ops.operators import constant
-from zoo_core.ops.tokens import DropoutMask, activate
 from zoo_core.runtime.parameters import Unsaved, assign
 
 # ops/c/dropout.h draws the same masks from the same numbers.

@@ -4,8 +4,7 @@ from functools import partial
 
 from mindspore import Tensor
 
-from zoo_core.ops.operators import Gradient, Shape, constant, define, operator
-from zoo_core.ops.tokens import Gradients, Tensors
+from zoo_core.ops.operators import Gradient, Gradients, Shape, Tensors, constant, define, operator
 
 
 def convolve(features: Tensor, weight: Tensor, stride: int) -> Tensor:

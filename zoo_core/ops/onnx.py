@@ -9,6 +9,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+__all__ = ["Untranslatable", "Value", "cast", "op", "ops", "rank", "reshape", "size", "transpose"]
+
 INT64, FLOAT32, BOOL = np.dtype(np.int64), np.dtype(np.float32), np.dtype(np.bool_)
 FLOAT64 = np.dtype(np.float64)
 BFLOAT16 = np.dtype([("bfloat16", "<u2")])  # numpy has none
@@ -64,7 +66,10 @@ class Body:
 
 
 def op(kind: str, *inputs: Any, dtype: np.dtype | None = None, **attributes: Any) -> Value:
-    """Numbers, and the result unless `dtype` is given, get the type of the first tensor. A tuple becomes int64s."""
+    """Adds a node of the standard operator `kind`, and returns its output.
+
+    Numbers, and the result unless `dtype` is given, get the type of the first tensor. A tuple becomes int64s.
+    """
     usual = next((each.dtype for each in inputs if isinstance(each, Value | np.ndarray)), dtype or FLOAT32)
     return ops(kind, [usual if dtype is None else dtype], *(_operand(each, usual) for each in inputs), **attributes)[0]
 
@@ -89,6 +94,7 @@ def tensor(value: Operand) -> Tensor:
 
 
 def cast(value: Operand, dtype: np.dtype) -> Tensor:
+    """Returns the value in another type."""
     if not isinstance(value, Value):
         return np.asarray(value).astype(dtype, copy=False)
     if value.dtype == dtype:
@@ -115,12 +121,14 @@ def known(values: Any) -> tuple[int, ...]:
 
 
 def rank(value: Tensor) -> int:
+    """Returns the number of axes."""
     if value.shape is None:
         raise Untranslatable("a tensor whose rank MindSpore cannot tell")
     return len(value.shape)
 
 
 def size(value: Tensor, axis: int) -> int | Value:
+    """Returns the length of an axis: a number if it is fixed, and else a scalar that the graph computes."""
     if value.shape is not None and (fixed := value.shape[axis]) is not None:
         return fixed
     found = op("Gather", op("Shape", value, dtype=INT64), axis)
@@ -133,12 +141,14 @@ def sizes(value: Tensor) -> tuple[int | Value, ...]:
 
 
 def reshape(value: Tensor, shape: Any) -> Tensor:
+    """The shape may hold what `size` returns."""
     if isinstance(shape := integers(shape), np.ndarray) and isinstance(value, np.ndarray):
         return value.reshape(shape)
     return op("Reshape", value, shape)
 
 
 def transpose(value: Tensor, order: Sequence[int]) -> Tensor:
+    """Returns the value with its axes in this order."""
     order = [axis % len(order) for axis in order]
     return value.transpose(order) if isinstance(value, np.ndarray) else op("Transpose", value, perm=order)
 

@@ -2,7 +2,7 @@
 #pragma once
 #include "kernel.h"
 
-// Mirrored in zoo_core/ops/nchw.py. `top` and `left` are the padding; that of the other sides follows from the shapes.
+// Mirrored in zoo_core/ops/layers/nchw.py. `top` and `left` are the padding; that of the other sides follows from the shapes.
 typedef struct {
     int32_t height, width, stride_down, stride_across, dilation_down, dilation_across, top, left;
 } Window;

@@ -1,0 +1,1 @@
+"""The core's operations, each in one file beside its C source."""
