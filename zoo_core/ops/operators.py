@@ -24,7 +24,7 @@ Tensors = tuple[Tensor, ...]
 Gradients = tuple[Tensor | None, ...]
 Gradient = Callable[..., Gradients]
 
-_DEFINED: dict[str, tuple[Shapes, Gradient | None, str]] = {}
+_DEFINED: dict[str, tuple[Shapes, Gradient | None, str, str]] = {}
 _RUNNER: ContextVar[Callable[["Operator", Sequence[Any]], Any] | None] = ContextVar("runner", default=None)
 
 
@@ -50,7 +50,7 @@ class Group(Options):
 
     @classmethod
     def define(
-        cls, function: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = ""
+        cls, function: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = "", *, predicts: str = ""
     ) -> Callable[..., Any]:
         """Returns a function from the C function's inputs to its outputs, for use in a cell.
 
@@ -60,13 +60,18 @@ class Group(Options):
 
         C trusts its inputs, so say what it `takes`, as in "TI OI #T": for each leading input, a letter or a digit for
         each axis. A leading * stands for any further axes. An input is float32, or int32 after #.
+
+        If only the gradient needs the outputs after the first, `predicts` may name a C function that has the same
+        inputs and writes only the first output. A loaded model runs that one.
         """
-        return define(f"{cls.name}:{function}", shapes, gradient, takes)
+        return define(f"{cls.name}:{function}", shapes, gradient, takes, predicts=predicts)
 
 
-def define(name: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = "") -> Callable[..., Any]:
+def define(
+    name: str, shapes: Shapes, gradient: Gradient | None = None, takes: str = "", *, predicts: str = ""
+) -> Callable[..., Any]:
     """Does `Group.define` for the core. Operators that share a function have names that differ after a slash."""
-    _DEFINED[name] = shapes, gradient, takes
+    _DEFINED[name] = shapes, gradient, takes, predicts
 
     def run(*inputs: Tensor) -> Any:
         return operator(name)(*inputs)
@@ -110,9 +115,9 @@ def kernels_run_by(runner: Callable[["Operator", Sequence[Any]], Any]) -> Abstra
 
 
 class Operator(ops.Custom):
-    def __init__(self, name: str, shapes: Shapes, gradient: Gradient | None, takes: str) -> None:
+    def __init__(self, name: str, shapes: Shapes, gradient: Gradient | None, takes: str, predicts: str) -> None:
         self.group, _, self.function = name.partition("/")[0].rpartition(":")
-        self.shapes, self.takes = shapes, takes
+        self.shapes, self.takes, self.predicts = shapes, takes, predicts
         super().__init__(f"{library_file(self.group)}:{self.function}", shapes, float32, "aot", gradient)
         self.add_prim_attr("variant", name)  # or the compiler would take one for another
 
