@@ -16,7 +16,7 @@ from zoo_core.cli.showing import describe
 from zoo_core.config import registry
 from zoo_core.config.fields import Options, field_docs, fields_of
 from zoo_core.config.settings import ExportOptions, TrainOptions
-from zoo_core.inference.export.formats import formats_of
+from zoo_core.export.formats import formats_of
 
 ROOT = Path(__file__).resolve().parents[1]
 NOTICE = "<!-- Written by scripts/reference.py. Change the sources that it reads, and run it again. -->"

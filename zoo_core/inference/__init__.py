@@ -1,1 +1,1 @@
-"""Using a trained model: predicting, scoring and exporting."""
+"""Using a trained model: predicting and scoring."""

@@ -27,11 +27,11 @@ from zoo_core.data.formats import FileDataset
 from zoo_core.data.rows import Rows, checksum
 from zoo_core.data.seeding import seeded_reading
 from zoo_core.data.spooling import Spool, parsing_once
+from zoo_core.export.exporting import Answered, export
+from zoo_core.export.formats import check_format
 from zoo_core.inference.assessment import assess
 from zoo_core.inference.encoding import encode, encode_split, first_examples
 from zoo_core.inference.engine import Engine, Precision, check_precision
-from zoo_core.inference.export.exporting import Answered, export
-from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.joining import Keep, check_keep, with_their_rows
 from zoo_core.inference.overlap import overlaps_with_files
 from zoo_core.inference.predictor import answers_for

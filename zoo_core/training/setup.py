@@ -27,8 +27,8 @@ from zoo_core.data.rows import Rows, checksum
 from zoo_core.data.splits import Files, Split, Splits, training_files, training_splits, usual_split
 from zoo_core.data.spooling import parsing_once
 from zoo_core.data.unread import refuse_unread_files
+from zoo_core.export.formats import check_format
 from zoo_core.inference.encoding import announced, encode, first_examples, write_split
-from zoo_core.inference.export.formats import check_format
 from zoo_core.inference.overlap import overlaps_with
 from zoo_core.inference.probes import Recorder, check_probes
 from zoo_core.inference.scoring import Scorer, direction_of

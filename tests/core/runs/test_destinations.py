@@ -37,7 +37,7 @@ def test_a_side_file_of_the_users_needs_force(theirs, run, zoo, monkeypatch):
     Path(theirs).write_text('{"mine": 1}')
     before, command = snapshot(), ["export", run, "--format", "ckpt", "--out", "model.ckpt"]
     with monkeypatch.context() as patch:
-        patch.setattr("zoo_core.inference.export.exporting._write_weights", lambda *_: pytest.fail("the work began"))
+        patch.setattr("zoo_core.export.exporting._write_weights", lambda *_: pytest.fail("the work began"))
         assert zoo(*command).refused(theirs, "--force")
     assert snapshot() == before
     assert zoo(*command, "--force").status == 0 and "mine" not in Path(theirs).read_text()

@@ -119,7 +119,7 @@ def test_a_plugin_is_exported_with_no_code_of_its_own_when_training_ends(toy, zo
 @pytest.mark.end_to_end
 def test_an_export_that_differs_or_cannot_be_made_leaves_no_file(toy, zoo, monkeypatch):
     zoo_core.train("toy", out="run", steps=1)
-    monkeypatch.setattr("zoo_core.inference.export.onnx.files.open_session", lambda file: lambda _: [np.ones(9)])
+    monkeypatch.setattr("zoo_core.export.onnx.files.open_session", lambda file: lambda _: [np.ones(9)])
     assert zoo("export", "run", "--format", "onnx", "--out", "model.onnx").refused("differs", "nothing was written")
     assert zoo("export", "run", "--format", "air", "--out", "model.air").refused("Ascend")
     assert zoo("export", "run", "--format", "huggingface", "--out", "model").refused("mindir, onnx, air, ckpt")

@@ -4,7 +4,7 @@ from collections.abc import Hashable
 
 import numpy as np
 
-from zoo_core.inference.export.onnx.protos import identity
+from zoo_core.export.onnx.protos import identity
 from zoo_core.ops.onnx import BFLOAT16, FLOAT32, INT64, Tensor, Value, cast, op, reshape
 from zoo_core.ops.precision import bfloat16_bits
 

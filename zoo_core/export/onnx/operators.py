@@ -12,7 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.inference.export.onnx.mindir import Type
+from zoo_core.export.onnx.mindir import Type
 from zoo_core.ops.onnx import (
     BOOL,
     FLOAT32,

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.inference.export.onnx.layers import exact_gelu, tanh_gelu
+from zoo_core.export.onnx.layers import exact_gelu, tanh_gelu
 from zoo_core.ops.onnx import Tensor, Value, op
 
 Found = dict[str, Any]

@@ -20,9 +20,9 @@ from zoo_core.config.fields import values_of
 from zoo_core.data.dataset import way_of_reading
 from zoo_core.data.labels import Labels
 from zoo_core.data.rows import Rows
-from zoo_core.inference.export.formats import GRAPH_FORMATS, weight_formats
-from zoo_core.inference.export.graphs import write_graph
-from zoo_core.inference.export.predicted import Answer, Predicted, predicted_rows, traced_graph
+from zoo_core.export.formats import GRAPH_FORMATS, weight_formats
+from zoo_core.export.graphs import write_graph
+from zoo_core.export.predicted import Answer, Predicted, predicted_rows, traced_graph
 from zoo_core.ops.library import stock_operators
 from zoo_core.runs.destination import Destination
 from zoo_core.runs.packed import read_packed, write_packed

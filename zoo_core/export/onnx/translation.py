@@ -9,10 +9,10 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.inference.export.onnx import layers  # noqa: F401 (it adds to OPERATORS)
-from zoo_core.inference.export.onnx.fusions import fuse
-from zoo_core.inference.export.onnx.mindir import ORDER, Function, Instruction, Module, Type
-from zoo_core.inference.export.onnx.operators import OPERATORS
+from zoo_core.export.onnx import layers  # noqa: F401 (it adds to OPERATORS)
+from zoo_core.export.onnx.fusions import fuse
+from zoo_core.export.onnx.mindir import ORDER, Function, Instruction, Module, Type
+from zoo_core.export.onnx.operators import OPERATORS
 from zoo_core.ops.onnx import BOOL, INT64, Body, Untranslatable, Value, cast, ops, tensor
 from zoo_core.ops.operation import MARKER, OPERATIONS
 

@@ -16,9 +16,9 @@ from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, counted
 from zoo_core.config.settings import ExportOptions
-from zoo_core.inference.export.onnx.mindir import strict_syntax
-from zoo_core.inference.export.predicted import Predicted
-from zoo_core.inference.export.samples import Differs, RoundingCost, Run, Samples, Shapes, as_tuple, fixed_sizes
+from zoo_core.export.onnx.mindir import strict_syntax
+from zoo_core.export.predicted import Predicted
+from zoo_core.export.samples import Differs, RoundingCost, Run, Samples, Shapes, as_tuple, fixed_sizes
 from zoo_core.ops.library import stock_operators
 from zoo_core.ops.onnx import Untranslatable
 from zoo_core.runtime.parameters import name_uniquely, set_training
@@ -73,7 +73,7 @@ def _ways(
         yield Samples(graph, options.batch_size or 1, None, (), options.format), write, ""
         return
     if options.format == "onnx":
-        from zoo_core.inference.export.onnx import files
+        from zoo_core.export.onnx import files
 
         write = files.write
     if other_length:

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.inference.export.onnx.operators import OPERATORS, product, translates
+from zoo_core.export.onnx.operators import OPERATORS, product, translates
 from zoo_core.ops.onnx import (
     BOOL,
     FLOAT32,

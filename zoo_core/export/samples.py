@@ -12,7 +12,7 @@ from mindspore import Tensor
 
 from zoo_core.api.task import Graph
 from zoo_core.base.rng import generator
-from zoo_core.inference.export.predicted import Answer, Predicted, answer_by, distance
+from zoo_core.export.predicted import Answer, Predicted, answer_by, distance
 from zoo_core.ops.library import stock_operators
 from zoo_core.runtime.compiled import Compiled, eager
 

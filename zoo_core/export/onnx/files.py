@@ -7,11 +7,11 @@ import onnx
 import onnxruntime
 
 from zoo_core.base.cache import scratch_folder
-from zoo_core.inference.export.onnx import protos
-from zoo_core.inference.export.onnx.mindir import strict_syntax, trace
-from zoo_core.inference.export.onnx.precision import Narrowing
-from zoo_core.inference.export.onnx.translation import translate
-from zoo_core.inference.export.samples import Run, Samples
+from zoo_core.export.onnx import protos
+from zoo_core.export.onnx.mindir import strict_syntax, trace
+from zoo_core.export.onnx.precision import Narrowing
+from zoo_core.export.onnx.translation import translate
+from zoo_core.export.samples import Run, Samples
 from zoo_core.ops.onnx import Value
 
 _LARGEST_FILE = 2**31 - 2**26  # protobuf holds 2 GB, so the weights of a larger model go into FILE.data

@@ -11,7 +11,7 @@ from mindspore import Tensor, float32, int32, mutable, nn, ops
 
 import zoo_core
 from zoo_core.config.settings import ExportOptions
-from zoo_core.inference.export.graphs import write_graph
+from zoo_core.export.graphs import write_graph
 
 
 def batch_norm():
