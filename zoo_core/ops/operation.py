@@ -1,5 +1,6 @@
 """The one record of an operation, which training, prediction and export all read."""
 
+import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
@@ -27,6 +28,7 @@ class Operation:
     shapes: Callable[..., Any]
     cells: Mapping[type[nn.Cell], type[Converted]] = field(default_factory=dict)
     primitives: Mapping[str, Callable[..., Any]] = field(default_factory=dict)
+    in_graphs: bool = False
 
 
 OPERATIONS: dict[str, Operation] = {}
@@ -57,6 +59,7 @@ def operation(
     shapes: Callable[..., Any] = _like_the_first,
     cells: Mapping[type[nn.Cell], type[Converted]] | None = None,
     primitives: Mapping[str, Callable[..., Any]] | None = None,
+    in_graphs: bool = False,
 ) -> Callable[[Function], Function]:
     """Decorates a function that calls the kernels of a group, so that it works on any device and in any export.
 
@@ -71,17 +74,22 @@ def operation(
     `cells` maps each class of `mindspore.nn` that the operation stands in for to a `Converted`. `primitives` does so
     for the operators that a loaded network calls directly, by name. Each function there takes the operator's inputs,
     and by keyword any of its attributes. It returns the outputs, or NotImplemented to leave this call to MindSpore.
+
+    With `in_graphs`, those functions also stand in while a converted network trains, for an operator that a cell holds,
+    builds, or reaches through a function of `mindspore.ops`. They must then compile, name the attributes after a `*`,
+    and return NotImplemented for whatever `suits` refuses, if the fallback calls the same operator.
     """
 
     def register(kernel: Function) -> Function:
         name = f"{kernel.__module__}.{kernel.__qualname__}"
-        record = Operation(name, group, kernel, fallback, onnx, shapes, cells or {}, primitives or {})
+        record = Operation(name, group, kernel, fallback, onnx, shapes, cells or {}, primitives or {}, in_graphs)
         OPERATIONS[name] = record
         BY_CELL.update(dict.fromkeys(record.cells, record))
         BY_PRIMITIVE.update(dict.fromkeys(record.primitives, record))
         has_onnx = onnx is not None
 
-        def run(*arguments: Any) -> Any:
+        def run(*given: Any, **named: Any) -> Any:
+            arguments = _by_position(name, given, named) if named else given
             if fused(group) and suits(*arguments):
                 return kernel(*arguments)
             if has_onnx and writing_onnx():
@@ -93,6 +101,20 @@ def operation(
         return cast(Function, run)
 
     return register
+
+
+def _by_position(name: str, given: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+    for key, default in _later_parameters(name, len(given), tuple(named.keys())):
+        given += (named[key] if key in named else default,)  # noqa: SIM401 (`get` compiles slowly)
+    return given
+
+
+@ops.constexpr
+def _later_parameters(name: str, count: int, keys: tuple[str, ...]) -> tuple[tuple[str, Any], ...]:
+    """Returns the names and defaults of a kernel's parameters after the first `count`, or raises as a call would."""
+    bound = inspect.signature(OPERATIONS[name].kernel).bind(*[None] * count, **dict.fromkeys(keys))
+    bound.apply_defaults()
+    return tuple(bound.arguments.items())[count:]
 
 
 def are_several(shapes: Sequence[Any]) -> bool:

@@ -1,7 +1,7 @@
 """How zoo runs cells on MindSpore: compiled graphs, with numpy in and out."""
 
-from collections.abc import Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from itertools import count
 from typing import Any, Protocol
@@ -28,6 +28,8 @@ _BATCHES_BETWEEN_TRIMS = 100
 _batches = count(1)
 _RUNNER: ContextVar["CellRunner | None"] = ContextVar("runner", default=None)
 _DICT, _NONE = "zoo:dict", "zoo:none"
+Surrounding = Callable[[nn.Cell], AbstractContextManager[object]]
+_AROUND_COMPILING: list[Surrounding] = []
 
 
 class CellRunner(Protocol):
@@ -46,6 +48,12 @@ def cells_run_by(runner: CellRunner) -> AbstractContextManager[object]:
 
 def cell_runner() -> CellRunner | None:
     return _RUNNER.get()
+
+
+def around_compiling(context: Surrounding) -> Surrounding:
+    """Registers a context that each graph is compiled in. It gets the graph's cell."""
+    _AROUND_COMPILING.append(context)
+    return context
 
 
 def is_eager() -> bool:
@@ -113,7 +121,7 @@ class Compiled:
             graph = _PlainOutputs(self._cell) if any_outputs else self._cell
             name_uniquely(graph)
             try:
-                compile_cached(graph, tensors, arguments)
+                _compile(graph, tensors, arguments)
             except Exception as error:
                 explain_compile_error(error, self._cell, lambda: self._eagerly(tensors))
                 raise
@@ -130,6 +138,13 @@ class Compiled:
             if _pynative_executor.grad_flag() and not was_recording:  # half a gradient breaks later operators
                 _pynative_executor.clear_res()
             raise
+
+
+def _compile(graph: nn.Cell, tensors: list[Any], arguments: list[Any]) -> None:
+    with ExitStack() as stack:
+        for context in _AROUND_COMPILING:
+            stack.enter_context(context(graph))
+        compile_cached(graph, tensors, arguments)
 
 
 class Staged(dict[str, np.ndarray]):

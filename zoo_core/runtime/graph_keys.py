@@ -3,6 +3,8 @@
 import hashlib
 import sys
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import AbstractContextManager
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 from types import FunctionType, ModuleType
@@ -12,20 +14,30 @@ import mindspore
 import numpy as np
 from mindspore import Parameter, Tensor, nn, ops
 
+from zoo_core.base.context import setting
 from zoo_core.base.files import digest, sha256
 
 _ENGINE = ("mindspore", "numpy")  # known by their versions
 # What compiling a cell leaves on it.
 _TRACES = ("arguments_key", "compile_phase", "current_phase", "__parse_method__")
+_UNNAMED: ContextVar[Mapping[str, Any] | None] = ContextVar("unnamed", default=None)
+
+
+def shaped_by(values: Mapping[str, Any]) -> AbstractContextManager[object]:
+    """Inside, a key also holds these constants and functions, which shape a graph although no cell names them."""
+    return setting(_UNNAMED, values)
 
 
 def graph_key(cell: nn.Cell, inputs: Any, *more: object) -> str:
     cells = list(cell.cells_and_names())
     described = [(path, _name(type(inner)), inner.training, _attributes(inner)) for path, inner in cells]
     parameters = [(path, _described(parameter)) for path, parameter in cell.parameters_and_names()]
-    code = sorted(_code({base.__module__ for _, inner in cells for base in type(inner).__mro__}))
+    unnamed = _UNNAMED.get() or {}
+    modules = {base.__module__ for _, inner in cells for base in type(inner).__mro__}
+    modules |= {getattr(value, "fn", value).__module__ for value in unnamed.values() if callable(value)}
+    versions = mindspore.__version__, np.__version__, sys.version
     return digest(
-        described, parameters, shapes_of(inputs), code, mindspore.__version__, np.__version__, sys.version, *more
+        described, parameters, shapes_of(inputs), _described(unnamed), sorted(_code(modules)), versions, *more
     )
 
 
