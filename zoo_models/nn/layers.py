@@ -1,20 +1,18 @@
 """Building blocks that networks share. Each takes tokens as rows: (T, width).
 
-On a CPU each runs a fused kernel. Its fallback calls primitives directly, which both compiles and runs faster there
-than the layers of `mindspore.nn`.
+Each calls an operation, which runs a fused kernel on a CPU and stock operators elsewhere.
 """
 
 import math
 from collections.abc import Callable
 
 import numpy as np
-from mindspore import Parameter, Tensor, float32, nn, ops
+from mindspore import Parameter, Tensor, nn, ops
 
 from zoo_core import Dropout, kernels
 
 add, sub, mul = ops.Add(), ops.Sub(), ops.Mul()
 gather, reshape, transpose = ops.Gather(), ops.Reshape(), ops.Transpose()
-_add_bias = ops.BiasAdd()
 
 
 Start = Callable[[tuple[int, ...]], Tensor]
@@ -90,61 +88,37 @@ class Embedding(kernels.EmbeddingTable):
 
 
 class LayerNorm(nn.Cell):
-    """LayerNorm of each row of (T, width).
-
-    The fallback is composed by hand: on a CPU the stock kernel's gradient is four times slower. A value for each row is
-    spread over the row by an outer product. Broadcasting is twice as slow there, and each operator that does it keeps
-    16 bytes of indices for every element.
-    """
+    """LayerNorm of each row of (..., width)."""
 
     def __init__(self, width: int, eps: float, *, bias: bool = True) -> None:
         super().__init__()
         self.weight, self.bias = filled(width, 1), filled(width, 0) if bias else Tensor(np.zeros(width, np.float32))
-        self.eps, self.ones = eps, Tensor(np.ones((1, width), np.float32))
-        self.outer, self.mean, self.rsqrt = ops.MatMul(), ops.ReduceMean(keep_dims=True), ops.Rsqrt()
+        self.eps = eps
 
     def construct(self, values: Tensor) -> Tensor:
-        if values.dtype == float32 and kernels.fused("layer-norm"):
-            return kernels.layer_norm(values, self.weight, self.bias, self.eps)
-        centred = sub(values, self.outer(self.mean(values, -1), self.ones))
-        inverse_deviation = self.rsqrt(self.mean(mul(centred, centred), -1) + self.eps)
-        return _add_bias(mul(centred, self.outer(inverse_deviation, reshape(self.weight, (1, -1)))), self.bias)
+        return kernels.layer_norm(values, self.weight, self.bias, self.eps)
 
     def of_sum(self, values: Tensor, change: Tensor, dropout: Dropout) -> Tensor:
         """Normalises the values plus a change that passes through dropout."""
-        if values.dtype == float32 and kernels.fused("layer-norm"):
-            return kernels.add_layer_norm(
-                values, self.weight, self.bias, self.eps, change, kernels.dropout_mask(dropout)
-            )
-        return self.construct(add(values, dropout(change)))
+        return kernels.add_layer_norm(values, self.weight, self.bias, self.eps, change, kernels.dropout_mask(dropout))
 
 
 class Activation(nn.Cell):
     """It takes the dropout that follows it too, if there is one, to do both in one pass."""
 
     kernel: str
+    """Its name for `kernels.activate`."""
 
     def construct(self, values: Tensor, dropout: Dropout | None = None, salt: int = 0) -> Tensor:
-        if values.dtype == float32 and kernels.fused("activation"):
-            return kernels.activate(self.kernel, values, kernels.dropout_mask(dropout, salt))
-        return self.stock(values) if dropout is None else dropout(self.stock(values), salt)
-
-    def stock(self, values: Tensor) -> Tensor:
-        raise NotImplementedError
+        return kernels.activate(self.kernel, values, kernels.dropout_mask(dropout, salt))
 
 
 class Relu(Activation):
     kernel = "relu"
 
-    def stock(self, values: Tensor) -> Tensor:
-        return ops.relu(values)
-
 
 class TanhActivation(Activation):
     kernel = "tanh"
-
-    def stock(self, values: Tensor) -> Tensor:
-        return ops.tanh(values)
 
 
 class Gelu(Activation):
@@ -152,29 +126,11 @@ class Gelu(Activation):
 
     kernel = "gelu"
 
-    def __init__(self) -> None:
-        super().__init__()
-        self.erf = ops.Erf()
-        self.half, self.root_half = Tensor(0.5, float32), Tensor(math.sqrt(0.5), float32)
-
-    def stock(self, values: Tensor) -> Tensor:
-        half = mul(values, self.half)
-        return add(half, mul(half, self.erf(mul(values, self.root_half))))
-
 
 class TanhGelu(Activation):
-    """The approximation that Google's BERT and ModelZoo use. The stock kernel for it is slower than this fallback."""
+    """The approximation that Google's BERT and ModelZoo use."""
 
     kernel = "gelu_tanh"
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.sigmoid = ops.Sigmoid()
-        slope = 2 * math.sqrt(2 / math.pi)
-        self.linear, self.cubic = Tensor(slope, float32), Tensor(0.044715 * slope, float32)
-
-    def stock(self, values: Tensor) -> Tensor:
-        return mul(values, self.sigmoid(mul(values, add(self.linear, mul(mul(values, values), self.cubic)))))
 
 
 ACTIVATIONS = {"gelu": Gelu, "gelu-tanh": TanhGelu, "relu": Relu}

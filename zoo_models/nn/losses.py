@@ -1,6 +1,6 @@
 """Losses that families share. Each gives one value for each row, for the caller to weigh and sum."""
 
-from mindspore import Tensor, float32, ops
+from mindspore import Tensor, ops
 
 from zoo_core import kernels
 from zoo_models.nn.layers import linear
@@ -21,14 +21,12 @@ def cross_entropies(logits: Tensor, targets: Tensor, smoothing: float = 0.0) -> 
     return -(of_target * (1 - smoothing - each_other) + logs.sum(1) * each_other)
 
 
-def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
-    """Returns, for each row, log Σ exp of its logits `hidden · tableᵀ + bias`.
+def _partition_fallback(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
+    """The gradient is the softmax's mean of the logits' gradients.
 
-    Its gradient is the softmax's mean of the logits' gradients. So the fallback adds the mean logit and takes it away
-    again, and no element-wise operator has to pass over (rows, words) on the way back.
+    So this adds the mean logit and takes it away again, and no element-wise operator has to pass over (rows, words) on
+    the way back, as it would with the fallback of `log_sum_exp`.
     """
-    if hidden.dtype == float32 and kernels.fused("log-sum-exp"):
-        return kernels.log_sum_exp(linear(hidden, table, bias))
     logits = ops.stop_gradient(linear(hidden, table, bias))
     shares = ops.stop_gradient(ops.softmax(logits, -1))
     value = ops.stop_gradient(ops.amax(logits, 1) - ops.log(ops.amax(shares, 1)))
@@ -36,6 +34,16 @@ def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
     if bias is not None:
         mean_logit = mean_logit + _product(shares, bias.reshape(-1, 1)).reshape(-1)
     return value + (mean_logit - ops.stop_gradient(mean_logit))
+
+
+@kernels.operation("log-sum-exp", fallback=_partition_fallback)
+def _partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
+    return kernels.log_sum_exp(linear(hidden, table, bias))
+
+
+def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
+    """Returns, for each row, log Σ exp of its logits `hidden · tableᵀ + bias`."""
+    return _partition(hidden, table, bias)
 
 
 def _target_logits(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:

@@ -16,11 +16,11 @@ INLINE Point tanh_at(Vec x) {
 }
 
 // The normal distribution by Abramowitz and Stegun 26.2.17, whose error is below 7.5e-8.
-INLINE Point gelu_at(Vec x) {
+INLINE Point normal_at(Vec x) {
     Vec density = exponential(-0.5f * x * x) * 0.39894228f, t = 1.f / (1.f + 0.2316419f * magnitude(x));
     Vec series = 0.319381530f + t * (-0.356563782f + t * (1.781477937f + t * (-1.821255978f + t * 1.330274429f)));
-    Vec tail = density * t * series, below = pick(x < 0.f, tail, 1.f - tail);
-    return (Point){x * below, below + x * density};
+    Vec tail = density * t * series;
+    return (Point){pick(x < 0.f, tail, 1.f - tail), density};
 }
 
 INLINE Point gelu_tanh_at(Vec x) {
@@ -34,13 +34,24 @@ INLINE Point sigmoid_at(Vec x) {
     return (Point){y, y * (1.f - y)};
 }
 
+INLINE Point erf_at(Vec x) {
+    Point normal = normal_at(x * 1.41421356f);
+    return (Point){2.f * normal.value - 1.f, 2.82842712f * normal.slope};
+}
+
 INLINE Point hard_sigmoid_at(Vec x) {
     return (Point){clamp(x * (1.f / 6) + 0.5f, 0, 1), only(magnitude(x) < 3.f, splat(1.f / 6))};
 }
 
 INLINE Point gated(Vec x, Point gate) { return (Point){x * gate.value, gate.value + x * gate.slope}; }
+INLINE Point gelu_at(Vec x) { return gated(x, normal_at(x)); }
 INLINE Point silu_at(Vec x) { return gated(x, sigmoid_at(x)); }
 INLINE Point hard_swish_at(Vec x) { return gated(x, hard_sigmoid_at(x)); }
+
+INLINE Point gelu_sigmoid_at(Vec x) {
+    Point gate = sigmoid_at(1.702f * x);
+    return gated(x, (Point){gate.value, 1.702f * gate.slope});
+}
 
 typedef struct {
     const float *x, *dy;
@@ -75,8 +86,10 @@ INLINE void activate(const Job *job, long chunk, Point (*function)(Vec), bool ba
 ACTIVATION(identity)
 ACTIVATION(relu)
 ACTIVATION(tanh)
+ACTIVATION(erf)
 ACTIVATION(gelu)
 ACTIVATION(gelu_tanh)
+ACTIVATION(gelu_sigmoid)
 ACTIVATION(sigmoid)
 ACTIVATION(hard_sigmoid)
 ACTIVATION(silu)

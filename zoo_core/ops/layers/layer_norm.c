@@ -1,17 +1,18 @@
-// LayerNorm over the last axis: of x alone, or of x plus a change that passes through dropout.
+// LayerNorm over the last axes, which the scale has too: of x alone, or of x plus a change that passes through dropout.
 //
 // For the way back it keeps `unit`, the standard scores, and `inverse`, 1 over each row's deviation.
 #include "dropout.h"
 
 typedef struct {
-    Floats x, scale, shift, eps, y, unit, inverse, change;
+    Floats x, scale, shift, eps, y;
+    Floats unit, inverse, change, mean, variance;  // each may be NULL
     Dropout dropout;
 } Forward;
 
 INLINE void normalise(const Forward *job, long row, const float *values) {
-    long width = job->x->width;
+    long width = job->scale->size;
     const float *scale = job->scale->values, *shift = job->shift->values;
-    float *unit = job->unit->values + row * width, *y = job->y->values + row * width;
+    float *unit = job->unit ? job->unit->values + row * width : NULL, *y = job->y->values + row * width;
     Vec total = {0}, squares = {0};
     EACH_VECTOR(at, n, width) total += load(values + at, n);
     float mean = sum_of(total) / width;
@@ -19,28 +20,26 @@ INLINE void normalise(const Forward *job, long row, const float *values) {
         Vec centred = only(first_lanes(n), load(values + at, n) - mean);
         squares += centred * centred;
     }
-    float inverse = job->inverse->values[row] = 1 / sqrtf(sum_of(squares) / width + *job->eps->values);
+    float variance = sum_of(squares) / width, inverse = 1 / sqrtf(variance + *job->eps->values);
+    if (job->inverse) job->inverse->values[row] = inverse;
+    if (job->mean) job->mean->values[row] = mean, job->variance->values[row] = variance;
     EACH_VECTOR(at, n, width) {
         Vec standard = (load(values + at, n) - mean) * inverse;
-        store(unit + at, n, standard);
+        if (unit) store(unit + at, n, standard);
         store(y + at, n, standard * load(scale + at, n) + load(shift + at, n));
     }
 }
 
 static void norm_span(const Forward *job, long span) {
-    EACH_ROW(row, span, job->x->rows, job->x->width) normalise(job, row, job->x->values + row * job->x->width);
-}
-
-KERNEL(layer_norm, Floats x, Floats scale, Floats shift, Floats eps, Floats y, Floats unit, Floats inverse) {
-    Forward job = {x, scale, shift, eps, y, unit, inverse};
-    parallel(spans(x->rows, x->width), norm_span, &job);
+    long width = job->scale->size, rows = job->x->size / width;
+    EACH_ROW(row, span, rows, width) normalise(job, row, job->x->values + row * width);
 }
 
 static void add_norm_span(const Forward *job, long span) {
-    long rows = job->x->rows, width = job->x->width;
+    long width = job->scale->size, rows = job->x->size / width;
     Dropout dropout = job->dropout;
     const float *x = job->x->values, *change = job->change->values;
-    float *sums = job->unit->values;
+    float *sums = job->y->values;
     EACH_ROW(row, span, rows, width) {
         EACH_VECTOR(at, n, width) {
             long place = row * width + at;
@@ -50,10 +49,32 @@ static void add_norm_span(const Forward *job, long span) {
     }
 }
 
+static void forward(Forward job) {
+    long width = job.scale->size;
+    parallel(spans(job.x->size / width, width), (job.change ? add_norm_span : norm_span), &job);
+}
+
+KERNEL(layer_norm, Floats x, Floats scale, Floats shift, Floats eps, Floats y, Floats unit, Floats inverse) {
+    forward((Forward){x, scale, shift, eps, y, unit, inverse});
+}
+
+KERNEL(layer_norm_alone, Floats x, Floats scale, Floats shift, Floats eps, Floats y) {
+    forward((Forward){x, scale, shift, eps, y});
+}
+
+KERNEL(layer_norm_with_moments, Floats x, Floats scale, Floats shift, Floats eps, Floats y, Floats mean,
+       Floats variance) {
+    forward((Forward){x, scale, shift, eps, y, .mean = mean, variance});
+}
+
 KERNEL(add_layer_norm, Floats x, Floats scale, Floats shift, Floats eps, Floats change, Longs key, Longs layer,
        Floats y, Floats unit, Floats inverse) {
-    Forward job = {x, scale, shift, eps, y, unit, inverse, change, dropout_of(key, layer)};
-    parallel(spans(x->rows, x->width), add_norm_span, &job);
+    forward((Forward){x, scale, shift, eps, y, unit, inverse, change, .dropout = dropout_of(key, layer)});
+}
+
+KERNEL(add_layer_norm_alone, Floats x, Floats scale, Floats shift, Floats eps, Floats change, Longs key, Longs layer,
+       Floats y) {
+    forward((Forward){x, scale, shift, eps, y, .change = change, .dropout = dropout_of(key, layer)});
 }
 
 typedef struct {
@@ -63,7 +84,7 @@ typedef struct {
 } Backward;
 
 static void back_span(const Backward *job, long span) {
-    long rows = job->dy->rows, width = job->dy->width;
+    long width = job->scale->size, rows = job->dy->size / width;
     Dropout dropout = job->dropout;
     const float *scale = job->scale->values;
     float *dx = job->dx->values, *dchange = job->dchange ? job->dchange->values : NULL;
@@ -87,7 +108,7 @@ static void back_span(const Backward *job, long span) {
 }
 
 static void back(Backward job, Floats dscale, Floats dshift) {
-    long width = job.dy->width, count = spans(job.dy->rows, width);
+    long width = job.scale->size, count = spans(job.dy->size / width, width);
     if (!(job.sums = shared_scratch(2 * count * width))) return;
     parallel(count, back_span, &job);
     sum_rows(job.sums, count, width, dscale->values), sum_rows(job.sums + count * width, count, width, dshift->values);
