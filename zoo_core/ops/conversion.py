@@ -14,6 +14,7 @@ from zoo_core.base.errors import a_few
 from zoo_core.config.settings import TrainOptions
 from zoo_core.ops import layers
 from zoo_core.ops.converted import UNMOVED, Converted
+from zoo_core.ops.direct_calls import convert_held
 from zoo_core.ops.layers.dropout import Dropout, KeyedPerCall
 from zoo_core.ops.library import fused
 from zoo_core.ops.operation import BY_CELL
@@ -27,7 +28,10 @@ _STOCK_CELLS = tuple(
     if isinstance(kind, type) and issubclass(kind, nn.Cell) and kind is not nn.Cell
 )
 # These only hold or rearrange, or are a loss, so there is nothing to say about them.
-_PLAIN = (nn.SequentialCell, nn.CellList, nn.CellDict, nn.Identity, nn.Flatten, nn.Unflatten, nn.LossBase)
+_PLAIN = (
+    nn.SequentialCell, nn.CellList, nn.CellDict, nn.Identity, nn.Flatten, nn.Unflatten, nn.LossBase,
+    nn.Transformer, nn.TransformerEncoder, nn.TransformerDecoder,
+)  # fmt: skip
 _RANDOM_OPERATORS = ("Dropout", "Uniform", "StandardNormal", "Bernoulli", "Random", "Multinomial", "Randperm")
 _RANDOM_FUNCTIONS = {
     "dropout", "dropout1d", "dropout2d", "dropout3d", "rand", "rand_like", "randn", "randn_like", "randint", "randperm",
@@ -50,6 +54,8 @@ def convert(network: nn.Cell) -> None:
     zoo does this to the network and the losses of every run, unless `train.convert` is false. A cell whose attribute
     `keeps_stock_cells` is true is left as it is, with all that it holds.
     """
+    for _, cell in _cells(network):
+        convert_held(cell)
     for cell, stock in _convertible(network):
         if (settings := _mixin(stock).settings(cell)) is not None:
             object.__setattr__(cell, "__class__", _class_for(cell.__class__, stock, _mixin(stock)))

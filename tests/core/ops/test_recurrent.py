@@ -111,12 +111,14 @@ def test_the_fallback(kind):
 
 
 def test_dropout_between_layers_is_keyed():
-    ours = converted(Called(nn.GRU(5, 9, 3, dropout=0.5))).set_train()
+    ours = converted(Called(nn.GRU(5, 9, 3, batch_first=True, dropout=0.5))).set_train()
     key, inputs, found = DropoutKey(ours), [*map(Tensor, inputs_for(ours.rnn, 4, 3).values())], []
-    for number in (1, 2, 1):
+    for number, groups in ((1, ()), (2, ()), (1, ("all",))):
         key.set(number)
-        found.append(ours(*inputs)[1].asnumpy())
-    assert np.array_equal(found[0], found[2]) and not random_cells(ours)
+        with stock_operators(groups):
+            found.append(ours(*inputs)[1].asnumpy())
+    assert_alike(found[:1], found[2:], 5e-4)
+    assert not random_cells(ours)
     assert (found[0] == found[1]).all((0, 2)).tolist() == [True, False, False]  # the first layer's inputs are whole
 
 

@@ -195,7 +195,7 @@ class _Layers(Converted):
         for layer in range(self.num_layers):
             at = layer * directions
             found = recur(
-                self.dropout_op(x) if layer and self.dropout != 0 else x,
+                self._dropped(x) if layer and self.dropout != 0 else x,
                 self.kernel_kind,
                 self.batch_first,
                 self.training,
@@ -207,6 +207,12 @@ class _Layers(Converted):
             )
             x, hiddens, cells = found[0], hiddens + found[1:2], cells + found[2:]
         return x, (_concat(hiddens), _concat(cells)) if self.is_lstm else _concat(hiddens)
+
+    def _dropped(self, x: Tensor) -> Tensor:
+        """The stock code drops with the steps first, and a key gives the same mask here."""
+        if self.batch_first and self.dropout_op.training:
+            return self.dropout_op(x.swapaxes(0, 1)).swapaxes(0, 1)
+        return self.dropout_op(x)
 
     def _weights_at(self, at: int) -> Weights:
         if self.has_bias:

@@ -1,0 +1,229 @@
+"""nn.MultiheadAttention and the Transformer layers, put together from the operations for dense layers and attention."""
+
+import math
+from typing import Any
+
+import numpy as np
+from mindspore import Tensor, bool_, float32, int32, nn, ops, uint8
+
+from zoo_core.base.console import warn
+from zoo_core.ops import onnx
+from zoo_core.ops.converted import Converted
+from zoo_core.ops.layers.activation import activate
+from zoo_core.ops.layers.attention import attend, attention_scores
+from zoo_core.ops.layers.dense import dense
+from zoo_core.ops.layers.dropout import _PRIME, DropoutMask, KeyedPerCall, _layer_numbers, apply_mask, dropout_mask
+from zoo_core.ops.layers.softmax import softmax
+from zoo_core.ops.operation import operation
+from zoo_core.ops.operators import Shape, Tensors, constant
+
+_add, _reshape, _transpose, _expand, _gather = ops.Add(), ops.Reshape(), ops.Transpose(), ops.ExpandDims(), ops.Gather()
+_first_thirds, _head_thirds = ops.Split(0, 3), ops.Split(2, 3)
+_join_tokens, _join_keys = ops.Concat(1), ops.Concat(3)
+
+
+class _Attention(Converted, KeyedPerCall):
+    """It runs this code on any device, since the stock code's dropout cannot be replayed."""
+
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        return {"key": None, "q_is_k": False, "k_is_v": False}
+
+    @property
+    def share(self) -> float:  # type: ignore[override]
+        return self.dropout
+
+    def __call__(self, *inputs: Any, **named: Any) -> Any:
+        """Notes which inputs are one tensor. A graph cannot tell, and so must not see the notes of an earlier call."""
+        query, key, value = (*inputs, *(named.get(name) for name in ("query", "key", "value")[len(inputs) :]))[:3]
+        vars(self).update(q_is_k=query is key, k_is_v=key is value)
+        try:
+            return nn.Cell.__call__(self, *inputs, **named)
+        finally:
+            vars(self).update(q_is_k=False, k_is_v=False)
+
+    def construct(
+        self,
+        query: Tensor,
+        key: Tensor,
+        value: Tensor,
+        key_padding_mask: Tensor | None = None,
+        need_weights: bool = True,
+        attn_mask: Tensor | None = None,
+        average_attn_weights: bool = True,
+    ) -> Tensors:
+        if not _are_usual(query, key, value, key_padding_mask, attn_mask):
+            return self.stock_construct(
+                query, key, value, key_padding_mask, need_weights, attn_mask, average_attn_weights
+            )
+        queries, keys, values = self._heads(query, key, value)
+        bias = _bias_of(key_padding_mask, attn_mask, queries, keys)
+        if self.bias_k is not None:
+            keys, values, bias = _with_token(keys, values, bias, self.bias_k, self.bias_v)
+        if self.add_zero_attn:
+            zeros = constant((0.0,) * self.embed_dim)
+            keys, values, bias = _with_token(keys, values, bias, zeros, zeros)
+        dropout = self._fresh_mask()
+        mixed = attend(queries, keys, values, None, dropout, bias)
+        mixed = _reshape(mixed, (mixed.shape[0], -1, self.embed_dim))
+        if query.ndim == 2:
+            mixed = _reshape(mixed, (-1, self.embed_dim))
+        elif not self.batch_first:
+            mixed = _transpose(mixed, (1, 0, 2))
+        output = dense(mixed, self.out_proj.weight, self.out_proj.bias)
+        if not need_weights:
+            return (output,)
+        # Most callers ask for the weights by default and ignore them, so the output does not go through them.
+        scores = attention_scores(queries, keys, None)
+        scores = scores if bias is None else _add(scores, ops.cast(bias, scores.dtype))
+        weights = apply_mask(softmax(scores, -1, False), dropout)
+        weights = weights.mean(1) if average_attn_weights else weights
+        return output, weights.squeeze(0) if query.ndim == 2 else weights
+
+    def _heads(self, query: Tensor, key: Tensor, value: Tensor) -> Tensors:
+        """Returns the queries, the keys and the values, each as (rows, tokens, heads, depth)."""
+        if self.in_proj_weight is None:
+            weights = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
+        elif self.q_is_k and self.k_is_v:  # a loaded model packs only a whole weight
+            return _head_thirds(self._projected(query, self.in_proj_weight, self.in_proj_bias))
+        else:
+            weights = _projections(self.in_proj_weight)
+        biases = (None, None, None) if self.in_proj_bias is None else _projections(self.in_proj_bias)
+        return (
+            self._projected(query, weights[0], biases[0]),
+            self._projected(key, weights[1], biases[1]),
+            self._projected(value, weights[2], biases[2]),
+        )
+
+    def _projected(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        if x.ndim == 3 and not self.batch_first:
+            x = _transpose(x, (1, 0, 2))
+        rows, heads = 1 if x.ndim == 2 else x.shape[0], weight.shape[0] // self.head_dim
+        return _reshape(dense(x, weight, bias), (rows, -1, heads, self.head_dim))
+
+    def _fresh_mask(self) -> DropoutMask:
+        if not (self.training and self.dropout > 0):
+            return dropout_mask(None)
+        return self._next_key(), _layer_numbers(self.dropout, 0, 0)
+
+    def _next_key(self) -> Tensor:
+        """In a graph, what a function with a side effect returns is no constant, so the table must come separately."""
+        if self.key is None:
+            return ops.randint(1, _PRIME, (2,))
+        key = ops.floor_mod(self.key.stream * constant((48_271, 69_621), "int64"), constant((_PRIME,), "int64"))
+        ops.assign(self.key.stream, key)
+        return key
+
+
+def _are_usual(query: Tensor, key: Tensor, value: Tensor, padding: Tensor | None, mask: Tensor | None) -> bool:
+    """The stock code has the messages for the rest."""
+    if query.ndim not in (2, 3) or key.ndim != query.ndim or value.ndim != query.ndim:
+        return False
+    if padding is not None and not (padding.ndim == query.ndim - 1 and _is_mask(padding)):
+        return False
+    return mask is None or (mask.ndim in (2, 3) and (mask.dtype == uint8 or _is_mask(mask)))
+
+
+def _is_mask(mask: Tensor) -> bool:
+    return mask.dtype == bool_ or ops.is_floating_point(mask)
+
+
+def _bias_of(padding: Tensor | None, mask: Tensor | None, queries: Tensor, keys: Tensor) -> Tensor | None:
+    """Returns what the masks add to the scores, as (rows or 1, heads or 1, queries or 1, keys)."""
+    if padding is not None:
+        padding = _reshape(padding, (1 if padding.ndim == 1 else padding.shape[0], 1, 1, -1))
+    if mask is None:
+        return None if padding is None else _additive(padding)
+    mask = ops.cast(mask, bool_) if mask.dtype == uint8 else mask
+    if mask.ndim == 2:
+        mask = _expand(_expand(mask, 0), 0)
+    else:
+        mask = _reshape(mask, (queries.shape[0], queries.shape[2], queries.shape[1], keys.shape[1]))
+    if padding is None:
+        return _additive(mask)
+    if mask.dtype == bool_:
+        return _add(_additive(mask), _additive(ops.cast(padding, bool_)))
+    if padding.dtype == bool_:
+        _warn_of_mixed_masks()
+    return _add(ops.cast(mask, float32), ops.cast(padding, float32))
+
+
+def _additive(mask: Tensor) -> Tensor:
+    return _gather(constant((0.0, -math.inf)), ops.cast(mask, int32), 0) if mask.dtype == bool_ else mask
+
+
+@ops.constexpr(reuse_result=False)
+def _warn_of_mixed_masks() -> None:
+    """The converted cell does the same, so that its weights mean what they do in plain MindSpore."""
+    warn(
+        "nn.MultiheadAttention got a float attn_mask and a bool key_padding_mask. MindSpore then adds 1 to the scores "
+        "of the padding, and does not hide it. Make both masks bool, or both float."
+    )
+
+
+def _with_token(keys: Tensor, values: Tensor, bias: Tensor | None, key: Tensor, value: Tensor) -> tuple[Any, ...]:
+    """Appends a token that every query sees."""
+    shape, times = (1, 1, keys.shape[2], keys.shape[3]), (keys.shape[0], 1, 1, 1)
+    return (
+        _join_tokens((keys, ops.tile(_reshape(ops.cast(key, keys.dtype), shape), times))),
+        _join_tokens((values, ops.tile(_reshape(ops.cast(value, values.dtype), shape), times))),
+        None if bias is None else _join_keys((bias, ops.zeros_like(bias[:, :, :, :1]))),
+    )
+
+
+def _relu(values: Tensor) -> Tensor:
+    return activate("relu", values, dropout_mask(None))
+
+
+def _gelu(values: Tensor) -> Tensor:
+    return activate("gelu", values, dropout_mask(None))
+
+
+class _Layer(Converted):
+    """All but its activation is in cells, which are converted themselves."""
+
+    @staticmethod
+    def settings(cell: Any) -> dict[str, Any] | None:
+        for stock, ours in ((ops.relu, _relu), (ops.gelu, _gelu)):
+            if cell.activation is stock:
+                return {"activation": ours}
+        return None
+
+
+class _EncoderLayer(_Layer):
+    construct = nn.TransformerEncoderLayer.construct
+
+
+class _DecoderLayer(_Layer):
+    construct = nn.TransformerDecoderLayer.construct
+
+
+def _thirds(packed: Tensor) -> Tensors:
+    return _first_thirds(packed)
+
+
+def _shapes(packed: Shape) -> tuple[Shape, ...]:
+    return ((packed[0] // 3, *packed[1:]),) * 3
+
+
+def _in_onnx(packed: onnx.Tensor) -> tuple[onnx.Tensor, ...]:
+    """Each part stays a constant, which an export can round."""
+    if isinstance(packed, np.ndarray):
+        return tuple(np.split(packed, 3))
+    return onnx.ops("Split", [packed.dtype] * 3, packed, num_outputs=3)
+
+
+@operation(
+    "attention",
+    fallback=_thirds,
+    onnx=_in_onnx,
+    shapes=_shapes,
+    cells={
+        nn.MultiheadAttention: _Attention,
+        nn.TransformerEncoderLayer: _EncoderLayer,
+        nn.TransformerDecoderLayer: _DecoderLayer,
+    },
+)
+def _projections(packed: Tensor) -> Tensors:
+    """Splits a packed weight or bias into those of the queries, the keys and the values."""
+    return _first_thirds(packed)
