@@ -32,7 +32,7 @@ _SCALING = "scaling.json"
 
 
 class OwnNetwork(Model):
-    """Stands for the network that an ArrayRecipe builds itself."""
+    """Stands for the network that an ArrayRecipe or a TokenRecipe builds itself."""
 
 
 class ArrayRecipe(Recipe):

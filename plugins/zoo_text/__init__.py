@@ -1,4 +1,4 @@
-"""Tokenizers, heads and fine-tuning on any encoder. Other packages may use these names; the modules are private."""
+"""Tokenizers, heads and recipes for any text network. Other packages may use these names; the modules are private."""
 
 from zoo_text.batches import Packed, fit_packer, pack
 from zoo_text.encoders.adapter import EncoderAdapter
@@ -13,6 +13,7 @@ from zoo_text.pretrained import Pretrained, load_encoder_and_heads
 from zoo_text.recipe import TextRecipe
 from zoo_text.task import TextTask, model_of
 from zoo_text.tokenizer.tokenizer import Tokenizer
+from zoo_text.tokens.recipe import TokenRecipe
 
 __all__ = [
     "BertLike",
@@ -28,6 +29,7 @@ __all__ = [
     "SentenceTransformersFolder",
     "TextRecipe",
     "TextTask",
+    "TokenRecipe",
     "Tokenizer",
     "WholeText",
     "fit_packer",

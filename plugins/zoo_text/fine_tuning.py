@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, TypeVar
 
 from annotated_types import Ge, Le
 
@@ -20,6 +20,29 @@ from zoo_text.heads.tagging import Tagging
 from zoo_text.lengths import lengthen_for_long_texts
 from zoo_text.pretrained import THRESHOLDS, Pretrained, TrainedHead, load_encoder_and_heads
 from zoo_text.recipe import TextRecipe
+
+HeadT = TypeVar("HeadT", bound=Head)
+
+
+def head_among(heads: Sequence[type[HeadT]], setup: Setup) -> type[HeadT]:
+    """The first of some heads that is for the kind of the run's data."""
+    kind = data_of(setup).known.kind
+    if found := [head for head in heads if head.kind == kind]:
+        return found[0]
+    raise UserError(
+        f"{setup.config.name} does {' and '.join(head.kind for head in heads)}, but this data is for {kind}. "
+        "Use a recipe for such data (`zoo list` shows them), or say what the data is with --set data.task=NAME."
+    )
+
+
+def prepare_head(head: type[Head], setup: Setup, data: Splits, known: Labels | None) -> None:
+    """Learn what a new head needs from the data. `known` is the labels of the start weights' head."""
+    head.prepare(setup, data)
+    if head.has_labels:
+        found = head.learn_labels(setup, data)
+        in_head_order(found, known).save(setup.assets)
+        if head.kind == Classification.kind:
+            data_of(setup).settle_positive(setup, found, setup.start)
 
 
 class FineTuning(TextRecipe):
@@ -67,13 +90,7 @@ class FineTuning(TextRecipe):
 
     def head_for(self, setup: Setup) -> type[Head]:
         """The head for the kind of the run's data."""
-        kind = data_of(setup).known.kind
-        if found := [head for head in self.heads if head.kind == kind]:
-            return found[0]
-        raise UserError(
-            f"{setup.config.name} does {' and '.join(head.kind for head in self.heads)}, but this data is for {kind}. "
-            "Use a recipe for such data (`zoo list` shows them), or say what the data is with --set data.task=NAME."
-        )
+        return head_among(self.heads, setup)
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         start = self.start_weights(setup)
@@ -87,13 +104,7 @@ class FineTuning(TextRecipe):
         head = self.head_for(setup)
         head.propose(setup, start if start and start.is_run else None)  # other weights are not downloaded yet
         self.prepare_encoder(setup, start, data)
-        head.prepare(setup, data)
-        if head.has_labels:
-            known = start.head.labels if start and start.head else None
-            found = head.learn_labels(setup, data)
-            in_head_order(found, known).save(setup.assets)
-            if head.kind == Classification.kind:
-                data_of(setup).settle_positive(setup, found, setup.start)
+        prepare_head(head, setup, data, start.head.labels if head.has_labels and start and start.head else None)
         self.lengthen_for_few_rows(setup, data)
         self.lengthen_for_long_texts(setup, data)
 

@@ -1,6 +1,8 @@
-"""How many tokens a new run reads at once, as its training texts need."""
+"""How many tokens a new run reads at once, and for how many epochs, as its training texts need."""
 
 import math
+from collections.abc import Sequence
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,27 @@ from zoo_text.tokenizer.tokenizer import Tokenizer
 _USUAL, _STEP, _SHARE, _SAMPLE = 128, 32, 0.99, 2000
 _LONGEST = 1024  # attention grows with the square of the length, so more is left for the user to choose
 _TOKENS_AT_ONCE = 32 * _USUAL
+FEWEST_UPDATES = 200
+_SMALLEST_BATCH, _MOST_EPOCHS, _ROWS_TO_CHOOSE = 8, 40, 100
+
+
+def lengthen_for_few_rows(setup: Setup, data: Splits, updates: int = FEWEST_UPDATES) -> None:
+    train, preset = setup.config.train, setup.config.recipe.presets.get(setup.config.preset, {})
+    if not train.epochs or any(setup.given(key) or key in preset for key in ("train.epochs", "train.steps")):
+        return
+    enough = updates * train.global_batch // train.epochs
+    if (rows := max(sum(1 for _ in islice(data.train, enough)), 1)) >= enough:
+        return
+    reason = f"the {rows:,} training rows"
+    setup.prefer({"train.batch_size": min(train.batch_size, max(rows // 16, _SMALLEST_BATCH))}, reason)
+    batch = setup.config.train.global_batch
+    epochs = min(max(math.ceil(updates * batch / rows), train.epochs), _MOST_EPOCHS)
+    if epochs > train.epochs:
+        # A few scored rows would pick a checkpoint by luck.
+        many = bool(data.scored) and sum(1 for _ in islice(data.scored[0], _ROWS_TO_CHOOSE)) == _ROWS_TO_CHOOSE
+        every = math.ceil(epochs * rows / batch / 4) if many and train.eval_every is None else 0
+        setup.prefer({"train.epochs": epochs, "train.eval_every": every}, reason)
+        say(f"{rows:,} rows are few, so this run takes {epochs} epochs. --epochs sets another length.")
 
 
 def lengthen_for_long_texts(setup: Setup, data: Splits, *, joined: bool = True, most: int | None = None) -> None:
@@ -26,9 +49,7 @@ def lengthen_for_long_texts(setup: Setup, data: Splits, *, joined: bool = True, 
     )
     if setup.given("data.max_length") or not _USUAL <= length < longest:
         return
-    tokenizer = Tokenizer.load(setup.assets)
-    sample = evenly_spaced(data.train, _SAMPLE)
-    lengths = np.array([_tokens(example, tokenizer, longest, joined) for example in sample] or [0])
+    lengths = count_tokens(evenly_spaced(data.train, _SAMPLE), Tokenizer.load(setup.assets), longest, joined=joined)
     needed = min(math.ceil(np.quantile(lengths, _SHARE, method="higher") / _STEP) * _STEP, longest)
     if needed <= length:
         return
@@ -50,6 +71,11 @@ def _bound_memory(setup: Setup, mean_length: float) -> None:
     if fitting[-1] < size:
         split = {"train.batch_size": fitting[-1], "train.accumulate": parts * size // fitting[-1]}
         setup.prefer(split, "the lengths of the training texts")
+
+
+def count_tokens(examples: Sequence[Any], tokenizer: Tokenizer, limit: int, *, joined: bool = True) -> np.ndarray:
+    """The length of each example with its markers. Above `limit`, it may be too low."""
+    return np.array([_tokens(example, tokenizer, limit, joined) for example in examples] or [0])
 
 
 def _tokens(example: Any, tokenizer: Tokenizer, limit: int, joined: bool) -> int:

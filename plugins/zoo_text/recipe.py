@@ -1,7 +1,7 @@
 """What every recipe on a text encoder shares: settling the model, its sizes and the tokenizer."""
 
-import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -14,6 +14,7 @@ from zoo_datasets import LabelledText, refuse_unknown, say_what_follows, unknown
 from zoo_models import TextEncoder
 from zoo_text.encoders.adapter import adapter_for
 from zoo_text.exporting import HuggingFaceFolder, ModelZooCheckpoint
+from zoo_text.lengths import FEWEST_UPDATES, lengthen_for_few_rows
 from zoo_text.pretrained import Pretrained, load_encoder_and_heads
 from zoo_text.samples import SAMPLES
 from zoo_text.task import model_of, remedy_for_unknown
@@ -23,7 +24,6 @@ from zoo_text.tokenizer.wordpiece import WordPiece
 
 _MOST_TOKENS = 1_000_000
 _ROWS_FOR_UNKNOWN, _TOKENS_FOR_UNKNOWN = 500, 128
-_FEWEST_UPDATES, _SMALLEST_BATCH, _MOST_EPOCHS, _ROWS_TO_CHOOSE = 200, 8, 40, 100
 _FOLLOWED = ("data.text", "data.second", "data.label", "data.max_length")
 _SMALL = {"train.init_from": "scratch", "model.vocab_size": 8000, "model.max_positions": 128}
 _TINY = _SMALL | {
@@ -36,13 +36,39 @@ _DEMO = _SMALL | {
 }  # fmt: skip
 
 
-def _may_be_run(source: str) -> bool:
+def may_be_run(source: str) -> bool:
     """A name on the hub is never a run, and the hub need not be asked before the data has been checked."""
     return bool(source) and source != "scratch" and ("://" in source or Path(source).exists())
 
 
 def _is_text_run(weights: Weights | None) -> bool:
     return weights is not None and "model.max_positions" in (weights.options or {})
+
+
+def follow_data(
+    setup: Setup, files: Sequence[Path], run: Weights | None, recognise: Callable[[], None], *, same_task: bool
+) -> None:
+    """Propose the columns and the length of an earlier run, and then let `recognise` settle what they leave open."""
+    if run is None or run.options is None:
+        recognise()
+        return
+    followed, preset = {}, setup.config.recipe.presets.get(setup.config.preset, {})
+    if "data.max_length" in run.options and "data.max_length" not in preset:
+        followed["data.max_length"] = run.options["data.max_length"]
+    if isinstance(data := setup.config.data, LabelledText):
+        followed |= data.fitting(run.options, files, same_task=same_task)
+    setup.prefer(followed, f"the run {run.name}")
+    recognise()
+    say_what_follows(setup, run.name, run.options, _FOLLOWED)
+
+
+def refuse_unreadable(setup: Setup, data: Splits, remedy: str, *, is_learned: bool) -> None:
+    """Refuse training text that the stored tokenizer largely cannot read."""
+    tokenizer, first = Tokenizer.load(setup.assets), list(islice(data.train, _ROWS_FOR_UNKNOWN))
+    texts = [(text, example.where) for example in first for text in getattr(example, "texts", ()) if text]
+    split = tokenizer.split([text for text, _ in texts], _TOKENS_FOR_UNKNOWN, [where for _, where in texts])
+    share = unknown_share(np.array([token for found in split for token in found.ids]), tokenizer.unknown)
+    refuse_unknown(setup, share, "[UNK]", remedy, is_learned=is_learned)
 
 
 class TextRecipe(Recipe):
@@ -82,20 +108,11 @@ class TextRecipe(Recipe):
 
     def settle_data(self, setup: Setup, files: Sequence[Path]) -> None:
         """The columns and the length are those of the teacher's run, or else of the run that this one starts from."""
-        teacher = setup.teacher if _may_be_run(setup.config.train.teacher) and not setup.importing else None
-        start = setup.start if _may_be_run(setup.config.train.init_from) else None
+        teacher = setup.teacher if may_be_run(setup.config.train.teacher) and not setup.importing else None
+        start = setup.start if may_be_run(setup.config.train.init_from) else None
         run = next(filter(_is_text_run, (teacher, start)), None)
-        if run is None or run.options is None:
-            super().settle_data(setup, files)
-            return
-        followed = {}
-        if "data.max_length" in run.options and "data.max_length" not in self.presets.get(setup.config.preset, {}):
-            followed["data.max_length"] = run.options["data.max_length"]
-        if isinstance(data := setup.config.data, LabelledText):
-            followed |= data.fitting(run.options, files, same_task=run is teacher or setup.importing)
-        setup.prefer(followed, f"the run {run.name}")
-        super().settle_data(setup, files)
-        say_what_follows(setup, run.name, run.options, _FOLLOWED)
+        recognise = partial(super().settle_data, setup, files)
+        follow_data(setup, files, run, recognise, same_task=run is teacher or setup.importing)
 
     def start_weights(self, setup: Setup) -> Pretrained | None:
         """The weights that `--init-from` names, or None for a run from scratch."""
@@ -106,24 +123,9 @@ class TextRecipe(Recipe):
         if start := self.start_weights(setup):
             load_encoder_and_heads(task.network, start.tensors, start.name, new=None if setup.importing else ())
 
-    def lengthen_for_few_rows(self, setup: Setup, data: Splits, updates: int = _FEWEST_UPDATES) -> None:
+    def lengthen_for_few_rows(self, setup: Setup, data: Splits, updates: int = FEWEST_UPDATES) -> None:
         """A small data set gets smaller batches and more epochs, unless the user or the preset has chosen a length."""
-        train, preset = setup.config.train, self.presets.get(setup.config.preset, {})
-        if not train.epochs or any(setup.given(key) or key in preset for key in ("train.epochs", "train.steps")):
-            return
-        enough = updates * train.global_batch // train.epochs
-        if (rows := max(sum(1 for _ in islice(data.train, enough)), 1)) >= enough:
-            return
-        reason = f"the {rows:,} training rows"
-        setup.prefer({"train.batch_size": min(train.batch_size, max(rows // 16, _SMALLEST_BATCH))}, reason)
-        batch = setup.config.train.global_batch
-        epochs = min(max(math.ceil(updates * batch / rows), train.epochs), _MOST_EPOCHS)
-        if epochs > train.epochs:
-            # A few scored rows would pick a checkpoint by luck.
-            many = bool(data.scored) and sum(1 for _ in islice(data.scored[0], _ROWS_TO_CHOOSE)) == _ROWS_TO_CHOOSE
-            every = math.ceil(epochs * rows / batch / 4) if many and train.eval_every is None else 0
-            setup.prefer({"train.epochs": epochs, "train.eval_every": every}, reason)
-            say(f"{rows:,} rows are few, so this run takes {epochs} epochs. --epochs sets another length.")
+        lengthen_for_few_rows(setup, data, updates)
 
     def prepare_encoder(self, setup: Setup, start: Pretrained | None, data: Splits | None) -> None:
         """Settle the model and its sizes, and store the tokenizer. From scratch, `data` gives the vocabulary."""
@@ -143,13 +145,8 @@ class TextRecipe(Recipe):
 
     def check_unknown(self, setup: Setup, data: Splits | None, *, is_learned: bool = False) -> None:
         """Refuse training text that the stored tokenizer largely cannot read."""
-        if data is None or setup.importing:
-            return
-        tokenizer, first = Tokenizer.load(setup.assets), list(islice(data.train, _ROWS_FOR_UNKNOWN))
-        texts = [(text, example.where) for example in first for text in getattr(example, "texts", ()) if text]
-        split = tokenizer.split([text for text, _ in texts], _TOKENS_FOR_UNKNOWN, [where for _, where in texts])
-        share = unknown_share(np.array([token for found in split for token in found.ids]), tokenizer.unknown)
-        refuse_unknown(setup, share, "[UNK]", remedy_for_unknown(tokenizer), is_learned=is_learned)
+        if data is not None and not setup.importing:
+            refuse_unreadable(setup, data, remedy_for_unknown(Tokenizer.load(setup.assets)), is_learned=is_learned)
 
     def use_model(self, setup: Setup, name: str, source: str) -> None:
         """Switch to the model that `source` needs, unless the run's derives from it. The recipe's defaults hold."""

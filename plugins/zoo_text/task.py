@@ -94,7 +94,11 @@ class TextTask(Task):
         cut, tokenizer = int(rows["cut"].sum()), self.tokenizer
         notes = [f"{cut:,} of {len(rows):,} rows were cut to {self.describe_limit()}."] if cut else []
         share = unknown_share(rows["ids"].values, tokenizer.unknown, (tokenizer.cls, tokenizer.sep))
-        return notes + describe_unknown(share, "[UNK]", remedy_for_unknown(tokenizer))
+        return notes + describe_unknown(share, "[UNK]", self.remedy_for_unknown())
+
+    def remedy_for_unknown(self) -> str:
+        """Say what to do about texts whose tokens are largely unknown."""
+        return remedy_for_unknown(self.tokenizer)
 
     def describe_vectors(self, pooling: str, *, normalize: bool) -> None:
         """Name and describe the output of an exported graph that gives embeddings."""

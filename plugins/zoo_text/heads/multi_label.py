@@ -40,8 +40,11 @@ class MultiLabel(WholeText):
         network, count = super().build_network(setup), len(self.labels)
         network.thresholds = Parameter(Tensor(np.full(count, 0.5, np.float32)), requires_grad=False)
         # A new head starts by expecting one label in a row, and need not spend its first updates learning that.
-        network.classifier.bias.set_data(Tensor(np.full(count, -math.log(max(count - 1, 1)), np.float32)))
+        self.start_at(network, -math.log(max(count - 1, 1)))
         return network
+
+    def start_at(self, network: nn.Cell, logit: float) -> None:
+        network.classifier.bias.set_data(Tensor(np.full(len(self.labels), logit, np.float32)))
 
     @property
     def thresholds(self) -> np.ndarray:

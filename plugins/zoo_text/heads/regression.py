@@ -35,13 +35,13 @@ class Regression(WholeText):
 
     @classmethod
     def prepare(cls, setup: Setup, data: Splits) -> None:
-        if not setup.config.value("recipe.sigmoid"):
+        if not setup.config.flat().get("recipe.sigmoid"):
             numbers = np.fromiter((example.label for example in data.train), np.float64)
             scale = {"mean": numbers.mean(), "deviation": numbers.std() or 1.0}
             (setup.assets / TARGET_SCALE).write_text(json.dumps(scale), encoding="utf-8")
 
     def build_network(self, setup: Setup) -> nn.Cell:
-        self.scale, self.sigmoid = read_scale(setup.assets / TARGET_SCALE), self.options["recipe.sigmoid"]
+        self.scale, self.sigmoid = read_scale(setup.assets / TARGET_SCALE), self.options.get("recipe.sigmoid", False)
         self.about_outputs = "The score is the sigmoid of the one logit." if self.sigmoid else "It gives one number."
         network = super().build_network(setup)
         self.metric_names = list(dict.fromkeys([*self.metric_names, "mae", "rmse"]))

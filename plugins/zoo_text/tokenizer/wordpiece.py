@@ -3,7 +3,7 @@
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from itertools import accumulate, islice
 
 from zoo_core import UserError
@@ -22,7 +22,7 @@ class WordPiece(Tokenizer):
     @classmethod
     def learn(cls, texts: Iterable[str], size: int, *, lowercase: bool) -> "WordPiece":
         """Learn a vocabulary by sentencepiece's BPE. The trainer of `tokenizers` gives another one on each run."""
-        words = _count_words(islice(texts, _MAX_TEXTS_TO_LEARN_FROM), lowercase)
+        words = count_words(texts, lowercase)
         if not words:
             raise UserError("There is no text to learn a vocabulary from. Name one with --set recipe.vocab=FILE.")
         letters: Counter[str] = Counter()
@@ -43,20 +43,28 @@ class WordPiece(Tokenizer):
         return cls(tokens, lowercase=True)
 
 
-def _count_words(texts: Iterable[str], lowercase: bool) -> Counter[str]:
+def word_splitter(lowercase: bool) -> Callable[[str], list[str]]:
+    """Make the function that gives a text's words, as the tokenizer reads them."""
+    backend = bert_tokenizer(MARKERS, lowercase=lowercase)
+    normalise, split = backend.normalizer.normalize_str, backend.pre_tokenizer.pre_tokenize_str
+
+    def words(text: str) -> list[str]:
+        if text.isascii() and text.isalnum():  # most fragments are, and the library is slow to say so
+            return [text.lower() if lowercase else text]
+        return [word for word, _ in split(normalise(text))]
+
+    return words
+
+
+def count_words(texts: Iterable[str], lowercase: bool) -> Counter[str]:
     """A word that is longer than WordPiece reads counts by its start."""
     fragments: Counter[str] = Counter()
-    for text in texts:
+    for text in islice(texts, _MAX_TEXTS_TO_LEARN_FROM):
         fragments.update(map(re.Match.group, _FRAGMENT.finditer(text)))
-    splitter = bert_tokenizer(MARKERS, lowercase=lowercase)
-    normalise, split = splitter.normalizer.normalize_str, splitter.pre_tokenizer.pre_tokenize_str
-    words: Counter[str] = Counter()
+    split, words = word_splitter(lowercase), Counter[str]()
     for fragment, count in fragments.items():
-        if fragment.isascii() and fragment.isalnum():  # most are, and the library is slow to say so
-            words[(fragment.lower() if lowercase else fragment)[:_LONGEST_WORD]] += count
-        else:
-            for word, _ in split(normalise(fragment)):
-                words[word[:_LONGEST_WORD]] += count
+        for word in split(fragment):
+            words[word[:_LONGEST_WORD]] += count
     return words
 
 
