@@ -172,7 +172,7 @@ def _report(args: Namespace, stdout: TextIO) -> None:
 def _new(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.cli.scaffold import write_plugin
 
-    folder = write_plugin(args.name)
+    folder = write_plugin(args.name, args.kind)
     if args.json:
         print_json({"folder": str(folder), "recipe": args.name}, stdout)
 

@@ -193,6 +193,9 @@ def _report(parser: argparse.ArgumentParser) -> None:
 
 def _new(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", metavar="NAME", help="of the package and of its recipe, such as my-model")
+    parser.add_argument(
+        "--kind", choices=("text", "image", "table"), default="table", help="what its network reads (default: table)"
+    )
 
 
 def _check(parser: argparse.ArgumentParser) -> None:

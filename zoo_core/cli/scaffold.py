@@ -14,13 +14,13 @@ from zoo_core.config import registry
 
 _FILES = {
     "pyproject.toml": "pyproject.txt",
-    "README.md": "readme.txt",
-    "$module.py": "module.txt",
+    "README.md": "$kind-readme.txt",
+    "$module.py": "$kind-module.txt",
     "test_$module.py": "test.txt",
 }
 
 
-def write_plugin(name: str) -> Path:
+def write_plugin(name: str, kind: str) -> Path:
     if not re.fullmatch(r"[a-zA-Z][a-zA-Z0-9]*([-_][a-zA-Z0-9]+)*", name):
         raise UserError(f"'{name}' cannot name a package. Use letters, digits and hyphens, as in my-model.")
     module, folder = name.replace("-", "_").lower(), Path(name)
@@ -30,10 +30,14 @@ def write_plugin(name: str) -> Path:
         raise UserError(f"{folder} exists already. Choose another name, or another place.")
     if keyword.iskeyword(module) or importlib.util.find_spec(module):
         raise UserError(f"Python has a word or a module called '{module}' already. Choose another name.")
-    values = {"name": name, "module": module, "title": module.title().replace("_", "")}
+    values = {"name": name, "kind": kind, "module": module, "title": module.title().replace("_", "")}
+
+    def filled(text: str) -> str:
+        return Template(text).substitute(values)
+
     with whole_folder(folder.absolute()) as partial:
         for path, template in _FILES.items():
-            text = files("zoo_core.cli").joinpath("templates", template).read_text(encoding="utf-8")
-            (partial / Template(path).substitute(values)).write_text(Template(text).substitute(values), "utf-8")
+            text = files("zoo_core.cli").joinpath("templates", filled(template)).read_text(encoding="utf-8")
+            (partial / filled(path)).write_text(filled(text), "utf-8")
     say(f"Wrote the package {folder}. Next:\n  pip install -e ./{folder}\n  zoo train {name}\n  zoo check {name}")
     return folder
