@@ -7,19 +7,21 @@ from zoo_models.elmo.model import Elmo, ElmoNetwork
 from zoo_models.mobilenet.model import MobileNetV2
 from zoo_models.nn.attention import (
     Attention,
-    Rotary,
     attention_cost,
     causal_mask,
     local_mask,
     packed_mask,
     same_example,
 )
+from zoo_models.nn.block import LayerSizes, RmsNorm, TransformerBlock
 from zoo_models.nn.cached_decoder import CachedDecoder
 from zoo_models.nn.decoding import Decoding, Generated, Markers
 from zoo_models.nn.heads import fit_logistic_head, head_paths, in_head_order, keeps_head, run_labels
 from zoo_models.nn.layers import Dense, Embedding, LayerNorm, WordHead, activation_named, filled, linear
 from zoo_models.nn.losses import cross_entropies, log_partition, word_losses
-from zoo_models.nn.pre_norm import LayerSizes, PreNormStack
+from zoo_models.nn.positions import RelativeBias, Rotary
+from zoo_models.nn.stack import TransformerStack
+from zoo_models.nn.stack import TransformerStack as PreNormStack  # the name that the first release gave it
 from zoo_models.nn.vision import ImageClassifier
 from zoo_models.text.encoder import EncoderCell, TextEncoder
 from zoo_models.text.networks import TextClassifier, TextEmbedder, WordPredictor, unit_length
@@ -44,12 +46,16 @@ __all__ = [
     "Markers",
     "MobileNetV2",
     "PreNormStack",
+    "RelativeBias",
+    "RmsNorm",
     "Rotary",
     "TextClassifier",
     "TextEmbedder",
     "TextEncoder",
     "Transformer",
+    "TransformerBlock",
     "TransformerNetwork",
+    "TransformerStack",
     "Vgg16",
     "WordHead",
     "WordPredictor",

@@ -6,7 +6,8 @@ from zoo_core.runs.resolve import resolve
 from zoo_core.runtime.parameters import parameters_of
 from zoo_models import TextClassifier, WordPredictor
 from zoo_models.nn import layers
-from zoo_models.nn.attention import Attention, packed_mask, relative_offsets
+from zoo_models.nn.attention import Attention, packed_mask
+from zoo_models.nn.positions import relative_offsets
 
 
 @pytest.fixture

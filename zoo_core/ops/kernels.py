@@ -13,6 +13,9 @@ from zoo_core.ops.layers.dropout import dropout_mask
 from zoo_core.ops.layers.layer_norm import add_layer_norm, layer_norm
 from zoo_core.ops.layers.log_sum_exp import log_sum_exp
 from zoo_core.ops.layers.nhwc import batch_norm, convolve, max_pool
+from zoo_core.ops.layers.residual import add_dropped, apply_gates
+from zoo_core.ops.layers.rms_norm import rms_norm
+from zoo_core.ops.layers.rotary import rotate
 from zoo_core.ops.library import fused, writing_onnx
 from zoo_core.ops.operation import is_float32, operation
 from zoo_core.ops.operators import Group, constant
@@ -30,7 +33,9 @@ __all__ = [
     "PreparedWeight",
     "Update",
     "activate",
+    "add_dropped",
     "add_layer_norm",
+    "apply_gates",
     "attend",
     "attention_scores",
     "batch_norm",
@@ -49,6 +54,8 @@ __all__ = [
     "on_cpu",
     "onnx",
     "operation",
+    "rms_norm",
+    "rotate",
     "weights_are_blank",
     "writing_onnx",
 ]

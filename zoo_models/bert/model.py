@@ -6,7 +6,8 @@ from annotated_types import Ge, Gt
 from mindspore import Tensor, nn, ops
 
 from zoo_core import Dropout
-from zoo_models.nn.attention import Attention, Mask, packed_mask, relative_offsets
+from zoo_models.nn.attention import Mask, packed_mask
+from zoo_models.nn.block import LayerSizes, TransformerBlock
 from zoo_models.nn.layers import (
     ACTIVATIONS,
     Dense,
@@ -19,6 +20,7 @@ from zoo_models.nn.layers import (
     linear,
     reshape,
 )
+from zoo_models.nn.positions import relative_offsets
 from zoo_models.text.encoder import EncoderCell, TextEncoder, Tokens
 
 
@@ -100,54 +102,44 @@ class BertEmbeddings(nn.Cell):
         return hidden if self.project is None else self.project(hidden)
 
 
-class BertBlock(nn.Cell):
-    def __init__(self, sizes: Bert) -> None:
-        super().__init__()
-        self.attention = Attention(sizes.hidden, sizes.heads, sizes.dropout, sizes.relative_reach)
-        self.attention_dropout = Dropout(sizes.dropout)
-        self.attention_norm = LayerNorm(sizes.hidden, sizes.norm_eps)
-        self.expand = Dense(sizes.hidden, sizes.ffn)
-        self.activation = ACTIVATIONS[sizes.activation]()
-        self.contract = Dense(sizes.ffn, sizes.hidden)
-        self.output_dropout = Dropout(sizes.dropout)
-        self.output_norm = LayerNorm(sizes.hidden, sizes.norm_eps)
-
-    def construct(
-        self, hidden: Tensor, context: Tensor, mask: Mask, offsets: Tensor | None, scored: bool = False
-    ) -> tuple[Tensor, Tensor | None]:
-        keys_values = self.attention.keys_values(context, mask.shape[0])
-        attended, scores = self.attention(hidden, keys_values, mask, offsets, scored)
-        hidden = self.attention_norm.of_sum(hidden, attended, self.attention_dropout)
-        change = self.contract(self.activation(self.expand(hidden)))
-        return self.output_norm.of_sum(hidden, change, self.output_dropout), scores
-
-
 class BertEncoder(EncoderCell):
     def __init__(self, sizes: Bert, *, tied: bool) -> None:
         super().__init__()
         self.depth, self.width, self.heads, self.reach = sizes.layers, sizes.hidden, sizes.heads, sizes.relative_reach
         self.stock_attention = self.reach > 0  # the fused kernel has no relative positions
         self.embeddings = BertEmbeddings(sizes, tied=tied)
-        self.layers = nn.CellList([BertBlock(sizes) for _ in range(sizes.layers)])
+        block = LayerSizes(
+            hidden=sizes.hidden,
+            heads=sizes.heads,
+            ffn=sizes.ffn,
+            dropout=sizes.dropout,
+            ffn_dropout=0,
+            activation=sizes.activation,
+            norm_eps=sizes.norm_eps,
+            norm_place="post",
+            ffn_norm_name="output_norm",
+            reach=sizes.relative_reach,
+        )
+        self.layers = nn.CellList([TransformerBlock(block) for _ in range(sizes.layers)])
 
     def construct(self, tokens: Tokens, reads: Tensor | None = None) -> Tensor:
         """Returns the last layer at every token, (R W, hidden), or computed at `reads` alone, (R S, hidden)."""
         hidden = self.embeddings(tokens)
         mask, offsets = self.view(tokens, None)
         for number in range(self.depth - 1):
-            hidden = self.layers[number](hidden, hidden, mask, offsets)[0]
+            hidden = self.layers[number](hidden, mask, offsets=offsets)[0]
         asking = hidden
         if reads is not None:
             asking = gather(hidden, reshape(reads, (-1,)), 0)
             mask, offsets = self.view(tokens, reads)
-        return self.layers[self.depth - 1](asking, hidden, mask, offsets)[0]
+        return self.layers[self.depth - 1](asking, mask, offsets=offsets, context=hidden)[0]
 
     def trace(self, tokens: Tokens) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         states: tuple[Tensor, ...] = (self.embeddings(tokens),)
         all_scores: tuple[Tensor, ...] = ()
         mask, offsets = self.view(tokens, None)
         for layer in self.layers:
-            hidden, scores = layer(states[-1], states[-1], mask, offsets, True)
+            hidden, _, scores = layer(states[-1], mask, offsets=offsets, scored=True)
             states += (hidden,)
             all_scores += (scores,)
         return states, all_scores

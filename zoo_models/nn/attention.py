@@ -1,22 +1,23 @@
 """Attention over packed rows, in which several examples stand side by side and must not see each other.
 
-Shapes: R rows, Q queries and K keys in a row, H heads, D the width of a head.
+Shapes: R rows, Q queries and K keys in a row, H heads, G heads of keys, D the width of a head.
 """
 
 from collections.abc import Callable
 from typing import TypeAlias
 
-import numpy as np
 from mindspore import Tensor, float32, int32, nn, ops
 
 from zoo_core import Dropout, kernels
 from zoo_models.nn.layers import Dense, add, gather, mul, reshape, transpose, truncated_normal
+from zoo_models.nn.slots import attend_to_slots
 
 KeysValues = tuple[Tensor, Tensor]
-"""Each is (R, K, H, D)."""
+"""Each is (R, K, G, D)."""
 Mask: TypeAlias = Tensor
 """Who sees whom. For stock operators, what is added to the scores, (R, H, Q, K). For the fused kernel, the sequence id
-and the order of each query and key, (R, Q + K, 2)."""
+and the order of each query and key, (R, Q + K, 2). In a CachedDecoder, each hypothesis's list of slots, (N, K), and the
+cache then stands in for the keys and values."""
 
 _HIDDEN = -10000.0  # as published; its exponential is exactly 0 in float32
 
@@ -69,93 +70,135 @@ def attention_cost(hidden: int) -> int | None:
     return None if kernels.fused("attention") else hidden
 
 
-def relative_offsets(query_positions: Tensor, key_positions: Tensor, reach: int) -> Tensor:
-    """(R, Q) and (R, K) -> one-hot (R, Q, K, 2 reach + 1) of each key's clipped distance from each query."""
-    distance = ops.clamp(key_positions[:, None, :] - query_positions[:, :, None], -reach, reach)
-    return ops.one_hot(distance + reach, 2 * reach + 1, Tensor(1, float32), Tensor(0, float32))
+def lists_slots(mask: Mask | None) -> bool:
+    return mask is not None and mask.ndim == 2
 
 
-class Rotary(nn.Cell):
-    """Rotary positions: each value in a head's first half turns with its partner in the second half."""
-
-    def __init__(self, heads: int, head_width: int, positions: int, base: float) -> None:
-        super().__init__()
-        rates = 1 / np.float32(base) ** (np.arange(0, head_width, 2, dtype=np.float32) / head_width)
-        angles = np.arange(positions, dtype=np.float32)[:, None] * rates
-        self.cosines = Tensor(np.concatenate([np.cos(angles), np.cos(angles)], axis=1))
-        self.sines = Tensor(np.concatenate([-np.sin(angles), np.sin(angles)], axis=1))
-        self.heads, self.halves = heads, ops.Split(3, 2)
-
-    def angles(self, positions: Tensor) -> tuple[Tensor, Tensor]:
-        """(R, W) -> what `construct` takes. Every layer can use the same, and none has to broadcast."""
-        by_head = ops.stack((positions,) * self.heads, 2)
-        return gather(self.cosines, by_head, 0), gather(self.sines, by_head, 0)
-
-    def construct(self, values: Tensor, angles: tuple[Tensor, Tensor]) -> Tensor:
-        """Turns queries or keys, (R, W, H, D)."""
-        first, second = self.halves(values)
-        return add(mul(values, angles[0]), mul(ops.concat((second, first), 3), angles[1]))
+def rows_of(mask: Mask | None, rows: int | None) -> int:
+    """Returns the number of rows that the tokens stand in. `rows` counts only without a mask."""
+    if mask is not None:
+        return 1 if lists_slots(mask) else mask.shape[0]
+    if rows is None:
+        raise ValueError("Attention without a mask needs the number of `rows`.")
+    return rows
 
 
 class Attention(nn.Cell):
     """Multi-head attention with its four dense layers, `query`, `key`, `value` and `output`.
 
-    With `reach`, learned vectors for relative positions are added to the keys and values, as in NEZHA.
+    With `reach`, learned vectors for relative positions are added to the keys and values, as in NEZHA. `head_norm`
+    makes `query_norm` and `key_norm` from the width of a head. `LayerSizes` describes the other options.
     """
 
     def __init__(
-        self, width: int, heads: int, dropout: float, reach: int = 0, dense: Callable[[int, int], Dense] = Dense
+        self,
+        width: int,
+        heads: int,
+        dropout: float,
+        reach: int = 0,
+        dense: Callable[[int, int], Dense] = Dense,
+        *,
+        output_dense: Callable[[int, int], Dense] | None = None,
+        key_heads: int | None = None,
+        head_width: int | None = None,
+        head_norm: Callable[[int], nn.Cell] | None = None,
+        scale: float | None = None,
     ) -> None:
         super().__init__()
-        self.heads, self.head_width, self.reach = heads, width // heads, reach
-        self.query, self.key, self.value, self.output = (dense(width, width) for _ in range(4))
+        self.heads, self.key_heads, self.reach = heads, key_heads or heads, reach
+        if heads % self.key_heads or (width % heads and not head_width):
+            raise ValueError(
+                f"{heads} heads must divide the width, {width}, and share {self.key_heads} of keys evenly."
+            )
+        self.head_width, self.scale = head_width or width // heads, scale
+        self.key_head_of = tuple(head * self.key_heads // heads for head in range(heads))
+        self.query = dense(width, heads * self.head_width)
+        self.key, self.value = (dense(width, self.key_heads * self.head_width) for _ in range(2))
+        self.output = (output_dense or dense)(heads * self.head_width, width)
+        self.query_norm, self.key_norm = (head_norm(self.head_width) if head_norm else None for _ in range(2))
         if reach:
             self.relative = truncated_normal((2 * reach + 1, self.head_width))
-        self.scale = Tensor(self.head_width**-0.5, float32)
+        self.factor = Tensor(scale or self.head_width**-0.5, float32)
         self.match, self.mix = ops.BatchMatMul(transpose_b=True), ops.BatchMatMul()
         self.softmax, self.dropout = ops.Softmax(), Dropout(dropout)
 
     def construct(
-        self, asking: Tensor, context: KeysValues, mask: Mask, offsets: Tensor | None = None, scored: bool = False
+        self,
+        asking: Tensor,
+        context: KeysValues,
+        mask: Mask | None,
+        offsets: Tensor | None = None,
+        scored: bool = False,
     ) -> tuple[Tensor, Tensor | None]:
         """(R Q, width) -> the output, (R Q, width), and if `scored` the scores, (R, H, Q, K), of which only those
-        within an example mean anything.
+        within an example mean anything. Without a mask, a query sees every key of its row.
         """
-        return self.attend(self.by_head(self.query(asking), mask.shape[0]), context, mask, offsets, scored)
+        rows = context[0].shape[0] if mask is None else rows_of(mask, None)
+        return self.attend(self.queries(asking, rows), context, mask, offsets, scored)
 
     def attend(
-        self, queries: Tensor, context: KeysValues, mask: Mask, offsets: Tensor | None = None, scored: bool = False
+        self,
+        queries: Tensor,
+        context: KeysValues,
+        mask: Mask | None,
+        offsets: Tensor | None = None,
+        scored: bool = False,
+        bias: Tensor | None = None,
     ) -> tuple[Tensor, Tensor | None]:
-        """Attend from queries that are already projected, (R, Q, H, D), for a layer that changes them first."""
+        """Attend from queries that are already projected, (R, Q, H, D), for a layer that changes them first.
+
+        `bias` is added to the scores before the softmax, as by `kernels.attend`.
+        """
         scores = None
-        if mask.ndim == 3:
-            assert offsets is None, "relative positions need a stock mask"
-            mixed = kernels.attend(queries, context[0], context[1], mask, kernels.dropout_mask(self.dropout))
-            if scored:
-                scores = kernels.attention_scores(queries, context[0], mask)
+        if mask is not None and mask.ndim == 4:
+            mixed, scores = self._step_by_step(queries, context, mask, offsets, bias)
+        elif offsets is not None:
+            raise ValueError("Learned offsets need a mask that was made with `stock`.")
+        elif lists_slots(mask):
+            mixed = attend_to_slots(queries, context, mask, bias, self.scale or self.head_width**-0.5)
         else:
-            scores = self._scores(queries, context[0], offsets)
-            weights = self.dropout(self.softmax(add(scores, mask)))
-            mixed = _swap(self.mix(weights, _swap(context[1])))  # (R, Q, H, D)
-            if self.reach:
-                mixed = add(mixed, ops.matmul(ops.matmul(_swap(weights), offsets), self.relative))
+            dropout = kernels.dropout_mask(self.dropout)
+            mixed = kernels.attend(queries, context[0], context[1], mask, dropout, bias, self.scale)
+            if scored:
+                scores = kernels.attention_scores(queries, context[0], mask, self.scale)
         return self.output(reshape(mixed, (-1, self.heads * self.head_width))), scores
 
-    def _scores(self, queries: Tensor, keys: Tensor, offsets: Tensor | None) -> Tensor:
-        queries = mul(queries, self.scale)
-        scores = self.match(_swap(queries), _swap(keys))
-        if offsets is None:
-            return scores
-        by_distance = ops.matmul(queries, self.relative.T)  # (R, Q, H, distances)
-        return add(scores, _swap(ops.matmul(by_distance, offsets.swapaxes(2, 3))))
+    def _step_by_step(
+        self, queries: Tensor, context: KeysValues, mask: Mask, offsets: Tensor | None, bias: Tensor | None
+    ) -> tuple[Tensor, Tensor]:
+        """Attends on stock operators, whose weights learned offsets need, and whose products a quantiser replaces."""
+        scaled = mul(queries, self.factor)
+        scores = self.match(_swap(scaled), self._for_each_head(context[0]))
+        if offsets is not None:
+            by_distance = ops.matmul(scaled, self.relative.T)  # (R, Q, H, distances)
+            scores = add(scores, _swap(ops.matmul(by_distance, offsets.swapaxes(2, 3))))
+        weights = self.dropout(self.softmax(add(scores, mask if bias is None else add(mask, bias))))
+        mixed = _swap(self.mix(weights, self._for_each_head(context[1])))  # (R, Q, H, D)
+        if self.reach:
+            mixed = add(mixed, ops.matmul(ops.matmul(_swap(weights), offsets), self.relative))
+        return mixed, scores
+
+    def _for_each_head(self, values: Tensor) -> Tensor:
+        """(R, K, G, D) -> (R, H, K, D)."""
+        if self.key_heads == self.heads:
+            return _swap(values)
+        return gather(_swap(values), kernels.constant(self.key_head_of, "int32"), 1)
+
+    def queries(self, asking: Tensor, rows: int) -> Tensor:
+        """Project hidden states, (R Q, width), to the queries that `attend` takes."""
+        return self.by_head(self._normed(self.query_norm, self.query(asking)), rows)
 
     def keys_values(self, context: Tensor, rows: int) -> KeysValues:
         """Project hidden states, (R K, width), to the keys and values that `construct` takes as `context`."""
-        return self.by_head(self.key(context), rows), self.by_head(self.value(context), rows)
+        shape = rows, -1, self.key_heads, self.head_width
+        return reshape(self._normed(self.key_norm, self.key(context)), shape), reshape(self.value(context), shape)
 
     def by_head(self, values: Tensor, rows: int) -> Tensor:
         """Reshape (R W, width) to (R, W, heads, width of a head)."""
         return reshape(values, (rows, -1, self.heads, self.head_width))
+
+    def _normed(self, norm: nn.Cell | None, values: Tensor) -> Tensor:
+        return values if norm is None else norm(reshape(values, (-1, self.head_width)))
 
 
 def _swap(values: Tensor) -> Tensor:

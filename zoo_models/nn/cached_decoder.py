@@ -1,43 +1,38 @@
-"""Runs a PreNormStack one token at a time, with a key-value cache that is never copied.
+"""Runs a TransformerStack one token at a time, with a key-value cache that is never copied.
 
 Each token's key and value get a slot in the cache, and each hypothesis has a list of the slots that it sees. So a beam
-search reorders only those lists. Shapes: B inputs, N hypotheses, K slots in a list, H heads of D values.
+search reorders only those lists. Shapes: B inputs, N hypotheses, K slots in a list, G heads of keys with D values.
 """
 
 from collections.abc import Callable, Mapping
-from typing import ClassVar
 
 import numpy as np
-from mindspore import Parameter, Tensor, float32, nn, ops
+from mindspore import Parameter, Tensor, nn, ops
 
 from zoo_core import Compiled, kernels
-from zoo_models.nn.attention import KeysValues
-from zoo_models.nn.layers import add
-from zoo_models.nn.pre_norm import Cache, PreNormStack
+from zoo_models.nn.layers import reshape
+from zoo_models.nn.slots import NO_SLOT, DecodingKernels, fill_slots
+from zoo_models.nn.stack import Cache, TransformerStack
 
 Embed = Callable[[Mapping[str, Tensor]], Tensor]
-_NO_SLOT, _FEWEST_SLOTS, _LIST_STEP = 0, 1024, 32
+_FEWEST_SLOTS, _LIST_STEP = 1024, 32
 
-
-class DecodingKernels(kernels.Group):
-    """Attention of one token over a key-value cache, and the softmax over words."""
-
-    name: ClassVar[str] = "decoding"
-    sources: ClassVar[tuple[str, ...]] = ("cached_decoder.c",)
-
-
-_attend_to_slots = DecodingKernels.define("attend_to_slots", lambda queries, *_: queries, takes="NW S2HD #NK")
-_fill_slots = DecodingKernels.define("fill_slots", lambda *_: (1,), takes="NW NW S2HD #NK")
 _log_softmax = DecodingKernels.define("log_softmax", lambda logits: logits, takes="NV")
+
+
+@kernels.operation("decoding", fallback=ops.log_softmax)
+def _log_probabilities(logits: Tensor) -> Tensor:
+    return _log_softmax(logits)
 
 
 class CachedDecoder:
     """Gives the log-probabilities of the next token, for the `step` of `Decoding.generate`. Keep one for all batches.
 
-    `embed` maps the arrays of a call, each (N,), to (N, width). `to_logits` maps the last layer to (N, words).
+    `embed` maps the arrays of a call, each (N,), to (N, width). `to_logits` maps the last layer to (N, words). With
+    rotary positions, the arrays must include `positions`.
     """
 
-    def __init__(self, stack: PreNormStack, embed: Embed, to_logits: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, stack: TransformerStack, embed: Embed, to_logits: Callable[[Tensor], Tensor]) -> None:
         self._parts, self._used = (stack, embed, to_logits), 1
         self._cell = _NextToken(*self._parts, 1)
         self._next = Compiled(self._cell, as_graph=False)
@@ -50,11 +45,16 @@ class CachedDecoder:
         self._used, places = 1, np.flatnonzero(real).astype(np.int32)
         slots = self._new_slots(len(places))
         for cache, keys_values in zip(self._cell.caches, known, strict=True):
-            flat = [ops.gather(each.reshape(real.size, -1), Tensor(places), 0) for each in keys_values]
-            _fill(cache, (flat[0], flat[1]), Tensor(slots[:, None]))
+            in_one_row = [each.reshape(1, real.size, *each.shape[2:]) for each in keys_values]
+            keys, values = (ops.gather(each, Tensor(places), 1) for each in in_one_row)
+            fill_slots(keys, values, cache, Tensor(slots[:, None]))
         counts = np.count_nonzero(real, axis=1)[:, None]
         lists = np.zeros((len(real), counts.max()), np.int32)
-        lists[np.arange(lists.shape[1]) < counts] = slots
+        listed = np.arange(lists.shape[1]) < counts
+        if is_memory:
+            lists[listed] = slots
+        else:  # the newest token first, so that a slot's place in the list is its distance
+            lists[:, ::-1][listed[:, ::-1]] = slots
         self._past, self._memory = (lists[:, :0], lists) if is_memory else (lists, lists[:, :0])
 
     def __call__(self, parents: np.ndarray, tokens: Mapping[str, np.ndarray]) -> np.ndarray:
@@ -77,7 +77,7 @@ class CachedDecoder:
 
 
 def _padded(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
-    padded = np.full(shape, _NO_SLOT, np.int32)
+    padded = np.full(shape, NO_SLOT, np.int32)
     padded[tuple(map(slice, values.shape))] = values
     return padded
 
@@ -85,7 +85,7 @@ def _padded(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 class _NextToken(nn.Cell):
     def __init__(
         self,
-        stack: PreNormStack,
+        stack: TransformerStack,
         embed: Embed,
         to_logits: Callable[[Tensor], Tensor],
         slots: int,
@@ -94,37 +94,13 @@ class _NextToken(nn.Cell):
         super().__init__(auto_prefix=False)
         self.stack, self.embed, self.to_logits, self.slots = stack, embed, to_logits, slots
         attention = stack.layers[0].attention
-        arrays = [np.zeros((slots, 2, attention.heads, attention.head_width), np.float32) for _ in stack.layers]
+        arrays = [np.zeros((slots, 2, attention.key_heads, attention.head_width), np.float32) for _ in stack.layers]
         for array, old in zip(arrays, before, strict=False):
             array[: old.shape[0]] = old.asnumpy()
         self.caches = tuple(Parameter(Tensor.from_numpy(array), f"cache.{n}", False) for n, array in enumerate(arrays))
 
     def construct(self, tokens: Mapping[str, Tensor], past: Tensor, memory: Tensor | None = None) -> Tensor:
-        hidden = self.embed(tokens)
-        for layer, cache in zip(self.stack.layers, self.caches, strict=True):
-            normed, attention = layer.attention_norm(hidden), layer.attention
-            _fill(cache, (attention.key(normed), attention.value(normed)), past)
-            hidden = add(hidden, attention.output(_attend(attention.query(normed), cache, past)))
-            if memory is not None:
-                normed, attention = layer.memory_norm(hidden), layer.memory_attention
-                hidden = add(hidden, attention.output(_attend(attention.query(normed), cache, memory)))
-            hidden = add(hidden, layer.contract(layer.activation(layer.expand(layer.ffn_norm(hidden)))))
-        logits = self.to_logits(self.stack.norm(hidden))
-        return _log_softmax(logits) if kernels.fused("decoding") else ops.log_softmax(logits, -1)
-
-
-def _fill(cache: Parameter, keys_values: KeysValues, slots: Tensor) -> None:
-    if kernels.fused("decoding"):
-        _fill_slots(*keys_values, cache, slots)
-    else:
-        ops.scatter_update(cache, slots[:, 0], ops.stack(keys_values, 1).reshape(-1, *cache.shape[1:]))
-
-
-def _attend(queries: Tensor, cache: Parameter, slots: Tensor) -> Tensor:
-    if kernels.fused("decoding"):
-        return _attend_to_slots(queries, cache, slots)
-    heads, depth = cache.shape[2:]
-    keys, values = ops.unstack(ops.transpose(ops.gather(cache, slots, 0), (2, 0, 3, 1, 4)))  # each (N, H, K, D)
-    scores = ops.matmul(keys, queries.reshape(-1, heads, depth, 1)).swapaxes(2, 3) * depth**-0.5  # (N, H, 1, K)
-    scores = scores - 1e4 * ops.cast(ops.equal(slots, _NO_SLOT), float32)[:, None, None]
-    return ops.matmul(ops.softmax(scores, -1), values).reshape(queries.shape)
+        positions = None if self.stack.rotary is None else reshape(tokens["positions"], (1, -1))
+        memories = None if memory is None else self.caches
+        hidden, _ = self.stack(self.embed(tokens), past, self.caches, memories, memory, positions)
+        return _log_probabilities(self.to_logits(hidden))

@@ -9,6 +9,7 @@ from scipy.special import log_softmax, softmax
 
 from zoo_core import kernels
 from zoo_models.nn import cached_decoder
+from zoo_models.nn.slots import attend_to_slots, fill_slots
 
 few = settings(max_examples=12)
 sizes = st.integers(1, 40)
@@ -20,29 +21,33 @@ def kernels_are_there():
 
 
 @few
-@given(sizes, st.integers(1, 4), sizes, sizes)
-def test_each_hypothesis_attends_to_its_own_slots_with_the_new_token_among_them(count, heads, depth, most):
-    rng = np.random.default_rng([count, heads, depth, most])
-    queries, keys, values = rng.standard_normal((3, count, heads * depth), np.float32)
-    known = rng.standard_normal((50 + count, 2, heads, depth), np.float32)
+@given(sizes, st.integers(1, 3), st.integers(1, 3), sizes, sizes, st.integers(0, 5))
+def test_each_hypothesis_attends_to_its_own_slots_with_the_new_token_among_them(
+    count, groups, sharing, depth, most, biased
+):
+    rng, heads = np.random.default_rng([count, groups, depth, most]), groups * sharing
+    queries = rng.standard_normal((1, count, heads, depth), np.float32)
+    keys, values = rng.standard_normal((2, 1, count, groups, depth), np.float32)
+    known = rng.standard_normal((50 + count, 2, groups, depth), np.float32)
+    bias = rng.standard_normal((heads, max(biased, 1)), np.float32) * bool(biased)
     slots = np.c_[50 + np.arange(count), rng.integers(1, 50, (count, most - 1))].astype(np.int32)
     slots[np.arange(most) >= rng.integers(1, most + 1, (count, 1))] = 0
 
     cache = Parameter(Tensor(known.copy()), "cache", False)
-    cached_decoder._fill(cache, (Tensor(keys), Tensor(values)), Tensor(slots))
-    mixed = cached_decoder._attend(Tensor(queries), cache, Tensor(slots)).asnumpy()
+    fill_slots(Tensor(keys), Tensor(values), cache, Tensor(slots))
+    mixed = attend_to_slots(Tensor(queries), cache, Tensor(slots), Tensor(bias) if biased else None, 0.3).asnumpy()
 
-    known[50:] = np.stack([keys, values], 1).reshape(count, 2, heads, depth)
+    known[50:] = np.stack([keys[0], values[0]], 1)
     np.testing.assert_array_equal(cache.asnumpy(), known)
-    for query, slot_list, found in zip(queries.reshape(count, heads, depth), slots, mixed, strict=True):
-        seen = known[slot_list[slot_list > 0]].astype(np.float64)
-        shares = softmax(np.einsum("hd,khd->hk", query, seen[:, 0]) / np.sqrt(depth), axis=1)
-        np.testing.assert_allclose(found, np.einsum("hk,khd->hd", shares, seen[:, 1]).ravel(), atol=1e-5)
+    for query, slot_list, found in zip(queries[0], slots, mixed[0], strict=True):
+        seen = known[slot_list[slot_list > 0]].astype(np.float64).repeat(sharing, 2)
+        scores = 0.3 * np.einsum("hd,khd->hk", query, seen[:, 0]) + bias.take(range(len(seen)), 1, mode="clip")
+        np.testing.assert_allclose(found, np.einsum("hk,khd->hd", softmax(scores, axis=1), seen[:, 1]), atol=1e-5)
 
 
 @few
 @given(sizes, st.integers(1, 300))
 def test_log_softmax_takes_large_logits(count, words):
     logits = 60 * np.random.default_rng([count, words]).standard_normal((count, words), np.float32)
-    found = cached_decoder._log_softmax(Tensor(logits)).asnumpy()
+    found = cached_decoder._log_probabilities(Tensor(logits)).asnumpy()
     np.testing.assert_allclose(found, log_softmax(logits.astype(np.float64), axis=1), atol=1e-4)

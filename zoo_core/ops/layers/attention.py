@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from mindspore import Tensor, float32, int32, ops
 
-from zoo_core.ops.layers.activation import DropoutMask, activate
+from zoo_core.ops.layers.dropout import DropoutMask, apply_mask
 from zoo_core.ops.operation import is_float32, operation
 from zoo_core.ops.operators import Gradients, Shape, constant, define
 
@@ -162,9 +162,7 @@ def _stock_attend(
             seen = ops.logical_and(seen, positions[1] >= _column(mask, queries, 2)[0])
         weights = _softmax(_add(scores, (1 - ops.cast(seen, scores.dtype)) * _HIDDEN))
         weights = _mul(weights, ops.cast(same, scores.dtype))  # zeros for padding
-    if dropout[1].shape[0] > 1:
-        weights = activate("identity", weights, dropout)
-    return _transpose(_mix(weights, _by_head(values, queries.shape[2])), (0, 2, 1, 3))
+    return _transpose(_mix(apply_mask(weights, dropout), _by_head(values, queries.shape[2])), (0, 2, 1, 3))
 
 
 def _suits(queries: Tensor, keys: Tensor, *_: Any) -> bool:

@@ -1,7 +1,6 @@
-"""ModernBERT's options and its encoder. R rows of W tokens, H heads of width D."""
+"""ModernBERT's options and its encoder."""
 
 from collections.abc import Mapping
-from functools import partial
 from typing import Annotated, Literal
 
 from annotated_types import Ge, Gt, Lt
@@ -9,13 +8,14 @@ from mindspore import Tensor, nn, ops
 
 from zoo_core import Dropout, UserError
 from zoo_models import (
-    Attention,
     Dense,
     Embedding,
     EncoderCell,
     LayerNorm,
+    LayerSizes,
     Rotary,
     TextEncoder,
+    TransformerBlock,
     WordHead,
     activation_named,
     local_mask,
@@ -23,9 +23,6 @@ from zoo_models import (
 )
 
 Tokens = Mapping[str, Tensor]
-View = tuple[Tensor, tuple[Tensor, Tensor]]
-"""A layer's mask and its angles."""
-_dense = partial(Dense, bias=False)
 
 
 class ModernBert(TextEncoder):
@@ -78,7 +75,8 @@ class ModernBert(TextEncoder):
 class ModernBertPooler(nn.Cell):
     def __init__(self, model: ModernBert) -> None:
         super().__init__()
-        self.dense, self.gelu, self.norm = _dense(model.hidden, model.hidden), activation_named("gelu"), model.norm()
+        self.dense = Dense(model.hidden, model.hidden, bias=False)
+        self.gelu, self.norm = activation_named("gelu"), model.norm()
 
     def construct(self, vectors: Tensor) -> Tensor:
         return self.norm(self.gelu(self.dense(vectors)))
@@ -94,30 +92,6 @@ class ModernBertEmbeddings(nn.Cell):
         return self.dropout(self.norm(self.words(tokens["ids"])))
 
 
-class ModernBertBlock(nn.Cell):
-    def __init__(self, model: ModernBert, number: int, rotary: Rotary) -> None:
-        super().__init__()
-        self.attention_norm = model.norm() if number else None  # the embeddings end with one
-        self.attention = Attention(model.hidden, model.heads, model.dropout, dense=_dense)
-        self.rotary, self.attention_dropout = rotary, Dropout(model.dropout)
-        self.feed_norm = model.norm()
-        self.expand, self.gate = _dense(model.hidden, model.ffn), _dense(model.hidden, model.ffn)
-        self.activation, self.feed_dropout = activation_named(model.activation), Dropout(model.dropout)
-        self.contract = _dense(model.ffn, model.hidden)
-
-    def construct(self, hidden: Tensor, view: View, scored: bool) -> tuple[Tensor, Tensor | None]:
-        mask, angles = view
-        normed = hidden if self.attention_norm is None else self.attention_norm(hidden)
-        keys, values = self.attention.keys_values(normed, mask.shape[0])  # (R, W, H, D)
-        queries = self.attention.by_head(self.attention.query(normed), mask.shape[0])
-        context = self.rotary(keys, angles), values
-        attended, scores = self.attention.attend(self.rotary(queries, angles), context, mask, None, scored)
-        hidden = hidden + self.attention_dropout(attended)
-        normed = self.feed_norm(hidden)
-        gated = self.activation(self.expand(normed)) * self.gate(normed)
-        return hidden + self.contract(self.feed_dropout(gated)), scores
-
-
 class ModernBertEncoder(EncoderCell):
     def __init__(self, model: ModernBert, *, tied: bool) -> None:
         super().__init__()
@@ -126,12 +100,22 @@ class ModernBertEncoder(EncoderCell):
         shape = model.heads, model.hidden // model.heads, model.max_positions
         self.global_rotary, self.local_rotary = Rotary(*shape, model.global_base), Rotary(*shape, model.local_base)
         self.embeddings = ModernBertEmbeddings(model, tied=tied)
-        self.layers = nn.CellList(
-            [
-                ModernBertBlock(model, n, self.local_rotary if local else self.global_rotary)
-                for n, local in enumerate(self.is_local)
-            ]
+        block = LayerSizes(
+            hidden=model.hidden,
+            heads=model.heads,
+            ffn=model.ffn,
+            dropout=model.dropout,
+            output_dropout=0,
+            activation=model.activation,
+            gated=True,
+            norm_eps=model.norm_eps,
+            ffn_norm_name="feed_norm",
+            norm_bias=False,
+            attention_bias=False,
+            ffn_bias=False,
         )
+        # The embeddings end with a norm.
+        self.layers = nn.CellList([TransformerBlock(block, normed_input=n == 0) for n in range(model.layers)])
         self.final_norm = model.norm()
 
     def construct(self, tokens: Tokens, reads: Tensor | None = None) -> Tensor:
@@ -150,7 +134,8 @@ class ModernBertEncoder(EncoderCell):
         all_scores: tuple[Tensor, ...] = ()
         for number in range(len(self.is_local)):
             states += (hidden,) if scored else ()
-            hidden, scores = self.layers[number](hidden, near if self.is_local[number] else whole, scored)
+            mask, angles = near if self.is_local[number] else whole
+            hidden, _, scores = self.layers[number](hidden, mask, angles=angles, scored=scored)
             all_scores += (scores,) if scored else ()
         states += (self.final_norm(hidden),)
         return states, all_scores
