@@ -81,11 +81,9 @@ class _StandIn:
             None if each.default is each.empty else each.default for each in inputs if each.kind != each.VAR_POSITIONAL
         )
         # The newer operators pass the arguments that they were built with as their last inputs.
-        attributes = stock.get_attr_dict()
-        self.built_with = tuple(
-            stock.attrs[name] for name in stock.init_attrs if name in stock.attrs and name not in attributes
-        )
-        offered, wanted = attributes | stock.attrs, inspect.getfullargspec(function).kwonlyargs
+        is_newer = type(stock).__init__.__code__.co_qualname.startswith("prim_arg_register")
+        self.built_with = tuple(stock.attrs[name] for name in stock.init_attrs) if is_newer else ()
+        offered, wanted = stock.get_attr_dict() | stock.attrs, inspect.getfullargspec(function).kwonlyargs
         self.attributes = {name: offered[name] for name in wanted if name in offered}
 
     def __call__(self, *inputs: Any, **named: Any) -> Any:

@@ -3,10 +3,10 @@
 import math
 from typing import Literal
 
-from mindspore import Tensor, nn, ops
+from mindspore import Tensor, nn
 
 from zoo_core import Model, kernels
-from zoo_models.nn.layers import Relu, reshape, transpose
+from zoo_models.nn.layers import Relu, transpose
 
 _EPS, _MOVES_BY = 1e-5, 0.1
 
@@ -38,7 +38,7 @@ class Backbone(nn.SequentialCell):
 class ConvUnit(nn.Cell):
     """A convolution, then perhaps batch norm, then perhaps ReLU or ReLU6."""
 
-    keeps_stock_cells = True  # they are its fallback
+    keeps_stock_cells = True  # they only hold the weights
 
     def __init__(
         self,
@@ -54,27 +54,16 @@ class ConvUnit(nn.Cell):
         assert stride in (1, 2) and (norm or activation == "relu"), "the kernels have no other"
         outputs, inputs, kernel, _ = weight.shape
         groups = outputs if depthwise else 1
-        # Explicit padding: at stride 2, `same` pads one side only and shifts the map.
         start = {"weight_init": weight, "bias_init": "zeros" if bias else None}
         padding = {"pad_mode": "pad", "padding": kernel // 2}
         self.conv = nn.Conv2d(inputs * groups, outputs, kernel, stride, group=groups, has_bias=bias, **padding, **start)
         self.norm = nn.BatchNorm2d(outputs, _EPS, 1 - _MOVES_BY) if norm else None
-        self.activation = nn.ReLU6() if activation == "relu6" else Relu() if activation else None
-        self.stride, self.has_bias = stride, bias
+        self.activation = None if norm else Relu()
+        self.stride = stride
         self.settings = _EPS, _MOVES_BY, 0.0 if activation else -math.inf, 6.0 if activation == "relu6" else math.inf
 
     def construct(self, features: Tensor) -> Tensor:
-        if kernels.fused("convolution"):
-            return self.with_channels_last(features)
-        features = self.conv(features)
-        if self.norm is not None:
-            features = self.norm(features)
-        return features if self.activation is None else self.activation(features)
-
-    def with_channels_last(self, features: Tensor) -> Tensor:
-        features, norm = kernels.convolve(features, self.conv.weight, self.stride), self.norm
-        if self.has_bias:
-            features = reshape(ops.bias_add(reshape(features, (-1, features.shape[3])), self.conv.bias), features.shape)
+        features, norm = kernels.convolve(features, self.conv.weight, self.stride, self.conv.bias), self.norm
         if norm is None:
             return self.activation(features)  # type: ignore[misc]
         measures = self.training if norm.use_batch_statistics is None else norm.use_batch_statistics
@@ -82,13 +71,8 @@ class ConvUnit(nn.Cell):
         return kernels.batch_norm(features, norm.gamma, norm.beta, norm.moving_mean, norm.moving_variance, settings)
 
 
-class MaxPool(nn.MaxPool2d):
+class MaxPool(nn.Cell):
     """The maximum of each 2 x 2 window, as a layer of a `Backbone`."""
 
-    keeps_stock_cells = True
-
-    def __init__(self) -> None:
-        super().__init__(2, 2)
-
     def construct(self, features: Tensor) -> Tensor:
-        return kernels.max_pool(features) if kernels.fused("convolution") else self.max_pool(features)
+        return kernels.max_pool(features)

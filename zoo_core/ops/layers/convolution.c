@@ -36,7 +36,8 @@ static void convolve_by_windows(Convolution c) {
         if (!pointwise && c.pass != TO_INPUT) parallel(images * c.out_height, lay_out_line, &c);
         multiply_in_parallel(
             c.pass == FORWARD
-                ? (Product){rows, outputs, depth, plain(windows, depth), transposed(c.weight, depth), c.y, outputs}
+                ? (Product){rows, outputs, depth, plain(windows, depth), transposed(c.weight, depth), c.y, outputs,
+                            c.bias}
             : c.pass == TO_INPUT
                 ? (Product){rows, depth, outputs, plain(c.y, outputs), plain(c.weight, depth), windows, depth}
                 : (Product){outputs, depth, rows, transposed(c.y, outputs), plain(windows, depth), c.weight, depth,
@@ -46,7 +47,7 @@ static void convolve_by_windows(Convolution c) {
     }
 }
 
-static void convolve(Pass pass, Floats x, Floats weight, Ints stride, Floats y) {
+static void convolve(Pass pass, Floats x, Floats weight, Ints stride, const float *bias, Floats y) {
     Convolution c = {
         .pass = pass,
         .images = x->shape[0],
@@ -61,18 +62,25 @@ static void convolve(Pass pass, Floats x, Floats weight, Ints stride, Floats y) 
         .x = x->values,
         .weight = weight->values,
         .y = y->values,
+        .bias = bias,
     };
     if (weight->shape[1] != c.inputs) convolve_depthwise(c);
     else if (c.kernel == 3 && c.stride == 1 && c.inputs >= 8) convolve_winograd(c);
     else convolve_by_windows(c);
 }
 
-KERNEL(convolution, Floats x, Floats weight, Ints stride, Floats y) { convolve(FORWARD, x, weight, stride, y); }
+KERNEL(convolution, Floats x, Floats weight, Ints stride, Floats y) { convolve(FORWARD, x, weight, stride, NULL, y); }
+
+KERNEL(convolution_with_bias, Floats x, Floats weight, Ints stride, Floats bias, Floats y) {
+    convolve(FORWARD, x, weight, stride, bias->values, y);
+}
 
 KERNEL(convolution_to_input, Floats x, Floats weight, Ints stride, Floats dy, Floats dx) {
-    convolve(TO_INPUT, dx, weight, stride, dy);
+    convolve(TO_INPUT, dx, weight, stride, NULL, dy);
 }
 
 KERNEL(convolution_to_weight, Floats x, Floats weight, Ints stride, Floats dy, Floats dweight) {
-    convolve(TO_WEIGHT, x, dweight, stride, dy);
+    convolve(TO_WEIGHT, x, dweight, stride, NULL, dy);
 }
+
+KERNEL(convolution_to_bias, Floats dy, Floats dbias) { sum_rows(dy->values, dy->rows, dy->width, dbias->values); }

@@ -6,7 +6,8 @@ typedef struct {
     Pass pass;
     long images, height, width, inputs, out_height, out_width, outputs, kernel, stride;
     float *x, *weight, *y, *scratch;
-    bool nchw;  // only for Winograd: the maps are (N, channels, H, W) instead
+    const float *bias;  // NULL, or added to the map that is worked out
+    bool nchw;          // only for Winograd: the maps are (N, channels, H, W) instead
 } Convolution;
 
 void convolve_depthwise(Convolution c);  // K is 3

@@ -39,7 +39,7 @@ static void convolve_span(const Convolution *c, long span) {
                 }
             else
                 EACH_VECTOR(at, n, channels) {
-                    Vec sum = {0};
+                    Vec sum = c->bias ? load(c->bias + at, n) : splat(0);
                     UNROLLED(int t = 0; t < 9; t++) sum += load(weights + t * channels + at, n) * load(taps[t] + at, n);
                     store(pixel_values + at, n, sum);
                 }

@@ -158,8 +158,9 @@ static void write_span(const Job *job, long span) {
         EACH_VECTOR(at, n, job->outputs.width) {
             read_points(values, job, job->outputs, tile, at, n);
             transform_output(values, job->side);
+            Vec bias = job->c.bias ? load(job->c.bias + at, n) : splat(0);
             for (int i = 0; i < count; i++)
-                if (pixels[i]) store(pixels[i] + at, n, values[i]);
+                if (pixels[i]) store(pixels[i] + at, n, values[i] + bias);
         }
     }
 }
