@@ -4,12 +4,11 @@ from functools import partial
 from itertools import pairwise
 from typing import Annotated, Any
 
-import numpy as np
 from annotated_types import Ge, Lt
-from mindspore import Tensor, float16, float32, int32, nn, ops
+from mindspore import Tensor, float16, float32, nn, ops
 
 from zoo_core import Dropout, Model, kernels
-from zoo_models.deepfm.fields import mix_fields
+from zoo_models.deepfm.fields import joined_and_paired, mix_fields, times_values
 from zoo_models.nn.layers import Dense, Embedding, Relu, mul, normal, reshape
 
 _START = 0.01
@@ -47,7 +46,6 @@ class DeepFmNetwork(nn.Cell):
         self.tower = nn.CellList(layers[:-1])  # no ReLU at the end: the tower must be able to subtract
         half = not kernels.on_cpu() if sizes.half_tower is None else sizes.half_tower
         self.tower_type = float16 if half else float32
-        self.outer, self.ones = ops.MatMul(), Tensor(np.ones((1, sizes.embedding), np.float32))
 
     def construct(self, ids: Tensor, values: Tensor) -> Tensor:
         """(B, F) and (B, F) -> one logit a row."""
@@ -55,14 +53,10 @@ class DeepFmNetwork(nn.Cell):
         first_order = mul(reshape(self.linear(ids), ids.shape), values).sum(1)
         vectors, dropout, first = self.embeddings(ids), self.tower[0], self.tower[1]
         tower_type = self.tower_type if self.training else float32  # so that an export scores as the run does
-        if tower_type == float32 and not (self.training and dropout.p > 0) and kernels.fused("fields"):
-            hidden, second_order = mix_fields(vectors, ops.cast(ids, int32), values, first.weight, first.bias)
+        if tower_type == float32 and not (self.training and dropout.p > 0):
+            hidden, second_order = mix_fields(vectors, ids, values, first.weight, first.bias)
         else:
-            # The outer product stands in for broadcasting, which is slow on a CPU.
-            vectors = mul(vectors, self.outer(reshape(values, (-1, 1)), self.ones))  # (B F, E)
-            rows, fields = ids.shape
-            total, joined = reshape(vectors, (rows, fields, -1)).sum(1), reshape(vectors, (rows, -1))
-            second_order = (mul(total, total).sum(1) - mul(joined, joined).sum(1)) * 0.5
+            joined, second_order = joined_and_paired(vectors, values)
             hidden = first(dropout(ops.cast(joined, tower_type)))
         for number in range(2, len(self.tower)):
             hidden = self.tower[number](hidden)
@@ -75,14 +69,13 @@ class ManyOutputs(DeepFmNetwork):
     def __init__(self, sizes: DeepFm, fields: int, outputs: int) -> None:
         super().__init__(sizes, fields, outputs)
         self.pairs = Dense(sizes.embedding, outputs, partial(normal, deviation=1.0), bias=False)
-        self.for_outputs = Tensor(np.ones((1, outputs), np.float32))
 
     def construct(self, ids: Tensor, values: Tensor) -> Tensor:
         """(B, F) and (B, F) -> (B, C)."""
         rows, fields = ids.shape
-        values = reshape(ops.stop_gradient(values), (-1, 1))
-        first_order = reshape(mul(self.linear(ids), self.outer(values, self.for_outputs)), (rows, fields, -1)).sum(1)
-        vectors = reshape(mul(self.embeddings(ids), self.outer(values, self.ones)), (rows, fields, -1))
+        values = ops.stop_gradient(values)
+        first_order = reshape(times_values(self.linear(ids), values), (rows, fields, -1)).sum(1)
+        vectors = reshape(times_values(self.embeddings(ids), values), (rows, fields, -1))
         total = vectors.sum(1)
         second_order = self.pairs((mul(total, total) - mul(vectors, vectors).sum(1)) * 0.5)
         hidden = ops.cast(reshape(vectors, (rows, -1)), self.tower_type if self.training else float32)

@@ -27,17 +27,25 @@ static void forward_span(const Job *job, long span) {
                 Bits better = (sum > largest) | (sum != sum);
                 largest = pick(better, sum, largest), where = pick(better, splat(start), where);
             }
-            store(job->largest->values + word * filters + at, n, largest),
-                store(job->where->values + word * filters + at, n, where);
+            store(job->largest->values + word * filters + at, n, largest);
+            if (job->where) store(job->where->values + word * filters + at, n, where);
         }
     }
 }
 
-KERNEL(largest_response, Floats responses, Ints words, Floats largest, Floats where) {
+static void forward(Floats responses, Ints words, Floats largest, Floats where) {
     Job job = {responses, words, where, largest};
     int32_t last_of_window = responses->shape[0] - 1;
     if (are_below(&last_of_window, 1, words->width) && are_below(words->values, words->size, responses->shape[1]))
         parallel(spans(words->rows, responses->width * words->width), forward_span, &job);
+}
+
+KERNEL(largest_response, Floats responses, Ints words, Floats largest, Floats where) {
+    forward(responses, words, largest, where);
+}
+
+KERNEL(largest_response_alone, Floats responses, Ints words, Floats largest) {
+    forward(responses, words, largest, NULL);
 }
 
 static void back_place(const Job *job, long k) {

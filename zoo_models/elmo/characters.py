@@ -38,8 +38,40 @@ def _gradient(responses: Tensor, words: Tensor, out: Sequence[Tensor], dout: Seq
 
 
 # (window, characters, filters) and (U, C) -> the largest sum over each word's windows, (U, filters), and its place.
-_largest = Spelling.define("largest_response", lambda parts, words: ((words[0], parts[2]),) * 2, _gradient, "KVF #UC")
+_largest = Spelling.define(
+    "largest_response",
+    lambda parts, words: ((words[0], parts[2]),) * 2,
+    _gradient,
+    "KVF #UC",
+    predicts="largest_response_alone",
+)
 _back = Spelling.define("largest_response_back", lambda parts, *_: parts)
+_by_rows, _largest_of_rows = ops.MatMul(transpose_b=True), ops.ArgMaxWithValue(1)
+
+
+def _suits(characters: Tensor, table: Tensor, weight: Tensor, windows: Tensor) -> bool:
+    return ops.isconstant(characters.shape) and kernels.is_float32(table)
+
+
+def _fallback(characters: Tensor, table: Tensor, weight: Tensor, windows: Tensor) -> Tensor:
+    words, positions = characters.shape[0], characters.shape[1] - windows.shape[1] + 1
+    inputs = gather(table, reshape(gather(characters, windows[:positions], 1), (-1,)), 0)
+    responses = _by_rows(weight, reshape(inputs, (words * positions, -1)))
+    return reshape(_largest_of_rows(reshape(responses, (-1, positions)))[1], (-1, words)).T
+
+
+@kernels.operation("spelling", fallback=_fallback, suits=_suits)
+def largest_responses(characters: Tensor, table: Tensor, weight: Tensor, windows: Tensor) -> Tensor:
+    """Returns each filter's largest response over each word's windows of K characters: (U, C) -> (U, filters).
+
+    `table` has each character's vector, `weight` is (filters, K vectors), and `windows`, (C or more, K), has the places
+    in each window.
+    """
+    # There are far fewer characters than windows, so each one's part is worked out once.
+    size, width = windows.shape[1], table.shape[1]
+    by_place = reshape(transpose(reshape(weight, (-1, size, width)), (1, 0, 2)), (-1, width))
+    parts = reshape(linear(table, by_place), (table.shape[0], size, -1))
+    return _largest(transpose(parts, (1, 0, 2)), ops.cast(characters, int32))[0]
 
 
 def fan_in_normal(shape: tuple[int, ...]) -> Tensor:
@@ -61,22 +93,11 @@ class Convolution(nn.Cell):
 
     def __init__(self, width: int, embedding: int, filters: int, slots: int) -> None:
         super().__init__()
-        self.width, self.dense = width, Dense(width * embedding, filters, partial(uniform, bound=0.05))
+        self.dense = Dense(width * embedding, filters, partial(uniform, bound=0.05))
         self.windows = Tensor(np.arange(slots)[:, None] + np.arange(width))
-        self.product, self.largest = ops.MatMul(transpose_b=True), ops.ArgMaxWithValue(1)
 
     def construct(self, characters: Tensor, table: Tensor) -> Tensor:
-        if kernels.fused("spelling"):
-            # There are far fewer characters than windows, so each one's part is worked out once.
-            by_place = transpose(reshape(self.dense.weight, (-1, self.width, table.shape[1])), (1, 0, 2))
-            parts = reshape(linear(table, reshape(by_place, (-1, table.shape[1]))), (CHARACTERS, self.width, -1))
-            largest = _largest(transpose(parts, (1, 0, 2)), ops.cast(characters, int32))[0]
-            return ops.bias_add(largest, self.dense.bias)
-        words, positions = characters.shape[0], characters.shape[1] - self.width + 1
-        windows = gather(characters, self.windows[:positions], 1)
-        inputs = reshape(gather(table, reshape(windows, (-1,)), 0), (words * positions, -1))
-        responses = reshape(self.product(self.dense.weight, inputs), (-1, positions))  # (filters U, positions)
-        return ops.bias_add(reshape(self.largest(responses)[1], (-1, words)).T, self.dense.bias)
+        return ops.bias_add(largest_responses(characters, table, self.dense.weight, self.windows), self.dense.bias)
 
 
 class CharacterEncoder(nn.Cell):

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import cache
 from typing import ClassVar
 
 import numpy as np
@@ -12,6 +13,13 @@ from zoo_models.nn.layers import add, mul, reshape, sub, uniform
 
 State = tuple[Tensor, Tensor]
 """The cell, (2, B, H), and the last output, (2, B, P)."""
+Weights = tuple[Tensor, Tensor, Tensor, Tensor]
+"""The input's weight and the state's, (2, P, 4 H), the bias, (8 H,), and the projection, (2, H, P)."""
+Clips = tuple[float, float]
+"""The limits of the cell and of the output, which may be infinite."""
+
+_product, _sigmoid, _tanh = ops.BatchMatMul(), ops.Sigmoid(), ops.Tanh()
+_gates, _by_step, _stack = ops.Split(2, 4), ops.Unstack(1), ops.Stack(1)
 
 
 class Lstm(kernels.Group):
@@ -46,21 +54,54 @@ _lstm = Lstm.define("lstm", _shapes, _gradient, "2TBP 2PG 2PG * 2HP 2BH 2BP")
 _back = Lstm.define("lstm_back", lambda *shapes: shapes[:7])
 
 
-class Clip(nn.Cell):
+def _clipped(values: Tensor, limit: float) -> Tensor:
     """Clamps to ±limit, through ReLU6: on a CPU the gradients of maximum and minimum are far slower."""
+    if limit == math.inf:
+        return values
+    if limit == 3:
+        return sub(ops.relu6(add(values, 3.0)), 3.0)
+    return mul(sub(ops.relu6(add(mul(values, 3 / limit), 3.0)), 3.0), limit / 3)
 
-    def __init__(self, limit: float) -> None:
-        super().__init__()
-        self.limit = limit
-        self.shrink, self.grow = Tensor(3 / (limit or 1), float32), Tensor(limit / 3, float32)
-        self.three = Tensor(3, float32)
 
-    def construct(self, values: Tensor) -> Tensor:
-        if self.limit == 0:
-            return values
-        if self.limit == 3:
-            return sub(ops.relu6(add(values, self.three)), self.three)
-        return mul(sub(ops.relu6(add(mul(values, self.shrink), self.three)), self.three), self.grow)
+@ops.constexpr
+@cache
+def _forget_bias(cell: int) -> Tensor:
+    return Tensor(np.tile(np.repeat(np.array([0, 0, 1, 0], np.float32), cell), 2))
+
+
+def _step(from_input: Tensor, state: State, state_weight: Tensor, projection: Tensor, clips: Clips) -> State:
+    cell, output = state
+    let_in, candidate, keep, let_out = _gates(add(from_input, _product(output, state_weight)))
+    cell = _clipped(add(mul(_sigmoid(keep), cell), mul(_sigmoid(let_in), _tanh(candidate))), clips[0])
+    return cell, _clipped(_product(mul(_sigmoid(let_out), _tanh(cell)), projection), clips[1])
+
+
+def _fallback(inputs: Tensor, state: State, weights: Weights, clips: Clips) -> tuple[Tensor, State]:
+    input_weight, state_weight, bias, projection = weights
+    (_, steps, lanes, width), cell = inputs.shape, projection.shape[1]
+    # The bias is one more row of the weights, read by a column of ones: broadcasting it is slow on a CPU.
+    flat = ops.concat((reshape(inputs, (2, -1, width)), ops.ones((2, steps * lanes, 1), float32)), 2)
+    weight = ops.concat((input_weight, reshape(add(bias, _forget_bias(cell)), (2, 1, -1))), 1)
+    from_inputs = reshape(_product(flat, weight), (2, steps, lanes, 4 * cell))
+    if not ops.isconstant(steps):  # an export with a free length needs a loop that is not unrolled
+        # The outputs push the inputs out: MindSpore would compile for ever if a shape grew with each turn.
+        so_far, done = inputs, mutable(0)
+        while done < steps:
+            state = _step(from_inputs[:, done], state, state_weight, projection, clips)
+            so_far, done = ops.concat((so_far[:, 1:], ops.expand_dims(state[1], 1)), 1), done + 1
+        return so_far, state
+    outputs: tuple[Tensor, ...] = ()
+    for from_input in _by_step(from_inputs):
+        state = _step(from_input, state, state_weight, projection, clips)
+        outputs += (state[1],)
+    return _stack(outputs), state
+
+
+@kernels.operation("lstm", fallback=_fallback)
+def two_lstms(inputs: Tensor, state: State, weights: Weights, clips: Clips) -> tuple[Tensor, State]:
+    """Runs both directions over inputs (2, T, B, P). Returns the outputs, of the same shape, and the last state."""
+    every_output, every_cell, _, _ = _lstm(inputs, *weights, state[0], state[1], kernels.constant(clips))
+    return every_output, (every_cell[:, -1], every_output[:, -1])
 
 
 class TwoLstms(nn.Cell):
@@ -76,38 +117,8 @@ class TwoLstms(nn.Cell):
         self.state_weight = Parameter(uniform((2, projection, 4 * cell), bound))
         self.bias = Parameter(Tensor(np.zeros(2 * 4 * cell, np.float32)))
         self.projection = Parameter(uniform((2, cell, projection), math.sqrt(6 / (cell + projection))))
-        self.forget_bias = Tensor(np.tile(np.repeat(np.array([0, 0, 1, 0], np.float32), cell), 2))
-        self.clip_cell, self.clip_output = Clip(cell_clip), Clip(projection_clip)
         self.clips = float(cell_clip) or math.inf, float(projection_clip) or math.inf
-        self.product, self.sigmoid, self.tanh = ops.BatchMatMul(), ops.Sigmoid(), ops.Tanh()
-        self.gates, self.by_step, self.stack = ops.Split(2, 4), ops.Unstack(1), ops.Stack(1)
 
     def construct(self, inputs: Tensor, state: State) -> tuple[Tensor, State]:
         """(2, T, B, P) -> the same."""
-        if kernels.fused("lstm"):
-            weights = self.input_weight, self.state_weight, self.bias, self.projection
-            every_output, every_cell, _, _ = _lstm(inputs, *weights, state[0], state[1], kernels.constant(self.clips))
-            return every_output, (every_cell[:, -1], every_output[:, -1])
-        _, steps, lanes, width = inputs.shape
-        # The bias is one more row of the weights, read by a column of ones: broadcasting it is slow on a CPU.
-        flat = ops.concat((reshape(inputs, (2, -1, width)), ops.ones((2, steps * lanes, 1), float32)), 2)
-        weight = ops.concat((self.input_weight, reshape(add(self.bias, self.forget_bias), (2, 1, -1))), 1)
-        from_inputs = reshape(self.product(flat, weight), (2, steps, lanes, 4 * self.projection.shape[1]))
-        if not ops.isconstant(steps):  # an export with a free length needs a loop that is not unrolled
-            # The outputs push the inputs out: MindSpore would compile for ever if a shape grew with each turn.
-            so_far, done = inputs, mutable(0)
-            while done < steps:
-                state = self.step(from_inputs[:, done], state)
-                so_far, done = ops.concat((so_far[:, 1:], ops.expand_dims(state[1], 1)), 1), done + 1
-            return so_far, state
-        outputs: tuple[Tensor, ...] = ()
-        for from_input in self.by_step(from_inputs):
-            state = self.step(from_input, state)
-            outputs += (state[1],)
-        return self.stack(outputs), state
-
-    def step(self, from_input: Tensor, state: State) -> State:
-        cell, output = state
-        let_in, candidate, keep, let_out = self.gates(add(from_input, self.product(output, self.state_weight)))
-        cell = self.clip_cell(add(mul(self.sigmoid(keep), cell), mul(self.sigmoid(let_in), self.tanh(candidate))))
-        return cell, self.clip_output(self.product(mul(self.sigmoid(let_out), self.tanh(cell)), self.projection))
+        return two_lstms(inputs, state, (self.input_weight, self.state_weight, self.bias, self.projection), self.clips)

@@ -37,13 +37,9 @@ def _partition_fallback(hidden: Tensor, table: Tensor, bias: Tensor | None) -> T
 
 
 @kernels.operation("log-sum-exp", fallback=_partition_fallback)
-def _partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
-    return kernels.log_sum_exp(linear(hidden, table, bias))
-
-
 def log_partition(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
     """Returns, for each row, log Σ exp of its logits `hidden · tableᵀ + bias`."""
-    return _partition(hidden, table, bias)
+    return kernels.log_sum_exp(linear(hidden, table, bias))
 
 
 def _target_logits(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
