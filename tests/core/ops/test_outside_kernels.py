@@ -1,37 +1,65 @@
 """What a package can add to the kernels through public names."""
 
 import importlib
-import sys
+from collections import Counter
 
 import mindspore
 import numpy as np
+import onnx
+import onnxruntime
 import pytest
 from mindspore import Tensor, nn
+from scipy.special import softmax
 
 import zoo_core
-from helpers import ROOT, write_distribution
+from helpers import code_blocks, last_tensors
 from zoo_core import Batch, Compiled, Rescaling, WrapCell, kernels, stock_operators
 from zoo_core.ops.library import GROUPS
+from zoo_core.ops.operation import BY_CELL, BY_PRIMITIVE, OPERATIONS
 from zoo_core.runtime.compiled import eager
 from zoo_core.training.step.step import TrainStep
 from zoo_models import Embedding
 
-GUIDE = (ROOT / "docs/kernels.md").read_text("utf-8")
-SOURCE, MODULE = (GUIDE.split(f"```{language}\n")[1].split("```")[0] for language in ("c", "python"))
+PAGE = "docs/kernels.md"
+SOURCE, MODULE = code_blocks(PAGE, "c")["mish.c"], code_blocks(PAGE, "python")["zoo_mish.py"]
+RECIPE = '''
+from mindspore import nn
+from zoo_arrays import ArrayRecipe
+from zoo_mish import mish
+
+class Network(nn.Cell):
+    def __init__(self, inputs, outputs):
+        super().__init__()
+        self.first, self.second, self.last = nn.Dense(inputs, 16), nn.Dense(16, 16), nn.Dense(16, outputs)
+        self.stock = nn.Mish()
+
+    def construct(self, x):
+        return self.last(self.stock(self.second(mish(self.first(x)))))
+
+class Curved(ArrayRecipe):
+    """A network with the layer of the guide."""
+
+    standardize: bool = False
+
+    def network(self, shape, outputs):
+        return Network(shape[0], outputs)
+'''
 
 
 @pytest.fixture
-def install(tmp_path, monkeypatch):
-    def install(source=SOURCE, name="swish"):
-        (tmp_path / "swish.c").write_text(source)
-        (tmp_path / "zoo_swish.py").write_text(MODULE)
-        write_distribution(tmp_path, "zoo-swish", {"kernels": {name: "zoo_swish:SwishKernels"}})
-        monkeypatch.syspath_prepend(tmp_path)
-        return importlib.import_module("zoo_swish")
+def installed(install):
+    def installed(source=SOURCE):
+        entry_points = {"kernels": {"mish": "zoo_mish:MishKernels"}, "recipes": {"curved": "zoo_curved:Curved"}}
+        install("zoo-mish", entry_points, {"mish.c": source, "zoo_mish.py": MODULE, "zoo_curved.py": RECIPE})
+        return importlib.import_module("zoo_mish")
 
-    yield install
-    GROUPS.pop("swish", None)
-    sys.modules.pop("zoo_swish", None)
+    yield installed
+    for table, key in ((GROUPS, "mish"), (OPERATIONS, "zoo_mish.mish"), (BY_CELL, nn.Mish), (BY_PRIMITIVE, "Mish")):
+        table.pop(key, None)
+
+
+def mish(x):
+    return x * np.tanh(np.logaddexp(x, 0))
 
 
 class WithSlope(nn.Cell):
@@ -43,30 +71,61 @@ class WithSlope(nn.Cell):
         return self.both(x)
 
 
-def test_the_kernel_in_the_guide_gives_the_formula_in_a_graph_and_out_of_one(install, capsys):
-    module, x = install(), np.random.default_rng(0).standard_normal((301, 37), np.float32)
-    gate = 1 / (1 + np.exp(-x))
-    assert kernels.fused("swish") and zoo_core.check("swish").failures == {}
-    for as_it_goes, stock in [(False, ()), (True, ()), (True, ["swish"])]:
+def test_the_kernel_in_the_guide_gives_the_formula_in_a_graph_and_out_of_one(installed):
+    module, x = installed(), 30 * np.random.default_rng(0).standard_normal((7, 43, 37), np.float32)
+    exact = x.astype(float)
+    assert kernels.fused("mish") and zoo_core.check("mish").failures == {}
+    kernels.convert(cell := nn.Mish())
+    for as_it_goes, stock, tolerance in [(False, (), 1e-5), (True, (), 1e-5), (True, ["mish"], 1e-3)]:
         with eager(as_it_goes), stock_operators(stock):
-            y, slope = Compiled(WithSlope(module.Swish()))(x)
-        np.testing.assert_allclose(y, x * gate, atol=1e-5)
-        np.testing.assert_allclose(slope, gate + x * gate * (1 - gate), atol=1e-5)
+            y, slope = Compiled(WithSlope(cell))(x)
+        np.testing.assert_allclose(y, mish(exact), atol=tolerance)
+        np.testing.assert_allclose(slope, (mish(exact + 1e-6) - mish(exact - 1e-6)) / 2e-6, atol=tolerance)
+    np.testing.assert_allclose(BY_PRIMITIVE["Mish"].primitives["Mish"](Tensor(x)).asnumpy(), mish(exact), atol=1e-5)
     with pytest.raises(ValueError, match="takes tensors like"):
-        module.swish(Tensor(np.int32([[1]])))
+        module.forward(Tensor(np.int32([[1]])))
 
 
-def test_source_that_does_not_compile_is_named_and_the_fallback_runs(install, capsys):
-    module = install(SOURCE.replace("sigmoid", "sigmoid +"), name="swish")
-    assert module.Swish()(Tensor(np.float32([[0, 50]]))).asnumpy().tolist() == [[0, 50]]
-    assert "'swish' are missing" in capsys.readouterr().err and kernels.fused("dense")
-    assert "swish.c" in zoo_core.check("swish").failures["builds"]
+@pytest.mark.end_to_end
+def test_the_layer_in_the_guide_is_trained_served_and_exported(installed, monkeypatch):
+    x = np.random.default_rng(0).standard_normal((400, 2), np.float32)
+    labels = x[:, 0] * x[:, 1] > 0  # which no linear network learns
+    np.savez("train.npz", x=x, y=labels)
+    with monkeypatch.context() as patch:
+        patch.setattr(installed(), "ops", None)  # so that the fallback would fail
+        zoo_core.train("curved", data="train.npz", out="run", steps=100, lr=0.02, evaluate=False)
+        model = zoo_core.load("run")
+        answers = model.predict(list(x))
+
+    hidden, weights = x.astype(float), last_tensors("run")
+    for layer in ("first", "second"):
+        hidden = mish(hidden @ weights[f"{layer}.weight"].T + weights[f"{layer}.bias"])
+    logits = hidden @ weights["last.weight"].T + weights["last.bias"]
+    assert np.mean(logits.argmax(1) == labels) > 0.9
+    shares = [list(answer["probabilities"].values()) for answer in answers]
+    np.testing.assert_allclose(shares, softmax(logits, 1), atol=1e-5)
+
+    model.export("onnx", "model.onnx")
+    assert Counter(node.op_type for node in onnx.load("model.onnx").graph.node)["Mish"] == 2
+    session = onnxruntime.InferenceSession("model.onnx")
+    np.testing.assert_allclose(session.run(None, {session.get_inputs()[0].name: x})[0], logits, atol=1e-4)
+
+    zoo_core.load("run").export("mindir", "model.mindir")
+    from_file = nn.GraphCell(mindspore.load("model.mindir"))(Tensor(x))
+    np.testing.assert_allclose(from_file.asnumpy(), logits, atol=5e-3)  # MindSpore's tanh is off by 1e-4
 
 
-def test_a_c_function_with_other_arguments_is_not_run(install):
-    module = install(SOURCE.replace("Floats x, Floats y)", "Floats x, Floats y, Floats more)"))
+def test_source_that_does_not_compile_is_named_and_the_fallback_runs(installed, capsys):
+    module = installed(SOURCE.replace("sigmoid", "sigmoid +"))
+    assert module.mish(Tensor(np.float32([[0, 50]]))).asnumpy().tolist() == [[0, 50]]
+    assert "'mish' are missing" in capsys.readouterr().err and kernels.fused("dense")
+    assert "mish.c" in zoo_core.check("mish").failures["builds"]
+
+
+def test_a_c_function_with_other_arguments_is_not_run(installed):
+    module = installed(SOURCE.replace("Floats x, Floats y)", "Floats x, Floats y, Floats more)"))
     with pytest.raises(TypeError, match="another number of tensors"):
-        module.Swish()(Tensor(np.float32([[1]])))
+        module.mish(Tensor(np.float32([[1]])))
 
 
 def test_two_groups_cannot_share_a_name():
