@@ -9,7 +9,7 @@ from mindspore import nn, ops
 
 from zoo_core import Compiled, kernels, stock_operators
 from zoo_core.ops import operation
-from zoo_core.ops.direct_calls import _standing_in, convert_held
+from zoo_core.ops.direct_calls import _standing_in
 from zoo_core.runtime.graph_keys import graph_key
 
 X = np.ones((1, 1, 2, 2), np.float32)
@@ -58,7 +58,7 @@ class Both(nn.Cell):
 
 
 def converted(cell):
-    convert_held(cell)
+    kernels.convert(cell)
     return cell
 
 
@@ -76,8 +76,7 @@ def test_operators_that_are_held_built_or_inside_a_function_reach_the_record():
 
 @pytest.mark.end_to_end
 def test_a_cell_that_keeps_its_stock_cells_keeps_its_operators():
-    convert_held((both := Both()).converted)
-    found = results(both)
+    found = results(converted(Both()))
     assert found[:5] == [21, 1, 101, 103, 1] and found[8:] == [1] * 8
 
 

@@ -1,7 +1,5 @@
 """The layers of image networks against plain MindSpore, in outputs and gradients, over odd shapes."""
 
-import copy
-
 import mindspore
 import numpy as np
 import pytest
@@ -9,68 +7,45 @@ from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 from mindspore import Parameter, Tensor, nn, ops
 
-from zoo_core import Compiled, kernels, stock_operators
+import against_stock
+from against_stock import assert_alike, converted, held_in_onnx, leaves, normal, seeded
+from zoo_core import kernels, stock_operators
 from zoo_core.ops.converted import Converted
-from zoo_core.ops.direct_calls import _StandIn, convert_held
+from zoo_core.ops.direct_calls import _StandIn
 from zoo_core.ops.layers import adaptive_pooling, group_norm, nchw_batch_norm, nchw_convolution, nchw_pooling
 from zoo_core.ops.layers.padding import pad
 from zoo_core.ops.layers.resizing import resize
 from zoo_core.ops.layers.transposed_convolution import transposed_convolution
 from zoo_core.ops.layers.volume_convolution import volume_convolution
 from zoo_core.ops.operation import BY_PRIMITIVE
-from zoo_core.runtime.compiled import eager
 
 few = settings(max_examples=12)
 small, sides, channels = st.integers(1, 3), st.integers(1, 13), st.integers(1, 19)
 pairs, modes = st.tuples(small, small), st.sampled_from(["same", "valid", "pad"])
 
 
-def normal(*shape):
-    return np.random.default_rng(shape).standard_normal(shape, np.float32)
-
-
-def weighted(y):
-    return (y * ops.arange(y.size, dtype=y.dtype).sin().reshape(y.shape)).sum()
-
-
-def assert_close(found, expected, tolerance=5e-5):
-    for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
-        assert ours.shape == theirs.shape
-        np.testing.assert_allclose(ours, theirs, 0, tolerance * max(np.abs(theirs).max(), 1), err_msg=f"{number}")
-
-
 def outcome(function, *arrays, weights=()):
     """The result, and the gradients of a weighted sum of it."""
 
     def objective(*tensors):
-        return weighted(y := function(*tensors)), y
+        y = function(*tensors)
+        return (y * ops.arange(y.size, dtype=y.dtype).sin().reshape(y.shape)).sum(), y
 
     differentiate = mindspore.value_and_grad(objective, tuple(range(len(arrays))), list(weights) or None, has_aux=True)
     (_, y), gradients = differentiate(*map(Tensor, arrays))
     return [each.asnumpy() for each in leaves((y, gradients))]
 
 
-def leaves(value):
-    return [leaf for item in value for leaf in leaves(item)] if isinstance(value, tuple) else [value]
-
-
-def converted(cell):
-    for weight in cell.trainable_params():
-        weight.set_data(Tensor(normal(*weight.shape) / np.float32(np.sqrt(weight.size / weight.shape[0]))))
-    kernels.convert(ours := copy.deepcopy(cell))
-    return ours
-
-
 def check(cell, x):
-    ours = converted(cell)
+    ours = converted(seeded(cell))
     assert isinstance(ours, Converted) and ours.kernel_takes(Tensor(x))
-    assert_close(*(outcome(each, x, weights=each.trainable_params()) for each in (ours, cell)))
+    assert_alike(*(outcome(each, x, weights=each.trainable_params()) for each in (ours, cell)))
 
 
 def check_fallback(function, *arrays):
     found = outcome(function, *arrays)
     with stock_operators():
-        assert_close(found, outcome(function, *arrays))
+        assert_alike(found, outcome(function, *arrays))
 
 
 @settings(max_examples=25)
@@ -110,7 +85,7 @@ def test_convolutions_of_volumes(images, depth, kernel, stride, mode, groups):
     volume = BY_PRIMITIVE["Conv3D"].cells[nn.Conv3d].settings(cell)["volume"]
     arrays = normal(images, 2 * groups, depth, 5, 6), cell.weight.asnumpy(), cell.bias.asnumpy()
     expected = outcome(cell, arrays[0], weights=cell.trainable_params())
-    assert_close(outcome(lambda *tensors: volume_convolution(*tensors, volume, groups), *arrays), expected)
+    assert_alike(outcome(lambda *tensors: volume_convolution(*tensors, volume, groups), *arrays), expected)
 
 
 @pytest.mark.parametrize(("groups", "shape"), [(1, (3, 4, 5)), (2, (2, 6, 1, 3)), (3, (2, 6, 37, 41)), (2, (5, 8))])
@@ -123,13 +98,13 @@ def test_group_norm_loses_no_digits_to_a_large_mean():
     rows = x.astype(np.float64).reshape(4, -1)
     expected = (rows - rows.mean(1, keepdims=True)) / np.sqrt(rows.var(1, keepdims=True) + 1e-5)
     kernels.convert(cell := nn.GroupNorm(2, 4))
-    assert_close([cell(Tensor(x)).asnumpy()], [expected.reshape(x.shape)])
+    assert_alike([cell(Tensor(x)).asnumpy()], [expected.reshape(x.shape)], 2e-5)
 
 
 @pytest.mark.parametrize("groups", [(), ("all",)])
 @pytest.mark.parametrize("shape", [(2, 3, 19), (2, 3, 4, 5), (1, 3, 2, 4, 5)])
 def test_instance_norm_runs_on_a_cpu(shape, groups):
-    cell, axes = converted(getattr(nn, f"InstanceNorm{len(shape) - 2}d")(3, 0.1)), tuple(range(2, len(shape)))
+    cell, axes = converted(seeded(getattr(nn, f"InstanceNorm{len(shape) - 2}d")(3, 0.1))), tuple(range(2, len(shape)))
 
     def formula(x):
         centred, by_channel = x - x.mean(axes, True), (-1, *[1] * len(axes))
@@ -137,7 +112,7 @@ def test_instance_norm_runs_on_a_cpu(shape, groups):
         return normed * cell.gamma.reshape(by_channel) + cell.beta.reshape(by_channel)
 
     with stock_operators(groups):
-        assert_close(*(outcome(each, normal(*shape), weights=cell.trainable_params()) for each in (cell, formula)))
+        assert_alike(*(outcome(each, normal(*shape), weights=cell.trainable_params()) for each in (cell, formula)))
 
 
 @pytest.mark.parametrize(
@@ -188,7 +163,7 @@ def test_max_pool2d_gives_the_same_places(height, width, kernel, stride, padding
     np.testing.assert_array_equal(ours(Tensor(x))[1].asnumpy(), places)
     dx = np.zeros_like(x)  # the stock gradient is too slow
     np.add.at(dx.reshape(2, -1), ([[0], [1]], places.reshape(2, -1)), np.sin(np.arange(places.size)).reshape(2, -1))
-    assert_close(outcome(lambda x: ours(x)[0], x), [largest, dx])
+    assert_alike(outcome(lambda x: ours(x)[0], x), [largest, dx])
 
 
 SAME, PADDED = ((3, 2), (2, 1), (1, 1), None, False), ((3, 2), (2, 1), (1, 1), (1, 1, 0, 0), False)
@@ -259,22 +234,6 @@ class CallsOperators(nn.Cell):
         )  # fmt: skip
 
 
-class Differentiated(nn.Cell):
-    def __init__(self, cell):
-        super().__init__()
-        self.cell = cell
-        self.both = mindspore.value_and_grad(self.objective, 0, cell.trainable_params(), has_aux=True)
-
-    def objective(self, x):
-        outputs, total = self.cell(x), 0
-        for y in outputs:
-            total = total + weighted(y)
-        return total, outputs
-
-    def construct(self, x):
-        return self.both(x)
-
-
 @pytest.mark.end_to_end
 def test_direct_calls_in_a_graph_run_kernels_and_equal_plain_mindspore(monkeypatch):
     build, met = _StandIn.__init__, set()
@@ -285,11 +244,32 @@ def test_direct_calls_in_a_graph_run_kernels_and_equal_plain_mindspore(monkeypat
         met.add(stock.name)
 
     monkeypatch.setattr(_StandIn, "__init__", with_no_way_back)
-    convert_held(ours := converted(cell := CallsOperators()))
-    found = Compiled(Differentiated(ours))(x := normal(2, 4, 6, 8))
+    cell, inputs = seeded(CallsOperators()), [normal(2, 4, 6, 8)]
+    found = against_stock.outcome(converted(cell), inputs, compiled=True)
     assert met >= {
         "AdaptiveAvgPool2D", "AvgPool", "AvgPool3D", "Conv2D", "Conv3D", "GroupNorm", "MaxPool", "MaxPoolWithArgmaxV2",
         "Pad", "PadV3", "ReduceMean", "ResizeBilinearV2", "ResizeNearestNeighbor", "ResizeNearestNeighborV2",
     }  # fmt: skip
-    with eager():
-        assert_close(leaves(found)[1:], leaves(Compiled(Differentiated(cell))(x))[1:])
+    assert_alike(found, against_stock.outcome(cell, inputs))
+
+
+class Cells(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.layers = nn.CellList([
+            nn.Conv2dTranspose(4, 2, 3, 2, "pad", 1, 1, has_bias=True), nn.Conv2dTranspose(4, 4, 4, 2, group=2),
+            nn.InstanceNorm2d(4), nn.GroupNorm(2, 4), nn.ZeroPad2d(1), nn.ReflectionPad2d(2), nn.ReplicationPad2d(1),
+            nn.Pad(((0, 0), (1, 0), (0, 1), (2, 0))), nn.AdaptiveAvgPool2d(1), nn.Upsample((5, 9)),
+            nn.Upsample(scale_factor=2.0, mode="bilinear", recompute_scale_factor=True),
+        ])  # fmt: skip
+
+    def construct(self, x):
+        return tuple([layer(x) for layer in self.layers])
+
+
+@pytest.mark.end_to_end
+def test_the_cells_compile_and_export_with_a_free_height_and_width(capsys):
+    cell, inputs = converted(seeded(Cells())), [normal(2, 4, 6, 8)]
+    assert_alike(against_stock.outcome(cell, inputs, compiled=True), against_stock.outcome(cell, inputs))
+    held_in_onnx(cell, lambda rows, side: {"x": normal(rows, 4, side, side + 1)}, {"x": (2, 3)}, {"x": inputs[0]})
+    assert capsys.readouterr().err == ""
