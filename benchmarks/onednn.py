@@ -68,8 +68,7 @@ class OneDnn:
 
 def zoo_layers(tokens: int, inputs: int, outputs: int, precision: str) -> list[Callable[[], object]]:
     from zoo_core.ops.library import call
-    from zoo_core.ops.prepacked import PrepackedWeight
-    from zoo_core.ops.program import aligned_memory
+    from zoo_core.ops.prepacked import PrepackedWeight, aligned_memory
 
     x, weight = (np.random.default_rng(0).standard_normal((rows, inputs), np.float32) for rows in (tokens, outputs))
     y = aligned_memory(4 * tokens * outputs).view(np.float32).reshape(tokens, outputs)

@@ -86,8 +86,9 @@ def main() -> None:
     args = parser.parse_intermixed_args()
 
     print(f"{cpu_model()}. Pairs are ours / theirs.\n")
-    print(f"| Work | Precision | One row, ms | Ratio | {ROWS} rows, a second | Ratio | First answer, s | Model, MB |")
-    print("| --- " * 8 + "|")
+    timings = f"One new row, ms | Ratio | One row again, ms | Ratio | {ROWS} rows, a second | Ratio"
+    print(f"| Work | Precision | {timings} | First answer, s | Model, MB |")
+    print("| --- " * 10 + "|")
     with tempfile.TemporaryDirectory() as temporary:
         for name in args.works or WORKS:
             folder = (args.keep or Path(temporary)) / name
@@ -97,7 +98,8 @@ def main() -> None:
             for precision in args.precision if args.rounds else ():
                 rounds = [one_round(folder, precision, args.torch_python) for _ in range(args.rounds)]
                 ours, theirs = map(list, zip(*rounds, strict=True))
-                row = [name, precision, *cells(ours, theirs, "one_ms", -1), *cells(ours, theirs, "rows_per_second", 1)]
+                row = [name, precision, *cells(ours, theirs, "new_ms", -1), *cells(ours, theirs, "one_ms", -1)]
+                row += cells(ours, theirs, "rows_per_second", 1)
                 row += [cells(ours, theirs, figure, 1)[0] for figure in ("first_seconds", "model_mb")]
                 print(f"| {' | '.join(row)} |", flush=True)
 

@@ -76,8 +76,8 @@ def test_the_server_can_warm_it_up_and_needs_no_guards(recipe, tiny_run):
     served.warm_up()
     assert not served.guarded
     assert recipe == "tcn-binary" or "prediction" in served.sample  # the server cannot make up an entity's rows
-    if recipe in ("sentence-embedding", "few-shot", "tabular", "deepfm-criteo") and model._engine.replayer:
-        assert model._engine.replayer.untraceable == {}  # outside a replay, their sums would lose memory on each call
+    if recipe in ("sentence-embedding", "few-shot", "tabular", "deepfm-criteo") and model._engine.executor:
+        assert model._engine.executor.obstacles == []
 
 
 @pytest.mark.parametrize("recipe", cases("bert-glue", "deepfm-criteo"))

@@ -1,6 +1,6 @@
 """Times one engine, from texts to probabilities: time_predictions.py zoo|onnxruntime MODEL PRECISION TEXTS.
 
-The precision `default` gives none to `zoo_core.load`. Both have seen each length of row before the clock starts.
+The precision `default` gives none to `zoo_core.load`. "New" rows are timed on their first call, after three others.
 """
 
 import json
@@ -65,12 +65,13 @@ def main() -> None:
     before = psutil.Process().memory_info().rss
     predict = load()
     first = seconds(predict, texts[:1])
-    singles: list[float] = []
-    for text in texts[:SINGLE_ROWS]:
+    for text in texts[-3:]:
         predict([text])
+    new = [seconds(predict, [text]) for text in texts[1 : SINGLE_ROWS + 1]]
+    singles: list[float] = []
     while sum(singles) < LEAST_SECONDS:
         singles += [seconds(predict, [text]) for text in texts[:SINGLE_ROWS]]
-    figures = {"first_seconds": first, "one_ms": 1000 * statistics.mean(singles)}
+    figures = {"first_seconds": first, "one_ms": 1000 * statistics.mean(singles), "new_ms": 1000 * statistics.mean(new)}
     figures["model_mb"] = (psutil.Process().memory_info().rss - before) / 1e6
     seconds(predict, texts[: 2 * BATCH])
     print(json.dumps(figures | {"rows_per_second": len(texts) / seconds(predict, texts)}))

@@ -1,4 +1,4 @@
-"""Each head in the replayed predictor, in int8 and in ONNX."""
+"""Each head in a loaded model, in int8 and in ONNX."""
 
 import json
 

@@ -77,13 +77,13 @@ def test_a_lenet_checkpoint_matches_nothing(data, zoo):
 
 
 @pytest.mark.parametrize("model", [MobileNetV2(max_blocks=3), Vgg16(width=0.1, hidden=8, conv_bias=True), MindCv()])
-def test_a_loaded_network_is_replayed_whole_and_a_single_image_gets_what_it_gets_in_a_batch(model):
+def test_a_loaded_network_runs_as_a_program_and_a_single_image_gets_what_it_gets_in_a_batch(model):
     zoo_core.kernels.convert(network := model.build(classes=3, size=32).set_train(False))
     with eager():
         expected = zoo_core.Compiled(network)(images := seeded_images(32))
     engine = Engine(network, "float32", {})
     with engine.active():
         together, alone = (zoo_core.Compiled(network)(batch) for batch in (images, images[:1]))
-    assert engine.replayer.untraceable == {}
+    assert engine.executor.obstacles == []
     np.testing.assert_array_equal(together, expected)
     np.testing.assert_allclose(alone, expected[:1], atol=1e-5 * np.abs(expected).max())

@@ -142,10 +142,10 @@ def reload(subject: Subject) -> None:
     finally:
         moved.rename(trained.run)
         hidden.rename(subject.job.assets)
-    # Training scores a compiled graph, and a loaded model is replayed, so stock operators may round differently.
+    # Training scores a compiled graph, and the executor computes some operators in other ways, which round differently.
     again = [scored.metrics.get(name, math.inf) for name in trained.metrics]
     if _scores(scored)[:2] != _scores(trained)[:2] or not np.allclose(
-        again, list(trained.metrics.values()), 1e-6, 1e-9, equal_nan=True
+        again, list(trained.metrics.values()), _TOLERANCE, 1e-9, equal_nan=True
     ):
         raise Broken(f"Training reported {dict(trained.metrics)}, but the run reloads to {scored.metrics}. {remedy}")
 

@@ -1,7 +1,7 @@
-"""How a loaded model computes: at which precision, and whether its cells are replayed."""
+"""How a loaded model computes: at which precision, and whether the executor runs it."""
 
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from typing import Literal, get_args
 
 import mindspore
@@ -9,10 +9,12 @@ from mindspore import nn
 
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, suggest
+from zoo_core.executor.executor import Executor
+from zoo_core.executor.interception import Interceptor, intercepted_by
+from zoo_core.executor.weights import PrepackedWeights
 from zoo_core.ops.library import fused
 from zoo_core.ops.precision import usable
-from zoo_core.ops.prepacked import PrepackedWeights, PreparedWeight
-from zoo_core.ops.replay import Replayer
+from zoo_core.ops.prepacked import PreparedWeight
 from zoo_core.runtime.device import on_cpu
 from zoo_core.runtime.parameters import set_training
 
@@ -37,9 +39,9 @@ class Engine:
         self.precision = usable(precision or "float32") if on_cpu() else precision or "float32"
         if self.precision == "bfloat16" and not on_cpu():  # from MindSpore's docs, and not verified
             network.to_float(mindspore.bfloat16)
-        self.replayer = Replayer(PrepackedWeights(network, self.precision)) if fused("dense") else None
-        if self.replayer:
-            self.replayer.weights.adopt(prepared)
+        self.executor = Executor(PrepackedWeights(network, self.precision)) if fused("dense") else None
+        if self.executor:
+            self.executor.weights.adopt(prepared)
         set_training(network, False)
 
     @property
@@ -55,23 +57,24 @@ class Engine:
     def unpack(self) -> None:
         """Gives the network its parameters back."""
         self._prepared_precision = None
-        if self.replayer:
-            self.replayer.restore()
+        if self.executor:
+            self.executor.restore()
 
     @contextmanager
     def active(self) -> Iterator[None]:
-        """Replays the cells that one public call runs. Hold the lock on MindSpore around it."""
-        if not self.replayer or (self._shared and self.precision == "float32"):
-            yield
+        """Runs the cells of one public call. Hold the lock on MindSpore around it."""
+        if not self.executor or (self._shared and self.precision == "float32"):
+            with intercepted_by(Interceptor()) if on_cpu() else nullcontext():
+                yield
             return
         if self._shared:
             set_training(self._network, False)
         try:
-            with self.replayer.active():
+            with self.executor.active():
                 yield
         finally:
             if self._shared:
-                self.replayer.restore()
-        self.replayer.weights.return_memory()
-        if self.precision == "int8" and self.replayer.weights.are_few():
+                self.executor.restore()
+        self.executor.weights.return_memory()
+        if self.precision == "int8" and self.executor.weights.are_few():
             say("int8 changes little here: most weights of this network are not those of dense layers.", once=True)

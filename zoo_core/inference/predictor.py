@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from zoo_core.api.task import Batch, Task
+from zoo_core.api.task import Task
 from zoo_core.base.progress import row_progress
 from zoo_core.data.order import WINDOW, deal
 from zoo_core.data.packing import few_shapes
@@ -64,14 +64,14 @@ class Inference:
         Workers take the batches in turn, and each gets all the results.
         """
         for start in self._starts:
-            if cell_runner() is None:  # a replayed network is never in training mode
+            if cell_runner() is None:  # a loaded network is never in training mode
                 set_training(self._task.network, False)
             results = []
             for group in (self._sampled.get(start) or self._groups(start))[workers.rank :: workers.size]:
                 began = time.perf_counter()
                 with eager(self._eager), graph_limit(_MOST_GRAPHS):
                     for batch in self._batcher(group, 0):
-                        results.append((batch.rows, keep(batch.rows, self._infer(batch))))
+                        results.append((batch.rows, keep(batch.rows, self._task.infer(self.rows, batch))))
                         trim_operator_cache()
                 if self._warm:  # the first batch compiles, or packs the weights
                     self.timed_rows += len(group)
@@ -79,15 +79,6 @@ class Inference:
                 self._warm = True
                 on_rows(len(group) * workers.size)
             yield [result for share in workers.gather(results) for result in share]
-
-    def _infer(self, batch: Batch) -> Sequence[Any]:
-        try:
-            return self._task.infer(self.rows, batch)
-        except (TypeError, ValueError, AttributeError, RuntimeError):
-            # The network may give a dense layer's weight to a stock operator too, which cannot take it packed.
-            if not ((runner := cell_runner()) and runner.restore()):
-                raise
-        return self._task.infer(self.rows, batch)
 
     def _groups(self, start: int) -> list[np.ndarray]:
         rows = np.arange(start, min(start + self._starts.step, len(self.rows)))

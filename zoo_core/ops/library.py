@@ -2,16 +2,17 @@
 
 import ctypes
 import os
-import struct
+import threading
 from collections.abc import Collection, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from functools import cache
-from itertools import accumulate, chain
+from functools import cache, lru_cache
+from itertools import accumulate
 from pathlib import Path
 
 import numpy as np
 from mindspore import ops
+from numpy.typing import ArrayLike
 
 from zoo_core.base import machine
 from zoo_core.base.console import say
@@ -102,42 +103,48 @@ def core_library() -> ctypes.CDLL:
 
 
 class _Call(ctypes.Structure):
-    """A Call of c/replay.c."""
+    """A Call of c/calls.c."""
 
     _fields_ = tuple((name, ctypes.c_void_p) for name in ("kernel", "count", "values", "ranks", "shapes"))
 
 
 class KernelCalls:
-    """Makes one call to C that runs kernels in turn, each bound to its contiguous inputs and then outputs."""
+    """Makes one call to C that runs kernels in turn, on contiguous tensors whose ranks are fixed."""
 
-    def __init__(self, steps: Sequence[tuple[tuple[str | None, str], Sequence[np.ndarray]]]) -> None:
-        """A step names its kernel by its group, which the core's do without, and by its function."""
-        self._steps = steps  # the calls hold only the addresses of these arrays and of the tables
-        self._tables: list[object] = []
-        self._calls = (_Call * len(steps))(*(self._bound(*kernel, arrays) for kernel, arrays in steps))
+    def __init__(self, calls: Sequence[tuple[tuple[str | None, str], Sequence[int]]], ranks: Sequence[int]) -> None:
+        """A call has its kernel's group and function, and the numbers of its inputs and then its outputs."""
+        self._names = [name for (_, name), _ in calls]
+        tensors = [number for _, numbers in calls for number in numbers]
+        self._addresses, self._sizes = (ctypes.c_int64 * len(tensors))(), (ctypes.c_int64 * sum(ranks))()
+        starts = list(accumulate((8 * rank for rank in ranks), initial=ctypes.addressof(self._sizes)))
+        self._ranks = (ctypes.c_int32 * len(tensors))(*[ranks[number] for number in tensors])
+        self._shapes = (ctypes.c_int64 * len(tensors))(*[starts[number] for number in tensors])
+        self._calls, first = (_Call * len(calls))(), 0
+        for at, ((group, name), numbers) in enumerate(calls):
+            kernel = ctypes.c_void_p.from_buffer(getattr(_loaded(group), name)).value
+            tables = self._addresses, self._ranks, self._shapes
+            rows = [ctypes.addressof(table) + first * ctypes.sizeof(table._type_) for table in tables]
+            self._calls[at] = _Call(kernel, len(numbers), *rows)
+            first += len(numbers)
+        self._tables = np.frombuffer(self._addresses, np.int64), np.frombuffer(self._sizes, np.int64)
 
-    def _bound(self, group: str | None, name: str, arrays: Sequence[np.ndarray]) -> _Call:
-        count, ranks = len(arrays), [array.ndim for array in arrays]
-        table = ctypes.create_string_buffer(8 * (2 * count + sum(ranks)) + 4 * count)
-        values = ctypes.addressof(table)
-        *shapes, end = accumulate((8 * rank for rank in ranks), initial=values + 16 * count)
-        addresses = [array.__array_interface__["data"][0] for array in arrays]
-        sizes = chain.from_iterable(array.shape for array in arrays)
-        struct.pack_into(f"{2 * count + sum(ranks)}q{count}i", table, 0, *addresses, *shapes, *sizes, *ranks)
-        self._tables.append(table)
-        kernel = ctypes.c_void_p.from_buffer(getattr(_loaded(group), name))
-        return _Call(kernel.value, count, values, end, values + 8 * count)
-
-    def __call__(self) -> None:
-        failed = ctypes.c_int()
+    def __call__(self, addresses: ArrayLike, sizes: ArrayLike) -> None:
+        """Takes the address of each argument of each call, and the shapes of the tensors, each in one row."""
+        self._tables[0][:], self._tables[1][:], failed = addresses, sizes, ctypes.c_int()
         if why := core_library().run_calls(self._calls, len(self._calls), ctypes.byref(failed)):
-            (_, name), _ = self._steps[failed.value]
             kind, cause = _FAILURES[why]
-            raise kind(f"The kernel {name} {cause}.")
+            raise kind(f"The kernel {self._names[failed.value]} {cause}.")
 
 
 def call(name: str, *arrays: np.ndarray, group: str | None = None) -> None:
-    KernelCalls([((group, name), arrays)])()
+    calls = _one_call(group, name, tuple(array.ndim for array in arrays), _loaded(group), threading.get_ident())
+    calls([array.ctypes.data for array in arrays], [size for array in arrays for size in array.shape])
+
+
+@lru_cache(1024)
+def _one_call(group: str | None, name: str, ranks: tuple[int, ...], *_: object) -> KernelCalls:
+    """The further arguments only key the cache: a thread writes into the tables of its calls."""
+    return KernelCalls([((group, name), range(len(ranks)))], ranks)
 
 
 @cache

@@ -118,6 +118,7 @@ class Operator(ops.Custom):
     def __init__(self, name: str, shapes: Shapes, gradient: Gradient | None, takes: str, predicts: str) -> None:
         self.group, _, self.function = name.partition("/")[0].rpartition(":")
         self.shapes, self.takes, self.predicts = shapes, takes, predicts
+        self.is_dense = name in ("dense", "dense_with_bias")
         super().__init__(f"{library_file(self.group)}:{self.function}", shapes, float32, "aot", gradient)
         self.add_prim_attr("variant", name)  # or the compiler would take one for another
 
@@ -136,19 +137,16 @@ class Operator(ops.Custom):
 
     def run(self, inputs: Sequence[Tensor]) -> Any:
         arrays = [np.require(each if isinstance(each, np.ndarray) else each.asnumpy(), None, "C") for each in inputs]
-        return self.compute(self.function, arrays, self.output_shapes(inputs))
-
-    def output_shapes(self, inputs: Sequence[Any]) -> Sequence[Shape]:
-        given = tuple(each.shape for each in inputs)
-        _check(self.function, self.takes, given, tuple(each.dtype for each in inputs))
-        shapes = self.shapes(*given)
-        return shapes if are_several(shapes) else [shapes]
-
-    def compute(self, function: str, arrays: Sequence[np.ndarray], shapes: Sequence[Shape]) -> Any:
+        shapes = self.output_shapes(tuple(each.dtype for each in inputs), *(array.shape for array in arrays))
         outputs = [np.empty(shape, np.float32) for shape in shapes]
-        call(function, *arrays, *outputs, group=self.group)
+        call(self.function, *arrays, *outputs, group=self.group)
         tensors = tuple(map(Tensor.from_numpy, outputs))
         return tensors if len(tensors) > 1 else tensors[0]
+
+    def output_shapes(self, dtypes: Sequence[Any], *given: Shape) -> Sequence[Shape]:
+        _check(self.function, self.takes, given, dtypes)
+        shapes = self.shapes(*given)
+        return shapes if are_several(shapes) else [shapes]
 
 
 class _Recorded(_Function):

@@ -1,23 +1,16 @@
 """Weights that a loaded model holds in the form in which it multiplies them."""
 
-from collections import defaultdict
-from collections.abc import Mapping
-from functools import partial
 from typing import Any
 
 import numpy as np
-from mindspore import Parameter, Tensor, float32, nn
+from mindspore import Tensor, float32
 
-from zoo_core.base import machine
 from zoo_core.ops.operators import define, operator
 from zoo_core.ops.precision import bfloat16_bits, products
-from zoo_core.ops.program import aligned_memory
-from zoo_core.ops.table import EmbeddingTable
-from zoo_core.ops.tracing import on_host
-from zoo_core.runtime.parameters import parameters_of
 
 _VALUES_IN_WORD = {"float32": 1, "bfloat16": 2, "int8": 4}  # in the order of Precision in words.h
-_LARGE = 2**15  # values; a smaller weight costs little memory, and is more often read by other operators too
+LINE = 64
+"""The bytes in a line of the cache."""
 _NO_BIAS = np.empty(0, np.float32)
 
 define("prepacked_dense", lambda x, panels, columns, *_: (*x[:-1], columns[1]))
@@ -37,7 +30,7 @@ class PreparedWeight:
     """The precision of its products, which the model reports as its own."""
 
     def product(self, values: Tensor, bias: Tensor | None = None) -> Tensor:
-        """Computes a dense layer, (T, inputs) -> (T, outputs), with a kernel. That may take numpy arrays too."""
+        """Computes a dense layer, (..., inputs) -> (..., outputs), with a kernel. That may take numpy arrays too."""
         raise NotImplementedError
 
     def rows(self, ids: np.ndarray) -> np.ndarray:
@@ -47,6 +40,11 @@ class PreparedWeight:
     def asnumpy(self) -> np.ndarray:
         """Returns the whole matrix in float32."""
         return self.rows(np.arange(self.shape[0]))
+
+
+def aligned_memory(size: int) -> np.ndarray:
+    memory = np.empty(size + LINE, np.uint8)
+    return memory[-memory.ctypes.data % LINE :][:size]
 
 
 def empty_panels(outputs: int, words: int) -> np.ndarray:
@@ -59,7 +57,7 @@ def empty_panels(outputs: int, words: int) -> np.ndarray:
 
 
 class PrepackedWeight(PreparedWeight):
-    """A matrix in float32, bfloat16 or int8, laid out for c/prepacked.c. Stock operators refuse it."""
+    """A matrix in float32, bfloat16 or int8, laid out for c/prepacked.c."""
 
     def __init__(self, weight: np.ndarray, precision: str) -> None:
         self.precision = precision
@@ -111,95 +109,3 @@ def _int8_scales(values: np.ndarray) -> np.ndarray:
         sums = sum(pairs[:, :, word] for word in range(words))
         scales = np.maximum(scales, np.max(sums, axis=(1, 2)) / (128 - words))  # rounding adds up to 1 for each word
     return np.maximum(scales, 1e-30)
-
-
-def _look_up(table: PreparedWeight, ids: np.ndarray) -> np.ndarray:
-    if ids.size and not 0 <= ids.min() <= ids.max() < table.shape[0]:
-        raise IndexError(f"An id lies outside a table of {table.shape[0]:,} rows.")
-    return table.rows(ids)
-
-
-class PrepackedWeights:
-    """Packs each weight of a network when a dense layer first uses it.
-
-    The packed form takes the place of a large parameter, so that the weight is held once. A table that is also an
-    output layer keeps its parameter, for looking rows up.
-    """
-
-    def __init__(self, network: nn.Cell, precision: str) -> None:
-        self._network, self.precision = network, precision
-        self.replaces = True
-        """Whether the parameters may be taken out of the network."""
-        self._beside: dict[int, PreparedWeight] = {}
-        self._replaced: list[tuple[list[tuple[nn.Cell, str]], PreparedWeight, str, bool]] = []
-        self._places = self._find_places()
-        self._packed_values = self._returned = 0
-        cells = [cell for _, cell in network.cells_and_names() if not isinstance(cell, EmbeddingTable)]
-        self._all_values = sum(weight.size for cell in cells for weight in cell.get_parameters(expand=False))
-
-    def are_few(self) -> bool:
-        """Tells whether less than half of the weights outside tables have been packed."""
-        return 2 * self._packed_values < self._all_values
-
-    def _find_places(self) -> dict[int, list[tuple[nn.Cell, str]]]:
-        places = defaultdict(list)
-        for _, cell in self._network.cells_and_names():
-            for name, parameter in cell._params.items():
-                places[id(parameter)].append((cell, name))
-        return dict(places)
-
-    def of(self, weight: Any) -> PreparedWeight | None:
-        """Returns the packed form of a weight, or None if it is computed, and so may differ from call to call."""
-        if isinstance(weight, PreparedWeight):
-            return weight
-        if not isinstance(weight, Parameter) or id(weight) not in self._places:
-            return None
-        if id(weight) in self._beside:
-            return self._beside[id(weight)]
-        if weight.ndim == 4:  # of a 1 x 1 convolution, whose rows are too short for int8 to gain
-            precision = self.precision.replace("int8", "float32")
-            return self._beside.setdefault(id(weight), PrepackedWeight(weight.asnumpy()[:, :, 0, 0], precision))
-        packed = PrepackedWeight(weight.asnumpy(), self.precision)
-        self._packed_values += weight.size
-        places = self._places[id(weight)]
-        only_in_dense_layers = all(name == "weight" and not isinstance(cell, EmbeddingTable) for cell, name in places)
-        if self.replaces and only_in_dense_layers and weight.size >= _LARGE:
-            self._replace(weight, packed)
-        else:
-            self._beside[id(weight)] = packed
-        return packed
-
-    def adopt(self, weights: Mapping[str, PreparedWeight]) -> None:
-        """Puts weights in the places of the parameters with their paths, which are still blank."""
-        parameters = parameters_of(self._network)
-        for path, weight in weights.items():
-            self._replace(parameters[path], weight)
-            self._packed_values += parameters[path].size
-
-    def return_memory(self) -> None:
-        """Gives the system the memory of the parameters that have been replaced since the last call."""
-        if self._returned != len(self._replaced):
-            self._returned = len(self._replaced)
-            machine.return_free_memory()
-
-    def _replace(self, weight: Parameter, packed: PreparedWeight) -> None:
-        places = self._places.pop(id(weight))
-        for cell, name in places:
-            cell._params[name], cell.__dict__[name] = None, packed  # its place keeps the order of the parameters
-            if isinstance(cell, EmbeddingTable):
-                cell.look_up = partial(on_host, partial(_look_up, packed))
-        weight.param_info.obj = None  # or this circle would keep its memory until Python next collects garbage
-        self._replaced.append((places, packed, weight.name, weight.requires_grad))
-
-    def restore(self) -> bool:
-        """Gives the network its parameters back for good, and forgets what was packed. Returns whether any was gone."""
-        any_gone, self.replaces = bool(self._replaced), False
-        while self._replaced:
-            places, packed, parameter_name, trained = self._replaced.pop()
-            weight = Parameter(Tensor.from_numpy(packed.asnumpy()), parameter_name, trained)
-            for cell, name in places:
-                del cell.__dict__[name]
-                cell._params[name] = weight
-                cell.__dict__.pop("look_up", None)
-        self._beside, self._places = {}, self._find_places()
-        return any_gone

@@ -1,6 +1,6 @@
 """A table of vectors whose gradient is kept only for the rows that were read."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 from mindspore import Parameter, Tensor, int32, nn, ops
@@ -19,8 +19,6 @@ class EmbeddingTable(nn.Cell):
     tied output layer. The step may then leave out the dense gradient, and the update is the same.
     """
 
-    look_up: Callable[[Tensor], Tensor] | None = None  # set while the weight is a PreparedWeight
-
     def __init__(self, weight: Parameter, *, sparse: bool) -> None:
         super().__init__()
         self.weight, self.sparse = weight, sparse
@@ -28,8 +26,6 @@ class EmbeddingTable(nn.Cell):
 
     def construct(self, ids: Tensor) -> Tensor:
         ids, collector = _reshape(ids, (-1,)), self.collector
-        if self.look_up is not None:
-            return self.look_up(ids)
         if collector is None or not (self.training and fused("table")):
             return _gather(self.weight, ids, 0)
         return operator("look_up")(

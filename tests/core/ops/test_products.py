@@ -13,7 +13,8 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from zoo_core.ops import building, library, precision, prepacked
+from zoo_core.executor.weights import Replaced
+from zoo_core.ops import building, library, precision
 from zoo_core.ops.prepacked import PrepackedWeight
 from zoo_ternarybert.packing import TernaryFormat, TernaryWeight
 
@@ -35,10 +36,9 @@ def build(request, tmp_path_factory):
     assert library.fused("dense") and library.fused("rounding")
     with pytest.MonkeyPatch.context() as patch:
         if flags:
-            sources = [
-                building._SOURCES / f"{name}.c" for name in ("threads", "product", "prepacked", "dense", "replay")
-            ]
-            sources += [f"-I{building._SOURCES}", *(c for c in library.GROUPS["rounding"] if c.name == "product.c")]
+            sources = [building._HEADERS / f"{name}.c" for name in ("threads", "product", "prepacked", "calls")]
+            sources += [building._LAYERS / "dense.c", f"-I{building._HEADERS}"]
+            sources += [c for c in library.GROUPS["rounding"] if c.name == "product.c"]
             file = tmp_path_factory.mktemp("build") / "products.so"
             shared = ["-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic"]
             subprocess.run(["cc", *shared, *flags.split(), *sources, "-lm", "-o", file], check=True)
@@ -168,4 +168,4 @@ def test_ternary_weights_are_multiplied_and_looked_up_at_two_bits(count, inputs,
     assert_near(product(x, packed), to_int8_by_row(x) @ weight.T)
     np.testing.assert_array_equal(packed.rows(chosen), weight[chosen])
     with pytest.raises(IndexError):
-        prepacked._look_up(packed, np.array([outputs]))
+        Replaced(packed).look_up(np.array([outputs]))

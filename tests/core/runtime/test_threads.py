@@ -109,7 +109,7 @@ os.wait()
 
 @pytest.mark.end_to_end
 def test_predictions_of_ever_new_sizes_compile_a_bounded_number_of_graphs(tiny_run, monkeypatch):
-    """As on a GPU, where nothing is replayed."""
+    """As on a GPU, where there is no executor."""
     monkeypatch.setenv("ZOO_STOCK", "dense")
     model, compiled = zoo_core.load(tiny_run("bert-glue").run), []
     expected = model.predict(texts(0, 135))

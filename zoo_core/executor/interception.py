@@ -1,0 +1,167 @@
+"""Hands every operator that eager code calls to an object of zoo's, in place of MindSpore's own way."""
+
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from functools import cache
+from typing import Any
+
+import mindspore
+import numpy as np
+from mindspore import Parameter, Tensor, ops
+from mindspore._c_expression import _DispatchGuardStack
+from mindspore.graph.api import _pynative_executor
+from mindspore.ops.auto_generate import gen_ops_def
+from mindspore.ops.primitive import _run_op
+
+from zoo_core.base.context import replaced, setting
+
+VIEWS = frozenset({
+    "Reshape", "View", "ExpandDims", "ExpandDimsView", "Squeeze", "Transpose", "TransposeView", "TransposeExtView",
+    "Split", "SplitTensorView", "SplitWithSizeView", "ChunkView", "Slice", "SliceExtView", "SelectExtView",
+    "NarrowView", "BroadcastTo", "BroadcastToView", "Contiguous", "StridedSlice", "Flatten", "StopGradient",
+})  # fmt: skip
+"""Their results may share memory with their inputs, which a later write in place relies on."""
+_HAVE_NO_KERNEL = frozenset({"ProdExt", "LayerNormExt", "Empty", "EmptyLike"})  # they exist only on the usual path
+_WRITES = ("side_effect_mem", "side_effect_io")
+
+
+@dataclass(frozen=True)
+class Operator:
+    """One of MindSpore's operators, as a network called it."""
+
+    name: str
+    primitive: ops.Primitive | None
+    """Operators of the older kind have one, which holds their attributes."""
+    as_usual: Callable[..., Any] | None
+    """MindSpore's usual path, where no other will do. It holds on to the inputs of the call."""
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return self.primitive.attrs if self.primitive else {}
+
+    @property
+    def has_effects(self) -> bool:
+        return self.name.startswith("Inplace") or any(map(self.attributes.get, _WRITES))
+
+    def on_mindspore(self, *inputs: Any) -> Any:
+        """Runs it in a way that does not leak. The usual path loses 160 bytes for each argument that is no tensor."""
+        if self.primitive:
+            outputs = _run_op(self.primitive, self.name, inputs)
+        elif self.as_usual:
+            outputs = self.as_usual(*inputs)
+        else:
+            outputs = _run_op(_primitive(self.name), self.name, inputs)
+        _pynative_executor.sync()  # or its error would arise in some later call
+        return outputs
+
+
+@cache
+def _primitive(name: str) -> ops.Primitive:
+    return ops.Primitive(name)
+
+
+class Interceptor:
+    """Leaves each operator to MindSpore. A subclass computes some in other ways."""
+
+    def operator(self, operator: Operator, inputs: Sequence[Any]) -> Any:
+        return operator.on_mindspore(*inputs)
+
+    def saw_write(self, tensor: Any) -> None:
+        """It is called before the tensor is changed."""
+
+
+_INTERCEPTOR: ContextVar[Interceptor | None] = ContextVar("interceptor", default=None)
+
+
+class _Mode(mindspore.MsDispatchMode):
+    def __ms_dispatch__(self, func: Any, args: Sequence[Any], kwargs: Any = None) -> Any:
+        if (interceptor := _INTERCEPTOR.get()) is None:
+            return func(*args)
+        primitive = args[0] if args and isinstance(args[0], ops.Primitive) else None
+        is_special = func.name in VIEWS or func.name in _HAVE_NO_KERNEL or func.name.startswith("Inplace")
+        operator = Operator(func.name, primitive, func if is_special else None)
+        token = _INTERCEPTOR.set(None)
+        try:
+            return interceptor.operator(operator, args[2] if primitive else args)
+        finally:
+            _INTERCEPTOR.reset(token)
+
+
+_MODE = _Mode()
+
+
+@contextmanager
+def intercepted_by(interceptor: Interceptor) -> Iterator[None]:
+    """Hold the engine's lock around this."""
+    with _ADAPTERS.installed(), setting(_INTERCEPTOR, interceptor), _MODE:
+        yield
+
+
+@contextmanager
+def intercepted_again(interceptor: Interceptor) -> Iterator[None]:
+    """For operators that the interceptor itself calls. MindSpore reports none of those until its modes are set anew."""
+    depth = _DispatchGuardStack.depth()
+    _DispatchGuardStack.clear()
+    for _ in range(depth):
+        _DispatchGuardStack.push(_MODE)
+    with setting(_INTERCEPTOR, interceptor):
+        yield
+
+
+def not_intercepted(function: Callable[..., Any], *arguments: Any, **named: Any) -> Any:
+    with setting(_INTERCEPTOR, None):
+        return function(*arguments, **named)
+
+
+class _Adapters:
+    """MindSpore reports an operator only if it finds a tensor among the arguments, and does not look into lists."""
+
+    def __init__(self) -> None:
+        self._users, self._stack = 0, ExitStack()  # a server's requests take turns, so they leave in any order
+        joining, filling = (ops.Concat, type(gen_ops_def.concat_impl)), {ops.Zeros: np.zeros, ops.Ones: np.ones}
+        self._calls = {(kind, "__call__"): _with_tuple(kind.__call__) for kind in joining}
+        self._calls |= {(kind, "__call__"): _filled_by(fill, kind.__call__) for kind, fill in filling.items()}
+        self._calls[Parameter, "set_data"] = _reported(Parameter.set_data)
+        self._calls[Parameter, "__setitem__"] = _reported(Parameter.__setitem__)
+
+    @contextmanager
+    def installed(self) -> Iterator[None]:
+        for (kind, name), call in () if self._users else self._calls.items():
+            self._stack.enter_context(replaced(kind, name, call))
+        self._users += 1
+        try:
+            yield
+        finally:
+            self._users -= 1
+            if not self._users:
+                self._stack.close()
+
+
+def _with_tuple(call: Callable[..., Any]) -> Callable[..., Any]:
+    def adapted(primitive: Any, tensors: Any, *axis: Any) -> Any:
+        return call(primitive, tuple(tensors) if isinstance(tensors, list) else tensors, *axis)
+
+    return adapted
+
+
+def _filled_by(fill: Callable[..., np.ndarray], call: Callable[..., Any]) -> Callable[..., Any]:
+    def adapted(primitive: Any, size: Any, dtype: Any = None) -> Any:
+        if _INTERCEPTOR.get() is None or isinstance(size, Tensor) or dtype == mindspore.bfloat16:
+            return call(primitive, size, dtype)
+        return Tensor(fill(size, mindspore.dtype_to_nptype(dtype or mindspore.float32)))
+
+    return adapted
+
+
+def _reported(write: Callable[..., Any]) -> Callable[..., Any]:
+    def adapted(parameter: Parameter, *arguments: Any, **named: Any) -> Any:
+        if interceptor := _INTERCEPTOR.get():
+            interceptor.saw_write(parameter)
+        return write(parameter, *arguments, **named)
+
+    return adapted
+
+
+_ADAPTERS = _Adapters()
