@@ -27,7 +27,8 @@ class _Attention(Converted, KeyedPerCall):
 
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
-        return {"key": None, "q_is_k": False, "k_is_v": False}
+        is_stock = type(cell).__call__ is nn.MultiheadAttention.__call__
+        return {"key": None, "q_is_k": False, "k_is_v": False} if is_stock else None
 
     @property
     def share(self) -> float:  # type: ignore[override]
@@ -36,13 +37,13 @@ class _Attention(Converted, KeyedPerCall):
     def __call__(self, *inputs: Any, **named: Any) -> Any:
         """Notes which inputs are one tensor. A graph cannot tell, and so must not see the notes of an earlier call."""
         query, key, value = (*inputs, *(named.get(name) for name in ("query", "key", "value")[len(inputs) :]))[:3]
-        vars(self).update(q_is_k=query is key, k_is_v=key is value)
+        self.q_is_k, self.k_is_v = query is key, key is value
         try:
             return nn.Cell.__call__(self, *inputs, **named)
         finally:
-            vars(self).update(q_is_k=False, k_is_v=False)
+            self.q_is_k = self.k_is_v = False
 
-    def construct(
+    def construct(  # type: ignore[override]
         self,
         query: Tensor,
         key: Tensor,

@@ -92,7 +92,7 @@ def _gradient(batch_first: bool, for_gradient: bool) -> Any:
     return back
 
 
-for _way in product((False, True), repeat=2):
+for _way in product((False, True), (False, True)):
     define(_variant(*_way), partial(_sizes, *_way), _gradient(*_way), "ABG * GH")
 define("recur_back", _gradient_sizes)
 
@@ -186,10 +186,10 @@ class _Layers(Converted):
         is_stock = all(getattr(type(cell), name) is getattr(rnns._RNNBase, name) for name in methods)
         return {"kernel_kind": _KINDS[inner.index(type(cell.rnn))]} if is_stock and type(cell.rnn) in inner else None
 
-    def construct(self, x: Tensor, hx: Any = None, seq_length: Tensor | None = None) -> tuple[Tensor, Any]:
+    def construct(self, x: Tensor, hx: Any = None, seq_length: Tensor | None = None) -> Any:  # type: ignore[override]
         if not self._kernel_suits(x, hx, seq_length):
             return self.stock_construct(x, hx, seq_length)
-        directions, states = 2 if self.bidirectional else 1, hx if self.is_lstm else (hx,)
+        directions, states = 2 if self.bidirectional else 1, hx if self.is_lstm else (hx, None)
         hiddens: Tensors = ()
         cells: Tensors = ()
         for layer in range(self.num_layers):
@@ -324,7 +324,7 @@ class _Step(Converted):
             "kernel_kind": "LSTM" if isinstance(cell, nn.LSTMCell) else "GRU" if isinstance(cell, nn.GRUCell) else ""
         }
 
-    def construct(self, x: Tensor, hx: Any) -> Any:
+    def construct(self, x: Tensor, hx: Any) -> Any:  # type: ignore[override]
         if not (_is_floats(x, 2) and (_is_pair(hx, 2) if self.kernel_kind == "LSTM" else _is_floats(hx, 2))):
             return self.stock_construct(x, hx)
         kind = self.kernel_kind or ("RNN_TANH" if self.nonlinearity == "tanh" else "RNN_RELU")
