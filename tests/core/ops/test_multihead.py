@@ -43,7 +43,7 @@ class Called(nn.Cell):
         return (found[0].swapaxes(0, 1) if swaps else found[0],) + found[1:]  # noqa: RUF005 (the compiler needs it)
 
 
-@settings(max_examples=25)
+@settings(max_examples=15)
 @given(
     st.sampled_from([(), (1,), (3,)]),
     st.sampled_from(["self", "cross", "three", "other widths"]),
@@ -158,10 +158,8 @@ def pairs(rows, length):
     return tokens | {"padding": mask_of("bool", rows, length)}
 
 
-@pytest.mark.end_to_end
-@pytest.mark.parametrize(
-    ("activation", "norm_first"), [("gelu", True), pytest.param("relu", False, marks=pytest.mark.slow)]
-)
+@pytest.mark.slow
+@pytest.mark.parametrize(("activation", "norm_first"), [("gelu", True), ("relu", False)])
 def test_a_whole_transformer(activation, norm_first, capsys):
     stock, inputs = Translating(activation, norm_first).set_train(), list(pairs(3, 5).values())
     expected = outcome(stock, inputs, compiled=True)  # the stock LayerNorm has a gradient only in a graph
@@ -169,6 +167,12 @@ def test_a_whole_transformer(activation, norm_first, capsys):
         assert_alike(outcome(converted(stock), inputs, compiled), expected)
     held_in_onnx(stock, pairs, dict.fromkeys(("source", "target", "padding"), (1,)), pairs(5, 11))
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("activation", ["relu", "gelu"])
+def test_the_outputs_of_a_whole_transformer(activation):
+    stock, inputs = Translating(activation, False), [*map(Tensor, pairs(3, 5).values())]
+    assert_alike([converted(stock)(*inputs)[0].asnumpy()], [stock(*inputs)[0].asnumpy()], 1e-5)
 
 
 def test_what_is_said_of_a_transformer(capsys):

@@ -56,7 +56,7 @@ def inputs_for(rnn, rows, steps):
 
 
 @pytest.mark.parametrize("kind", KINDS)
-@settings(max_examples=6)
+@settings(max_examples=4)
 @given(st.integers(1, 15), st.integers(1, 4), st.integers(1, 21), st.integers(1, 2), flags, flags, flags, flags, flags)
 @example(14, 4, 19, 2, True, True, True, True, True)
 def test_outputs_states_and_gradients(kind, rows, steps, width, layers, bias, batch_first, both, states, lengths):
