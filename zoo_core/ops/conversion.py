@@ -13,7 +13,7 @@ from zoo_core.base.console import say, warn
 from zoo_core.base.errors import a_few
 from zoo_core.config.settings import TrainOptions
 from zoo_core.ops import layers
-from zoo_core.ops.converted import UNMOVED, Converted
+from zoo_core.ops.converted import Converted
 from zoo_core.ops.direct_calls import convert_held
 from zoo_core.ops.layers.dropout import Dropout, KeyedPerCall
 from zoo_core.ops.library import fused
@@ -83,7 +83,7 @@ def _cells(cell: nn.Cell, path: str = "") -> Iterator[tuple[str, nn.Cell]]:
 
 def _stock_class(cell: nn.Cell) -> type | None:
     """A subclass counts as long as it computes as the stock class does."""
-    stock = next((base for base in type(cell).__mro__ if base in BY_CELL or base in UNMOVED), None)
+    stock = next((base for base in type(cell).__mro__ if base in BY_CELL), None)
     return stock if stock and type(cell).construct is stock.construct else None  # type: ignore[attr-defined]
 
 
@@ -94,7 +94,7 @@ def _holds_stock_operators(cell: nn.Cell, kind: type[Converted]) -> bool:
 
 
 def _mixin(stock: Any) -> Any:
-    return BY_CELL[stock].cells[stock] if stock in BY_CELL else UNMOVED[stock]
+    return BY_CELL[stock].cells[stock]
 
 
 @cache
