@@ -170,7 +170,9 @@ def test_a_network_that_does_not_fit_is_refused(options, message):
 
 
 @pytest.mark.slow
-def test_the_manuals_network_keeps_the_contract(install):
-    source = code_blocks("docs/text.md", "python")["zoo_bilstm.py"]
-    install("zoo-bilstm", {"recipes": {"bilstm": "zoo_bilstm:BiLstmRecipe"}}, {"zoo_bilstm.py": source})
-    assert zoo_core.check("bilstm", compiled=False).failures == {}
+@pytest.mark.parametrize(("page", "name"), [("docs/plugins.md", "Bag"), ("docs/text.md", "BiLstm")])
+def test_the_manuals_networks_keep_the_contract(page, name, install):
+    module = f"zoo_{name.lower()}"
+    sources = {f"{module}.py": code_blocks(page, "python")[f"{module}.py"]}
+    install("zoo-manual", {"recipes": {"manual": f"{module}:{name}Recipe"}}, sources)
+    assert zoo_core.check("manual").failures == {}
