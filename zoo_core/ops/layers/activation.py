@@ -8,8 +8,7 @@ from mindspore import Tensor, mint, nn, ops
 
 from zoo_core.ops import onnx
 from zoo_core.ops.converted import Converted
-from zoo_core.ops.layers.dropout import DropoutMask as DropoutMask
-from zoo_core.ops.layers.dropout import apply_mask, dropout_mask, refuse_in_onnx
+from zoo_core.ops.layers.dropout import DropoutMask, apply_mask, dropout_mask, refuse_in_onnx
 from zoo_core.ops.library import fused
 from zoo_core.ops.operation import is_float32, operation
 from zoo_core.ops.operators import Gradient, Gradients, define, operator

@@ -1,4 +1,4 @@
-// The softmax and its logarithm along any axis. A tensor is seen as (outer, length, inner), with the axis in the middle.
+// The softmax and its logarithm along any axis. A tensor is seen as (outer, length of the axis, inner).
 //
 // With an inner size of 1 a vector runs along the axis. Otherwise each lane of a vector has a softmax to itself.
 #include "kernel.h"
