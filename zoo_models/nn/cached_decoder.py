@@ -61,7 +61,7 @@ class CachedDecoder:
         """Each hypothesis is one of the call before, or at first an input, with one more token."""
         count = len(parents)
         self._past, self._memory = np.c_[self._new_slots(count), self._past[parents]], self._memory[parents]
-        rows = count + -count % (1 << max(count.bit_length() - 4, 0))  # few shapes, since each is traced
+        rows = count + -count % (1 << max(count.bit_length() - 4, 0))  # MindSpore is slow on a new shape
         arrays = {name: _padded(values, (rows,)) for name, values in tokens.items()}
         lists = [slots for slots in (self._past, self._memory) if slots.size]
         padded = [_padded(slots, (rows, slots.shape[1] + -slots.shape[1] % _LIST_STEP)) for slots in lists]

@@ -4,20 +4,19 @@ Besides the encoder's inputs they take `starts`, (R, E): the place of each seque
 """
 
 import numpy as np
-from mindspore import Parameter, Tensor, float32, int32, nn, ops
+from mindspore import Parameter, Tensor, float32, nn, ops
 
 from zoo_core import Dropout
 from zoo_models.nn.layers import Dense, gather, reshape
 from zoo_models.text.encoder import TextEncoder, Tokens
 
-# As primitives, which a loaded model can replay.
 _equal, _maximum, _sqrt, _batch_product = ops.Equal(), ops.Maximum(), ops.Sqrt(), ops.BatchMatMul()
 
 
 def mean_of_tokens(hidden: Tensor, tokens: Tokens) -> Tensor:
-    """(R W, hidden) -> (R E, hidden), with 0 in the empty slots."""
+    """(R W, hidden) -> (R E, hidden), the mean of the sequence that each slot of `starts` points to."""
     sequence_ids = tokens["sequence_ids"]
-    slots = reshape(ops.arange(1, tokens["starts"].shape[1] + 1, dtype=int32), (1, -1, 1))
+    slots = ops.expand_dims(_maximum(gather(reshape(sequence_ids, (-1,)), tokens["starts"], 0), 1), 2)  # never padding
     members = ops.cast(_equal(ops.expand_dims(sequence_ids, 1), slots), hidden.dtype)  # (R, E, W)
     shares = members / _maximum(members.sum(2, keepdims=True), 1.0)
     width = hidden.shape[1]
