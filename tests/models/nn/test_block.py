@@ -115,8 +115,11 @@ def on(operators):
     [
         *((name, "kernels") for name in OPTIONS),
         *((name, "stock") for name in ("qwen3", "t5-encoder", "flan-t5-decoder")),
-        *(pytest.param(name, "graph", marks=pytest.mark.end_to_end) for name in ("qwen3", "flan-t5-decoder")),
-        *(pytest.param(name, "graph", marks=pytest.mark.slow) for name in ("bart-decoder", "dinov2")),
+        pytest.param("qwen3", "graph", marks=pytest.mark.end_to_end),
+        *(
+            pytest.param(name, "graph", marks=pytest.mark.slow)
+            for name in ("flan-t5-decoder", "bart-decoder", "dinov2")
+        ),
     ],
 )
 def test_outputs_and_gradients_are_those_of_transformers(name, operators):

@@ -16,7 +16,8 @@ def _same_shape(values: Shape, other: Shape, *_: Shape) -> Shape:
 
 
 def _sum_back(values: Tensor, change: Tensor, key: Tensor, layer: Tensor, y: Tensor, dy: Tensor) -> Gradients:
-    return dy, apply_mask(dy, (key, layer)), ops.zeros_like(key), None
+    # Not `apply_mask`: in a gradient, MindSpore compiles a whole record again for each use.
+    return dy, dy if layer.shape[0] == 1 else _to_change(dy, key, layer), ops.zeros_like(key), None
 
 
 def _gated_back(values: Tensor, gates: Tensor, key: Tensor, layer: Tensor, y: Tensor, dy: Tensor) -> Gradients:
@@ -25,6 +26,7 @@ def _gated_back(values: Tensor, gates: Tensor, key: Tensor, layer: Tensor, y: Te
 
 
 _sum = define("add_dropped", _same_shape, _sum_back, "* *")
+_to_change = define("drop/change", lambda dy, *_: dy)
 _gated = define("apply_gates", _same_shape, _gated_back, "* *")
 _to_factors = define("apply_gates_back", lambda values, *_: (values, values))
 
