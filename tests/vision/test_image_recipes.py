@@ -85,5 +85,5 @@ def test_a_loaded_network_runs_as_a_program_and_a_single_image_gets_what_it_gets
     with engine.active():
         together, alone = (zoo_core.Compiled(network)(batch) for batch in (images, images[:1]))
     assert engine.executor.obstacles == []
-    np.testing.assert_array_equal(together, expected)
+    np.testing.assert_allclose(together, expected, atol=1e-6 * np.abs(expected).max())  # the mean has a kernel there
     np.testing.assert_allclose(alone, expected[:1], atol=1e-5 * np.abs(expected).max())

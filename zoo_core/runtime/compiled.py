@@ -38,8 +38,8 @@ class CellRunner(Protocol):
     def run(self, cell: Any, inputs: tuple[Any, ...]) -> Any:
         """It may return tensors or numpy arrays."""
 
-    def restore(self) -> bool:
-        """Undoes what it did to the network, and returns whether there was anything."""
+    def restore(self) -> None:
+        """Undoes what it did to the network."""
 
 
 def cells_run_by(runner: CellRunner) -> AbstractContextManager[object]:
@@ -85,7 +85,7 @@ class Compiled:
     """A cell as a compiled graph. It takes and returns numpy arrays, alone or in dicts and tuples.
 
     Without `as_graph` it runs operator by operator, which suits shapes that keep changing. In a loaded model on a CPU,
-    either is replayed from a trace.
+    the executor runs either.
     """
 
     def __init__(self, cell: nn.Cell, *, as_graph: bool = True) -> None:

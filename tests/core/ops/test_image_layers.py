@@ -9,7 +9,8 @@ from mindspore import Parameter, Tensor, nn, ops
 
 import against_stock
 from against_stock import assert_alike, converted, held_in_onnx, leaves, normal, seeded
-from zoo_core import kernels, stock_operators
+from zoo_core import Compiled, kernels, stock_operators
+from zoo_core.inference.engine import Engine
 from zoo_core.ops.converted import Converted
 from zoo_core.ops.direct_calls import _StandIn
 from zoo_core.ops.layers import adaptive_pooling, group_norm, nchw_batch_norm, nchw_convolution, nchw_pooling
@@ -273,3 +274,18 @@ def test_the_cells_compile_and_export_with_a_free_height_and_width(capsys):
     assert_alike(against_stock.outcome(cell, inputs, compiled=True), against_stock.outcome(cell, inputs))
     held_in_onnx(cell, lambda rows, side: {"x": normal(rows, 4, side, side + 1)}, {"x": (2, 3)}, {"x": inputs[0]})
     assert capsys.readouterr().err == ""
+
+
+@pytest.mark.parametrize("kind", [Cells, CallsOperators])
+def test_a_loaded_network_runs_them_as_a_program(kind, monkeypatch):
+    """No height or width is read in Python, so the last size needs no recording."""
+    cell, calls, construct = converted(seeded(kind())), [], kind.construct
+    inputs = [normal(1, 4, height, width) for height, width in ((6, 8), (7, 5), (9, 11), (4, 4))]
+    with stock_operators():
+        expected = [Compiled(cell, as_graph=False)(x) for x in inputs]
+    monkeypatch.setattr(kind, "construct", lambda self, x: calls.append(1) or construct(self, x))
+    with (engine := Engine(cell, "float32", {})).active():
+        for x, outputs in zip(inputs, expected, strict=True):
+            assert_alike(Compiled(cell)(x), outputs)
+    assert (engine.executor.obstacles, engine.executor.stock_operators) == ([], set())
+    assert len(calls) < len(inputs)

@@ -50,7 +50,8 @@ def _fallback(features: Tensor, target: Target, sampling: Sampling) -> Tensor:
 def _two_positive(kind: type, given: Any) -> tuple[Any, ...]:
     """Returns a number for the height and one for the width, or none."""
     both = tuple(given) if isinstance(given, tuple | list) else (given, given)
-    return both if len(both) == 2 and all(type(each) is kind and 0 < each < math.inf for each in both) else ()
+    are_numbers = [type(each) for each in both] == [kind, kind]
+    return both if are_numbers and all(0 < each < math.inf for each in both) else ()
 
 
 @ops.constexpr
