@@ -1,10 +1,10 @@
 """Hands every operator that eager code calls to an object of zoo's, in place of MindSpore's own way."""
 
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, wraps
 from typing import Any
 
 import mindspore
@@ -15,7 +15,7 @@ from mindspore.graph.api import _pynative_executor
 from mindspore.ops.auto_generate import gen_ops_def
 from mindspore.ops.primitive import _run_op
 
-from zoo_core.base.context import replaced, setting
+from zoo_core.base.context import setting
 
 VIEWS = frozenset({
     "Reshape", "View", "ExpandDims", "ExpandDimsView", "Squeeze", "Transpose", "TransposeView", "TransposeExtView",
@@ -95,7 +95,8 @@ _MODE = _Mode()
 @contextmanager
 def intercepted_by(interceptor: Interceptor) -> Iterator[None]:
     """Hold the engine's lock around this."""
-    with _ADAPTERS.installed(), setting(_INTERCEPTOR, interceptor), _MODE:
+    _adapt_mindspore()
+    with setting(_INTERCEPTOR, interceptor), _MODE:
         yield
 
 
@@ -115,31 +116,21 @@ def not_intercepted(function: Callable[..., Any], *arguments: Any, **named: Any)
         return function(*arguments, **named)
 
 
-class _Adapters:
-    """MindSpore reports an operator only if it finds a tensor among the arguments, and does not look into lists."""
+@cache
+def _adapt_mindspore() -> None:
+    """MindSpore reports an operator only if it finds a tensor among the arguments, and does not look into lists.
 
-    def __init__(self) -> None:
-        self._users, self._stack = 0, ExitStack()  # a server's requests take turns, so they leave in any order
-        joining, filling = (ops.Concat, type(gen_ops_def.concat_impl)), {ops.Zeros: np.zeros, ops.Ones: np.ones}
-        self._calls = {(kind, "__call__"): _with_tuple(kind.__call__) for kind in joining}
-        self._calls |= {(kind, "__call__"): _filled_by(fill, kind.__call__) for kind, fill in filling.items()}
-        self._calls[Parameter, "set_data"] = _reported(Parameter.set_data)
-        self._calls[Parameter, "__setitem__"] = _reported(Parameter.__setitem__)
-
-    @contextmanager
-    def installed(self) -> Iterator[None]:
-        for (kind, name), call in () if self._users else self._calls.items():
-            self._stack.enter_context(replaced(kind, name, call))
-        self._users += 1
-        try:
-            yield
-        finally:
-            self._users -= 1
-            if not self._users:
-                self._stack.close()
+    The adapters stay in place, since they change nothing while there is no interceptor.
+    """
+    for joining in (ops.Concat, type(gen_ops_def.concat_impl)):
+        joining.__call__ = _with_tuple(joining.__call__)
+    for filling, fill in ((ops.Zeros, np.zeros), (ops.Ones, np.ones)):
+        filling.__call__ = _filled_by(fill, filling.__call__)
+    Parameter.set_data, Parameter.__setitem__ = _reported(Parameter.set_data), _reported(Parameter.__setitem__)
 
 
 def _with_tuple(call: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(call)
     def adapted(primitive: Any, tensors: Any, *axis: Any) -> Any:
         return call(primitive, tuple(tensors) if isinstance(tensors, list) else tensors, *axis)
 
@@ -147,6 +138,7 @@ def _with_tuple(call: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _filled_by(fill: Callable[..., np.ndarray], call: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(call)
     def adapted(primitive: Any, size: Any, dtype: Any = None) -> Any:
         if _INTERCEPTOR.get() is None or isinstance(size, Tensor) or dtype == mindspore.bfloat16:
             return call(primitive, size, dtype)
@@ -156,12 +148,10 @@ def _filled_by(fill: Callable[..., np.ndarray], call: Callable[..., Any]) -> Cal
 
 
 def _reported(write: Callable[..., Any]) -> Callable[..., Any]:
+    @wraps(write)
     def adapted(parameter: Parameter, *arguments: Any, **named: Any) -> Any:
         if interceptor := _INTERCEPTOR.get():
             interceptor.saw_write(parameter)
         return write(parameter, *arguments, **named)
 
     return adapted
-
-
-_ADAPTERS = _Adapters()
