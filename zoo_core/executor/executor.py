@@ -20,7 +20,7 @@ from zoo_core.executor.interception import not_intercepted
 from zoo_core.executor.interpreter import Interpreter
 from zoo_core.executor.kernel_runs import Arena, DoesNotFit, Shape, Sizes, fits
 from zoo_core.executor.program import Program
-from zoo_core.executor.recording import Abandoned, Recording, Slow
+from zoo_core.executor.recording import Recording, Slow
 from zoo_core.executor.steps import Constants, Trace, contiguous, leaves
 from zoo_core.executor.weights import PrepackedWeights
 from zoo_core.ops.precision import products_in
@@ -102,13 +102,12 @@ class Executor:
 
     def _record(self, cell: nn.Cell, found: _Findings, inputs: Any, form: Hashable, arrays: list[np.ndarray]) -> Any:
         recording, before = Recording(self.weights, self._constants), Attributes(cell)
-        try:
-            trace, outputs = recording.of_call(cell, inputs)
-        except Abandoned:
+        trace, outputs = recording.of_call(cell, inputs)
+        if trace is None:
             before.restore()
             outputs = cell(*to_tensors(inputs))
         obstacle = recording.obstacle or _state_of(recording, before)
-        if not obstacle:
+        if trace and not obstacle:
             new = _Candidate(form, trace, [*recording.shapes], _checksum(arrays))
             obstacle = self._compare(found.candidates, new, recording.shapes, arrays, outputs)
         if obstacle:

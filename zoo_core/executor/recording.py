@@ -47,7 +47,7 @@ class _Tag:
     value: Value
 
 
-class Abandoned(BaseException):
+class _Abandoned(BaseException):
     """The network is about to write into a tensor, which the copies that stand for its views would not follow."""
 
 
@@ -77,11 +77,17 @@ class Recording(Interpreter):
         self._types.append((dtype or np.dtype(object), len(tensor._shape)))
         return tensor
 
-    def of_call(self, cell: nn.Cell, inputs: Any) -> tuple[Trace, Any]:
-        """Calls the cell, and returns its trace and its outputs. Those are arrays, unless there is an obstacle."""
+    def of_call(self, cell: nn.Cell, inputs: Any) -> tuple[Trace | None, Any]:
+        """Calls the cell, and returns its trace and its outputs. Those are arrays, unless there is an obstacle.
+
+        It returns neither if it had to stop the cell before its first write in place.
+        """
         inputs = mapped(lambda leaf: leaf if isinstance(leaf, Parameter) else self._tagged(_copy_of(leaf)), inputs)
-        with self._watching(), self.active():
-            outputs = cell(*inputs)
+        try:
+            with self._watching(), self.active():
+                outputs = cell(*inputs)
+        except _Abandoned:
+            return None, None
         found = mapped(self._operand, outputs)
         if not all(isinstance(leaf, Value | Constant | int | float | str | None) for leaf in leaves(found)):
             self.obstacle = self.obstacle or Slow("it returns an object that is no tensor")
@@ -156,7 +162,7 @@ class Recording(Interpreter):
     def saw_write(self, tensor: Any) -> None:
         super().saw_write(tensor)
         if self._has_copied_views:
-            raise Abandoned
+            raise _Abandoned
 
     def by_mindspore(self, operator: Operator, inputs: Sequence[Any]) -> Any:
         if self.obstacle:
