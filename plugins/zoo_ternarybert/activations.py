@@ -2,14 +2,12 @@
 
 from collections.abc import Callable
 
-from mindspore import Parameter, Tensor, float32, nn, ops
+from mindspore import Parameter, Tensor, float32, nn
 
-from zoo_core import kernels
 from zoo_models import Attention, Dense, linear
-from zoo_ternarybert.rounding import round_in_range
+from zoo_ternarybert.rounding import round_in_fixed_range, round_in_moving_range
 
-add, sub, mul = ops.Add(), ops.Sub(), ops.Mul()
-_START, _MOMENTUM, _NARROWEST = 2.5, 0.9, 1e-6
+_START = 2.5
 
 
 class Range(nn.Cell):
@@ -18,30 +16,12 @@ class Range(nn.Cell):
         self.low = Parameter(Tensor(-_START, float32), requires_grad=False)
         self.high = Parameter(Tensor(_START, float32), requires_grad=False)
         self.round_in_evaluation = round_in_evaluation
-        self.intervals, self.rate = Tensor(2**bits - 1, float32), Tensor(1 - _MOMENTUM, float32)
-        self.narrowest, self.settings = Tensor(_NARROWEST, float32), (2.0**bits - 1, 1 - _MOMENTUM, _NARROWEST)
-        self.least, self.greatest = ops.ReduceMin(), ops.ReduceMax()
-        self.at_least, self.at_most, self.round, self.div = ops.Maximum(), ops.Minimum(), ops.Round(), ops.RealDiv()
+        self.intervals = 2.0**bits - 1
 
     def construct(self, values: Tensor) -> Tensor:
-        if not self.training:
-            if not self.round_in_evaluation:
-                return values
-            return self.rounded(self.at_least(self.at_most(values, self.high), self.low), self.low, self.high)
-        if kernels.fused("rounding"):
-            return round_in_range(values, self.low, self.high, kernels.constant(self.settings))
-        seen = ops.stop_gradient(values)
-        low = add(self.low, mul(sub(self.least(self.least(seen, -1)), self.low), self.rate))
-        high = add(self.high, mul(sub(self.greatest(self.greatest(seen, -1)), self.high), self.rate))
-        ops.assign(self.low, low)
-        ops.assign(self.high, high)
-        quantised = self.rounded(self.at_least(self.at_most(seen, high), low), low, high)
-        return add(values, ops.stop_gradient(sub(quantised, seen)))  # straight through
-
-    def rounded(self, values: Tensor, low: Tensor, high: Tensor) -> Tensor:
-        """Rounds to multiples of the step, so that 0 stays 0 and masked attention stays masked."""
-        step = self.div(self.at_least(sub(high, low), self.narrowest), self.intervals)
-        return mul(self.round(self.div(values, step)), step)
+        if self.training:
+            return round_in_moving_range(values, self.low, self.high, self.intervals)
+        return round_in_fixed_range(values, self.low, self.high, self.intervals) if self.round_in_evaluation else values
 
 
 class _QuantisedDense(nn.Cell):

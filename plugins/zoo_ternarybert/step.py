@@ -5,14 +5,13 @@ from fnmatch import fnmatchcase
 from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Gt, Le
-from mindspore import Parameter, ParameterTuple, Tensor, float32, nn, ops
+from mindspore import Parameter, ParameterTuple, Tensor, nn, ops
 
-from zoo_core import Compiled, StepHooks, UserError, WrapCell, kernels
-from zoo_ternarybert.rounding import ternary, ternary_by_row
+from zoo_core import Compiled, StepHooks, UserError, WrapCell
+from zoo_ternarybert.rounding import clamped, ternary
 
 _WORD_TABLE = "encoder.embeddings.words.weight"
 _MATRICES = (_WORD_TABLE, "encoder.layers.*.weight", "pooler.weight")
-_THRESHOLD = 0.7
 
 
 class TernaryBertStep(WrapCell):
@@ -72,8 +71,7 @@ class _Quantise(StepHooks):
     def __init__(self, chosen: Sequence[bool], by_row: Sequence[bool], limit: float, bits: int) -> None:
         super().__init__()
         self.chosen, self.by_row, self.levels = tuple(chosen), tuple(by_row), 2**bits
-        self.low, self.high = Tensor(-limit, float32), Tensor(limit, float32)
-        self.limit, self.outer = limit, ops.MatMul()
+        self.limit = float(limit)
 
     def forward_weights(self, weights: tuple[Tensor, ...]) -> tuple[Tensor, ...]:
         return ops.Map()(self.one, weights, self.chosen, self.by_row)
@@ -81,43 +79,24 @@ class _Quantise(StepHooks):
     def one(self, weight: Tensor, chosen: bool, by_row: bool) -> Tensor:
         if not chosen:
             return weight
-        if self.levels == 4 and kernels.fused("rounding"):
-            settings = kernels.constant((self.limit, _THRESHOLD))
-            return ternary_by_row(weight, settings) if by_row else ternary(weight, settings)
-        weight = ops.maximum(ops.minimum(weight, self.high), self.low)
-        return self.ternary(weight, by_row) if self.levels == 4 else self.evenly_spaced(weight)
-
-    def ternary(self, weight: Tensor, by_row: bool) -> Tensor:
-        size = ops.abs(weight)
-        count = weight.shape[1] if by_row else weight.size
-        threshold = self.total(size, by_row) * (_THRESHOLD / count)
-        kept = ops.sign(ops.relu(size - self.spread(threshold, weight, by_row)))
-        scale = self.total(size * kept, by_row) / ops.maximum(self.total(kept, by_row), 1.0)  # all zero stays zero
-        return ops.sign(weight) * kept * self.spread(scale, weight, by_row)
+        if self.levels == 4:
+            return ternary(weight, self.limit, by_row)
+        return self.evenly_spaced(clamped(weight, self.limit))
 
     def evenly_spaced(self, weight: Tensor) -> Tensor:
         least = weight.min()
         step = ops.maximum((weight.max() - least) / (self.levels - 1), 1e-12)
         return ops.round((weight - least) / step) * step + least
 
-    def total(self, values: Tensor, by_row: bool) -> Tensor:
-        rows = values.sum(1, keepdims=True)
-        return rows if by_row else rows.sum()
-
-    def spread(self, values: Tensor, weight: Tensor, by_row: bool) -> Tensor:
-        """Repeats each row's value along the row, by an outer product, which beats broadcasting on a CPU."""
-        return self.outer(values, ops.ones((1, weight.shape[1]), float32)) if by_row else values
-
 
 class _Clamp(nn.Cell):
     def __init__(self, weights: Sequence[Parameter], limit: float) -> None:
         super().__init__(auto_prefix=False)
-        self.weights = ParameterTuple(weights)
-        self.low, self.high = Tensor(-limit, float32), Tensor(limit, float32)
+        self.weights, self.limit = ParameterTuple(weights), float(limit)
 
     def construct(self) -> bool:
         for weight in self.weights:
-            ops.assign(weight, ops.maximum(ops.minimum(weight, self.high), self.low))
+            ops.assign(weight, clamped(weight, self.limit))
         return True
 
 
