@@ -10,7 +10,7 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[1]
 FLAGS = "-g -O1 -DSANITIZED -fsanitize=address,undefined -fno-sanitize-recover=all -Wno-psabi"
-CHOSEN = "against_fallbacks or conversion or sparse_table or this_machine or cached_decoder or executor"
+CHOSEN = "against_fallbacks or conversion or sparse_table or this_machine or cached_decoder or executor or token_layers"
 TESTS = ["tests/core/ops", "tests/models/nn", "-k", CHOSEN, "-q", "-n0", "--capture=sys"]
 
 

@@ -87,7 +87,7 @@ class Executor:
         """Runs a cell for `Compiled`. It returns numpy arrays or tensors."""
         found = self._findings.get(cell) or self._findings.setdefault(cell, _Findings())
         if found.failures >= _ATTEMPTS:
-            return cell(*to_tensors(inputs))
+            return self._interpreter.call(cell, to_tensors(inputs))
         if found.version != self.weights.version or (found.attributes and found.attributes.first_changed()):
             found.candidates, found.version = [], self.weights.version
         arrays: list[np.ndarray] = []
@@ -105,7 +105,7 @@ class Executor:
         trace, outputs = recording.of_call(cell, inputs)
         if trace is None:
             before.restore()
-            outputs = cell(*to_tensors(inputs))
+            outputs = self._interpreter.call(cell, to_tensors(inputs))
         obstacle = recording.obstacle or _state_of(recording, before)
         if trace and not obstacle:
             new = _Candidate(form, trace, [*recording.shapes], _checksum(arrays))

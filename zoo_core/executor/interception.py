@@ -124,7 +124,7 @@ def _adapt_mindspore() -> None:
     """
     for joining in (ops.Concat, type(gen_ops_def.concat_impl)):
         joining.__call__ = _with_tuple(joining.__call__)
-    for filling, fill in ((ops.Zeros, np.zeros), (ops.Ones, np.ones)):
+    for filling, fill in ((ops.Zeros, np.zeros), (ops.Ones, np.ones), (ops.Eye, np.eye)):
         filling.__call__ = _filled_by(fill, filling.__call__)
     Parameter.set_data, Parameter.__setitem__ = _reported(Parameter.set_data), _reported(Parameter.__setitem__)
 
@@ -139,10 +139,11 @@ def _with_tuple(call: Callable[..., Any]) -> Callable[..., Any]:
 
 def _filled_by(fill: Callable[..., np.ndarray], call: Callable[..., Any]) -> Callable[..., Any]:
     @wraps(call)
-    def adapted(primitive: Any, size: Any, dtype: Any = None) -> Any:
-        if _INTERCEPTOR.get() is None or isinstance(size, Tensor) or dtype == mindspore.bfloat16:
-            return call(primitive, size, dtype)
-        return Tensor(fill(size, mindspore.dtype_to_nptype(dtype or mindspore.float32)))
+    def adapted(primitive: Any, *arguments: Any, **named: Any) -> Any:
+        *sizes, dtype = arguments if len(arguments) > 1 else (*arguments, None)
+        if _INTERCEPTOR.get() is None or named or isinstance(sizes[0], Tensor) or dtype == mindspore.bfloat16:
+            return call(primitive, *arguments, **named)
+        return Tensor(fill(*sizes, dtype=mindspore.dtype_to_nptype(dtype or mindspore.float32)))
 
     return adapted
 

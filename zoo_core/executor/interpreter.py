@@ -7,11 +7,19 @@ from functools import cache, partial
 from typing import Any
 
 import numpy as np
-from mindspore import Tensor
+from mindspore import Tensor, nn
 from mindspore.graph.api import _pynative_executor
 
+from zoo_core.base.context import replaced
 from zoo_core.executor import array_operators
-from zoo_core.executor.interception import VIEWS, Interceptor, Operator, intercepted_again, intercepted_by
+from zoo_core.executor.interception import (
+    VIEWS,
+    Interceptor,
+    Operator,
+    intercepted_again,
+    intercepted_by,
+    not_intercepted,
+)
 from zoo_core.executor.steps import contiguous, leaves, mapped, several
 from zoo_core.executor.weights import PrepackedWeights, original, replaced_by
 from zoo_core.ops import operators
@@ -27,8 +35,8 @@ def array_of(value: Any) -> Any:
 
 
 def _shape_of(value: Any) -> tuple[int, ...]:
-    if replaced := replaced_by(value):
-        return replaced.prepared.shape
+    if weight := replaced_by(value):
+        return weight.prepared.shape
     return value._shape if isinstance(value, Tensor) else value.shape
 
 
@@ -47,6 +55,30 @@ class Interpreter(Interceptor):
     def active(self) -> Iterator[None]:
         with operators.kernels_run_by(self.kernel), intercepted_by(self):
             yield
+
+    def call(self, cell: nn.Cell, inputs: Sequence[Any]) -> Any:
+        """Runs a cell. MindSpore does not report its indexing, which leaks for lists and tensors."""
+        reading, writing = as_method(self._index, Tensor.__getitem__), as_method(self._assign, Tensor.__setitem__)
+        with self.active(), replaced(Tensor, "__getitem__", reading), replaced(Tensor, "__setitem__", writing):
+            return cell(*inputs)
+
+    def _index(self, usual: Callable[..., Any], tensor: Tensor, index: Any) -> Tensor:
+        tensor, parts = original(tensor), mapped(original, index if isinstance(index, tuple) else (index,))
+        if tensor.dtype not in array_operators.DTYPES or any(isinstance(bound, Tensor) for bound in bounds_in(index)):
+            return usual(tensor, index)
+        if _is_basic(parts):
+            return self.saw_view("index", array_operators.index, (tensor, parts), not_intercepted(usual, tensor, index))
+        return self.in_numpy("index", array_operators.index, (tensor, parts))
+
+    def _assign(self, usual: Callable[..., Any], tensor: Tensor, index: Any, values: Any) -> None:
+        self.saw_write(tensor)
+        tensor, values, parts = mapped(original, (tensor, values, index if isinstance(index, tuple) else (index,)))
+        if _is_basic(parts) or tensor.dtype not in array_operators.DTYPES:
+            usual(tensor, index, values)
+        else:
+            changed = array_of(tensor).copy()
+            changed[mapped(array_of, parts)] = mapped(array_of, values)
+            usual(tensor, ..., tensor_of(changed))
 
     def operator(self, operator: Operator, inputs: Sequence[Any]) -> Any:
         name, is_learning = operator.name, _pynative_executor.requires_grad()
@@ -126,6 +158,20 @@ class Interpreter(Interceptor):
 
     def saw_obstacle(self, reason: str) -> None:
         pass
+
+
+def as_method(function: Callable[..., Any], usual: Callable[..., Any]) -> Callable[..., Any]:
+    """Returns a method to put in the place of `usual`, which `function` gets as its first argument."""
+    return lambda *arguments, **named: function(usual, *arguments, **named)
+
+
+def bounds_in(index: Any) -> list[Any]:
+    return [bound for part in leaves(index) if isinstance(part, slice) for bound in (part.start, part.stop, part.step)]
+
+
+def _is_basic(parts: Sequence[Any]) -> bool:
+    """Tells whether an index gives a view."""
+    return all(part is None or part is ... or type(part) in (int, slice) for part in parts)
 
 
 def on_arrays(operator: Operator, *inputs: Any) -> tuple[np.ndarray, ...]:

@@ -20,14 +20,14 @@ from mindspore.graph.api import _JitExecutor
 from zoo_core.base.context import replaced
 from zoo_core.executor import array_operators
 from zoo_core.executor.interception import VIEWS, Operator, not_intercepted
-from zoo_core.executor.interpreter import Interpreter, array_of, on_arrays, tensor_of
+from zoo_core.executor.interpreter import Interpreter, array_of, as_method, bounds_in, on_arrays, tensor_of
 from zoo_core.executor.steps import Constant, Constants, Step, Trace, Value, leaves, mapped, several
 from zoo_core.executor.weights import PrepackedWeights, original, place_of, standing_for
 
 _TAG = "zoo.value"
 _MADE = "made"  # the tag of a tensor that this call made from constants
 _READS = ("asnumpy", "_item", "_tolist", "get_bytes", "to_dlpack", "__repr__", "__str__", "__getstate__")
-_WRITES = ("__setitem__", "assign_value_cpp", "_update_data", "set_", "set_dtype")
+_WRITES = ("assign_value_cpp", "_update_data", "set_", "set_dtype")
 _SIZES = ("size", "nbytes", "strides")
 _READ_SIZES = frozenset({"Size", "Shape", "TensorShape", "DynamicShape"})
 _READ_TYPES = frozenset({"typeof", "DType", "Rank", "IsInstance"})
@@ -84,8 +84,8 @@ class Recording(Interpreter):
         """
         inputs = mapped(lambda leaf: leaf if isinstance(leaf, Parameter) else self._tagged(_copy_of(leaf)), inputs)
         try:
-            with self._watching(), self.active():
-                outputs = cell(*inputs)
+            with self._watching():
+                outputs = self.call(cell, inputs)
         except _Abandoned:
             return None, None
         found = mapped(self._operand, outputs)
@@ -196,13 +196,16 @@ class Recording(Interpreter):
     @contextmanager
     def _watching(self) -> Iterator[None]:
         """Watches what MindSpore does not report as an operator. Hold the engine's lock around this."""
-        watchers: dict[str, Callable[..., Any]] = {"__init__": self._make, "__getitem__": self._index}
-        watchers |= {"numel": self._measure, "stride": self._measure}
+        watchers: dict[str, Callable[..., Any]] = {
+            "__init__": self._make,
+            "numel": self._measure,
+            "stride": self._measure,
+        }
         watchers |= dict.fromkeys(_READS, self._read)
         watchers |= dict.fromkeys(_WRITES, self._write)
         with ExitStack() as stack:
             for name, watcher in watchers.items():
-                stack.enter_context(replaced(Tensor, name, _method(watcher, getattr(Tensor, name))))
+                stack.enter_context(replaced(Tensor, name, as_method(watcher, getattr(Tensor, name))))
             for name in _SIZES:
                 stack.enter_context(
                     replaced(Tensor, name, property(partial(self._measure, getattr(Tensor, name).fget)))
@@ -211,7 +214,7 @@ class Recording(Interpreter):
             stack.enter_context(replaced(Tensor, "from_numpy", staticmethod(lambda array: _made(from_numpy(array)))))
             stack.enter_context(replaced(Tensor, "shape", Tensor.shape.getter(self._shape)))
             for owner, name in ((_JitExecutor, "__call__"), (nn.Cell, "compile_and_run")):
-                stack.enter_context(replaced(owner, name, _method(self._compile, getattr(owner, name))))
+                stack.enter_context(replaced(owner, name, as_method(self._compile, getattr(owner, name))))
             yield
 
     def _read(self, usual: Callable[..., Any], tensor: Tensor, *arguments: Any, **named: Any) -> Any:
@@ -242,17 +245,9 @@ class Recording(Interpreter):
             _made(tensor)
 
     def _index(self, usual: Callable[..., Any], tensor: Tensor, index: Any) -> Tensor:
-        """MindSpore turns an index into sizes of its own, so the index itself is the step."""
-        tensor, parts = original(tensor), index if isinstance(index, tuple) else (index,)
-        bounds = [bound for part in parts if isinstance(part, slice) for bound in (part.start, part.stop, part.step)]
-        others = [part for part in parts if not (isinstance(part, slice) or part is None or part is ...)]
-        if any(isinstance(bound, Tensor) for bound in bounds) and self._depends(bounds):
+        if self._depends(bounds_in(index)):
             self.saw_obstacle("it uses a tensor as a number")
-        if self.obstacle or tensor.dtype not in array_operators.DTYPES or any(isinstance(b, Tensor) for b in bounds):
-            return usual(tensor, index)
-        if all(type(part) is int for part in others):
-            return self.saw_view("index", array_operators.index, (tensor, parts), not_intercepted(usual, tensor, index))
-        return self.in_numpy("index", array_operators.index, (tensor, mapped(original, parts)))
+        return super()._index(usual, tensor, index)
 
 
 def authors_line() -> str | None:
@@ -276,10 +271,6 @@ def _made(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         leaf._set_user_data(_TAG, _MADE)
     return leaf
-
-
-def _method(watcher: Callable[..., Any], usual: Callable[..., Any]) -> Callable[..., Any]:
-    return lambda *arguments, **named: watcher(usual, *arguments, **named)
 
 
 class _WatchedShape(tuple[int, ...]):

@@ -111,7 +111,7 @@ FOR_ANY_SIZES = {
         y @ x[0],
     ),
     "several outputs": lambda cell, x, y: {"both": (y, None), "input": x, "again": x, "fixed": ops.ones(2), "n": 3},
-    "constants": lambda cell, x, y: y * ops.arange(y.shape[1]) + ops.ones((8,), float32) * weight_of(cell).sum(0),
+    "constants": lambda cell, x, y: y * ops.arange(y.shape[1]) + ops.ones(8) * ops.eye(8)[0] * weight_of(cell).sum(0),
     "operators that zoo does not know": lambda cell, x, y: (
         ops.cumsum(y, 0), ops.topk(y, 2), ops.erf(y), ops.L2Normalize(1)(y), ops.sort(y, 1),
         ops.log_softmax(y, 0), y.std(1),
@@ -133,6 +133,12 @@ FOR_EACH_SIZE = {
 
 def in_place(cell, x, y):
     y.T[1][0] = 5
+    return y
+
+
+def at_chosen_places(cell, x, y):
+    y[x > 1], y[:, [0, 3]] = 0, x[:, :2]
+    y[Tensor([0, 2])] = x[0]
     return y
 
 
@@ -173,7 +179,7 @@ IN_PYTHON = {
         lambda cell, x, y: y * x[0].tolist()[0],
     ],
     "a single integer": [lambda cell, x, y: ops.tile(y, (1, ints(abs(x)).max() + 1))],
-    "writes into a tensor": [in_place, counting, changing_a_weight],
+    "writes into a tensor": [in_place, at_chosen_places, counting, changing_a_weight],
     "changes the attribute Network.count": [counting_in_python],
     "changes the attribute Network.mask": [with_last_mask],
     "keeps a tensor": [in_a_list],

@@ -91,11 +91,11 @@ LEAKED_ONCE = [
 @pytest.mark.parametrize("seed", LEAKED_ONCE)
 def test_a_loaded_model_loses_no_memory(trained, seed):
     model, row, used = zoo_core.load(trained(seed)), np.ones((6, WIDTH), np.float32), []
-    for calls in (100, 300):
+    for calls in (200, 400):
         for number in range(calls):
             model.predict([row * number])
         used.append(bytes_in_use())
-    assert (used[1] - used[0]) / 300 < 100  # a single operator on MindSpore's usual path loses 160 bytes
+    assert (used[1] - used[0]) / 400 < 100  # a single operator on MindSpore's usual path loses 160 bytes
 
 
 @pytest.mark.slow

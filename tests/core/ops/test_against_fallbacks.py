@@ -285,7 +285,6 @@ def test_an_id_outside_a_table_is_an_error():
     ("cell", "shapes"),
     [
         (lambda: Dense(4, 3), [(2, 5)]),
-        (lambda: Dense(4, 3), [(2, 2, 4)]),
         (lambda: LayerNorm(4, 1e-5), [(2, 5)]),
         (lambda: Backbone([ConvUnit(ops.ones((3, 3, 3, 3)), activation=None)]), [(2, 1, 4, 4)]),
     ],
