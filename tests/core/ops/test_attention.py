@@ -1,16 +1,21 @@
 """`kernels.attend` and its fallback against the formula in numpy, with gradients that are worked out by hand."""
 
 from contextlib import nullcontext
+from functools import partial
+from pathlib import Path
 
 import mindspore
 import numpy as np
+import onnxruntime
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
-from mindspore import Tensor
+from mindspore import Tensor, nn, ops
 from scipy.special import softmax
 
-from zoo_core import Dropout, kernels, stock_operators
+from zoo_core import Dropout, Graph, kernels, stock_operators
+from zoo_core.config.settings import ExportOptions
+from zoo_core.export.graphs import write_graph
 from zoo_core.ops.layers.dropout import DropoutKey
 
 small, lengths = st.integers(1, 3), st.integers(1, 21)
@@ -110,3 +115,22 @@ def test_what_does_not_fit_is_refused(groups, mask, bias, scale, message):
     mask, bias = mask and Tensor(np.ones(mask, np.int32)), bias and Tensor(np.ones(bias, np.float32))
     with pytest.raises(ValueError, match=message):
         kernels.attend(q, k, k, mask, kernels.dropout_mask(None), bias, scale)
+
+
+@pytest.mark.end_to_end
+def test_a_packed_mask_exports_with_a_free_length(capsys):
+    class Attends(nn.Cell):
+        def construct(self, x, side):
+            return kernels.attend(x, x[:, :, :2], x[:, :, 2:], ops.concat((side, side), 1), kernels.dropout_mask(None))
+
+    def inputs(size, rng, length):
+        x = rng.standard_normal((size, length, 4, 3), np.float32)
+        return {"x": x, "side": rng.integers(3, size=(size, length, 2), dtype=np.int32)}
+
+    free = {"x": (1,), "side": (1,)}
+    graphs = [Graph(cell=Attends(), example=partial(inputs, length=n), outputs=("y",), free_axes=free) for n in (5, 7)]
+    write_graph(*graphs, ExportOptions(format="onnx"), Path("model.onnx").absolute())
+    assert capsys.readouterr().err == ""  # a fixed axis would have been reported
+    given = inputs(3, np.random.default_rng(0), 11)
+    found = onnxruntime.InferenceSession("model.onnx").run(None, given)[0]
+    np.testing.assert_allclose(found, Attends()(*map(Tensor, given.values())).asnumpy(), atol=1e-5)
