@@ -1,4 +1,4 @@
-"""Holds a converted cell of any number of inputs and outputs to the stock cell that it was, and to its ONNX file."""
+"""Holds a converted cell of several inputs and outputs to the stock cell that it was."""
 
 import copy
 from pathlib import Path
@@ -12,6 +12,8 @@ from mindspore import Tensor, nn, ops
 import zoo_core
 from zoo_core import Compiled, kernels
 from zoo_core.config.settings import ExportOptions
+from zoo_core.executor.executor import Executor
+from zoo_core.executor.weights import PrepackedWeights
 from zoo_core.export.graphs import write_graph
 from zoo_core.runtime.compiled import eager
 
@@ -67,6 +69,28 @@ def assert_alike(found, expected, tolerance=1e-4):
     for number, (ours, theirs) in enumerate(zip(found, expected, strict=True)):
         assert ours.shape == theirs.shape and np.isfinite(theirs).all(), number
         np.testing.assert_allclose(ours, theirs, 0, tolerance * max(np.abs(theirs).max(), 1), err_msg=f"{number}")
+
+
+class Counted(nn.Cell):
+    def __init__(self, cell):
+        super().__init__()
+        self.cell, self.runs = cell, np.zeros((), int)  # the executor does not mind a change inside an array
+
+    def construct(self, *inputs):
+        self.runs += 1
+        return self.cell(*inputs)
+
+
+def held_when_loaded(cell, example):
+    """Compares the two cells as a loaded model runs them. After two lengths, no other one may need Python."""
+    ours = Counted(converted(cell.set_train(False)))
+    executor = Executor(PrepackedWeights(ours, "float32"))
+    for length in (4, 5, 9, 1):
+        inputs = list(example(3, length).values())
+        expected = [output.asnumpy() for output in cell(*map(Tensor, inputs))]
+        with executor.active():
+            assert_alike(Compiled(ours)(*inputs), expected, 3e-4)  # the stock tanh is off
+    assert (ours.runs, executor.obstacles, executor.stock_operators) == (2, [], set())
 
 
 def held_in_onnx(cell, example, free_axes, inputs):

@@ -8,7 +8,7 @@ import pytest
 from mindspore import Tensor, nn
 
 import zoo_core
-from against_stock import assert_alike, converted, held_in_onnx, normal, outcome
+from against_stock import assert_alike, converted, held_in_onnx, held_when_loaded, normal, outcome
 from helpers import ROOT, assert_same_run
 
 pytestmark = pytest.mark.end_to_end
@@ -54,7 +54,12 @@ def test_it_equals_plain_mindspore_and_its_onnx_file_takes_other_shapes(networks
     assert capsys.readouterr().err == ""
 
 
-def test_so_does_the_bilstm_with_lengths(networks, capsys):
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_loaded_one_takes_new_lengths_without_python(networks, kind):
+    held_when_loaded(Single(networks[kind](SIDE, 2, HIDDEN)), lambda rows, steps: {"x": normal(rows, 2 * steps, SIDE)})
+
+
+def test_the_bilstm_with_lengths(networks, capsys):
     def example(rows, steps):
         return {"x": normal(rows, steps, SIDE), "lengths": np.random.default_rng(0).integers(1, steps + 1, rows)}
 

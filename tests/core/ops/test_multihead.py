@@ -7,7 +7,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from mindspore import Tensor, nn, ops
 
-from against_stock import assert_alike, converted, held_in_onnx, normal, outcome, seeded
+from against_stock import assert_alike, converted, held_in_onnx, held_when_loaded, normal, outcome, seeded
 from zoo_core import stock_operators
 from zoo_core.ops.conversion import announce, random_cells
 from zoo_core.ops.converted import Converted
@@ -140,6 +140,17 @@ def test_onnx_takes_any_rows_and_tokens(options, capsys):
     assert capsys.readouterr().err == ""
     nodes = onnx.load("model.onnx").graph.node
     assert "Split" not in {node.op_type for node in nodes}
+
+
+@pytest.mark.parametrize(
+    ("sources", "options"),
+    [((0, 0, 0), {"batch_first": True}), ((0, 1, 1), {"add_bias_kv": True, "add_zero_attn": True})],
+)
+def test_a_loaded_model_takes_new_lengths_without_python(sources, options):
+    def inputs(rows, length):
+        return cross_inputs(rows, length) | {"mask": mask_of("bool", length, length)}
+
+    held_when_loaded(Called(nn.MultiheadAttention(12, 2, 0.1, **options), sources, (True, True)), inputs)
 
 
 class Translating(nn.Cell):

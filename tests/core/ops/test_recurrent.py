@@ -8,7 +8,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from mindspore import Tensor, nn, ops
 
-from against_stock import assert_alike, converted, held_in_onnx, normal, outcome, seeded
+from against_stock import assert_alike, converted, held_in_onnx, held_when_loaded, normal, outcome, seeded
 from zoo_core import stock_operators
 from zoo_core.base.context import replaced
 from zoo_core.ops.conversion import random_cells
@@ -141,6 +141,12 @@ def test_onnx_takes_any_rows_steps_and_lengths(kind, batch_first, both, given, c
     assert type(stock.rnn).__name__ in nodes and capsys.readouterr().err == ""
 
 
+@pytest.mark.parametrize(("kind", "batch_first", "given"), [("lstm", True, True), ("gru", False, False)])
+def test_a_loaded_model_takes_new_lengths_without_python(kind, batch_first, given):
+    stock = Called(KINDS[kind](5, 6, 2, True, batch_first, 0.5, True), given, given)
+    held_when_loaded(stock, partial(inputs_for, stock.rnn))
+
+
 class Unrolled(nn.Cell):
     def __init__(self, step):
         super().__init__()
@@ -170,3 +176,10 @@ def test_a_step_in_a_graph_and_in_onnx(kind, capsys):
     check(stock, some, compiled=True)
     held_in_onnx(stock, inputs, {"x": (1,)}, inputs(5, 3))
     assert capsys.readouterr().err == ""
+
+
+def test_a_step_in_a_loaded_model():
+    def inputs(rows, steps):
+        return {"x": normal(rows, steps + 1, 5), "hidden": normal(rows, 11), "cell": normal(rows, 11, seed=1)}
+
+    held_when_loaded(Unrolled(nn.LSTMCell(5, 11)), inputs)
