@@ -2,11 +2,22 @@
 //
 // Rows are ranked from the longest to the shortest, so those that still run at a step are the first ones, and a step
 // beyond a row's length costs nothing. Rows do not meet, so a task takes some of them through all steps. A token has a
-// slot in `saved`, by its step and then its rank, with 2 H + G values: the hidden state before it, the LSTM's cell before
-// it or the GRU's candidate, and the gates. H is the width of a state, and G that of all gates.
+// slot in `saved`, by its step and then its rank, with 2 H + G values: the hidden state before it, the LSTM's cell
+// before it or the GRU's candidate, and the gates. H is the width of a state, and G that of all gates.
 #include "words.h"
 
 typedef enum { TANH, RELU, GRU, LSTM } Kind;
+
+// A minimax quotient for tanh, within 4e-7 in float32. Each step waits for two of them in a row, and this has half the
+// latency of `tangent`.
+INLINE Vec squash(Vec x) {
+    Vec bounded = clamp(x, -8.5f, 8.5f), s = bounded * bounded;
+    Vec above = 1.f + s * (1.34158596e-1f + s * (3.53707885e-3f + s * (2.12993891e-5f + s * 1.43330299e-8f)));
+    Vec below = 1.f + s * (4.67491865e-1f + s * (2.60344930e-2f + s * (3.35377292e-4f + s * 8.17189061e-7f)));
+    return bounded * above / below;
+}
+
+INLINE Vec share(Vec x) { return 0.5f + 0.5f * squash(0.5f * x); }  // the sigmoid
 
 // The slot's gates hold the product with the hidden state, and `inputs` that with the token.
 static void step_forward(Kind kind, long H, const float *inputs, float *slot, float *hidden, float *cell) {
@@ -15,18 +26,18 @@ static void step_forward(Kind kind, long H, const float *inputs, float *slot, fl
         const float *input = inputs + at;
 #define SUM(number) (load(input + (number) * H, n) + load(gate + (number) * H, n))
         if (kind == LSTM) {
-            Vec let_in = sigmoid(SUM(0)), keep = sigmoid(SUM(1)), candidate = tangent(SUM(2)), let_out = sigmoid(SUM(3));
+            Vec let_in = share(SUM(0)), keep = share(SUM(1)), candidate = squash(SUM(2)), let_out = share(SUM(3));
             Vec after = keep * load(slot + H + at, n) + let_in * candidate;
             store(gate, n, let_in), store(gate + H, n, keep);
             store(gate + 2 * H, n, candidate), store(gate + 3 * H, n, let_out);
-            store(cell + at, n, after), store(hidden + at, n, let_out * tangent(after));
+            store(cell + at, n, after), store(hidden + at, n, let_out * squash(after));
         } else if (kind == GRU) {
-            Vec reset = sigmoid(SUM(0)), keep = sigmoid(SUM(1));
-            Vec candidate = tangent(load(input + 2 * H, n) + reset * load(gate + 2 * H, n));
+            Vec reset = share(SUM(0)), keep = share(SUM(1));
+            Vec candidate = squash(load(input + 2 * H, n) + reset * load(gate + 2 * H, n));
             store(gate, n, reset), store(gate + H, n, keep), store(slot + H + at, n, candidate);
             store(hidden + at, n, candidate + keep * (load(slot + at, n) - candidate));
         } else {
-            Vec after = kind == TANH ? tangent(SUM(0)) : at_least(SUM(0), splat(0));
+            Vec after = kind == TANH ? squash(SUM(0)) : at_least(SUM(0), splat(0));
             store(gate, n, after), store(slot + H + at, n, splat(0)), store(hidden + at, n, after);
         }
     }
@@ -42,7 +53,7 @@ static void step_back(Kind kind, long H, const float *slot, float *dhidden, floa
         if (kind == LSTM) {
             Vec let_in = load(gate, n), keep = load(gate + H, n), candidate = load(gate + 2 * H, n);
             Vec let_out = load(gate + 3 * H, n), before = load(slot + H + at, n);
-            Vec squashed = tangent(keep * before + let_in * candidate);
+            Vec squashed = squash(keep * before + let_in * candidate);
             Vec total = load(dcell + at, n) + above * let_out * (1.f - squashed * squashed);
             GIVE(0, total * candidate * let_in * (1.f - let_in)), GIVE(1, total * before * keep * (1.f - keep));
             GIVE(2, total * let_in * (1.f - candidate * candidate));
@@ -121,7 +132,8 @@ typedef struct {
     Kind kind;
     long H, G, directions, rows, steps, row_apart, step_apart;
     long groups, parts;  // of a direction's rows among the tasks, and of a step's columns
-    int32_t *ranked, *lengths, *running, *starts;  // the row and the length of each rank; each step's rows and first slot
+    int32_t *ranked, *lengths;  // the row and the length of each rank
+    int32_t *running, *starts;  // each step's count of rows, and its first slot
     float *packed[2], *dgates, *dstates;
 } Job;
 
@@ -174,7 +186,8 @@ static void forward_rows(const Job *job, long number) {
         EACH_RANK(rank, job->running[step]) {
             long token = token_of(job, direction, step, rank);
             bool ends = step + 1 == job->lengths[rank];
-            float *hidden = ends ? state_of(job, job->last[0], direction, rank) : slot_of(job, direction, step + 1, rank);
+            float *hidden =
+                ends ? state_of(job, job->last[0], direction, rank) : slot_of(job, direction, step + 1, rank);
             float *cell = ends ? state_of(job, job->last[1], direction, rank) : hidden + H;
             step_forward(job->kind, H, job->inputs[direction]->values + token * G, slot_of(job, direction, step, rank),
                          hidden, cell);

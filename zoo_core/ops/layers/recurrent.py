@@ -22,7 +22,7 @@ Weights = tuple[Any, Any, Any, Any]
 
 _KINDS = ("RNN_TANH", "RNN_RELU", "GRU", "LSTM")  # MindSpore's names, in the order of Kind in recurrent.c
 _ABSENT = (1,)
-_concat = ops.Concat(0)
+_add, _concat = ops.Add(), ops.Concat(0)
 
 
 @ops.constexpr
@@ -48,7 +48,7 @@ def _sizes(batch_first: bool, for_gradient: bool, *shapes: Shape) -> tuple[Shape
         raise ValueError(f"A recurrent layer needs first states for {rows} rows of {width}, but got {wrong.pop()[1:]}.")
     if len(lengths) == 1 and lengths[0] != rows:
         raise ValueError(f"A recurrent layer got {rows} rows, but a seq_length for {lengths[0]}.")
-    saved = directions, rows * (steps if for_gradient else min(steps, 2)), 2 * width + gates
+    saved = directions, rows * (steps if for_gradient else 2), 2 * width + gates
     return (*inputs[:2], directions * width), states, states if gates == 4 * width else _ABSENT, saved
 
 
@@ -263,20 +263,28 @@ def recur(
     length its outputs are zeros, and the reverse direction starts within it. Without `training` the gates are not kept,
     and a gradient computes them again.
     """
-    other = (None, None, None, None) if reverse is None else reverse
+    ahead = _direction(values, kind, forward)
+    behind = (_given(None),) * 3 if reverse is None else _direction(values, kind, reverse)
     found = operator(_variant(batch_first, training))(
-        dense(values, forward[0], forward[2]),
-        _given(None) if reverse is None else dense(values, other[0], other[2]),
-        forward[1],
-        _given(other[1]),
-        _given(forward[3]),
-        _given(other[3]),
+        ahead[0],
+        behind[0],
+        ahead[1],
+        behind[1],
+        ahead[2],
+        behind[2],
         _given(hidden),
         _given(cell),
         constant(((0,),), "int32") if lengths is None else ops.cast(lengths, int32),
         _settings(kind, batch_first, lengths is not None),
     )
     return (found[0], found[1], found[2]) if kind == "LSTM" else (found[0], found[1])
+
+
+def _direction(values: Tensor, kind: str, weights: Weights) -> Tensors:
+    """Returns what the kernel takes of one direction: the product with the inputs, the state's weight, and a bias."""
+    if kind == "GRU" or weights[2] is None:
+        return dense(values, weights[0], weights[2]), weights[1], _given(weights[3])
+    return dense(values, weights[0], None), weights[1], _add(weights[2], weights[3])  # so their gradient is summed once
 
 
 def _once_sizes(inputs: Shape, from_state: Shape, hidden: Shape, cell: Shape, _: Shape) -> tuple[Shape, ...]:
