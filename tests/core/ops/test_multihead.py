@@ -55,6 +55,7 @@ class Called(nn.Cell):
 )
 @example((3,), "self", {}, {}, "bool", "float", False)
 @example((3,), "cross", {"add_bias_kv": True, "add_zero_attn": True}, {}, "bool", "bool", True)
+@example((1,), "three", {}, {}, "float", None, False)
 @example((), "other widths", {}, {"average_attn_weights": False}, "float", "float", True)
 def test_outputs_weights_and_gradients(rows, way, options, arguments, padding, mask, by_head):
     padding = "bool" if padding and mask == "bool" else padding  # the stock code takes no floats then

@@ -1,6 +1,7 @@
 """nn.MultiheadAttention and the Transformer layers, put together from the operations for dense layers and attention."""
 
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -13,13 +14,13 @@ from zoo_core.ops.layers.activation import activate
 from zoo_core.ops.layers.attention import attend, attention_scores
 from zoo_core.ops.layers.dense import dense
 from zoo_core.ops.layers.dropout import _PRIME, DropoutMask, KeyedPerCall, _layer_numbers, apply_mask, dropout_mask
+from zoo_core.ops.layers.residual import add_dropped
 from zoo_core.ops.layers.softmax import softmax
 from zoo_core.ops.operation import operation
 from zoo_core.ops.operators import Shape, Tensors, constant
 
 _add, _reshape, _transpose, _expand, _gather = ops.Add(), ops.Reshape(), ops.Transpose(), ops.ExpandDims(), ops.Gather()
-_first_thirds, _head_thirds = ops.Split(0, 3), ops.Split(2, 3)
-_join_tokens, _join_keys = ops.Concat(1), ops.Concat(3)
+_in_three, _join_tokens, _join_keys = ops.Split(0, 3), ops.Concat(1), ops.Concat(3)
 
 
 class _Attention(Converted, KeyedPerCall):
@@ -34,14 +35,8 @@ class _Attention(Converted, KeyedPerCall):
     def share(self) -> float:  # type: ignore[override]
         return self.dropout
 
-    def __call__(self, *inputs: Any, **named: Any) -> Any:
-        """Notes which inputs are one tensor. A graph cannot tell, and so must not see the notes of an earlier call."""
-        query, key, value = (*inputs, *(named.get(name) for name in ("query", "key", "value")[len(inputs) :]))[:3]
-        self.q_is_k, self.k_is_v = query is key, key is value
-        try:
-            return nn.Cell.__call__(self, *inputs, **named)
-        finally:
-            self.q_is_k = self.k_is_v = False
+    # The stock one notes which inputs are one tensor, and a graph that is compiled later would believe those notes.
+    __call__ = nn.Cell.__call__
 
     def construct(  # type: ignore[override]
         self,
@@ -66,11 +61,14 @@ class _Attention(Converted, KeyedPerCall):
             keys, values, bias = _with_token(keys, values, bias, zeros, zeros)
         dropout = self._fresh_mask()
         mixed = attend(queries, keys, values, None, dropout, bias)
-        mixed = _reshape(mixed, (mixed.shape[0], -1, self.embed_dim))
         if query.ndim == 2:
             mixed = _reshape(mixed, (-1, self.embed_dim))
-        elif not self.batch_first:
-            mixed = _transpose(mixed, (1, 0, 2))
+        elif self._swaps(mixed.shape[0]):
+            mixed = _transpose(_reshape(mixed, (mixed.shape[0], -1, self.embed_dim)), (1, 0, 2))
+        else:
+            mixed = _reshape(
+                mixed, (mixed.shape[0], -1, self.embed_dim) if self.batch_first else (-1, 1, self.embed_dim)
+            )
         output = dense(mixed, self.out_proj.weight, self.out_proj.bias)
         if not need_weights:
             return (output,)
@@ -85,8 +83,6 @@ class _Attention(Converted, KeyedPerCall):
         """Returns the queries, the keys and the values, each as (rows, tokens, heads, depth)."""
         if self.in_proj_weight is None:
             weights = self.q_proj_weight, self.k_proj_weight, self.v_proj_weight
-        elif self.q_is_k and self.k_is_v:  # a loaded model packs only a whole weight
-            return _head_thirds(self._projected(query, self.in_proj_weight, self.in_proj_bias))
         else:
             weights = _projections(self.in_proj_weight)
         biases = (None, None, None) if self.in_proj_bias is None else _projections(self.in_proj_bias)
@@ -97,10 +93,13 @@ class _Attention(Converted, KeyedPerCall):
         )
 
     def _projected(self, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
-        if x.ndim == 3 and not self.batch_first:
-            x = _transpose(x, (1, 0, 2))
-        rows, heads = 1 if x.ndim == 2 else x.shape[0], weight.shape[0] // self.head_dim
-        return _reshape(dense(x, weight, bias), (rows, -1, heads, self.head_dim))
+        rows = 1 if x.ndim == 2 else x.shape[0 if self.batch_first else 1]
+        x = _transpose(x, (1, 0, 2)) if self._swaps(rows) else x
+        return _reshape(dense(x, weight, bias), (rows, -1, self.num_heads, self.head_dim))
+
+    def _swaps(self, rows: int) -> bool:
+        """Tells whether the rows must be moved to the front. A single row lies in the same way in both layouts."""
+        return not (self.batch_first or (ops.isconstant(rows) and rows == 1))
 
     def _fresh_mask(self) -> DropoutMask:
         if not (self.training and self.dropout > 0):
@@ -181,7 +180,7 @@ def _gelu(values: Tensor) -> Tensor:
 
 
 class _Layer(Converted):
-    """All but its activation is in cells, which are converted themselves."""
+    """Its cells are converted themselves. With kernels for the activation and the sums, it is one run of kernels."""
 
     @staticmethod
     def settings(cell: Any) -> dict[str, Any] | None:
@@ -190,17 +189,37 @@ class _Layer(Converted):
                 return {"activation": ours}
         return None
 
+    def _add_block(self, x: Tensor, norm: nn.Cell, block: Callable[..., Tensor], *others: Any) -> Tensor:
+        if self.norm_first:
+            return add_dropped(x, block(norm(x), *others), dropout_mask(None))
+        return norm(add_dropped(x, block(x, *others), dropout_mask(None)))
+
 
 class _EncoderLayer(_Layer):
-    construct = nn.TransformerEncoderLayer.construct
+    def construct(  # type: ignore[override]
+        self, src: Tensor, src_mask: Tensor | None = None, src_key_padding_mask: Tensor | None = None
+    ) -> Tensor:
+        x = self._add_block(src, self.norm1, self._sa_block, src_mask, src_key_padding_mask)
+        return self._add_block(x, self.norm2, self._ff_block)
 
 
 class _DecoderLayer(_Layer):
-    construct = nn.TransformerDecoderLayer.construct
+    def construct(  # type: ignore[override]
+        self,
+        tgt: Tensor,
+        memory: Tensor,
+        tgt_mask: Tensor | None = None,
+        memory_mask: Tensor | None = None,
+        tgt_key_padding_mask: Tensor | None = None,
+        memory_key_padding_mask: Tensor | None = None,
+    ) -> Tensor:
+        x = self._add_block(tgt, self.norm1, self._sa_block, tgt_mask, tgt_key_padding_mask)
+        x = self._add_block(x, self.norm2, self._mha_block, memory, memory_mask, memory_key_padding_mask)
+        return self._add_block(x, self.norm3, self._ff_block)
 
 
 def _thirds(packed: Tensor) -> Tensors:
-    return _first_thirds(packed)
+    return _in_three(packed)
 
 
 def _shapes(packed: Shape) -> tuple[Shape, ...]:
@@ -226,5 +245,5 @@ def _in_onnx(packed: onnx.Tensor) -> tuple[onnx.Tensor, ...]:
     },
 )
 def _projections(packed: Tensor) -> Tensors:
-    """Splits a packed weight or bias into those of the queries, the keys and the values."""
-    return _first_thirds(packed)
+    """Splits a packed weight or bias into those of the queries, the keys and the values. A loaded model packs each."""
+    return _in_three(packed)
