@@ -67,7 +67,9 @@ def test_its_defaults_are_the_published_settings(recipe, zoo):
 @pytest.mark.end_to_end
 @pytest.mark.parametrize("recipe", BUILT_IN)
 def test_it_keeps_the_contract(recipe):
-    assert zoo_core.check(recipe, compiled=True).failures == {}
+    report = zoo_core.check(recipe, compiled=True)
+    assert report.failures == {}
+    assert [part for part in report.slow if not part.startswith("TopK")] == []
 
 
 @pytest.mark.parametrize("recipe", cases("bert-glue", "deepfm-criteo"))

@@ -9,6 +9,7 @@ from zoo_core.base.console import muted, say
 from zoo_core.base.errors import UserError, first_lines, suggest
 from zoo_core.checks import contract
 from zoo_core.checks.parts import PART_CHECKS
+from zoo_core.checks.speed import slow_parts
 from zoo_core.checks.subject import Broken, Subject
 from zoo_core.config import registry
 from zoo_core.runtime.cell_errors import naming_cells
@@ -42,6 +43,8 @@ class CheckReport:
     """For each that failed, what is wrong and what to change."""
     skipped: Mapping[str, str] = field(default_factory=dict)
     """Those that the recipe says do not suit it, with its reasons."""
+    slow: Sequence[str] = ()
+    """What keeps its network off the fast path, with the line of each. It is looked for if all checks pass."""
 
     @property
     def passed(self) -> bool:
@@ -87,7 +90,11 @@ def check(recipe: str, only: Collection[str] = (), *, compiled: bool = True, kin
                 where = f"; `zoo train {recipe} --preset tiny --debug` shows where." if known is CHECKS else where
                 remedy = " ".join(getattr(error, "__notes__", ())) or f"Mend the code that raised this{where}"
                 failures[name] = f"{type(error).__name__}: {first_lines(error)} {remedy}"
-    return CheckReport(recipe, names, failures, skipped)
+        with muted():
+            slow = (
+                slow_parts(subject) if entry.kind == "recipe" and not (only or failures or "reload" in skipped) else []
+            )
+    return CheckReport(recipe, names, failures, skipped, slow)
 
 
 def _kind_of(name: str) -> str:

@@ -185,6 +185,7 @@ def _check(args: Namespace, stdout: TextIO) -> int:
         rows = [
             (name, f"FAILED. {report.failures[name]}" if name in report.failures else "ok") for name in report.checks
         ] + [(name, f"skipped. {reason}") for name, reason in report.skipped.items()]
+        rows += [("slow", part) for part in report.slow]
         print_table(f"zoo check {args.recipe}", ("", ""), rows, stdout)
     return 0 if report.passed else 2
 

@@ -92,6 +92,12 @@ def _gather(table: Array, ids: Array, axis: Any, batch_dims: int = 0) -> Any:
     return NotImplemented if batch_dims else table.take(ids, int(axis))
 
 
+def _gather_elements(values: Array, axis: int, places: Array) -> Array:
+    within = [slice(size) for size in places.shape]
+    within[axis] = slice(None)
+    return np.take_along_axis(values[tuple(within)], places, axis)
+
+
 def _strided_slice(values: Array, begin: Any, end: Any, strides: Any, *masks: int) -> Any:
     no_begin, no_end, ellipsis, new_axis, shrink = masks
     if ellipsis or new_axis:
@@ -212,6 +218,7 @@ FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Slice": _slice,
     "StridedSlice": _strided_slice,
     "Gather": _gather,
+    "GatherD": _gather_elements,
     "ReverseV2": np.flip,
     "Tile": np.tile,
     "BroadcastTo": _broadcast,

@@ -66,6 +66,8 @@ class Executor:
         self._findings: WeakKeyDictionary[nn.Cell, _Findings] = WeakKeyDictionary()
         self.stock_operators: set[Slow] = set()
         """Those that programs leave to MindSpore."""
+        self.reads_of_sizes: set[str | None] = set()
+        """The lines that read a size which then changed, so that a cell was recorded again."""
 
     @property
     def obstacles(self) -> list[Slow]:
@@ -108,6 +110,10 @@ class Executor:
             outputs = self._interpreter.call(cell, to_tensors(inputs))
         obstacle = recording.obstacle or _state_of(recording, before)
         if trace and not obstacle:
+            for earlier in found.candidates[:1]:
+                before_read = earlier.trace.sizes_read
+                changed = [key for key, size in trace.sizes_read.items() if before_read.get(key, size) != size]
+                self.reads_of_sizes.update(recording.lines_of_reads[key] for key in changed[:1])
             new = _Candidate(form, trace, [*recording.shapes], _checksum(arrays))
             obstacle = self._compare(found.candidates, new, recording.shapes, arrays, outputs)
         if obstacle:

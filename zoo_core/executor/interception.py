@@ -16,6 +16,7 @@ from mindspore.ops.auto_generate import gen_ops_def
 from mindspore.ops.primitive import _run_op
 
 from zoo_core.base.context import setting
+from zoo_core.executor.array_operators import DTYPES
 
 VIEWS = frozenset({
     "Reshape", "View", "ExpandDims", "ExpandDimsView", "Squeeze", "Transpose", "TransposeView", "TransposeExtView",
@@ -141,9 +142,10 @@ def _filled_by(fill: Callable[..., np.ndarray], call: Callable[..., Any]) -> Cal
     @wraps(call)
     def adapted(primitive: Any, *arguments: Any, **named: Any) -> Any:
         *sizes, dtype = arguments if len(arguments) > 1 else (*arguments, None)
-        if _INTERCEPTOR.get() is None or named or isinstance(sizes[0], Tensor) or dtype == mindspore.bfloat16:
+        numpy_dtype = DTYPES.get(dtype or mindspore.float32)
+        if _INTERCEPTOR.get() is None or named or isinstance(sizes[0], Tensor) or numpy_dtype is None:
             return call(primitive, *arguments, **named)
-        return Tensor(fill(*sizes, dtype=mindspore.dtype_to_nptype(dtype or mindspore.float32)))
+        return Tensor(fill(*sizes, dtype=numpy_dtype))
 
     return adapted
 

@@ -64,6 +64,7 @@ class Recording(Interpreter):
         self.shapes: list[tuple[int, ...]] = []
         self.obstacle: Slow | None = None
         """Why the steps cannot take the network's place, if they cannot."""
+        self.lines_of_reads: dict[tuple[int, int], str | None] = {}
         self.stock_operators: set[Slow] = set()
 
     def _tagged(self, tensor: Tensor) -> Tensor:
@@ -187,7 +188,9 @@ class Recording(Interpreter):
 
     def _pin(self, value: Value, axes: Sequence[int]) -> None:
         for axis in axes:
-            self._sizes_read[value.number, axis] = self.shapes[value.number][axis]
+            if (value.number, axis) not in self._sizes_read:
+                self._sizes_read[value.number, axis] = self.shapes[value.number][axis]
+                self.lines_of_reads[value.number, axis] = authors_line()
 
     def _pin_all(self, tensor: Tensor) -> None:
         if value := self._value(tensor):

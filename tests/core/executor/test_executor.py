@@ -103,6 +103,7 @@ FOR_ANY_SIZES = {
     "indices": lambda cell, x, y: (
         ops.gather(y, Tensor([2, 0]), 1), y[:, [1, 5]], weight_of(cell)[ints(abs(x))], y[:, Tensor([3, 3])],
         y[ints(x[:, 0] * 0)], ops.gather(weight_of(cell), ints(abs(x)), 0),
+        ops.gather_elements(y, 1, ints(x > 0)[:, :3]), ops.gather_elements(y, 0, ints(x * 0)[:2, :5]),
     ),
     "products": lambda cell, x, y: (
         y @ y.T, ops.matmul(y, cell.body[2].weight), ops.MatMul(transpose_a=True)(x, y), y @ weight_of(cell).T,
@@ -212,6 +213,11 @@ def test_a_network_that_steps_cannot_stand_in_for_runs_whole(reason, ending):
 def test_what_is_slow_is_named_with_its_line():
     (slow,) = run_both_ways(Network(lambda cell, x, y: ops.cumsum(y, 0)), some_inputs((3,))).stock_operators
     assert slow.what == "CumSum" and __file__ in slow.where and "ops.cumsum(y, 0)" in slow.where
+
+
+def test_so_is_the_read_of_a_size_that_varies():
+    (line,) = run_both_ways(Network(FOR_EACH_SIZE["a branch on a size"]), some_inputs((3, 4))).reads_of_sizes
+    assert "x.shape[0] < 6" in line
 
 
 def test_a_hook_is_called_each_time():

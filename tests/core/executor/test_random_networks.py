@@ -8,12 +8,13 @@ import mindspore
 import numpy as np
 import psutil
 import pytest
-from mindspore import Tensor, ops
+from mindspore import Tensor, nn, ops
 from mindspore.graph.api import _pynative_executor
 
 import zoo_core
-from random_networks import ENTRY_POINTS, WIDTH, Attending, RandomNetwork, plan_of, unknown_to_zoo
+from random_networks import ENTRY_POINTS, WIDTH, Attending, RandomNetwork, RandomRecipe, plan_of, unknown_to_zoo
 from serving_helpers import served
+from zoo_core.checks import suite
 from zoo_core.executor.executor import Executor
 from zoo_core.executor.weights import PrepackedWeights
 from zoo_core.runtime.parameters import parameters_of
@@ -110,3 +111,21 @@ def test_a_server_has_level_memory_over_20000_requests(trained, seed):
             sizes.append(psutil.Process(server.process.pid).memory_info().rss / 1e6)
     print(sizes)
     assert sizes[-1] - sizes[1] < 2
+
+
+@pytest.mark.end_to_end
+def test_zoo_check_names_what_is_slow_with_its_line(install, zoo, monkeypatch):
+    install("zoo-random", ENTRY_POINTS)
+    monkeypatch.setattr(RandomRecipe, "network", lambda self, shape, outputs: Summing(outputs))
+    monkeypatch.setattr(suite, "CHECKS", {"reload": suite.CHECKS["reload"]})
+    (slow,) = zoo("check", "random-network", "--json").json["slow"]
+    assert slow.startswith(f"CumSum runs on MindSpore's own operator, at {__file__}, line") and "ops.cumsum" in slow
+
+
+class Summing(nn.Cell):
+    def __init__(self, outputs):
+        super().__init__()
+        self.dense = nn.Dense(WIDTH, outputs)
+
+    def construct(self, x):
+        return self.dense(ops.cumsum(x, 1)[:, -1])
