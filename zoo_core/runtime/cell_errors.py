@@ -2,7 +2,9 @@
 
 import ast
 import linecache
+import os
 import re
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -13,16 +15,17 @@ from mindspore import Tensor, nn
 from zoo_core.base.errors import UserError
 
 _NOT_THE_AUTHORS = ("mindspore", "zoo_core")
+_NO_GRADIENT = r"has no bprop|bprop not defined|Illegal primitive"
 _REMEDIES = {
-    r"has no bprop|bprop not defined|Illegal primitive": (
-        "A fused kernel has no second derivative. For a gradient of a gradient, set keeps_stock_cells = True on this "
-        "cell, or add --set train.convert=false."
+    _NO_GRADIENT: (
+        "A fused kernel has no second derivative. For a gradient of a gradient, set keeps_stock_cells = True on the "
+        "cell that takes the inner one, or add --set train.convert=false."
     ),
+    r"has no attribute|is not defined": "Define that name, in `__init__` if it is an attribute.",
     r"(?i)shape|size|channels|dimension|broadcast|rank|does not fit|tensors like": (
         "Make its sizes fit the inputs, or change the option that decides their size, such as data.size."
     ),
     r"(?i)dtype|type of|float64|Int\d\d": "Cast its inputs to one type; zoo's batches are float32 and int32.",
-    r"has no attribute|is not defined": "Define that name, in `__init__` if it is an attribute.",
     r"": "Mend that line.",
 }
 
@@ -41,6 +44,9 @@ def explain_compile_error(error: Exception, cell: nn.Cell, run_eagerly: Callable
     """The compiler's error has no Python frames. Running the cell operator by operator finds them, if it fails too."""
     if isinstance(error, MemoryError | UserError):
         return
+    if _is_about_a_kernels_gradient(error):  # train.mode=pynative is no remedy for it
+        error.add_note(_REMEDIES[_NO_GRADIENT])
+        return
     try:
         run_eagerly()
     except Exception as again:
@@ -49,6 +55,22 @@ def explain_compile_error(error: Exception, cell: nn.Cell, run_eagerly: Callable
         note = _from_compiler(error, cell)
     if note:
         error.add_note(note)
+
+
+def _is_about_a_kernels_gradient(error: Exception) -> bool:
+    """The second pattern is `ops.grad` of a converted cell itself, whose signature the compiler cannot match."""
+    return re.search(r"Custom's bprop not defined|FunctionGraph ID : grad_zoo_core", str(error)) is not None
+
+
+def authors_line(report: str) -> str | None:
+    """Returns the innermost of the compiler's frames that lies outside MindSpore and zoo's core."""
+    folders = tuple(f"{sys.modules[package].__path__[0]}{os.sep}" for package in _NOT_THE_AUTHORS)
+    places = [(file, line) for file, line in _places_in(report) if not file.startswith(folders)]
+    return _place(*places[-1]) if places else None
+
+
+def _places_in(report: str) -> list[tuple[str, int]]:
+    return [(file, int(line)) for file, line in re.findall(r"In file (.+?\.py)[:(](\d+)", report)]
 
 
 def _is_authors(module: str) -> bool:
@@ -89,7 +111,7 @@ def _from_compiler(error: Exception, root: nn.Cell) -> str | None:
         for name, method in vars(base).items()
         if hasattr(method, "__code__") and name != "__init__"
     ]
-    places = [(file, int(line)) for file, line in re.findall(r"In file (.+?\.py)[:(](\d+)", str(error))]
+    places = _places_in(str(error))
     # Of a method that it cannot even parse, the compiler gives only the callers, and the kind of statement.
     if unsupported := re.match(r"Unsupported \w+ '(\w+)'", str(error)):
         for file in dict.fromkeys(code.co_filename for _, code in methods):

@@ -6,22 +6,22 @@ folder of this process's own, which holds the graph with the right key or nothin
 
 import atexit
 import os
+import re
 import shutil
 import tempfile
-from collections.abc import Callable
-from contextlib import AbstractContextManager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, suppress
 from contextvars import ContextVar
 from functools import cache
 from itertools import count
 from pathlib import Path
 from typing import Any
-from unittest.mock import patch
 
 from mindspore import nn
 from mindspore.graph import api
 
 from zoo_core.base.cache import cache_folder
-from zoo_core.base.context import setting
+from zoo_core.base.context import replaced, setting
 from zoo_core.base.files import sha256, whole_folder
 from zoo_core.runtime.graph_keys import graph_key
 
@@ -31,6 +31,8 @@ _KEPT = 100  # graphs, of up to a few MB each
 _MAY_LAG = 4  # MindSpore numbers the graphs too, but need not count one that failed
 _CONTEXT: ContextVar[Callable[[], object] | None] = ContextVar("graph_context", default=None)
 _FOLDER_PREFIX = "zoo-graph-"
+# The C++ file that an error names, if MindSpore could not write a graph as MindIR or make its folder.
+_IN_THE_CACHE = re.compile(r"(compile_cache\w*|mindir_exporter|dump_proto|file_utils|debug/common)\.cc")
 _compiles = count(1)
 
 # The variables are set only under the engine's lock, but a process that another thread starts meanwhile inherits them.
@@ -56,17 +58,28 @@ def compile_cached(cell: nn.Cell, inputs: Any, arguments: list[Any]) -> None:
         if file.name != _STAMP:  # MindSpore writes that with its first graph only
             file.unlink()
     offered = _offer(entry, folder, next(_compiles))
+    try:
+        with _cache_turned_on():
+            cell.compile(*arguments)
+    except RuntimeError as error:
+        if not (offered or _IN_THE_CACHE.search(str(error))):  # a graph that is offered has compiled before
+            raise
+        cell.compile(*arguments)
+        return
+    with suppress(OSError):  # a graph that cannot be kept costs the next run a few seconds
+        _keep(entry, folder, offered)
+
+
+@contextmanager
+def _cache_turned_on() -> Iterator[None]:
     os.environ.update({_PATH: str(_process_folder()), _SWITCH: "1"})
     try:
         # To find a graph's sources, MindSpore makes each module that the main script imports anew, which replaces
-        # sys.stderr. The key has the sources already. A graph that cannot be kept costs the next run a few seconds.
-        with suppress(OSError, RuntimeError), patch.object(api, "_get_compile_cache_dep_files", lambda: [__file__]):
-            cell.compile(*arguments)
-            _keep(entry, folder, offered)
-            return
+        # sys.stderr. The key has the sources already.
+        with replaced(api, "_get_compile_cache_dep_files", lambda: [__file__]):
+            yield
     finally:
         del os.environ[_SWITCH], os.environ[_PATH]
-    cell.compile(*arguments)  # without the cache this succeeds, or shows the cell's own error
 
 
 @cache

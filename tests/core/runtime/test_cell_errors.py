@@ -1,9 +1,11 @@
 """An error in a plugin's cell names the cell, the line and what to change."""
 
+import re
+
 import pytest
 
 SOURCE = '''
-from mindspore import nn
+from mindspore import nn, ops
 import numpy as np
 from zoo_arrays import ArrayRecipe
 
@@ -36,12 +38,60 @@ class Uncompilable(Misfit):
 
     def network(self, shape, outputs):
         return nn.SequentialCell(nn.Tanh(), Guarded(4))
+
+class Slope(Block):
+    def construct(self, x):
+        return self.mix(x) + ops.grad(self.mix)(x)[:, :2]
+
+class SecondDerivative(Misfit):
+    """Its output holds a gradient."""
+
+    def network(self, shape, outputs):
+        return Slope(4)
+
+class Nested(Misfit):
+    """Its output holds the gradient of a cell around a converted one."""
+
+    def network(self, shape, outputs):
+        network = Slope(4)
+        network.mix = Block(4)
+        return network
+
+class KeptStock(Misfit):
+    """It is mended as the error says."""
+
+    def network(self, shape, outputs):
+        network = Slope(4)
+        network.keeps_stock_cells = True
+        return network
+
+class Whole(Block):
+    def construct(self, x):
+        return ops.MatMul(transpose_b=True)(x.int(), self.mix.weight)
+
+class Mixed(Misfit):
+    """It multiplies integers by floats."""
+
+    def network(self, shape, outputs):
+        return Whole(4)
+
+class Forgetful(Block):
+    def construct(self, x):
+        return self.mix(x) * self.size
+
+class Unnamed(Misfit):
+    """It reads an attribute that it never set."""
+
+    def network(self, shape, outputs):
+        return Forgetful(4)
 '''
 
 
 @pytest.fixture(autouse=True)
 def faulty(install):
-    recipes = {name.lower(): f"zoo_faulty:{name}" for name in ("Misfit", "Uncompilable")}
+    recipes = {
+        name.lower(): f"zoo_faulty:{name}" for name in re.findall(r"class (\w+)\((?:Misfit|ArrayRecipe)", SOURCE)
+    }
     install("zoo-faulty", {"recipes": recipes}, {"zoo_faulty.py": SOURCE})
 
 
@@ -61,3 +111,19 @@ def test_code_that_cannot_be_compiled(zoo):
         and "train.mode=pynative" in done.err
     )
     assert zoo("train", "uncompilable", "--steps", 1, "--set", "train.mode=pynative").status == 0
+
+
+@pytest.mark.end_to_end
+@pytest.mark.parametrize("recipe", ["secondderivative", "nested"])
+def test_a_gradient_of_a_gradient_trains_with_either_remedy(recipe, zoo):
+    short = "--steps", 1, "--no-eval"
+    done = zoo("train", recipe, *short)
+    assert done.status == 1 and "keeps_stock_cells = True" in done.err and "train.convert=false" in done.err, done.err
+    assert zoo("train", recipe, *short, "--set", "train.convert=false").status == 0
+    assert zoo("train", "keptstock", *short).status == 0
+
+
+@pytest.mark.end_to_end
+@pytest.mark.parametrize(("recipe", "remedy"), [("mixed", "Cast its inputs"), ("unnamed", "Define that name")])
+def test_the_remedy_fits_the_fault(recipe, remedy, zoo):
+    assert remedy in zoo("train", recipe).err

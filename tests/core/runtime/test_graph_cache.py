@@ -115,3 +115,43 @@ def test_all_that_shapes_a_graph_changes_its_key(monkeypatch):
     monkeypatch.setattr("zoo_core.ops.layers.dropout._PIECE", 32)
     keys.append(graph_key(Shifted(), inputs))
     assert len({key, *keys}) == len(keys) + 1
+
+
+FAILING = """
+import numpy as np
+from zoo_core import Compiled
+from zoo_core.runtime.graph_cache import caching_graphs
+from mindspore import nn
+
+class Guarded(nn.Cell):
+    def construct(self, x):
+        try:
+            return x
+        finally:
+            pass
+
+class Outer(nn.Cell):
+    def __init__(self):
+        super().__init__()
+        self.inner = Guarded()
+
+    def construct(self, x):
+        return self.inner(x)
+
+    def compile(self, *inputs):
+        print("compiling")
+        return super().compile(*inputs)
+
+with caching_graphs(list):
+    try:
+        Compiled(Outer()).tensors(np.ones(1, np.float32))
+    except RuntimeError:
+        print("refused")
+"""
+
+
+@pytest.mark.end_to_end
+def test_a_cell_with_a_fault_of_its_own_is_not_compiled_again_without_the_cache(tmp_path):
+    Path("program.py").write_text(FAILING)
+    command, env = [sys.executable, "program.py"], os.environ | {"ZOO_CACHE": str(tmp_path)}
+    assert subprocess.run(command, env=env, capture_output=True, text=True, check=True).stdout == "compiling\nrefused\n"
