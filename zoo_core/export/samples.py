@@ -11,7 +11,9 @@ import numpy as np
 from mindspore import Tensor
 
 from zoo_core.api.task import Graph
+from zoo_core.base.errors import UserError
 from zoo_core.base.rng import generator
+from zoo_core.export.failures import AnswersDiffer, Differs
 from zoo_core.export.predicted import Answer, Predicted, answer_by, distance
 from zoo_core.ops.library import stock_operators
 from zoo_core.runtime.compiled import Compiled, eager
@@ -24,14 +26,6 @@ _CHECKED_BATCHES, _ROWS_AT_ONCE = (3, 1), 8
 _TOLERANCE = 1e-4  # of an output's largest value, if that is above 1
 _ANSWER_TOLERANCE = 1e-2  # the outputs agree already, so this has only to tell another function from rounding
 _LEAST_SIGNAL = 0.1
-
-
-class Differs(Exception):
-    remedy = "Out of training, the network must compute from its inputs and weights alone."
-
-
-class AnswersDiffer(Differs):
-    remedy = "A task that changes what `infer` or `predict` does must describe that in its `graphs` too."
 
 
 @dataclass(frozen=True)
@@ -170,7 +164,13 @@ class Samples:
             for axis, size in enumerate(shape)
             if isinstance(size, str)
         }
-        seen = list(zip(*(sample.outputs[output].shape for sample in self._all), strict=True))
+        shapes = [sample.outputs[output].shape for sample in self._all]
+        if len(set(map(len, shapes))) > 1:
+            raise UserError(
+                f"The output {output} has the shape {' or '.join(map(str, shapes))}, but a file needs one number of "
+                "axes. Name the axis wherever the network calls `squeeze`."
+            )
+        seen = list(zip(*shapes, strict=True))
         if any(len(set(sizes)) == 1 for sizes in named):  # a free axis that did not vary tells nothing
             return [self.batch_size or BATCH, *[None] * (len(seen) - 1)]
         return [sizes[0] if len(set(sizes)) == 1 else named.get(sizes) for sizes in seen]

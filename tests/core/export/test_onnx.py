@@ -348,18 +348,13 @@ def test_a_network_that_fixes_its_batch_still_takes_any(capsys):
 
 
 def test_mindspores_exporter_is_the_last_resort(capsys):
-    class Angle(nn.Cell):
+    class Boxes(nn.Cell):
         def construct(self, x):
-            return ops.Atan2()(x, x * x + 1)
+            return ops.BoundingBoxDecode((9, 9))(x * 0 + Tensor([1.0, 2.0, 5.0, 7.0]), x)
 
-    assert exported({"angle": Angle()}, (3,))["inputs"][0]["shape"] == [None, 3]
-    assert "operator Atan2 to ONNX. So MindSpore's own exporter" in capsys.readouterr().err
-
-
-def test_an_operator_without_a_translation_is_named():
-    with pytest.raises(zoo_core.UserError, match=r"Digamma.*nothing was written"):
-        exported({"rare": ops.Digamma()}, (3,))
-    assert not list(Path().iterdir())
+    assert exported({"boxes": Boxes()}, (4,))["inputs"][0]["shape"] == [None, 4]
+    said = capsys.readouterr().err
+    assert "operator BoundingBoxDecode to ONNX" in said and "So MindSpore's own exporter" in said
 
 
 @pytest.mark.parametrize(("precision", "share"), [("int8", 0.3), ("bfloat16", 0.55)])

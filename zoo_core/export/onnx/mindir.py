@@ -1,17 +1,22 @@
 """Traces a cell, and reads the MindIR of it into plain Python."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import count
 from typing import Any
 
 import mindspore
 import numpy as np
 from mindspore import Tensor, nn
-from mindspore.train import mind_ir_pb2, serialization
+from mindspore.graph.api import _cell_graph_executor
+from mindspore.train import mind_ir_pb2
 
+from zoo_core.base.cache import scratch_folder
+from zoo_core.export.tracing import compiling_for_export
 from zoo_core.ops.library import traced_for_onnx
 from zoo_core.ops.onnx import Shape, Untranslatable
+from zoo_core.runtime.cell_errors import authors_line
 
 _UNKNOWN_RANK = -2
 _KINDS = mind_ir_pb2.AttributeProto.AttributeType
@@ -20,6 +25,7 @@ _DTYPES = {
     for name, number in mind_ir_pb2.TensorProto.DataType.items()
     if name not in ("UNDEFINED", "STRING", "BFLOAT16", "QINT4X2")
 }
+_listings = count()
 
 ORDER = object()
 """Stands for MindIR's monads, which only put side effects in order."""
@@ -41,6 +47,8 @@ class Instruction:
     attributes: Mapping[str, Any]
     type: Any
     """A Type, a tuple of them, or None."""
+    scope: str
+    """The path of its cell, with a name of its own."""
 
 
 @dataclass(frozen=True)
@@ -59,22 +67,37 @@ class Module:
     weights: Mapping[str, np.ndarray]
 
 
-@contextmanager
-def strict_syntax() -> Iterator[None]:
-    """A graph that is exported may not call back into Python. `mindspore.export` leaves this set when it fails."""
-    before = mindspore.get_context("jit_syntax_level")
-    mindspore.set_context(jit_syntax_level=mindspore.STRICT)
-    try:
-        yield
-    finally:
-        mindspore.set_context(jit_syntax_level=before)
+def _compile(cell: nn.Cell, inputs: Sequence[Tensor], purpose: str) -> tuple[Any, Mapping[str, Tensor]]:
+    """Does what `mindspore.export` does before it writes every weight to a file, and returns the weights beside it.
+
+    A cell keeps a graph for each phase. This one has markers, so a MindIR file must not be written from it.
+    """
+    with traced_for_onnx(), compiling_for_export(inputs):
+        phase, _ = _cell_graph_executor.compile(cell, *inputs, phase=f"export.mindir.{purpose}", do_convert=False)
+        stream = _cell_graph_executor._get_func_graph_proto(cell, phase, "mind_ir")
+    # The graph also knows those that no cell holds, such as the state of `mint`'s dropout.
+    weights = _cell_graph_executor._graph_executor.get_params(phase) | cell.parameters_dict()
+    return mind_ir_pb2.ModelProto.FromString(stream), weights
+
+
+def line_of(cell: nn.Cell, inputs: Sequence[Tensor], scope: str | None) -> str | None:
+    """Finds the author's line of an instruction. MindIR has no lines, so this compiles again, with a listing."""
+    if scope is None:
+        return None
+    with scratch_folder() as scratch:
+        before = {name: mindspore.get_context(name) for name in ("save_graphs", "save_graphs_path")}
+        mindspore.set_context(save_graphs=1, save_graphs_path=str(scratch))
+        try:
+            _compile(cell, inputs, f"listing{next(_listings)}")
+        finally:
+            mindspore.set_context(**before)
+        listing = "".join(file.read_text(errors="replace") for file in scratch.rglob("*_validate_*.ir"))
+    frames = re.search(rf"# Fullname with scope: \({re.escape(scope)}\)((\s+# .*)*)", listing)
+    return authors_line(frames[1]) if frames else None
 
 
 def trace(cell: nn.Cell, inputs: Sequence[Tensor]) -> Module:
-    with strict_syntax(), traced_for_onnx():
-        # `mindspore.export` does the same, and then writes every weight to a file.
-        stream, parameters = serialization._cell_info(cell, False, *inputs)
-    model = mind_ir_pb2.ModelProto.FromString(stream)
+    model, parameters = _compile(cell, inputs, "onnx")
     weights = {weight.name: parameters[weight.name.partition(":")[2]].asnumpy() for weight in model.graph.parameter}
     constants: dict[str, Any] = dict(weights)
     primitives = {f"REF::{primitive.name}": primitive for primitive in model.primitives}
@@ -90,7 +113,8 @@ def trace(cell: nn.Cell, inputs: Sequence[Tensor]) -> Module:
             attributes = (
                 {attribute.name: _constant(attribute) for attribute in primitive.attribute} if primitive else {}
             )
-            steps.append(Instruction(node.output[0], operator, not primitive, list(node.input), attributes, type))
+            step = Instruction(node.output[0], operator, not primitive, list(node.input), attributes, type, node.domain)
+            steps.append(step)
         constants[graph.name] = Function(
             graph.name, [argument.name for argument in graph.input], steps, graph.output[0].name
         )

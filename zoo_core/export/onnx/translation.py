@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core.export.onnx import layers  # noqa: F401 (it adds to OPERATORS)
-from zoo_core.export.onnx.fusions import fuse
+from zoo_core.export.onnx import functions, indexing, layers, resizing, shapes, windows  # noqa: F401 (they add to OPERATORS)
 from zoo_core.export.onnx.mindir import ORDER, Function, Instruction, Module, Type
 from zoo_core.export.onnx.operators import OPERATORS
 from zoo_core.ops.onnx import BOOL, INT64, Body, Untranslatable, Value, cast, ops, tensor
@@ -48,7 +47,13 @@ class _Again:
     arguments: tuple[Any, ...]
 
 
-class _Raises(Untranslatable):
+class UntranslatableStep(Untranslatable):
+    def __init__(self, what: str, step: Instruction) -> None:
+        super().__init__(what)
+        self.scope = step.scope
+
+
+class _Raises(UntranslatableStep):
     pass
 
 
@@ -88,17 +93,20 @@ class _Translator:
             case "Switch":
                 return _Switch(*inputs)
             case "raise" | "JoinedStr":
-                raise _Raises("a `raise` that is always reached")
-        if step.operator == MARKER and (form := OPERATIONS[step.attributes["operation"]].onnx):
-            return form(*(each for each in inputs if each is not ORDER))
-        if (function := OPERATORS.get(step.operator)) is None:
-            raise Untranslatable(f"the operator {step.operator}")
+                raise _Raises("a `raise` that is always reached", step)
+        if step.operator == MARKER:
+            operation = OPERATIONS[step.attributes["operation"]]
+            what, function = f"the operation {operation.name}", operation.onnx
+        else:
+            what, function = f"the operator {step.operator}", OPERATORS.get(step.operator)
+        if function is None:
+            raise UntranslatableStep(what, step)
         offered = {**step.attributes, "out": step.type}
         keywords = {name: offered[name] for name in inspect.getfullargspec(function).kwonlyargs if name in offered}
         try:
             return function(*(each for each in inputs if each is not ORDER), **keywords)
         except Untranslatable as error:
-            raise Untranslatable(f"the operator {step.operator} with {error}") from error
+            raise UntranslatableStep(f"{what} with {error}", step) from error
 
     def _finished(self, result: Any, type: Any) -> Any:
         """Gives a result the type that MindSpore has inferred for it."""
@@ -108,7 +116,7 @@ class _Translator:
             return result
         if result.shape is None:
             result.shape = type.shape
-            result = self._rewrite(fuse(result))
+            result = self._rewrite(result)
             result.shape = type.shape
         return cast(result, type.dtype)
 
