@@ -84,7 +84,7 @@ def _cells(cell: nn.Cell, path: str = "") -> Iterator[tuple[str, nn.Cell]]:
 def _stock_class(cell: nn.Cell) -> type | None:
     """A subclass counts as long as it computes as the stock class does."""
     stock = next((base for base in type(cell).__mro__ if base in BY_CELL), None)
-    return stock if stock and type(cell).construct is stock.construct else None  # type: ignore[attr-defined]
+    return stock if stock and type(cell).construct is stock.construct else None
 
 
 def _holds_stock_operators(cell: nn.Cell, kind: type[Converted]) -> bool:

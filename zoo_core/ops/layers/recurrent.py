@@ -189,7 +189,8 @@ class _Layers(Converted):
     def construct(self, x: Tensor, hx: Any = None, seq_length: Tensor | None = None) -> Any:  # type: ignore[override]
         if not self._kernel_suits(x, hx, seq_length):
             return self.stock_construct(x, hx, seq_length)
-        directions, states = 2 if self.bidirectional else 1, hx if self.is_lstm else (hx, None)
+        directions = 2 if self.bidirectional else 1
+        first = hx if self.is_lstm and hx is not None else (hx, None)
         hiddens: Tensors = ()
         cells: Tensors = ()
         for layer in range(self.num_layers):
@@ -201,8 +202,8 @@ class _Layers(Converted):
                 self.training,
                 self._weights_at(at),
                 self._weights_at(at + 1) if self.bidirectional else None,
-                None if hx is None else states[0][at : at + directions],
-                None if hx is None or not self.is_lstm else states[1][at : at + directions],
+                None if first[0] is None else first[0][at : at + directions],
+                None if first[1] is None else first[1][at : at + directions],
                 seq_length,
             )
             x, hiddens, cells = found[0], hiddens + found[1:2], cells + found[2:]
