@@ -84,7 +84,7 @@ def _sum(values: Array, axis: Any, keep_dims: bool, type_id: int | None) -> Any:
 
 def _extreme(find: Callable[..., Array], index_type: type, values: Array, axis: int, keep_dims: bool) -> Any:
     places = find(values, axis, keepdims=True)
-    both = places.astype(index_type), np.take_along_axis(values, places, axis)
+    both: tuple[Array, Array] = places.astype(index_type), np.take_along_axis(values, places, axis)
     return both if keep_dims else tuple(each.squeeze(axis) for each in both)
 
 
@@ -170,11 +170,11 @@ _ARITHMETIC: dict[str, Callable[..., Any]] = {
     "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Muls": np.multiply, "Neg": np.negative, "Abs": np.abs,
     "Square": np.square, "Maximum": np.maximum, "Minimum": np.minimum,
 }  # fmt: skip
-_COMPARISONS = {
+_COMPARISONS: dict[str, Callable[..., Any]] = {
     "Equal": np.equal, "EqScalar": np.equal, "NotEqual": np.not_equal, "Less": np.less, "LessEqual": np.less_equal,
     "Greater": np.greater, "GreaterEqual": np.greater_equal,
 }  # fmt: skip
-_LOGIC = {
+_LOGIC: dict[str, Callable[..., Any]] = {
     "LogicalAnd": np.logical_and, "LogicalOr": np.logical_or, "LogicalNot": np.logical_not,
     "BitwiseAnd": np.logical_and, "BitwiseOr": np.logical_or,
 }  # fmt: skip

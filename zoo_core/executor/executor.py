@@ -16,15 +16,16 @@ import numpy as np
 from mindspore import Parameter, nn
 
 from zoo_core.executor.attributes import Attributes
-from zoo_core.executor.interception import not_intercepted
+from zoo_core.executor.interception import intercepted_by, not_intercepted
 from zoo_core.executor.interpreter import Interpreter
 from zoo_core.executor.kernel_runs import Arena, DoesNotFit, Shape, Sizes, fits
 from zoo_core.executor.program import Program
 from zoo_core.executor.recording import Recording, Slow
 from zoo_core.executor.steps import Constants, Trace, contiguous, leaves
 from zoo_core.executor.weights import PrepackedWeights
+from zoo_core.ops.operators import Operator
 from zoo_core.ops.precision import products_in
-from zoo_core.runtime.compiled import cells_run_by, to_tensors
+from zoo_core.runtime.compiled import cells_run_by
 
 _MOST_TRACES = 128  # of one cell; only one that reads its inputs' sizes needs several
 _ATTEMPTS = 4  # a cell may keep something from its first calls, and then be steady
@@ -77,7 +78,7 @@ class Executor:
     @contextmanager
     def active(self) -> Iterator[None]:
         """Hold the engine's lock around this."""
-        with cells_run_by(self), products_in(self.weights.precision), self._interpreter.active():
+        with cells_run_by(self), products_in(self.weights.precision), intercepted_by(self._interpreter):
             yield
 
     def restore(self) -> None:
@@ -89,7 +90,7 @@ class Executor:
         """Runs a cell for `Compiled`. It returns numpy arrays or tensors."""
         found = self._findings.get(cell) or self._findings.setdefault(cell, _Findings())
         if found.failures >= _ATTEMPTS:
-            return self._interpreter.call(cell, to_tensors(inputs))
+            return self._interpreter.run(cell, inputs)
         if found.version != self.weights.version or (found.attributes and found.attributes.first_changed()):
             found.candidates, found.version = [], self.weights.version
         arrays: list[np.ndarray] = []
@@ -102,12 +103,15 @@ class Executor:
                     return outputs
         return self._record(cell, found, inputs, form, arrays)
 
+    def kernel(self, kernel: Operator, inputs: Sequence[Any]) -> Any:
+        return self._interpreter.kernel(kernel, inputs)
+
     def _record(self, cell: nn.Cell, found: _Findings, inputs: Any, form: Hashable, arrays: list[np.ndarray]) -> Any:
         recording, before = Recording(self.weights, self._constants), Attributes(cell)
         trace, outputs = recording.of_call(cell, inputs)
         if trace is None:
             before.restore()
-            outputs = self._interpreter.call(cell, to_tensors(inputs))
+            outputs = self._interpreter.run(cell, inputs)
         obstacle = recording.obstacle or _state_of(recording, before)
         if trace and not obstacle:
             for earlier in found.candidates[:1]:

@@ -1,8 +1,7 @@
 """Computes each operator and kernel of eager code in the quickest way that zoo has."""
 
 import inspect
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from functools import cache, partial
 from typing import Any
 
@@ -25,6 +24,7 @@ from zoo_core.executor.weights import PrepackedWeights, original, replaced_by
 from zoo_core.ops import operators
 from zoo_core.ops.library import call, fused
 from zoo_core.ops.operation import BY_PRIMITIVE
+from zoo_core.runtime.compiled import cells_run_by, to_tensors
 
 # Taken before a recording watches them: what zoo reads of a tensor is no read by the network.
 _asnumpy, _from_numpy = Tensor.asnumpy, Tensor.from_numpy
@@ -51,15 +51,19 @@ class Interpreter(Interceptor):
         self.weights = weights
         self._standing_in: set[str] = set()
 
-    @contextmanager
-    def active(self) -> Iterator[None]:
-        with operators.kernels_run_by(self.kernel), intercepted_by(self):
-            yield
+    def run(self, cell: nn.Cell, inputs: tuple[Any, ...]) -> Any:
+        """Runs a cell for `Compiled`."""
+        return self.call(cell, to_tensors(inputs))
 
     def call(self, cell: nn.Cell, inputs: Sequence[Any]) -> Any:
         """Runs a cell. MindSpore does not report its indexing, which leaks for lists and tensors."""
         reading, writing = as_method(self._index, Tensor.__getitem__), as_method(self._assign, Tensor.__setitem__)
-        with self.active(), replaced(Tensor, "__getitem__", reading), replaced(Tensor, "__setitem__", writing):
+        with (
+            cells_run_by(self),
+            intercepted_by(self),
+            replaced(Tensor, "__getitem__", reading),
+            replaced(Tensor, "__setitem__", writing),
+        ):
             return cell(*inputs)
 
     def _index(self, usual: Callable[..., Any], tensor: Tensor, index: Any) -> Tensor:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.executor.kernel_runs import Arena, DoesNotFit, KernelRun, Sizes, fits
-from zoo_core.executor.steps import Constant, Step, Trace, Value, contiguous, leaves, mapped, several
+from zoo_core.executor.steps import Constant, Step, Trace, Value, contiguous, mapped, several, values_in
 
 
 class Program:
@@ -15,13 +15,13 @@ class Program:
 
     def __init__(self, trace: Trace, sizes: Sequence[Sizes], shapes: Sequence[tuple[int, ...]], arena: Arena) -> None:
         """`shapes` are those of some call."""
-        self._outputs, self._count = trace.outputs, len(sizes)
-        last_use = {number: at for at, step in enumerate(trace.steps) for number in step.outputs}
-        for at, operands in enumerate([*(step.inputs for step in trace.steps), trace.outputs]):
-            last_use.update((leaf.number, at) for leaf in leaves(operands) if isinstance(leaf, Value))
+        self._outputs, self._count, all_steps = trace.outputs, len(sizes), trace.needed_steps()
+        last_use = {number: at for at, step in enumerate(all_steps) for number in step.outputs}
+        for at, operands in enumerate([*(step.inputs for step in all_steps), trace.outputs]):
+            last_use.update((value.number, at) for value in values_in(operands))
         self._parts: list[tuple[KernelRun | _PythonStep, list[int]]] = []
         end = 0
-        for in_python, group in groupby(trace.steps, lambda step: step.kind == "python"):
+        for in_python, group in groupby(all_steps, lambda step: step.kind == "python"):
             steps = list(group)
             is_run = not in_python and any(step.kind == "kernel" for step in steps)
             for part in [steps] if is_run else [[step] for step in steps]:
@@ -51,8 +51,8 @@ class _PythonStep:
         self._sizes = [sizes[number] for number in step.outputs]
         self._fitting: list[Sizes | None] = [None] * len(step.outputs)  # the last shapes, which need no second look
         self._inputs = list(mapped(lambda leaf: leaf.array if isinstance(leaf, Constant) else leaf, step.inputs))
-        self._variable = [(at, each) for at, each in enumerate(step.inputs) if Value in map(type, leaves(each))]
-        self.held = {*step.outputs, *(leaf.number for leaf in leaves(step.inputs) if isinstance(leaf, Value))}
+        self._variable = [(at, each) for at, each in enumerate(step.inputs) if values_in(each)]
+        self.held = {*step.outputs, *(value.number for value in values_in(step.inputs))}
 
     def __call__(self, values: list[Any]) -> None:
         inputs = self._inputs.copy()

@@ -24,6 +24,11 @@ class Constant:
     owner: object = None
     """What it was found in, which is kept so that no other tensor gets that address."""
 
+    @property
+    def is_state(self) -> bool:
+        """Whether a kernel may write into it, as decoding does into its cache."""
+        return isinstance(self.owner, np.ndarray) or getattr(self.owner, "param_info", None) is not None
+
 
 @dataclass(frozen=True)
 class Step:
@@ -47,6 +52,19 @@ class Trace:
     """The type and the rank of each value. The inputs come first."""
     steps: Sequence[Step]
     outputs: Any
+
+    def needed_steps(self) -> list[Step]:
+        """Leaves out those whose results nothing uses, such as the places of a pooling's maxima."""
+        needed = {*map(Value, (number for number, _ in self.sizes_read)), *values_in(self.outputs)}
+        found = []
+        for step in reversed(self.steps):
+            may_write = step.kind == "kernel" and any(
+                isinstance(each, Constant) and each.is_state for each in step.inputs
+            )
+            if may_write or not needed.isdisjoint(map(Value, step.outputs)):
+                found.append(step)
+                needed.update(values_in(step.inputs))
+        return found[::-1]
 
 
 class Constants:
@@ -85,6 +103,10 @@ def leaves(tree: Any) -> list[Any]:
     found: list[Any] = []
     mapped(found.append, tree)
     return found
+
+
+def values_in(tree: Any) -> list[Value]:
+    return [leaf for leaf in leaves(tree) if isinstance(leaf, Value)]
 
 
 def several(outputs: Any) -> tuple[Any, ...]:

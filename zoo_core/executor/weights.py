@@ -11,6 +11,7 @@ from mindspore import Parameter, Tensor, nn
 
 from zoo_core.base import machine
 from zoo_core.executor.interception import not_intercepted
+from zoo_core.executor.steps import leaves
 from zoo_core.ops.prepacked import PrepackedWeight, PreparedWeight
 from zoo_core.ops.table import EmbeddingTable
 from zoo_core.runtime.parameters import parameters_of
@@ -130,16 +131,24 @@ class PrepackedWeights:
         precision = self.precision if parameter.ndim == 2 else self.precision.replace("int8", "float32")
         packed = PrepackedWeight(not_intercepted(weight.asnumpy), precision)
         self._packed_values += weight.size if parameter.ndim == 2 else 0
-        is_whole = place == place_of(parameter) and weight.size >= _LARGE
-        if (
-            self._replaces
-            and is_whole
-            and not any(isinstance(cell, EmbeddingTable | nn.Embedding) for cell, _ in holders)
-        ):
+        is_table = any(isinstance(cell, EmbeddingTable | nn.Embedding) for cell, _ in holders)
+        is_large = place == place_of(parameter) and weight.size >= _LARGE
+        if self._replaces and is_large and not is_table and place[0] not in self._in_collections:
             self._replace(parameter, packed)
         else:
             self._packed[place] = packed
         return packed
+
+    @cached_property
+    def _in_collections(self) -> set[int]:
+        """The addresses of parameters that a cell holds in a tuple, a list or a dict too, as nn.LSTM does."""
+        held = [
+            value
+            for _, cell in self._network.cells_and_names()
+            for name, value in vars(cell).items()
+            if name != "_params" and isinstance(value, tuple | list | dict)
+        ]
+        return {_address(leaf) for leaf in leaves(held) if isinstance(leaf, Parameter)}
 
     def adopt(self, weights: Mapping[str, PreparedWeight]) -> None:
         """Puts weights in the places of the parameters with their paths, which are still blank."""

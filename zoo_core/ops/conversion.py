@@ -67,7 +67,7 @@ def _convertible(network: nn.Cell) -> Iterator[tuple[nn.Cell, type]]:
     """Yields each cell that a kernel may stand in for, with its stock class."""
     for _, cell in _cells(network):
         stock = _stock_class(cell)
-        if stock is None or isinstance(cell, Converted) or getattr(cell, "data_format", "NCHW") != "NCHW":
+        if stock is None or isinstance(cell, Converted) or getattr(cell, "data_format", "NCHW") == "NHWC":
             continue
         is_float32 = all(weight.dtype == float32 for weight in cell.get_parameters(expand=False))
         if is_float32 and _holds_stock_operators(cell, _mixin(stock)):

@@ -41,6 +41,3 @@ class Converted(nn.Cell):
     def with_kernel(self, x: Tensor) -> Tensor:
         """Computes what the stock code does, by the operation."""
         raise NotImplementedError
-
-
-UNMOVED: dict[Any, type[Converted]] = {}

@@ -8,11 +8,13 @@ from zoo_core.ops.conversion import convert
 from zoo_core.ops.converted import Converted
 from zoo_core.ops.layers.activation import activate
 from zoo_core.ops.layers.attention import attend, attention_scores
+from zoo_core.ops.layers.batch_norm import batch_norm
+from zoo_core.ops.layers.convolution import convolve
 from zoo_core.ops.layers.dense import dense
 from zoo_core.ops.layers.dropout import dropout_mask
 from zoo_core.ops.layers.layer_norm import add_layer_norm, layer_norm
 from zoo_core.ops.layers.log_sum_exp import log_sum_exp
-from zoo_core.ops.layers.nhwc import batch_norm, convolve, max_pool
+from zoo_core.ops.layers.max_pool import max_pool
 from zoo_core.ops.layers.residual import add_dropped, apply_gates
 from zoo_core.ops.layers.rms_norm import rms_norm
 from zoo_core.ops.layers.rotary import rotate

@@ -126,7 +126,7 @@ class KernelCalls:
             rows = [ctypes.addressof(table) + first * ctypes.sizeof(table._type_) for table in tables]
             self._calls[at] = _Call(kernel, len(numbers), *rows)
             first += len(numbers)
-        self._tables = np.frombuffer(self._addresses, np.int64), np.frombuffer(self._sizes, np.int64)
+        self._tables = np.ctypeslib.as_array(self._addresses), np.ctypeslib.as_array(self._sizes)
 
     def __call__(self, addresses: ArrayLike, sizes: ArrayLike) -> None:
         """Takes the address of each argument of each call, and the shapes of the tensors, each in one row."""

@@ -39,7 +39,13 @@ BY_PRIMITIVE: dict[str, Operation] = {}
 
 def is_float32(values: Tensor) -> bool:
     """Tells whether a kernel can take a tensor: it is float32, is not empty, and has a shape that is known."""
-    return values.dtype == float32 and ops.isconstant(values.shape) and values.ndim > 0 and 0 not in values.shape
+    shape = values.shape
+    return ops.isconstant(shape) and _is_filled_float32(shape, values.dtype)
+
+
+@ops.constexpr(reuse_result=False)  # the compiler then need not translate it for each layer
+def _is_filled_float32(shape: tuple[int, ...], dtype: Any) -> bool:
+    return dtype == float32 and len(shape) > 0 and 0 not in shape
 
 
 def _first_is_float32(*arguments: Any) -> bool:

@@ -2,8 +2,6 @@
 
 import inspect
 from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from contextvars import ContextVar
 from functools import cache, lru_cache
 from pathlib import Path
 from typing import Any, ClassVar
@@ -13,10 +11,10 @@ from mindspore import Tensor, float32, int32, ops
 from mindspore.common import _Function
 from mindspore.graph.api import _pynative_executor
 
-from zoo_core.base.context import setting
 from zoo_core.config.fields import Options
 from zoo_core.ops.library import GROUPS, call, library_file
 from zoo_core.ops.operation import are_several
+from zoo_core.runtime.compiled import cell_runner
 
 Shape = Sequence[int]
 Shapes = Callable[..., Any]
@@ -25,7 +23,6 @@ Gradients = tuple[Tensor | None, ...]
 Gradient = Callable[..., Gradients]
 
 _DEFINED: dict[str, tuple[Shapes, Gradient | None, str, str]] = {}
-_RUNNER: ContextVar[Callable[["Operator", Sequence[Any]], Any] | None] = ContextVar("runner", default=None)
 
 
 class Group(Options):
@@ -109,11 +106,6 @@ def constant(values: tuple[float, ...], dtype: str = "float32") -> Tensor:
     return Tensor(np.array(values, dtype))
 
 
-def kernels_run_by(runner: Callable[["Operator", Sequence[Any]], Any]) -> AbstractContextManager[object]:
-    """Out of a graph, `runner` gets each operator with its inputs, and returns the outputs."""
-    return setting(_RUNNER, runner)
-
-
 class Operator(ops.Custom):
     def __init__(self, name: str, shapes: Shapes, gradient: Gradient | None, takes: str, predicts: str) -> None:
         self.group, _, self.function = name.partition("/")[0].rpartition(":")
@@ -132,8 +124,8 @@ class Operator(ops.Custom):
         """Calls the kernel out of a graph. MindSpore's own way takes 0.2 ms a call, and 3 ms for each new shape."""
         if self.bprop and _pynative_executor.requires_grad():
             return _Recorded.apply(self, *inputs)
-        runner = _RUNNER.get()
-        return runner(self, inputs) if runner else self.run(inputs)
+        runner = cell_runner()
+        return runner.kernel(self, inputs) if runner else self.run(inputs)
 
     def run(self, inputs: Sequence[Tensor]) -> Any:
         arrays = [np.require(each if isinstance(each, np.ndarray) else each.asnumpy(), None, "C") for each in inputs]

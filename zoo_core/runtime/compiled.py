@@ -1,6 +1,6 @@
 """How zoo runs cells on MindSpore: compiled graphs, with numpy in and out."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack
 from contextvars import ContextVar
 from itertools import count
@@ -37,6 +37,9 @@ class CellRunner(Protocol):
 
     def run(self, cell: Any, inputs: tuple[Any, ...]) -> Any:
         """It may return tensors or numpy arrays."""
+
+    def kernel(self, kernel: Any, inputs: Sequence[Any]) -> Any:
+        """Runs a kernel that eager code calls."""
 
     def restore(self) -> None:
         """Undoes what it did to the network."""

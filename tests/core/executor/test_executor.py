@@ -281,3 +281,17 @@ def test_only_so_many_programs_are_kept(monkeypatch):
     monkeypatch.setattr(executing, "_MOST_TRACES", 2)
     network = Network(FOR_EACH_SIZE["a mask"])
     assert len(run_both_ways(network, some_inputs())._findings[network].candidates) == 2
+
+
+def test_a_weight_that_a_tuple_holds_too_stays_one_parameter():
+    network = Network(lambda cell, x, y: ops.dense(x, cell.weights[0]), width=4096)
+    network.weights = (weight_of(network),)
+    run_both_ways(network, some_inputs((3, 4, 5))).restore()
+    assert network.weights[0] is weight_of(network)
+
+
+def test_a_step_whose_result_is_unused_is_left_out():
+    network = Network(lambda cell, x, y: (ops.cumsum(x, 0), -x)[1])
+    (candidate,) = run_both_ways(network, some_inputs((3, 4, 5)))._findings[network].candidates
+    assert "CumSum" in str([step.name for step in candidate.trace.steps])
+    assert [step.name for step in candidate.trace.needed_steps() if step.kind == "python"] == ["Neg"]

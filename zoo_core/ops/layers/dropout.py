@@ -84,11 +84,14 @@ class DropoutKey(Unsaved):
         if self.stream is not None:
             assign(self.stream, generator(key, "stream").integers(1, _PRIME, size=2))
 
-    def drop_afresh(self, values: Tensor, p: float) -> Tensor:
-        """Moves the stream's key on, as Lehmer's generator does, and drops by the new one."""
+    def next_key(self) -> Tensor:
+        """Moves the stream's key on, as Lehmer's generator does. In a graph, nothing that it returns is a constant."""
         key = _mod(_mul(self.stream, constant((48_271, 69_621), "int64")), constant((_PRIME,), "int64"))
         ops.assign(self.stream, key)
-        return drop(values, (key, _layer_numbers(p, 0, 0)))
+        return key
+
+    def drop_afresh(self, values: Tensor, p: float) -> Tensor:
+        return drop(values, (self.next_key(), _layer_numbers(p, 0, 0)))
 
 
 @cache

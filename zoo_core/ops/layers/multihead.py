@@ -107,12 +107,7 @@ class _Attention(Converted, KeyedPerCall):
         return self._next_key(), _layer_numbers(self.dropout, 0, 0)
 
     def _next_key(self) -> Tensor:
-        """In a graph, what a function with a side effect returns is no constant, so the table must come separately."""
-        if self.key is None:
-            return ops.randint(1, _PRIME, (2,))
-        key = ops.floor_mod(self.key.stream * constant((48_271, 69_621), "int64"), constant((_PRIME,), "int64"))
-        ops.assign(self.key.stream, key)
-        return key
+        return ops.randint(1, _PRIME, (2,)) if self.key is None else self.key.next_key()
 
 
 def _are_usual(query: Tensor, key: Tensor, value: Tensor, padding: Tensor | None, mask: Tensor | None) -> bool:
