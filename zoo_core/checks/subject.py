@@ -1,6 +1,7 @@
 """The recipe under test. What several checks need is made once."""
 
 import shutil
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -27,8 +28,8 @@ class Broken(Exception):
 
 
 class Subject(Callback):
-    def __init__(self, recipe: str, scratch: Path, mode: str) -> None:
-        self.recipe, self.scratch, self._mode = recipe, scratch, mode
+    def __init__(self, recipe: str, scratch: Path, options: Mapping[str, Any]) -> None:
+        self.recipe, self.scratch, self._options = recipe, scratch, dict(options)
         self.start_weights: list[dict[str, np.ndarray]] = []
         """The weights from each time that a new run was set up."""
 
@@ -36,7 +37,7 @@ class Subject(Callback):
     def job(self) -> Job:
         """A job to make updates with, outside any run."""
         (folder := self.scratch / f"job-{len(list(self.scratch.iterdir()))}").mkdir()
-        job = set_up_new(RunFolder(folder / "run"), self.recipe, [{"preset": "tiny", "train.mode": self._mode}], folder)
+        job = set_up_new(RunFolder(folder / "run"), self.recipe, [{"preset": "tiny"}, self._options], folder)
         self._note_start(job.task.network)
         return job
 
@@ -51,7 +52,7 @@ class Subject(Callback):
 
     @cached_property
     def trained(self) -> Result:
-        options = {"train.save_every": self.pause, "train.keep": 1000, "train.mode": self._mode}
+        options = self._options | {"train.save_every": self.pause, "train.keep": 1000}
         teacher = self.scratch / OWN_TEACHER
         if (self.job.assets / OWN_TEACHER).is_dir():  # so that it is trained once
             shutil.copytree(self.job.assets / OWN_TEACHER, teacher, dirs_exist_ok=True)

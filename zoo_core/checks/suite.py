@@ -3,6 +3,7 @@
 import traceback
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import muted, say
@@ -12,6 +13,7 @@ from zoo_core.checks.parts import PART_CHECKS
 from zoo_core.checks.speed import slow_parts
 from zoo_core.checks.subject import Broken, Subject
 from zoo_core.config import registry
+from zoo_core.runs.resolve import resolve
 from zoo_core.runtime.cell_errors import naming_cells
 from zoo_core.runtime.compiled import eager
 from zoo_core.runtime.lock import engine_lock
@@ -30,6 +32,7 @@ CHECKS: Mapping[str, Callable[[Subject], None]] = {
 }
 
 _IN_THE_OTHER_MODE = ("gradients", "overfit")  # so that both modes are tried
+_NEED_A_GRAPH = ("compiled", "export")
 
 
 @dataclass(frozen=True)
@@ -52,11 +55,19 @@ class CheckReport:
 
 
 @engine_lock()
-def check(recipe: str, only: Collection[str] = (), *, compiled: bool = True, kind: str | None = None) -> CheckReport:
+def check(
+    recipe: str,
+    only: Collection[str] = (),
+    *,
+    compiled: bool = True,
+    kind: str | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> CheckReport:
     """Hold a recipe to the plugin contract, on its `tiny` preset. In a test: `assert check(NAME).failures == {}`.
 
     The checks that train whole runs do so in graph mode, or, which is quicker, without `compiled` in PyNative mode.
     The name may also be that of a schedule, callback, metric, adapter or format; `kind` says which, if several have it.
+    `options` is `--set`, for a recipe. With `train.mode` as pynative there, the checks that need a graph are skipped.
     """
     entry = registry.find(kind or _kind_of(recipe), recipe)
     if entry.kind not in ("recipe", *PART_CHECKS):
@@ -70,10 +81,16 @@ def check(recipe: str, only: Collection[str] = (), *, compiled: bool = True, kin
             f"unsuited_checks has '{wrong[0]}', which is not a check or has no reason. "
             f"Give a reason for each check to skip. The checks are: {', '.join(known)}."
         )
+    if options and known is not CHECKS:
+        raise UserError(f"--set gives options to a recipe, and '{recipe}' is none. Leave it out.")
+    if options:
+        resolve(recipe, [{"preset": "tiny"}, options])  # a wrong option is then refused once, and fails no check
+        if options.get("train.mode") == "pynative":
+            unsuited = dict.fromkeys(_NEED_A_GRAPH, "It needs a graph, and train.mode is pynative.") | dict(unsuited)
     skipped = {} if only else dict(unsuited)
     names, failures = [name for name in known if name in (only or known) and name not in skipped], {}
     with scratch_folder() as scratch:
-        subject = Subject(recipe, scratch, "graph" if compiled else "pynative")
+        subject = Subject(recipe, scratch, {"train.mode": "graph" if compiled else "pynative", **(options or {})})
         for name in names:
             say(f"Checking {recipe}: {name}")
             try:

@@ -178,7 +178,7 @@ def _new(args: Namespace, stdout: TextIO) -> None:
 
 
 def _check(args: Namespace, stdout: TextIO) -> int:
-    report = zoo_core.check(args.recipe, kind=args.kind)
+    report = zoo_core.check(args.recipe, kind=args.kind, options=dict(args.options))
     if args.json:
         print_json({"passed": report.passed, **asdict(report)}, stdout)
     else:

@@ -204,6 +204,7 @@ def _check(parser: argparse.ArgumentParser) -> None:
     )
     kinds = ("recipe", "schedule", "callback", "metric", "adapter", "format", "kernel")
     parser.add_argument("--kind", choices=kinds, help="which of those it is, if several have that name")
+    _add_set(parser)
 
 
 def _add_inference(parser: argparse.ArgumentParser) -> None:

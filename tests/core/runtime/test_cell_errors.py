@@ -4,6 +4,8 @@ import re
 
 import pytest
 
+import zoo_core
+
 SOURCE = '''
 from mindspore import nn, ops
 import numpy as np
@@ -28,7 +30,7 @@ class Misfit(ArrayRecipe):
     """Its layer is too wide."""
 
     def sample(self):
-        return np.eye(40, 4), np.arange(40) % 2
+        return np.eye(4)[np.arange(40) % 4], np.arange(40) % 2
 
     def network(self, shape, outputs):
         return nn.SequentialCell(nn.Tanh(), Block(5))
@@ -127,3 +129,14 @@ def test_a_gradient_of_a_gradient_trains_with_either_remedy(recipe, zoo):
 @pytest.mark.parametrize(("recipe", "remedy"), [("mixed", "Cast its inputs"), ("unnamed", "Define that name")])
 def test_the_remedy_fits_the_fault(recipe, remedy, zoo):
     assert remedy in zoo("train", recipe).err
+
+
+@pytest.mark.end_to_end
+@pytest.mark.parametrize(
+    ("recipe", "option"),
+    [("uncompilable", "train.mode=pynative"), pytest.param("nested", "train.convert=false", marks=pytest.mark.slow)],
+)
+def test_zoo_check_takes_the_option_that_it_recommends(recipe, option, zoo):
+    assert f"--set {option}" in zoo_core.check(recipe, only=["learns"]).failures["learns"]
+    assert zoo("check", recipe, "--set", option, "--json").json["failures"] == {}
+    assert zoo("check", recipe, "--set", "train.mod=pynative").refused("train.mode")
