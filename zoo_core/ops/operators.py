@@ -151,6 +151,8 @@ class _Recorded(_Function):
 
     @staticmethod
     def backward(context: Any, *gradients: Tensor) -> tuple[Tensor | None, ...]:
+        if _pynative_executor.requires_grad():  # MindSpore would take the second derivative for 0
+            raise RuntimeError("A gradient of a gradient passes through a kernel, whose own gradient has no bprop.")
         saved = tuple(context.saved_tensors)
         inputs, outputs = saved[: context.inputs], saved[context.inputs :]
         ends = (outputs, gradients) if len(outputs) > 1 else (outputs[0], gradients[0])

@@ -140,3 +140,10 @@ def test_zoo_check_takes_the_option_that_it_recommends(recipe, option, zoo):
     assert f"--set {option}" in zoo_core.check(recipe, only=["learns"]).failures["learns"]
     assert zoo("check", recipe, "--set", option, "--json").json["failures"] == {}
     assert zoo("check", recipe, "--set", "train.mod=pynative").refused("train.mode")
+
+
+def test_a_gradient_of_a_gradient_is_refused_operator_by_operator_too(zoo):
+    short = "--steps", 1, "--no-eval", "--set", "train.mode=pynative"
+    done = zoo("train", "nested", *short)
+    assert done.status == 1 and "train.convert=false" in done.err
+    assert zoo("train", "nested", *short, "--set", "train.convert=false").status == 0
