@@ -41,9 +41,6 @@ class CellRunner(Protocol):
     def kernel(self, kernel: Any, inputs: Sequence[Any]) -> Any:
         """Runs a kernel that eager code calls."""
 
-    def restore(self) -> None:
-        """Undoes what it did to the network."""
-
 
 def cells_run_by(runner: CellRunner) -> AbstractContextManager[object]:
     return setting(_RUNNER, runner)
