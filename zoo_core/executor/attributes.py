@@ -5,7 +5,7 @@ from typing import Any
 
 from mindspore import nn
 
-_OF_EVERY_CELL = frozenset(vars(nn.Cell())) - {"training"}
+_OF_EVERY_CELL = frozenset({*vars(nn.Cell()), "_func_graph_flags", "converts_calls"}) - {"training"}
 _CONTAINERS = (list, dict, set)
 
 
@@ -22,6 +22,8 @@ class Attributes:
         self._names = [name for *_, names in self._held for name in names]
         self._values = self._now()
         self._contents = {at: value.copy() for at, value in enumerate(self._values) if type(value) in _CONTAINERS}
+        self._containers = [self._values[at] for at in self._contents]
+        self._lengths = list(map(len, self._containers))
 
     def _now(self) -> list[Any]:
         return list(map(dict.get, self._owners, self._names))
@@ -29,9 +31,10 @@ class Attributes:
     def first_changed(self) -> str | None:
         """Names an attribute that has another value now. It takes microseconds, and is asked before each call."""
         now = self._now()
+        if all(map(operator.is_, now, self._values)) and list(map(len, self._containers)) == self._lengths:
+            return None
         changed = [at for at, before in self._contents.items() if len(self._values[at]) != len(before)]
-        if not all(map(operator.is_, now, self._values)):
-            changed += [at for at, pair in enumerate(zip(self._values, now, strict=True)) if not _are_same(*pair)]
+        changed += [at for at, pair in enumerate(zip(self._values, now, strict=True)) if not _are_same(*pair)]
         if not changed:
             return None
         return next(

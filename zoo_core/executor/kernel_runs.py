@@ -26,9 +26,12 @@ class DoesNotFit(Exception):
 
 
 def fits(shape: Shape, sizes: Sizes) -> bool:
-    return len(shape) == len(sizes) and all(
-        size > 0 if wanted is None else size == wanted for size, wanted in zip(shape, sizes, strict=True)
-    )
+    if len(shape) != len(sizes):
+        return False
+    for size, wanted in zip(shape, sizes, strict=True):
+        if size != wanted and (wanted is not None or not size):
+            return False
+    return True
 
 
 class Arena:

@@ -82,7 +82,7 @@ class TrainedModel:
         self._run, self._task = run, run.task
         with engine_lock():
             self._engine = Engine(run.task.network, run.precision, run.prepared)
-        run.prepared = {}
+        run.prepared, self._is_warm = {}, False
 
     @property
     def precision(self) -> str:
@@ -154,7 +154,7 @@ class TrainedModel:
             raise UserError("Give either some inputs or --data to predict on, and not both.")
         if keep and data is None:
             raise UserError("--keep repeats columns of --data. Give the rows as data, or leave --keep out.")
-        self._run.check_code()
+        self._warm_up()
         with (
             closing(self._answers(inputs, data, self._batch_size(batch_size), keep)) as answered,
             closing(Spool()) as spool,
@@ -166,6 +166,22 @@ class TrainedModel:
                 yield from some
                 if len(some) < _ANSWERS_AT_ONCE:
                     return
+
+    def _warm_up(self) -> None:
+        """Checks the code. The executor records the probes too, so the first input completes a program."""
+        if self._is_warm:
+            return
+        run, engine = self._run, self._engine
+        with engine_lock():
+            if engine.precision == "float32" and run.computes_as_trained:
+                with engine.active():
+                    run.check_code()
+            else:  # the check needs the weights as they were stored
+                run.check_code()
+                if run.probes and run.config.train.check_code and run.computes_as_trained:
+                    with run.computing(), engine.active():
+                        Probes.read(run.probes["probes"]).answers(run.task, run.config.data)
+        self._is_warm = True
 
     def _answers(self, inputs: Any, data: Any, size: int, keep: Keep) -> Generator[dict[str, Any], None, None]:
         with ExitStack() as stack:
@@ -248,7 +264,7 @@ def internals_of(model: TrainedModel) -> tuple["LoadedRun", Engine]:
 
 def unchecked_answers(model: TrainedModel, inputs: Sequence[Any]) -> tuple[list[dict[str, Any]], Rows]:
     """Answers inputs that need not belong together, and returns their rows for the caller to check and describe."""
-    model._run.check_code()
+    model._warm_up()
     with engine_lock(), model._run.computing(), model._engine.active():
         chunks, rows = model._encoded(inputs)
         return list(model._answers_to_inputs(inputs, chunks, rows, model._batch_size(None))), rows
@@ -318,14 +334,14 @@ class LoadedRun:
             return
         with engine_lock():
             run = self
-            if not self._computes_as_trained:
+            if not self.computes_as_trained:
                 run = LoadedRun(StoredModel(self.stored.location), self.config.train.device, {}, "float32")
             with run.computing():
                 check_probes(self.probes, run.task, run.config, self.stored.source, self.stored.record)
         self._is_checked = True
 
     @property
-    def _computes_as_trained(self) -> bool:
+    def computes_as_trained(self) -> bool:
         is_cast = self.precision == "bfloat16" and not on_cpu()  # on a CPU the weights are rounded only on first use
         return self._has_stored_options and not (self.stored.is_averaged or is_cast)
 
