@@ -121,6 +121,11 @@ class Preprocessing:
         ids, types, mask = np.stack([np.pad(row, ((0, 0), (0, length - len(row[0])))) for row in rows], 1)
         return {"input_ids": ids, "token_type_ids": types, "attention_mask": mask, "sequences": sequences}
 
+    def pad(self, arrays: Json, step: Json) -> Json:
+        ids, lengths = arrays["input_ids"], arrays["attention_mask"].sum(1)
+        length = self.fixed_length or next(each for each in step["padded_lengths"] if each >= ids.shape[1])
+        return {"ids": np.pad(ids, ((0, 0), (0, length - ids.shape[1]))), "lengths": lengths}
+
     # Images.
 
     def decode_image(self, path: str, step: Json) -> Any:

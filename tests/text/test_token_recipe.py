@@ -73,14 +73,6 @@ def train(data, options=(), out="run", **more):
 def from_export(texts):
     """Follows the description's steps, as a program without zoo would."""
     export = runpy.run_path(ROOT / "scripts/predict_from_export.py")["Export"](Path("model.onnx"))
-
-    def pad(arrays, step):
-        lengths = arrays["attention_mask"].sum(1)
-        width = export.preprocessing.fixed_length or next(n for n in step["padded_lengths"] if n >= lengths.max())
-        ids = arrays["input_ids"]
-        return {"ids": np.pad(ids, ((0, 0), (0, width - ids.shape[1]))), "lengths": lengths}
-
-    export.preprocessing.pad = pad
     return [export.predict(text) for text in texts]
 
 
