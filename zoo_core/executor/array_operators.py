@@ -156,7 +156,6 @@ RESHAPES: dict[str, Callable[..., Any]] = {
     "Squeeze": lambda values, axis: values.squeeze(_axes(axis)),
     "Flatten": lambda values: values.reshape(len(values), -1),
     "Contiguous": _same,
-    "StopGradient": _same,
     "Identity": _same,
 }
 """These leave every value where it is, so between kernels they cost nothing."""

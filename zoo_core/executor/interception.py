@@ -21,7 +21,7 @@ from zoo_core.executor.array_operators import DTYPES
 VIEWS = frozenset({
     "Reshape", "View", "ExpandDims", "ExpandDimsView", "Squeeze", "Transpose", "TransposeView", "TransposeExtView",
     "Split", "SplitTensorView", "SplitWithSizeView", "ChunkView", "Slice", "SliceExtView", "SelectExtView",
-    "NarrowView", "BroadcastTo", "BroadcastToView", "Contiguous", "StridedSlice", "Flatten", "StopGradient",
+    "NarrowView", "BroadcastTo", "BroadcastToView", "Contiguous", "StridedSlice", "Flatten",
 })  # fmt: skip
 """Their results may share memory with their inputs, which a later write in place relies on."""
 _HAVE_NO_KERNEL = frozenset({"ProdExt", "LayerNormExt", "Empty", "EmptyLike"})  # they exist only on the usual path

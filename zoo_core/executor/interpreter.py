@@ -86,6 +86,8 @@ class Interpreter(Interceptor):
 
     def operator(self, operator: Operator, inputs: Sequence[Any]) -> Any:
         name, is_learning = operator.name, _pynative_executor.requires_grad()
+        if not is_learning and name == "StopGradient":
+            return inputs[0]
         if not is_learning and (outputs := self._by_record(operator, inputs)) is not NotImplemented:
             return outputs
         if name == "Gather" and (table := replaced_by(inputs[0])) and table.is_current and not any(inputs[2:]):

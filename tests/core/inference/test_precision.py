@@ -70,7 +70,7 @@ def test_an_unknown_precision_is_refused(tiny_run):
 
 
 def test_dense_weights_are_held_once_and_come_back_to_be_changed(tiny_run, monkeypatch):
-    monkeypatch.setattr("zoo_core.ops.prepacked._LARGE", 0)
+    monkeypatch.setattr("zoo_core.executor.weights._LARGE", 0)
     run = tiny_run("bert-glue").run
     model, stored = zoo_core.load(run), StoredModel(run).tensors()
     order = list(parameters_of(model._task.network))
@@ -87,8 +87,8 @@ def test_dense_weights_are_held_once_and_come_back_to_be_changed(tiny_run, monke
     np.testing.assert_allclose(shares(model.predict(TEXTS)), 1 - before, atol=1e-6)
 
 
-def test_a_weight_that_stock_operators_read_too_is_given_back(tiny_run, monkeypatch):
-    monkeypatch.setattr("zoo_core.ops.prepacked._LARGE", 0)
+def test_a_weight_that_stock_operators_read_too_is_unpacked_for_them(tiny_run, monkeypatch):
+    monkeypatch.setattr("zoo_core.executor.weights._LARGE", 0)
     model = zoo_core.load(tiny_run("bert-glue").run)
     before, network = shares(model.predict(TEXTS)), model._task.network
     network.head = lambda first, head=network.head: head(first) + 0 * network.pooler.weight.sum()

@@ -3,6 +3,7 @@
 import copy
 from collections import Counter
 from pathlib import Path
+from types import SimpleNamespace
 
 import mindspore
 import numpy as np
@@ -24,7 +25,7 @@ from zoo_core.ops.layers.rectifier import prelu
 from zoo_core.ops.layers.softmax import softmax
 from zoo_core.ops.library import call
 from zoo_core.ops.operation import BY_PRIMITIVE
-from zoo_core.ops.operators import kernels_run_by
+from zoo_core.runtime.compiled import cells_run_by
 from zoo_models import LayerNorm
 
 shapes = st.lists(st.integers(1, 19), min_size=1, max_size=4).map(tuple)
@@ -199,6 +200,10 @@ CELLS = [
     (mint.nn.LayerNorm(21), lambda x: standard(x, -1, 1e-5)),
     (mint.nn.LayerNorm((3, 21), 0.5, False), lambda x: standard(x, (1, 2), 0.5)),
 ]
+
+
+def kernels_run_by(function):
+    return cells_run_by(SimpleNamespace(kernel=function))
 
 
 def kernels_called(function):
