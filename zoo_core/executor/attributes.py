@@ -1,16 +1,18 @@
 """Notices when the attributes of a network's cells change, since a program has built them in."""
 
 import operator
+from collections.abc import Iterable
+from itertools import chain
 from typing import Any
 
 from mindspore import nn
 
 _OF_EVERY_CELL = frozenset({*vars(nn.Cell()), "_func_graph_flags", "converts_calls"}) - {"training"}
-_CONTAINERS = (list, dict, set)
+_MOST_ITEMS = 64  # of a container whose items are compared; a vocabulary would take longer than the network
 
 
 class Attributes:
-    """The attributes of a cell and of all inside it, as they are now. Of a container, only the length counts."""
+    """The attributes of a cell and of all inside it, as they are now. Of a large container, only the length counts."""
 
     def __init__(self, root: nn.Cell) -> None:
         cells = [cell for _, cell in root.cells_and_names()]
@@ -21,9 +23,7 @@ class Attributes:
         self._owners = [own for _, own, _, names in self._held for _ in names]
         self._names = [name for *_, names in self._held for name in names]
         self._values = self._now()
-        self._contents = {at: value.copy() for at, value in enumerate(self._values) if type(value) in _CONTAINERS}
-        self._containers = [self._values[at] for at in self._contents]
-        self._lengths = list(map(len, self._containers))
+        self._contents = {at: value.copy() for at, value in enumerate(self._values) if type(value) in (list, dict, set)}
 
     def _now(self) -> list[Any]:
         return list(map(dict.get, self._owners, self._names))
@@ -31,15 +31,12 @@ class Attributes:
     def first_changed(self) -> str | None:
         """Names an attribute that has another value now. It takes microseconds, and is asked before each call."""
         now = self._now()
-        if all(map(operator.is_, now, self._values)) and list(map(len, self._containers)) == self._lengths:
-            return None
-        changed = [at for at, before in self._contents.items() if len(self._values[at]) != len(before)]
-        changed += [at for at, pair in enumerate(zip(self._values, now, strict=True)) if not _are_same(*pair)]
-        if not changed:
-            return None
-        return next(
-            f"{kind}.{self._names[changed[0]]}" for kind, own, *_ in self._held if own is self._owners[changed[0]]
-        )
+        changed: Iterable[int] = (at for at, before in self._contents.items() if _differ(before, self._values[at]))
+        if not all(map(operator.is_, now, self._values)):
+            changed = chain(changed, (at for at, value in enumerate(now) if not _are_same(self._values[at], value)))
+        for at in changed:
+            return next(f"{kind}.{self._names[at]}" for kind, own, *_ in self._held if own is self._owners[at])
+        return None
 
     def restore(self) -> None:
         for _, own, parameters, names in self._held:
@@ -58,3 +55,11 @@ def _names(own: dict[str, Any], parameters: dict[str, Any]) -> set[str]:
 
 def _are_same(old: Any, new: Any) -> bool:
     return old is new or (isinstance(old, int | float | str) and type(old) is type(new) and old == new)
+
+
+def _differ(old: Any, new: Any) -> bool:
+    if len(old) != len(new) or len(old) > _MOST_ITEMS:
+        return len(old) != len(new)
+    if isinstance(old, dict):
+        old, new = chain(old, old.values()), chain(new, new.values())
+    return old != new if isinstance(old, set) else not all(map(_are_same, old, new))

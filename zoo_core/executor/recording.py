@@ -4,8 +4,6 @@ Each tensor that depends on an input carries a tag. Python can learn of such a t
 are watched here, so a network that leaves those alone takes the same steps for any values and any sizes.
 """
 
-import linecache
-import traceback
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -22,7 +20,10 @@ from zoo_core.executor import array_operators
 from zoo_core.executor.interception import VIEWS, Operator, not_intercepted
 from zoo_core.executor.interpreter import Interpreter, array_of, as_method, bounds_in, on_arrays, tensor_of
 from zoo_core.executor.steps import Constant, Constants, Step, Trace, Value, leaves, mapped, several
+from zoo_core.executor.watched_shape import WatchedShape
 from zoo_core.executor.weights import PrepackedWeights, original, place_of, standing_for
+from zoo_core.runtime.cell_errors import authors_frame
+from zoo_core.runtime.compiled import to_tensors
 
 _TAG = "zoo.value"
 _MADE = "made"  # the tag of a tensor that this call made from constants
@@ -83,7 +84,9 @@ class Recording(Interpreter):
 
         It returns neither if it had to stop the cell before its first write in place.
         """
-        inputs = mapped(lambda leaf: leaf if isinstance(leaf, Parameter) else self._tagged(_copy_of(leaf)), inputs)
+        inputs = mapped(
+            lambda leaf: leaf if isinstance(leaf, Parameter) else self._tagged(to_tensors(np.array(leaf))), inputs
+        )
         try:
             with self._watching():
                 outputs = self.call(cell, inputs)
@@ -176,7 +179,7 @@ class Recording(Interpreter):
             mapped(_made, outputs)
         elif several(outputs) and all(isinstance(each, Tensor) for each in several(outputs)):
             # Even on constants it is a step, since it may be random.
-            self.stock_operators.add(Slow(operator.name, authors_line()))
+            self.stock_operators.add(Slow(operator.name, authors_frame()))
             name = operator.name, repr(operator.attributes)
             self._add("python", name, partial(on_arrays, operator), inputs, outputs)
         elif operator.name not in _READ_TYPES and self._depends(inputs):
@@ -184,13 +187,13 @@ class Recording(Interpreter):
         return outputs
 
     def saw_obstacle(self, reason: str) -> None:
-        self.obstacle = self.obstacle or Slow(reason, authors_line())
+        self.obstacle = self.obstacle or Slow(reason, authors_frame())
 
     def _pin(self, value: Value, axes: Sequence[int]) -> None:
         for axis in axes:
             if (value.number, axis) not in self._sizes_read:
                 self._sizes_read[value.number, axis] = self.shapes[value.number][axis]
-                self.lines_of_reads[value.number, axis] = authors_line()
+                self.lines_of_reads[value.number, axis] = authors_frame()
 
     def _pin_all(self, tensor: Tensor) -> None:
         if value := self._value(tensor):
@@ -239,7 +242,7 @@ class Recording(Interpreter):
 
     def _shape(self, tensor: Tensor) -> tuple[int, ...]:
         value = self._value(tensor)
-        return _WatchedShape(tensor._shape, partial(self._pin, value)) if value else tensor._shape
+        return WatchedShape(tensor._shape, partial(self._pin, value)) if value else tensor._shape
 
     def _make(self, usual: Callable[..., Any], tensor: Tensor, *arguments: Any, **named: Any) -> None:
         usual(tensor, *arguments, **named)
@@ -253,64 +256,11 @@ class Recording(Interpreter):
         return super()._index(usual, tensor, index)
 
 
-def authors_line() -> str | None:
-    """Returns the innermost line on the stack that is neither MindSpore's nor of zoo's core."""
-    for frame, line in traceback.walk_stack(None):
-        if frame.f_globals.get("__name__", "").partition(".")[0] not in ("mindspore", "zoo_core"):
-            file = frame.f_code.co_filename
-            return f"{file}, line {line}: `{linecache.getline(file, line).strip()}`"
-    return None
-
-
 def _untagged(leaf: Any) -> Any:
     return tensor_of(array_of(leaf)) if isinstance(leaf, Tensor) and leaf.dtype in array_operators.DTYPES else leaf
-
-
-def _copy_of(values: Any) -> Tensor:
-    return tensor_of(np.array(values, order="C"))
 
 
 def _made(leaf: Any) -> Any:
     if isinstance(leaf, Tensor):
         leaf._set_user_data(_TAG, _MADE)
     return leaf
-
-
-class _WatchedShape(tuple[int, ...]):
-    """Tells which of its sizes are looked at. Its length says nothing, and nor does whether a size is 0."""
-
-    _pin: Callable[[Sequence[int]], None]
-
-    def __new__(cls, sizes: tuple[int, ...], pin: Callable[[Sequence[int]], None] = lambda axes: None) -> Any:
-        shape = super().__new__(cls, sizes)
-        shape._pin = pin
-        return shape
-
-    def __getitem__(self, index: Any) -> Any:
-        sizes, axes = super().__getitem__(index), range(len(self))[index]
-        self._pin(axes if isinstance(axes, range) else (axes,))
-        return sizes
-
-    def __contains__(self, size: object) -> bool:
-        if not (size is None or (isinstance(size, int) and size < 1)):  # these ask whether it is empty or dynamic
-            self._pin(range(len(self)))
-        return super().__contains__(size)
-
-    def __radd__(self, other: Any) -> Any:
-        return other + tuple(self)
-
-
-def _reading_all(name: str) -> Callable[..., Any]:
-    def method(shape: _WatchedShape, *arguments: Any) -> Any:
-        for each in (shape, *arguments):
-            if isinstance(each, _WatchedShape):
-                each._pin(range(len(each)))
-        return getattr(tuple, name)(shape, *arguments)
-
-    return method
-
-
-for _name in ("iter", "eq", "ne", "lt", "le", "gt", "ge", "hash", "add", "mul", "rmul", "repr", "getnewargs"):
-    setattr(_WatchedShape, f"__{_name}__", _reading_all(f"__{_name}__"))
-for _name in ("count", "index"):
-    setattr(_WatchedShape, _name, _reading_all(_name))

@@ -69,6 +69,14 @@ def authors_line(report: str) -> str | None:
     return _place(*places[-1]) if places else None
 
 
+def authors_frame() -> str | None:
+    """Does the same for the frames that are running now."""
+    for frame, line in traceback.walk_stack(None):
+        if _is_authors(frame.f_globals.get("__name__", "")):
+            return _place(frame.f_code.co_filename, line)
+    return None
+
+
 def _places_in(report: str) -> list[tuple[str, int]]:
     return [(file, int(line)) for file, line in re.findall(r"In file (.+?\.py)[:(](\d+)", report)]
 

@@ -239,14 +239,15 @@ def test_numbers_that_python_draws_are_drawn_each_time():
     "change",
     [
         lambda cell: setattr(cell, "factor", 3),
+        lambda cell: cell.settings.update(shift=1),
         lambda cell: setattr(cell, "factor", Tensor([3.0])),
         lambda cell: cell.body[2].weight.set_data(cell.body[2].weight * -1),
         lambda cell: ops.assign(cell.body[2].weight, cell.body[2].weight * -1),
     ],
 )
 def test_a_program_follows_what_a_task_changes_between_calls(change):
-    network = Network(lambda cell, x, y: y * cell.factor)
-    network.factor = 2
+    network = Network(lambda cell, x, y: y * cell.factor + cell.settings["shift"])
+    network.factor, network.settings = 2, {"shift": 0}
     run_both_ways(network, some_inputs((3,) * 7), lambda cell, number: number == 4 and change(cell))
 
 

@@ -1,6 +1,5 @@
 """MindSpore's layers as ONNX nodes: activations, dense layers, norms and the LSTM."""
 
-import math
 from collections.abc import Sequence
 from functools import partial
 from typing import Any
@@ -8,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.export.onnx.operators import OPERATORS, product, translates
+from zoo_core.ops.layers.activation import ONNX_FORMS
 from zoo_core.ops.onnx import (
     INT64,
     Tensor,
@@ -22,16 +22,6 @@ from zoo_core.ops.onnx import (
     sizes,
 )
 
-
-def _exact_gelu(x: Tensor) -> Value:
-    """Builds GELU in the form that runtimes recognise."""
-    return op("Mul", x, op("Erf", op("Div", x, math.sqrt(2))) + 1) * 0.5
-
-
-def _tanh_gelu(x: Tensor) -> Value:
-    return op("Gelu", x, approximate="tanh")
-
-
 translates("ReLU InplaceReLU")(partial(op, "Relu"))
 translates("Mish MishExt")(partial(op, "Mish"))
 translates("SeLU SeLUExt")(partial(op, "Selu"))
@@ -41,11 +31,11 @@ for _kind in ("Sigmoid", "Softplus", "Softsign"):
 
 OPERATORS |= {
     "ReLU6": lambda value: op("Clip", value, 0, 6),
-    "GeLU": _tanh_gelu,
-    "GeluExt": lambda value, approximate=0: _tanh_gelu(value) if approximate else _exact_gelu(value),
-    "FastGeLU": lambda value: op("Sigmoid", op("Mul", value, 1.702)) * value,
-    "SiLU": lambda value: op("Mul", value, op("Sigmoid", value)),
-    "HSigmoid": lambda value: op("HardSigmoid", value, alpha=1 / 6, beta=0.5),
+    "GeLU": ONNX_FORMS["gelu_tanh"],
+    "GeluExt": lambda value, approximate=0: ONNX_FORMS["gelu_tanh" if approximate else "gelu"](value),
+    "FastGeLU": ONNX_FORMS["gelu_sigmoid"],
+    "SiLU": ONNX_FORMS["silu"],
+    "HSigmoid": ONNX_FORMS["hard_sigmoid"],
     "Elu": lambda value, alpha: op("Elu", value, alpha=float(alpha)),
     "EluExt": lambda value, alpha: op("Elu", value, alpha=float(alpha)),
     "CeLU": lambda value, alpha: op("Celu", value, alpha=float(alpha)),

@@ -46,7 +46,7 @@ _STOCK: dict[str, Callable[[Tensor], Tensor]] = {
     "silu": ops.silu,
     "hard_swish": ops.HSwish(),
 }
-_ONNX: dict[str, Callable[[onnx.Tensor], onnx.Tensor]] = {
+ONNX_FORMS: dict[str, Callable[[onnx.Tensor], onnx.Tensor]] = {
     "identity": _identity,
     "relu": lambda x: onnx.op("Relu", x),
     "tanh": lambda x: onnx.op("Tanh", x),
@@ -84,7 +84,7 @@ def _fallback(name: str, values: Tensor, dropout: DropoutMask) -> Tensor:
 
 def _in_onnx(name: str, values: onnx.Tensor, dropout: tuple[onnx.Tensor, onnx.Tensor]) -> onnx.Tensor:
     refuse_in_onnx(dropout)
-    return _ONNX[name](values)
+    return ONNX_FORMS[name](values)
 
 
 def runs_kernel(values: Tensor) -> bool:
