@@ -25,6 +25,7 @@ def imported(models, encoder, head):
 
 def logits(model, inputs):
     """What the network gave for each sequence."""
+    model.predict(inputs[:1])  # the first call runs the probes too
     found, decode = [], model._task.decode
     model._task.decode = lambda rows, row, outputs: found.extend(outputs) or decode(rows, row, outputs)
     model.predict(inputs)

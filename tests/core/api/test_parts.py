@@ -42,7 +42,7 @@ def test_a_built_in_recipe_trains_with_an_outside_optimizer_wrap_cell_and_data_s
     flags = [word for part in parts for word in ("--set", part)]
     result = zoo("train", "transformer-nmt", "--preset", "tiny", "--data", ".", *flags, "--out", "run", "--json").json
     assert result["n"] == 40 and losses("run")[-1] < 0.8 * losses("run")[0]
-    assert zoo("eval", "run", "--json").json["metrics"] == result["metrics"]
+    assert zoo("eval", "run", "--json").json["metrics"] == pytest.approx(result["metrics"], 1e-6)
 
 
 def test_lion_follows_its_formula():

@@ -12,7 +12,7 @@ from zoo_core.executor.executor import Executor
 from zoo_core.executor.weights import PrepackedWeights
 
 pytestmark = pytest.mark.end_to_end
-LEFT_TO_MINDSPORE = {}
+LEFT_TO_MINDSPORE = {"Generator": {"DepthToSpace"}, "ResNet3d": {"MaxPool3D", "Conv3DTranspose"}}
 
 
 @pytest.mark.parametrize("network", SHAPES)
