@@ -46,6 +46,7 @@ static void multiply_part(const PrepackedProduct *job, long number) {
     if (format->expand && !wide) return;
     if (format->precision != FLOAT32 && job->across == 1)  // no other task needs these rows
         for (long row = top; row < top + height; row++) convert_row(job, row);
+    const char *end = (const char *)(job->panels->values + job->panels->size);
     Tile tile = {job, .stride = MIN(CEIL_DIV(PANEL * 4 / format->expansion, tiles), 64)};
     for (tile.first = 0; tile.first < job->words; tile.first += step)
         for (long panel = first_panel; panel < end_panel; panel++) {
@@ -55,6 +56,8 @@ static void multiply_part(const PrepackedProduct *job, long number) {
             tile.ahead = (const char *)(tile.block + (turns ? (first_panel - panel) * stored + step : stored) * PANEL);
             if (wide) format->expand(tile.block, job->words, wide), tile.block = wide;
             for (long at = 0; at < tiles; at++, tile.ahead += tile.depth * tile.stride) {
+                // Each prefetch of an unmapped page walks the page tables, which can triple the time of a small product.
+                tile.ahead = MIN(tile.ahead, end - tile.depth * tile.stride);
                 tile.row = top + height * at / tiles;
                 format->tiles[top + height * (at + 1) / tiles - tile.row - 1](&tile);
             }
