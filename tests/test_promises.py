@@ -24,6 +24,7 @@ def test_every_format_has_stored_runs_and_the_current_one_has_each_recipe():
 
 
 @pytest.mark.parametrize(("archive", "recipe"), STORED, ids=lambda value: getattr(value, "stem", value))
+@pytest.mark.end_to_end
 def test_a_stored_run_scores_as_it_did_and_trains_on_as_it_would_have(archive, recipe, monkeypatch):
     with zipfile.ZipFile(archive) as stored:
         stored.extractall(members=[name for name in stored.namelist() if name.startswith(f"{recipe}/")])

@@ -57,6 +57,7 @@ def test_a_damaged_file_is_named(name):
 
 
 @pytest.mark.parametrize("far", [["XFD1", "A1048576"], ["XFD2", "XFD3", "XFD1048576"]])
+@pytest.mark.end_to_end
 def test_formatted_empty_cells_add_nothing(far):
     book = openpyxl.Workbook()
     for row in [("text", "label"), ("good", 1), (), ("bad", 0)]:

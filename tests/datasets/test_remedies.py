@@ -59,6 +59,7 @@ def files(inputs, tmp_path_factory):
 
 
 @pytest.mark.parametrize("name", [name for name, kind in DATA_SETS.items() if issubclass(kind, FileDataset)])
+@pytest.mark.end_to_end
 def test_whatever_it_is_given_a_data_set_names_only_its_own_options(name, files, capsys):
     kind, named, errors = DATA_SETS[name], {}, 0
     for file in files:

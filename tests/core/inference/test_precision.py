@@ -43,6 +43,7 @@ def test_a_cpu_without_the_instructions_says_so_and_stays_in_float32(kind, tiny_
     assert scored["precision"] == "float32" and "float32" not in scored
 
 
+@pytest.mark.end_to_end
 def test_a_packed_file_says_that_it_computes_in_int8(tiny_run, zoo, capsys):
     zoo_core.load(tiny_run("ternarybert").run).export("ternary", "small.bin")
     assert zoo("eval", "small.bin", "--json").json["precision"] == "int8"
