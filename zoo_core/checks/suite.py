@@ -84,7 +84,7 @@ def check(
     if options and known is not CHECKS:
         raise UserError(f"--set gives options to a recipe, and '{recipe}' is none. Leave it out.")
     if options:
-        resolve(recipe, [{"preset": "tiny"}, options])  # a wrong option is then refused once, and fails no check
+        resolve(recipe, [{"preset": "tiny"}, dict(options)])  # a wrong option is then refused once, and fails no check
         if options.get("train.mode") == "pynative":
             unsuited = dict.fromkeys(_NEED_A_GRAPH, "It needs a graph, and train.mode is pynative.") | dict(unsuited)
     skipped = {} if only else dict(unsuited)
