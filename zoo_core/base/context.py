@@ -1,4 +1,4 @@
-"""Gives a context variable a value for the length of a block."""
+"""Gives a context variable or an attribute a value for the length of a block."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -18,7 +18,7 @@ _FEW_SHAPES: ContextVar[bool] = ContextVar("few_shapes", default=False)
 
 
 def few_shapes(enabled: bool) -> AbstractContextManager[object]:
-    """Single rows get up to 6% of padding, so that requests of nearly one size share a shape, and its trace."""
+    """Single rows get up to 6% of padding, so that requests of nearly one size share a shape, and its layout."""
     return setting(_FEW_SHAPES, enabled)
 
 

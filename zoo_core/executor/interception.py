@@ -83,11 +83,7 @@ class _Mode(mindspore.MsDispatchMode):
         primitive = args[0] if args and isinstance(args[0], ops.Primitive) else None
         is_special = func.name in VIEWS or func.name in _HAVE_NO_KERNEL or func.name.startswith("Inplace")
         operator = Operator(func.name, primitive, func if is_special else None)
-        token = _INTERCEPTOR.set(None)
-        try:
-            return interceptor.operator(operator, args[2] if primitive else args)
-        finally:
-            _INTERCEPTOR.reset(token)
+        return not_intercepted(interceptor.operator, operator, args[2] if primitive else args)
 
 
 _MODE = _Mode()

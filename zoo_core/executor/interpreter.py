@@ -94,9 +94,10 @@ class Interpreter(Interceptor):
             return self.in_numpy(table.look_up, table.look_up, inputs[1:2])
         if operator.has_effects:
             self.saw_write(inputs[0])
+        elif is_learning:
+            self.saw_obstacle("it takes a gradient")
         inputs = mapped(original, inputs)
         if is_learning or operator.has_effects:
-            self.saw_obstacle("it takes a gradient")
             return operator.on_mindspore(*inputs)
         tensors = [leaf for leaf in leaves(inputs) if isinstance(leaf, Tensor)]
         if name in array_operators.FUNCTIONS and all(tensor.dtype in array_operators.DTYPES for tensor in tensors):
@@ -130,8 +131,6 @@ class Interpreter(Interceptor):
                 return results
         # MindSpore gives these operators memory of their own, which a later write in place relies on.
         outputs = mapped(lambda each: _from_numpy(np.require(each, None, ["C", "O"])), results)
-        if results is arrays[0]:
-            outputs = _from_numpy(results.copy())
         self.saw_numpy(name, function, inputs, outputs)
         return outputs
 

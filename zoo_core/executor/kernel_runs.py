@@ -66,7 +66,6 @@ class KernelRun:
         self,
         steps: Sequence[Step],
         needed: Collection[int],
-        types: Sequence[tuple[np.dtype, int]],
         sizes: Sequence[Sizes],
         shapes: Sequence[Shape],
         arena: Arena,

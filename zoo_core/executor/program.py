@@ -27,11 +27,7 @@ class Program:
             for part in [steps] if is_run else [[step] for step in steps]:
                 start, end = end, end + len(part)
                 needed = {number for step in part for number in step.outputs if last_use[number] >= end}
-                runner = (
-                    KernelRun(part, needed, trace.types, sizes, shapes, arena)
-                    if is_run
-                    else _PythonStep(part[0], sizes)
-                )
+                runner = KernelRun(part, needed, sizes, shapes, arena) if is_run else _PythonStep(part[0], sizes)
                 self._parts.append((runner, [number for number in runner.held if start <= last_use[number] < end]))
 
     def __call__(self, inputs: Sequence[np.ndarray]) -> Any:
