@@ -20,8 +20,7 @@ from zoo_models.nn.heads import fit_logistic_head, head_paths, in_head_order, ke
 from zoo_models.nn.layers import Dense, Embedding, LayerNorm, WordHead, activation_named, filled, linear
 from zoo_models.nn.losses import cross_entropies, log_partition, word_losses
 from zoo_models.nn.positions import RelativeBias, Rotary
-from zoo_models.nn.stack import TransformerStack
-from zoo_models.nn.stack import TransformerStack as PreNormStack  # the name that the first release gave it
+from zoo_models.nn.stack import PreNormStack
 from zoo_models.nn.vision import ImageClassifier
 from zoo_models.text.encoder import EncoderCell, TextEncoder
 from zoo_models.text.networks import TextClassifier, TextEmbedder, WordPredictor, unit_length
@@ -55,7 +54,6 @@ __all__ = [
     "Transformer",
     "TransformerBlock",
     "TransformerNetwork",
-    "TransformerStack",
     "Vgg16",
     "WordHead",
     "WordPredictor",

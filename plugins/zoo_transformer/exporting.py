@@ -4,7 +4,7 @@ import numpy as np
 from mindspore import Tensor, int32, nn, ops
 
 from zoo_core import Graph
-from zoo_models import Markers, TransformerNetwork, TransformerStack, packed_mask
+from zoo_models import Markers, PreNormStack, TransformerNetwork, packed_mask
 
 
 class _Encoder(nn.Cell):
@@ -15,7 +15,7 @@ class _Encoder(nn.Cell):
     def construct(self, ids: Tensor, mask: Tensor) -> Tensor:
         positions = ops.zeros_like(ids) + ops.arange(ids.shape[1], dtype=int32)[None]
         encoded = self.network.encode({"ids": ids, "positions": positions, "sequence_ids": mask})
-        return TransformerStack.joined(self.network.decoder.memory_of(encoded, ids.shape[0]))
+        return PreNormStack.joined(self.network.decoder.memory_of(encoded, ids.shape[0]))
 
 
 class _DecoderStep(nn.Cell):
@@ -31,11 +31,11 @@ class _DecoderStep(nn.Cell):
         hidden, cache = network.decoder(
             network.embed(token, position, 1),
             packed_mask(itself, seen, network.heads),
-            TransformerStack.parted(past),
-            TransformerStack.parted(memory),
+            PreNormStack.parted(past),
+            PreNormStack.parted(memory),
             packed_mask(itself, mask, network.heads),
         )
-        return network.log_probabilities(hidden), TransformerStack.joined(cache)[:, :, :, past.shape[3] :]
+        return network.log_probabilities(hidden), PreNormStack.joined(cache)[:, :, :, past.shape[3] :]
 
 
 def translation_graphs(network: TransformerNetwork, markers: Markers, source: int, target: int) -> dict[str, Graph]:

@@ -1,4 +1,4 @@
-"""Runs a TransformerStack one token at a time, with a key-value cache that is never copied.
+"""Runs a PreNormStack one token at a time, with a key-value cache that is never copied.
 
 Each token's key and value get a slot in the cache, and each hypothesis has a list of the slots that it sees. So a beam
 search reorders only those lists. Shapes: B inputs, N hypotheses, K slots in a list, G heads of keys with D values.
@@ -12,7 +12,7 @@ from mindspore import Parameter, Tensor, nn, ops
 from zoo_core import Compiled, kernels
 from zoo_models.nn.layers import reshape
 from zoo_models.nn.slots import NO_SLOT, DecodingKernels, fill_slots
-from zoo_models.nn.stack import Cache, TransformerStack
+from zoo_models.nn.stack import Cache, PreNormStack
 
 Embed = Callable[[Mapping[str, Tensor]], Tensor]
 _FEWEST_SLOTS, _LIST_STEP = 1024, 32
@@ -32,7 +32,7 @@ class CachedDecoder:
     rotary positions, the arrays must include `positions`.
     """
 
-    def __init__(self, stack: TransformerStack, embed: Embed, to_logits: Callable[[Tensor], Tensor]) -> None:
+    def __init__(self, stack: PreNormStack, embed: Embed, to_logits: Callable[[Tensor], Tensor]) -> None:
         self._parts, self._used = (stack, embed, to_logits), 1
         self._cell = _NextToken(*self._parts, 1)
         self._next = Compiled(self._cell, as_graph=False)
@@ -85,7 +85,7 @@ def _padded(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
 class _NextToken(nn.Cell):
     def __init__(
         self,
-        stack: TransformerStack,
+        stack: PreNormStack,
         embed: Embed,
         to_logits: Callable[[Tensor], Tensor],
         slots: int,

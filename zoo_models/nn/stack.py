@@ -10,7 +10,7 @@ Cache = tuple[KeysValues, ...]
 """One entry for each layer."""
 
 
-class TransformerStack(nn.Cell):
+class PreNormStack(nn.Cell):
     """Transformer blocks in `layers`, and a last `norm` if they are pre-norm: an encoder or a decoder.
 
     All blocks share its `rotary` positions or its `relative` bias, if it has either.

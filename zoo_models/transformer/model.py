@@ -20,7 +20,7 @@ from zoo_models.nn.block import LayerSizes
 from zoo_models.nn.cached_decoder import CachedDecoder
 from zoo_models.nn.decoding import StepFunction
 from zoo_models.nn.layers import Embedding, add, gather, linear, mul, normal, reshape, xavier
-from zoo_models.nn.stack import Cache, TransformerStack
+from zoo_models.nn.stack import Cache, PreNormStack
 
 Tokens = Mapping[str, Tensor]
 
@@ -75,8 +75,8 @@ class TransformerNetwork(nn.Cell):
         self.scale = Tensor(math.sqrt(sizes.hidden), float32)
         self.positions = Tensor(sinusoids(positions, sizes.hidden))
         self.dropout = Dropout(sizes.dropout)
-        self.encoder = TransformerStack(layer, sizes.layers)
-        self.decoder = TransformerStack(layer, sizes.layers, reads_memory=True)
+        self.encoder = PreNormStack(layer, sizes.layers)
+        self.decoder = PreNormStack(layer, sizes.layers, reads_memory=True)
 
     def construct(self, source: Tokens, target: Tokens) -> Tensor:
         """Returns the decoder's last layer at each place of the target, (R W, hidden)."""

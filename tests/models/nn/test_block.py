@@ -21,10 +21,10 @@ from zoo_core.runtime.parameters import assign, parameters_of
 from zoo_models import (
     CachedDecoder,
     LayerSizes,
+    PreNormStack,
     RelativeBias,
     Rotary,
     TransformerBlock,
-    TransformerStack,
     causal_mask,
     packed_mask,
 )
@@ -63,7 +63,7 @@ class Network(nn.Cell):
         super().__init__()
         sizes = LayerSizes(**PLAIN | OPTIONS[name])
         self.causal, self.reads_memory = name in DECODERS, name.endswith("decoder")
-        self.stack = TransformerStack(
+        self.stack = PreNormStack(
             sizes,
             2,
             reads_memory=self.reads_memory,

@@ -4,7 +4,7 @@ import numpy as np
 from mindspore import Tensor, int32, nn, ops
 
 from zoo_core import Graph, UserError
-from zoo_models import TransformerStack
+from zoo_models import PreNormStack
 from zoo_plato.network import DialogueStack, Generator, Plato, Ranker
 
 _LAYOUT = (
@@ -38,15 +38,15 @@ class _Context(_OnPaddedDialogues):
             front, width = ops.gather(self.network.latent.weight, latent, 0), hidden.shape[1]
             hidden = ops.concat((front, hidden.reshape(-1, ids.shape[1], width)), 1).reshape(-1, width)
             mask = ops.concat((ops.ones_like(latent), mask), 1)
-        return TransformerStack.joined(self.network.read(hidden, {"sequence_ids": mask}, False)[1]), mask + 0
+        return PreNormStack.joined(self.network.read(hidden, {"sequence_ids": mask}, False)[1]), mask + 0
 
 
 class _ResponseStep(_OnPaddedDialogues):
     def construct(self, token: Tensor, position: Tensor, past: Tensor, seen: Tensor) -> tuple[Tensor, Tensor]:
         ones = ops.ones_like(token)
         tokens = {"ids": token, "types": ones, "roles": ops.zeros_like(token), "positions": position}
-        logs, cache = self.network.step(tokens, ops.concat((seen, ones), 1), TransformerStack.parted(past))
-        return logs, TransformerStack.joined(cache)[:, :, :, past.shape[3] :]
+        logs, cache = self.network.step(tokens, ops.concat((seen, ones), 1), PreNormStack.parted(past))
+        return logs, PreNormStack.joined(cache)[:, :, :, past.shape[3] :]
 
 
 def _ids(rng: np.random.Generator, most: int, *shape: int) -> np.ndarray:

@@ -12,7 +12,7 @@ from annotated_types import Ge, Gt, Lt
 from mindspore import Tensor, float32, int32, nn, ops
 
 from zoo_core import Dropout, Model
-from zoo_models import CachedDecoder, Dense, Embedding, LayerSizes, TransformerStack, WordHead, causal_mask, packed_mask
+from zoo_models import CachedDecoder, Dense, Embedding, LayerSizes, PreNormStack, WordHead, causal_mask, packed_mask
 
 Tokens = Mapping[str, Tensor]
 _EPS = 1e-5
@@ -66,7 +66,7 @@ class DialogueStack(nn.Cell):
             activation="gelu",
             norm_eps=_EPS,
         )
-        self.dropout, self.stack = Dropout(sizes.dropout), TransformerStack(layer, sizes.layers)
+        self.dropout, self.stack = Dropout(sizes.dropout), PreNormStack(layer, sizes.layers)
         self.head = WordHead(sizes.hidden, words, "gelu", _EPS)
 
     def embed(self, tokens: Tokens) -> Tensor:
