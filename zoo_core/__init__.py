@@ -11,6 +11,7 @@ if TYPE_CHECKING:
     from zoo_core import metrics
     from zoo_core.api import export_steps
     from zoo_core.api.callback import Callback, TrainState
+    from zoo_core.api.generation import Generation, GenerationSettings, TextGenerator
     from zoo_core.api.hooks import Rescaling, StepHooks
     from zoo_core.api.outcomes import Outcomes
     from zoo_core.api.parts import Adapter, Metric, Model, Optimizer, Schedule, WrapCell
@@ -56,6 +57,8 @@ __all__ = [
     "FileDataset",
     "Format",
     "Frozen",
+    "Generation",
+    "GenerationSettings",
     "Graph",
     "InputField",
     "Labels",
@@ -77,6 +80,7 @@ __all__ = [
     "Splits",
     "StepHooks",
     "Task",
+    "TextGenerator",
     "TrainState",
     "TrainedModel",
     "UserError",

@@ -4,6 +4,14 @@ from zoo_models.bert.model import Bert
 from zoo_models.deepfm.model import DeepFm
 from zoo_models.elmo import spelling
 from zoo_models.elmo.model import Elmo, ElmoNetwork
+from zoo_models.generative.base import (
+    DecoderModel,
+    DecoderNetwork,
+    EncoderDecoderModel,
+    EncoderDecoderNetwork,
+    GenerativeModel,
+    GenerativeNetwork,
+)
 from zoo_models.mobilenet.model import MobileNetV2
 from zoo_models.nn.attention import (
     Attention,
@@ -31,6 +39,8 @@ __all__ = [
     "Attention",
     "Bert",
     "CachedDecoder",
+    "DecoderModel",
+    "DecoderNetwork",
     "Decoding",
     "DeepFm",
     "Dense",
@@ -38,7 +48,11 @@ __all__ = [
     "ElmoNetwork",
     "Embedding",
     "EncoderCell",
+    "EncoderDecoderModel",
+    "EncoderDecoderNetwork",
     "Generated",
+    "GenerativeModel",
+    "GenerativeNetwork",
     "ImageClassifier",
     "LayerNorm",
     "LayerSizes",

@@ -17,6 +17,7 @@ from zoo_datasets.text.plain_text import Masking, Passage, PlainText
 from zoo_datasets.text.sentence_pairs import SentencePairs
 from zoo_datasets.text.sentences import Sentence, Sentences
 from zoo_datasets.text.spans import spans_of_tags
+from zoo_datasets.text.turns import Conversation, Turn
 
 __all__ = [
     "ArrayPipeline",
@@ -26,6 +27,7 @@ __all__ = [
     "ClassData",
     "Clicks",
     "Columns",
+    "Conversation",
     "EvenSample",
     "Features",
     "ImageExample",
@@ -51,6 +53,7 @@ __all__ = [
     "TableFields",
     "TextExample",
     "TokenIds",
+    "Turn",
     "describe_unknown",
     "refuse_unknown",
     "say_what_follows",

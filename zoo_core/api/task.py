@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 import numpy as np
 
+from zoo_core.api.generation import TextGenerator
 from zoo_core.api.outcomes import Outcomes
 from zoo_core.api.parts import Metric, Optimizer
 from zoo_core.config import registry
@@ -155,6 +156,8 @@ class Task:
     """From `train.class_weights`, a float32 for each class of `class_counts`. It is set before any training batch."""
     may_open_inputs = True
     """Whether it might take a text for a path or a URL, so that `zoo serve` must guard it. False is not inherited."""
+    text_generator: TextGenerator | None = None
+    """What writes the task's answers token by token, if they are texts that can be streamed."""
     package: str = ""
     """The package that registers the recipe, which zoo sets. Its metrics win if several have a name."""
 

@@ -1,0 +1,1 @@
+"""Recipes that fine-tune and run generative models. Other packages may use these names; the modules are private."""

@@ -1,0 +1,1 @@
+"""Networks that write text: decoders and encoder-decoders."""

@@ -1,0 +1,105 @@
+"""What the recipes for generation need of a decoder or an encoder-decoder.
+
+Tokens are a dict of (R, W) integer tensors for packed rows: `ids`, `positions` (counted within each example) and
+`sequence_ids` (which example; 0 is padding).
+"""
+
+from collections.abc import Mapping
+from typing import Annotated
+
+from annotated_types import Ge, Lt
+from mindspore import Tensor, nn
+
+from zoo_core import Model
+from zoo_models.nn.attention import causal_mask, packed_mask
+from zoo_models.nn.layers import linear
+from zoo_models.nn.stack import PreNormStack
+
+Tokens = Mapping[str, Tensor]
+
+
+class GenerativeModel(Model):
+    """The options that every network for generation has."""
+
+    layers: Annotated[int, Ge(1)] = 12
+    """Blocks of the decoder."""
+    hidden: Annotated[int, Ge(2)] = 768
+    """Width of each token's vector."""
+    heads: Annotated[int, Ge(1)] = 12
+    """Attention heads."""
+    ffn: Annotated[int, Ge(1)] = 3072
+    """Width of the feed-forward layer."""
+    vocab_size: Annotated[int, Ge(4)] = 32_000
+    """Rows of the word table."""
+    positions: Annotated[int, Ge(2)] = 1024
+    """The longest sequence that the network takes."""
+    dropout: Annotated[float, Ge(0), Lt(1)] = 0.0
+    """Rate of dropout."""
+
+
+class DecoderModel(GenerativeModel):
+    """A model whose `build` returns a `DecoderNetwork`."""
+
+
+class EncoderDecoderModel(GenerativeModel):
+    """A model whose `build` returns an `EncoderDecoderNetwork`."""
+
+
+class GenerativeNetwork(nn.Cell):
+    """A network with a causal `decoder` of `heads` heads, and an output table over its words."""
+
+    decoder: PreNormStack
+    heads: int
+
+    def embed(self, ids: Tensor, positions: Tensor) -> Tensor:
+        """Ids and positions of any one shape -> the decoder's input, (tokens, hidden)."""
+        raise NotImplementedError
+
+    def head(self) -> tuple[Tensor, Tensor | None]:
+        """Returns the output table, (words, hidden), and its bias."""
+        raise NotImplementedError
+
+    def before_head(self, hidden: Tensor) -> Tensor:
+        """Maps the decoder's output to what is multiplied by the output table."""
+        return hidden
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """The decoder's output, (tokens, hidden) -> (tokens, words)."""
+        table, bias = self.head()
+        return linear(self.before_head(hidden), table, bias)
+
+
+class DecoderNetwork(GenerativeNetwork):
+    """Continues a text."""
+
+    def construct(self, tokens: Tokens) -> Tensor:
+        """Returns the decoder's output at each place, (R W, hidden)."""
+        positions = tokens["positions"]
+        mask = causal_mask(tokens["sequence_ids"], positions, self.heads)
+        return self.decoder(self.embed(tokens["ids"], positions), mask, None, None, None, positions)[0]
+
+
+class EncoderDecoderNetwork(GenerativeNetwork):
+    """Writes a text from another one, which its `encoder` reads. An example has the same row on both sides."""
+
+    encoder: PreNormStack
+
+    def embed_source(self, ids: Tensor, positions: Tensor) -> Tensor:
+        """As `embed`, for the encoder."""
+        raise NotImplementedError
+
+    def encode(self, source: Tokens) -> Tensor:
+        """Returns the encoder's output at each place, (R S, hidden)."""
+        mask = packed_mask(source["sequence_ids"], source["sequence_ids"], self.heads)
+        hidden = self.embed_source(source["ids"], source["positions"])
+        return self.encoder(hidden, mask, None, None, None, source["positions"])[0]
+
+    def construct(self, source: Tokens, target: Tokens) -> Tensor:
+        """Returns the decoder's output at each place of the target, (R W, hidden)."""
+        owners, positions = target["sequence_ids"], target["positions"]
+        memory = self.decoder.memory_of(self.encode(source), owners.shape[0])
+        mask, memory_mask = (
+            causal_mask(owners, positions, self.heads),
+            packed_mask(owners, source["sequence_ids"], self.heads),
+        )
+        return self.decoder(self.embed(target["ids"], positions), mask, None, memory, memory_mask, positions)[0]
