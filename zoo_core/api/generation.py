@@ -29,12 +29,16 @@ class Generation(Protocol):
     """The tokens that have been generated so far."""
     finish_reason: Literal["stop", "length"] | None
     """None until the answer is complete."""
+    dropped_turns: int
+    """How many of a conversation's oldest turns were left out, so that the prompt fits."""
+    prompt_is_cut: bool
+    """Whether the prompt was too long even then, so that a part of its text was left out."""
 
     def take(self) -> str:
         """Returns the text that has become final since the last call. It never ends inside a character."""
 
     def cancel(self) -> None:
-        """Stops the work on this answer, and frees its memory."""
+        """Stops the work on this answer, and frees its memory. It does nothing to an answer that has ended."""
 
 
 class TextGenerator(Protocol):
@@ -44,6 +48,8 @@ class TextGenerator(Protocol):
     """The most tokens in a prompt, which for a decoder includes its answer."""
     max_tokens: int
     """The longest answer, if a request names no limit."""
+    has_encoder: bool
+    """False for a decoder, whose answer continues its prompt. Only a decoder is asked for `raw` text."""
 
     def begin(self, example: Any, settings: GenerationSettings) -> Generation:
         """Adds the answer to one of the data set's examples. It raises UserError for what it cannot obey."""
