@@ -28,6 +28,12 @@ class PackedFormat(Protocol):
 class WeightFormat:
     """A way to write a run's weights for other programs. `zoo export` reads them back and compares them."""
 
+    precisions: Sequence[str] = ("float32",)
+    """What `export.precision` may be, in lower case. If the user names none, it is the first."""
+
+    def check(self, setup: Setup) -> None:
+        """Raises UserError if this format cannot hold the run. It is also called before training that ends with it."""
+
     def write(self, setup: Setup, task: Any, weights: Mapping[str, np.ndarray], out: Path) -> Collection[str]:
         """Make the file or the folder `out`, and return the paths of the weights that it holds."""
         raise NotImplementedError
@@ -39,6 +45,17 @@ class WeightFormat:
     def read(self, out: Path) -> Mapping[str, np.ndarray]:
         """Returns the weights in what `write` made, by their paths in the network."""
         raise NotImplementedError
+
+    def changed(self, setup: Setup, task: Any, written: Mapping[str, np.ndarray], out: Path) -> Sequence[str]:
+        """Names those of the `written` weights that `out` does not hold. By default `read` must give them exactly.
+
+        A format that rounds, or that cannot be read without the run, overrides this in place of `read`.
+        """
+        return changed_weights(written, self.read(out))
+
+    def describe(self, setup: Setup, task: Any) -> Mapping[str, Any]:
+        """Returns further keys for the export's description, such as what must be done to an input."""
+        return {}
 
     @staticmethod
     def write_ckpt(tensors: Mapping[str, np.ndarray], out: Path) -> None:
@@ -53,3 +70,9 @@ class WeightFormat:
         from zoo_core.weights.formats import read_weights
 
         return read_weights(file, suffix)
+
+
+def changed_weights(written: Mapping[str, np.ndarray], reloaded: Mapping[str, np.ndarray]) -> list[str]:
+    import numpy as np
+
+    return [path for path, values in written.items() if not np.array_equal(values, reloaded.get(path, []))]

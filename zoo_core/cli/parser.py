@@ -147,14 +147,21 @@ def _import(parser: argparse.ArgumentParser) -> None:
 def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
     parser.add_argument(
-        "--format", required=True, help="mindir, onnx, air, ckpt, or one of the recipe's own, such as huggingface"
+        "--format",
+        required=True,
+        help="mindir, onnx, air, ckpt, or one of the recipe's own, such as huggingface, peft or gguf",
     )
     parser.add_argument("--out", metavar="F", required=True, help="the file to write; F.json describes it")
     parser.add_argument("--batch-size", type=int, metavar="N", help="fix a graph's batch size (default: free)")
     parser.add_argument(
         "--length", type=int, metavar="N", help="fix the tokens or steps that a graph takes (default: free)"
     )
-    parser.add_argument("--precision", default="float32", metavar="P", help="for onnx: float32, bfloat16 or int8")
+    parser.add_argument(
+        "--precision",
+        default="",
+        metavar="P",
+        help="for onnx: float32 (default), bfloat16 or int8; for gguf: float16 (default), q8_0 or float32",
+    )
     _add_force(parser)
     _add_average(parser)
     _add_set(parser)

@@ -131,5 +131,5 @@ class ExportOptions(Options):
     """Fixes a graph's batch size. Unset, it is free, but 1 in AIR."""
     length: Count | None = None
     """Fixes the tokens or steps that a graph takes. Unset, they are free where the recipe allows that."""
-    precision: Literal["float32", "bfloat16", "int8"] = "float32"
-    """Of the weights in an ONNX file. With int8, its matrix products are in integers too."""
+    precision: str = ""
+    """Of the exported weights, as `zoo export --precision` takes it. Unset, it is the format's usual one."""

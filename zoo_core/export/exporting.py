@@ -8,11 +8,10 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from zoo_core.api.config import Config
 from zoo_core.api.setup import Setup, asset_files
 from zoo_core.api.task import Graph, Task
+from zoo_core.api.weight_formats import changed_weights
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.base.files import sha256, write_json
@@ -20,7 +19,7 @@ from zoo_core.config.fields import values_of
 from zoo_core.data.dataset import way_of_reading
 from zoo_core.data.labels import Labels
 from zoo_core.data.rows import Rows
-from zoo_core.export.formats import GRAPH_FORMATS, weight_formats
+from zoo_core.export.formats import GRAPH_FORMATS, check_run, weight_formats
 from zoo_core.export.graphs import write_graph
 from zoo_core.export.predicted import Answer, Predicted, predicted_rows, traced_graph
 from zoo_core.ops.library import stock_operators
@@ -41,6 +40,8 @@ def export(
 ) -> dict[str, Any]:
     """`config.export` says what to write. `predict` answers a few rows: the probes, or given True the run's data."""
     format, name = config.export.format, destination.name
+    setup = Setup(config, stored.assets, open_weights)
+    check_run(setup)
     earlier = _earlier_files(destination)
     destination.is_ours = partial(_was_exported, destination, earlier)
     with stock_operators():
@@ -49,9 +50,7 @@ def export(
     # A packed file holds its assets.
     assets = {} if format in config.recipe.packed_formats else asset_files(stored.assets)
     copies = {f"{name}.assets/{path}": asset for path, asset in assets.items()}
-    destination.check(
-        [*_main_files(Setup(config, stored.assets, open_weights), destination, graphs), f"{name}.json", *copies]
-    )
+    destination.check([*_main_files(setup, destination, graphs), f"{name}.json", *copies])
 
     with destination.staged(outdated=earlier) as out:
         description = _describe(stored, config)
@@ -62,7 +61,7 @@ def export(
             found = _write_graphs(config, graphs, other_lengths, real, out)
             description |= found | {"preprocessing": description["preprocessing"] | found["preprocessing"]}
         else:
-            _write_weights(stored, config, task, out)
+            description |= _write_weights(stored, setup, task, out)
         for copy, asset in copies.items():
             (out.parent / copy).parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(asset, out.parent / copy)
@@ -148,19 +147,21 @@ def _write_graphs(
     return described[first] | {"graph": first, "other_graphs": {name: described[name] for name in others}}
 
 
-def _write_weights(stored: StoredModel, config: Config, task: Task, out: Path) -> None:
-    name, weights = config.export.format, arrays_of(parameters_of(task.network))
-    if packing := config.recipe.packed_formats.get(name):
+def _write_weights(stored: StoredModel, setup: Setup, task: Task, out: Path) -> Mapping[str, Any]:
+    """Returns what the format adds to the description."""
+    recipe, name, weights = setup.config.recipe, setup.config.export.format, arrays_of(parameters_of(task.network))
+    if packing := recipe.packed_formats.get(name):
         write_packed(stored.run, stored.step, weights, name, packing, out)
-        _check_unchanged(name, weights, read_packed(out))
+        _refuse_changes(name, changed_weights(weights, read_packed(out)))
         size, before = out.stat().st_size, sum(values.nbytes for values in weights.values())
         say(f"The file has {size / 1e6:.2f} MB, {before / size:.1f} times smaller than the float32 weights.")
-    else:
-        format = weight_formats(type(config.recipe))[name]
-        written = format.write(Setup(config, stored.assets, open_weights), task, weights, out)
-        _check_unchanged(name, {path: weights[path] for path in written}, format.read(out))
+        return {}
+    format = weight_formats(type(recipe))[name]
+    written = format.write(setup, task, weights, out)
+    _refuse_changes(name, format.changed(setup, task, {path: weights[path] for path in written}, out))
+    return format.describe(setup, task)
 
 
-def _check_unchanged(format: str, written: Mapping[str, np.ndarray], reloaded: Mapping[str, np.ndarray]) -> None:
-    if changed := [path for path, values in written.items() if not np.array_equal(values, reloaded.get(path, []))]:
+def _refuse_changes(format: str, changed: Sequence[str]) -> None:
+    if changed:
         raise UserError(f"The format {format} changed {a_few(changed)}, so nothing was written.")

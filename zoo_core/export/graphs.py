@@ -49,7 +49,7 @@ def write_graph(
         if failures:
             say(f"{_reason(failures[0])} So {' and '.join(way.prices)}.")
         measured = {"largest_difference": difference}
-        if options.precision != "float32":
+        if _is_rounded(options):
             measured = asdict(_round_weights(way, file, options.precision))
         _keep(scratch, options.format, out)
     return {
@@ -88,8 +88,12 @@ def _ways(
     by_row = () if options.batch_size else ("the file takes a batch row by row",)
     if by_row:
         yield _Way(samples, partial(files.write, by_row=True), (*prices, *by_row))
-    if options.precision == "float32":
+    if not _is_rounded(options):
         yield _Way(samples, files.write_with_mindspore, ("MindSpore's own exporter wrote it", *prices, *by_row))
+
+
+def _is_rounded(options: ExportOptions) -> bool:
+    return options.precision not in ("", "float32")
 
 
 def _write_first(ways: Iterator[_Way], file: Path, failures: list[Failure]) -> tuple[_Way, float | None] | None:

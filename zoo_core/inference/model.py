@@ -28,7 +28,7 @@ from zoo_core.data.rows import Rows, checksum
 from zoo_core.data.seeding import seeded_reading
 from zoo_core.data.spooling import Spool, parsing_once
 from zoo_core.export.exporting import Answered, export
-from zoo_core.export.formats import check_format
+from zoo_core.export.formats import check_format, precision_of
 from zoo_core.inference.assessment import assess
 from zoo_core.inference.encoding import encode, encode_split, first_examples
 from zoo_core.inference.engine import Engine, Precision, check_precision
@@ -224,18 +224,19 @@ class TrainedModel:
         *,
         batch_size: int | None = None,
         length: int | None = None,
-        precision: str = "float32",
+        precision: str = "",
         force: bool = False,
     ) -> dict[str, Any]:
         """Write the model for other programs, with a description beside it, which is also returned.
 
         What was written is read back and compared first. Unset, a graph's batch size and length are free.
-        An ONNX file's `precision` may also be bfloat16 or int8.
+        Each format has its own choice of `precision`, such as int8 for ONNX. Unset, it is the format's usual one.
         `force` allows it to replace files beside `out`, or in it, that zoo did not write.
         """
         options = {"format": format, "batch_size": batch_size, "length": length, "precision": precision}
         config = self._run.config.changed({f"export.{name}": value for name, value in options.items()})
         check_format(config, format)
+        config = config.changed({"export.precision": precision_of(config, format)})
         if self._engine.precision != "float32":
             raise UserError(f"This model was loaded in {self._engine.precision}. Load it in float32 to export it.")
         self._run.check_code()

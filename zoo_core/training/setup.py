@@ -27,7 +27,7 @@ from zoo_core.data.rows import Rows, checksum
 from zoo_core.data.splits import Files, Split, Splits, training_files, training_splits, usual_split
 from zoo_core.data.spooling import parsing_once
 from zoo_core.data.unread import refuse_unread_files
-from zoo_core.export.formats import check_format
+from zoo_core.export.formats import check_format, check_run
 from zoo_core.inference.encoding import announced, encode, first_examples, write_split
 from zoo_core.inference.overlap import overlaps_with
 from zoo_core.inference.probes import Recorder, check_probes
@@ -88,6 +88,7 @@ def new_job(config: Config, scratch: Path) -> Job:
         say("There is no dev split to watch, so training does not stop early.")
         setup.prefer({"train.patience": 0}, "the lack of a dev split")
     setup.freeze()
+    check_run(setup)
     return _build_job(setup, splits, from_start=True)
 
 

@@ -367,6 +367,19 @@ def test_a_narrow_file_is_small_and_a_row_does_not_depend_on_its_batch(precision
     np.testing.assert_allclose(session.run(None, {"x": x})[0][:1], session.run(None, {"x": x[:1]})[0], atol=1e-5)
 
 
+def test_a_tied_table_is_written_once():
+    class Tied(nn.Cell):
+        def __init__(self):
+            super().__init__()
+            self.table = nn.Dense(64, 500, has_bias=False)
+
+        def construct(self, x):
+            return self.table(ops.gather(self.table.weight, x.argmax(1), 0))
+
+    exported({"logits": Tied()}, (9,))
+    assert Path("model.onnx").stat().st_size < 1.1 * 4 * 64 * 500
+
+
 def test_mindspores_inexact_tanh_does_not_fail_its_own_format():
     cell = nn.SequentialCell(nn.Dense(1, 64), nn.Tanh(), nn.Dense(64, 1))
     for layer, weight, bias in ((cell[0], 0.0, 4.9), (cell[2], 1.0, -64.0)):

@@ -30,6 +30,10 @@ def model_of(body: Body, inputs: Ends, outputs: Ends, weights: Mapping[str, np.n
         producer_version=version("mindzoo"),
     )
     for name, array in writer.constants.values():
+        # A tied output table is a view of the word table. The runtime transposes that once, as it loads the file.
+        if array.ndim == 2 and not array.flags.c_contiguous and (tied := _stored(array.T, writer)):
+            model.graph.node.insert(0, helper.make_node("Transpose", [tied], [name], name))
+            continue
         model.graph.initializer.add(
             name=name, dims=array.shape, data_type=_element_type(array.dtype), raw_data=array.tobytes()
         )
@@ -37,6 +41,12 @@ def model_of(body: Body, inputs: Ends, outputs: Ends, weights: Mapping[str, np.n
     for end in (*model.graph.input, *model.graph.output):
         end.CopyFrom(helper.make_tensor_value_info(end.name, end.type.tensor_type.elem_type, shapes[end.name]))
     return model
+
+
+def _stored(array: np.ndarray, writer: "_Writer") -> str | None:
+    """Returns the name of a constant that is written as it lies in memory."""
+    name, found = writer.constants.get(identity(array), (None, array))
+    return name if found.flags.c_contiguous else None
 
 
 def row_by_row(model: onnx.ModelProto, inputs: Ends, outputs: Ends) -> None:
