@@ -21,6 +21,7 @@ from zoo_core.base.context import replaced
 from zoo_core.export.failures import Untraceable, first_line
 from zoo_core.ops.library import stock_operators, writing_onnx
 from zoo_core.runtime.cell_errors import authors_line
+from zoo_core.runtime.overloads import fresh_overloads
 
 # The compiler has no class of its own for code that it refuses.
 _REFUSALS = (RuntimeError, ValueError, TypeError, IndexError, AttributeError)
@@ -39,6 +40,7 @@ def compiling_for_export(inputs: Sequence[Tensor]) -> Iterator[None]:
         stack.callback(mindspore.set_context, jit_syntax_level=mindspore.get_context("jit_syntax_level"))
         mindspore.set_context(jit_syntax_level=mindspore.STRICT)
         stack.enter_context(stock_operators())
+        stack.enter_context(fresh_overloads())
         if any(-1 in each.shape for each in inputs):
             for owner, name, stand_in in _STAND_INS:
                 stack.enter_context(replaced(owner, name, stand_in))

@@ -19,6 +19,7 @@ from zoo_core.runtime.graph_cache import compile_cached
 from zoo_core.runtime.graph_keys import shapes_of
 from zoo_core.runtime.lock import engine_lock
 from zoo_core.runtime.onednn import avoid_reference_convolutions
+from zoo_core.runtime.overloads import fresh_overloads
 from zoo_core.runtime.parameters import name_uniquely
 
 _EAGER: ContextVar[bool] = ContextVar("eager", default=False)
@@ -141,7 +142,7 @@ class Compiled:
 
 
 def _compile(graph: nn.Cell, tensors: list[Any], arguments: list[Any]) -> None:
-    with ExitStack() as stack:
+    with fresh_overloads(), ExitStack() as stack:
         for context in _AROUND_COMPILING:
             stack.enter_context(context(graph))
         compile_cached(graph, tensors, arguments)

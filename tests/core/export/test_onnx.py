@@ -1,6 +1,7 @@
 """The translation to ONNX, held to what MindSpore itself computes, on batches and lengths that were not traced."""
 
 from collections import Counter
+from contextlib import nullcontext
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,9 @@ import pytest
 from mindspore import Tensor, float32, int32, mutable, nn, ops
 
 import zoo_core
+from helpers import assert_same_run
 from zoo_core.config.settings import ExportOptions
+from zoo_core.export import tracing
 from zoo_core.export.graphs import write_graph
 
 
@@ -330,13 +333,18 @@ def test_control_flow_follows_the_length(function, capsys):
 
 
 @pytest.mark.end_to_end
-def test_an_lstm_follows_the_length_and_the_transformer_still_compiles_afterwards(capsys, monkeypatch):
-    """After these two traces, MindSpore takes all indexing for a side effect, and its compiler can crash."""
+def test_an_lstm_follows_the_length_and_training_is_the_same_afterwards(capsys, monkeypatch, tiny_run):
+    """After these two traces, MindSpore's own tables take all indexing for a side effect."""
+    monkeypatch.setenv("MS_COMPILER_CACHE_ENABLE", "0")
+    settings = {"preset": "tiny", "teacher": tiny_run("bert-glue").run, "steps": 12, "evaluate": False}
+    zoo_core.train("ternarybert", out="before", **settings)
+    capsys.readouterr()
+    monkeypatch.setattr(tracing, "fresh_overloads", nullcontext)  # as if the user's own code compiled them
     exported({"in_place": in_place}, (7, 6), (3, 6))
     exported({"lstm": Recurrent(nn.LSTM(6, 4, 2, batch_first=True, bidirectional=True))}, (7, 6), (3, 6))
     assert capsys.readouterr().err == ""
-    monkeypatch.setenv("MS_COMPILER_CACHE_ENABLE", "0")
-    assert zoo_core.train("transformer-nmt", preset="tiny", steps=1, evaluate=False).step == 1
+    zoo_core.train("ternarybert", out="after", **settings)
+    assert_same_run("before", "after")
 
 
 def test_a_network_that_fixes_its_batch_still_takes_any(capsys):
