@@ -8,6 +8,7 @@ from zoo_text.fine_tuning import FineTuning
 from zoo_text.heads.classification import Classification, WholeText
 from zoo_text.heads.head import Head, Output
 from zoo_text.heads.losses import Criterion
+from zoo_text.lengths import lengthen_for_few_rows
 from zoo_text.passages import PassageTask
 from zoo_text.pretrained import Pretrained, load_encoder_and_heads
 from zoo_text.recipe import TextRecipe
@@ -33,6 +34,7 @@ __all__ = [
     "Tokenizer",
     "WholeText",
     "fit_packer",
+    "lengthen_for_few_rows",
     "load_encoder_and_heads",
     "model_of",
     "pack",

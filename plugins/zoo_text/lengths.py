@@ -19,6 +19,7 @@ _SMALLEST_BATCH, _MOST_EPOCHS, _ROWS_TO_CHOOSE = 8, 40, 100
 
 
 def lengthen_for_few_rows(setup: Setup, data: Splits, updates: int = FEWEST_UPDATES) -> None:
+    """Proposes smaller batches and more epochs if a run would make fewer `updates`, unless its length was chosen."""
     train, preset = setup.config.train, setup.config.recipe.presets.get(setup.config.preset, {})
     if not train.epochs or any(setup.given(key) or key in preset for key in ("train.epochs", "train.steps")):
         return

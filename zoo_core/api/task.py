@@ -257,6 +257,13 @@ class Task:
         """The JSON object that answers one example. It has the key `prediction`."""
         raise NotImplementedError
 
+    def probe(self, rows: Rows) -> Sequence[Sequence[float]] | None:
+        """Some numbers that the network computes for each of the first rows, if its answers are slow or hang on ties.
+
+        A checkpoint keeps these in place of answers, to tell later whether the code has changed.
+        """
+        return None
+
     def input_fields(self) -> Sequence[InputField]:
         """Says what each column holds, for a task on the rows of a table. `zoo serve` shows it on its page."""
         return ()

@@ -57,6 +57,8 @@ class TrainOptions(Options):
     """Score the model while training and at the end."""
     eval_every: CountOrZero | None = None
     """Updates between evaluations. 0 evaluates at the end only; unset, after each epoch."""
+    eval_rows: CountOrZero = 0
+    """Above 0, at most this many rows of each scored split are used, evenly spaced."""
     eval_batch_size: Count = 32
     """Examples in one batch of evaluation or prediction."""
     metrics: tuple[str, ...] = ()

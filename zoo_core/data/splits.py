@@ -36,6 +36,8 @@ class Split:
     part: Literal["all", "kept", "held out"] = "all"
     seed: int = 0
     """The run's seed, for a data set that shuffles: it must be in one order whenever rows are held out of it."""
+    only: tuple[int, ...] = ()
+    """The places among these examples of the only ones that are read, if not all are."""
     _memo: dict[str, np.ndarray] = field(default_factory=dict, repr=False, compare=False)
     """The parts of one set of files share this, so that what is held out is worked out once."""
 
@@ -56,18 +58,21 @@ class Split:
         if self.part != "all":
             self._are_held_out(0, 0)  # before reading begins, since a pipeline cannot be read twice at once
         read = self.dataset.read_split(self.name if self.part == "all" else "train", self.files, labels=self.labels)
-        first = 0
+        first = place = 0
         for chunk in self.dataset.in_chunks(read):
-            if len(examples := self.among(chunk, first)):
+            examples = self.among(chunk, first)
+            places = np.arange(place, place + len(examples))
+            first, place = first + len(chunk), place + len(examples)
+            if self.only:
+                examples = _picked(examples, np.isin(places, self.only))
+            if len(examples):
                 yield examples
-            first += len(chunk)
 
     def among(self, examples: Any, first: int = 0) -> Any:
         """The examples that belong to this split, out of a list or a block that begins at row `first` of its files."""
         if self.part == "all":
             return examples
-        wanted = self._are_held_out(first, first + len(examples)) == (self.part == "held out")
-        return list(compress(examples, wanted)) if isinstance(examples, list) else examples[wanted]
+        return _picked(examples, self._are_held_out(first, first + len(examples)) == (self.part == "held out"))
 
     def _are_held_out(self, start: int, end: int) -> np.ndarray:
         def fill(folder: Path) -> None:
@@ -90,13 +95,14 @@ class Split:
         if self.part != "held out":
             return np.empty(0)
         self._are_held_out(0, 0)
-        return self._memo.get("groups", np.empty(0))
+        groups = self._memo.get("groups", np.empty(0))
+        return groups[list(self.only)] if self.only and len(groups) else groups
 
     def cached(self, fill: Callable[[Path], object], key: object) -> Path:
         """A folder that `fill` writes once for these rows and this key."""
         names = [file.name for file in self.files]  # a suffix decides how a file is read
         content = [self.fingerprint, self.side_fingerprint, names] if self.has_fingerprint else None
-        return cached_for(self.dataset, content, fill, key)
+        return cached_for(self.dataset, content, fill, [key, self.only] if self.only else key)
 
     @cached_property
     def fingerprint(self) -> str:
@@ -119,6 +125,21 @@ class Split:
         """Where its rows come from, for a message to the user."""
         files = a_few([file.name for file in self.files], limit=2) or "the data set"
         return f"a tenth of {files}" if self.part == "held out" else files
+
+
+def _picked(examples: Any, wanted: np.ndarray) -> Any:
+    return list(compress(examples, wanted)) if isinstance(examples, list) else examples[wanted]
+
+
+def thinned(split: Split, most: int) -> Split:
+    """Returns a split with at most so many rows, from all over it. With 0, it has them all."""
+    if not most or (count := sum(map(len, split.chunks()))) <= most:
+        return split
+    say(
+        f"{most:,} of the {count:,} rows of {split.origin} are scored. "
+        "To score them all, give --set train.eval_rows=0 to this command or to `zoo eval`."
+    )
+    return replace(split, only=tuple(number * count // most for number in range(most)))
 
 
 @dataclass(frozen=True)

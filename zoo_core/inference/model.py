@@ -110,7 +110,7 @@ class TrainedModel:
             if data is None:
                 scored = self._run.scored_splits(scratch)
             else:
-                scored = splits.evaluation_splits(*self._run.other_data(_as_path(data, scratch)))
+                scored = self._run.given_splits(_as_path(data, scratch))
             rows = {split.name: self._run.scored_rows(split, scratch) for split in scored}
             for split in scored if data is not None else ():
                 self._task.check_inputs(rows[split.name], _origin(split, data))
@@ -395,14 +395,20 @@ class LoadedRun:
             raise UserError("This run held out none of the rows that its data has now. Give others with --data.")
         if any(trained_on.get(split.name, split.fingerprint) != split.fingerprint for split in scored):
             say("The data has changed since this run was trained.")
-        return scored
+        return [splits.thinned(split, config.train.eval_rows) for split in scored]
+
+    def given_splits(self, data: PathLike) -> Sequence[splits.Split]:
+        """Returns what to score of other data: all its rows, unless this command itself limits them."""
+        most = self.config.train.eval_rows if "train.eval_rows" in self._options else 0
+        return [splits.thinned(split, most) for split in splits.evaluation_splits(*self.other_data(data))]
 
     def scored_rows(self, split: splits.Split, scratch: Path) -> Rows:
         """A random data set is read as training read it, or rows that were trained on would be among those held out."""
         with seeded_reading(self.config.train.seed):
             rows = encode_split(self.task, split, scratch)
         drawn = self.stored.record["data"].get(f"drawn {split.name} rows")
-        if drawn and split.part == "held out" and self._has_stored_options and drawn != checksum(rows):
+        are_same_rows = self._has_stored_options and "train.eval_rows" not in self._options
+        if drawn and split.part == "held out" and are_same_rows and drawn != checksum(rows):
             raise UserError("This run's data set no longer gives the rows that it held out. Give others with --data.")
         return rows
 

@@ -23,6 +23,8 @@ from zoo_core.data.rows import Rows
 from zoo_core.inference.encoding import encode
 from zoo_core.inference.predictor import outputs_for
 from zoo_core.runs.checkpoints import PROBES
+from zoo_core.runtime.compiled import cell_runner
+from zoo_core.runtime.parameters import set_training
 
 _MOST_VALUES = 128  # that are kept of one answer
 # Processors add in other orders, so numbers may differ by these shares of their spread and of their size.
@@ -55,6 +57,10 @@ class Probes:
 
     def answers(self, task: Task, dataset: Dataset) -> list[Answer]:
         examples, rows = self.encoded(task, dataset)
+        if cell_runner() is None:
+            set_training(task.network, False)
+        if (numbers := task.probe(rows)) is not None:
+            return [dict(_leaves(each, "output")) for each in numbers]
         answers = []
         for example, output in outputs_for(task, examples or repeat(None, len(rows)), rows, made_up.COUNT):
             answer = dict(_leaves(task.predict(example, output), "")) if examples else {}

@@ -24,7 +24,7 @@ from zoo_core.config.layers import Layer, flatten
 from zoo_core.data.audit import audit, show_examples
 from zoo_core.data.caching import code_stamp
 from zoo_core.data.rows import Rows, checksum
-from zoo_core.data.splits import Files, Split, Splits, training_files, training_splits, usual_split
+from zoo_core.data.splits import Files, Split, Splits, thinned, training_files, training_splits, usual_split
 from zoo_core.data.spooling import parsing_once
 from zoo_core.data.unread import refuse_unread_files
 from zoo_core.export.formats import check_format, check_run
@@ -182,6 +182,7 @@ def _check_before_work(config: Config) -> None:
 def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0) -> Job:
     if setup.config.train.patience and not splits.may_choose:
         raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
+    splits = Splits(splits.train, [thinned(split, setup.config.train.eval_rows) for split in splits.scored])
     with explaining_lack_of_memory(setup.config), naming_cells():
         task = build_task(setup)
         best_by = _best_by(setup.config, task)
