@@ -13,6 +13,8 @@ from zoo_text.passages import PassageTask
 from zoo_text.pretrained import Pretrained, load_encoder_and_heads
 from zoo_text.recipe import TextRecipe
 from zoo_text.task import TextTask, model_of
+from zoo_text.tokenizer import files as tokenizer_files
+from zoo_text.tokenizer.long_texts import LongTexts
 from zoo_text.tokenizer.tokenizer import Tokenizer
 from zoo_text.tokens.recipe import TokenRecipe
 
@@ -23,6 +25,7 @@ __all__ = [
     "EncoderAdapter",
     "FineTuning",
     "Head",
+    "LongTexts",
     "Output",
     "Packed",
     "PassageTask",
@@ -38,4 +41,5 @@ __all__ = [
     "load_encoder_and_heads",
     "model_of",
     "pack",
+    "tokenizer_files",
 ]

@@ -53,10 +53,7 @@ def read_model_tokenizer(file: Files, source: str, kind: str | None) -> tuple[to
         raise UserError(f"{source} has no {PIPELINE}. Save its tokenizer again with transformers, which writes one.")
     if main is None:
         return None
-    added = {}
-    if "added_tokens_decoder" not in settings:  # which has replaced these two files
-        settings |= read_object(file("special_tokens_map.json"))
-        added = read_object(file("added_tokens.json"))
+    settings, added = with_older_files(file, settings)
     if kind in _WITHOUT_SEGMENTS:
         settings.setdefault("model_input_names", ["input_ids", "attention_mask"])
     if kind in _FILE_CLASSES:
@@ -73,16 +70,28 @@ def read_model_tokenizer(file: Files, source: str, kind: str | None) -> tuple[to
     return backend, kept
 
 
+def with_older_files(file: Files, settings: Settings) -> tuple[Settings, Mapping[str, int]]:
+    """Complete tokenizer_config.json from the two files that it has replaced. Also give the added tokens' ids."""
+    if "added_tokens_decoder" in settings:
+        return settings, {}
+    return settings | read_object(file("special_tokens_map.json")), read_object(file("added_tokens.json"))
+
+
+def marker_names(settings: Settings) -> dict[str, str]:
+    """Give the spelling of each token that has a role in the settings, such as `eos_token`."""
+    return {
+        role: _content(token)
+        for role, token in settings.items()
+        if role.endswith("_token") and isinstance(token, str | dict)
+    }
+
+
 def read_tokenizer(
     file: Path, settings: Settings, added: Mapping[str, int], *, is_bert: bool
 ) -> tuple[tokenizers.Tokenizer, Settings]:
     """Read a `vocab.txt` or a `tokenizer.json`. BERT's own tokenizer fills in whatever they leave open."""
     try:
-        names = (BERT_NAMES if is_bert else {}) | {
-            role: _content(token)
-            for role, token in settings.items()
-            if role.endswith("_token") and isinstance(token, str | dict)
-        }
+        names = (BERT_NAMES if is_bert else {}) | marker_names(settings)
         if ".json" in file.suffixes[-2:]:
             saved = read_object(file)
         else:
@@ -92,16 +101,24 @@ def read_tokenizer(
                 f"{file} is set to cut the start off a long text (truncation_side), and zoo cuts the end. "
                 "Give a model that cuts on the right."
             )
-        if saved["model"].get("dropout"):
-            raise UserError(f"{file} has a dropout, which would split a text differently each time. Set it to null.")
         if is_bert and saved["model"].get("type", "WordPiece") == "WordPiece":
             saved = _as_bert(saved, settings, names, file)
-        backend = _backend_of(saved, file)
-        _add_tokens(backend, saved.get("added_tokens", ()), settings, added, names, file)
+        backend = assemble(saved, settings, added, names, file)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UserError(f"{file} or its settings are not a tokenizer's ({error!r}). Copy them again.") from error
     kept = {name: settings[name] for name in ("model_input_names", "split_special_tokens") if name in settings}
     return backend, {role: name for role, name in names.items() if backend.token_to_id(name) is not None} | kept
+
+
+def assemble(
+    saved: Settings, settings: Settings, added: Mapping[str, int], names: Mapping[str, str], file: Path
+) -> tokenizers.Tokenizer:
+    """Build a tokenizer from the parts of a `tokenizer.json`, with the added tokens of all its files."""
+    if saved["model"].get("dropout"):
+        raise UserError(f"{file} has a dropout, which would split a text differently each time. Set it to null.")
+    backend = _backend_of(saved, file)
+    _add_tokens(backend, saved.get("added_tokens", ()), settings, added, names, file)
+    return backend
 
 
 def bert_tokenizer(tokens: Sequence[str], *, lowercase: bool) -> tokenizers.Tokenizer:

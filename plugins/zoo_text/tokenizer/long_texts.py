@@ -34,6 +34,8 @@ def offsets_of(encoding: Encoding) -> np.ndarray:
 
 
 class LongTexts:
+    """Tokenises a long text a window at a time, so that memory does not grow with the text."""
+
     def __init__(self, backend: tokenizers.Tokenizer) -> None:
         self._backend, model, normalizer = backend, backend.model, backend.normalizer
         added = [token.content for token in backend.get_added_tokens_decoder().values()]

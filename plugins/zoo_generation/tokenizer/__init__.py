@@ -1,0 +1,1 @@
+"""From text to the token ids of a generative model, and back."""
