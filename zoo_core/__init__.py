@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from zoo_core.base import binary_tables, text_files
     from zoo_core.base.console import say, warn
     from zoo_core.base.errors import MissingLabels, UserError, a_few, shell_option
+    from zoo_core.base.machine import memory
     from zoo_core.base.rng import generator
     from zoo_core.checks.suite import CheckReport, check
     from zoo_core.data import dates
@@ -41,6 +42,7 @@ if TYPE_CHECKING:
     from zoo_core.runtime.turns import give_way, in_background
     from zoo_core.training.importing import import_model
     from zoo_core.training.train import train
+    from zoo_core.weights.lazy import LazyTensors
     from zoo_core.weights.loading import load_weights
     from zoo_core.weights.sources import Weights
 
@@ -62,6 +64,7 @@ __all__ = [
     "Graph",
     "InputField",
     "Labels",
+    "LazyTensors",
     "Metric",
     "MissingLabels",
     "Model",
@@ -101,6 +104,7 @@ __all__ = [
     "kernels",
     "load",
     "load_weights",
+    "memory",
     "metrics",
     "say",
     "shell_option",

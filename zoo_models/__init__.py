@@ -4,6 +4,7 @@ from zoo_models.bert.model import Bert
 from zoo_models.deepfm.model import DeepFm
 from zoo_models.elmo import spelling
 from zoo_models.elmo.model import Elmo, ElmoNetwork
+from zoo_models.generative.bart import Bart
 from zoo_models.generative.base import (
     DecoderModel,
     DecoderNetwork,
@@ -12,6 +13,9 @@ from zoo_models.generative.base import (
     GenerativeModel,
     GenerativeNetwork,
 )
+from zoo_models.generative.gpt2 import Gpt2
+from zoo_models.generative.llama import Llama
+from zoo_models.generative.t5 import T5
 from zoo_models.mobilenet.model import MobileNetV2
 from zoo_models.nn.attention import (
     Attention,
@@ -27,7 +31,7 @@ from zoo_models.nn.decoding import Decoding, Generated, Markers
 from zoo_models.nn.heads import fit_logistic_head, head_paths, in_head_order, keeps_head, run_labels
 from zoo_models.nn.layers import Dense, Embedding, LayerNorm, WordHead, activation_named, filled, linear
 from zoo_models.nn.losses import cross_entropies, log_partition, word_losses
-from zoo_models.nn.positions import RelativeBias, Rotary
+from zoo_models.nn.positions import RelativeBias, Rotary, RotaryScaling
 from zoo_models.nn.stack import PreNormStack
 from zoo_models.nn.vision import ImageClassifier
 from zoo_models.text.encoder import EncoderCell, TextEncoder
@@ -36,7 +40,9 @@ from zoo_models.transformer.model import Transformer, TransformerNetwork
 from zoo_models.vgg.model import Vgg16
 
 __all__ = [
+    "T5",
     "Attention",
+    "Bart",
     "Bert",
     "CachedDecoder",
     "DecoderModel",
@@ -53,15 +59,18 @@ __all__ = [
     "Generated",
     "GenerativeModel",
     "GenerativeNetwork",
+    "Gpt2",
     "ImageClassifier",
     "LayerNorm",
     "LayerSizes",
+    "Llama",
     "Markers",
     "MobileNetV2",
     "PreNormStack",
     "RelativeBias",
     "RmsNorm",
     "Rotary",
+    "RotaryScaling",
     "TextClassifier",
     "TextEmbedder",
     "TextEncoder",

@@ -17,6 +17,7 @@ from zoo_text.tokenizer import files as tokenizer_files
 from zoo_text.tokenizer.long_texts import LongTexts
 from zoo_text.tokenizer.tokenizer import Tokenizer
 from zoo_text.tokens.recipe import TokenRecipe
+from zoo_text.transformers_adapter import TransformersAdapter
 
 __all__ = [
     "BertLike",
@@ -35,6 +36,7 @@ __all__ = [
     "TextTask",
     "TokenRecipe",
     "Tokenizer",
+    "TransformersAdapter",
     "WholeText",
     "fit_packer",
     "lengthen_for_few_rows",

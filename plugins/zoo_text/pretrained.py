@@ -13,11 +13,12 @@ from mindspore import nn
 from zoo_core import Labels, Setup, UserError, Weights, load_weights, text_files
 from zoo_datasets import LabelledText
 from zoo_models import run_labels
-from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter, checked_config, files_of
+from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter, checked_config
 from zoo_text.encoders.bert import shape_of
 from zoo_text.sentence_transformers import SentenceModel
 from zoo_text.tokenizer.files import PIPELINE, SETTINGS, VOCAB, read_object
 from zoo_text.tokenizer.tokenizer import Tokenizer
+from zoo_text.transformers_adapter import files_of
 
 MULTI_LABEL = "multi_label_classification"
 TARGET_SCALE, THRESHOLDS = "target_scale.json", "thresholds"

@@ -137,6 +137,8 @@ class Adapter(Options):
 
     model_kind: ClassVar[type[Model]] = Model
     """The models that it can load weights into."""
+    model_type: ClassVar[str] = ""
+    """The `model_type` in Hugging Face's config.json that it reads, if it goes by that."""
     last_resort: ClassVar[bool] = False
     """Whether it is taken only for weights that no other adapter recognises."""
 

@@ -19,6 +19,7 @@ def core_quota() -> int:
 
 
 def memory() -> int:
+    """Returns the bytes of memory that this process may use, which in a container are fewer than the machine has."""
     import psutil
 
     return min([psutil.virtual_memory().total, *_numbers("memory.max"), *_numbers("memory/memory.limit_in_bytes")])

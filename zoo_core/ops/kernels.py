@@ -26,7 +26,7 @@ from zoo_core.ops.prepacked import PreparedWeight, empty_panels
 from zoo_core.ops.table import EmbeddingTable
 from zoo_core.ops.update import Update
 from zoo_core.runtime.device import on_cpu
-from zoo_core.runtime.parameters import weights_are_blank
+from zoo_core.runtime.parameters import blank_weights, weights_are_blank
 
 __all__ = [
     "Converted",
@@ -41,6 +41,7 @@ __all__ = [
     "attend",
     "attention_scores",
     "batch_norm",
+    "blank_weights",
     "constant",
     "convert",
     "convolve",

@@ -1,10 +1,13 @@
 """Weights files -> numpy arrays by name."""
 
+import json
 import re
 import shutil
 import zlib
 from collections import defaultdict
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,7 +16,8 @@ import safetensors.numpy
 
 from zoo_core.base.cache import scratch_folder
 from zoo_core.base.errors import UserError
-from zoo_core.weights.dtypes import from_bytes
+from zoo_core.weights.dtypes import DTYPES, from_bytes
+from zoo_core.weights.lazy import LazyTensors
 from zoo_core.weights.torch_file import read_torch_file
 
 _CKPT_TYPES = {
@@ -37,11 +41,28 @@ def write_ckpt(tensors: Mapping[str, np.ndarray], out: Path) -> None:
 
 
 def read_weights(path: Path, suffix: str = "") -> dict[str, np.ndarray]:
+    with _explaining_damage(path):
+        return _reader_for(path, suffix)(path)
+
+
+def read_lazily(path: Path) -> Mapping[str, np.ndarray]:
+    """Reads the tensors of a safetensors file only when they are asked for. Other formats are read whole."""
+    with _explaining_damage(path):
+        reader = _reader_for(path, "")
+        return _lazy_safetensors(path) if reader is read_safetensors else reader(path)
+
+
+def _reader_for(path: Path, suffix: str) -> Callable[[Path], dict[str, np.ndarray]]:
     reader = READERS.get(suffix or path.suffix.lower())
     if reader is None:
         raise UserError(f"{path} is not a weights file that zoo reads. It reads {', '.join(READERS)}.")
+    return _reader_by_content(path) or reader
+
+
+@contextmanager
+def _explaining_damage(path: Path) -> Iterator[None]:
     try:
-        return (_reader_by_content(path) or reader)(path)
+        yield
     except (UserError, MemoryError):
         raise
     except Exception as error:  # each library has its own ways to fail on a damaged file
@@ -64,8 +85,24 @@ def read_safetensors(path: Path) -> dict[str, np.ndarray]:
         names = file.keys()
         if all(file.get_slice(name).get_dtype() != "BF16" for name in names):
             return {name: file.get_tensor(name) for name in names}
-    tensors = safetensors.deserialize(path.read_bytes())
-    return {name: from_bytes(each["data"], each["dtype"]).reshape(each["shape"]) for name, each in tensors}
+    return dict(_lazy_safetensors(path))
+
+
+def _lazy_safetensors(path: Path) -> LazyTensors:
+    """The library checks the header, but gives numpy no bfloat16."""
+    with safetensors.safe_open(path, "numpy", backend="pread") as checked, path.open("rb") as file:
+        header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
+        names, start = checked.keys(), file.tell()
+
+    def read(name: str) -> np.ndarray:
+        entry, (first, end) = header[name], header[name]["data_offsets"]
+        if entry["dtype"] not in DTYPES:
+            raise UserError(f"{path} holds {name} as {entry['dtype']}. Give weights in float32, float16 or bfloat16.")
+        with _explaining_damage(path):
+            raw = np.fromfile(path, np.uint8, end - first, offset=start + first)
+            return from_bytes(raw.data, entry["dtype"]).reshape(entry["shape"])
+
+    return LazyTensors({name: partial(read, name) for name in names})
 
 
 def _read_ckpt(path: Path) -> dict[str, np.ndarray]:

@@ -29,7 +29,9 @@ def load_weights(
     """
     parameters = parameters_of(network)
     wanted = {path: parameter for path, parameter in parameters.items() if not path.startswith(tuple(new))}
-    load_parameters(wanted, {name: t for name, t in tensors.items() if not name.startswith((*new, *spare))}, source)
+    _check_fit(wanted, [name for name in tensors if not name.startswith((*new, *spare))], tensors, source)
+    for path, parameter in wanted.items():  # one at a time, since they may be LazyTensors
+        _load(parameter, tensors[path], share=False)
     if fresh := [path for path in parameters if path not in wanted]:
         say(f"Loaded {len(wanted)} tensors from {source}. The head is new: {a_few(fresh)}.")
 
@@ -41,39 +43,49 @@ def load_parameters(
 
     With `share`, the parameters use the memory of the tensors. The caller must put any PreparedWeight in its place.
     """
-    remedy = "Give weights of this kind of network."
-    missing = [path for path in parameters if path not in tensors]
+    _check_fit(parameters, list(tensors), tensors, source)
+    for path, parameter in parameters.items():
+        _load(parameter, tensors.pop(path), share=share)
+
+
+def _check_fit(parameters: Mapping[str, Parameter], names: list[str], tensors: Mapping[str, Any], source: str) -> None:
+    """Requires the tensors of these names to be exactly what the parameters need."""
+    remedy, present = "Give weights of this kind of network.", set(names)
+    missing = [path for path in parameters if path not in present]
     if missing and len(missing) == len(parameters):
         raise UserError(
-            f"None of the {len(tensors)} tensors in {source} ({a_few(tensors, 3)}) matches any of the network's "
+            f"None of the {len(names)} tensors in {source} ({a_few(names, 3)}) matches any of the network's "
             f"{len(parameters)} ({a_few(parameters, 3)}). {remedy}"
         )
     if missing:
         raise UserError(
             f"{source} lacks {len(missing)} of the network's {len(parameters)} tensors: {a_few(missing)}. {remedy}"
         )
-    if unused := [name for name in tensors if name not in parameters]:
+    if unused := [name for name in names if name not in parameters]:
         raise UserError(
             f"{source} has {len(unused)} tensors that the network has no place for: {a_few(unused)}. {remedy}"
         )
-    misfits = [
-        f"{path} is {list(tensors[path].shape)}, not {list(parameter.shape)}"
-        for path, parameter in parameters.items()
-        if tensors[path].shape != tuple(parameter.shape)
-    ]
+    misfits, broken = [], []
+    for path, parameter in parameters.items():
+        tensor = tensors[path]
+        if tensor.shape != tuple(parameter.shape):
+            misfits.append(f"{path} is {list(tensor.shape)}, not {list(parameter.shape)}")
+        broken += not_finite({path: tensor})
     if misfits:
         raise UserError(f"{len(misfits)} tensors in {source} have the wrong shape: {a_few(misfits, 3)}. {remedy}")
-    if broken := not_finite(tensors):
+    if broken:
         raise UserError(f"{source} holds NaN or infinite values, in {a_few(broken)}. Use an earlier checkpoint.")
-    for path, parameter in parameters.items():
-        if isinstance(values := tensors.pop(path), PreparedWeight):
-            continue
-        array = np.require(values, parameter.asnumpy().dtype, ["C", "W"])
-        # MindSpore's own memory is never given back, so a weight that is packed later must not lie there.
-        if share and array.ndim == 2:
-            parameter.set_data(Tensor.from_numpy(array))
-        else:
-            assign(parameter, array)
+
+
+def _load(parameter: Parameter, values: Any, *, share: bool) -> None:
+    if isinstance(values, PreparedWeight):
+        return
+    array = np.require(values, parameter.asnumpy().dtype, ["C", "W"])
+    # MindSpore's own memory is never given back, so a weight that is packed later must not lie there.
+    if share and array.ndim == 2:
+        parameter.set_data(Tensor.from_numpy(array))
+    else:
+        assign(parameter, array)
 
 
 def not_finite(tensors: Mapping[str, np.ndarray]) -> list[str]:

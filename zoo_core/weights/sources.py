@@ -1,7 +1,7 @@
 """What `--init-from` and `--teacher` name: a run, a Hugging Face name or folder, or a weights file."""
 
 from collections.abc import Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -10,8 +10,9 @@ import numpy as np
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.base.files import digest, sha256
 from zoo_core.base.text_files import read_json
-from zoo_core.weights.formats import READERS, read_weights
+from zoo_core.weights.formats import READERS, read_lazily, read_weights
 from zoo_core.weights.hub import HUB_NAME, HubModel
+from zoo_core.weights.lazy import LazyTensors
 
 _USUAL_FILES = (
     "model.safetensors",
@@ -71,6 +72,13 @@ class Weights:
         if self._stored is not None:
             return self._stored.tensors()
         return {name: tensor for file in self.files for name, tensor in read_weights(file).items()}
+
+    def lazy_tensors(self) -> Mapping[str, np.ndarray]:
+        """Returns `tensors` without keeping them. From safetensors files, each is read only when it is asked for."""
+        if self._stored is not None:
+            return self._stored.tensors()
+        shards = [read_lazily(file) for file in self.files]
+        return LazyTensors({name: partial(shard.__getitem__, name) for shard in shards for name in shard})
 
     @cached_property
     def fingerprint(self) -> str:

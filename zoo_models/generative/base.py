@@ -5,21 +5,25 @@ Tokens are a dict of (R, W) integer tensors for packed rows: `ids`, `positions` 
 """
 
 from collections.abc import Mapping
-from typing import Annotated
+from typing import Annotated, ClassVar, Literal
 
 from annotated_types import Ge, Lt
 from mindspore import Tensor, nn
 
-from zoo_core import Model
+from zoo_core import Model, kernels
 from zoo_models.nn.attention import causal_mask, packed_mask
-from zoo_models.nn.layers import linear
+from zoo_models.nn.layers import Embedding, linear
 from zoo_models.nn.stack import PreNormStack
 
 Tokens = Mapping[str, Tensor]
+Rate = Annotated[float, Ge(0), Lt(1)]
+Activation = Literal["gelu", "gelu-tanh", "relu", "silu"]
 
 
 class GenerativeModel(Model):
     """The options that every network for generation has."""
+
+    training_options: ClassVar[tuple[str, ...]] = ("dropout", "attention_dropout")
 
     layers: Annotated[int, Ge(1)] = 12
     """Blocks of the decoder."""
@@ -33,8 +37,22 @@ class GenerativeModel(Model):
     """Rows of the word table."""
     positions: Annotated[int, Ge(2)] = 1024
     """The longest sequence that the network takes."""
-    dropout: Annotated[float, Ge(0), Lt(1)] = 0.0
+    tied_head: bool = True
+    """Whether the word table is the output table too."""
+    dropout: Rate = 0.0
     """Rate of dropout."""
+    attention_dropout: Rate | None = None
+    """Rate of dropout on the attention weights, if it is not `dropout`."""
+
+    def check_heads(self, heads: int) -> None:
+        """For `__post_init__`: raises ValueError unless so many heads can share `hidden` evenly."""
+        if self.hidden % heads:
+            raise ValueError(f"hidden ({self.hidden}) must be a multiple of the number of heads ({heads}).")
+
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """Returns the shape of each weight by its path, without taking the weights' memory."""
+        with kernels.blank_weights():
+            return {path: tuple(weight.shape) for path, weight in self.build().parameters_and_names()}
 
 
 class DecoderModel(GenerativeModel):
@@ -44,12 +62,18 @@ class DecoderModel(GenerativeModel):
 class EncoderDecoderModel(GenerativeModel):
     """A model whose `build` returns an `EncoderDecoderNetwork`."""
 
+    encoder_layers: Annotated[int, Ge(0)] = 0
+    """Blocks of the encoder. 0 is as many as `layers`."""
+
 
 class GenerativeNetwork(nn.Cell):
     """A network with a causal `decoder` of `heads` heads, and an output table over its words."""
 
     decoder: PreNormStack
     heads: int
+    words: Embedding
+    output: Embedding | None
+    """The output table, or None if that is `words`."""
 
     def embed(self, ids: Tensor, positions: Tensor) -> Tensor:
         """Ids and positions of any one shape -> the decoder's input, (tokens, hidden)."""
@@ -57,7 +81,7 @@ class GenerativeNetwork(nn.Cell):
 
     def head(self) -> tuple[Tensor, Tensor | None]:
         """Returns the output table, (words, hidden), and its bias."""
-        raise NotImplementedError
+        return self.words.weight if self.output is None else self.output.weight, None
 
     def before_head(self, hidden: Tensor) -> Tensor:
         """Maps the decoder's output to what is multiplied by the output table."""
@@ -90,7 +114,7 @@ class EncoderDecoderNetwork(GenerativeNetwork):
 
     def encode(self, source: Tokens) -> Tensor:
         """Returns the encoder's output at each place, (R S, hidden)."""
-        mask = packed_mask(source["sequence_ids"], source["sequence_ids"], self.heads)
+        mask = packed_mask(source["sequence_ids"], source["sequence_ids"], self.encoder.heads)
         hidden = self.embed_source(source["ids"], source["positions"])
         return self.encoder(hidden, mask, None, None, None, source["positions"])[0]
 

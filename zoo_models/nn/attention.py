@@ -98,6 +98,7 @@ class Attention(nn.Cell):
         reach: int = 0,
         dense: Callable[[int, int], Dense] = Dense,
         *,
+        query_dense: Callable[[int, int], Dense] | None = None,
         output_dense: Callable[[int, int], Dense] | None = None,
         key_heads: int | None = None,
         head_width: int | None = None,
@@ -112,7 +113,7 @@ class Attention(nn.Cell):
             )
         self.head_width, self.scale = head_width or width // heads, scale
         self.key_head_of = tuple(head * self.key_heads // heads for head in range(heads))
-        self.query = dense(width, heads * self.head_width)
+        self.query = (query_dense or dense)(width, heads * self.head_width)
         self.key, self.value = (dense(width, self.key_heads * self.head_width) for _ in range(2))
         self.output = (output_dense or dense)(heads * self.head_width, width)
         self.query_norm, self.key_norm = (head_norm(self.head_width) if head_norm else None for _ in range(2))

@@ -49,6 +49,8 @@ class LayerSizes:
     norm_eps: float
     start: Start | None = None
     """The start values of the dense layers, which are otherwise BERT's."""
+    query_start: Start | None = None
+    """The same for the queries, if it differs."""
 
     norm: Literal["layer", "rms"] = "layer"
     norm_place: Literal["pre", "post"] = "pre"
@@ -100,6 +102,7 @@ class LayerSizes:
             self.dropout if self.attention_dropout is None else self.attention_dropout,
             self.reach,
             partial(Dense, start=self.start, bias=self.attention_bias),
+            query_dense=partial(Dense, start=self.query_start or self.start, bias=self.attention_bias),
             output_dense=partial(Dense, start=self.start, bias=output_bias),
             key_heads=self.key_heads,
             head_width=self.head_width,

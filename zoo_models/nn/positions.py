@@ -1,34 +1,63 @@
 """The ways in which attention learns where tokens stand. Shapes: R rows, Q queries and K keys, H heads of D values."""
 
 import math
+from dataclasses import dataclass
 
 import numpy as np
 from mindspore import Tensor, float32, nn, ops
 
 from zoo_core import kernels
-from zoo_models.nn.layers import gather, transpose, truncated_normal
+from zoo_models.nn.layers import gather, mul, transpose, truncated_normal
 
 Angles = tuple[Tensor, Tensor]
+_LARGEST_TABLE = 2**19  # values: 8,192 positions for heads of 64
+
+
+@dataclass(frozen=True)
+class RotaryScaling:
+    """Stretches the wavelengths of rotary positions by `factor`, for a longer context.
+
+    Wavelengths up to `shortest` stay as they are, and those from `longest` on are stretched in full, as in Llama 3.
+    """
+
+    factor: float = 1.0
+    shortest: float = 0.0
+    longest: float = 0.0
+
+    def applied_to(self, rates: np.ndarray) -> np.ndarray:
+        """Returns the slower rates, in radians for each position."""
+        if not self.longest:
+            return rates / np.float32(self.factor)
+        kept = np.clip((rates / (2 * math.pi) - 1 / self.longest) / (1 / self.shortest - 1 / self.longest), 0, 1)
+        return ((1 - kept) * rates / self.factor + kept * rates).astype(np.float32)
 
 
 class Rotary(nn.Cell):
     """Rotary positions: each value in a head's first half turns with its partner in the second half.
 
-    If the keys have fewer heads than the queries, give `heads` as 1.
+    If the keys have fewer heads than the queries, give `heads` as 1. The angles of all `positions` are kept in tables
+    if those are small, and are otherwise computed for each call.
     """
 
-    def __init__(self, heads: int, head_width: int, positions: int, base: float) -> None:
+    def __init__(
+        self, heads: int, head_width: int, positions: int, base: float, scaling: RotaryScaling | None = None
+    ) -> None:
         super().__init__()
         rates = 1 / np.float32(base) ** (np.arange(0, head_width, 2, dtype=np.float32) / head_width)
-        angles = np.arange(positions, dtype=np.float32)[:, None] * rates
-        self.cosines = Tensor(np.concatenate([np.cos(angles), np.cos(angles)], axis=1))
-        self.sines = Tensor(np.concatenate([-np.sin(angles), np.sin(angles)], axis=1))
-        self.heads = heads
+        rates = rates if scaling is None else scaling.applied_to(rates)
+        rates = np.concatenate([-rates, rates])  # which negates the sines of the first half
+        self.heads, self.rates, self.cosines, self.sines = heads, Tensor(rates), None, None
+        if positions * head_width <= _LARGEST_TABLE:
+            angles = np.arange(positions, dtype=np.float32)[:, None] * rates
+            self.cosines, self.sines = Tensor(np.cos(angles)), Tensor(np.sin(angles))
 
     def angles(self, positions: Tensor) -> Angles:
         """(R, W) -> what `construct` and a `TransformerBlock` take. Every layer can use the same."""
         # Stock operators broadcast slowly, so they get a copy for each head.
         by_head = ops.stack((positions,) * (1 if kernels.fused("attention") else self.heads), 2)
+        if self.cosines is None:
+            angles = mul(ops.expand_dims(ops.cast(by_head, float32), 3), self.rates)
+            return ops.cos(angles), ops.sin(angles)
         return gather(self.cosines, by_head, 0), gather(self.sines, by_head, 0)
 
     def construct(self, values: Tensor, angles: Angles) -> Tensor:

@@ -28,7 +28,7 @@ class PreNormStack(nn.Cell):
         super().__init__()
         if sizes.reach:
             raise ValueError("A stack has no learned offsets. Give `offsets` to each TransformerBlock yourself.")
-        self.rotary, self.relative = rotary, relative
+        self.heads, self.rotary, self.relative = sizes.heads, rotary, relative
         self.layers = nn.CellList([TransformerBlock(sizes, reads_memory=reads_memory) for _ in range(layers)])
         self.norm = sizes.new_norm() if sizes.norm_place == "pre" else None
 

@@ -10,9 +10,9 @@ from typing import Any, ClassVar
 import numpy as np
 import safetensors.numpy
 
-from zoo_core import Adapter, Model, UserError, Weights
+from zoo_core import Model, Weights
 from zoo_models import TextEncoder
-from zoo_text.tokenizer.files import SETTINGS, Files, read_object
+from zoo_text.transformers_adapter import TransformersAdapter, read_config
 
 Tensors = Mapping[str, np.ndarray]
 Fields = Mapping[str, Any]
@@ -22,22 +22,10 @@ _TENSORS = {
     "weight": "weight", "gamma": "weight", "embedding_table": "weight",
     "bias": "bias", "beta": "bias", "output_bias": "bias",
 }  # fmt: skip
-_ACTIVATIONS = {
-    "gelu": "gelu",
-    "gelu_python": "gelu",
-    "gelu_new": "gelu-tanh",
-    "gelu_pytorch_tanh": "gelu-tanh",
-    "gelu_fast": "gelu-tanh",
-    "relu": "relu",
-}
 # What a field asks for when it is set.
 _REFUSED = {
     "is_decoder": "attention to earlier tokens only",
     "is_encoder_decoder": "a decoder",
-    "add_cross_attention": "attention to another network",
-    "pruned_heads": "layers with some attention heads removed",
-    "quantization_config": "quantised weights",
-    "auto_map": "code of its own",
     "use_relative_position": "relative positions",
     "use_relative_positions": "relative positions",
 }
@@ -46,27 +34,22 @@ _BUFFERS = re.compile(r"embeddings\.(position|token_type)_ids")
 _SAMPLE_SIZES = {"layers": 2, "hidden": 8, "heads": 2, "ffn": 12, "vocab_size": 16, "max_positions": 16}
 
 
-class EncoderAdapter(Adapter):
+class EncoderAdapter(TransformersAdapter):
     """Imports and exports one `model_type` of transformers. A subclass fills in the tables, and seldom needs more.
 
-    In the tables of names, N stands for the number of a layer.
+    The model is registered under the name of the `model_type`. Where config.json lacks a field, the option's default
+    holds. In the tables of names, N stands for the number of a layer.
     """
 
     model_kind: ClassVar[type[Model]] = TextEncoder
-    model_type: ClassVar[str]
-    """The `model_type` in config.json. The model is registered under the same name."""
     class_name: ClassVar[str]
     """What the names of its classes begin with, such as `Roberta`."""
     prefix: ClassVar[str]
     """What stands before the encoder's weights in a model with a head, such as `roberta.`."""
     tokenizer_class: ClassVar[str] = "PreTrainedTokenizer"
     """The class of the tokenizer, where no file names one."""
-    fields: ClassVar[Mapping[str, str]]
-    """Each option of the model, and its field in config.json. Without the field, the option's default holds."""
     dropout_fields: ClassVar[tuple[str, ...]] = ()
     """The fields that `model.dropout` stands for."""
-    required: ClassVar[Fields] = {}
-    """Fields that the model cannot follow, with the only value that they may have."""
     body: ClassVar[Mapping[str, str]]
     """Our name of each layer of the encoder, and theirs, less the prefix."""
     heads: ClassVar[Mapping[str, Mapping[str, str]]]
@@ -76,25 +59,11 @@ class EncoderAdapter(Adapter):
     ignored: ClassVar[str] = ""
     """A pattern for their tensors that zoo has no use for."""
 
-    def recognises(self, weights: Weights) -> bool:
-        return read_config(weights.file).get("model_type") == self.model_type
-
-    def check(self, config: Fields, source: str) -> None:
-        """Refuse what the model cannot follow. It is called before the weights are downloaded."""
-        for name, value in self.required.items():
-            if config.get(name) not in (value, None):
-                raise UserError(
-                    f"{source} sets {name} to {config[name]!r}, and zoo's {self.model_type} has only {value!r}. "
-                    "Give a model without that setting."
-                )
-        if (activation := config.get(self.fields.get("activation", ""), "gelu")) not in _ACTIVATIONS:
-            raise UserError(f"{source} uses the activation '{activation}'. zoo has {', '.join(_ACTIVATIONS)}.")
-
     def read_options(self, config: Fields) -> dict[str, Any]:
         """The model's options, by their plain names, from config.json."""
         usual = self.model_kind()
         found = {name: config.get(field, getattr(usual, name)) for name, field in self.fields.items()}
-        return found | ({"activation": _ACTIVATIONS[found["activation"]]} if "activation" in found else {})
+        return found | ({"activation": self.activations[found["activation"]]} if "activation" in found else {})
 
     def write_config(self, model: Any, architecture: str, pad: int) -> dict[str, Any]:
         """The reverse of `read_options`. `architecture` is a key of `heads`, or `Model`; `pad` is the padding's id."""
@@ -161,24 +130,9 @@ class EncoderAdapter(Adapter):
         return str((config.get("architectures") or ["Model"])[0]).removeprefix(self.class_name)
 
 
-def files_of(weights: Weights) -> Files:
-    """A library that downloads an encoder's or a tokenizer's settings also takes the files that complete them."""
-    return lambda name: weights.file(name) if name in ("config.json", SETTINGS) else weights.spare_file(name)
-
-
-def read_config(file: Files) -> dict[str, Any]:
-    return read_object(file("config.json") or file("bert_config.json"))
-
-
 def checked_config(weights: Weights) -> dict[str, Any]:
     """Read config.json, and refuse what none of zoo's encoders can follow. Weights without the file have no fields."""
-    fields = read_config(files_of(weights))
-    for name, meaning in _REFUSED.items():
-        if fields.get(name):
-            raise UserError(f"{weights.name} sets {name}, so it needs {meaning}. Give a plain encoder.")
-    if fields and weights.spare_file("adapter_config.json"):
-        raise UserError(f"{weights.name} has a PEFT adapter. Merge it into the weights first, with merge_and_unload.")
-    return fields
+    return TransformersAdapter.plain_config(weights, "encoder", _REFUSED)
 
 
 def adapter_for(kind: type[Model]) -> EncoderAdapter | None:

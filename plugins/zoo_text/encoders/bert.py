@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 
 from zoo_core import Model, UserError, Weights
 from zoo_models import Bert
-from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter, Fields, read_config
+from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter, Fields
+from zoo_text.transformers_adapter import read_config
 
 TOKEN_HEADS = {
     "ForTokenClassification": {"classifier": "classifier"},

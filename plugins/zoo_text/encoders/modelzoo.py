@@ -7,8 +7,9 @@ from typing import Any, ClassVar
 import numpy as np
 
 from zoo_core import Model, Weights
-from zoo_text.encoders.adapter import Fields, Tensors, read_config
+from zoo_text.encoders.adapter import Fields, Tensors
 from zoo_text.encoders.bert import BertAdapter
+from zoo_text.transformers_adapter import read_config
 
 _RELATIVE = re.compile(r"(bert\.)*(encoder\.layers\.\d+\.attention\.relative)")  # it has no name of theirs
 

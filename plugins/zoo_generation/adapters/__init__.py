@@ -1,0 +1,1 @@
+"""Generative models as transformers saves them."""

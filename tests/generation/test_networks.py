@@ -1,0 +1,60 @@
+"""The generative networks, against the logits and gradients of transformers."""
+
+import numpy as np
+import pytest
+
+from generator_networks import REFERENCES, SMALL, assert_like_transformers, assert_logits, imported, logits_of, saved
+from generator_samples import EXAMPLES, REAL_EXAMPLES, SOME_WORDS
+from zoo_core import stock_operators
+
+ONE_OF_EACH = ["llama3", "gpt2", "flan-t5", "marian"]
+
+
+def cases(quick):
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.end_to_end) for name in SMALL]
+
+
+@pytest.mark.parametrize("name", cases(ONE_OF_EACH))
+def test_packed_logits_and_gradients_are_those_of_transformers(name):
+    assert_like_transformers(name)
+
+
+@pytest.mark.parametrize("name", cases([]))
+def test_stock_operators_give_the_same(name):
+    with stock_operators():
+        assert_like_transformers(name)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ONE_OF_EACH)
+def test_a_compiled_graph_gives_the_same(name):
+    assert_like_transformers(name, as_graph=True)
+
+
+@pytest.mark.parametrize("name", cases([]))
+def test_each_example_alone_gives_the_same(name):
+    network = imported(saved(name))[2]
+    assert_logits(np.concatenate([logits_of(network, [example]) for example in EXAMPLES]), name)
+
+
+@pytest.mark.pretrained
+@pytest.mark.parametrize(
+    "name",
+    [
+        "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "google-t5/t5-small",
+        pytest.param("distilbert/distilgpt2", marks=pytest.mark.slow),
+        pytest.param("google/flan-t5-small", marks=pytest.mark.slow),
+        pytest.param("facebook/bart-large-cnn", marks=pytest.mark.slow),
+    ],
+)
+def test_published_models_give_the_logits_of_transformers(name):
+    network, reference = imported(name)[2], REFERENCES[name]
+    found = [logits_of(network, REAL_EXAMPLES, padding=3)]
+    with stock_operators():
+        found.append(np.concatenate([logits_of(network, [example]) for example in REAL_EXAMPLES]))
+    for logits in found:
+        difference = np.abs(logits[:, SOME_WORDS].ravel() - reference["logits"]).max() / reference["largest"]
+        print(f"{name} differs by {difference:.1e} of the largest logit")
+        assert difference < 1e-4
+        assert logits.argmax(1).tolist() == reference["best"]
