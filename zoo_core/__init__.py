@@ -13,6 +13,7 @@ if TYPE_CHECKING:
     from zoo_core.api.callback import Callback, TrainState
     from zoo_core.api.generation import Generation, GenerationSettings, TextGenerator
     from zoo_core.api.hooks import Rescaling, StepHooks
+    from zoo_core.api.lora import LoraWeights
     from zoo_core.api.outcomes import Outcomes
     from zoo_core.api.parts import Adapter, Metric, Model, Optimizer, Schedule, WrapCell
     from zoo_core.api.recipe import Recipe
@@ -65,6 +66,7 @@ __all__ = [
     "InputField",
     "Labels",
     "LazyTensors",
+    "LoraWeights",
     "Metric",
     "MissingLabels",
     "Model",

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Literal, Protocol
 import numpy as np
 
 from zoo_core.api.generation import TextGenerator
+from zoo_core.api.lora import LoraWeights
 from zoo_core.api.outcomes import Outcomes
 from zoo_core.api.parts import Metric, Optimizer
 from zoo_core.config import registry
@@ -158,6 +159,8 @@ class Task:
     """Whether it might take a text for a path or a URL, so that `zoo serve` must guard it. False is not inherited."""
     text_generator: TextGenerator | None = None
     """What writes the task's answers token by token, if they are texts that can be streamed."""
+    lora: LoraWeights | None = None
+    """In a model that was loaded from a run with LoRA, the adapter that zoo has merged into `network`."""
     package: str = ""
     """The package that registers the recipe, which zoo sets. Its metrics win if several have a name."""
 

@@ -21,7 +21,7 @@ from zoo_core.inference.model import load
 from zoo_core.inference.predictor import Inference, answers
 from zoo_core.inference.scoring import Scorer
 from zoo_core.ops.conversion import random_cells
-from zoo_core.runs.checkpoints import STATE, WEIGHTS
+from zoo_core.runs.checkpoints import STATE
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.layout import METRICS
 from zoo_core.runs.resolve import resolve
@@ -116,7 +116,7 @@ def resume(subject: Subject) -> None:
             shutil.rmtree(checkpoint.folder)
     result = train(subject.recipe, out=resumed.path, resume=True)
     ends = [run.checkpoints.all()[-1] for run in (unbroken, resumed)]
-    changed = differing(*(end.read(WEIGHTS) | end.read(STATE) for end in ends))
+    changed = differing(*(end.read(end.weights_name) | end.read(STATE) for end in ends))
     logs = {(run.path / METRICS).read_bytes() for run in (unbroken, resumed)}
     if changed or len(logs) > 1 or _scores(result) != _scores(subject.trained):
         cells = random_cells(subject.job.task.network, *subject.job.plan[-1].phase.losses)

@@ -47,6 +47,14 @@ class TrainOptions(Options):
     """Weights with their own lr, lr_scale or weight_decay, as in [{match="classifier", lr=0.01}]."""
     layer_decay: Annotated[float, Gt(0), Le(1)] = 1.0
     """Each layer's rate is this times that of the layer after it."""
+    lora: CountOrZero = 0
+    """The rank of LoRA's updates to the dense layers, whose own weights are frozen. 0 trains the weights themselves."""
+    lora_alpha: Positive | None = None
+    """LoRA's updates are scaled by this over the rank. Unset, it is twice the rank."""
+    lora_layers: tuple[str, ...] = ("*",)
+    """Patterns for the dense layers that LoRA adapts, such as `*.query,*.value` or `*,!pooler`."""
+    lora_full: tuple[str, ...] = ()
+    """Patterns for weights that train in full beside LoRA, such as `*.bias`. New weights always do."""
     class_weights: tuple[str, ...] = ()
     """How much each class counts in the training loss: `balanced`, or pairs such as spam=5. Other classes count 1."""
     seed: Annotated[int, Ge(0), Lt(2**31)] = 0

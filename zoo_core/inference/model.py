@@ -319,10 +319,11 @@ class LoadedRun:
         check_precision(precision)
         # First, since a run that is still training does not keep a checkpoint for long.
         may_stay_packed = stored.is_packed and fused("dense")
-        tensors = dict(read_packed(stored.file, precision) if may_stay_packed else stored.tensors())
+        tensors, lora = (dict(read_packed(stored.file, precision)), None) if may_stay_packed else stored.read()
         self.probes = None if stored.is_packed else Checkpoint(stored.location).probes()
         with blank_weights():
             self.task = task_of(Setup(self.config, stored.assets, open_weights))
+        self.task.lora = lora
         self.prepared = {path: weight for path, weight in tensors.items() if isinstance(weight, PreparedWeight)}
         adapt(self.task.network, self.config.train)
         load_parameters(parameters_of(self.task.network), tensors, str(stored.file), share=on_cpu())

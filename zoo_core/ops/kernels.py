@@ -10,7 +10,7 @@ from zoo_core.ops.layers.activation import activate
 from zoo_core.ops.layers.attention import attend, attention_scores
 from zoo_core.ops.layers.batch_norm import batch_norm
 from zoo_core.ops.layers.convolution import convolve
-from zoo_core.ops.layers.dense import dense
+from zoo_core.ops.layers.dense import DenseLayer, dense
 from zoo_core.ops.layers.dropout import dropout_mask
 from zoo_core.ops.layers.layer_norm import add_layer_norm, layer_norm
 from zoo_core.ops.layers.log_sum_exp import log_sum_exp
@@ -30,6 +30,7 @@ from zoo_core.runtime.parameters import blank_weights, weights_are_blank
 
 __all__ = [
     "Converted",
+    "DenseLayer",
     "EmbeddingTable",
     "Group",
     "PreparedWeight",

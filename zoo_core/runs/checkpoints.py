@@ -19,6 +19,8 @@ from zoo_core.weights.formats import read_weights
 
 WEIGHTS, STATE, MANIFEST = "weights.safetensors", "state.safetensors", "manifest.json"
 PROBES = "probes.json"
+# With LoRA, a checkpoint has ADAPTER in place of WEIGHTS, and the folder BASE beside it has the rest.
+ADAPTER, BASE = "adapter.safetensors", "base"
 _NAME = re.compile(r"step-(\d+)")
 
 Tensors = Mapping[str, np.ndarray]
@@ -45,6 +47,10 @@ class Checkpoint:
         named = _NAME.fullmatch(self.folder.name)
         return int(named[1]) if named else self.manifest["step"]
 
+    @property
+    def weights_name(self) -> str:
+        return ADAPTER if ADAPTER in self.manifest["files"] else WEIGHTS
+
     def verify(self, name: str) -> None:
         path, expected = self.folder / name, self.manifest["files"].get(name, {})
         if not path.is_file():
@@ -64,6 +70,24 @@ class Checkpoint:
             return None
         self.verify(PROBES)
         return json.loads((self.folder / PROBES).read_bytes())
+
+    def write(self, step: int, files: Mapping[str, Tensors | bytes], progress: Mapping[str, Any]) -> None:
+        with whole_folder(self.folder) as partial:
+            listed = {}
+            for name, content in files.items():
+                try:
+                    if isinstance(content, bytes):
+                        (partial / name).write_bytes(content)
+                    else:
+                        safetensors.numpy.save_file(dict(content), partial / name)
+                except safetensors.SafetensorError as error:
+                    raise UserError(
+                        f"Cannot write {self.folder}: {error}. Make room or mend the permissions; "
+                        "the run goes on from its last checkpoint with --resume."
+                    ) from error
+                listed[name] = {"size": (partial / name).stat().st_size, "sha256": sha256(partial / name)}
+                (partial / name).chmod(partial.stat().st_mode & 0o666)  # safetensors ignores the umask
+            write_json(partial / MANIFEST, _sealed({"step": step, "files": listed, "progress": progress}))
 
 
 def _sealed(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -86,6 +110,7 @@ class Checkpoints:
 
     def __init__(self, folder: Path) -> None:
         self._folder = folder
+        self.base = Checkpoint(folder / BASE)
 
     def all(self) -> list[Checkpoint]:
         folders = [path for path in self._folder.glob("step-*") if _NAME.fullmatch(path.name)]
@@ -122,22 +147,7 @@ class Checkpoints:
         if checkpoint.folder.is_dir():  # the same weights, scored since they were saved
             write_json(checkpoint.folder / MANIFEST, _sealed(checkpoint.manifest | {"progress": progress}))
             return checkpoint
-        with whole_folder(checkpoint.folder) as partial:
-            listed = {}
-            for name, content in files.items():
-                try:
-                    if isinstance(content, bytes):
-                        (partial / name).write_bytes(content)
-                    else:
-                        safetensors.numpy.save_file(dict(content), partial / name)
-                except safetensors.SafetensorError as error:
-                    raise UserError(
-                        f"Cannot write {checkpoint.folder}: {error}. Make room or mend the permissions; "
-                        "the run goes on from its last checkpoint with --resume."
-                    ) from error
-                listed[name] = {"size": (partial / name).stat().st_size, "sha256": sha256(partial / name)}
-                (partial / name).chmod(partial.stat().st_mode & 0o666)  # safetensors ignores the umask
-            write_json(partial / MANIFEST, _sealed({"step": step, "files": listed, "progress": progress}))
+        checkpoint.write(step, files, progress)
         return checkpoint
 
     def prune(self, keep: int) -> None:

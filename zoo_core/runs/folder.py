@@ -19,7 +19,7 @@ from zoo_core.base.text_files import read_json
 from zoo_core.config.layers import Layer, read_layer
 from zoo_core.config.registry import OUR_PACKAGE
 from zoo_core.runs import given_data
-from zoo_core.runs.checkpoints import Checkpoints
+from zoo_core.runs.checkpoints import Checkpoints, Tensors
 from zoo_core.runs.layout import ASSETS, CHECKPOINTS, CONFIG, EXPORT, GIVEN_DATA, LOCK, METRICS, RECORD, UNFINISHED
 from zoo_core.runs.migration import FORMAT, migrate, migrate_record
 from zoo_core.storage.buckets import is_remote
@@ -94,14 +94,24 @@ class RunFolder:
         finally:
             lock.release()
 
-    def create(self, config: Config, assets: Path, *, keep_data: bool = True, **details: Any) -> None:
-        """run.json comes last: until it is there, the folder counts as empty."""
+    def create(
+        self,
+        config: Config,
+        assets: Path,
+        *,
+        base: Mapping[str, Tensors | bytes] | None = None,
+        keep_data: bool = True,
+        **details: Any,
+    ) -> None:
+        """run.json comes last: until it is there, the folder counts as empty. `base` has the files of LoRA's base."""
         self.check_free()
         (self.path / UNFINISHED).touch()
         for leftover in (ASSETS, CHECKPOINTS, GIVEN_DATA):
             shutil.rmtree(self.path / leftover, ignore_errors=True)
         with whole_folder(self.assets) as partial:
             shutil.copytree(assets, partial, dirs_exist_ok=True, copy_function=shutil.copyfile)
+        if base:
+            self.checkpoints.base.write(0, base, {})
         self.write_config(config, keep_data=keep_data)
         write_text(self.path / METRICS, "")
         versions = {entry.package: entry.version for entry in config.entries.values()}

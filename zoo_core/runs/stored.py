@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 
+from zoo_core.api.lora import LoraWeights
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError
 from zoo_core.data.locate import unpacked
 from zoo_core.runs import given_data
-from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
+from zoo_core.runs.checkpoints import ADAPTER, MANIFEST, WEIGHTS, Checkpoint
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.lora import merged_weights
 from zoo_core.runs.packed import is_packed, read_packed
 from zoo_core.storage.buckets import is_remote
 from zoo_core.storage.fetching import local_model
@@ -22,6 +24,7 @@ from zoo_core.weights.sources import Weights
 def open_weights(source: str) -> Weights:
     """What `--init-from` or `--teacher` names."""
     path = local_model(source)
+    _refuse_lone_adapter(source, path)
     return Weights(source, path, StoredModel(path) if is_stored_model(path) else None)
 
 
@@ -35,12 +38,22 @@ def _is_checkpoint(path: Path) -> bool:
     )
 
 
+def _refuse_lone_adapter(source: str, path: Path) -> None:
+    folder = path.parent if path.name == ADAPTER else path
+    if (folder / ADAPTER).is_file() and (folder / MANIFEST).is_file() and not _is_checkpoint(path):
+        raise UserError(
+            f"{source} holds only a LoRA adapter, whose base weights are in its run. Give that run, or the "
+            "checkpoint's folder inside it. `zoo export RUN --format ckpt` writes the merged weights as one file."
+        )
+
+
 class StoredModel:
     """One set of weights with the options and assets of its run."""
 
     def __init__(self, source: str | os.PathLike[str], average: int = 1) -> None:
         self.source, self._local = os.fspath(source), local_model(os.fspath(source))
         path = self._local
+        _refuse_lone_adapter(self.source, path)
         if not is_stored_model(path):
             cause = "has no run.json" if path.is_dir() else "does not exist"
             cause = "is not a run, or is damaged" if path.is_file() else cause
@@ -60,7 +73,7 @@ class StoredModel:
         self._checkpoint = self._averaged[-1] if self._averaged else self._checkpoint
         if self._checkpoint is not None:
             self.step, self.location = self._checkpoint.step, self._checkpoint.folder
-            self.file = self.location / WEIGHTS
+            self.file = self.location / self._checkpoint.weights_name
         elif "packed" in self.record:
             self.step, self.location, self.file = self.record["packed"]["step"], path, path
         else:
@@ -84,9 +97,19 @@ class StoredModel:
         return places + [part for place in places if "," in place for part in place.split(",") if Path(part).exists()]
 
     def tensors(self) -> Mapping[str, np.ndarray]:
-        if not self._averaged:
-            return self._checkpoint.read(WEIGHTS) if self._checkpoint else read_packed(self.file)
-        say(f"Averaging the checkpoints of steps {', '.join(str(each.step) for each in self._averaged)}.")
+        return self.read()[0]
+
+    def read(self) -> tuple[dict[str, np.ndarray], LoraWeights | None]:
+        """Returns the weights by their paths, and the adapter that has been merged into them, if there is one."""
+        if self._checkpoint is None:
+            return dict(read_packed(self.file)), None
+        if self._averaged:
+            say(f"Averaging the checkpoints of steps {', '.join(str(each.step) for each in self._averaged)}.")
+        if self.file.name == ADAPTER:
+            return merged_weights(self._averaged or [self._checkpoint])
+        return self._mean() if self._averaged else self._checkpoint.read(WEIGHTS), None
+
+    def _mean(self) -> dict[str, np.ndarray]:
         totals: dict[str, np.ndarray] = {}
         for checkpoint in self._averaged:
             last = checkpoint.read(WEIGHTS)

@@ -27,13 +27,17 @@ def say_if_demo(config: Config) -> None:
 def announce(job: Job) -> None:
     config, total, workers = job.config, job.total_steps, job.config.train.workers
     batch, size = config.train.global_batch, job.loader.size
-    parameters = sum(weight.size for weight in parameters_of(job.task.network).values() if weight.requires_grad)
+    weights = parameters_of(job.task.network).values()
+    trained, held = sum(weight.size for weight in weights if weight.requires_grad), sum(each.size for each in weights)
+    parameters = job.lora.base_size if job.lora else trained
     cells = "".join(f", {name}" for name, cell in config.wrap_cells.items() if cell is not None)
     say(
         f"Training the model '{config.names['model']}' ({parameters:,} parameters) on {len(job.rows):,} rows: "
         f"{total:,} steps of {batch} ({total / job.updates_per_epoch:.3g} epochs) with "
         f"{config.names['optimizer']}{cells}{f', on {workers} workers' if workers > 1 else ''}."
     )
+    if job.lora:
+        job.lora.announce()
     losses = [loss for planned in job.plan for loss in planned.phase.losses]
     conversion.announce(job.task.network, *losses, converting=config.train.convert)
     announce_rates(job.task.network, config.train, job.plan[-1].lr)
@@ -45,7 +49,7 @@ def announce(job: Job) -> None:
         )
     if parameters >= _LARGE and "train.precision" not in config.given and fused("dense") and products().bfloat16:
         say("This CPU has bfloat16. With --set train.precision=bfloat16, matrix products run up to twice as fast.")
-    needed = 4 * parameters * (2 + len(config.optimizer.slots()))
+    needed = 4 * (held + trained * (1 + len(config.optimizer.slots())))
     if config.train.device == "cpu" and needed > machine.memory():
         warn(
             f"The weights, their gradients and the optimizer alone take {needed / 1e9:.1f} GB, and this machine gives "

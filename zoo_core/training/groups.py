@@ -8,26 +8,38 @@ from mindspore import nn
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few, counted
 from zoo_core.config.settings import TrainOptions
+from zoo_core.ops.lora import matrix_path
 from zoo_core.runtime.parameters import parameters_of
 
 
-def matched(pattern: str, paths: Sequence[str], option: str) -> list[str]:
-    """A pattern names weights, or the cells that hold them."""
-    if found := [path for path in paths if fnmatchcase(path, pattern) or fnmatchcase(path, f"{pattern.rstrip('.')}.*")]:
+def matched(pattern: str, paths: Sequence[str], option: str, kind: str = "weight") -> list[str]:
+    """A pattern names weights, or the cells that hold them. A matrix's path also names its LoRA factors."""
+    inside = f"{pattern.rstrip('.')}.*"
+    if found := [
+        path
+        for path in paths
+        if fnmatchcase(path, pattern) or fnmatchcase(matrix_path(path), pattern) or fnmatchcase(path, inside)
+    ]:
         return found
     tops = dict.fromkeys(path.partition(".")[0] for path in paths)
     raise UserError(
-        f"The pattern '{pattern}' in {option} matches no weight. The paths begin with {a_few(tops, 12)}, "
+        f"The pattern '{pattern}' in {option} matches no {kind}. The paths begin with {a_few(tops, 12)}, "
         f"as in {paths[len(paths) // 2]}. Give such a path, with * for any text."
     )
 
 
-def freeze(network: nn.Cell, patterns: Sequence[str]) -> None:
-    """Freezes the weights that match. Later patterns win, and one that starts with ! trains its weights after all."""
-    parameters, frozen = parameters_of(network), set[str]()
+def selected(patterns: Sequence[str], paths: Sequence[str], option: str, kind: str = "weight") -> set[str]:
+    """Returns the paths that match. Later patterns win, and one that starts with ! takes its paths out again."""
+    chosen = set[str]()
     for pattern in patterns:
-        found = set(matched(pattern.removeprefix("!"), list(parameters), "train.freeze"))
-        frozen = frozen - found if pattern.startswith("!") else frozen | found
+        found = set(matched(pattern.removeprefix("!"), paths, option, kind))
+        chosen = chosen - found if pattern.startswith("!") else chosen | found
+    return chosen
+
+
+def freeze(network: nn.Cell, patterns: Sequence[str]) -> None:
+    parameters = parameters_of(network)
+    frozen = selected(patterns, list(parameters), "train.freeze")
     if patterns and not frozen:
         raise UserError("train.freeze freezes nothing. To train only some weights, write: train.freeze=*,!PATTERN")
     if not frozen:

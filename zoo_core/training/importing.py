@@ -62,6 +62,7 @@ def _import(
     use_device(config.train.device)
     with scratch_folder() as scratch:
         setup = new_setup(config, scratch, first, importing=True)
+        setup.settle({"train.lora": 0}, "an imported model")
         split = Split("data", setup.config.data, first) if first else None
         setup.config.recipe.prepare(setup, Splits(split) if split else None)
         setup.freeze()

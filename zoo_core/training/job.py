@@ -23,6 +23,7 @@ from zoo_core.runtime.compiled import eager
 from zoo_core.runtime.parameters import parameters_of
 from zoo_core.training.groups import matched, rates_and_decays
 from zoo_core.training.loader import Loader
+from zoo_core.training.lora import Lora, rate_with_lora
 from zoo_core.training.step.alternating import AlternatingStep
 from zoo_core.training.step.step import TrainStep
 
@@ -43,6 +44,7 @@ class Job:
     config: Config
     assets: Path
     task: Task
+    lora: Lora | None
     splits: Splits
     rows: Rows
     loader: Loader
@@ -113,5 +115,5 @@ def plan(phases: Sequence[Phase], options: TrainOptions, loader: Loader) -> list
             examples = min(examples, math.ceil(options.budget / loader.cost))
         by_epochs = first + math.ceil(examples / options.global_batch)
         end = options.steps * number // len(phases) if options.steps else by_epochs
-        planned.append(PlannedPhase(phase, range(first, end), options.lr or phase.lr))
+        planned.append(PlannedPhase(phase, range(first, end), options.lr or rate_with_lora(phase.lr, options)))
     return planned

@@ -12,8 +12,10 @@ from zoo_core.base.console import format_metrics, is_muted, say, stderr, warn, w
 from zoo_core.base.progress import row_progress
 from zoo_core.inference.assessment import assess
 from zoo_core.inference.scoring import Scorer, Scores
-from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
+from zoo_core.ops.lora import matrix_path
+from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.lora import unmerged_weights
 from zoo_core.runs.result import Result, lines_after_scores
 from zoo_core.runtime.parameters import arrays_of, parameters_of
 from zoo_core.training.job import Job
@@ -32,7 +34,7 @@ def final_result(job: Job, run: RunFolder, trainer: Trainer) -> Result:
     result, scores = result_of(job, run, trainer.state.step, best, trainer.progress.examples_per_second), None
     if job.scorer:
         with job.computing():
-            load_weights(job.task.network, best.read(WEIGHTS), str(best.folder))
+            load_weights(job.task.network, unmerged_weights(best), str(best.folder))
             scores = _scores_of(job.scorer, best, trainer.scores.get(best.step))
             assessed = assess(scores, job.splits.scored, job.overlaps)
             n, signatures = (job.scorer.n, job.task.signatures) if scores.metrics else (0, {})
@@ -82,6 +84,7 @@ def compare(job: Job, teacher: Task, scorer: Scorer) -> dict[str, Any]:
         with row_progress(f"Scoring the {role}", scorer.total_rows) as advance:
             scores = its_scorer(advance)
         weights: Mapping[str, Any] = arrays_of(parameters_of(task.network))
+        weights = {path: values for path, values in weights.items() if matrix_path(path) == path}  # as once merged
         if task is student and config.recipe.packed_formats:
             weights = next(iter(config.recipe.packed_formats.values())).pack(weights)
         size = sum(values.nbytes for values in weights.values())

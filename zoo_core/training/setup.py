@@ -33,9 +33,10 @@ from zoo_core.inference.overlap import overlaps_with
 from zoo_core.inference.probes import Recorder, check_probes
 from zoo_core.inference.scoring import Scorer, direction_of
 from zoo_core.ops import conversion
-from zoo_core.runs.checkpoints import WEIGHTS, Checkpoint
+from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.computing import explaining_lack_of_memory
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.lora import LoraPlan, unmerged_weights
 from zoo_core.runs.resolve import own_files, resolve, resolve_stored
 from zoo_core.runs.stored import open_weights
 from zoo_core.runtime.cell_errors import naming_cells
@@ -48,6 +49,7 @@ from zoo_core.training.class_weights import weigh_classes
 from zoo_core.training.groups import freeze
 from zoo_core.training.job import Job, plan
 from zoo_core.training.loader import Loader
+from zoo_core.training.lora import Lora, propose_lora
 from zoo_core.training.random_data import RandomData, detect_randomness
 from zoo_core.weights.loading import load_parameters
 
@@ -87,6 +89,7 @@ def new_job(config: Config, scratch: Path) -> Job:
     if setup.config.train.patience and not (splits.may_choose or setup.given("train.patience")):
         say("There is no dev split to watch, so training does not stop early.")
         setup.prefer({"train.patience": 0}, "the lack of a dev split")
+    propose_lora(setup)
     setup.freeze()
     check_run(setup)
     return _build_job(setup, splits, from_start=True)
@@ -104,11 +107,12 @@ def resumed_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Pat
         say(f"Resuming from step {checkpoint.step}, {checkpoint.folder}.")
     else:
         say("No checkpoint yet: resuming from step 0.")
-    job = _build_job(setup, splits, from_start=checkpoint is None)
+    job = _build_job(setup, splits, from_start=checkpoint is None, adapted_as=run.checkpoints.base)
     resuming.check_same_inputs(run, job.fingerprints)  # some data is known only by its encoded rows
     resuming.check_length(job, stored, checkpoint.step if checkpoint else 0)
     if checkpoint and config.train.check_code and (probes := checkpoint.probes()):
-        load_parameters(parameters_of(job.task.network), checkpoint.read(WEIGHTS), str(checkpoint.folder / WEIGHTS))
+        file = checkpoint.folder / checkpoint.weights_name
+        load_parameters(parameters_of(job.task.network), unmerged_weights(checkpoint), str(file))
         with job.computing():
             check_probes(probes, job.task, job.config, run.name, run.record)
     return job, checkpoint
@@ -120,6 +124,7 @@ class _SharedJob:
     packages: dict[str, str]
     assets: dict[str, bytes]
     fingerprints: dict[str, str]
+    lora: LoraPlan | None
 
 
 def share_job(job: Job, group: Workers) -> None:
@@ -127,7 +132,8 @@ def share_job(job: Job, group: Workers) -> None:
     if group.size > 1:
         files = filter(Path.is_file, job.assets.rglob("*"))
         assets = {str(file.relative_to(job.assets)): file.read_bytes() for file in files}
-        group.from_first(_SharedJob(job.config.to_toml(), job.config.packages, assets, job.fingerprints))
+        lora = job.lora.plan if job.lora else None
+        group.from_first(_SharedJob(job.config.to_toml(), job.config.packages, assets, job.fingerprints, lora))
 
 
 @parsing_once()
@@ -140,7 +146,8 @@ def shared_job(group: Workers, scratch: Path, local_data: Layer) -> Job:
         (assets / name).parent.mkdir(parents=True, exist_ok=True)
         (assets / name).write_bytes(content)
     splits = _splits_of(config, own_files(config, scratch))
-    job = _build_job(Setup(config, assets, open_weights), splits, from_start=False, rank=group.rank)
+    setup = Setup(config, assets, open_weights)
+    job = _build_job(setup, splits, from_start=False, adapted_as=shared.lora, rank=group.rank)
     if other := [name for name, local in job.fingerprints.items() if shared.fingerprints.get(name) != local]:
         raise UserError(f"This machine's {' and '.join(other)} files differ from those of rank 0. Copy them again.")
     return job
@@ -179,7 +186,24 @@ def _check_before_work(config: Config) -> None:
     say_if_demo(config)
 
 
-def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0) -> Job:
+def _start(setup: Setup, task: Task, *, from_start: bool, adapted_as: Checkpoint | LoraPlan | None) -> Lora | None:
+    """Gives the network the weights that the run began with, if they are needed, and any LoRA factors."""
+    options = setup.config.train
+    if not options.lora:
+        if from_start:
+            setup.config.recipe.start(setup, task)
+        return None
+    if isinstance(adapted_as, Checkpoint):
+        return Lora.resumed(task.network, adapted_as, options.seed)
+    if adapted_as:  # rank 0 sends the weights, and it alone saves them
+        return Lora(task.network, adapted_as, {}, options.seed)
+    return Lora.started(setup, task)
+
+
+def _build_job(
+    setup: Setup, splits: Splits, *, from_start: bool, adapted_as: Checkpoint | LoraPlan | None = None, rank: int = 0
+) -> Job:
+    """With LoRA, `adapted_as` is the base of a run that has begun, or on a further worker the plan of rank 0."""
     if setup.config.train.patience and not splits.may_choose:
         raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
     splits = Splits(splits.train, [thinned(split, setup.config.train.eval_rows) for split in splits.scored])
@@ -191,8 +215,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
         for loss in [loss for phase in phases for loss in phase.losses]:
             conversion.adapt(loss, setup.config.train)
         freeze(task.network, setup.config.train.freeze)
-        if from_start:
-            setup.config.recipe.start(setup, task)
+        lora = _start(setup, task, from_start=from_start, adapted_as=adapted_as)
         random_data = detect_randomness(setup.config, task, splits.train)
         if from_start and random_data and random_data.mixes_splits and not random_data.repeatable:
             raise UserError(
@@ -218,6 +241,7 @@ def _build_job(setup: Setup, splits: Splits, *, from_start: bool, rank: int = 0)
             config=config,
             assets=setup.assets,
             task=task,
+            lora=lora,
             splits=splits,
             rows=train,
             loader=loader,

@@ -8,9 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from zoo_core.base.errors import a_few
-from zoo_core.runs.checkpoints import STATE, WEIGHTS, Checkpoint
+from zoo_core.runs.checkpoints import STATE, WEIGHTS, Checkpoint, Tensors
+from zoo_core.runs.lora import unmerged_weights, with_base
 from zoo_core.runtime.parameters import arrays_of
 from zoo_core.training.job import Step
+from zoo_core.training.lora import Lora
 from zoo_core.weights.loading import load_parameters, not_finite
 
 # The weights file holds the model as it is evaluated. If training goes on from other values, the state holds those.
@@ -82,17 +84,18 @@ class RunningMetrics:
         return {name: np.concatenate(parts) for name, parts in self._seen.items()}
 
 
-def snapshot(step: Step, running: RunningMetrics) -> dict[str, dict[str, np.ndarray]]:
+def snapshot(step: Step, running: RunningMetrics, lora: Lora | None = None) -> dict[str, Tensors | bytes]:
     """Raises FloatingPointError rather than return anything that is not finite."""
-    weights, state = arrays_of(step.network), arrays_of(step.state)
+    saved = {path: step.network[path] for path in lora.unlike_base()} if lora else step.network
+    weights, state = arrays_of(saved), arrays_of(step.state)
     if step.evaluates_other_weights:
         state |= {_TRAINED + path: values.copy() for path, values in weights.items()}
         with step.evaluating():
-            weights = {path: values.copy() for path, values in arrays_of(step.network).items()}
+            weights = {path: values.copy() for path, values in arrays_of(saved).items()}
         state |= arrays_of(step.state)
     if broken := not_finite(weights | state):
         raise FloatingPointError(f"{a_few(broken, 2)} became NaN or infinite")
-    return {WEIGHTS: weights, STATE: state | running.tensors()}
+    return {**(lora.checkpoint_files(weights) if lora else {WEIGHTS: weights}), STATE: state | running.tensors()}
 
 
 def restore(step: Step, running: RunningMetrics, checkpoint: Checkpoint) -> None:
@@ -101,4 +104,5 @@ def restore(step: Step, running: RunningMetrics, checkpoint: Checkpoint) -> None
     trained = {name.removeprefix(_TRAINED): state.pop(name) for name in list(state) if name.startswith(_TRAINED)}
     load_parameters(step.state, state, str(checkpoint.folder / STATE))
     del state
-    load_parameters(step.network, trained or checkpoint.read(WEIGHTS), str(checkpoint.folder / WEIGHTS))
+    weights = with_base(checkpoint, trained) if trained else unmerged_weights(checkpoint)
+    load_parameters(step.network, weights, str(checkpoint.folder / checkpoint.weights_name))

@@ -173,6 +173,7 @@ def _lead(request: _Request, group: Workers, scratch: Path) -> Result:
             run.create(
                 job.config,
                 job.assets,
+                base=job.lora.base_files() if job.lora else None,
                 data=job.fingerprints,
                 revisions=job.revisions,
                 given=given,
@@ -207,7 +208,8 @@ def _train_demo_teacher(student: Config, run: RunFolder) -> None:
     with muted(), scratch_folder() as scratch:
         job = setup.new_job(setup.new_config(run, recipe, [options]), scratch)
         run.path.mkdir(parents=True)
-        run.create(job.config, job.assets, keep_data=False, data=job.fingerprints)
+        base = job.lora.base_files() if job.lora else None
+        run.create(job.config, job.assets, base=base, keep_data=False, data=job.fingerprints)
         Trainer(job, run=run).train()
         run.update(status="finished")
 

@@ -190,7 +190,7 @@ class Trainer:
             with self._step.evaluating():
                 probes = self._job.probes.files()
             with _diverging_at(self.state.step):
-                files = snapshot(self._step, self._running) | probes
+                files = snapshot(self._step, self._running, self._job.lora) | probes
             checkpoint = self._run.checkpoints.save(self.state.step, files, asdict(self.progress))
             self._run.checkpoints.prune(self._options.keep)
             self._notify("on_checkpoint", checkpoint.folder)

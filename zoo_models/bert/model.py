@@ -17,7 +17,6 @@ from zoo_models.nn.layers import (
     WordHead,
     add,
     gather,
-    linear,
     reshape,
 )
 from zoo_models.nn.positions import relative_offsets
@@ -65,18 +64,16 @@ class Bert(TextEncoder):
         return WordHead(self.hidden, self.vocab_size, self.activation, self.norm_eps, table_width=self.table_width)
 
 
-class BertPooler(nn.Cell):
+class BertPooler(Dense):
     def __init__(self, sizes: Bert) -> None:
-        super().__init__()
-        dense = Dense(sizes.hidden, sizes.hidden)
-        self.weight, self.bias = dense.weight, dense.bias  # their paths are part of a stored run
+        super().__init__(sizes.hidden, sizes.hidden)
         self.activation, self.then_relu = (
             {"tanh": TanhActivation, **ACTIVATIONS}[sizes.pooler_activation](),
             sizes.pooled_relu,
         )
 
     def construct(self, vectors: Tensor) -> Tensor:
-        pooled = self.activation(linear(vectors, self.weight, self.bias))
+        pooled = self.activation(self.project(vectors))
         return ops.relu(pooled) if self.then_relu else pooled
 
 

@@ -63,16 +63,12 @@ def linear(values: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor
     return kernels.dense(values, weight, bias)
 
 
-class Dense(nn.Cell):
+class Dense(kernels.DenseLayer):
     """A dense layer, (T, inputs) -> (T, outputs). `start` maps a shape to start values, which are otherwise BERT's."""
 
     def __init__(self, inputs: int, outputs: int, start: Start | None = None, *, bias: bool = True) -> None:
-        super().__init__()
-        self.weight = Parameter(start((outputs, inputs))) if start else truncated_normal((outputs, inputs))
-        self.bias = filled(outputs, 0) if bias else None
-
-    def construct(self, values: Tensor) -> Tensor:
-        return linear(values, self.weight, self.bias)
+        weight = Parameter(start((outputs, inputs))) if start else truncated_normal((outputs, inputs))
+        super().__init__(weight, filled(outputs, 0) if bias else None)
 
 
 class Embedding(kernels.EmbeddingTable):

@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from mindspore import Tensor, nn, ops
+from mindspore import Parameter, Tensor, nn, ops
 
 from zoo_core.ops.converted import Converted
 from zoo_core.ops.library import fused
@@ -56,14 +56,33 @@ class _Dense(Converted):
 
     def with_kernel(self, x: Tensor) -> Tensor:
         y = dense(x, self.weight, self.bias if self.has_bias else None)
-        if not self.activation_flag:
-            return y
-        if y.ndim == 2:
-            return self.activation(y)
-        return _reshape(self.activation(_reshape(y, (-1, y.shape[-1]))), y.shape)  # the stock cell activates rows
+        return activated(y, self.activation) if self.activation_flag else y
+
+
+def activated(y: Tensor, activation: Any) -> Tensor:
+    """Applies the activation of an `nn.Dense` to rows, as the stock cell does."""
+    return activation(y) if y.ndim == 2 else _reshape(activation(_reshape(y, (-1, y.shape[-1]))), y.shape)
 
 
 @operation("dense", fallback=_fallback, cells={nn.Dense: _Dense})
 def dense(values: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
     """Computes a dense layer: (..., inputs) and (outputs, inputs) -> (..., outputs). Its group is `dense`."""
     return _dense(values, weight) if bias is None else _with_bias(values, weight, bias)
+
+
+class DenseLayer(nn.Cell):
+    """A dense layer with the `weight` (outputs, inputs) and the `bias` that it is given. `train.lora` adapts it.
+
+    A subclass that does more calls `project`, which LoRA replaces by a product that needs no gradient of the weight.
+    """
+
+    def __init__(self, weight: Parameter, bias: Parameter | None = None) -> None:
+        super().__init__()
+        self.weight, self.bias = weight, bias
+
+    def construct(self, values: Tensor) -> Tensor:
+        return self.project(values)
+
+    def project(self, values: Tensor) -> Tensor:
+        """Maps (..., inputs) to (..., outputs)."""
+        return dense(values, self.weight, self.bias)

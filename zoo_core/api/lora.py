@@ -1,0 +1,28 @@
+"""What a run with LoRA has learned, apart from the weights that it started from."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    import numpy as np
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoraWeights:
+    """The unmerged adapter of a run with `train.lora`. A layer's matrix is its base's plus `alpha / rank * B @ A`."""
+
+    rank: int
+    """The rank of every update. In an average of checkpoints, it is the sum of theirs."""
+    alpha: float
+    """Divided by `rank`, it scales the updates."""
+    factors: Mapping[str, tuple[np.ndarray, np.ndarray]]
+    """By the path of each adapted matrix, `A` (rank, inputs) and `B` (outputs, rank)."""
+    others: Mapping[str, np.ndarray]
+    """By path, the weights that replace those of the base, such as a new head or batch norm's statistics."""
+    base: str
+    """What `--init-from` named: a model on the hub, the path of a folder, a file or a run, or `scratch`."""
+    revision: str | None
+    """For a base from the hub, its commit."""

@@ -1,0 +1,156 @@
+"""Gives the dense layers of any network LoRA's factors, with no change to its code.
+
+A layer keeps its object and its frozen matrix `W`, and gains the parameters `A` and `B`. Its class changes, so that it
+computes with `W + scale * B @ A`. Code that reads the matrix itself gets that sum too, so that the network is always
+the one that merging gives.
+"""
+
+from collections import Counter
+from collections.abc import Callable, Iterator
+from functools import cache, partial
+from inspect import isfunction
+from typing import Any, NamedTuple
+
+import numpy as np
+from mindspore import Parameter, Tensor, mint, nn, ops
+
+from zoo_core.ops.layers.dense import DenseLayer, _Dense, activated
+from zoo_core.ops.layers.low_rank import low_rank_dense, stock_low_rank_dense
+from zoo_core.runtime.parameters import assign, parameters_of
+
+DOWN, UP = "_lora_a", "_lora_b"
+"""The path of a factor is that of its matrix with one of these."""
+_FROZEN = "_frozen"
+_MATRICES = {
+    DenseLayer: ("weight",),
+    nn.Dense: ("weight",),
+    mint.nn.Linear: ("weight",),
+    nn.MultiheadAttention: ("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight"),
+}
+_add, _mul, _product = ops.Add(), ops.Mul(), ops.MatMul()
+
+
+class DenseMatrix(NamedTuple):
+    cell: nn.Cell
+    name: str
+
+
+def dense_matrices(network: nn.Cell) -> dict[str, DenseMatrix]:
+    """Finds the matrices of dense layers, by their paths. One that is tied to another cell's weight is left out."""
+    paths = {id(weight): path for path, weight in parameters_of(network).items()}
+    owned = [(cell, name, id(weight)) for _, cell in network.cells_and_names() for name, weight in _own_weights(cell)]
+    owners = Counter(weight for _, _, weight in owned)
+    return {
+        paths[weight]: DenseMatrix(cell, name)
+        for cell, name, weight in owned
+        if weight in paths
+        and owners[weight] == 1
+        and any(isinstance(cell, kind) and name in names for kind, names in _MATRICES.items())
+    }
+
+
+def matrix_path(path: str) -> str:
+    """Returns the path of the matrix that a factor updates, and any other weight's path as it is."""
+    return path.removesuffix(DOWN).removesuffix(UP)
+
+
+def add_factors(matrices: list[tuple[DenseMatrix, np.ndarray]], scale: float) -> None:
+    """Freezes each matrix and gives it factors: the `A` that comes with it, (rank, inputs), and a `B` of zeros."""
+    shared_scale, adapted = Tensor(np.array([scale], np.float32)), dict[nn.Cell, tuple[str, ...]]()
+    for (cell, name), down in matrices:
+        weight = getattr(cell, name)
+        weight.requires_grad = False
+        for suffix, values in ((DOWN, down), (UP, np.zeros((weight.shape[0], len(down)), np.float32))):
+            setattr(cell, name + suffix, Parameter(Tensor(values), name=weight.name + suffix))
+        object.__setattr__(cell, name + _FROZEN, weight)  # as a plain attribute, it gets no second path
+        cell.lora_scale = shared_scale
+        adapted[cell] = (*adapted.get(cell, ()), name)
+    for cell, names in adapted.items():
+        object.__setattr__(cell, "__class__", _class_for(cell.__class__, names, _low_rank_method(cell)))
+
+
+def _own_weights(cell: nn.Cell) -> Iterator[tuple[str, Parameter]]:
+    return cell.parameters_and_names(expand=False)
+
+
+def _project(self: Any, values: Tensor) -> Tensor:
+    return low_rank_dense(
+        values, self.weight_frozen, self.bias, self.weight_lora_a, self.weight_lora_b, self.lora_scale
+    )
+
+
+def _with_kernel(self: Any, x: Tensor) -> Tensor:
+    y = low_rank_dense(x, self.weight_frozen, self.bias, self.weight_lora_a, self.weight_lora_b, self.lora_scale)
+    return activated(y, self.activation) if self.activation_flag else y
+
+
+def _stock_linear(self: Any, x: Tensor) -> Tensor:
+    return stock_low_rank_dense(
+        x, self.weight_frozen, self.bias, self.weight_lora_a, self.weight_lora_b, self.lora_scale
+    )
+
+
+def _stock_dense(self: Any, x: Tensor) -> Tensor:
+    y = _stock_linear(self, x)
+    return activated(y, self.activation) if self.activation_flag else y
+
+
+def _low_rank_method(cell: nn.Cell) -> tuple[tuple[str, Callable[..., Tensor]], ...]:
+    """Names the methods that keep the factors apart from the matrix, for a cell whose code is known.
+
+    Any other cell multiplies by their sum. That gives the same result, but its gradient costs as much as a matrix's.
+    """
+    kind = type(cell)
+    if isinstance(cell, DenseLayer):
+        return (("project", _project),) if kind.project is DenseLayer.project else ()
+    if isinstance(cell, _Dense):
+        return ("with_kernel", _with_kernel), ("stock_construct", _stock_dense)
+    if kind.construct is nn.Dense.construct and _holds_stock_operators(cell):
+        return (("construct", _stock_dense),)
+    if kind.construct is mint.nn.Linear.construct and isinstance(cell.dense, ops.Dense):
+        return (("construct", _stock_linear),)
+    return ()
+
+
+def _holds_stock_operators(cell: Any) -> bool:
+    adds_bias = not cell.has_bias or isinstance(cell.bias_add, ops.BiasAdd)
+    return adds_bias and isinstance(cell.matmul, ops.MatMul) and _Dense.settings(cell) is not None
+
+
+@cache
+def _class_for(kind: Any, matrices: tuple[str, ...], methods: tuple[tuple[str, Callable[..., Tensor]], ...]) -> type:
+    """In a graph, `super()` starts from the cell's own class, so in a subclass of `kind` it would find the method that
+    called it, without end. So the subclass repeats the methods of `kind`, over a class with those that they override.
+    """
+    own = {name: value for name, value in vars(kind).items() if isfunction(value) and not name.startswith("__")}
+    overridden = {name: found for name in own if isfunction(found := getattr(super(kind, kind), name, None))}
+    between = type(f"_Below{kind.__name__}", (kind,), overridden | {"__module__": __name__})
+    members = own | dict(methods) | {name: _AdaptedMatrix(name) for name in matrices}
+    return type(kind.__name__, (between,), members | {"__module__": kind.__module__})
+
+
+class _AdaptedMatrix(property):
+    """Stands in for a matrix, as its sum with the update. A graph compiles `fget`, and Python calls `__get__`."""
+
+    def __init__(self, name: str) -> None:
+        frozen, down, up = name + _FROZEN, name + DOWN, name + UP
+
+        def adapted(cell: Any) -> Tensor:
+            weight = getattr(cell, frozen)
+            update = _product(getattr(cell, up), _mul(getattr(cell, down), cell.lora_scale))
+            return _add(weight, ops.cast(update, weight.dtype))
+
+        super().__init__(adapted)
+        self._name = name
+
+    def __get__(self, cell: Any, owner: type | None = None) -> Any:
+        matrix = super().__get__(cell, owner)
+        if cell is not None:
+            matrix.set_data = partial(self._replace, cell)
+        return matrix
+
+    def _replace(self, cell: nn.Cell, values: Tensor) -> None:
+        """Serves a task that sets a layer's weight, as by fitting a head. The update starts from zero again."""
+        getattr(cell, self._name + _FROZEN).set_data(values)
+        up = getattr(cell, self._name + UP)
+        assign(up, np.zeros(up.shape, np.float32))

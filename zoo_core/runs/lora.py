@@ -1,0 +1,103 @@
+"""The weights of a run with LoRA. It holds its base once, and each checkpoint holds only what differs from that."""
+
+import json
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+
+import numpy as np
+
+from zoo_core.api.lora import LoraWeights
+from zoo_core.base.errors import UserError
+from zoo_core.ops.lora import DOWN, UP, matrix_path
+from zoo_core.runs.checkpoints import ADAPTER, BASE, WEIGHTS, Checkpoint, Damaged
+
+PLAN = "lora.json"
+
+
+@dataclass(frozen=True, kw_only=True)
+class LoraPlan:
+    """What was decided when the run began. The base and each checkpoint have a copy, which ties them together."""
+
+    rank: int
+    alpha: float
+    adapted: Sequence[str]
+    """The paths of the matrices that have factors."""
+    in_full: Sequence[str]
+    """The paths of the weights that train as they are."""
+    source: str
+    revision: str | None
+    base_digest: str
+
+    def to_bytes(self) -> bytes:
+        return json.dumps(asdict(self), indent=1).encode()
+
+    @classmethod
+    def of(cls, checkpoint: Checkpoint) -> "LoraPlan":
+        checkpoint.verify(PLAN)
+        return cls(**json.loads((checkpoint.folder / PLAN).read_bytes()))
+
+
+def read_base(base: Checkpoint) -> tuple[LoraPlan, dict[str, np.ndarray]]:
+    with _explaining_damage():
+        return LoraPlan.of(base), base.read(WEIGHTS)
+
+
+def with_base(checkpoint: Checkpoint, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """Adds to some tensors of a checkpoint those that it leaves to its run's base, if it has one."""
+    if checkpoint.weights_name != ADAPTER:
+        return tensors
+    base = Checkpoint(checkpoint.folder.resolve().with_name(BASE))
+    plan, weights = read_base(base)
+    if plan != LoraPlan.of(checkpoint):
+        raise UserError(
+            f"{checkpoint.folder} holds an adapter for other base weights than {base.folder}. "
+            "Put it back into the run that it comes from."
+        )
+    return weights | tensors
+
+
+def unmerged_weights(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
+    """Returns every weight of the network as it trains, with any factors beside their matrices."""
+    return with_base(checkpoint, checkpoint.read(checkpoint.weights_name))
+
+
+def merged_weights(checkpoints: Sequence[Checkpoint]) -> tuple[dict[str, np.ndarray], LoraWeights]:
+    """Returns the mean model of some checkpoints of a run with LoRA, as ordinary weights and as an adapter."""
+    plan, stored = LoraPlan.of(checkpoints[-1]), [checkpoint.read(ADAPTER) for checkpoint in checkpoints]
+    weights = with_base(checkpoints[-1], {})
+    replaced = dict.fromkeys(path for tensors in stored for path in tensors if matrix_path(path) == path)
+    adapter = LoraWeights(
+        rank=plan.rank * len(stored),
+        alpha=plan.alpha,
+        # Side by side, the factors give the sum of the updates, which the higher rank then divides.
+        factors={path: (_joined(stored, path + DOWN, 0), _joined(stored, path + UP, 1)) for path in plan.adapted},
+        others={path: _mean([tensors.get(path, weights[path]) for tensors in stored]) for path in replaced},
+        base=plan.source,
+        revision=plan.revision,
+    )
+    weights |= {path: values.copy() for path, values in adapter.others.items()}
+    for path, (down, up) in adapter.factors.items():
+        update = up @ (down * np.float32(adapter.alpha / adapter.rank))
+        weights[path] = weights[path] + update.astype(weights[path].dtype, copy=False)
+    return weights, adapter
+
+
+def _joined(stored: Sequence[Mapping[str, np.ndarray]], path: str, axis: int) -> np.ndarray:
+    return np.concatenate([tensors[path] for tensors in stored], axis)
+
+
+def _mean(tensors: Sequence[np.ndarray]) -> np.ndarray:
+    return tensors[0] if len(tensors) == 1 else np.asarray(np.mean(tensors, 0, np.float64), tensors[0].dtype)
+
+
+@contextmanager
+def _explaining_damage() -> Iterator[None]:
+    try:
+        yield
+    except Damaged as damage:
+        raise UserError(
+            f"The base weights in {damage.folder}, which every checkpoint of this LoRA run needs, are damaged: "
+            f"{damage.cause}. Copy that folder again from a whole copy of the run, or from a new run with the same "
+            "command and --stop-after 1."
+        ) from None
