@@ -9,11 +9,12 @@ from typing import ClassVar
 
 import numpy as np
 
-from zoo_core.api.outcomes import MOST_CLASSES, Outcomes, log_softmax, record
+from zoo_core.api.outcomes import MOST_CLASSES, Outcomes, log_softmax, record, references_in
 from zoo_core.api.parts import Metric
 from zoo_core.config.fields import Count
+from zoo_core.text_metrics import text_scores
 
-__all__ = ["binary", "classification", "log_softmax", "regression"]
+__all__ = ["binary", "classification", "log_softmax", "regression", "text_scores"]
 
 
 def classification(logits: np.ndarray, truth: np.ndarray, names: Sequence[str], positive: int = 1) -> dict[str, float]:
@@ -54,13 +55,10 @@ class _Error(Metric):
 class Loss(_Error):
     """The mean cross-entropy of classes, or the mean squared error of numbers."""
 
-    takes: ClassVar[tuple[str, ...]] = ("classes", "numbers", "entities", "labels")
+    takes: ClassVar[tuple[str, ...]] = ("classes", "numbers", "texts", "entities", "labels")
 
     def compute(self, outcomes: Outcomes) -> float:
-        if outcomes.losses is None:
-            raise ValueError("this task gives no losses")
-        count = len(outcomes.losses) if outcomes.loss_counts is None else max(outcomes.loss_counts.sum(), 1)
-        return float(np.sum(outcomes.losses) / count)
+        return outcomes.mean_loss
 
 
 class Accuracy(_Score):
@@ -69,6 +67,9 @@ class Accuracy(_Score):
     takes: ClassVar[tuple[str, ...]] = ("classes", "texts", "entities", "labels")
 
     def compute(self, outcomes: Outcomes) -> float:
+        if outcomes.kind == "texts":
+            pairs = zip(outcomes.predicted, map(references_in, outcomes.truth), strict=True)
+            return float(np.mean([text in references for text, references in pairs]))
         return float(np.mean(outcomes.predicted == outcomes.truth))
 
 

@@ -10,6 +10,7 @@ from zoo_datasets.tabular import Block, BlockRow, Clicks, Features, Table, Table
 from zoo_datasets.tabular.arrays import Arrays, Point
 from zoo_datasets.tabular.counting import EvenSample
 from zoo_datasets.text import LabelledText, Span, TextExample, TokenIds
+from zoo_datasets.text.conversations import Conversations
 from zoo_datasets.text.notes import describe_unknown, refuse_unknown, say_what_follows, unknown_share
 from zoo_datasets.text.parallel_text import Pair, ParallelText
 from zoo_datasets.text.pieces import Pieces
@@ -28,6 +29,7 @@ __all__ = [
     "Clicks",
     "Columns",
     "Conversation",
+    "Conversations",
     "EvenSample",
     "Features",
     "ImageExample",

@@ -1,14 +1,12 @@
-"""Translating: the loss, the batches, decoding and BLEU."""
+"""Translating: the loss, the batches, decoding and scoring."""
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from mindspore import Tensor, nn, ops
-from sacrebleu.metrics.bleu import BLEU
 
-from zoo_core import Batch, Batcher, Graph, Rows, Setup, Task, UserError, generator
+from zoo_core import Batch, Batcher, Graph, Rows, Setup, Task, UserError, generator, metrics
 from zoo_datasets import Pair, describe_unknown, unknown_share
 from zoo_models import Decoding, Generated, Markers, word_losses
 from zoo_transformer import batches, vocabulary
@@ -16,6 +14,7 @@ from zoo_transformer.exporting import translation_graphs
 
 Arrays = Mapping[str, Tensor]
 _LONG_REFERENCE, _MOST_IN_LONG_REFERENCES = 10_000, 2_000_000  # in bytes
+_BETWEEN_REFERENCES = b"\xff"  # no text has this byte in UTF-8
 
 
 class Translated(NamedTuple):
@@ -36,6 +35,10 @@ def side_of(batch: Arrays, side: str) -> Arrays:
 def token_losses(network: nn.Cell, batch: Arrays, smoothing: float) -> Tensor:
     hidden = ops.gather(network(side_of(batch, "source"), side_of(batch, "target")), batch["reads"], 0)
     return word_losses(hidden, network.words.weight, None, batch["labels"], smoothing)
+
+
+def _references(rows: Rows, row: int) -> list[str]:
+    return [text.decode() for text in rows["reference"][row].tobytes().split(_BETWEEN_REFERENCES)]
 
 
 def _check_references(rows: Rows) -> None:
@@ -64,7 +67,7 @@ class TranslationLoss(nn.Cell):
 
 class Translation(Task):
     may_open_inputs = False
-    metric_names = ("bleu", "loss", "perplexity")
+    metric_names = ("bleu", "loss", "perplexity", "exact_match", "rouge_l")
 
     def __init__(self, setup: Setup, decoding: Decoding, buckets: Sequence[int]) -> None:
         value = setup.config.value
@@ -91,7 +94,9 @@ class Translation(Task):
         if labels:  # BLEU is measured against the text as it stands, not as the vocabulary spells it
             targets = zip(examples, sides["target"], strict=True)
             texts = [e.target if isinstance(e.target, str) else self.vocabulary.decode(ids) for e, ids in targets]
-            columns["reference"] = [np.frombuffer(text.encode(), np.uint8) for text in texts]
+            references = (example.references or (text,) for example, text in zip(examples, texts, strict=True))
+            joined = (_BETWEEN_REFERENCES.join(map(str.encode, each)) for each in references)
+            columns["reference"] = [np.frombuffer(each, np.uint8) for each in joined]
         return columns | {"length": np.minimum(lengths, self._max_length), "cut": lengths > self._max_length}
 
     def _ids(self, sentence: str | np.ndarray, where: str) -> Sequence[int]:
@@ -155,18 +160,19 @@ class Translation(Task):
         ]
 
     def score_any(self, rows: Rows, outputs: Sequence[Translated]) -> Callable[[np.ndarray], Mapping[str, float]]:
-        references = [rows["reference"][row].tobytes().decode() for row in range(len(rows))]
-        translations = [self.vocabulary.decode(each.output.tokens) for each in outputs]
-        bleu, signature = corpus_bleu(translations, references, self._language)
-        self.signatures = {"bleu": signature}
-        losses = np.array([each.loss for each in outputs])
-        tokens = np.array([len(rows["target"][row]) for row in range(len(rows))])
+        score, self.signatures = metrics.text_scores(
+            [self.vocabulary.decode(each.output.tokens) for each in outputs],
+            [_references(rows, row) for row in range(len(rows))],
+            self._language,
+            losses=np.array([each.loss for each in outputs]),
+            tokens=np.array([len(rows["target"][row]) for row in range(len(rows))]),
+        )
 
-        def score(chosen: np.ndarray) -> dict[str, float]:
-            loss = float(losses[chosen].sum() / tokens[chosen].sum())
-            return {"bleu": bleu(chosen), "loss": loss, "perplexity": float(np.exp(loss))}
+        def in_order(chosen: np.ndarray) -> dict[str, float]:
+            scores = score(chosen)
+            return {name: scores[name] for name in self.metric_names}
 
-        return score
+        return in_order
 
     def predict(self, example: Pair, output: Translated) -> dict[str, Any]:
         marks = {"truncated": output.source_cut, "unfinished": not output.output.ended}
@@ -174,38 +180,10 @@ class Translation(Task):
 
     def review(self, rows: Rows, row: int, example: Pair, output: Translated) -> dict[str, Any]:
         source = example.source if isinstance(example.source, str) else self.vocabulary.decode(example.source)
-        return self.predict(example, output) | {"input": source, "truth": rows["reference"][row].tobytes().decode()}
+        return self.predict(example, output) | {"input": source, "truth": _references(rows, row)}
 
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
         if (length or 0) > len(self.network.positions):
             raise UserError(f"A --length of {length} needs more positions. Add --set data.max_length={length}.")
         lengths = (length, length) if length else (self._max_length, self._decoding.max_tokens)
         return translation_graphs(self.network, self._markers, *lengths)
-
-
-def corpus_bleu(
-    translations: Sequence[str], references: Sequence[str], language: str
-) -> tuple[Callable[[np.ndarray], float], str]:
-    """Give a function from numbers of rows to the BLEU of their detokenised text, and sacreBLEU's signature."""
-    metric = BLEU(tokenize=_tokenisation(references, language), force=True)
-    each = (
-        metric.corpus_score([text], [[reference]]) for text, reference in zip(translations, references, strict=True)
-    )
-    counts = np.array([[*row.counts, *row.totals, row.sys_len, row.ref_len] for row in each])
-
-    def bleu(chosen: np.ndarray) -> float:
-        *ngrams, length, reference_length = counts[chosen].sum(axis=0).tolist()
-        right, all_ngrams = ngrams[: metric.max_ngram_order], ngrams[metric.max_ngram_order :]
-        return BLEU.compute_bleu(right, all_ngrams, length, reference_length, metric.smooth_method).score
-
-    return bleu, str(metric.get_signature())
-
-
-def _tokenisation(references: Sequence[str], language: str) -> str:
-    """Columns may have any name, so the text itself is looked at too. Japanese and Thai are scored by character."""
-    letters = "".join(re.findall(r"[^\W\d]", "".join(references)))
-    han, unspaced = (len(re.findall(script, letters)) for script in ("[\u4e00-\u9fff]", "[\u3040-\u30ff\u0e00-\u0e7f]"))
-    if unspaced > 0.2 * len(letters):
-        return "char"
-    is_named_chinese = re.match(r"(zh|zho|cmn|chinese)\b", language.replace("_", "-"))
-    return "zh" if is_named_chinese or han > 0.3 * len(letters) else "13a"

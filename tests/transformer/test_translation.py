@@ -15,7 +15,6 @@ from zoo_core.runs.resolve import resolve
 from zoo_datasets.text.parallel_text import ParallelText
 from zoo_models.transformer.model import Transformer, sinusoids
 from zoo_transformer.samples import write_captions
-from zoo_transformer.task import corpus_bleu
 
 RECIPE = "transformer-nmt"
 
@@ -122,24 +121,6 @@ def test_bleu_is_sacrebleus_on_the_predicted_text_and_comes_with_its_signature(r
     assert scored["metrics"]["bleu"] == pytest.approx(sacrebleu.corpus_bleu(translations, [references]).score, abs=0.01)
     assert scored["metrics"]["perplexity"] == pytest.approx(np.exp(scored["metrics"]["loss"]))
     assert "tok:13a" in zoo("eval", run).out
-
-
-def test_the_bleu_of_a_resample_is_sacrebleus_of_those_sentences():
-    rng = np.random.default_rng(0)
-    references = [" ".join(rng.choice(list("abcdef"), rng.integers(1, 12))) for _ in range(30)]
-    translations = ["", *(text[: rng.integers(1, 20)] + " a" for text in references[1:])]
-    bleu, _ = corpus_bleu(translations, references, "de")
-    for chosen in ([0], [1, 1], rng.integers(30, size=30)):
-        expected = sacrebleu.corpus_bleu([translations[n] for n in chosen], [[references[n] for n in chosen]])
-        assert bleu(np.array(chosen)) == pytest.approx(expected.score)
-
-
-def test_chinese_targets_are_tokenised_as_chinese():
-    translations, references = ["一只狗在公园里跑步"], ["一只狗在公园里散步"]
-    bleu, signature = corpus_bleu(translations, references, "2")
-    score = bleu(np.arange(len(references)))
-    assert "tok:zh" in signature
-    assert score == pytest.approx(sacrebleu.corpus_bleu(translations, [references], tokenize="zh").score) and score > 50
 
 
 def test_files_of_different_lengths_are_refused_with_both_counts(zoo):

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -26,7 +26,7 @@ class Outcomes:
 
     kind: str
     """`classes` (numbered from 0), `numbers`, `texts`, `entities` (sets of start, end and type), `labels` (sets of
-    numbers, where a row has any number of labels), or a task's own.
+    numbers, where a row has any number of labels), or a task's own. A text's truth may be a tuple of references.
     """
     truth: np.ndarray
     predicted: np.ndarray
@@ -37,6 +37,8 @@ class Outcomes:
     """(rows, classes), for up to 1,000 classes."""
     positive: int | None = None
     """Of two classes, the one that precision and recall are about."""
+    memo: dict[Any, Any] = field(default_factory=dict, compare=False, repr=False)
+    """Where a metric may keep what it has worked out of single rows. The resamples of these outcomes share it."""
 
     @classmethod
     def of_classes(cls, logits: np.ndarray, truth: np.ndarray, positive: int = 1) -> "Outcomes":
@@ -77,10 +79,27 @@ class Outcomes:
         """Makes outcomes of texts, entities or any other values that can be compared."""
         return cls(kind=kind, truth=np.fromiter(truth, object), predicted=np.fromiter(predicted, object))
 
+    def taken(self, rows: np.ndarray) -> "Outcomes":
+        """The outcomes of the rows with these numbers, which may repeat."""
+        arrays: dict[str, Any] = {name: each[rows] for name, each in vars(self).items() if isinstance(each, np.ndarray)}
+        return replace(self, **arrays)
+
+    @property
+    def mean_loss(self) -> float:
+        """The mean loss of a row, or of each thing that `loss_counts` counts."""
+        if self.losses is None:
+            raise ValueError("this task gives no losses")
+        count = len(self.losses) if self.loss_counts is None else max(self.loss_counts.sum(), 1)
+        return float(np.sum(self.losses) / count)
+
     @property
     def probabilities(self) -> np.ndarray | None:
         """The probabilities, (rows, classes), if there are logits."""
         return None if self.logits is None else np.exp(log_softmax(self.logits))
+
+
+def references_in(truth: Any) -> tuple[str, ...]:
+    return tuple(truth) if isinstance(truth, tuple | list) else (truth,)
 
 
 def joined(parts: Sequence[Outcomes], rows: np.ndarray) -> Outcomes:

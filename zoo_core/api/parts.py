@@ -125,6 +125,10 @@ class Metric(Options):
         """NaN where it is undefined. Raise ValueError, with the reason, for outcomes that it does not suit."""
         raise NotImplementedError
 
+    def signature(self, outcomes: Outcomes) -> str:
+        """The settings that it uses on these outcomes, if scores cannot be compared without them. They are reported."""
+        return ""
+
 
 class Adapter(Options):
     """How one kind of checkpoint from another library becomes a model of zoo's, and for export the reverse.

@@ -130,6 +130,14 @@ class Dataset(Options):
         """Read a split by its name. Override it, and not `read`, for data whose splits have no files of their own."""
         return self.read(files, labels=labels)
 
+    def for_scoring(self, files: Sequence[Path], chunks: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        """The chunks of a split that is scored, where its rows complete each other, as several answers to one input do.
+
+        Each call of `chunks` reads the split anew. Keep the number and the order of its examples. If you override
+        this, the intervals of the scores count rows with equal `identities` as one.
+        """
+        return chunks()
+
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Any]:
         """Examples from the INPUTs of `zoo predict`."""
         raise UserError("This recipe predicts from a file. Give one with --data.")

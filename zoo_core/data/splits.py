@@ -18,6 +18,7 @@ from zoo_core.data.caching import cached_for
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.formats import FileDataset
 from zoo_core.data.holding_out import goes_by_places, held_out, one_in_ten
+from zoo_core.data.identities import hashed
 from zoo_core.data.locate import locate
 from zoo_core.data.seeding import seeded_reading
 from zoo_core.data.times import time_column
@@ -55,18 +56,21 @@ class Split:
                 advance(len(chunk))
 
     def _chunks(self) -> Iterator[Any]:
+        is_scored, place = self.labels and self.name != "train", 0
+        for chunk in self.dataset.for_scoring(self.files, self._as_read) if is_scored else self._as_read():
+            places, place = np.arange(place, place + len(chunk)), place + len(chunk)
+            if len(examples := _picked(chunk, np.isin(places, self.only)) if self.only else chunk):
+                yield examples
+
+    def _as_read(self) -> Iterator[Any]:
         if self.part != "all":
             self._are_held_out(0, 0)  # before reading begins, since a pipeline cannot be read twice at once
         read = self.dataset.read_split(self.name if self.part == "all" else "train", self.files, labels=self.labels)
-        first = place = 0
+        first = 0
         for chunk in self.dataset.in_chunks(read):
-            examples = self.among(chunk, first)
-            places = np.arange(place, place + len(examples))
-            first, place = first + len(chunk), place + len(examples)
-            if self.only:
-                examples = _picked(examples, np.isin(places, self.only))
-            if len(examples):
+            if len(examples := self.among(chunk, first)):
                 yield examples
+            first += len(chunk)
 
     def among(self, examples: Any, first: int = 0) -> Any:
         """The examples that belong to this split, out of a list or a block that begins at row `first` of its files."""
@@ -91,11 +95,13 @@ class Split:
 
     @property
     def groups(self) -> np.ndarray:
-        """The group of each row, if these were held out in whole groups. Otherwise it is empty."""
-        if self.part != "held out":
-            return np.empty(0)
-        self._are_held_out(0, 0)
-        groups = self._memo.get("groups", np.empty(0))
+        """The group of each row, if these were held out in whole groups or share references. Otherwise it is empty."""
+        groups = np.empty(0)
+        if self.part == "held out":
+            self._are_held_out(0, 0)
+            groups = self._memo.get("groups", groups)
+        elif type(self.dataset).for_scoring is not Dataset.for_scoring:
+            groups = np.concatenate([hashed(self.dataset.identities(chunk) or ()) for chunk in self._as_read()])
         return groups[list(self.only)] if self.only and len(groups) else groups
 
     def cached(self, fill: Callable[[Path], object], key: object) -> Path:

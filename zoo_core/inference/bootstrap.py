@@ -3,7 +3,7 @@
 import math
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -116,11 +116,10 @@ def never_certain(interval: list[float], units: int, *, rising: bool) -> list[fl
 
 def drawing_from(outcomes: Outcomes) -> Callable[[Draw], Outcomes]:
     """Returns a function that gives the outcomes of a draw. The rows that it makes right or wrong keep their losses."""
-    arrays = {name: value for name, value in vars(outcomes).items() if isinstance(value, np.ndarray)}
     answers = _possible_answers(outcomes)
 
     def drawn(draw: Draw) -> Outcomes:
-        sample = replace(outcomes, **{name: array[draw.rows] for name, array in arrays.items()})
+        sample = outcomes.taken(draw.rows)
         if draw.rng is None or len(answers) < 2:
             return sample
         for places, is_wrong in ((draw.made_right, False), (draw.made_wrong, True)):
@@ -146,4 +145,6 @@ def _answer(sample: Outcomes, place: int, truth: Any, predicted: Any) -> None:
     if sample.kind == "classes" and sample.logits is not None:
         logits, was, now = sample.logits[place], int(sample.predicted[place]), int(predicted)
         logits[was], logits[now] = logits[now], logits[was]
+    if sample.kind == "texts" and isinstance(predicted, tuple):
+        predicted = predicted[0]  # one of several references
     sample.truth[place], sample.predicted[place] = truth, predicted

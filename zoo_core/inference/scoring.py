@@ -89,6 +89,8 @@ class Scorer:
             splits[name] = ScoredSplit(suffix, len(inference.rows), list(scores), rising, outcomes, statistics)
             metrics |= {metric + suffix: float(value) for metric, value in scores.items()}
             if number == 0 and outcomes:
+                if signed := {key: text for key, each in self._metrics.items() if (text := each.signature(outcomes))}:
+                    self._task.signatures = {**self._task.signatures, **signed}
                 # A model of rare clicks may rightly say no to every row, and still rank them.
                 one_answer = gives_one_answer(outcomes) and not metrics.get("auc", 0) > _RANKS_WELL
         main = next(iter(self._splits.values()))

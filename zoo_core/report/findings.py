@@ -9,6 +9,7 @@ import numpy as np
 from zoo_core.base.errors import counted
 from zoo_core.report.cases import LEAST_CHANCE
 from zoo_core.report.charts import chart
+from zoo_core.report.generated import are_generated, generated_texts
 from zoo_core.report.listing import MOST_LISTED, SHOWN, Listing, Lookup, folded, listed
 from zoo_core.report.markup import Html, joined, table, tag
 
@@ -18,6 +19,8 @@ _COUNTED = ("rows", "precision", "recall", "F1")
 
 
 def findings(cases: Cases, colour: int, lookup: Lookup | None = None) -> Html:
+    if are_generated(cases):
+        return generated_texts(cases, lookup)
     if isinstance(cases[0].get("truth"), list):
         return (_labels if "probabilities" in cases[0] else _entities)(cases, colour, lookup)
     if "right" in cases[0]:

@@ -39,9 +39,9 @@ def listed(cases: Sequence[Case], lookup: Lookup | None) -> Html:
     return folded(("where", "truth", "prediction", "row"), rows)
 
 
-def folded(header: Sequence[str], rows: Sequence[Sequence[object]]) -> Html:
+def folded(header: Sequence[str], rows: Sequence[Sequence[object]], kind: str = "") -> Html:
     """The first rows, and the others for whoever asks."""
-    first, rest = (table(header, part, "cards rows") for part in (rows[:SHOWN], rows[SHOWN:]))
+    first, rest = (table(header, part, f"cards rows {kind}") for part in (rows[:SHOWN], rows[SHOWN:]))
     more = len(rows) - SHOWN
     return joined([first, tag("details", tag("summary", f"The next {more}"), rest)]) if more > 0 else first
 

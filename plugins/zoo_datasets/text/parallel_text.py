@@ -1,7 +1,7 @@
 """Sentences with their translations."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import islice, product, zip_longest
 from pathlib import Path
@@ -10,18 +10,20 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from annotated_types import Ge
 
-from zoo_core import MissingLabels, UserError, binary_tables, column_name, say, shell_option, text_files
+from zoo_core import MissingLabels, UserError, column_name, say, shell_option
 from zoo_datasets.formats import records
-from zoo_datasets.formats.tables import Csv, Records, Workbook
+from zoo_datasets.formats.tables import Records
 from zoo_datasets.tables.columns import Columns, with_columns
-from zoo_datasets.tables.dataset import BINARY_TABLES, TableData, named_columns, shortened
-from zoo_datasets.tables.grids import Dialect
-from zoo_datasets.tables.headers import TOP
+from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns, shortened
 from zoo_datasets.tables.numerals import is_number
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.text.examples import checked_text, text_in
 from zoo_datasets.text.inputs import SINGLES, input_columns
+from zoo_datasets.text.pair_tables import PairTables, sentence_columns, unnested
+from zoo_datasets.text.references import listed_answers, with_pooled_references
 
+BY_CHANCE = 0.05
+"""Up to this share of a parallel file's lines may recur with another translation, and not be meant as references."""
 _LANGUAGE = re.compile(r"[a-z]{2,3}([_-][a-z]{2,4})?|source|target")
 _NOT_LANGUAGES = ("txt", "tsv", "csv", "md", "db", "py", "sh", "log", "zip", "tar", "tgz", "bpe", "tok", "xml", "sgm")
 _SOURCES = ("source", "src", "en", "eng", "english")
@@ -41,15 +43,15 @@ class Pair:
     target: str | np.ndarray | None = None
     row: Row | None = field(default=None, compare=False, repr=False)
     """The row of a table that it comes from."""
+    references: tuple[str, ...] = ()
+    """Every translation that the data gives, `target` included. It is empty if there is only that one."""
 
 
-class ParallelText(TableData):
+class ParallelText(PairTables):
     """Line-aligned files such as train.en with train.de; WMT's SGML; a table of pairs; ModelZoo's MindRecord."""
 
     may_be_random: ClassVar[bool] = False
     suffixes: ClassVar[Sequence[str]] = (r"\.(tsv|txt)", r"\.csv", r"\.jsonl?", BINARY_TABLES, *records.SUFFIXES)
-    takes: ClassVar[Sequence[str]] = ("rows", "lines")
-    delimiters_in_text: ClassVar[str] = "\t"
 
     source: str = ""
     """The language to translate from: the files' suffix, or a table's column. Unset, English if it is there."""
@@ -62,13 +64,10 @@ class ParallelText(TableData):
     def header_names(self) -> Collection[str]:
         return {*_HEADER_NAMES, *named_columns(self.source, self.target)}
 
-    def dialect(self, names: Collection[str]) -> Dialect:
-        return replace(super().dialect(names), holds_sentences=True)
-
     def find(self, folder: Path) -> dict[str, list[Path]]:
         inside = [path for entry in self.contents(folder) for path in self._files_of(entry)]
         splits: dict[str, list[Path]] = {}
-        for stem, files in _aligned(inside).items():
+        for stem, files in aligned_files(inside).items():
             name = Path(stem).relative_to(folder).as_posix()
             role = self.role_of(name) or next(iter(re.findall("dev|test", name.lower())), "train")
             split = f"{role}_{name}" if role != "train" and role in splits else role
@@ -77,11 +76,11 @@ class ParallelText(TableData):
 
     def companions(self, file: Path) -> list[Path]:
         beside = [path for path in self.contents(file.parent) if path.is_file()]
-        group = _aligned([file, *beside]).get(_name_parts(file)[0], {})
+        group = aligned_files([file, *beside]).get(_name_parts(file)[0], {})
         return list(group.values()) if file in group.values() else [file]
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
-        aligned = _aligned(files)
+        aligned = aligned_files(files)
         format, _ = self.name_format(files[0], gives="lines" if aligned else "")
         if isinstance(format, Records):
             return {}
@@ -90,34 +89,38 @@ class ParallelText(TableData):
             languages = sorted({language for group in aligned.values() for language in group})
             if unknown := [name for name in (source, target) if name and name not in languages]:
                 raise UserError(f"The data has {', '.join(languages)}, but no '{unknown[0]}'. Choose among those.")
-            marked = [_name_parts(file)[1] for file in files if re.search(r"[._-]src\.[^.]+\.sgm", file.name)]
-            source = source or (marked[0] if len(set(marked)) == 1 and marked[0] != target else "")
+            source = source or _marked_source(files, target)
         elif format.gives == "lines":
             raise _untranslated(files[0])
         else:
-            columns = Columns(self._rows(files[0]), files[0], aside=[self.split_by]).need_rows()
+            columns = Columns(self.text_rows(files[0]), files[0], aside=[self.split_by]).need_rows()
             source, target = columns.named("source", source), columns.named("target", target)
-            candidates = {*_sentence_columns(columns), source, target}
+            candidates = {*sentence_columns(columns), source, target}
             languages = [name for name in columns.names if name in candidates]
             if len(languages) > 2 and not (source or target or set(languages) & set(_SOURCES)):
                 raise columns.ask("source", f"the sentences to translate could be {' or '.join(languages)}")
         if len(languages) < 2:
             raise _untranslated(files[0])
-        others = [name for name in languages if name != target]
-        source = source or next((name for name in others if name in _SOURCES), others[0])
-        others = [name for name in languages if name != source]
-        others = [name for name in others if name in _TARGETS and not target] or others
-        if source == target or (not target and len(others) > 1):
-            raise UserError(f"Translate {source} into {' or '.join(others)}? Say which with --set data.target=NAME.")
-        target = target or others[0]
+        source, target = _direction(languages, source, target)
         if not (self.source and self.target):
             replace(self, source=source, target=target)._check_sides(files)
         noun = "column " if source.isdigit() else ""
         say(f"Translating {noun}{source} into {noun}{target}. data.source and data.target set the direction.")
         return {"source": source, "target": target}
 
+    def directed(self, files: Sequence[Path]) -> "ParallelText":
+        """The same data set with a direction for some aligned files: its own, if they have one of its languages."""
+        languages = sorted({language for group in aligned_files(files).values() for language in group})
+        source, target = column_name(self.source), column_name(self.target)
+        if source not in languages and target not in languages:
+            source = target = ""
+        if not (source and target):
+            source, target = _direction(languages, source or _marked_source(files, target), target)
+            say(f"Reading {source} as the input and {target} as the answer (data.source, data.target).", once=True)
+        return replace(self, source=source, target=target)
+
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Pair]:
-        if aligned := _aligned(files):
+        if aligned := aligned_files(files):
             for group in aligned.values():
                 yield from self._read_aligned(group, labels)
             return
@@ -130,6 +133,12 @@ class ParallelText(TableData):
                 raise _untranslated(path)
             yield from self._sentences(path) if format.gives == "lines" else self._read_table(path, labels)
 
+    def for_scoring(self, files: Sequence[Path], chunks: Callable[[], Iterator[Any]]) -> Iterator[Any]:
+        def sides(pair: Pair) -> tuple[str, str | None]:
+            return (str(pair.source), pair.target) if isinstance(pair.target, str) else ("", None)
+
+        return with_pooled_references(chunks, sides, BY_CHANCE if aligned_files(files) else 0)
+
     @property
     def input_kind(self) -> Literal["text"]:
         return "text"
@@ -139,7 +148,7 @@ class ParallelText(TableData):
         for number, given in enumerate(inputs, 1):
             where = f"input {number}"
             if isinstance(given, Mapping):
-                row = _unnested(Row.of(where, given))
+                row = unnested(Row.of(where, given))
                 given = row.cells[self._columns(Columns([row], where), labels=False)[0]]
             yield Pair(where, "" if given is None else checked_text(given, where))
 
@@ -204,7 +213,7 @@ class ParallelText(TableData):
             empty.clear()
 
     def _read_table(self, path: Path, labels: bool) -> Iterator[Pair]:
-        columns, rows = with_columns(self._rows(path, labels), path, aside=[self.split_by])
+        columns, rows = with_columns(self.text_rows(path, labels), path, aside=[self.split_by])
         if not columns.count:
             return
         source, target = self._columns(columns, labels=labels)
@@ -212,7 +221,11 @@ class ParallelText(TableData):
             raise MissingLabels(f"{path} (its column '{target or self.target}' is absent or empty)")
         for row in rows:
             text = text_in(row, source, needed=labels)
-            yield Pair(row.where, text, text_in(row, target, needed=True) if labels else None, row)
+            if labels and (listed := listed_answers(row, target)) and all(listed):
+                texts = tuple(dict.fromkeys(checked_text(each, row.where) for each in listed))
+                yield Pair(row.where, text, texts[0], row, texts if texts[1:] else ())
+            else:
+                yield Pair(row.where, text, text_in(row, target, needed=True) if labels else None, row)
 
     def _columns(self, columns: Columns, *, labels: bool) -> tuple[str, str]:
         """The run's columns, if this table has them. Numbers hold only if it has both, since it may lack either."""
@@ -223,7 +236,7 @@ class ParallelText(TableData):
             wanted = {"source": source, "target": target} if labels else {"source": source}
             source, *rest = input_columns(columns, wanted, () if labels else (target, *_TARGETS), _USUAL)
             return source, "".join(rest)
-        found = _sentence_columns(columns) or [name for name in columns.names if name != "id"]
+        found = sentence_columns(columns) or [name for name in columns.names if name != "id"]
         if not 1 <= len(found) <= 2:
             raise columns.ask("source", f"the sentences to translate could be {' or '.join(found or columns.names)}")
         if len(columns.names) > 1:
@@ -231,50 +244,26 @@ class ParallelText(TableData):
             say(f"{columns.file}: reading '{found[0]}' as the source{other}.", once=True)
         return found[0], "".join(found[1:])
 
-    def _rows(self, path: Path, labels: bool = True) -> Iterator[Row]:
-        """Short sentences look like names of columns, so a known name makes a header only among short ones."""
-        format, _ = self.format_of(path, labels=labels)
-        top: list[list[str]] = []
-        if isinstance(format, Workbook):
-            rows = binary_tables.sheet_rows(path, self.dialect(()).sheet, self.header_names)
-            top = [cells for _, cells in islice(rows, TOP)]
-        elif isinstance(format, Csv):
-            top = [re.split("[\t,;]", line) for line in text_files.first_lines(path, TOP, self.encoding)]
-        names = {name for cells in top for name in _header_names(cells, set(self.header_names))}
-        return map(_unnested, self.rows_of([path], names, labels=labels))
+
+def _marked_source(files: Sequence[Path], target: str) -> str:
+    """The language that WMT's names, such as newstest2014-deen-src.de.sgm, mark as the source."""
+    marked = {_name_parts(file)[1] for file in files if re.search(r"[._-]src\.[^.]+\.sgm", file.name)}
+    return marked.pop() if len(marked) == 1 and target not in marked else ""
 
 
-def _unnested(row: Row) -> Row:
-    """Hugging Face's data sets have the languages in one cell."""
-    if not isinstance(nested := row.cells.get("translation"), dict):
-        return row
-    return Row.of(row.where, {name: cell for name, cell in row.cells.items() if name != "translation"} | nested)
-
-
-def _sentence_columns(columns: Columns) -> list[str]:
-    """The columns, less scores, ids, one of a few values such as the domain, and credits such as Tatoeba's."""
-    words = [column for column in columns.content() if column.kind in ("prose", "word")]
-    varied = [column for column in words if len(column.distinct) > len(column.values) / 10 or column.kind == "prose"]
-    no_credits = [column for column in varied if not _is_credit(column.texts)]
-    prose = [column for column in no_credits if column.kind == "prose"]
-    return [column.name for column in next((tier for tier in (prose, no_credits, varied) if len(tier) >= 2), words)]
-
-
-def _is_credit(texts: Sequence[str]) -> bool:
-    return all(re.match(r"CC[- ]?(BY|0)|https?://|\(c\)|©", text) for text in texts)
+def _direction(languages: Sequence[str], source: str, target: str) -> tuple[str, str]:
+    """Completes a direction that is partly named, or not at all."""
+    others = [name for name in languages if name != target]
+    source = source or next((name for name in others if name in _SOURCES), others[0])
+    others = [name for name in languages if name != source]
+    others = [name for name in others if name in _TARGETS and not target] or others
+    if source == target or (not target and len(others) > 1):
+        raise UserError(f"Translate {source} into {' or '.join(others)}? Say which with --set data.target=NAME.")
+    return source, target or others[0]
 
 
 def _untranslated(path: Path) -> UserError:
     return MissingLabels(f"{path} (it needs its translation beside it, or on each line after a tab or data.delimiter)")
-
-
-def _header_names(row: Sequence[str], named: set[str]) -> list[str]:
-    """The cells of a row that has a known name among short ones, or nothing but language codes."""
-    cells = [cell.strip('" ') for cell in row if cell.strip('" ')]
-    names = list(map(column_name, cells))
-    is_named = bool(named & set(names)) and all(len(name.split()) < 3 for name in names)
-    are_codes = len(set(cells)) > 1 and all(re.fullmatch("[a-z]{2}", cell) for cell in cells)
-    return names if is_named or are_codes else []
 
 
 def _name_parts(file: Path) -> tuple[str, str]:
@@ -286,7 +275,7 @@ def _name_parts(file: Path) -> tuple[str, str]:
     return (str(file.with_name(found[1])), found[2].lower()) if found else (str(file), "")
 
 
-def _aligned(files: Sequence[Path]) -> dict[str, dict[str, Path]]:
+def aligned_files(files: Sequence[Path]) -> dict[str, dict[str, Path]]:
     """Groups of files that differ only in their language, by stem and language."""
     groups: dict[str, dict[str, Path]] = {}
     for file in files:

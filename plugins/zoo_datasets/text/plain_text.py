@@ -20,7 +20,7 @@ from zoo_datasets.text.examples import TokenIds, text_in
 from zoo_datasets.text.inputs import input_columns
 
 _LINES_IN_A_PASSAGE = 32
-_TABLE = re.compile(r"\.(jsonl?|[ct]sv|xlsx|parquet)(\.gz)?$")
+TABLE_NAME = re.compile(r"\.(jsonl?|[ct]sv|xlsx|parquet)(\.gz)?$")
 _SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？])")
 
 
@@ -79,14 +79,14 @@ class UnlabelledText(TableData):
         found = super().find(folder)
         plain = {}
         for split, paths in found.items():
-            if texts := [path for path in paths if not _TABLE.search(path.name.lower())]:
+            if texts := [path for path in paths if not TABLE_NAME.search(path.name.lower())]:
                 plain[split] = texts
         return plain if plain and not self.text else found
 
     def formats_that_fit(self, file: DataFile, formats: Mapping[str, Format] | None = None) -> list[str]:
         """Running text may look like anything, so only its name or data.delimiter makes a file a table."""
         formats = self.formats() if formats is None else formats
-        if not (_TABLE.search(file.name) or self.delimiter):
+        if not (TABLE_NAME.search(file.name) or self.delimiter):
             formats = {
                 name: format
                 for name, format in formats.items()

@@ -24,6 +24,8 @@ class Conversation:
     answer: str | None = None
     """The last turn, of the assistant. It is None for an input to answer."""
     references: tuple[str, ...] = ()
-    """Every answer that the data gives to these turns, if there are others besides `answer`."""
+    """Every answer that the data gives to these turns, `answer` included. It is empty if there is only that one."""
     row: Row | None = field(default=None, compare=False, repr=False)
     """The row of a table that it comes from."""
+    unlearned: frozenset[int] = frozenset()
+    """The places in `turns` of the assistant's turns that are only context, and are neither learned nor scored."""
