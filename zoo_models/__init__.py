@@ -27,7 +27,7 @@ from zoo_models.nn.attention import (
 )
 from zoo_models.nn.block import LayerSizes, RmsNorm, TransformerBlock
 from zoo_models.nn.cached_decoder import CachedDecoder
-from zoo_models.nn.decoding import Decoding, Generated, Markers
+from zoo_models.nn.decoding import Decoding, Generated, Markers, Search
 from zoo_models.nn.heads import fit_logistic_head, head_paths, in_head_order, keeps_head, run_labels
 from zoo_models.nn.layers import Dense, Embedding, LayerNorm, WordHead, activation_named, filled, linear
 from zoo_models.nn.losses import cross_entropies, log_partition, word_losses
@@ -71,6 +71,7 @@ __all__ = [
     "RmsNorm",
     "Rotary",
     "RotaryScaling",
+    "Search",
     "TextClassifier",
     "TextEmbedder",
     "TextEncoder",

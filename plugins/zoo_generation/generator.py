@@ -1,0 +1,174 @@
+"""Writes the answers of a decoder or an encoder-decoder as text, whole or piece by piece."""
+
+import secrets
+from collections.abc import Callable, Sequence
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from zoo_core import GenerationSettings, Setup, UserError, generator, give_way
+from zoo_datasets import Conversation
+from zoo_generation import generation_config
+from zoo_generation.prompts import Prompt, Prompts
+from zoo_generation.scheduler import Job, Scheduler
+from zoo_generation.text_decoding import TextDecoding, decoding_of, for_request
+from zoo_generation.tokenizer.tokenizer import GenerativeTokenizer
+from zoo_models import EncoderDecoderNetwork, GenerativeNetwork
+
+FinishReason = Literal["stop", "length"]
+_NOTHING = np.empty(0, np.int32)
+
+
+class Answer(NamedTuple):
+    """One whole answer."""
+
+    text: str
+    tokens: list[int]
+    """All that were generated, without the end marker. Those of a stop string are among them."""
+    finish_reason: FinishReason
+
+
+class Writing:
+    """One answer while it is being written. It is a `zoo_core.Generation`."""
+
+    def __init__(
+        self, job: Job, tokenizer: GenerativeTokenizer, stop: Sequence[str], leave: Callable[[Job], None]
+    ) -> None:
+        self.prompt_tokens, self.completion_tokens = job.input_tokens, 0
+        self.finish_reason: FinishReason | None = None
+        self.dropped_turns, self.prompt_is_cut = 0, False
+        self.tokens: list[int] = []
+        self._job, self._detokenizer, self._stop, self._leave = job, tokenizer.detokenizer(), stop, leave
+        self._final = self._held = ""
+
+    def take(self) -> str:
+        """Returns the text that has become final since the last call."""
+        text, self._final = self._final, ""
+        return text
+
+    def cancel(self) -> None:
+        """Stops the work on this answer, and frees its slots."""
+        self._leave(self._job)
+
+    def follow_search(self) -> None:
+        """Turns the tokens that the search has settled on into text. Beam search settles on none until it is over."""
+        search, result = self._job.search, self._job.search.result
+        settled = result.tokens if result else [] if search.is_beam else search.paths[0]
+        new = settled[len(self.tokens) :]
+        self.tokens += new
+        self.completion_tokens += 1
+        text = self._held + "".join(map(self._detokenizer.push, new)) + (self._detokenizer.flush() if result else "")
+        if (end := _first_stop(text, self._stop)) is not None:
+            self.finish_reason, self.completion_tokens = "stop", len(self.tokens)
+        elif result:
+            end, self.finish_reason = len(text), "stop" if result.ended else "length"
+            self.completion_tokens = len(self.tokens) + 1 if result.ended else search.limit
+        else:
+            end = _start_of_possible_stop(text, self._stop)
+        self._final, self._held = self._final + text[:end], text[end:]
+        if self.finish_reason:
+            self.cancel()
+
+
+def _first_stop(text: str, stop: Sequence[str]) -> int | None:
+    return min((place for each in stop if (place := text.find(each)) >= 0), default=None)
+
+
+def _start_of_possible_stop(text: str, stop: Sequence[str]) -> int:
+    """Returns where the longest end of the text begins that could still become a stop string."""
+    return next((at for at in range(len(text)) if any(each.startswith(text[at:]) for each in stop)), len(text))
+
+
+class Generator:
+    """Writes any number of answers side by side, each with its own settings. It is a `zoo_core.TextGenerator`.
+
+    It reads the network's weights as they are at each step, so one serves all evaluations of a training run.
+    """
+
+    def __init__(
+        self, setup: Setup, network: GenerativeNetwork, tokenizer: GenerativeTokenizer, prompts: Prompts
+    ) -> None:
+        self._options, self._seed = decoding_of(setup.config.recipe), setup.config.train.seed
+        self._tokenizer, self._prompts, self._positions = tokenizer, prompts, setup.config.value("model.positions")
+        self._markers = generation_config.markers(setup, tokenizer)
+        self.has_encoder = isinstance(network, EncoderDecoderNetwork)
+        self.max_length, self.max_tokens = prompts.max_length, self._options.max_tokens
+        self.start: int = self._markers.start
+        """The first input of an encoder-decoder's decoder."""
+        width = self._options.beam if self._options.decoding == "beam" else 1
+        largest = self.max_length + 1 + width * min(self.max_tokens, self._positions)
+        self._scheduler = Scheduler(network, self._options.cache_mb * 2**20, largest)
+        self._open: dict[Job, Writing] = {}
+
+    def prompt(self, example: Conversation, max_tokens: int | None = None, *, raw: bool = False) -> Prompt:
+        """Returns the prompt of an example. A decoder's leaves room for the answer, up to half of `max_length`."""
+        return self._prompts.prompt(example, room=min(max_tokens or self.max_tokens, self.max_length // 2), raw=raw)
+
+    def begin(self, example: Conversation, settings: GenerationSettings) -> Writing:
+        """Adds the answer to a conversation. If it is sampled with no seed, it differs each time."""
+        options = for_request(self._options, settings)
+        prompt = self.prompt(example, options.max_tokens, raw=settings.raw)
+        writing = self._begin(prompt.ids, options, secrets.randbits(64) if settings.seed is None else settings.seed)
+        writing.dropped_turns, writing.prompt_is_cut = prompt.dropped_turns, bool(prompt.cut)
+        return writing
+
+    def step(self) -> None:
+        """Adds a token to each answer that is being written, and reads on in the prompts of the next."""
+        for job in self._scheduler.step():
+            self._open[job].follow_search()
+
+    def answers(self, prompts: Sequence[np.ndarray]) -> list[Answer]:
+        """Returns the answer to each prompt, by the run's options and its seed."""
+        begun: list[Writing] = []
+        try:
+            while len(begun) < len(prompts) or not all(writing.finish_reason for writing in begun):
+                # A few at a time, so that a request that comes meanwhile does not wait behind them all.
+                while len(begun) < len(prompts) and self._scheduler.wants_more:
+                    begun.append(self._begin(prompts[len(begun)], self._options, self._seed))
+                self.step()
+                give_way()
+        finally:
+            for writing in begun:
+                writing.cancel()
+        return [Answer(writing.take(), writing.tokens, writing.finish_reason or "length") for writing in begun]
+
+    def _begin(self, ids: np.ndarray, options: TextDecoding, seed: int) -> Writing:
+        ids = np.array(ids, np.int32)
+        source, prompt = (ids, np.array([self.start], np.int32)) if self.has_encoder else (_NOTHING, ids)
+        search = options.search(
+            self._markers,
+            generator(seed, "sample", ids.tobytes().hex()),
+            self._room(ids, options),
+            prompt=prompt.tolist(),
+            stops=self._stops(options),
+        )
+        job = Job(search, prompt, source)
+        self._scheduler.add(job)
+        self._open[job] = Writing(job, self._tokenizer, options.stop, self._leave)
+        return self._open[job]
+
+    def _room(self, ids: np.ndarray, options: TextDecoding) -> int:
+        """Returns the longest answer to a prompt that the model's positions and the pool of keys and values allow."""
+        longest = self._positions if self.has_encoder else self._positions - 1
+        if not len(ids):
+            raise UserError("The prompt has no tokens, so there is nothing to continue. Give some text.")
+        if len(ids) > longest:
+            raise UserError(
+                f"The prompt has {len(ids):,} tokens, which leaves no room for an answer: the model takes prompts of "
+                f"at most {longest:,}. Shorten it."
+            )
+        width = options.beam if options.decoding == "beam" else 1
+        by_pool = (self._scheduler.capacity - len(ids) - self.has_encoder) // width + 1
+        if by_pool < 1:
+            raise UserError(f"A prompt of {len(ids):,} tokens does not fit in memory. Raise recipe.cache_mb.")
+        return min(self._positions - (1 if self.has_encoder else len(ids)), by_pool)
+
+    def _stops(self, options: TextDecoding) -> Callable[[list[int]], bool] | None:
+        """Beam search must know which hypotheses have a stop string. Any other answer ends when its text shows one."""
+        if options.decoding != "beam" or not options.stop:
+            return None
+        return lambda tokens: _first_stop(self._tokenizer.decode(tokens), options.stop) is not None
+
+    def _leave(self, job: Job) -> None:
+        if self._open.pop(job, None):
+            self._scheduler.remove(job)
