@@ -37,10 +37,6 @@ class _Tokens(pydantic.BaseModel):
     begin_suppress_tokens: list[_Count] = []
     bad_words_ids: list[tuple[_Count]] = []
 
-    @property
-    def ends(self) -> list[int]:
-        return [self.eos_token_id] if isinstance(self.eos_token_id, int) else self.eos_token_id
-
 
 class _Choices(pydantic.BaseModel, allow_inf_nan=False):
     """The fields that say how tokens are chosen, with the values that transformers takes in their absence."""
@@ -153,7 +149,7 @@ def follow(setup: Setup) -> None:
 def _fields_of(weights: Weights) -> tuple[str, dict[str, Any]]:
     """Returns where the fields stand, and those that are set. Older models have them in config.json."""
     config = _read(weights.file("config.json"))
-    if own := weights.spare_file(FILE):
+    if own := weights.file(FILE):
         return f"the {FILE} of {weights.name}", {name: config[name] for name in _ALWAYS if name in config} | _read(own)
     known = {*_Tokens.model_fields, *_Choices.model_fields, *_OFF}
     fields = {name: value for name, value in config.items() if name in known}
@@ -246,7 +242,7 @@ def markers(setup: Setup, tokenizer: GenerativeTokenizer) -> Markers:
     """Returns the tokens that begin, end and are kept out of a run's answers."""
     tokens, words = _tokens(setup), setup.config.value("model.vocab_size")
     starts = tokens.decoder_start_token_id, tokens.bos_token_id, tokenizer.end
-    ends = {token for token in (*tokenizer.ends, *tokens.ends) if token < words}
+    ends = {token for token in tokenizer.ends if token < words}  # it has those of `eos_token_id`
     bad_words = [token for (token,) in tokens.bad_words_ids if token not in ends]  # transformers spares them too
     return Markers(
         start=next(token for token in starts if token is not None and token < words),

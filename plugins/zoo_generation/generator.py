@@ -12,6 +12,7 @@ from zoo_generation import generation_config
 from zoo_generation.prompts import Prompt, Prompts
 from zoo_generation.scheduler import Job, Scheduler
 from zoo_generation.text_decoding import TextDecoding, decoding_of, for_request
+from zoo_generation.tokenizer.detokenizer import Detokenizer
 from zoo_generation.tokenizer.tokenizer import GenerativeTokenizer
 from zoo_models import EncoderDecoderNetwork, GenerativeNetwork
 
@@ -31,14 +32,12 @@ class Answer(NamedTuple):
 class Writing:
     """One answer while it is being written. It is a `zoo_core.Generation`."""
 
-    def __init__(
-        self, job: Job, tokenizer: GenerativeTokenizer, stop: Sequence[str], leave: Callable[[Job], None]
-    ) -> None:
+    def __init__(self, job: Job, detokenizer: Detokenizer, stop: Sequence[str], leave: Callable[[Job], None]) -> None:
         self.prompt_tokens, self.completion_tokens = job.input_tokens, 0
         self.finish_reason: FinishReason | None = None
         self.dropped_turns, self.prompt_is_cut = 0, False
         self.tokens: list[int] = []
-        self._job, self._detokenizer, self._stop, self._leave = job, tokenizer.detokenizer(), stop, leave
+        self._job, self._detokenizer, self._stop, self._leave = job, detokenizer, stop, leave
         self._final = self._held = ""
 
     def take(self) -> str:
@@ -108,7 +107,8 @@ class Generator:
         """Adds the answer to a conversation. If it is sampled with no seed, it differs each time."""
         options = for_request(self._options, settings)
         prompt = self.prompt(example, options.max_tokens, raw=settings.raw)
-        writing = self._begin(prompt.ids, options, secrets.randbits(64) if settings.seed is None else settings.seed)
+        seed = secrets.randbits(64) if settings.seed is None else settings.seed
+        writing = self._begin(prompt.ids, options, seed, continues=settings.raw and not self.has_encoder)
         writing.dropped_turns, writing.prompt_is_cut = prompt.dropped_turns, bool(prompt.cut)
         return writing
 
@@ -132,7 +132,7 @@ class Generator:
                 writing.cancel()
         return [Answer(writing.take(), writing.tokens, writing.finish_reason or "length") for writing in begun]
 
-    def _begin(self, ids: np.ndarray, options: TextDecoding, seed: int) -> Writing:
+    def _begin(self, ids: np.ndarray, options: TextDecoding, seed: int, *, continues: bool = False) -> Writing:
         ids = np.array(ids, np.int32)
         source, prompt = (ids, np.array([self.start], np.int32)) if self.has_encoder else (_NOTHING, ids)
         search = options.search(
@@ -140,11 +140,11 @@ class Generator:
             generator(seed, "sample", ids.tobytes().hex()),
             self._room(ids, options),
             prompt=prompt.tolist(),
-            stops=self._stops(options),
+            stops=self._stops(options, continues),
         )
         job = Job(search, prompt, source)
         self._scheduler.add(job)
-        self._open[job] = Writing(job, self._tokenizer, options.stop, self._leave)
+        self._open[job] = Writing(job, self._tokenizer.detokenizer(continues=continues), options.stop, self._leave)
         return self._open[job]
 
     def _room(self, ids: np.ndarray, options: TextDecoding) -> int:
@@ -163,11 +163,11 @@ class Generator:
             raise UserError(f"A prompt of {len(ids):,} tokens does not fit in memory. Raise recipe.cache_mb.")
         return min(self._positions - (1 if self.has_encoder else len(ids)), by_pool)
 
-    def _stops(self, options: TextDecoding) -> Callable[[list[int]], bool] | None:
+    def _stops(self, options: TextDecoding, continues: bool) -> Callable[[list[int]], bool] | None:
         """Beam search must know which hypotheses have a stop string. Any other answer ends when its text shows one."""
         if options.decoding != "beam" or not options.stop:
             return None
-        return lambda tokens: _first_stop(self._tokenizer.decode(tokens), options.stop) is not None
+        return lambda tokens: _first_stop(self._tokenizer.decode(tokens, continues=continues), options.stop) is not None
 
     def _leave(self, job: Job) -> None:
         if self._open.pop(job, None):
