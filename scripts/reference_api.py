@@ -17,7 +17,18 @@ from zoo_core.data.splits import Split
 ROOT = Path(__file__).resolve().parents[1]
 # docs/api.md begins with this file, in which each `{package.name}` becomes a link to that name's section.
 NAMES_BY_TASK = Path(__file__).with_name("reference_api.md")
-MADE_BY_ZOO = ("CheckReport", "Result", "Row", "Rows", "Setup", "Splits", "TrainState", "TrainedModel", "Weights")
+MADE_BY_ZOO = (
+    "CheckReport",
+    "Result",
+    "Row",
+    "Rows",
+    "Setup",
+    "Splits",
+    "TextStream",
+    "TrainState",
+    "TrainedModel",
+    "Weights",
+)
 # These types have no public name, but a plugin gets them from zoo and may use these members.
 HANDED = {
     "Setup.config": (Config, {"name", "preset", "value", "recipe", "train", "data", "model", "optimizer", "schedule"}),

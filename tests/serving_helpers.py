@@ -2,6 +2,7 @@
 
 import json
 import re
+import shutil
 import socket
 import subprocess
 import time
@@ -10,6 +11,8 @@ from dataclasses import dataclass
 from http.client import HTTPConnection
 
 from helpers import ZOO
+
+BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 
 
 @dataclass

@@ -34,6 +34,7 @@ if TYPE_CHECKING:
     from zoo_core.data.rows import Rows
     from zoo_core.data.splits import Splits
     from zoo_core.inference.model import TrainedModel, load
+    from zoo_core.inference.writing import TextStream
     from zoo_core.ops import kernels
     from zoo_core.ops.layers.dropout import Dropout
     from zoo_core.ops.library import stock_operators
@@ -86,6 +87,7 @@ __all__ = [
     "StepHooks",
     "Task",
     "TextGenerator",
+    "TextStream",
     "TrainState",
     "TrainedModel",
     "UserError",

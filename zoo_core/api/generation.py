@@ -1,7 +1,22 @@
 """What a task supplies so that zoo can stream its text and serve it by OpenAI's routes."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
+from numbers import Integral, Real
 from typing import Any, Literal, Protocol
+
+from zoo_core.base.errors import UserError
+
+_RULES: dict[str, tuple[type, Callable[[Any], bool], str]] = {
+    "max_tokens": (Integral, lambda value: value >= 1, "a whole number from 1"),
+    "temperature": (Real, lambda value: 0 <= value < math.inf, "a number from 0"),
+    "top_p": (Real, lambda value: 0 <= value <= 1, "a number from 0 to 1"),
+    "top_k": (Integral, lambda value: value >= 0, "a whole number from 0"),
+    "repetition_penalty": (Real, lambda value: 0 < value < math.inf, "a number above 0"),
+    "seed": (Integral, lambda value: True, "a whole number"),
+    "stop": (tuple, lambda texts: all(isinstance(text, str) and text for text in texts), "texts that are not empty"),
+}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -9,16 +24,27 @@ class GenerationSettings:
     """What one request asks for. Whatever is None stays as the run's options have it."""
 
     max_tokens: int | None = None
+    """The most tokens in the answer."""
     temperature: float | None = None
     """At 0 the likeliest token is taken. Above 0, tokens are sampled."""
     top_p: float | None = None
+    """Only the likeliest tokens that together have this probability are sampled, and always at least one."""
     top_k: int | None = None
+    """Only this many of the likeliest tokens are sampled. With 0, any may be."""
     repetition_penalty: float | None = None
+    """Above 1, it makes the tokens that have occurred less likely."""
     seed: int | None = None
+    """Any integer. The same seed gives the same sample."""
     stop: tuple[str, ...] | None = None
     """The answer ends before the first of these texts."""
     raw: bool = False
     """Whether the input's text goes to the network as it stands, with no chat template and no prefix."""
+
+    def __post_init__(self) -> None:
+        for name, (kind, is_valid, wanted) in _RULES.items():
+            value = getattr(self, name)
+            if value is not None and not (isinstance(value, kind) and is_valid(value)):
+                raise UserError(f"{name} is {value!r}, and must be {wanted}.")
 
 
 class Generation(Protocol):

@@ -1,15 +1,18 @@
-"""Writes predictions as JSON lines, as a table or as arrays."""
+"""Writes predictions as JSON lines, as a table or as arrays, and generated text to a terminal."""
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, TextIO
 
+from zoo_core.api.generation import GenerationSettings
+from zoo_core.base.console import plain, say
 from zoo_core.base.errors import UserError
 from zoo_core.cli.output import print_json
 from zoo_core.cli.tables import TABLES, write_table
 from zoo_core.data.splits import Split
+from zoo_core.inference.writing import TextStream, Writer
 
 Answers = Iterable[Mapping[str, Any]]
 
@@ -17,6 +20,22 @@ Answers = Iterable[Mapping[str, Any]]
 def print_answers(answers: Answers, file: TextIO) -> None:
     for answer in answers:
         print_json(answer, file)
+
+
+def print_as_written(writer: Writer, prompts: Sequence[str], terminal: TextIO) -> None:
+    """Prints each answer as it comes, with an empty line between two. Notices wait until its last line has ended."""
+    for number, prompt in enumerate(prompts):
+        if number:
+            print(file=terminal)
+        notices: list[str] = []
+        with TextStream(writer, prompt, GenerationSettings(), notices.append) as pieces:
+            try:
+                for piece in pieces:
+                    print(plain(piece).plain, end="", file=terminal, flush=True)
+            finally:
+                print(file=terminal, flush=True)
+        for notice in notices:
+            say(notice, style="yellow")
 
 
 def holds_answers(start: bytes) -> bool:

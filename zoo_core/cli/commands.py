@@ -68,10 +68,10 @@ def _eval(args: Namespace, stdout: TextIO) -> None:
 
 
 def _predict(args: Namespace, stdout: TextIO) -> None:
-    from zoo_core.cli.answers import holds_answers, print_answers, save_answers
+    from zoo_core.cli.answers import holds_answers, print_answers, print_as_written, save_answers
     from zoo_core.cli.tables import TABLES
     from zoo_core.data.splits import prediction_split
-    from zoo_core.inference.model import load_run
+    from zoo_core.inference.model import load_run, writer_of
     from zoo_core.runs.destination import Destination
 
     if args.out and Path(args.out).suffix.lower() in _NOT_WRITTEN:
@@ -89,9 +89,12 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
         destination = Destination(args.out, inputs, force=args.force)
         destination.is_ours = destination.by_content(holds_answers)
         destination.check([destination.name])
-    answers: Any = zoo_core.TrainedModel(run).stream(
-        args.inputs or None, data=args.data, batch_size=args.batch_size, keep=args.keep
-    )
+    model = zoo_core.TrainedModel(run)
+    is_for_a_person = stdout.isatty() and not (args.json or args.out or args.keep) and args.data is None
+    if is_for_a_person and args.inputs and (writer := writer_of(model)):
+        print_as_written(writer, args.inputs, stdout)
+        return
+    answers: Any = model.stream(args.inputs or None, data=args.data, batch_size=args.batch_size, keep=args.keep)
     answers = list(answers) if args.json else answers
     lines = (f"{line}\n" for line in run.config.data.submission(args.submission, answers)) if args.submission else None
     if args.out:

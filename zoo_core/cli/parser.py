@@ -185,6 +185,7 @@ def _serve(parser: argparse.ArgumentParser) -> None:
         ("text", "characters in a text"),
         ("pixels", "pixels in an image"),
         ("queue", "rows that wait, past which a request gets 429"),
+        ("answers", "answers that a model writes side by side"),
         ("idle", "seconds for which a connection may be idle, half-sent or unread"),
     ):
         most = getattr(usual, name)

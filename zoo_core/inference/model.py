@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -38,6 +38,7 @@ from zoo_core.inference.predictor import answers_for
 from zoo_core.inference.probes import Probes, check_probes
 from zoo_core.inference.remarks import count_of_unknown, in_spelling_of
 from zoo_core.inference.scoring import Scorer
+from zoo_core.inference.writing import TextStream, Writer, settings_of, single_prompt
 from zoo_core.ops.conversion import adapt
 from zoo_core.ops.library import fused
 from zoo_core.ops.prepacked import PreparedWeight
@@ -82,6 +83,8 @@ class TrainedModel:
         self._run, self._task = run, run.task
         with engine_lock():
             self._engine = Engine(run.task.network, run.precision, run.prepared)
+            generator, as_loaded = run.task.text_generator, partial(computing, run.config, run.stored.assets)
+        self._writer = None if generator is None else Writer(generator, run.config.data, self._engine, as_loaded)
         run.prepared, self._is_warm = {}, False
 
     @property
@@ -144,12 +147,29 @@ class TrainedModel:
         is written to disk for them. `data` is a path, or data in memory. Its answers also have their `row`, their `id`
         where the data has one, and the columns that `keep` names, which may be `all`.
         """
-        return list(self.stream(inputs, data=data, batch_size=batch_size, keep=keep))
+        if self._writer and (prompt := single_prompt(inputs)) is not None:
+            inputs = [prompt]
+        return list(self._each_answer(inputs, data, batch_size, keep))
 
     def stream(
-        self, inputs: Any = None, *, data: Any = None, batch_size: int | None = None, keep: Keep = ()
-    ) -> Iterator[dict[str, Any]]:
-        """Yields the answers of `predict` one at a time, for data whose answers would not fit in memory."""
+        self, inputs: Any = None, *, data: Any = None, batch_size: int | None = None, keep: Keep = (), **settings: Any
+    ) -> Iterator[Any]:
+        """Yields the answers of `predict` one at a time, for data whose answers would not fit in memory.
+
+        Given one text or one list of messages, a model that generates text returns a `TextStream` instead, which yields
+        that answer's text token by token. `settings` are then the fields of `GenerationSettings`, such as `max_tokens`.
+        """
+        if self._writer and data is None and not keep and (prompt := single_prompt(inputs)) is not None:
+            self._warm_up()
+            return TextStream(self._writer, prompt, settings_of(settings))
+        if settings:
+            raise UserError(
+                f"stream takes `{next(iter(settings))}` only with one text or one list of messages, and for a model "
+                "that writes token by token. To change the options of every answer, give `options` to zoo_core.load."
+            )
+        return self._each_answer(inputs, data, batch_size, keep)
+
+    def _each_answer(self, inputs: Any, data: Any, batch_size: int | None, keep: Keep) -> Iterator[dict[str, Any]]:
         if (inputs is None) == (data is None):
             raise UserError("Give either some inputs or --data to predict on, and not both.")
         if keep and data is None:
@@ -261,6 +281,13 @@ class TrainedModel:
 def internals_of(model: TrainedModel) -> tuple["LoadedRun", Engine]:
     """Gives the rest of the core what a model keeps from its users."""
     return model._run, model._engine
+
+
+def writer_of(model: TrainedModel) -> Writer | None:
+    """Returns what writes a model's answers token by token, if it has a text generator. The code is checked first."""
+    if model._writer:
+        model._warm_up()
+    return model._writer
 
 
 def unchecked_answers(model: TrainedModel, inputs: Sequence[Any]) -> tuple[list[dict[str, Any]], Rows]:

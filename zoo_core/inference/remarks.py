@@ -33,6 +33,11 @@ def count_of_unknown(task: Task, rows: Rows) -> list[str]:
     )
 
 
+def lost_turns(count: int, max_length: int) -> str:
+    turns = "turn was" if count == 1 else f"{count:,} turns were"
+    return f"The oldest {turns} left out of the conversation, to fit the {max_length:,} tokens that this model takes."
+
+
 def in_spelling_of(columns: Iterable[Any], answer: dict[str, Any]) -> dict[str, Any]:
     """The answer, with its unknown columns called as its input calls them."""
     if not isinstance(answer.get("unknown"), list):

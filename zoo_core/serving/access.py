@@ -50,7 +50,8 @@ class Access:
             scheme, _, token = headers.get("authorization", "").partition(" ")
             given = token if scheme.lower() == "bearer" else headers.get("x-api-key", "")
             if not hmac.compare_digest(given.encode("latin-1").strip(), self.key):
-                raise Refusal(401, "This server needs its API key. Send the header 'Authorization: Bearer KEY'.")
+                message = "This server needs its API key. Send the header 'Authorization: Bearer KEY'."
+                raise Refusal(401, message, code="invalid_api_key")
 
     def _check_host(self, headers: Headers) -> None:
         """A web site can point its name at 127.0.0.1, and a browser then lets it read the answers."""

@@ -18,9 +18,9 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from zoo_core.serving import embeddings, inference_protocol
+from zoo_core.serving import completions, embeddings, inference_protocol, model_list
 from zoo_core.serving.access import Access, needs_key
-from zoo_core.serving.limits import Refusal
+from zoo_core.serving.limits import Refusal, stopped
 from zoo_core.serving.messages import (
     body_of,
     documented,
@@ -54,7 +54,8 @@ def new_app(service: Service, access: Access) -> FastAPI:
 
     @app.exception_handler(HTTPException)
     async def unknown_route(request: Request, error: HTTPException) -> Response:
-        response = error_response(request.scope["path"], error.status_code, f"{error.detail}. See /openapi.json.")
+        refusal = Refusal(error.status_code, f"{error.detail}. See /openapi.json.")
+        response = error_response(request.scope["path"], refusal)
         response.headers.update(error.headers or {})
         return response
 
@@ -96,8 +97,8 @@ def new_app(service: Service, access: Access) -> FastAPI:
     async def try_out() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
-    embeddings.add_routes(app, service)
-    inference_protocol.add_routes(app, service)
+    for protocol in (completions, embeddings, model_list, inference_protocol):
+        protocol.add_routes(app, service)
     if access.key:
         _document_the_key(app.openapi())
     return app
@@ -144,9 +145,10 @@ class Gate:
                 await self._app(scope, receive, send_and_note)
         except Refusal as refusal:
             refusal.__traceback__ = None  # with a job's future it makes a cycle, which would keep the body in memory
-            await error_response(scope["path"], refusal.status, str(refusal))(scope, receive, send_and_note)
+            await error_response(scope["path"], refusal)(scope, receive, send_and_note)
         except asyncio.CancelledError:  # after a second Ctrl-C, for which uvicorn would print a traceback
-            await error_response(scope["path"], 503, "The server was stopped.")(scope, receive, send_and_note)
+            await error_response(scope["path"], stopped())(scope, receive, send_and_note)
         finally:
             scope.pop("body", None)  # an open connection keeps its last scope
+            status = scope.get("outcome", status)  # a stream may fail after its status has been sent
             self._service.metrics.note_request(getattr(scope.get("route"), "path", "none"), status, began)

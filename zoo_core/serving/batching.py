@@ -4,7 +4,7 @@ import asyncio
 import math
 import time
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
 from zoo_core.serving.limits import Refusal, busy, client_left
@@ -54,21 +54,25 @@ class Batcher:
     waits only for the slice that is running, however many large ones there are, and none of those starves.
     """
 
-    def __init__(self, most_waiting_rows: int, metrics: Metrics) -> None:
+    def __init__(self, most_waiting_rows: int, metrics: Metrics, also_waiting: Callable[[], list[int]]) -> None:
+        """`also_waiting` gives the waiting rows of each request that is in another queue, and shares the bound."""
         self.engine = ThreadPoolExecutor(1, "zoo-engine")
         self._background = ThreadPoolExecutor(1, "zoo-background")  # one large image in memory at a time
-        self._most, self._metrics = most_waiting_rows, metrics
+        self._most, self._metrics, self._also_waiting = most_waiting_rows, metrics, also_waiting
         self._jobs: list[QueuedRequest] = []
         """The open requests, in the order of their last turns."""
         self._paces: defaultdict[ServedModel, Pace] = defaultdict(Pace)
         self._worker: asyncio.Task[None] | None = None
         self._news = asyncio.Event()
-        metrics.waiting_rows.set_function(lambda: sum(job.waiting_rows for job in self._jobs))
+        metrics.waiting_rows.set_function(lambda: sum(self._waiting_rows()))
+
+    def _waiting_rows(self) -> list[int]:
+        return [job.waiting_rows for job in self._jobs] + self._also_waiting()
 
     def check_room(self, rows: int) -> None:
         """No request counts for more rows than the new one has, or for over half the queue: it only takes turns."""
         share = min(rows, (self._most + 1) // 2)
-        if sum(min(job.waiting_rows, share) for job in self._jobs) >= self._most:
+        if sum(min(waiting, share) for waiting in self._waiting_rows()) >= self._most:
             raise busy()
 
     async def answer(self, job: QueuedRequest) -> Answered:

@@ -1,7 +1,6 @@
 """OpenAI's API for embeddings."""
 
 import base64
-import time
 from typing import Any, Literal
 
 import numpy as np
@@ -36,8 +35,6 @@ class EmbeddingRequest(BaseModel):
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
-    started = int(time.time())
-
     @app.post("/v1/embeddings", tags=["OpenAI"], **documented(EmbeddingRequest, bad_input=400))
     async def embeddings(request: Request) -> Response:
         """Returns one vector for each text."""
@@ -57,19 +54,6 @@ def add_routes(app: FastAPI, service: Service) -> None:
         answered = await service.answer(request, model, texts, tokens=True)
         response = await offloaded(response_size(len(texts)), _response, answered, model.name, body.encoding_format)
         return with_notices(response, answered.notices)
-
-    def described(name: str) -> dict[str, Any]:
-        return {"id": name, "object": "model", "created": started, "owned_by": "zoo"}
-
-    @app.get("/v1/models", tags=["OpenAI"])
-    async def model_list() -> Response:
-        """Returns the names that `model` may have."""
-        return json_response({"object": "list", "data": list(map(described, service.models))})
-
-    @app.get("/v1/models/{name}", tags=["OpenAI"])
-    async def model_entry(name: str) -> Response:
-        """Returns one entry of that list."""
-        return json_response(described(service.model(name).name))
 
 
 def _response(answered: Answered, model: str, format: str | None) -> Response:

@@ -12,9 +12,10 @@ LIST_WEIGHT = 16
 class Refusal(Exception):
     """A request that gets an HTTP error. The message gives the cause and the remedy."""
 
-    def __init__(self, status: int, message: str) -> None:
+    def __init__(self, status: int, message: str, *, param: str | None = None, code: str | None = None) -> None:
+        """`param` names the field at fault and `code` the kind of error, for OpenAI's form of it."""
         super().__init__(message)
-        self.status = status
+        self.status, self.param, self.code = status, param, code
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -31,6 +32,8 @@ class Limits:
     """Pixels in one image."""
     queue: int = 1024
     """Rows that may be waiting when a further request comes."""
+    answers: int = 16
+    """Answers that one model writes side by side. Each holds the keys and values of its tokens."""
     upload_seconds: float = 60.0
     """The time in which a body must arrive."""
     idle: int = 75
@@ -69,4 +72,9 @@ def client_left() -> Refusal:
 
 
 def busy() -> Refusal:
-    return Refusal(429, "The server has too much work waiting. Send the request again in a moment.")
+    message = "The server has too much work waiting. Send the request again in a moment."
+    return Refusal(429, message, code="rate_limit_exceeded")
+
+
+def stopped() -> Refusal:
+    return Refusal(503, "The server was stopped.")

@@ -10,7 +10,7 @@ import orjson
 from fastapi import Request, Response
 from pydantic import BaseModel
 
-from zoo_core.serving.limits import MEGABYTE, SMALL_BODY
+from zoo_core.serving.limits import MEGABYTE, SMALL_BODY, Refusal
 
 _HEADERS = {401: {"WWW-Authenticate": "Bearer"}, 429: {"Retry-After": "1"}, 503: {"Retry-After": "1"}}
 _ERRORS = {
@@ -56,13 +56,23 @@ def with_notices(response: Response, notices: Sequence[str]) -> Response:
     return response
 
 
-def error_response(path: str, status: int, message: str) -> Response:
-    message = message[:2000].encode(errors="replace").decode()  # it may quote a client's input
+def error_response(path: str, refusal: Refusal) -> Response:
     if not path.startswith("/v1/"):
-        return json_response({"error": message}, status)
-    status = 400 if status == 422 else status  # as OpenAI answers
+        return json_response({"error": _message_of(refusal)}, refusal.status)
+    status, body = openai_error(refusal)
+    return json_response(body, status)
+
+
+def openai_error(refusal: Refusal) -> tuple[int, dict[str, Any]]:
+    """Returns the status and the body that OpenAI would answer with."""
+    status = 400 if refusal.status == 422 else refusal.status
     kind = "invalid_request_error" if status < 500 else "server_error"
-    return json_response({"error": {"message": message, "type": kind, "param": None, "code": None}}, status)
+    error = {"message": _message_of(refusal), "type": kind, "param": refusal.param, "code": refusal.code}
+    return status, {"error": error}
+
+
+def _message_of(refusal: Refusal) -> str:
+    return str(refusal)[:2000].encode(errors="replace").decode()  # it may quote a client's input
 
 
 def documented(schema: type[BaseModel], *other_types: str, bad_input: int = 422) -> dict[str, Any]:

@@ -14,6 +14,10 @@ class Metrics:
         ProcessCollector(registry=registry)
         self.waiting_rows = Gauge("zoo_waiting_rows", "Rows in the queue.", registry=registry)
         self.running_rows = Gauge("zoo_running_rows", "Rows in the batch that is being computed.", registry=registry)
+        self.running_answers = Gauge(
+            "zoo_running_answers", "Answers that are being written.", ["model"], registry=registry
+        )
+        self._tokens = Counter("zoo_tokens", "Tokens of prompts and of answers.", ["model", "kind"], registry=registry)
         self._requests = Counter("zoo_requests", "Requests that were answered.", ["route", "status"], registry=registry)
         self._seconds = Histogram(
             "zoo_request_seconds", "Time from a request to its answer.", ["route"], buckets=_SECONDS, registry=registry
@@ -30,3 +34,7 @@ class Metrics:
     def note_batch(self, model: str, rows: int, seconds: float) -> None:
         self._batch_rows.labels(model).observe(rows)
         self._batch_seconds.labels(model).observe(seconds)
+
+    def note_tokens(self, model: str, prompt: int, completion: int) -> None:
+        self._tokens.labels(model, "prompt").inc(prompt)
+        self._tokens.labels(model, "completion").inc(completion)

@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 from PIL import Image
 
 from zoo_core.api.config import Config
+from zoo_core.api.generation import TextGenerator
 from zoo_core.api.task import InputField, Task
 from zoo_core.base.console import forget_what_was_said, muted
 from zoo_core.base.errors import UserError
@@ -35,7 +36,7 @@ _MOST_CATEGORIES = 1000  # of one column in a description; Criteo has millions
 class ServedModel:
     def __init__(self, name: str, model: "TrainedModel", uploads: Path) -> None:
         """`uploads` is an empty folder, for the files of a plugin that can read them only by their paths."""
-        from zoo_core.inference.model import internals_of
+        from zoo_core.inference.model import internals_of, writer_of
 
         self.name, self._model, self._uploads = name, model, uploads
         self._upload_numbers = count()
@@ -44,6 +45,8 @@ class ServedModel:
         self._dataset, self._task = run.config.data, run.task
         if type(self._dataset).parse_inputs is Dataset.parse_inputs:
             object.__setattr__(self._dataset, "parse_inputs", partial(_read_as_files, self._dataset, uploads))
+        self.writer = writer_of(model)
+        """What writes its answers token by token, if it can."""
         self.kind = _declared_kind(self._dataset)
         self.guarded = self.kind is None or (self.kind != "image" and _may_open_texts(self._task, run.config))
         """Whether nobody has said that it never reads what an input names."""
@@ -51,6 +54,8 @@ class ServedModel:
             readable = [uploads, run.stored.assets, *_code_folders(self._dataset, self._task)]
             confine(self._dataset, ("parse_inputs", "in_chunks"), readable)
             confine(self._task, ("encode", "collate", "predict"), readable)
+            if self.writer:
+                confine(self.writer.generator, ("begin", "step"), readable)
         hooks = ("describe", "remarks", "check_inputs")
         self._heeds_rows = any(getattr(type(self._task), name) is not getattr(Task, name) for name in hooks)
         labels = Labels.find(run.stored.assets)
@@ -66,6 +71,7 @@ class ServedModel:
             "columns": list(self._dataset.input_columns),
             "fields": [_described(field) for field in self._task.input_fields()],
             "labels": labels.values if labels else None,
+            "generates": self.writer and _token_limits(self.writer.generator),
         }
 
     @property
@@ -167,6 +173,10 @@ def _described(field: InputField) -> dict[str, Any]:
         known = {"categories": list(field.categories[:_MOST_CATEGORIES]), "known": len(field.categories)}
         about |= known | {"separator": field.separator}
     return about
+
+
+def _token_limits(generator: TextGenerator) -> dict[str, Any]:
+    return {name: getattr(generator, name) for name in ("max_length", "max_tokens", "has_encoder")}
 
 
 def _declared_kind(dataset: Dataset) -> str | None:

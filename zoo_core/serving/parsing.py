@@ -35,13 +35,16 @@ def parsed(content: bytes, schema: type[Body], limits: Limits) -> Body:
         return schema.model_validate(fields)
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
-        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}." if first["loc"] else "It is not an object."
-        raise _unexpected(schema, problem) from None
+        if not first["loc"]:
+            raise _unexpected(schema, "It is not an object.") from None
+        problem = f"{'.'.join(map(str, first['loc']))}: {first['msg']}."
+        code = "missing_required_parameter" if first["type"] == "missing" else "invalid_value"
+        raise _unexpected(schema, problem, param=str(first["loc"][0]), code=code) from None
 
 
-def _unexpected(schema: type[BaseModel], problem: str) -> Refusal:
+def _unexpected(schema: type[BaseModel], problem: str, *, param: str | None = None, code: str | None = None) -> Refusal:
     example = to_json(schema.model_json_schema()["examples"][0]).decode()
-    return Refusal(422, f"The body is not as expected. {problem} Send, for example: {example}")
+    return Refusal(422, f"The body is not as expected. {problem} Send, for example: {example}", param=param, code=code)
 
 
 def count_values(content: bytes) -> int:

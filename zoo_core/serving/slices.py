@@ -137,7 +137,7 @@ def _compute(parts: Sequence[Part]) -> list[Answered | Refusal]:
         return [_answered(part, *own) for part, own in zip(parts, found, strict=True)]
     except (Exception, SystemExit) as error:
         if len(parts) == 1:
-            return [_refusal(error, model, parts[0].start)]
+            return [refusal_for(error, model, parts[0].start)]
     return [*_compute(parts[: len(parts) // 2]), *_compute(parts[len(parts) // 2 :])]
 
 
@@ -150,8 +150,13 @@ def _answered(part: Part, answers: list[Answer], rows: list[Columns]) -> Answere
     return Answered(answers, tokens, notices=job.model.notices([*job.rows, *rows]))
 
 
-def _refusal(error: BaseException, model: ServedModel, earlier_inputs: int) -> Refusal:
+def refusal_for(error: BaseException, model: ServedModel, earlier_inputs: int) -> Refusal:
     if isinstance(error, UserError):  # the model has numbered the inputs of this slice from 1
         return Refusal(422, _INPUT_NUMBER.sub(lambda it: f"{it[1]} {int(it[2]) + earlier_inputs}", str(error), 1))
+    return fault(error, model)
+
+
+def fault(error: BaseException, model: ServedModel) -> Refusal:
+    """Logs an error that no client can mend, and returns what its clients are told."""
     say(f"{model.name} failed on a request:\n{''.join(traceback.format_exception(error))}", style="red")
     return Refusal(500, f"The model failed with {type(error).__name__}. The server's log has the details.")

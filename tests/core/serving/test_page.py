@@ -3,16 +3,14 @@
 import base64
 import io
 import os
-import shutil
 
 import pillow_heif
 import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
-from serving_helpers import served
+from serving_helpers import BROWSER, served
 
-BROWSER = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 pytestmark = [pytest.mark.end_to_end, pytest.mark.skipif(not BROWSER, reason="there is no Chromium on the PATH")]
 expect.set_options(timeout=20_000)
 
