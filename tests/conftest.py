@@ -214,6 +214,30 @@ def install(tmp_path_factory, monkeypatch):
 
 
 @pytest.fixture
+def hub(monkeypatch):
+    """Serves the folder `model` under any name, and notes which of its files are fetched."""
+    fetched = []
+
+    class Hub:
+        revision = "c" * 40
+
+        def __init__(self, name):
+            pass
+
+        def is_known(self, name):
+            return True
+
+        def file(self, name):
+            if Path("model", name).is_file():
+                fetched.append(name)
+                return Path("model", name)
+            return None
+
+    monkeypatch.setattr("zoo_core.weights.sources.HubModel", Hub)
+    return fetched
+
+
+@pytest.fixture
 def toy(install):
     from toy_plugin import ENTRY_POINTS
 

@@ -110,30 +110,6 @@ def test_an_import_keeps_the_case_that_the_model_states():
     assert capitals == pytest.approx(unknown, abs=1e-5) and capitals != pytest.approx(small, abs=1e-2)
 
 
-@pytest.fixture
-def hub(monkeypatch):
-    """Serves the folder `model` under any name, and notes which of its files are fetched."""
-    fetched = []
-
-    class Hub:
-        revision = "c" * 40
-
-        def __init__(self, name):
-            pass
-
-        def is_known(self, name):
-            return True
-
-        def file(self, name):
-            if Path("model", name).is_file():
-                fetched.append(name)
-                return Path("model", name)
-            return None
-
-    monkeypatch.setattr("zoo_core.weights.sources.HubModel", Hub)
-    return fetched
-
-
 def config(**fields):
     return {"config.json": fields}
 
@@ -152,7 +128,7 @@ REFUSED = [
         (command, tokenizer_config(tokenizer_class="BertJapaneseTokenizer"), "BertJapaneseTokenizer")
         for command in (TRAIN, DISTIL, CLASSIFY)
     ),
-    (TRAIN, config(model_type="t5"), "no adapter that recognises someone/bert. It has: bert, distilbert"),
+    (TRAIN, config(model_type="xlnet"), "someone/bert, whose model_type is xlnet. It has: bert, distilbert"),
     (TRAIN, config(position_embedding_type="relative_key"), "relative_key"),
     (TRAIN, config(hidden_act="silu"), "silu"),
     (TRAIN, config(pruned_heads={"0": [1]}), "pruned_heads"),

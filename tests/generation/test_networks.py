@@ -2,10 +2,13 @@
 
 import numpy as np
 import pytest
+from mindspore import Tensor
 
 from generator_networks import REFERENCES, SMALL, assert_like_transformers, assert_logits, imported, logits_of, saved
 from generator_samples import EXAMPLES, REAL_EXAMPLES, SOME_WORDS
 from zoo_core import stock_operators
+from zoo_core.runtime.parameters import assign
+from zoo_models import Rotary
 
 ONE_OF_EACH = ["llama3", "gpt2", "flan-t5", "marian"]
 
@@ -58,3 +61,20 @@ def test_published_models_give_the_logits_of_transformers(name):
         print(f"{name} differs by {difference:.1e} of the largest logit")
         assert difference < 1e-4
         assert logits.argmax(1).tolist() == reference["best"]
+
+
+def test_a_long_context_keeps_no_tables_and_turns_as_a_short_one():
+    positions = Tensor(np.array([[0, 1, 700, 4095]], np.int32))
+    short, long = Rotary(1, 128, 4096, 5e5), Rotary(1, 128, 131_072, 5e5)
+    assert sum(value.nbytes for value in vars(long).values() if isinstance(value, Tensor)) == 128 * 4
+    for found, wanted in zip(long.angles(positions), short.angles(positions), strict=True):
+        np.testing.assert_allclose(found.asnumpy(), wanted.asnumpy(), atol=1e-6)
+
+
+def test_the_mask_hides_a_token_whatever_its_score():
+    network = imported(saved("qwen2"))[2]
+    for layer in network.decoder.layers[0].attention.query, network.decoder.layers[0].attention.key:
+        assign(layer.bias, layer.bias.asnumpy() * 3000)
+    with stock_operators():
+        found = logits_of(network)
+    np.testing.assert_allclose(found, logits_of(network), atol=1e-3)

@@ -123,6 +123,8 @@ class Setup:
             if isinstance(model, adapter.model_kind) or (kind is not Model and issubclass(adapter.model_kind, kind))
         }
         for last_resort in (False, True):
+            if last_resort:
+                self._refuse_another_kind(weights)
             found = [
                 entry
                 for entry, adapter in suited.items()
@@ -135,11 +137,33 @@ class Setup:
                 raise UserError(
                     f"Several adapters recognise {weights.name}. Add --set adapter.name=NAME, where NAME is {names}."
                 )
+        if weights.spare_file("adapter_config.json"):
+            raise UserError(f"{weights.name} is a PEFT adapter. Merge it into its model first, with merge_and_unload.")
+        what = f", whose model_type is {weights.model_type}" if weights.model_type else ""
         raise UserError(
-            f"{self.config.name} has no adapter that recognises {weights.name}. It has: "
+            f"{self.config.name} has no adapter that recognises {weights.name}{what}. It has: "
             f"{', '.join(entry.name for entry in suited) or 'none'}. Give weights of such a kind, or install a plugin "
             "for these; `zoo list --check` shows whether one is broken."
         )
+
+    def _refuse_another_kind(self, weights: Weights) -> None:
+        """Names the right recipes for a model from Hugging Face that only others take."""
+        if not weights.model_type:
+            return
+        kinds = [
+            each.model_kind for each in registry.working("adapter").values() if each.model_type == weights.model_type
+        ]
+        if any(issubclass(kind, self.config.recipe.model_kind) for kind in kinds):
+            return
+        if recipes := [
+            entry.name
+            for entry, recipe in registry.working("recipe").items()
+            if recipe.model_kind is not Model and any(issubclass(kind, recipe.model_kind) for kind in kinds)
+        ]:
+            raise UserError(
+                f"{weights.name} is a {weights.model_type} model, which {self.config.name} does not take. "
+                f"Use the recipe {' or '.join(recipes)}."
+            )
 
     def follow_foreign(self, weights: Weights) -> Adapter:
         """Settles the options to what such weights dictate, and returns their adapter."""
@@ -159,7 +183,10 @@ class Setup:
                 f"{start.name} is a run of the model {theirs}, not of {model}. "
                 f"Use its own recipe, {start.options['recipe.name']}, or give a run of {model}."
             )
-        found = next(filter(None, map(start.file, files)), None) if files else start.files[0]
+        self._refuse_another_kind(start)
+        found = None
+        if start.options:  # other weights are not worth a download
+            found = next(filter(None, map(start.file, files)), None) if files else start.files[0]
         if not start.options or found is None:
             cause = f", so its {files[0]} is not known" if files else ""
             raise UserError(f"{start.name} is not a run of {model}{cause}. Give such a run.")

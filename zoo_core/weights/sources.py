@@ -81,6 +81,16 @@ class Weights:
         return LazyTensors({name: partial(shard.__getitem__, name) for shard in shards for name in shard})
 
     @cached_property
+    def model_type(self) -> str:
+        """The `model_type` in the config.json of a model from Hugging Face. For other weights it is empty."""
+        file = None if self._stored else self.spare_file("config.json")
+        try:
+            config = read_json(file) if file else None
+        except UserError:  # a file of that name may be anything, and an adapter that needs it reports the fault
+            return ""
+        return str(config.get("model_type") or "") if isinstance(config, dict) else ""
+
+    @cached_property
     def fingerprint(self) -> str:
         """A text that changes whenever the tensors do."""
         return digest([sha256(file) for file in self.files])

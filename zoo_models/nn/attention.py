@@ -19,7 +19,7 @@ Mask: TypeAlias = Tensor
 and the order of each query and key, (R, Q + K, 2). In a CachedDecoder, each hypothesis's list of slots, (N, K), and the
 cache then stands in for the keys and values."""
 
-_HIDDEN = -10000.0  # as published; its exponential is exactly 0 in float32
+_HIDDEN = -1e9  # BERT's -10000 would let a token with a very large score be seen
 
 
 def same_example(query_sequences: Tensor, key_sequences: Tensor, heads: int) -> Tensor:

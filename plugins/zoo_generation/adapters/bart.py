@@ -22,7 +22,9 @@ _BLOCK = {
     "ffn_norm": "final_layer_norm",
 }
 # Early versions of transformers told BART's relatives apart by such fields.
-_FORMER_FIELDS = {"normalize_before": False, "add_final_layer_norm": False, "add_bias_logits": False}
+_FORMER_FIELDS = dict.fromkeys(
+    ("normalize_before", "add_final_layer_norm", "add_bias_logits", "do_blenderbot_90_layernorm"), False
+)
 
 
 class BartAdapter(GenerativeAdapter):

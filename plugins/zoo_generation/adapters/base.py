@@ -65,7 +65,7 @@ class GenerativeAdapter(TransformersAdapter):
         named = config.get("architectures") or self.architectures
         if not set(named) & set(self.architectures):
             raise UserError(
-                f"{source} was saved as a {named[0]}, which does not write text. Give a {self.architectures[0]}."
+                f"{source} has the architecture {named[0]}, which zoo does not have. Give a {self.architectures[0]}."
             )
         known = {*self.fields.values(), *self.usual, *self.required, *self.harmless, *self.ignore}
         unknown = [name for name, value in config.items() if value is not None and name not in known]

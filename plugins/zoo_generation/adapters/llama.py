@@ -61,7 +61,9 @@ class LlamaAdapter(GenerativeAdapter):
 
     def read_options(self, config: Fields) -> dict[str, Any]:
         biases = {"attention_bias": "all" if config.get("attention_bias") else "none"}
-        return {"key_heads": 0, "head_width": 0} | biases | _rotary_options(config) | super().read_options(config)
+        heads = config["num_attention_heads"]
+        sizes = {"key_heads": heads, "head_width": config["hidden_size"] // heads}
+        return sizes | biases | _rotary_options(config) | super().read_options(config)
 
     def config_of(self, model: Any) -> dict[str, Any]:
         config = super().config_of(model) | _rotary_fields(model)
