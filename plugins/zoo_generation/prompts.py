@@ -172,8 +172,12 @@ class Prompts:
         stop = 0
         for before, number in zip(parts[::2], parts[1::2], strict=False):
             content, stop = shown[int(number)], stop + len(before)
-            if not before.endswith(content):  # Qwen3 drops the thought at the start of an earlier answer
-                content = shared_start(before[::-1], content[::-1])[::-1].lstrip()
+            if before.endswith(template.opening + content):
+                content = template.opening + content
+            elif not before.endswith(content):  # Qwen3 drops the thought at the start of an earlier answer
+                header = template.header.removesuffix(template.primer)
+                turn = before.rpartition(header)[2] if header else before
+                content = shared_start(turn[::-1], content[::-1])[::-1]
             last = stop
             if template.end and (place := fitted.text.find(template.end, stop, stop + len(template.closing))) >= 0:
                 last = place + len(template.end)

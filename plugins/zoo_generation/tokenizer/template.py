@@ -60,8 +60,8 @@ class ChatTemplate:
         """What a prompt ends with, after the user's text."""
         self.primer = prompt[shared:]
         """The end of a prompt that a finished conversation lacks, such as `<think>`."""
-        self.opening = before[shared:] if before[shared:].strip() and not self.primer else ""
-        """What is put between a prompt and its answer, such as Qwen3's empty think block."""
+        self.opening = "" if self.primer else before[shared:]
+        """What is put between a prompt and its answer, such as a space or Qwen3's empty think block."""
         self.closing = after
         """What follows an answer."""
         markers = [token for token in special if token in after]

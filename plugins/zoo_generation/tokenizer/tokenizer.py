@@ -112,7 +112,7 @@ class GenerativeTokenizer:
         return self.vocabulary.ids(self.vocabulary.escape(text))
 
     def decode(self, ids: Sequence[int], *, continues: bool = False) -> str:
-        """Returns an answer's text, without special tokens and without the template's opening.
+        """Returns an answer's text, without special tokens and without an empty think block before it.
 
         If it `continues` a text, it keeps the space before its first word.
         """
@@ -122,7 +122,8 @@ class GenerativeTokenizer:
         """Returns what decodes one answer token by token. Its pieces join to what `decode` gives."""
         if continues:
             return Detokenizer(self.vocabulary, tidies=self._tidies, context=self.encode("a"))
-        return Detokenizer(self.vocabulary, tidies=self._tidies, opening=self.template.opening if self.template else "")
+        opening = self.template.opening if self.template else ""
+        return Detokenizer(self.vocabulary, tidies=self._tidies, opening=opening if opening.strip() else "")
 
     def unspellable(self, answer: str) -> list[str]:
         """Returns the characters of an answer that the model could never write, in their order."""
@@ -165,7 +166,7 @@ def _store_foreign(weights: Weights, assets: Path) -> dict[str, Any]:
     foreign.make_special(backend, names.values())
     backend.save(str(assets / "tokenizer.json"), pretty=False)
 
-    if not config.get("is_encoder_decoder", kind in ("T5", "Bart")):
+    if not config.get("is_encoder_decoder", config.get("model_type") in ("t5", "bart", "marian")):
         begins_with_bos = backend.encode("").tokens[:1] == [names.get("bos_token")]
         plain = "{{ bos_token }}\n" + PLAIN if begins_with_bos else PLAIN
         template = foreign.read_template(weights, settings) or plain

@@ -76,11 +76,8 @@ class Pipeline(Vocabulary):
         backend.post_processor = None  # it would trim the offsets
 
         self._spellings = re.compile(_starts_of(self.special))
-        unescape = [
-            normalizers.Replace(Regex(f"{ESCAPE}(?!{_ITSELF})"), ""),
-            normalizers.Replace(ESCAPE + _ITSELF, ESCAPE),
-        ]
-        backend.normalizer = normalizers.Sequence([*unescape, *filter(_is_set, [backend.normalizer])])
+        unescape = normalizers.Replace(Regex(f"{ESCAPE}(?!{_ITSELF})|(?<={ESCAPE}){_ITSELF}"), "")
+        backend.normalizer = normalizers.Sequence([unescape, *filter(_is_set, [backend.normalizer])])
         backend.add_special_tokens([_found_early(token) for token in added.values() if token.normalized])
 
         # T5's special tokens are also pieces of its vocabulary, which text could reach after normalising.
