@@ -22,6 +22,7 @@ PARTS = {
     "bert-clue": "bert labelled-text adamw polynomial bert-step clip-global-norm",
     "bert-glue": "bert labelled-text adamw polynomial bert-step clip-global-norm",
     "bert-pretrain": "bert plain-text lamb polynomial bert-step clip-per-tensor dynamic-loss-scale",
+    "chat": "llama conversations adamw polynomial clip-global-norm",
     "deepfm-criteo": "deepfm clicks adam constant deepfm-step fixed-loss-scale",
     "elmo-lm": "elmo sentences adagrad constant elmo-step clip-global-norm dynamic-loss-scale",
     "few-shot": "bert labelled-text adamw polynomial clip-global-norm",
@@ -34,6 +35,7 @@ PARTS = {
     "tcn-binary": "tcn sequences adam step tcn-step clip-global-norm",
     "ternarybert": "bert labelled-text adam-weight-decay polynomial "
     "ternarybert-step ternary-weights clip-weights clip-per-tensor dynamic-loss-scale",
+    "text-to-text": "t5 conversations adamw polynomial clip-global-norm",
     "tinybert-general": "bert plain-text adam-weight-decay polynomial tinybert-step clip-per-tensor dynamic-loss-scale",
     "tinybert-task": "bert labelled-text adam-weight-decay polynomial tinybert-step clip-per-tensor dynamic-loss-scale",
     "transformer-nmt": "transformer parallel-text adam inverse-sqrt "

@@ -92,6 +92,8 @@ class Generator:
         self._markers = generation_config.markers(setup, tokenizer)
         self.has_encoder = isinstance(network, EncoderDecoderNetwork)
         self.max_length, self.max_tokens = prompts.max_length, self._options.max_tokens
+        self.raw: bool = self._options.raw and not self.has_encoder
+        """Whether a lone input is continued, and not answered."""
         self.start: int = self._markers.start
         """The first input of an encoder-decoder's decoder."""
         width = self._options.beam if self._options.decoding == "beam" else 1
@@ -101,6 +103,7 @@ class Generator:
 
     def prompt(self, example: Conversation, max_tokens: int | None = None, *, raw: bool = False) -> Prompt:
         """Returns the prompt of an example. A decoder's leaves room for the answer, up to half of `max_length`."""
+        raw = raw or self._continues(example)
         return self._prompts.prompt(example, room=min(max_tokens or self.max_tokens, self.max_length // 2), raw=raw)
 
     def begin(self, example: Conversation, settings: GenerationSettings) -> Writing:
@@ -108,7 +111,8 @@ class Generator:
         options = for_request(self._options, settings)
         prompt = self.prompt(example, options.max_tokens, raw=settings.raw)
         seed = secrets.randbits(64) if settings.seed is None else settings.seed
-        writing = self._begin(prompt.ids, options, seed, continues=settings.raw and not self.has_encoder)
+        continues = (settings.raw and not self.has_encoder) or self._continues(example)
+        writing = self._begin(prompt.ids, options, seed, continues=continues)
         writing.dropped_turns, writing.prompt_is_cut = prompt.dropped_turns, bool(prompt.cut)
         return writing
 
@@ -124,13 +128,16 @@ class Generator:
             while len(begun) < len(prompts) or not all(writing.finish_reason for writing in begun):
                 # A few at a time, so that a request that comes meanwhile does not wait behind them all.
                 while len(begun) < len(prompts) and self._scheduler.wants_more:
-                    begun.append(self._begin(prompts[len(begun)], self._options, self._seed))
+                    begun.append(self._begin(prompts[len(begun)], self._options, self._seed, continues=self.raw))
                 self.step()
                 give_way()
         finally:
             for writing in begun:
                 writing.cancel()
         return [Answer(writing.take(), writing.tokens, writing.finish_reason or "length") for writing in begun]
+
+    def _continues(self, example: Conversation) -> bool:
+        return self.raw and len(example.turns) == 1
 
     def _begin(self, ids: np.ndarray, options: TextDecoding, seed: int, *, continues: bool = False) -> Writing:
         ids = np.array(ids, np.int32)

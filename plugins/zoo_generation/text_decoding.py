@@ -22,6 +22,8 @@ class TextDecoding(Decoding):
     max_tokens: Annotated[int, Ge(1)] = 256
     stop: tuple[Annotated[str, MinLen(1)], ...] = ()
     """An answer ends before the first of these texts."""
+    raw: bool = False
+    """Continue a lone input as it stands, with no chat template. A decoder that never saw a conversation sets it."""
     cache_mb: Annotated[int, Ge(1)] = 1024
     """The most megabytes for the keys and values of all open answers. Further answers wait for room."""
     use_generation_config: bool = True

@@ -98,6 +98,11 @@ class GenerativeTokenizer:
         return cls.load(assets)
 
     @property
+    def has_own_template(self) -> bool:
+        """Whether the model came with a chat template, and was not given zoo's plain one."""
+        return self.template is not None and not self.template.source.endswith(PLAIN)
+
+    @property
     def file_names(self) -> list[str]:
         """The names of the files that `write` writes."""
         return [SETTINGS, *self.vocabulary.FILES, *([TEMPLATE] if self.template else [])]

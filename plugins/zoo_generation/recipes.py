@@ -1,0 +1,215 @@
+"""`chat` for decoders, and `text-to-text` for encoder-decoders."""
+
+import math
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Annotated, Any, ClassVar
+
+from annotated_types import Ge
+
+from zoo_core import Dataset, Model, Phase, Recipe, Setup, Splits, UserError, Weights, evenly_spaced, load_weights, say
+from zoo_datasets import Conversations
+from zoo_generation import generation_config, samples
+from zoo_generation.loss import AnswerLoss
+from zoo_generation.memory import refuse_if_too_large
+from zoo_generation.task import TextGeneration
+from zoo_generation.text_decoding import TextDecoding
+from zoo_generation.tokenizer.tokenizer import GenerativeTokenizer
+from zoo_models import DecoderModel, EncoderDecoderModel
+from zoo_text import lengthen_for_few_rows
+
+_EXAMPLES_FOR_TOKENIZER, _EXAMPLES_FOR_LENGTHS = 200_000, 2000
+_FEWEST_UPDATES, _FEWEST_SCORED, _TRAINED_FOR_ONE_SCORED = 100, 256, 5
+_SHORTEST_LIMIT, _LONGEST_IMPORTED = 64, 8192
+_FOLLOWED = ("recipe.prefix", "recipe.system", "data.max_length")
+
+_TRAINING = {
+    "data.name": "conversations",
+    "optimizer.name": "adamw",
+    "schedule.name": "polynomial",
+    "schedule.warmup": 0.1,
+    "wrap_cells.clip-global-norm": True,
+    "train.batch_size": 8,
+    "train.eval_batch_size": 64,
+}
+_FROM_SCRATCH = {
+    "train.init_from": "scratch",
+    "train.lora": 0,
+    "train.batch_size": 16,
+    "train.eval_every": 0,
+    "model.vocab_size": 400,
+    "model.positions": 256,
+    "model.heads": 2,
+    "model.dropout": 0.0,
+}
+_DEMO = _FROM_SCRATCH | {"model.layers": 2, "model.hidden": 64, "model.ffn": 128, "train.steps": 300, "train.lr": 5e-3}
+_TINY = _FROM_SCRATCH | {
+    "model.layers": 1,
+    "model.hidden": 32,
+    "model.ffn": 64,
+    "train.steps": 40,
+    "train.lr": 1e-2,
+    "recipe.max_tokens": 10,
+}
+
+
+class GenerativeRecipe(Recipe, TextDecoding):
+    """The base of a recipe that teaches a generative model the answers of conversations."""
+
+    data_kind: ClassVar[type[Dataset]] = Conversations
+    loss: ClassVar[str] = "cross-entropy of each token of the answers"
+    real_data: ClassVar[str] = "YOUR_FILE_OF_INPUTS_AND_ANSWERS"
+    metric_names: ClassVar[Sequence[str]] = ("loss", "perplexity", "exact_match", "rouge_l", "bleu")
+    """The first picks the best checkpoint."""
+
+    prefix: str = ""
+    """Text that goes before each input, such as `summarize: `."""
+    system: str = ""
+    """The system message of each conversation that has none."""
+    cut_answers: bool = False
+    """Learn only the start of an answer that does not fit in data.max_length. Otherwise such an answer is an error."""
+    micro_batch_tokens: Annotated[int, Ge(1)] = 1024
+    """A batch with more tokens than about this many is computed in parts. It bounds the memory, not the result."""
+
+    def prepare(self, setup: Setup, data: Splits | None) -> None:
+        if setup.start is None:
+            assert data is not None
+            tokenizer = self._learn_tokenizer(setup, data)
+        else:
+            tokenizer = self._follow(setup, setup.start)
+        refuse_if_too_large(setup)
+        _fit_max_length(setup)
+        if isinstance(setup.config.model, DecoderModel):
+            _choose_raw(setup, tokenizer)
+        if data is not None and not setup.importing:
+            lengthen_for_few_rows(setup, data, _FEWEST_UPDATES)
+            _fit_max_tokens(setup, data, tokenizer)
+            _bound_scoring(setup, data)
+
+    def _learn_tokenizer(self, setup: Setup, data: Splits) -> GenerativeTokenizer:
+        examples = evenly_spaced(data.train, _EXAMPLES_FOR_TOKENIZER)
+        texts = (text for each in examples for text in (*(turn.content for turn in each.turns), each.answer))
+        size, chat = setup.config.value("model.vocab_size"), isinstance(setup.config.model, DecoderModel)
+        tokenizer = GenerativeTokenizer.learn(texts, size, setup.assets, chat=chat)
+        propose = setup.settle if tokenizer.size > size else setup.prefer
+        propose({"model.vocab_size": tokenizer.size}, "the learned tokenizer")
+        say(f"The vocabulary has {tokenizer.size:,} tokens.")
+        return tokenizer
+
+    def _follow(self, setup: Setup, start: Weights) -> GenerativeTokenizer:
+        if start.options is None:
+            setup.follow_foreign(start)
+        else:
+            self._follow_run(setup, start, start.options)
+        generation_config.follow(setup)
+        return GenerativeTokenizer.store(start, setup.assets, exact_answers=not setup.importing)
+
+    def _follow_run(self, setup: Setup, start: Weights, options: Mapping[str, Any]) -> None:
+        kind = Model.named(options["model.name"])
+        if not issubclass(kind, self.model_kind):
+            raise UserError(
+                f"{start.name} is a run of {options['recipe.name']}, whose model {setup.config.name} cannot train. "
+                "Use that recipe, or give other weights."
+            )
+        of_model = {key: value for key, value in options.items() if key.startswith("model.")}
+        left_open = {key for key in of_model if key.removeprefix("model.") in kind.training_options}
+        setup.settle({key: value for key, value in of_model.items() if key not in left_open}, start.name)
+        setup.prefer({key: options[key] for key in (*left_open, *_FOLLOWED) if key in options}, start.name)
+
+    def task(self, setup: Setup) -> TextGeneration:
+        return TextGeneration(setup, self.metric_names)
+
+    def phases(self, setup: Setup, task: TextGeneration) -> Sequence[Phase]:
+        return [Phase(AnswerLoss(task.network))]
+
+    def start(self, setup: Setup, task: TextGeneration) -> None:
+        if start := setup.start:
+            tensors = start.tensors if start.options else setup.adapter(start).to_ours(start, setup.config.model)
+            load_weights(task.network, tensors, start.name)
+
+
+class Chat(GenerativeRecipe):
+    """Fine-tune a decoder, such as SmolLM2, Qwen or GPT-2, on conversations, on pairs of texts or on plain text."""
+
+    model_kind: ClassVar[type[Model]] = DecoderModel
+    defaults: ClassVar[Mapping[str, Any]] = _TRAINING | {
+        "model.name": "llama",
+        "train.init_from": "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "train.lora": 16,
+        "train.lr": 1e-3,
+        "train.epochs": 2,
+        "data.max_length": 2048,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "demo": _DEMO,
+        "tiny": _TINY,
+        "cpu": {"train.budget": 500_000},
+    }
+
+    def write_sample(self, folder: Path) -> None:
+        samples.write_messages(folder)
+
+
+class TextToText(GenerativeRecipe):
+    """Fine-tune an encoder-decoder, such as T5, BART or Marian, to turn one text into another."""
+
+    model_kind: ClassVar[type[Model]] = EncoderDecoderModel
+    metric_names: ClassVar[Sequence[str]] = ("rouge_l", "exact_match", "bleu", "loss", "perplexity")
+    defaults: ClassVar[Mapping[str, Any]] = _TRAINING | {
+        "model.name": "t5",
+        "train.init_from": "google/flan-t5-small",
+        "train.lr": 1e-3,
+        "train.epochs": 5,
+        "data.max_length": 1024,
+    }
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
+        "demo": _DEMO,
+        "tiny": _TINY,
+        "cpu": {"train.budget": 1_000_000},
+    }
+
+    def write_sample(self, folder: Path) -> None:
+        samples.write_table(folder)
+
+
+def _fit_max_length(setup: Setup) -> None:
+    positions, length = setup.config.value("model.positions"), setup.config.value("data.max_length")
+    if setup.given("data.max_length") and length > positions:
+        raise UserError(
+            f"The model takes at most {positions:,} tokens. Give --set data.max_length={positions} or less."
+        )
+    longest = max(length, _LONGEST_IMPORTED) if setup.importing else length
+    setup.prefer({"data.max_length": min(longest, positions)}, "the model's positions")
+
+
+def _choose_raw(setup: Setup, tokenizer: GenerativeTokenizer) -> None:
+    """A model that has never seen a conversation continues its input."""
+    earlier = setup.start.options if setup.start else None
+    is_base = earlier["recipe.raw"] if earlier else setup.start is None or not tokenizer.has_own_template
+    learns_answers = not (setup.importing or setup.config.value("data.text"))
+    setup.prefer({"recipe.raw": is_base and not learns_answers}, "the model and its data")
+
+
+def _fit_max_tokens(setup: Setup, data: Splits, tokenizer: GenerativeTokenizer) -> None:
+    """A model that has learned little may never stop, so the limit is twice the longest of the answers."""
+    preset = setup.config.recipe.presets.get(setup.config.preset, {})
+    if setup.config.value("data.text") or "recipe.max_tokens" in preset:
+        return
+    answers = (example.answer for example in evenly_spaced(data.train, _EXAMPLES_FOR_LENGTHS))
+    longest = max((len(tokenizer.encode(answer)) for answer in answers), default=0)
+    limit = min(max(2 * longest, _SHORTEST_LIMIT), setup.config.value("data.max_length"))
+    setup.prefer({"recipe.max_tokens": limit}, "the lengths of the training answers")
+
+
+def _bound_scoring(setup: Setup, data: Splits) -> None:
+    """Writing an answer costs about as much as training on it, so far fewer rows are scored than are trained on."""
+    train = setup.config.train
+    rows = max(sum(map(len, data.train.chunks())), 1)
+    examples = train.steps * train.global_batch if train.steps else (train.epochs or 1) * rows
+    if train.budget and not train.steps:
+        sample = evenly_spaced(data.train, _EXAMPLES_FOR_LENGTHS)
+        size = sum(len(each.answer) + sum(len(turn.content) for turn in each.turns) for each in sample) / len(sample)
+        examples = min(examples, math.ceil(train.budget * 4 / size))  # a token has about four characters
+    between = rows if train.eval_every is None else train.eval_every * train.global_batch or examples
+    scored = max(min(between, examples) // _TRAINED_FOR_ONE_SCORED, _FEWEST_SCORED)
+    setup.prefer({"train.eval_rows": scored}, "the length of the training")
