@@ -34,7 +34,7 @@ class GenerationSettings:
     repetition_penalty: float | None = None
     """Above 1, it makes the tokens that have occurred less likely."""
     seed: int | None = None
-    """Any integer. The same seed gives the same sample."""
+    """Any integer. The same seed gives the same sample. A generator is always given one."""
     stop: tuple[str, ...] | None = None
     """The answer ends before the first of these texts."""
     raw: bool = False

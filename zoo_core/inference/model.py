@@ -4,7 +4,7 @@ import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -83,8 +83,8 @@ class TrainedModel:
         self._run, self._task = run, run.task
         with engine_lock():
             self._engine = Engine(run.task.network, run.precision, run.prepared)
-            generator, as_loaded = run.task.text_generator, partial(computing, run.config, run.stored.assets)
-        self._writer = None if generator is None else Writer(generator, run.config.data, self._engine, as_loaded)
+            generator = run.task.text_generator
+        self._writer = None if generator is None else Writer(generator, run.config, run.stored.assets, self._engine)
         run.prepared, self._is_warm = {}, False
 
     @property

@@ -2,17 +2,19 @@
 
 import secrets
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import contextmanager
 from dataclasses import fields, replace
 from itertools import chain
+from pathlib import Path
 from typing import Any, Literal, Self
 
+from zoo_core.api.config import Config
 from zoo_core.api.generation import Generation, GenerationSettings, TextGenerator
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, counted, suggest
-from zoo_core.data.dataset import Dataset
 from zoo_core.inference.engine import Engine
 from zoo_core.inference.remarks import lost_turns
+from zoo_core.runs.computing import computing
 from zoo_core.runtime.compiled import eager, trim_operator_cache
 from zoo_core.runtime.lock import engine_lock
 
@@ -20,22 +22,21 @@ from zoo_core.runtime.lock import engine_lock
 class Writer:
     """Runs a task's text generator under the engine's lock, and at the model's precision."""
 
-    def __init__(
-        self,
-        generator: TextGenerator,
-        dataset: Dataset,
-        engine: Engine,
-        computing: Callable[[], AbstractContextManager[None]],
-    ) -> None:
-        self.generator, self._dataset, self._engine, self._computing = generator, dataset, engine, computing
+    def __init__(self, generator: TextGenerator, config: Config, assets: Path, engine: Engine) -> None:
+        self.generator, self._config, self._assets, self._engine = generator, config, assets, engine
         self._abandoned: list[Generation] = []
 
     def begin(self, given: Any, settings: GenerationSettings) -> Generation:
-        """Begins the answer to one input. A caller who asks for sampling and names no seed gets a new sample."""
-        if settings.temperature and settings.seed is None:
-            settings = replace(settings, seed=secrets.randbits(32))
+        """Begins the answer to one input.
+
+        With no seed, a caller who asks for sampling gets a new sample, and any other gets the answer of `predict`.
+        """
+        if settings.seed is None:
+            samples = settings.temperature or settings.top_k or settings.top_p not in (None, 1)
+            settings = replace(settings, seed=secrets.randbits(63) if samples else self._config.train.seed)
         with self._active():
-            examples = list(chain.from_iterable(self._dataset.in_chunks(self._dataset.parse_inputs([given]))))
+            dataset = self._config.data
+            examples = list(chain.from_iterable(dataset.in_chunks(dataset.parse_inputs([given]))))
             if len(examples) != 1:
                 raise UserError(f"input 1 makes {counted(len(examples), 'example')}. Give one prompt.")
             return self.generator.begin(examples[0], settings)
@@ -55,7 +56,7 @@ class Writer:
 
     @contextmanager
     def _active(self) -> Iterator[None]:
-        with engine_lock(), self._computing(), self._engine.active(), eager():
+        with engine_lock(), computing(self._config, self._assets), self._engine.active(), eager():
             while self._abandoned:
                 self._abandoned.pop().cancel()
             yield
@@ -143,14 +144,10 @@ class TextStream:
         count, limit = self.completion_tokens, self._settings.max_tokens
         if self.finish_reason != "length" or count == limit:
             return
-        generator = self._writer.generator
-        if limit is None and count == generator.max_tokens:
+        if limit is None and count == self._writer.generator.max_tokens:
             self._tell(f"The answer was cut at the limit of {counted(count, 'token')}. Raise recipe.max_tokens.")
         else:
-            self._tell(
-                f"The answer was cut after {counted(count, 'token')}, since this model takes "
-                f"{generator.max_length:,} in all. Shorten the prompt, or raise data.max_length."
-            )
+            self._tell(f"The answer was cut after {counted(count, 'token')}, since the model has no room for more.")
 
 
 def single_prompt(given: Any) -> Any:

@@ -115,8 +115,8 @@ def test_settings_are_obeyed_and_neutral_values_are_accepted(server, parrot):
     three = answers(temperature=1, seed=-7, n=3)
     assert len(set(three)) == 3 and three == answers(temperature=1, seed=-7, n=3)
     assert three[:1] == answers(temperature=1, seed=-7) and answers(temperature=1) != answers(temperature=1)
-    answers(top_p=0.5, top_k=-1, repetition_penalty=1.2)
-    assert parrot.settings[-1] == GenerationSettings(top_p=0.5, top_k=0, repetition_penalty=1.2)
+    answers(top_p=0.5, top_k=-1, repetition_penalty=1.2, seed=5)
+    assert parrot.settings[-1] == GenerationSettings(top_p=0.5, top_k=0, repetition_penalty=1.2, seed=5)
 
     neutral = {
         "frequency_penalty": 0.0, "presence_penalty": 0, "logit_bias": {}, "logprobs": False, "tools": [], "n": 1,
