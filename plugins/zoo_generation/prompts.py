@@ -178,10 +178,8 @@ class Prompts:
                 header = template.header.removesuffix(template.primer)
                 turn = before.rpartition(header)[2] if header else before
                 content = shared_start(turn[::-1], content[::-1])[::-1]
-            last = stop
-            if template.end and (place := fitted.text.find(template.end, stop, stop + len(template.closing))) >= 0:
-                last = place + len(template.end)
-            learned[np.searchsorted(stops, stop - len(content), side="right") : np.searchsorted(starts, last)] = True
+            first = np.searchsorted(stops, stop - len(content), side="right")
+            learned[first : np.searchsorted(starts, template.end_of_turn(fitted.text, stop))] = True
 
     def _turns(self, conversation: Conversation) -> list[Turn]:
         """Returns the turns as escaped strings, with the default system turn and a decoder's prefix."""

@@ -87,6 +87,7 @@ def test_a_model_without_a_template_gets_a_plain_one():
     assert learned_parts(prompts, example) == ["two<|endoftext|>", "four<|endoftext|>"]
     assert "Be short" not in spelled(prompts, prompts.example(talk("one", "two", system="Mine")).tokens)
     assert "chat_template.jinja" in prompts.tokenizer.file_names
+    assert not prompts.tokenizer.has_own_template and tokenizer_of("qwen3").has_own_template
     with_start = chat("llama2-legacy")
     assert spelled(with_start, with_start.prompt(talk("one", None), room=1).ids) == "<s> User:\none\n\nAssistant:\n"
 

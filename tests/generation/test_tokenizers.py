@@ -53,9 +53,7 @@ def test_a_text_that_spells_a_special_token_stays_text(name):
 @pytest.mark.parametrize("name", ["gpt2", "qwen3", "llama2", "t5", "marian"])
 def test_streamed_pieces_join_to_the_decoded_text(name):
     tokenizer, rng = tokenizer_of(name), random.Random(0)
-    loose = [
-        number for text in ("a ' s n't . , ", "<think>\n\n</think>\n\n", "汉") for number in tokenizer.encode(text)
-    ]
+    loose = tokenizer.encode("a ' s n't . , <think>\n\n</think>\n\n汉")
     for choices in (range(tokenizer.size + 40), loose):  # a word table may have more rows than there are tokens
         for _ in range(60):
             ids, continues = rng.choices(choices, k=rng.randrange(12)), rng.random() < 0.3

@@ -64,9 +64,11 @@ class ChatTemplate:
         """What is put between a prompt and its answer, such as a space or Qwen3's empty think block."""
         self.closing = after
         """What follows an answer."""
-        markers = [token for token in special if token in after]
-        self.end = min(markers, key=lambda token: (after.index(token), -len(token)), default=None)
+        self.end = _first_of(special, after)
         """The special token that ends an answer, if the template has one."""
+        between = spaced.rpartition(_ANSWER)[2].partition(_QUESTION)[0]
+        self._earlier_end = _first_of(special, between) if self.end else None
+        self._longest_closing = between.index(self._earlier_end) + len(self._earlier_end) if self._earlier_end else 0
         self.keeps_spaces = f"\n{_ANSWER}\n" in spaced
         """Whether an answer keeps the white space around it."""
 
@@ -81,6 +83,12 @@ class ChatTemplate:
                 f"{_described(error)}. Change the turns, or use a model whose template takes them."
             ) from error
 
+    def end_of_turn(self, text: str, stop: int) -> int:
+        """Returns where the end marker of an earlier answer ends, given where its content does."""
+        marker = self._earlier_end or ""
+        place = text.find(marker, stop, stop + self._longest_closing)
+        return place + len(marker) if place >= 0 else stop
+
     def _render(self, turns: Sequence[Turn], asks: bool) -> str:
         messages = [{"role": role, "content": content} for role, content in turns]
         return self._template.render(
@@ -90,6 +98,11 @@ class ChatTemplate:
 
 def shared_start(one: str, other: str) -> str:
     return os.path.commonprefix([one, other])  # noqa: RUF071 (these are no paths)
+
+
+def _first_of(tokens: Collection[str], text: str) -> str | None:
+    found = [token for token in tokens if token in text]
+    return min(found, key=lambda token: (text.index(token), -len(token)), default=None)
 
 
 class _GenerationTag(Extension):

@@ -33,7 +33,8 @@ class GenerativeTokenizer:
         if not (folder / SETTINGS).is_file():
             raise UserError(f"{folder / SETTINGS} is missing. Copy the run again.")
         settings = tokenizer_files.read_object(folder / SETTINGS)
-        names = tokenizer_files.marker_names(settings)
+        self.names = names = tokenizer_files.marker_names(settings)
+        """The spelling of `eos_token` and the like, which a template has as variables."""
         is_marian = settings.get("tokenizer_class") == _MARIAN
         self.vocabulary: Vocabulary = MarianPieces(folder, names) if is_marian else Pipeline(folder)
         special = self.vocabulary.special
@@ -100,6 +101,11 @@ class GenerativeTokenizer:
     @property
     def has_own_template(self) -> bool:
         """Whether the model came with a chat template, and was not given zoo's plain one."""
+        return self.template is not None and not self.template.source.endswith(PLAIN)
+
+    @property
+    def has_own_template(self) -> bool:
+        """Whether it has a template other than the plain one that a base model is given."""
         return self.template is not None and not self.template.source.endswith(PLAIN)
 
     @property
