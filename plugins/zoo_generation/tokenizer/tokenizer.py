@@ -104,11 +104,6 @@ class GenerativeTokenizer:
         return self.template is not None and not self.template.source.endswith(PLAIN)
 
     @property
-    def has_own_template(self) -> bool:
-        """Whether it has a template other than the plain one that a base model is given."""
-        return self.template is not None and not self.template.source.endswith(PLAIN)
-
-    @property
     def file_names(self) -> list[str]:
         """The names of the files that `write` writes."""
         return [SETTINGS, *self.vocabulary.FILES, *([TEMPLATE] if self.template else [])]
