@@ -7,9 +7,25 @@ from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge
 
-from zoo_core import Dataset, Model, Phase, Recipe, Setup, Splits, UserError, Weights, evenly_spaced, load_weights, say
+from zoo_core import (
+    Dataset,
+    Model,
+    Phase,
+    Recipe,
+    Setup,
+    Splits,
+    UserError,
+    WeightFormat,
+    Weights,
+    evenly_spaced,
+    load_weights,
+    say,
+)
 from zoo_datasets import Conversations
 from zoo_generation import generation_config, samples
+from zoo_generation.exporting.gguf_file import GgufFile
+from zoo_generation.exporting.huggingface import HuggingFaceFolder
+from zoo_generation.exporting.peft import PeftAdapter
 from zoo_generation.loss import AnswerLoss
 from zoo_generation.memory import refuse_if_too_large
 from zoo_generation.task import TextGeneration
@@ -61,6 +77,11 @@ class GenerativeRecipe(Recipe, TextDecoding):
     real_data: ClassVar[str] = "YOUR_FILE_OF_INPUTS_AND_ANSWERS"
     metric_names: ClassVar[Sequence[str]] = ("loss", "perplexity", "exact_match", "rouge_l", "bleu")
     """The first picks the best checkpoint."""
+    weight_formats: ClassVar[Mapping[str, WeightFormat]] = {
+        "huggingface": HuggingFaceFolder(),
+        "peft": PeftAdapter(),
+        "gguf": GgufFile(),
+    }
 
     prefix: str = ""
     """Text that goes before each input, such as `summarize: `."""

@@ -6,9 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo_core import Batch, Batcher, Compiled, Rows, Setup, Task, generator, metrics
+from zoo_core import Batch, Batcher, Compiled, Graph, Rows, Setup, Task, generator, metrics
 from zoo_datasets import Conversation
 from zoo_generation.batches import Layout, Window
+from zoo_generation.exporting.graphs import generation_graphs
+from zoo_generation.exporting.prompting import Prompting
 from zoo_generation.generator import Answer, Generator
 from zoo_generation.loss import TokenLosses
 from zoo_generation.prompts import Example, Prompt, Prompts
@@ -36,7 +38,7 @@ class TextGeneration(Task):
     text_generator: Generator
 
     def __init__(self, setup: Setup, metric_names: Sequence[str]) -> None:
-        value = setup.config.value
+        self._setup, value = setup, setup.config.value
         self._is_plain_text, self._language = bool(value("data.text")), value("data.target")
         self._cuts_answers, self._words = value("recipe.cut_answers"), value("model.vocab_size")
         self.metric_names = ("loss", "perplexity") if self._is_plain_text else metric_names
@@ -164,6 +166,9 @@ class TextGeneration(Task):
         shown = turns[0].content if len(turns) == 1 else "\n".join(f"{role}: {content}" for role, content in turns)
         truth = references[0] if len(references) == 1 else references
         return self.predict(example, output) | {"input": shown, "truth": truth}
+
+    def graphs(self, length: int | None) -> Mapping[str, Graph]:
+        return generation_graphs(self._setup, self.network, Prompting.of(self), length)
 
 
 def _prompt_columns(prompts: Sequence[Prompt]) -> dict[str, Any]:

@@ -181,17 +181,18 @@ class GenerativeAdapter(TransformersAdapter):
             groups[self.their_name(path, model)].append(path)
         return groups
 
-    def _is_transposed(self, name: str) -> bool:
+    def is_transposed(self, name: str) -> bool:
+        """Tell whether their tensor of this name is stored as (inputs, outputs)."""
         return bool(re.fullmatch(self.transposed, name.removeprefix(self.prefix)))
 
     def _read(self, stored: Tensors, name: str, path: str, rows: slice) -> np.ndarray:
         tensor = stored[name]
-        return self.tensor_to_ours(path, (tensor.T if self._is_transposed(name) else tensor)[rows])
+        return self.tensor_to_ours(path, (tensor.T if self.is_transposed(name) else tensor)[rows])
 
     def _joined(self, tensors: Tensors, name: str, paths: list[str]) -> np.ndarray:
         parts = [self.tensor_to_theirs(path, tensors[path]) for path in paths]
         joined = np.concatenate(parts) if len(parts) > 1 else parts[0]
-        return np.ascontiguousarray(joined.T if self._is_transposed(name) else joined)
+        return np.ascontiguousarray(joined.T if self.is_transposed(name) else joined)
 
 
 def _check_same(stored: Tensors, names: list[str], source: str) -> None:
