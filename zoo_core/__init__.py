@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from zoo_core.data.packing import Packer
     from zoo_core.data.rows import Rows
     from zoo_core.data.splits import Splits
+    from zoo_core.executor.replaying import replaying
     from zoo_core.inference.model import TrainedModel, load
     from zoo_core.inference.writing import TextStream
     from zoo_core.ops import kernels
@@ -110,6 +111,7 @@ __all__ = [
     "load_weights",
     "memory",
     "metrics",
+    "replaying",
     "say",
     "shell_option",
     "stock_operators",

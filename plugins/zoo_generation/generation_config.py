@@ -17,6 +17,7 @@ from zoo_core import Setup, UserError, Weights, say, text_files
 from zoo_generation.text_decoding import TextDecoding, decoding_of
 from zoo_generation.tokenizer.tokenizer import GenerativeTokenizer
 from zoo_models import EncoderDecoderModel, Markers
+from zoo_text import tokenizer_files
 
 FILE = "generation_config.json"
 _STORED = "generation_tokens.json"
@@ -28,7 +29,7 @@ class _Tokens(pydantic.BaseModel):
     """The fields that name tokens."""
 
     decoder_start_token_id: _Count | None = None
-    bos_token_id: _Count | None = None
+    bos_token_id: int | None = None
     pad_token_id: int | None = None
     eos_token_id: _Count | list[_Count] = []
     forced_bos_token_id: _Count | None = None
@@ -70,7 +71,7 @@ _OPTION_OF = {
     "repetition_penalty": "repetition_penalty",
     "no_repeat_ngram_size": "no_repeat_ngram",
 }
-_OF_ITS_TASK = ("min_tokens", "max_tokens", "repetition_penalty", "no_repeat_ngram")
+_OF_ITS_TASK = ("min_tokens", "repetition_penalty", "no_repeat_ngram")
 """These suit the answers that a model was trained on, and would keep it from giving those of new data."""
 _OFF = {
     "min_p": 0,
@@ -133,7 +134,7 @@ def follow(setup: Setup) -> None:
     current = decoding_of(setup.config.recipe)
     if start.options:
         tokens = _stored_tokens(start.file(_STORED))
-        names = asdict(current).keys() - {"use_generation_config"}
+        names = asdict(current).keys() - {"raw"}  # the recipe decides that by the data
         options = {name: start.options[f"recipe.{name}"] for name in names if f"recipe.{name}" in start.options}
         origin = start.name
     else:
@@ -159,10 +160,7 @@ def _fields_of(weights: Weights) -> tuple[str, dict[str, Any]]:
 
 
 def _read(file: Path | None) -> dict[str, Any]:
-    fields = text_files.read_json(file) if file else {}
-    if not isinstance(fields, dict):
-        raise UserError(f"{file} should hold one JSON object with the settings. Download or copy it again.")
-    return {name: value for name, value in fields.items() if value is not None}
+    return {name: value for name, value in tokenizer_files.read_object(file).items() if value is not None}
 
 
 def _checked(fields: Mapping[str, Any], origin: str, words: int) -> tuple[_Tokens, _Choices]:
@@ -170,20 +168,23 @@ def _checked(fields: Mapping[str, Any], origin: str, words: int) -> tuple[_Token
         if name in _Tokens.model_fields or name in _Choices.model_fields:
             continue
         if value != _OFF[name] if name in _OFF else not name.startswith(_WITHOUT_EFFECT):
-            raise UserError(f"zoo cannot follow {name}={json.dumps(value)} in {origin}. {_REMEDY}")
+            raise _refusal(name, fields, origin, "it has no such way of decoding")
     try:
         tokens, choices = _Tokens.model_validate(fields), _Choices.model_validate(fields)
     except pydantic.ValidationError as error:
         name = str(error.errors()[0]["loc"][0])
         reason = "only single tokens can be banned" if name == "bad_words_ids" else error.errors()[0]["msg"].lower()
-        remedy = "Mend that field in a copy of the model's folder." if name in _ALWAYS else _REMEDY
-        raise UserError(
-            f"zoo cannot follow {name}={json.dumps(fields[name])} in {origin}: {reason}. {remedy}"
-        ) from None
-    for name, ids in tokens.model_dump(exclude_defaults=True, exclude=set(_ALWAYS)).items():
+        raise _refusal(name, fields, origin, reason) from None
+    unused = {"bos_token_id", "pad_token_id", "eos_token_id"}  # the tokenizer checks and holds the end tokens
+    for name, ids in tokens.model_dump(exclude_defaults=True, exclude=unused).items():
         if np.max(ids) >= words:
-            raise UserError(f"{name} in {origin} names a token beyond the model's {words:,}. {_REMEDY}")
+            raise _refusal(name, fields, origin, f"the model has only {words:,} tokens")
     return tokens, choices
+
+
+def _refusal(name: str, fields: Mapping[str, Any], origin: str, reason: str) -> UserError:
+    remedy = "Mend that field in a copy of the model's folder." if name in _ALWAYS else _REMEDY
+    return UserError(f"zoo cannot follow {name}={json.dumps(fields[name])[:80]} in {origin}: {reason}. {remedy}")
 
 
 def _options(choices: _Choices, origin: str, setup: Setup) -> dict[str, Any]:
@@ -201,7 +202,7 @@ def _options(choices: _Choices, origin: str, setup: Setup) -> dict[str, Any]:
     elif choices.min_length > 1 and has_encoder:
         options["min_tokens"] = choices.min_length - 1
     elif choices.min_length > 1:
-        raise UserError(f"zoo cannot follow min_length in {origin}, since it counts the prompt too. {_REMEDY}")
+        raise _refusal("min_length", given, origin, "it counts the prompt too")
     if choices.max_new_tokens is not None:
         options["max_tokens"] = choices.max_new_tokens
     elif "max_length" in given:
@@ -245,7 +246,7 @@ def markers(setup: Setup, tokenizer: GenerativeTokenizer) -> Markers:
     ends = {token for token in tokenizer.ends if token < words}  # it has those of `eos_token_id`
     bad_words = [token for (token,) in tokens.bad_words_ids if token not in ends]  # transformers spares them too
     return Markers(
-        start=next(token for token in starts if token is not None and token < words),
+        start=next(token for token in starts if token is not None and 0 <= token < words),
         end=tokenizer.end,
         other_ends=sorted(ends - {tokenizer.end}),
         banned=sorted({*tokens.suppress_tokens, *bad_words}),
@@ -257,8 +258,9 @@ def markers(setup: Setup, tokenizer: GenerativeTokenizer) -> Markers:
 
 def written(setup: Setup) -> dict[str, Any]:
     """Returns the generation_config.json with which transformers decodes as this run does."""
-    options, found = decoding_of(setup.config.recipe), markers(setup, GenerativeTokenizer.load(setup.assets))
-    fields = {"pad_token_id": found.end} | _tokens(setup).model_dump(mode="json", exclude_defaults=True)
+    options, tokenizer = decoding_of(setup.config.recipe), GenerativeTokenizer.load(setup.assets)
+    found, fields = markers(setup, tokenizer), _tokens(setup).model_dump(mode="json", exclude_defaults=True)
+    fields.setdefault("pad_token_id", found.end if tokenizer.pad is None else tokenizer.pad)
     fields["eos_token_id"] = [found.end, *found.other_ends] if found.other_ends else found.end
     if isinstance(setup.config.model, EncoderDecoderModel):
         fields["decoder_start_token_id"] = found.start

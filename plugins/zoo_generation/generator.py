@@ -1,12 +1,11 @@
 """Writes the answers of a decoder or an encoder-decoder as text, whole or piece by piece."""
 
-import secrets
 from collections.abc import Callable, Sequence
 from typing import Literal, NamedTuple
 
 import numpy as np
 
-from zoo_core import GenerationSettings, Setup, UserError, generator, give_way
+from zoo_core import GenerationSettings, Setup, UserError, generator, give_way, replaying
 from zoo_datasets import Conversation
 from zoo_generation import generation_config
 from zoo_generation.prompts import Prompt, Prompts
@@ -88,16 +87,18 @@ class Generator:
         self, setup: Setup, network: GenerativeNetwork, tokenizer: GenerativeTokenizer, prompts: Prompts
     ) -> None:
         self._options, self._seed = decoding_of(setup.config.recipe), setup.config.train.seed
-        self._tokenizer, self._prompts, self._positions = tokenizer, prompts, setup.config.value("model.positions")
+        self._network, self._tokenizer, self._prompts = network, tokenizer, prompts
+        positions = setup.config.value("model.positions")
         self._markers = generation_config.markers(setup, tokenizer)
         self.has_encoder = isinstance(network, EncoderDecoderNetwork)
-        self.max_length, self.max_tokens = prompts.max_length, self._options.max_tokens
+        self.max_length, self.max_tokens = min(prompts.max_length, positions), self._options.max_tokens
         self.raw: bool = self._options.raw and not self.has_encoder
         """Whether a lone input is continued, and not answered."""
         self.start: int = self._markers.start
         """The first input of an encoder-decoder's decoder."""
         width = self._options.beam if self._options.decoding == "beam" else 1
-        largest = self.max_length + 1 + width * min(self.max_tokens, self._positions)
+        self._longest_answer = min(max(self.max_length, self.max_tokens), positions)
+        largest = self.max_length + width * self._longest_answer if self.has_encoder else width * self.max_length
         self._scheduler = Scheduler(network, self._options.cache_mb * 2**20, largest)
         self._open: dict[Job, Writing] = {}
 
@@ -107,10 +108,10 @@ class Generator:
         return self._prompts.prompt(example, room=min(max_tokens or self.max_tokens, self.max_length // 2), raw=raw)
 
     def begin(self, example: Conversation, settings: GenerationSettings) -> Writing:
-        """Adds the answer to a conversation. If it is sampled with no seed, it differs each time."""
+        """Adds the answer to a conversation. A sample is a function of the seed and the prompt."""
         options = for_request(self._options, settings)
         prompt = self.prompt(example, options.max_tokens, raw=settings.raw)
-        seed = secrets.randbits(64) if settings.seed is None else settings.seed
+        seed = self._seed if settings.seed is None else settings.seed
         continues = (settings.raw and not self.has_encoder) or self._continues(example)
         writing = self._begin(prompt.ids, options, seed, continues=continues)
         writing.dropped_turns, writing.prompt_is_cut = prompt.dropped_turns, bool(prompt.cut)
@@ -125,12 +126,13 @@ class Generator:
         """Returns the answer to each prompt, by the run's options and its seed."""
         begun: list[Writing] = []
         try:
-            while len(begun) < len(prompts) or not all(writing.finish_reason for writing in begun):
-                # A few at a time, so that a request that comes meanwhile does not wait behind them all.
-                while len(begun) < len(prompts) and self._scheduler.wants_more:
-                    begun.append(self._begin(prompts[len(begun)], self._options, self._seed, continues=self.raw))
-                self.step()
-                give_way()
+            with replaying(self._network):
+                while len(begun) < len(prompts) or not all(writing.finish_reason for writing in begun):
+                    # A few at a time, so that a request that comes meanwhile does not wait behind them all.
+                    while len(begun) < len(prompts) and self._scheduler.wants_more:
+                        begun.append(self._begin(prompts[len(begun)], self._options, self._seed, continues=self.raw))
+                    self.step()
+                    give_way()
         finally:
             for writing in begun:
                 writing.cancel()
@@ -145,7 +147,7 @@ class Generator:
         search = options.search(
             self._markers,
             generator(seed, "sample", ids.tobytes().hex()),
-            self._room(ids, options),
+            self._room(ids),
             prompt=prompt.tolist(),
             stops=self._stops(options, continues),
         )
@@ -154,21 +156,16 @@ class Generator:
         self._open[job] = Writing(job, self._tokenizer.detokenizer(continues=continues), options.stop, self._leave)
         return self._open[job]
 
-    def _room(self, ids: np.ndarray, options: TextDecoding) -> int:
-        """Returns the longest answer to a prompt that the model's positions and the pool of keys and values allow."""
-        longest = self._positions if self.has_encoder else self._positions - 1
+    def _room(self, ids: np.ndarray) -> int:
+        """Returns the most tokens that an answer to this prompt can have."""
         if not len(ids):
             raise UserError("The prompt has no tokens, so there is nothing to continue. Give some text.")
+        longest = self.max_length if self.has_encoder else self.max_length - 1
         if len(ids) > longest:
             raise UserError(
-                f"The prompt has {len(ids):,} tokens, which leaves no room for an answer: the model takes prompts of "
-                f"at most {longest:,}. Shorten it."
+                f"The prompt has {len(ids):,} tokens, and the model can answer one of at most {longest:,}. Shorten it."
             )
-        width = options.beam if options.decoding == "beam" else 1
-        by_pool = (self._scheduler.capacity - len(ids) - self.has_encoder) // width + 1
-        if by_pool < 1:
-            raise UserError(f"A prompt of {len(ids):,} tokens does not fit in memory. Raise recipe.cache_mb.")
-        return min(self._positions - (1 if self.has_encoder else len(ids)), by_pool)
+        return self._longest_answer if self.has_encoder else self.max_length - len(ids)
 
     def _stops(self, options: TextDecoding, continues: bool) -> Callable[[list[int]], bool] | None:
         """Beam search must know which hypotheses have a stop string. Any other answer ends when its text shows one."""

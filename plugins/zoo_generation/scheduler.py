@@ -5,7 +5,7 @@ prompt's token is computed just as a generated one is, so no result depends on h
 """
 
 from collections import deque
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -62,7 +62,7 @@ class Scheduler:
         )
         has_encoder = isinstance(network, EncoderDecoderNetwork)
         self._encode = Compiled(_Memory(network), as_graph=False) if has_encoder else None
-        self.capacity = max(cache_bytes // self._decoder.slot_bytes, largest)
+        self.capacity = min(max(cache_bytes // self._decoder.slot_bytes, largest), _STEP_TOKENS * largest)
         self._waiting: deque[Job] = deque()
         self._running: list[Job] = []
 
@@ -87,24 +87,27 @@ class Scheduler:
         self._decoder.release(job.slots)
         job.slots = []
 
-    def step(self) -> list[Job]:
-        """Returns the jobs whose searches have advanced. Those that are over have left."""
+    def step(self) -> Iterator[Job]:
+        """Yields the jobs whose searches have advanced. One that is over has left.
+
+        A job changes only in its turn, so an interrupt costs the others nothing but this step.
+        """
         self._decoder.reserve(self.capacity)
         self._admit()
         self._read_sources([job for job in self._running if len(job.source) and job.memory is None])
-        inputs = self._next_inputs()
-        if not inputs:
-            return []
-        advanced, scores, row = *self._read(inputs), 0
-        for job in advanced:
-            own = scores[row : row + len(job.past)]
-            row += len(own)
-            job.search.advance(self._decoder.log_probabilities(own) if job.search.is_beam else own)
-            if job.search.result is None:
-                job.past = job.past[job.search.parents]
-            else:
+        if not (inputs := self._next_inputs()):
+            return
+        pasts, logits = self._read(inputs)
+        for job, past in zip(inputs, pasts, strict=True):
+            if past.shape[1] < len(job.prompt):
+                job.past = past
+                continue
+            scores, logits = logits[: len(past)], logits[len(past) :]
+            job.search.advance(self._decoder.log_probabilities(scores) if job.search.is_beam else scores)
+            job.past = past[job.search.parents]
+            if job.search.result:
                 self.remove(job)
-        return advanced
+            yield job
 
     def _admit(self) -> None:
         """Starts waiting jobs for as long as this step has tokens to spare for their inputs."""
@@ -145,26 +148,23 @@ class Scheduler:
                 spare -= inputs[job].size
         return inputs
 
-    def _read(self, inputs: Mapping[Job, np.ndarray]) -> tuple[list[Job], np.ndarray]:
-        """Returns the jobs that have read their whole prompt, and the logits that follow each of their hypotheses."""
-        positions, lists, memory, wanted, pasts, ready, row = [], [], [], list[int](), [], [], 0
+    def _read(self, inputs: Mapping[Job, np.ndarray]) -> tuple[list[np.ndarray], np.ndarray]:
+        """Returns each job's new `past`, and the next logits for the hypotheses of those whose prompt has been read."""
+        pasts, lists, memory = [], [], []
+        positions, wanted = list[int](), list[int]()
         new_slots = self._take_slots(list(inputs), [ids.size for ids in inputs.values()])
         for (job, ids), slots in zip(inputs.items(), new_slots, strict=True):
             (hypotheses, count), known = ids.shape, job.past.shape[1]
-            pasts.append(np.concatenate([slots.reshape(ids.shape)[:, ::-1], job.past], axis=1))
-            lists.append(pasts[-1] if count == 1 else _lists_of_slice(pasts[-1][0], count))
+            past = np.concatenate([slots.reshape(ids.shape)[:, ::-1], job.past], axis=1)
+            pasts.append(past)
+            lists.append(past if count == 1 else _lists_of_slice(past[0], count))
             positions += list(range(known, known + count)) * hypotheses
             if job.memory is not None:
                 memory.append(np.broadcast_to(job.memory, (ids.size, len(job.memory))))
-            row += ids.size
             if known + count >= len(job.prompt):
-                ready.append(job)
-                wanted += range(row - hypotheses, row)
+                wanted += range(len(positions) - hypotheses, len(positions))
         tokens = {"ids": np.concatenate([ids.ravel() for ids in inputs.values()]), "positions": np.array(positions)}
-        logits = self._decoder.logits(tokens, lists, memory, np.array(wanted))
-        for job, past in zip(inputs, pasts, strict=True):  # only now, so that an interrupted pass can be repeated
-            job.past = past
-        return ready, logits
+        return pasts, self._decoder.logits(tokens, lists, memory, np.array(wanted))
 
     def _take_slots(self, jobs: list[Job], counts: list[int]) -> list[np.ndarray]:
         parts = np.split(self._decoder.take_slots(sum(counts)), np.cumsum(counts[:-1], dtype=int))

@@ -1,12 +1,11 @@
 """The options with which a recipe for generation writes its answers, and what one request may change of them."""
 
-import math
 from dataclasses import dataclass, fields, replace
 from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, MinLen
 
-from zoo_core import GenerationSettings, UserError
+from zoo_core import GenerationSettings
 from zoo_models import Decoding
 
 
@@ -38,7 +37,6 @@ def decoding_of(recipe: Decoding) -> TextDecoding:
 
 def for_request(options: TextDecoding, settings: GenerationSettings) -> TextDecoding:
     """Returns the options with what a request asks for in their place."""
-    _check(settings)
     names = "max_tokens", "top_k", "top_p", "repetition_penalty", "stop"
     changes: dict[str, Any] = {name: value for name in names if (value := getattr(settings, name)) is not None}
     narrows = bool(settings.top_k) or changes.get("top_p", 1) < 1
@@ -49,17 +47,3 @@ def for_request(options: TextDecoding, settings: GenerationSettings) -> TextDeco
         temperature = settings.temperature or options.temperature
         changes = options.sampling_limits() | changes | {"decoding": "sample", "temperature": temperature}
     return replace(options, **changes)
-
-
-def _check(settings: GenerationSettings) -> None:
-    rules = {
-        "max_tokens": (lambda value: isinstance(value, int) and value >= 1, "a whole number of at least 1"),
-        "temperature": (lambda value: 0 <= value < math.inf, "0 or more"),
-        "top_p": (lambda value: 0 <= value <= 1, "from 0 to 1"),
-        "top_k": (lambda value: isinstance(value, int) and value >= 0, "a whole number, or 0 for no limit"),
-        "repetition_penalty": (lambda value: 0 < value < math.inf, "above 0"),
-        "stop": (lambda value: not isinstance(value, str) and all(value), "a list of texts that are not empty"),
-    }
-    for name, (holds, wanted) in rules.items():
-        if (value := getattr(settings, name)) is not None and not holds(value):
-            raise UserError(f"{name} must be {wanted}, but is {value!r}.")

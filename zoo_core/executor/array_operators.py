@@ -55,7 +55,8 @@ def _select(condition: Array, *sides: Any) -> Any:
 
 
 def _clamp(values: Array, least: Any, most: Any) -> Any:
-    if values.dtype.kind != "f":
+    is_whole = values.dtype.kind == "i" and all(bound is None or type(bound) is int for bound in (least, most))
+    if values.dtype.kind != "f" and not is_whole:
         return NotImplemented
     return np.clip(values, *(None if bound is None else values.dtype.type(bound) for bound in (least, most)))
 

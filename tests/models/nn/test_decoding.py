@@ -1,13 +1,17 @@
 """The searches, against a made-up model whose probabilities are a function of the input and the prefix."""
 
+import json
 from collections import Counter
 from itertools import product
 
 import numpy as np
 import pytest
 
+from generator_samples import seeded
+from helpers import FIXTURES
 from zoo_core import generator, metrics
 from zoo_models.nn.decoding import Decoding, Markers
+from zoo_models.nn.sampling import best_columns, sample
 
 WORDS = 5
 MARKERS = Markers(start=0, end=1, banned=(0,))
@@ -64,3 +68,36 @@ def test_samples_follow_the_trimmed_distribution(options):
     drawn = Counter(e.tokens[0] - 2 for e in generate([3] * 2000, range(2000), max_tokens=1, temperature=2, **options))
     assert set(drawn) == set(kept)
     np.testing.assert_allclose([drawn[n] / 2000 for n in kept], chances[kept] / chances[kept].sum(), atol=0.035)
+
+
+def test_top_k_and_top_p_together_give_the_probabilities_of_transformers():
+    wanted = json.loads((FIXTURES / "decoded.json").read_text())["sampled"]
+    scores, draws = seeded("scores", 60), (np.arange(500) + 0.5) / 500
+    tokens = [sample(scores, draw, temperature=0.7, top_k=20, top_p=0.8) for draw in draws]
+    np.testing.assert_allclose(np.bincount(tokens, minlength=60) / 500, wanted, atol=1 / 500)
+
+
+@pytest.mark.parametrize("top_p", [0.3, 0.99, 1.0])
+def test_a_sample_is_that_of_sorting_every_word(top_p):
+    scores = np.round(4 * seeded("many scores", 3000), 1)  # with ties
+    order = np.argsort(-scores, kind="stable")
+    running = np.cumsum(np.exp(scores[order].astype(np.float64) / 1.3))
+    running = running[: np.searchsorted(running, top_p * running[-1]) + 1]
+    for draw in (0, *generator("draws").random(30), 1 - 1e-6):
+        wanted = order[np.searchsorted(running, draw * running[-1], side="right")]
+        assert sample(scores, draw, temperature=1.3, top_k=0, top_p=top_p) == wanted
+
+
+@pytest.mark.parametrize("count", [1, 16, 17, 49, 50, 51])
+def test_the_best_columns_are_those_of_a_stable_sort(count):
+    scores = np.round(seeded("ties", 3, 50))
+    scores[0, 3:] = -np.inf
+    np.testing.assert_array_equal(best_columns(scores, count), np.argsort(-scores, axis=1, kind="stable")[:, :count])
+
+
+@pytest.mark.parametrize("decoding", ["beam", "greedy", "sample"])
+@pytest.mark.parametrize("score", [np.nan, -np.inf])
+def test_a_search_ends_though_no_token_has_a_probability(decoding, score):
+    options = Decoding(decoding=decoding, max_tokens=3)
+    (found,) = options.generate(lambda parents, _: np.full((parents.size, WORDS), score), MARKERS, [generator(0)])
+    assert len(found.tokens) <= 3
