@@ -27,10 +27,16 @@ CHINESE = (
     "--set model.hidden=64 --set model.heads=2 --set model.ffn=256 --steps 200 --batch-size 16 --lr 2e-3 --eval-every 0"
 )
 CMRC = "--set data.train={D}/cmrc2018/cmrc2018_dev.json.gz --set data.dev={D}/cmrc2018/cmrc2018_trial.json.gz"
-# Models that are scored as they were published: the recipe, the weights and the data.
+VIGGO = "--set data.train={D}/viggo/train.csv --set data.source=ref --set data.target=mr"
+THIRD = f"{VIGGO} --set data.dev={{R}}/viggo/third.csv --batch-size 8 --lr 1e-3 --eval-every 0"
+# Models that are scored as they were published: the arguments of `zoo import`, and the data.
 IMPORTS = {
-    "squad": ("bert-glue", "distilbert/distilbert-base-cased-distilled-squad", "squad"),
-    "minilm": ("sentence-embedding", "sentence-transformers/all-MiniLM-L6-v2", "sts-b"),
+    "squad": ("bert-glue distilbert/distilbert-base-cased-distilled-squad", "{D}/squad"),
+    "minilm": ("sentence-embedding sentence-transformers/all-MiniLM-L6-v2", "{D}/sts-b"),
+    "t5-newstest": (
+        "text-to-text google-t5/t5-small --set 'recipe.prefix=translate English to German: '",
+        "{R}/newstest",
+    ),
 }
 ROWS = {
     "tnews-100": "bert-clue --data {D}/tnews --steps 100 --batch-size 32 --lr 5e-5",
@@ -55,11 +61,18 @@ ROWS = {
     "tcn": "tcn-binary --data {D}/ucr/ECG200 --preset cpu",
     "plato-nsp": "plato-nsp --data {D}/dailydialog --preset cpu",
     "plato-dialog": "plato-dialog --data {D}/dailydialog --preset cpu",
+    "sst-2-lora": f"bert-glue --data {{D}}/sst-2 --init-from {TINY} --epochs 1 --batch-size 32 --set train.lora=8",
+    "viggo-chat-150": f"chat {THIRD} --steps 150",
+    "viggo-t5-300": f"text-to-text {THIRD} --init-from google-t5/t5-small --steps 300",
+    "dailydialog-chat": "chat --data {D}/dailydialog --steps 150",
     # At full size. Each takes from a quarter of an hour to more than one.
     "tnews-epoch": "bert-clue --data {D}/tnews --epochs 1 --batch-size 32 --lr 3e-5",
+    "viggo": f"text-to-text {VIGGO} --set data.dev={{D}}/viggo/valid.csv",
     "sts-b-base": "bert-glue --data {D}/sts-b",
     "ternarybert-base": "ternarybert --data {D}/sts-b --teacher {R}/sts-b-base --epochs 3",
 }
+# Files that a row's run is scored on once it is trained.
+TESTS = {"viggo": "{D}/viggo/test.csv"}
 
 
 def split_criteo(data: Path, runs: Path) -> None:
@@ -80,12 +93,28 @@ def cut_banking77(data: Path, runs: Path) -> None:
             csv.writer(out).writerows([row] if seen[row[1]] <= 10 else [])
 
 
+def thin_viggo(data: Path, runs: Path) -> None:
+    """Every third row of the validation file."""
+    (runs / "viggo").mkdir(parents=True, exist_ok=True)
+    with (data / "viggo/valid.csv").open(newline="") as file, (runs / "viggo/third.csv").open("w", newline="") as out:
+        header, *rows = csv.reader(file)
+        csv.writer(out).writerows([header, *rows[::3]])
+
+
+def cut_newstest(data: Path, runs: Path) -> None:
+    """The first 320 sentences of newstest2014."""
+    (runs / "newstest").mkdir(parents=True, exist_ok=True)
+    for language in ("en", "de"):
+        lines = gzip.decompress((data / f"newstest/newstest2014.{language}.gz").read_bytes()).splitlines(keepends=True)
+        (runs / f"newstest/test.{language}").write_bytes(b"".join(lines[:320]))
+
+
 def score_import(row: str, data: Path, runs: Path) -> None:
-    recipe, weights, folder = IMPORTS[row]
+    arguments, scored = IMPORTS[row][0], IMPORTS[row][1].format(D=data, R=runs)
     if not (runs / row).exists():
-        run_measured([*ZOO, "import", recipe, weights, "--out", str(runs / row)])
-    print(f"{row}: zoo import {recipe} {weights}, and zoo eval --data {data / folder}")
-    print_result(run_measured([*ZOO, "eval", str(runs / row), "--data", str(data / folder), "--json"]))
+        run_measured([*ZOO, "import", *shlex.split(arguments), "--out", str(runs / row)])
+    print(f"{row}: zoo import {arguments}, and zoo eval --data {scored}")
+    print_result(run_measured([*ZOO, "eval", str(runs / row), "--data", scored, "--json"]))
 
 
 def repeat(row: str, data: Path, runs: Path, seed: int = 0) -> None:
@@ -97,6 +126,8 @@ def repeat(row: str, data: Path, runs: Path, seed: int = 0) -> None:
     resumed = " (resumed)" if out.exists() else ""
     print(f"{row}: zoo train {shlex.join(arguments)}")
     print_result(run_measured([*ZOO, "train", *arguments, "--out", str(out), "--resume", "--json"]), resumed)
+    if row in TESTS:
+        print_result(run_measured([*ZOO, "eval", str(out), "--data", TESTS[row].format(D=data), "--json"]))
 
 
 def print_result(run: Measured, resumed: str = "") -> None:
@@ -115,6 +146,8 @@ def main() -> None:
     print(cpu_model())
     split_criteo(args.data, args.runs)
     cut_banking77(args.data, args.runs)
+    thin_viggo(args.data, args.runs)
+    cut_newstest(args.data, args.runs)
     for row in args.rows or ROWS | IMPORTS:
         if row in IMPORTS:
             score_import(row, args.data, args.runs)
