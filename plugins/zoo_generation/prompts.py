@@ -8,13 +8,15 @@ from typing import NamedTuple
 
 import numpy as np
 
-from zoo_core import UserError
+from zoo_core import Setup, UserError
 from zoo_datasets import Conversation, Turn
 from zoo_generation.tokenizer.template import ChatTemplate, shared_start
 from zoo_generation.tokenizer.tokenizer import GenerativeTokenizer
 from zoo_generation.tokenizer.vocabulary import ESCAPE, Pipeline
+from zoo_models import EncoderDecoderModel
 
 _CHARACTERS_FOR_A_TOKEN = 8  # more than in ordinary text; it only says how much of a long text to look at first
+_MARKERS_OF_AN_ANSWER = 16
 _MARK = re.compile(rf"{ESCAPE}(\d+){ESCAPE}{ESCAPE}")  # no escaped text contains one
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -69,6 +71,18 @@ class Prompts:
         if not has_encoder and tokenizer.template is None:
             raise UserError("This tokenizer is an encoder-decoder's, and the model is a decoder. Use text-to-text.")
 
+    @classmethod
+    def of(cls, setup: Setup, tokenizer: GenerativeTokenizer, max_length: int | None = None) -> "Prompts":
+        """Makes the prompts of a run, perhaps with another `max_length`."""
+        value = setup.config.value
+        return cls(
+            tokenizer,
+            has_encoder=isinstance(setup.config.model, EncoderDecoderModel),
+            max_length=max_length or value("data.max_length"),
+            prefix=value("recipe.prefix"),
+            system=value("recipe.system"),
+        )
+
     def prompt(self, conversation: Conversation, *, room: int, raw: bool = False) -> Prompt:
         """Returns the prompt for a conversation's turns. `room` is the tokens to leave for a decoder's answer.
 
@@ -83,8 +97,8 @@ class Prompts:
             return fitted.prompt
         raise self._no_room(conversation.where, limit)
 
-    def example(self, conversation: Conversation, *, cut_answer: bool = False) -> Example:
-        """Returns the tokens to train on or to score. Too long an answer is an error, unless `cut_answer` is set."""
+    def example(self, conversation: Conversation) -> Example:
+        """Returns the tokens to train on or to score. Whoever trains on them must heed `answer_cut`."""
         _check(conversation)
         where, answer = conversation.where, conversation.answer
         assert answer is not None
@@ -93,8 +107,15 @@ class Prompts:
             return self._plain_text(answer, where)
         turns = self._turns(conversation)
         if self.has_encoder:
-            return self._pair(turns, answer, where, cut_answer)
-        return self._chat(turns, answer, where, cut_answer)
+            return self._pair(turns, answer, where)
+        return self._chat(turns, answer, where)
+
+    def cuts_answer(self, conversation: Conversation) -> bool:
+        """Says whether `example` would cut the answer. For a short one, that needs no tokenising."""
+        room = self.max_length if self.has_encoder else self.max_length - self._shortest_prompt
+        # A token has a byte at least. The other half of the room is for markers, and for what normalising adds.
+        size = len((conversation.answer or "").encode(errors="replace")) + _MARKERS_OF_AN_ANSWER
+        return size > room // 2 and self.example(conversation).answer_cut
 
     def _plain_text(self, text: str, where: str) -> Example:
         if self.has_encoder:
@@ -103,30 +124,23 @@ class Prompts:
         tokens = np.array([*before, *self._vocabulary.ids(text, where), end], np.int32)
         return Example(self._raw("", self.max_length), tokens, np.arange(len(tokens)) >= len(before))
 
-    def _pair(self, turns: list[Turn], answer: str, where: str, cut_answer: bool) -> Example:
+    def _pair(self, turns: list[Turn], answer: str, where: str) -> Example:
         fitted = self._fit(turns, self.max_length, where)
         if fitted is None:
             raise self._no_room(where, self.max_length)
         tokens = [*self._vocabulary.before, *self._vocabulary.answer_ids(answer), self.tokenizer.end]
-        if len(tokens) > self.max_length and not cut_answer:
-            raise self._long_answer(where, len(tokens), len(tokens))
         kept = np.array(tokens[: self.max_length], np.int32)
         return Example(fitted.prompt, kept, np.ones(len(kept), bool), len(kept) < len(tokens))
 
-    def _chat(self, turns: list[Turn], answer: str, where: str, cut_answer: bool) -> Example:
+    def _chat(self, turns: list[Turn], answer: str, where: str) -> Example:
         fitted = self._fit(turns, self.max_length - 1, where)
         if fitted is None:
             raise self._no_room(where, self.max_length - 1)
         ids, after = self._answer_ids(fitted, answer, where)
         if len(fitted.ids) + len(ids) > self.max_length:
-            # An answer to a question that is mostly gone would teach the model to make things up.
-            empty = len(self._ids(self._render([Turn("user", "")], where)))
-            least = min(empty + max((self.max_length - empty) // 4, 1), self.max_length - 1)
-            fitted = self._fit(turns, max(self.max_length - len(ids), least), where) or fitted
+            fitted = self._fit(turns, max(self.max_length - len(ids), self._shortest_prompt), where) or fitted
         tokens = [*fitted.ids, *ids, *after][: self.max_length]
         answer_cut = len(fitted.ids) + len(ids) > self.max_length
-        if answer_cut and not cut_answer:
-            raise self._long_answer(where, len(ids), len(ids) + len(self._ids(self._render(turns, where))))
         learned = np.zeros(len(tokens), bool)
         learned[len(fitted.ids) : len(fitted.ids) + len(ids)] = True
         self._mark_earlier_answers(fitted, learned, where)
@@ -288,18 +302,18 @@ class Prompts:
     def _header(self) -> list[int]:
         return self._vocabulary.ids(self._template.header)
 
+    @cached_property
+    def _shortest_prompt(self) -> int:
+        """An answer gets no more room than this leaves: with its question mostly gone, it teaches to make things up."""
+        frame = len(self._ids(self._render([Turn("user", "?")], "A short input"))) - 1
+        return min(frame + max((self.max_length - frame) // 4, 1), self.max_length - 1)
+
     def _no_room(self, where: str, limit: int) -> UserError:
         left = f"of which the answer leaves {max(limit, 0):,}, " if limit < self.max_length - 1 else ""
         fewer = ", or ask for fewer tokens" if left else ""
         return UserError(
             f"{where}: data.max_length is {self.max_length:,} tokens, {left}and that has no room for any input beside "
             f"the model's markers and recipe.prefix. Raise it{fewer}."
-        )
-
-    def _long_answer(self, where: str, tokens: int, needed: int) -> UserError:
-        return UserError(
-            f"{where}: the answer has {tokens:,} tokens, which do not fit in data.max_length={self.max_length}. "
-            f"Add --set data.max_length={needed}, or shorten or remove that row."
         )
 
 

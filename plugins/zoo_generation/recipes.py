@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
-from annotated_types import Ge
+from annotated_types import Ge, Le
 
 from zoo_core import (
     Dataset,
@@ -23,6 +23,7 @@ from zoo_core import (
 )
 from zoo_datasets import Conversations
 from zoo_generation import generation_config, samples
+from zoo_generation.data_checks import check_training_data
 from zoo_generation.exporting.gguf_file import GgufFile
 from zoo_generation.exporting.huggingface import HuggingFaceFolder
 from zoo_generation.exporting.peft import PeftAdapter
@@ -89,6 +90,10 @@ class GenerativeRecipe(Recipe, TextDecoding):
     """The system message of each conversation that has none."""
     cut_answers: bool = False
     """Learn only the start of an answer that does not fit in data.max_length. Otherwise such an answer is an error."""
+    max_unspellable: Annotated[float, Ge(0), Le(1)] = 0.01
+    """The largest share of training answers with a character that the model has no token for. More is an error."""
+    max_unknown: Annotated[float, Ge(0), Le(1)] = 0.25
+    """The largest share of unknown tokens in the training inputs. More is an error."""
     micro_batch_tokens: Annotated[int, Ge(1)] = 1024
     """A batch with more tokens than about this many is computed in parts. It bounds the memory, not the result."""
 
@@ -103,6 +108,7 @@ class GenerativeRecipe(Recipe, TextDecoding):
         if isinstance(setup.config.model, DecoderModel):
             _choose_raw(setup, tokenizer)
         if data is not None and not setup.importing:
+            check_training_data(setup, data.train, tokenizer)
             lengthen_for_few_rows(setup, data, _FEWEST_UPDATES)
             _fit_max_tokens(setup, data, tokenizer)
             _bound_scoring(setup, data)

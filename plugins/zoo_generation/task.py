@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from zoo_core import Batch, Batcher, Compiled, Graph, Rows, Setup, Task, generator, metrics
-from zoo_datasets import Conversation
+from zoo_datasets import Conversation, describe_unknown, unknown_share
 from zoo_generation.batches import Layout, Window
+from zoo_generation.data_checks import OTHER_MODEL
 from zoo_generation.exporting.graphs import generation_graphs
 from zoo_generation.exporting.prompting import Prompting
 from zoo_generation.generator import Answer, Generator
@@ -40,18 +41,12 @@ class TextGeneration(Task):
     def __init__(self, setup: Setup, metric_names: Sequence[str]) -> None:
         self._setup, value = setup, setup.config.value
         self._is_plain_text, self._language = bool(value("data.text")), value("data.target")
-        self._cuts_answers, self._words = value("recipe.cut_answers"), value("model.vocab_size")
+        self._words = value("model.vocab_size")
         self.metric_names = ("loss", "perplexity") if self._is_plain_text else metric_names
         self.network = setup.config.model.build()
         self.tokenizer = GenerativeTokenizer.load(setup.assets)
         has_encoder = isinstance(self.network, EncoderDecoderNetwork)
-        self.prompts = Prompts(
-            self.tokenizer,
-            has_encoder=has_encoder,
-            max_length=value("data.max_length"),
-            prefix=value("recipe.prefix"),
-            system=value("recipe.system"),
-        )
+        self.prompts = Prompts.of(setup, self.tokenizer)
         self.text_generator = Generator(setup, self.network, self.tokenizer, self.prompts)
         # A relative bias has a number for each pair of tokens in a row, so wide rows are dear even with the kernel.
         hidden, has_bias = value("model.hidden"), self.network.decoder.relative is not None
@@ -66,7 +61,7 @@ class TextGeneration(Task):
     def encode(self, examples: Sequence[Conversation], *, labels: bool) -> dict[str, Any]:
         if not labels:
             return _prompt_columns([self.text_generator.prompt(example) for example in examples])
-        encoded = [self.prompts.example(example, cut_answer=self._cuts_answers) for example in examples]
+        encoded = [self.prompts.example(example) for example in examples]
         prompts = [self._prompt(example, each) for example, each in zip(examples, encoded, strict=True)]
         columns, lengths = _prompt_columns(prompts), np.array([len(each.tokens) for each in encoded])
         # A decoder's first token follows nothing, so it is not predicted.
@@ -79,6 +74,7 @@ class TextGeneration(Task):
             "lost_turns": columns["lost_turns"] | [each.prompt.dropped_turns > 0 for each in encoded],
             "input_cut": columns["input_cut"] | [each.prompt.cut for each in encoded],
             "answer_cut": np.array([each.answer_cut for each in encoded]),
+            "unspellable": np.array([bool(self.tokenizer.unspellable(example.answer or "")) for example in examples]),
             "references": [_stored_references(example) for example in examples],
         }
 
@@ -97,11 +93,15 @@ class TextGeneration(Task):
             "answer_cut": "had their answer cut",
         }
         limit = f"{self.prompts.max_length:,} tokens (data.max_length)"
-        return [
+        notes = [
             f"{count:,} of {len(rows):,} rows {what} to fit in {limit}."
             for column, what in what_happened.items()
             if column in rows and (count := int(rows[column].sum()))
         ]
+        if "unspellable" in rows and (count := int(rows["unspellable"].sum())):
+            notes.append(f"{count:,} of {len(rows):,} answers have characters that the model cannot write.")
+        share = unknown_share(rows["prompt"].values, self.tokenizer.unknown, self.tokenizer.ends)
+        return notes + describe_unknown(share, "<unk>", OTHER_MODEL)
 
     def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         if not training:  # generating lays out its own batches

@@ -168,15 +168,12 @@ def test_a_long_system_turn_leaves_room_for_the_question():
 
 
 @pytest.mark.parametrize(("make", "name"), [(chat, "qwen3"), (pairs, "t5")])
-def test_too_long_an_answer_is_refused_with_a_length_that_works_or_is_cut_on_request(make, name):
-    conversation = talk("What is the answer?", "the river ran " * 40)
-    with pytest.raises(UserError, match=rf"{WHERE}: the answer has \d+ tokens.* data.max_length=(\d+)") as refusal:
-        make(name, 60).example(conversation)
-    needed = int(str(refusal.value).split("--set data.max_length=")[1].split(",")[0])
-    whole = make(name, needed).example(conversation)
-    assert not whole.answer_cut and not whole.prompt.cut and len(whole.tokens) == needed
-
-    cut = make(name, 60).example(conversation, cut_answer=True)
+def test_too_long_an_answer_keeps_its_start_and_its_question_and_says_so(make, name):
+    conversation = talk("Why?", "the river ran " * 40)
+    whole, cut = make(name).example(conversation), make(name, 60).example(conversation)
+    assert not whole.answer_cut and not make(name, len(whole.tokens)).cuts_answer(conversation)
+    assert make(name, len(whole.tokens) - 2).cuts_answer(conversation)
+    assert cut.prompt.ids.tolist() == whole.prompt.ids.tolist()
     assert cut.answer_cut and len(cut.tokens) == 60
     assert cut.tokens[cut.learned].tolist() == whole.tokens[whole.learned][: cut.learned.sum()].tolist()
     assert tokenizer_of(name).end not in cut.tokens[cut.learned]

@@ -56,6 +56,9 @@ class GenerativeTokenizer:
         others = [number for number in (self.eos, *settings.get(_ENDS, ())) if number is not None]
         self.ends: tuple[int, ...] = tuple(dict.fromkeys([end, *others]))
         """All ids that end an answer."""
+        unknown = special.get(names.get("unk_token", ""))
+        self.unknown: int | None = None if unknown in (self.bos, self.eos, self.pad) else unknown
+        """The id of text that has no token, if there is one for that alone."""
         self._tidies = bool(settings.get(_TIDIES))
         self._is_spelled: dict[str, bool] = {}
 
