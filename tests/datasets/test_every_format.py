@@ -20,7 +20,7 @@ from zoo_core import UserError
 from zoo_core.config.layers import read_layer
 from zoo_core.data.locate import locate
 from zoo_core.weights.formats import read_weights
-from zoo_datasets import Images, LabelledText, ParallelText
+from zoo_datasets import Conversations, Images, LabelledText, ParallelText
 from zoo_datasets.tabular import Clicks
 from zoo_datasets.tabular.arrays import Arrays
 from zoo_datasets.text.plain_text import PlainText
@@ -64,6 +64,11 @@ FORMATS = {
     "train.de": (aligned, "Ein Café\n\nWeiter\n"),
     "plain.txt": (examples_of(PlainText), "One café. Two.\nThree.\n\nFour.\n"),
     "sentences.txt": (examples_of(Sentences), "a café .\nthe end\n"),
+    "chat.jsonl": (
+        examples_of(Conversations),
+        '{"messages": [{"role": "user", "content": "café?"}, {"role": "assistant", "content": "yes"}]}\n' * 2,
+    ),
+    "answers.csv": (examples_of(Conversations), 'mr,ref\n"name[a café], open[yes]","It is\nopen."\nname[b],Go on\n'),
     "knover.tsv": (examples_of(Dialogues), "src\ttgt\nhi [SEP] café ?\tyes\nbye\tbye\n"),
     "numerical.tsv": (examples_of(Dialogues), "1 5 2 1 6 2;0 0 0 1 1 1;0 1 2 3 4 5\n"),
     "daily.txt": (examples_of(Dialogues), "hi __eou__ café ? __eou__ yes __eou__\n"),

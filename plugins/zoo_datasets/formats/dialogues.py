@@ -1,6 +1,8 @@
 """Formats that hold whole dialogues."""
 
+import re
 from collections.abc import Iterator
+from itertools import islice
 from pathlib import Path
 from typing import ClassVar
 
@@ -17,7 +19,10 @@ class DailyDialog(Format):
     gives: ClassVar[str] = "conversations"
 
     def recognises(self, file: DataFile) -> bool:
-        return any(line.rstrip().endswith(_END_OF_TURN) for line in file.head[:10])
+        """A table may have such dialogues in its cells."""
+        lines = [line.rstrip() for line in islice(filter(str.strip, file.head), 10) if _END_OF_TURN in line]
+        is_table = bool(re.search(r"\.([ct]sv|jsonl?)$", file.name))
+        return any(line.endswith(_END_OF_TURN) or not is_table for line in lines)
 
     def read(self, file: DataFile) -> Iterator[Conversation]:
         """Each turn but the first is the answer of one conversation, in which its speaker is the assistant."""

@@ -21,6 +21,8 @@ _ANSWERS = (
     *("summary", "highlights", "abstract", "solution", "reply", "assistant", "translation"),
 )
 _OTHER_ANSWERS = ("answers", "outputs", "targets", "responses", "summaries", "reference", "references", "label")
+_OF_A_ROW = ("source", "user")
+"""With few values, these say where a row is from."""
 _SYSTEM = ("system_prompt", "system")
 _ABOUT_A_TEXT = ("url", "meta", "metadata", "timestamp", "language", "lang", "author", "license", "source", "file")
 _PREFERENCES = (("chosen", "rejected"), ("preferred_output", "non_preferred_output"))
@@ -65,7 +67,9 @@ def training_layout(columns: Columns, source: str, target: str, text: str) -> La
 def layout_of(columns: Columns, source: str, target: str, text: str, *, labels: bool) -> Layout:
     """The run's columns if this table has them, and otherwise those that evidently stand for them."""
     own = Layout(_names_in(source, columns), column_name(target), column_name(text))
-    if not labels and own.text:
+    if own.sources:
+        own = own._replace(text="")
+    elif own.text and not labels:
         own = Layout((own.text,))
     if len(columns.names) == 2 and {*own.sources, own.target} == {"1", "2"}:
         own = Layout((columns.named("source", source),), columns.named("target", target))
@@ -95,7 +99,8 @@ def system_column(columns: Columns, layout: Layout) -> str:
 
 
 def holds_messages(column: Column) -> bool:
-    return any(map(listed_messages, column.values[:20]))
+    """Whether a column is meant to hold messages. Those that are malformed are refused as their rows are read."""
+    return any(map(listed_messages, column.values[:20])) or (column.name in _CHATS and column.kind == "nested")
 
 
 def _names_in(source: str, columns: Columns) -> tuple[str, ...]:
@@ -139,7 +144,7 @@ def _completed(columns: Columns, given: Layout, *, labels: bool) -> tuple[Layout
     if sources and _holds_answers(columns[sources[0]]):
         return Layout(sources), False
     target = _usual_target(columns, sources)
-    if sources and not target and (sources[0] in _CHATS or holds_messages(columns[sources[0]])):
+    if sources and not target and holds_messages(columns[sources[0]]):
         return Layout(sources), False  # each row is then refused, with its line
     if sources or target:
         sources = sources or (_other_side(columns, [target], "source"),)
@@ -182,20 +187,18 @@ def _usual_sources(columns: Columns, target: str, *, labels: bool) -> tuple[str,
 
     chats = [name for name in filled(columns.names) if holds_messages(columns[name])]
     chats = [name for name in chats if name not in ("history", *_ANSWERS, *(n for pair in _PREFERENCES for n in pair))]
-    named_chats = [name for name in filled(_CHATS) if name in chats or columns[name].kind == "nested"]
-    if (named_chats or chats) and not (target and filled(_REQUESTS)):
-        return (_one_of(columns, named_chats or chats, "source"),)
+    if chats and not (target and filled(_REQUESTS)):
+        return (_one_of(columns, [name for name in chats if name in _CHATS] or chats, "source"),)
     if requests := filled(_REQUESTS):
         request = _one_of(columns, requests, "source")
         material = filled(_MATERIAL)
         may_have_input = request == "instruction" and _OPTIONAL not in (*material, target)
         return (request, _OPTIONAL, *material) if may_have_input else (request, *material)
     has_answers = not labels or target or filled((*_ANSWERS, *_OTHER_ANSWERS))
-    found = filled((*_INPUTS, *_TEXTS)) if has_answers or filled(_INPUTS) == ["source"] else filled(_INPUTS)
-    found = [name for name in found if columns[name].kind == "prose"] or found
-    if found and not (has_answers or found[0] in _INPUTS):
-        return ()
-    return (_one_of(columns, found, "source"),) if found and (has_answers or len(found) == 1) else ()
+    found = filled((*_INPUTS, *_TEXTS) if has_answers else _INPUTS)
+    prose = [name for name in found if columns[name].kind == "prose"]
+    found = prose or [name for name in found if not (name in _OF_A_ROW and columns[name].has_few_values(20))]
+    return (_one_of(columns, found, "source"),) if found else ()
 
 
 def _usual_target(columns: Columns, sources: Collection[str]) -> str:

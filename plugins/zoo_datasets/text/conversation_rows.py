@@ -12,21 +12,24 @@ from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.rows import Row, as_list, is_blank
 from zoo_datasets.text.conversation_columns import Layout, holds_messages, system_column
 from zoo_datasets.text.messages import Message, history_of, listed_messages, messages_of, no_tools, spelled
-from zoo_datasets.text.references import listed_answers
+from zoo_datasets.text.references import LIST_NAMES, listed_answers
 from zoo_datasets.text.turns import Conversation, Turn
 
 Incomplete = Literal["refuse", "skip", "keep"]
 _MEDIA = ("image", "images", "audio", "audios", "video", "videos")
 _ROWS_TO_TELL = 200
 _SKIP = "--set data.incomplete=skip"
+_LISTED = (
+    "the lists in {} are read as several right answers, of which the first is learned and all count in a score. "
+    "If a whole list is the answer, write it as a text"
+)
 
 
 class RowReader:
     def __init__(self, columns: Columns, layout: Layout, incomplete: Incomplete = "refuse") -> None:
         """`columns` are those of the table's first rows."""
         self._layout, self._incomplete, self._system = layout, incomplete, system_column(columns, layout)
-        first = layout.sources[0]
-        self._is_chat = holds_messages(columns[first]) or (first == "messages" and not layout.target)
+        self._is_chat = holds_messages(columns[layout.sources[0]])
         self._notes = Counter[str]()
 
     def to_answer(self, row: Row) -> Conversation:
@@ -95,14 +98,16 @@ class RowReader:
             repeats_prompt = any(each[:2] == before[-1][:2] for each in after)
             system = [each for each in before[:1] if each.role == "system" != after[0].role]
             return (system if repeats_prompt else before) + after, ()
-        listed = listed_answers(row, target)
-        own = [row.cells.get(target)] if listed is None else listed
-        further = listed_answers(row, "references") if "references" not in self._layout.sources else None
-        answer = next((text for text in (spelled(each, row.where) for each in own) if text.strip()), "")
-        every = (spelled(each, row.where) for each in (*own, *(further or ())))
-        references = tuple(dict.fromkeys([answer, *filter(str.strip, every)]))
+        # Beside a list of words, another list is their tags or their translation.
+        is_parallel = not self._is_chat and isinstance(row.cells[self._layout.sources[0]], list)
+        listed = None if is_parallel and target not in LIST_NAMES else listed_answers(row, target)
+        texts = [spelled(each, row.where) for each in ([row.cells.get(target)] if listed is None else listed)]
+        answer = next(filter(str.strip, texts), "")
+        if answer in (further := listed_answers(row, "references") or ()):  # otherwise they may be citations
+            texts += [spelled(each, row.where) for each in further]
+        references = tuple(dict.fromkeys(filter(str.strip, texts)))
         if listed and references[1:]:
-            self._notes["several answers are listed in {}. All count in a score, and the first is learned"] += 1
+            self._notes[_LISTED] += 1
         return [*before, Message("assistant", answer)], references if references[1:] else ()
 
     def _complete(self, messages: list[Message], row: Row) -> list[Message]:

@@ -13,7 +13,7 @@ from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns, shortened
 from zoo_datasets.tables.headers import CellRows
 from zoo_datasets.tables.rows import Row
-from zoo_datasets.text.conversation_columns import KNOWN_NAMES, layout_of, training_layout
+from zoo_datasets.text.conversation_columns import KNOWN_NAMES, Layout, layout_of, training_layout
 from zoo_datasets.text.conversation_rows import Incomplete, RowReader
 from zoo_datasets.text.examples import checked_text, text_in
 from zoo_datasets.text.pair_tables import PairTables, unnested
@@ -25,6 +25,7 @@ from zoo_datasets.text.turns import Conversation, Turn
 
 _DAILY_DIALOG = re.compile(r"dialogues_(train|validation|test)\.txt")
 _PLAIN_SIDES = re.compile(r"[a-z]{2}([_-][a-z]{2,4})?|src|tgt|trg|source|target")
+_DOCUMENT = re.compile(r"\.(txt|text|md)(\.gz)?$")
 _IDENTIFIER = re.compile(r"[^\W\d][\w-]*")
 _LINES = "text"  # what the formats of lines call their one column
 
@@ -72,11 +73,13 @@ class Conversations(PairTables):
             return daily
         entries = self.contents(folder)
         beside = [entry for entry in entries if entry.is_file()]
-        inside = [path for entry in entries if entry.is_dir() for path in self.files_of_split(entry)]
-        if self._aligned(beside) or self._aligned(inside):
+        splits = [entry for entry in entries if entry.is_dir() and self.role_of(entry.name)]
+        inside = [file for entry in splits for file in self.files_of_split(entry)]
+        has_table = any(TABLE_NAME.search(file.name) and self.role_of(file.name) == "train" for file in beside)
+        if (self._aligned(beside) or self._aligned(inside)) and not has_table:
             return self._parallel([]).find(folder)
-        is_running_text = [file for file in beside if re.search(r"\.(txt|text|md)(\.gz)?$", file.name.lower())]
-        return super().find(folder) or ({"train": is_running_text} if is_running_text == beside and beside else {})
+        are_documents = bool(beside) and all(_DOCUMENT.search(file.name.lower()) for file in beside)
+        return super().find(folder) or ({"train": beside} if are_documents else {})
 
     def daily_dialog_splits(self, folder: Path) -> dict[str, list[Path]]:
         """The files of DailyDialog in a folder, which holds them as they ship: in a zip file for each split."""
@@ -176,7 +179,7 @@ class Conversations(PairTables):
         return ["\0".join(turn.content for turn in each.turns) or each.answer or "" for each in examples]
 
     def groups_of(self, examples: Sequence[Conversation]) -> Sequence[Iterable[str]]:
-        """One row may be the start of another, so rows go by their opening, or if few differ, by its answer too."""
+        """One row may be the start of another, so rows go by their first turn, or if few differ, by three turns."""
         spoken = [[turn.content for turn in each.turns if turn.role != "system"] or [each.answer] for each in examples]
         return [["\0".join(map(str, texts[:count])) for texts in spoken] for count in (1, 3)]
 
@@ -200,10 +203,10 @@ class Conversations(PairTables):
         if not labels:
             return (_asking(pair.where, str(pair.source), pair.row) for pair in pairs)
         sides = parallel.source, parallel.target
-        rows = (Row(pair.where, dict(zip(sides, (pair.source, pair.target), strict=True))) for pair in pairs)
-        columns, rows = with_columns(rows, files[0])
-        layout = layout_of(columns, *sides, "", labels=True) if columns.count else None
-        return RowReader(columns, layout, self.incomplete).answered(rows, files[0]) if layout else iter(())
+        filled = (pair for pair in pairs if f"{pair.source}{pair.target}".strip())
+        rows = (Row(pair.where, dict(zip(sides, (pair.source, pair.target), strict=True))) for pair in filled)
+        reader = RowReader(Columns([], files[0]), Layout(sides[:1], parallel.target), self.incomplete)
+        return reader.answered(rows, files[0])
 
     def _aligned(self, files: Sequence[Path]) -> bool:
         """Whether they are parallel files. notes-jan.txt and notes-feb.txt are not, unless the options say so."""

@@ -13,14 +13,14 @@ from annotated_types import Ge
 from zoo_core import MissingLabels, UserError, column_name, say, shell_option
 from zoo_datasets.formats import records
 from zoo_datasets.formats.tables import Records
-from zoo_datasets.tables.columns import Columns, with_columns
+from zoo_datasets.tables.columns import Columns, is_prose, with_columns
 from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns, shortened
 from zoo_datasets.tables.numerals import is_number
 from zoo_datasets.tables.rows import Row
 from zoo_datasets.text.examples import checked_text, text_in
 from zoo_datasets.text.inputs import SINGLES, input_columns
 from zoo_datasets.text.pair_tables import PairTables, sentence_columns, unnested
-from zoo_datasets.text.references import listed_answers, with_pooled_references
+from zoo_datasets.text.references import LIST_NAMES, listed_answers, with_pooled_references
 
 BY_CHANCE = 0.05
 """Up to this share of a parallel file's lines may recur with another translation, and not be meant as references."""
@@ -96,7 +96,10 @@ class ParallelText(PairTables):
             columns = Columns(self.text_rows(files[0]), files[0], aside=[self.split_by]).need_rows()
             source, target = columns.named("source", source), columns.named("target", target)
             candidates = {*sentence_columns(columns), source, target}
-            languages = [name for name in columns.names if name in candidates]
+            if len(candidates - {""}) == 1:
+                lists = [name for name in (*_TARGETS, *LIST_NAMES) if columns[name].kind == "nested"]
+                target = target or next(iter(lists), "")
+            languages = [name for name in columns.names if name in (*candidates, target)]
             if len(languages) > 2 and not (source or target or set(languages) & set(_SOURCES)):
                 raise columns.ask("source", f"the sentences to translate could be {' or '.join(languages)}")
         if len(languages) < 2:
@@ -221,7 +224,8 @@ class ParallelText(PairTables):
             raise MissingLabels(f"{path} (its column '{target or self.target}' is absent or empty)")
         for row in rows:
             text = text_in(row, source, needed=labels)
-            if labels and (listed := listed_answers(row, target)) and all(listed):
+            listed = list(filter(None, listed_answers(row, target) or ())) if labels else []
+            if listed and (target in LIST_NAMES or any(map(is_prose, listed))):  # or it lists the words of one
                 texts = tuple(dict.fromkeys(checked_text(each, row.where) for each in listed))
                 yield Pair(row.where, text, texts[0], row, texts if texts[1:] else ())
             else:

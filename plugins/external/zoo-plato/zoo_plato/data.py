@@ -9,11 +9,11 @@ from typing import Annotated, Any, ClassVar, Literal
 
 from annotated_types import Ge
 
-from zoo_core import MissingLabels, UserError, text_files
-from zoo_datasets import Pair, ParallelText, TableData
+from zoo_core import DataFile, MissingLabels, UserError, text_files
+from zoo_datasets import Conversations, Pair, ParallelText, TableData
 
 SEPARATOR = "[SEP]"
-_END_OF_TURN, _START, _END = "__eou__", 1, 2
+_START, _END = 1, 2
 _NUMERICAL = re.compile(r"[\d ]+(;[\d ]+){2,}")
 _LIKE_NUMERICAL = re.compile(r'"?\d+( \d+)+([ ";,\t]*[;,\t][ "]*\d+( \d+)+){2}')
 _HEADER = re.compile(r'(^|[\t,;])"?src"? *($|[\t,;])')
@@ -41,13 +41,11 @@ class Dialogues(TableData):
     """Tokens of the response, with its markers. A longer one is cut."""
 
     def find(self, folder: Path) -> dict[str, list[Path]]:
-        roles = [(self.role_of(entry.name), entry) for entry in self.contents(folder)]
-        daily = {role: files for role, entry in roles if role and (files := self._daily_files(entry))}
-        found = daily or super().find(folder)
+        found = Conversations().daily_dialog_splits(folder) or super().find(folder)
         return {split: [each for file in files for each in self.companions(file)] for split, files in found.items()}
 
     def files_of_split(self, folder: Path) -> list[Path]:
-        return self._daily_files(folder) or super().files_of_split(folder)
+        return Conversations().daily_dialog_files(folder) or super().files_of_split(folder)
 
     def companions(self, file: Path) -> list[Path]:
         """A file list stands for its files."""
@@ -81,22 +79,21 @@ class Dialogues(TableData):
                 raise UserError(f"input {number} is not a text. Join the turns of a dialogue with ' {SEPARATOR} '.")
             yield Exchange(f"input {number}", _turns(text))
 
-    def _daily_files(self, entry: Path) -> list[Path]:
-        inside = self.unpacked(entry) if entry.suffix == ".zip" else entry
-        files = sorted(inside.rglob("dialogues_*.txt")) if inside.is_dir() else [inside]
-        return [file for file in files if re.fullmatch(r"dialogues_(train|validation|test)\.txt", file.name)]
-
     def _reader_of(self, path: Path) -> Callable[[Path], Iterator[Exchange]]:
         """Choose the reader by several lines, so that a title does not turn a whole file into one dialogue a line."""
         if path.suffix.lower() in (".xlsx", ".parquet"):
             return self._table
+        if Conversations.formats()["dailydialog"].recognises(DataFile(path, self)):
+            return self._daily
         lines = [line.strip().lower() for line in text_files.first_lines(path, 10)]
-        if any(_END_OF_TURN in line for line in lines):
-            return _daily
         if any(map(_LIKE_NUMERICAL.match, lines)):
             return _numerical
         is_table = any(map(_HEADER.search, lines)) or any(re.search(r"\t|\bsrc\b", line) for line in lines[:1])
         return self._table if is_table else _typed
+
+    def _daily(self, path: Path) -> Iterator[Exchange]:
+        for each in Conversations(format="dailydialog", encoding=self.encoding).read([path], labels=True):
+            yield Exchange(each.where, tuple(turn.content for turn in each.turns), each.answer)
 
     def _table(self, path: Path) -> Iterator[Exchange]:
         rows = self.rows_of([path], ("src", "tgt"))
@@ -152,15 +149,6 @@ def _turns(text: str) -> tuple[Turn, ...]:
 def _typed(path: Path) -> Iterator[Exchange]:
     """Read a file with a dialogue on each line."""
     return (Exchange(f"{path}, line {n}", _turns(line)) for n, line in enumerate(text_files.read_lines(path), 1))
-
-
-def _daily(path: Path) -> Iterator[Exchange]:
-    """Each turn but the first is the response to those before it."""
-    for number, line in enumerate(text_files.read_lines(path), 1):
-        if line.strip() and _END_OF_TURN not in line:
-            raise UserError(f"{path}, line {number}: no turn ends with {_END_OF_TURN}. Mend or remove that line.")
-        turns = tuple(filter(None, map(str.strip, line.split(_END_OF_TURN))))
-        yield from (Exchange(f"{path}, line {number}", turns[:end], turns[end]) for end in range(1, len(turns)))
 
 
 def _numerical(path: Path) -> Iterator[Exchange]:
