@@ -2,7 +2,6 @@
 
 import csv
 import json
-import os
 import re
 import shlex
 import zipfile
@@ -139,6 +138,9 @@ def test_a_first_row_is_the_header_only_on_evidence():
     assert read("data.tsv") == [[("user", "Hello"), ("assistant", "Hallo")], PAIR]
     Path("data.txt").write_text(f'question,answer\n{Q},"{A}"\n')
     assert read("data.txt") == [PAIR]
+    Path("data.csv").write_text("mr,ref\n")
+    with pytest.raises(UserError, match="has no rows"):
+        read("data.csv")
     Path("data.csv").write_text("word,plural\ncat,cats\nox,oxen\n")
     with pytest.raises(UserError, match="may be a header or an example"):
         read("data.csv")
@@ -337,8 +339,7 @@ def test_parallel_files_are_scored_line_by_line_unless_many_lines_recur(inputs, 
 
 
 @pytest.mark.real_data
-def test_public_data_has_its_published_counts():
-    root = Path(os.environ["ZOO_TEST_DATA"])
-    viggo = list(splits_of(Conversations, root / "viggo").scored[0])
+def test_public_data_has_its_published_counts(data):
+    viggo = list(splits_of(Conversations, data / "viggo").scored[0])
     assert len(viggo) == 714 and len({each.turns for each in viggo}) == 238 and all(each.references for each in viggo)
-    assert len(to_score(Conversations(), root / "dailydialog" / "validation.zip")) == 7069
+    assert len(to_score(Conversations(), data / "dailydialog" / "validation.zip")) == 7069

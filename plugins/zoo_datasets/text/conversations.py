@@ -55,11 +55,11 @@ class Conversations(PairTables):
     def names_of_header(self, top: CellRows, path: Path) -> set[str]:
         """A row of single words, such as `mr,ref`, is the header too, if the rows below it are not like that."""
         rows = [cells for cells in top if len(cells) > 1]
-        if (known := super().names_of_header(top, path)) or self.header is not None or len(rows) < 2:
+        if (known := super().names_of_header(top, path)) or self.header is not None or not rows:
             return known
         first, *below = (all(map(_IDENTIFIER.fullmatch, cells)) for cells in rows)
         is_tsv = ".csv" not in path.name.lower() and path.suffix.lower() != ".xlsx"  # those rarely have a header
-        if not first or (is_tsv and (any(below) or any(map(str.istitle, rows[0])))):
+        if not first or (is_tsv and (any(below) or not below or any(map(str.istitle, rows[0])))):
             return known
         if sum(below) > len(below) / 2:
             raise UserError(
