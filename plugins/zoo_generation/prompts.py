@@ -184,8 +184,8 @@ class Prompts:
         assert isinstance(self._vocabulary, Pipeline)
         starts, stops = np.array(self._vocabulary.offsets(fitted.text)).T
         stop = 0
-        for before, number in zip(parts[::2], parts[1::2], strict=False):
-            content, stop = shown[int(number)], stop + len(before)
+        for before, number in zip(parts[::2], map(int, parts[1::2]), strict=False):
+            content, stop = shown[number], stop + len(before)
             if before.endswith(template.opening + content):
                 content = template.opening + content
             elif not before.endswith(content):  # Qwen3 drops the thought at the start of an earlier answer
