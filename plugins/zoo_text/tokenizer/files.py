@@ -10,6 +10,8 @@ from tokenizers import AddedToken, pre_tokenizers
 
 from zoo_core import UserError, text_files
 
+__all__ = ["assemble", "marker_names", "read_object", "with_older_files"]
+
 VOCAB, PIPELINE, SETTINGS = "vocab.txt", "tokenizer.json", "tokenizer_config.json"
 MARKERS = ("[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]")
 BERT_NAMES = dict(zip(("pad_token", "unk_token", "cls_token", "sep_token", "mask_token"), MARKERS, strict=True))
