@@ -11,7 +11,7 @@ from zoo_core.base.errors import a_few, counted
 from zoo_core.data.dataset import Dataset
 from zoo_core.data.rows import Rows
 
-MARKS = ("unknown", "truncated")
+MARKS = ("unknown", "truncated", "unfinished")
 """The keys that only some answers have."""
 _ROWS_AT_ONCE = 4096
 

@@ -89,8 +89,7 @@ class Completion:
         self._streams_usage = body.stream_options and body.stream_options.include_usage
         prefix = "chatcmpl" if self._is_chat else "cmpl"
         self._identity = {"id": f"{prefix}-{secrets.token_hex(12)}", "created": int(time.time()), "model": model}
-        self._sent: dict[Choice, int] = {}
-        """How many characters of each answer have been streamed."""
+        self._begun: set[Choice] = set()
 
     @property
     def dropped_turns(self) -> int:
@@ -100,7 +99,7 @@ class Completion:
     def whole(self) -> dict[str, Any]:
         choices = []
         for choice in self._job.choices:
-            text = self._opening(choice) + _progress(choice).text
+            text = self._opening(choice) + "".join(choice.pieces)
             message = {"role": "assistant", "content": text, "refusal": None}
             content = {"message": message} if self._is_chat else {"text": text}
             choices.append(_entry(choice, content, _progress(choice).finish_reason))
@@ -120,15 +119,17 @@ class Completion:
         return [self._object("chat.completion.chunk", [entry]) | usage for entry in entries]
 
     def _news_of(self, choice: Choice) -> Iterator[dict[str, Any]]:
-        progress, is_new = _progress(choice), choice not in self._sent
-        text = self._opening(choice) + progress.text if is_new else progress.text[self._sent[choice] :]
-        self._sent[choice] = len(progress.text)
-        if is_new and self._is_chat:
-            yield _entry(choice, {"delta": {"role": "assistant", "content": ""}})
-        if text:
-            yield _entry(choice, {"delta": {"content": text}} if self._is_chat else {"text": text})
-        if progress.finish_reason:
-            yield _entry(choice, {"delta": {}} if self._is_chat else {"text": ""}, progress.finish_reason)
+        pieces, choice.pieces = choice.pieces, []
+        if choice not in self._begun:
+            self._begun.add(choice)
+            if self._is_chat:
+                yield _entry(choice, {"delta": {"role": "assistant", "content": ""}})
+            elif opening := self._opening(choice):
+                yield _entry(choice, {"text": opening})
+        for piece in pieces:
+            yield _entry(choice, {"delta": {"content": piece}} if self._is_chat else {"text": piece})
+        if finish_reason := _progress(choice).finish_reason:
+            yield _entry(choice, {"delta": {}} if self._is_chat else {"text": ""}, finish_reason)
 
     def _opening(self, choice: Choice) -> str:
         return choice.prompt if self._echoes else ""

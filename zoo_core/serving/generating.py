@@ -6,7 +6,7 @@ from collections import deque
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from concurrent.futures import Executor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from zoo_core.api.generation import Generation, GenerationSettings, TextGenerator
@@ -17,11 +17,14 @@ from zoo_core.serving.metrics import Metrics
 from zoo_core.serving.models import ServedModel
 from zoo_core.serving.slices import fault, refusal_for
 
+_MOST_PIECES = 32  # for a client that falls further behind they are joined, since each chunk costs some 200 bytes
+
 
 class Progress(NamedTuple):
     """What the engine's thread tells the event loop of one answer."""
 
     text: str = ""
+    """What is new since the last time."""
     finish_reason: str | None = None
     prompt_tokens: int = 0
     completion_tokens: int = 0
@@ -39,7 +42,9 @@ class Choice:
     size: int
     settings: GenerationSettings
     progress: Progress | None = None
-    """It is None until the answer has begun, and then holds all of the text so far."""
+    """The latest news, which is None until the answer has begun."""
+    pieces: list[str] = field(default_factory=list)
+    """The text that has not been sent yet."""
 
 
 Report = Callable[[Mapping[Choice, Progress | Refusal]], None]
@@ -49,9 +54,9 @@ Report = Callable[[Mapping[Choice, Progress | Refusal]], None]
 class TextRequest:
     """A request for some answers. Their text gathers here, so the model never waits for a client to read."""
 
-    def __init__(self, choices: Sequence[Choice], field: str) -> None:
-        """`field` is the part of the body that holds the prompts, for errors."""
-        self.choices, self.field, self.waiting = choices, field, deque(choices)
+    def __init__(self, choices: Sequence[Choice], param: str) -> None:
+        """`param` is the part of the body that holds the prompts, for errors."""
+        self.choices, self.param, self.waiting = choices, param, deque(choices)
         self.unfinished = len(choices)
         self.refusal: Refusal | None = None
         self.watcher: asyncio.Task[None] | None = None
@@ -77,7 +82,11 @@ class TextRequest:
         if progress.text or progress.finish_reason or not choice.progress:
             self._changed[choice] = None
             self._news.set()
-        choice.progress = progress._replace(text=(choice.progress or Progress()).text + progress.text)
+        choice.progress = progress
+        if progress.text:
+            choice.pieces.append(progress.text)
+        if len(choice.pieces) > _MOST_PIECES:
+            choice.pieces = ["".join(choice.pieces)]
         if progress.finish_reason:
             self.unfinished -= 1
 
@@ -158,7 +167,7 @@ class TextQueue:
                 for choice in leaving:
                     self._writer.cancel(self._generations.pop(choice))
                 for choice, request in starting.items():
-                    if refusal := self._begin(choice, request.field):
+                    if refusal := self._begin(choice, request.param):
                         report({choice: refusal})
                 self._steps(report, until=now + min(now - asked, SLICE_SECONDS))
             except (Exception, SystemExit) as error:  # a step is shared, so no single request can be blamed
@@ -168,14 +177,14 @@ class TextQueue:
             finally:
                 forget_what_was_said()
 
-    def _begin(self, choice: Choice, field: str) -> Refusal | None:
+    def _begin(self, choice: Choice, param: str) -> Refusal | None:
         try:
             generation = self._writer.begin(choice.prompt, choice.settings)
         except (Exception, SystemExit) as error:
             return refusal_for(error, self._model, choice.prompt_number)
         if problem := _why_too_long(generation, choice, self._writer.generator):
             self._writer.cancel(generation)
-            return Refusal(400, problem, param=field, code="context_length_exceeded")
+            return Refusal(400, problem, param=param, code="context_length_exceeded")
         self._generations[choice] = generation
         return None
 

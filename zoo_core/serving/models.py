@@ -30,6 +30,7 @@ if TYPE_CHECKING:  # it imports MindSpore, and the server listens before that
 Answer = dict[str, Any]
 _TEXT_SUFFIXES = (".txt", ".csv", ".tsv", ".jsonl")
 _TWO_TEXTS = "Hello there. [SEP] Good morning."  # for a model that takes a text, but needs two
+_WARM_UP_TOKENS = 4
 _MOST_CATEGORIES = 1000  # of one column in a description; Criteo has millions
 
 
@@ -55,7 +56,7 @@ class ServedModel:
             confine(self._dataset, ("parse_inputs", "in_chunks"), readable)
             confine(self._task, ("encode", "collate", "predict"), readable)
             if self.writer:
-                confine(self.writer.generator, ("begin", "step"), readable)
+                confine(self.writer.generator, ("begin",), readable)
         hooks = ("describe", "remarks", "check_inputs")
         self._heeds_rows = any(getattr(type(self._task), name) is not getattr(Task, name) for name in hooks)
         labels = Labels.find(run.stored.assets)
@@ -90,8 +91,13 @@ class ServedModel:
         """Predicts once, so that no client waits for what the first prediction compiles."""
         for guess in (*self._dataset.made_up_inputs(None)[:1], _TWO_TEXTS):
             with suppress(UserError if self.kind else Exception):
-                self.sample = self.predict([[guess]])[0][0]
+                self.sample = self._first_tokens(guess) if self.writer else self.predict([[guess]])[0][0]
                 return
+
+    def _first_tokens(self, prompt: Any) -> Answer:
+        """A whole answer could take minutes, and would warm up nothing more."""
+        with muted():
+            return {"prediction": "".join(self._model.stream(prompt, max_tokens=_WARM_UP_TOKENS))}
 
     @contextmanager
     def resumed(self) -> Iterator[None]:

@@ -64,16 +64,16 @@ class Service:
         model: ServedModel,
         prompts: list[Any],
         settings: Sequence[GenerationSettings],
-        field: str,
+        param: str,
     ) -> TextRequest:
-        """Checks the prompts, and queues an answer to each with each of the settings. `field` holds the prompts."""
+        """Checks the prompts, and queues an answer to each with each of the settings. `param` holds the prompts."""
         rows = len(prompts) * len(settings)
         prompts, sizes = await self._checked(request, model, prompts, rows)
         if any(isinstance(prompt, bytes) for prompt in prompts):
-            raise Refusal(400, "A prompt holds a file. Send a text.", param=field)
+            raise Refusal(400, "A prompt holds a file. Send a text.", param=param)
         self.batcher.check_room(rows)
         pairs = enumerate(product(range(len(prompts)), settings))
-        job = TextRequest([Choice(index, n, prompts[n], sizes[n], own) for index, (n, own) in pairs], field)
+        job = TextRequest([Choice(index, n, prompts[n], sizes[n], own) for index, (n, own) in pairs], param)
         job.watcher = asyncio.create_task(_end_with_its_client(job, request))
         self._text_queues[model].add(job)
         return job

@@ -37,7 +37,7 @@ def parrot(model):
 
 
 @pytest.fixture
-def serving(run, model, tmp_path):
+def serving(run, model, parrot, tmp_path):
     """Serves in this process, where a test can watch the generator. `other` is a model with an encoder."""
     from zoo_core.serving.access import Access
     from zoo_core.serving.app import new_app
@@ -57,6 +57,7 @@ def serving(run, model, tmp_path):
         ):
             listener.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 2**14)  # so that an unread answer soon backs up
             service.open([ServedModel(name, each, tmp_path) for name, each in models.items()])
+            parrot.steps.clear()
             yield Server(f"http://127.0.0.1:{listener.getsockname()[1]}")
 
     return serving

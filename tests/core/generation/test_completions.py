@@ -56,7 +56,7 @@ def test_a_chat_is_answered_whole_and_in_chunks_of_openais_types(server):
     first, *middle, last, usage = (ChatCompletionChunk.model_validate(each, strict=True) for each in sent)
     assert done == "[DONE]" and len({each["id"] for each in sent} | {whole.id}) == 2
     assert first.choices[0].delta.to_dict() == {"role": "assistant", "content": ""}
-    assert "".join(chunk.choices[0].delta.content for chunk in middle) == choice.message.content
+    assert [chunk.choices[0].delta.content for chunk in middle] == list(choice.message.content)
     assert [each["choices"][0]["finish_reason"] for each in sent[:-1]] == [None] * (len(middle) + 1) + ["stop"]
     assert last.choices[0].delta.to_dict() == {} and (usage.choices, usage.usage) == ([], whole.usage)
     assert all(each["usage"] is None for each in sent[:-1])
@@ -111,6 +111,7 @@ def test_settings_are_obeyed_and_neutral_values_are_accepted(server, parrot):
         ]
 
     assert answers(max_tokens=2) == answers(max_completion_tokens=2) == [("AB", "length")]
+    assert answers(messages=[user("a...")]) == [("A..." * (MAX_TOKENS // 4), "length")]
     assert answers(stop="DE") == answers(stop=["X", "D", ""]) == [("ABC", "stop")]
     three = answers(temperature=1, seed=-7, n=3)
     assert len(set(three)) == 3 and three == answers(temperature=1, seed=-7, n=3)
