@@ -30,20 +30,26 @@ def text_scores(
     """Returns what a task's `score_any` returns, for exact_match, rouge_l and bleu, and the task's `signatures`.
 
     Each row has one reference or several. With each row's summed loss and the number of `tokens` in that sum, the
-    scores begin with loss and perplexity. `language` is that of the references, if it is known.
+    scores begin with loss and perplexity. A row with no reference, such as plain text, counts only in those two.
+    `language` is that of the references, if it is known.
     """
     truth = [each if isinstance(each, str) else tuple(each) for each in references]
     outcomes = replace(Outcomes.of_objects("texts", predictions, truth), losses=losses, loss_counts=tokens)
+    is_answered = np.array([each != () for each in truth], bool)
+    answered, places = outcomes.taken(np.flatnonzero(is_answered)), np.cumsum(is_answered) - 1
     bleu = Bleu(language=language)
-    metrics = {"exact_match": ExactMatch(), "rouge_l": RougeL(), "bleu": bleu}
-    counts = {name: metric.counts(outcomes) for name, metric in metrics.items()}
+    metrics = {"exact_match": ExactMatch(), "rouge_l": RougeL(), "bleu": bleu} if is_answered.any() else {}
+    counts = {name: metric.counts(answered) for name, metric in metrics.items()}
 
     def score(chosen: np.ndarray) -> dict[str, float]:
-        record(drawn := outcomes.taken(chosen))
+        drawn, rows = outcomes.taken(chosen), places[chosen[is_answered[chosen]]]
         found = {} if losses is None else {"loss": drawn.mean_loss, "perplexity": Perplexity().compute(drawn)}
-        return found | {name: metric.of_counts(counts[name][chosen]) for name, metric in metrics.items()}
+        if len(rows):
+            record(answered.taken(rows))
+            found |= {name: metric.of_counts(counts[name][rows]) for name, metric in metrics.items()}
+        return found
 
-    return score, {"bleu": bleu.signature(outcomes)}
+    return score, {"bleu": bleu.signature(answered)} if metrics else {}
 
 
 class Perplexity(Metric):

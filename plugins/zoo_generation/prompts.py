@@ -108,7 +108,9 @@ class Prompts:
         turns = self._turns(conversation)
         if self.has_encoder:
             return self._pair(turns, answer, where)
-        return self._chat(turns, answer, where)
+        # Turns are added and dropped at the front, so these places are counted from the end.
+        unlearned = {place - len(conversation.turns) for place in conversation.unlearned}
+        return self._chat(turns, answer, where, unlearned)
 
     def cuts_answer(self, conversation: Conversation) -> bool:
         """Says whether `example` would cut the answer. For a short one, that needs no tokenising."""
@@ -132,7 +134,7 @@ class Prompts:
         kept = np.array(tokens[: self.max_length], np.int32)
         return Example(fitted.prompt, kept, np.ones(len(kept), bool), len(kept) < len(tokens))
 
-    def _chat(self, turns: list[Turn], answer: str, where: str) -> Example:
+    def _chat(self, turns: list[Turn], answer: str, where: str, unlearned: set[int]) -> Example:
         fitted = self._fit(turns, self.max_length - 1, where)
         if fitted is None:
             raise self._no_room(where, self.max_length - 1)
@@ -143,7 +145,7 @@ class Prompts:
         answer_cut = len(fitted.ids) + len(ids) > self.max_length
         learned = np.zeros(len(tokens), bool)
         learned[len(fitted.ids) : len(fitted.ids) + len(ids)] = True
-        self._mark_earlier_answers(fitted, learned, where)
+        self._mark_earlier_answers(fitted, learned, where, unlearned)
         return Example(fitted.prompt, np.array(tokens, np.int32), learned, answer_cut)
 
     def _answer_ids(self, fitted: _Fitted, answer: str, where: str) -> tuple[list[int], list[int]]:
@@ -165,11 +167,11 @@ class Prompts:
             return [*ids, end], []
         return ids[: ids.index(end) + 1], ids[ids.index(end) + 1 :]
 
-    def _mark_earlier_answers(self, fitted: _Fitted, learned: np.ndarray, where: str) -> None:
+    def _mark_earlier_answers(self, fitted: _Fitted, learned: np.ndarray, where: str, unlearned: set[int]) -> None:
         """Finds the assistant's turns in a prompt, by laying it out again with a mark after each."""
         template, marked, shown = self._template, list(fitted.turns), {}
         for number, (role, content) in enumerate(fitted.turns):
-            if role == "assistant":
+            if role == "assistant" and number - len(fitted.turns) not in unlearned:
                 shown[number] = content if template.keeps_spaces else content.strip()
                 size = len(content if template.keeps_spaces else content.rstrip())
                 marked[number] = Turn(role, f"{content[:size]}{ESCAPE}{number}{ESCAPE}{ESCAPE}{content[size:]}")

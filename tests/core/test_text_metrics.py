@@ -83,6 +83,15 @@ def test_the_registered_metrics_give_the_same_five_scores():
     assert metric("accuracy").compute(Outcomes.of_objects("texts", ["a", "a"], [("b", "a"), "ab"])) == 0.5
 
 
+def test_a_row_with_no_reference_counts_only_in_the_loss():
+    losses = {"losses": np.array([6.0, 2.0]), "tokens": np.array([3, 1])}
+    score, _ = metrics.text_scores(["", "a b c d"], [[], "a b c d"], **losses)
+    alone = {"loss": 2, "perplexity": math.exp(2)}
+    assert score(np.arange(2)) == pytest.approx(alone | {"exact_match": 1, "rouge_l": 1, "bleu": 100})
+    score, signatures = metrics.text_scores(["", ""], [[], []], **losses)
+    assert score(np.arange(2)) == pytest.approx(alone) and not signatures
+
+
 def test_resamples_do_not_work_a_row_out_again(monkeypatch):
     calls = []
     monkeypatch.setattr(text_metrics, "rouge_l", lambda text, truth: calls.append((text, truth)) or text in truth)

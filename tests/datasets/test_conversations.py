@@ -77,8 +77,8 @@ LAYOUTS = {
     "openai": ({"prompt": Q, "messages": as_messages(BRIEF + EARLIER + PAIR)}, BRIEF + EARLIER + PAIR),
     "developer": ({"messages": [{"role": "developer", "content": "Be brief."}, USER, ASSISTANT]}, BRIEF + PAIR),
     "parts": (
-        {"messages": [{"role": r, "content": [{"type": "text", "text": t} for t in (c[:4], c[4:])]} for r, c in PAIR]},
-        PAIR,
+        {"messages": [{"role": r, "content": [{"type": "text", "text": t} for t in (c, "OK")]} for r, c in PAIR]},
+        [(role, f"{content}\nOK") for role, content in PAIR],
     ),
     "completion": ({"prompt": as_messages(BRIEF + PAIR[:1]), "completion": [ASSISTANT]}, BRIEF + PAIR),
     "sharegpt": (

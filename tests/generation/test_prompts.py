@@ -1,5 +1,6 @@
 """Conversations become the tokens of transformers' apply_chat_template, within a length, with the answers marked."""
 
+from dataclasses import replace
 from itertools import groupby
 
 import pytest
@@ -90,6 +91,14 @@ def test_a_model_without_a_template_gets_a_plain_one():
     assert not prompts.tokenizer.has_own_template and tokenizer_of("qwen3").has_own_template
     with_start = chat("llama2-legacy")
     assert spelled(with_start, with_start.prompt(talk("one", None), room=1).ids) == "<s> User:\none\n\nAssistant:\n"
+
+
+@pytest.mark.parametrize("repeats", [1, 400])
+def test_an_answer_that_is_only_context_is_not_learned_whatever_is_added_or_dropped_before_it(repeats):
+    prompts, conversation = chat("gpt2", system="Be short."), talk("one " * repeats, "a", "2", "b", "3", "c", "4", "d")
+    example = prompts.example(replace(conversation, unlearned=frozenset({1, 5})))
+    assert learned_parts(prompts, example) == ["b<|endoftext|>", "d<|endoftext|>"]
+    assert example.prompt.dropped_turns == (0 if repeats == 1 else 2)
 
 
 def test_the_empty_thought_before_an_answer_is_learned_but_is_no_part_of_its_text():

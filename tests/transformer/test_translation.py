@@ -123,6 +123,16 @@ def test_bleu_is_sacrebleus_on_the_predicted_text_and_comes_with_its_signature(r
     assert "tok:13a" in zoo("eval", run).out
 
 
+def test_rows_with_one_source_are_scored_against_all_its_translations(run):
+    model, sources = zoo_core.load(run), ["A man sits on the beach.", "A dog runs in the park."]
+    first, second = (answer["prediction"] for answer in model.predict(sources))
+    result = model.evaluate({"en": [*sources, sources[0]], "de": ["ganz anders", "xyz", first]})
+    references = [["ganz anders", "xyz", first], [first, None, "ganz anders"]]
+    assert (result.n, result.metrics["exact_match"], result.metrics["rouge_l"]) == pytest.approx((3, 2 / 3, 2 / 3))
+    assert result.metrics["bleu"] == pytest.approx(sacrebleu.corpus_bleu([first, second, first], references).score)
+    assert "nrefs:var" in result.signatures["bleu"]
+
+
 def test_files_of_different_lengths_are_refused_with_both_counts(zoo):
     Path("train.en").write_text("one\ntwo\nthree\n")
     Path("train.de").write_text("eins\nzwei\n")

@@ -106,7 +106,7 @@ def _message(item: Any, where: str) -> Message:
         raise UserError(f"{where} has the weight {weight!r}. Give 1 to learn the message, or 0 not to.")
     content = item.get("value") if item.get("content") is None else item["content"]
     if isinstance(content, list | tuple | np.ndarray):
-        content = "".join(_text_of_part(part, where) for part in content)
+        content = "\n".join(_text_of_part(part, where) for part in content)
     return Message(_ROLES[speaker], spelled(content, where), weight != 0)
 
 

@@ -85,6 +85,23 @@ def test_the_area_under_the_roc_curve_is_the_runs_auc(tiny_run, zoo):
     assert f"ROC curve of 1, area {result.metrics['auc']:.4f}" in Path("report.html").read_text("utf-8")
 
 
+def test_generated_texts_are_listed_from_the_worst_with_their_nearest_reference_first_and_stay_text():
+    near = {"input": "b", "prediction": "a <b>red</b> fox ran", "truth": ["far off", "a <b>grey</b> fox ran"]}
+    cases = [
+        {"input": "a", "prediction": "Same.", "truth": "Same."},
+        near,
+        near,
+        {"input": "<script>" + "c" * 10_000 + "?", "prediction": "", "truth": "Two\nlines", "unfinished": True},
+    ]
+    rows = shown(cases)
+    assert [row[1] for row in rows[1:6]] == ["1", "2", "1", "1", "1"]
+    assert [row[0] for row in rows[6:]] == ["where", "0.0000", "0.8333", "where", "1.0000"]
+    assert rows[7][1].endswith("c?") and "4,009 characters left out" in rows[7][1] and rows[7][-1] == "Two\nlines"
+    assert "".join(rows[8][2:]) == near["prediction"] + near["truth"][1] + near["truth"][0]
+    assert not {"script", "b"} & set(Page("part.html").tags)
+    assert re.findall("<mark>(.*?)</mark>", Path("part.html").read_text("utf-8")) == ["red", "grey"]
+
+
 def test_a_translation_gets_samples_beside_their_references(tiny_run, zoo):
     assert zoo("report", tiny_run("transformer-nmt").run).status == 0
     assert any({"A man sits on the beach.", "Ein Mann sitzt am Strand."} < set(row) for row in Page().rows)
