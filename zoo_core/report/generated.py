@@ -38,7 +38,7 @@ def generated_texts(cases: Sequence[Case], lookup: Lookup | None) -> Html:
     graded: dict[object, Graded] = {}
     rows = []
     for case in cases:
-        key = str(case.get("input")), case["prediction"], references_in(case["truth"])
+        key = str(case.get("input")), case["prediction"], frozenset(references_in(case["truth"]))
         rows.append(graded.get(key) or graded.setdefault(key, _graded(case)))
     ranked = sorted(graded.values(), key=lambda each: (each.is_exact, each.overlap, each.case.get("position", 0)))
     inexact = [each for each in ranked if not each.is_exact]
@@ -83,14 +83,16 @@ def _cells(graded: Graded, listing: Listing) -> tuple[object, ...]:
     answer, *references = map(_bounded, (case["prediction"], *graded.references[:_MOST_REFERENCES]))
     if not graded.is_exact and graded.overlap >= _ALIKE:
         answer, references[0] = _with_differences(answer, references[0])
-    remark = " (unfinished)" if case.get("unfinished") else "" if answer.strip() else "(empty)"
+    remark = "(unfinished) " if case.get("unfinished") else ""
+    if not case["prediction"].strip():
+        remark += "(empty)"
     more = len(graded.references) - len(references)
     shown = [tag("div", text, class_="reference", dir="auto") for text in references]
     return (
         listing.place(case),
         graded.overlap,
         tag("div", _bounded(str(case.get("input", ""))), class_="content", dir="auto"),
-        tag("div", answer, _aside(remark), class_="content", dir="auto"),
+        tag("div", _aside(remark), answer, class_="content", dir="auto"),
         tag("div", *shown, _aside(f"and {more} more" if more else ""), class_="content"),
     )
 

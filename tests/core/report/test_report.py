@@ -90,7 +90,7 @@ def test_generated_texts_are_listed_from_the_worst_with_their_nearest_reference_
     cases = [
         {"input": "a", "prediction": "Same.", "truth": "Same."},
         near,
-        near,
+        near | {"truth": near["truth"][::-1]},
         {"input": "<script>" + "c" * 10_000 + "?", "prediction": "", "truth": "Two\nlines", "unfinished": True},
     ]
     rows = shown(cases)
