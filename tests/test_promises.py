@@ -51,6 +51,7 @@ def test_so_does_a_run_whose_converted_cells_obeyed_changed_attributes_and_its_e
 
 def assert_scores_and_trains_on(recipe, steps):
     expected = json.loads(Path("expected.json").read_text())
-    assert_close(dict(zoo_core.load("run").evaluate().metrics), expected["metrics"], 1e-3)
+    metrics = zoo_core.load("run").evaluate().metrics  # a recipe may have gained some since
+    assert_close({name: metrics[name] for name in expected["metrics"]}, expected["metrics"], 1e-3)
     assert zoo_core.train(recipe, out="run", resume=True).step == steps
     assert_close(losses("run")[-2:], expected["losses"], 2e-3)

@@ -170,6 +170,12 @@ def test_an_incomplete_row_is_refused_with_a_remedy_that_works(row, words, kept,
     assert re.search("left out .*1 row", capsys.readouterr().err)
 
 
+@pytest.mark.parametrize("incomplete", ["refuse", "skip"])
+def test_a_test_file_with_no_answers_is_not_scored(incomplete):
+    write(three_for_each(10), "train.csv"), write([{"source": Q, "target": ""}], "test.csv")
+    assert splits_of(Conversations, ".", incomplete=incomplete).scored[0].part == "held out"
+
+
 def test_an_empty_answer_may_be_meant():
     file = write([{"prompt": Q, "completion": ""}, {"prompt": Q, "completion": A}], "data.csv")
     assert read(file, incomplete="keep") == [[PAIR[0], ("assistant", "")], PAIR]

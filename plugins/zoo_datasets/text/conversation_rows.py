@@ -45,15 +45,21 @@ class RowReader:
         top = list(islice(read, _ROWS_TO_TELL))
         has_answers = any(each.role == "assistant" and each.content.strip() for _, found, _ in top for each in found)
         if top and not has_answers and self._incomplete == "refuse":
-            lack = f"'{self._layout.target}' is empty" if self._layout.target else "no message is the assistant's"
-            raise MissingLabels(f"{top[0][0].where} and on ({lack})")
+            raise self._unanswered(top[0][0])
         for row, messages, references in chain(top, read):
             if kept := self._complete(messages, row):
+                has_answers = True
                 *before, answer = kept
                 unlearned = (n for n, each in enumerate(before) if each.role == "assistant" and not each.is_learned)
                 yield Conversation(row.where, _turns(before), answer.content, references, row, frozenset(unlearned))
+        if top and not has_answers:
+            raise self._unanswered(top[0][0])
         for note, count in self._notes.items():
             say(f"{path.name}: {note.format(f'{count:,} row' + ('' if count == 1 else 's'))}.", once=True)
+
+    def _unanswered(self, first: Row) -> MissingLabels:
+        lack = f"'{self._layout.target}' is empty" if self._layout.target else "no message is the assistant's"
+        return MissingLabels(f"{first.where} and on ({lack})")
 
     def _before(self, row: Row) -> list[Message]:
         """The system prompt, the history, and the row's input or its messages."""

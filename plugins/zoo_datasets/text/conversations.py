@@ -180,8 +180,8 @@ class Conversations(PairTables):
 
     def groups_of(self, examples: Sequence[Conversation]) -> Sequence[Iterable[str]]:
         """One row may be the start of another, so rows go by their first turn, or if few differ, by three turns."""
-        spoken = [[turn.content for turn in each.turns if turn.role != "system"] or [each.answer] for each in examples]
-        return [["\0".join(map(str, texts[:count])) for texts in spoken] for count in (1, 3)]
+        spoken = [([turn.content for turn in each.turns if turn.role != "system"], each.answer) for each in examples]
+        return [["\0".join(texts[:count]) or answer or "" for texts, answer in spoken] for count in (1, 3)]
 
     def _read_table(self, path: Path, labels: bool) -> Iterator[Conversation]:
         columns, rows = with_columns(self.text_rows(path, labels), path, aside=[self.split_by])

@@ -97,7 +97,7 @@ def test_generated_texts_are_listed_from_the_worst_with_their_nearest_reference_
     assert [row[1] for row in rows[1:6]] == ["1", "2", "1", "1", "1"]
     assert [row[0] for row in rows[6:]] == ["where", "0.0000", "0.8333", "where", "1.0000"]
     assert rows[7][1].endswith("c?") and "4,009 characters left out" in rows[7][1] and rows[7][-1] == "Two\nlines"
-    assert "".join(rows[8][2:]) == near["prediction"] + near["truth"][1] + near["truth"][0]
+    assert rows[8][2:] == ["a <b>", "a <b>", "far off"]  # up to the first mark
     assert not {"script", "b"} & set(Page("part.html").tags)
     assert re.findall("<mark>(.*?)</mark>", Path("part.html").read_text("utf-8")) == ["red", "grey"]
 
