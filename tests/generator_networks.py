@@ -73,12 +73,12 @@ class Gradients(nn.Cell):
         self.logits, self.upstream = Logits(network), mindspore.Tensor(upstream)
         self.weights = mindspore.ParameterTuple(network.trainable_params())
 
-    def objective(self, *sides):
+    def objective(self, sides):
         logits = self.logits(*sides)
         return (logits * self.upstream).sum(), logits
 
     def construct(self, *sides):
-        found = mindspore.value_and_grad(self.objective, None, self.weights, has_aux=True)(*sides)
+        found = mindspore.value_and_grad(self.objective, None, self.weights, has_aux=True)(sides)
         return found[0][1], found[1]
 
 
@@ -98,7 +98,6 @@ def assert_like_transformers(name, *, as_graph=False):
     paths = [path for path, weight in network.parameters_and_names() if weight.requires_grad]
     theirs = adapter.to_theirs(dict(zip(paths, gradients, strict=True)), model).items()
     found = {name: (gradient * seeded(f"along {name}", *gradient.shape)).sum() for name, gradient in theirs}
-    wanted = zip(reference["shapes"], reference["gradients"], strict=True)
-    np.testing.assert_equal(sorted(found), sorted(name for name, value in wanted if value is not None))
     wanted = dict(zip(reference["shapes"], reference["gradients"], strict=True))
+    assert found.keys() == {name for name, value in wanted.items() if value is not None}
     np.testing.assert_allclose(list(found.values()), [wanted[name] for name in found], rtol=1e-3, atol=2e-3)

@@ -22,7 +22,8 @@ def refuse_if_too_large(setup: Setup) -> None:
     def needed(copies: int, processes: int) -> int:
         return processes * (_PROCESS + copies * 4 * weights)
 
-    trains_all = not (setup.importing or train.lora or train.freeze)
+    has_lora = train.lora and (setup.start is not None or setup.given("train.lora"))  # from scratch, it is turned off
+    trains_all = not (setup.importing or has_lora or train.freeze)
     # The weights, their gradients and the optimizer's state. Another device keeps the last two in its own memory.
     copies = 2 + len(setup.config.optimizer.slots()) if trains_all and train.device == "cpu" else 1
     workers = 1 if setup.importing else train.workers

@@ -100,6 +100,7 @@ class GenerativeRecipe(Recipe, TextDecoding):
     def prepare(self, setup: Setup, data: Splits | None) -> None:
         if setup.start is None:
             assert data is not None
+            setup.prefer_recipe_sizes()
             tokenizer = self._learn_tokenizer(setup, data)
         else:
             tokenizer = self._follow(setup, setup.start)
@@ -200,7 +201,10 @@ class TextToText(GenerativeRecipe):
 
 
 def _fit_max_length(setup: Setup) -> None:
-    positions, length = setup.config.value("model.positions"), setup.config.value("data.max_length")
+    length = setup.config.value("data.max_length")
+    if setup.given("data.max_length") and "positions" in setup.config.model.training_options:  # such as T5's
+        setup.prefer({"model.positions": max(length, setup.config.value("model.positions"))}, "data.max_length")
+    positions = setup.config.value("model.positions")
     if setup.given("data.max_length") and length > positions:
         raise UserError(
             f"The model takes at most {positions:,} tokens. Give --set data.max_length={positions} or less."

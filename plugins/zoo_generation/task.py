@@ -2,11 +2,12 @@
 
 import json
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from zoo_core import Batch, Batcher, Compiled, Graph, Rows, Setup, Task, generator, metrics
+from zoo_core import Batch, Batcher, Compiled, Graph, Rows, Setup, Task, generator, kernels, metrics
 from zoo_datasets import Conversation, describe_unknown, unknown_share
 from zoo_generation.batches import Layout, Window
 from zoo_generation.data_checks import OTHER_MODEL
@@ -43,7 +44,9 @@ class TextGeneration(Task):
         self._is_plain_text, self._language = bool(value("data.text")), value("data.target")
         self._words = value("model.vocab_size")
         self.metric_names = ("loss", "perplexity") if self._is_plain_text else metric_names
-        self.network = setup.config.model.build()
+        # Start weights replace every value, and drawing a billion would take many seconds.
+        with nullcontext() if value("train.init_from") == "scratch" else kernels.blank_weights():
+            self.network = setup.config.model.build()
         self.tokenizer = GenerativeTokenizer.load(setup.assets)
         has_encoder = isinstance(self.network, EncoderDecoderNetwork)
         self.prompts = Prompts.of(setup, self.tokenizer)

@@ -137,7 +137,7 @@ class TextRecipe(Recipe):
                 setup.prefer({"data.max_length": start.max_length(model_of(setup).max_positions)}, start.source)
         else:
             assert data is not None
-            self._prefer_recipe_sizes(setup)
+            setup.prefer_recipe_sizes()
             tokenizer = self._given_tokenizer() if self.vocab else self._new_tokenizer(setup, data)
             setup.prefer({"model.vocab_size": max(tokenizer.size, 8)}, "the vocabulary")
         self.store_tokenizer(setup, tokenizer)
@@ -154,14 +154,7 @@ class TextRecipe(Recipe):
         if current is wanted or (issubclass(current, wanted) and adapter_for(current) == adapter_for(wanted)):
             return
         setup.settle({"model.name": name}, source)
-        self._prefer_recipe_sizes(setup)
-
-    def _prefer_recipe_sizes(self, setup: Setup) -> None:
-        """The core drops a recipe's options for a model that replaces its own, but all encoders share these."""
-        preset, model = setup.config.preset, vars(setup.config.model)
-        layers = {"the recipe": self.defaults, f"the preset {preset}": self.presets.get(preset, {})}
-        for reason, options in layers.items():
-            setup.prefer({key: options[key] for name in model if (key := f"model.{name}") in options}, reason)
+        setup.prefer_recipe_sizes()
 
     def follow_sizes(self, setup: Setup, start: Pretrained) -> None:
         """Settle the model and its sizes to those of the start weights."""

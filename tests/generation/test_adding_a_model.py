@@ -1,5 +1,6 @@
 """The code of docs/add-generator.md."""
 
+import math
 import tomllib
 
 import pytest
@@ -23,3 +24,12 @@ def test_it_computes_what_transformers_does():
     assert_like_transformers("opt")
     with pytest.raises(zoo_core.UserError, match="word_embed_proj_dim"):
         options_of(saved("opt", word_embed_proj_dim=4))
+
+
+@pytest.mark.end_to_end
+def test_it_trains_and_answers():
+    result = zoo_core.train("chat", preset="tiny", options={"model.name": "opt", "train.mode": "pynative"})
+    model = zoo_core.load(result.run)
+    assert model.network.positions.weight.shape == (256, 32)  # the preset's sizes
+    assert result.metrics["loss"] < 0.6 * math.log(model.network.words.weight.shape[0])  # far below guessing
+    assert model.predict(["Hello"])[0]["prediction"]

@@ -98,6 +98,16 @@ class Setup:
         """Propose values that take the user's own into account, such as the exact name of a column that they gave."""
         self._propose(Proposal(dict(values), reason, "refinement"))
 
+    def prefer_recipe_sizes(self) -> None:
+        """Propose the `model` options of the recipe and its preset again, for a recipe whose models all share them.
+
+        Otherwise they are dropped when `model.name` replaces the recipe's own model.
+        """
+        recipe, preset, model = self.config.recipe, self.config.preset, values_of(self.config.model)
+        layers = {"the recipe": recipe.defaults, f"the preset {preset}": recipe.presets.get(preset, {})}
+        for reason, options in layers.items():
+            self.prefer({key: options[key] for name in model if (key := f"model.{name}") in options}, reason)
+
     def freeze(self) -> None:
         """End the proposals. The runner calls this after `Recipe.prepare`."""
         self._is_frozen = True

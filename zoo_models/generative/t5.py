@@ -1,7 +1,7 @@
 """T5, with its version 1.1 and Flan-T5."""
 
 from functools import partial
-from typing import Annotated, Any
+from typing import Annotated, Any, ClassVar
 
 from annotated_types import Ge, Gt
 from mindspore import Tensor, float32
@@ -19,6 +19,10 @@ _SOURCE, _ENCODED, _TARGET, _DECODED = range(4)  # where there is dropout outsid
 class T5(EncoderDecoderModel):
     """T5: an encoder and a decoder with relative positions and RMSNorm. Flan-T5 is `gated` and has no `tied_head`."""
 
+    training_options: ClassVar[tuple[str, ...]] = (*EncoderDecoderModel.training_options, "positions")
+
+    positions: Annotated[int, Ge(2)] = 512
+    """The longest sequence that it is meant for. Relative positions set no limit of their own."""
     head_width: Annotated[int, Ge(0)] = 0
     """Width of a head. 0 is `hidden` / `heads`."""
     activation: Activation = "relu"

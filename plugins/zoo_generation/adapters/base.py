@@ -121,11 +121,13 @@ class GenerativeAdapter(TransformersAdapter):
 
     def options(self, weights: Weights, model: Model) -> Fields:
         found = self._options_of(weights).items()
-        dictated = {f"model.{name}": value for name, value in found if name not in self._open_options()}
+        dictated = {f"model.{name}": value for name, value in found if name not in self.model_kind.training_options}
         return dictated | {"model.name": self.model_name}
 
     def defaults(self, weights: Weights, model: Model) -> Fields:
-        found = {name: value for name, value in self._options_of(weights).items() if name in self._open_options()}
+        found = {
+            name: value for name, value in self._options_of(weights).items() if name in self.model_kind.training_options
+        }
         # A rate that equals `dropout` is left to follow it, so that one option changes them all.
         same = [name for name in found if name.endswith("_dropout") and found[name] == found.get("dropout", 0)]
         return {f"model.{name}": value for name, value in found.items() if name not in same}
@@ -170,10 +172,6 @@ class GenerativeAdapter(TransformersAdapter):
             return self.read_options({**self.usual, **config})
         except (TypeError, ValueError, ArithmeticError) as error:
             raise UserError(f"zoo cannot follow the config.json of {weights.name}: {error}") from error
-
-    def _open_options(self) -> tuple[str, ...]:
-        """The options that the user may overrule."""
-        return self.model_kind.training_options
 
     def _by_their_name(self, paths: Mapping[str, Any], model: Model) -> dict[str, list[str]]:
         groups = defaultdict(list)

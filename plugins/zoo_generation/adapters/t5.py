@@ -97,7 +97,3 @@ class T5Adapter(GenerativeAdapter):
         if model.tied_head or not is_called_tied or OUTPUT_TABLE in found or WORD_TABLE not in found:
             return found
         return LazyTensors.of(found, {OUTPUT_TABLE: lambda: found[WORD_TABLE]})
-
-    def _open_options(self) -> tuple[str, ...]:
-        """Relative positions set no limit. `n_positions` is only the length that the model was trained on."""
-        return (*super()._open_options(), "positions")
