@@ -19,9 +19,9 @@ class LoraWeights:
     alpha: float
     """Divided by `rank`, it scales the updates."""
     factors: Mapping[str, tuple[np.ndarray, np.ndarray]]
-    """By the path of each adapted matrix, `A` (rank, inputs) and `B` (outputs, rank)."""
+    """By the path of each adapted dense layer's matrix, `A` (rank, inputs) and `B` (outputs, rank)."""
     others: Mapping[str, np.ndarray]
-    """By path, the weights that replace those of the base, such as a new head or batch norm's statistics."""
+    """By path, the weights that replace the base's: a new head, batch norm's statistics, or an adapted table."""
     base: str
     """What `--init-from` named: a model on the hub, the path of a folder, a file or a run, or `scratch`."""
     revision: str | None

@@ -53,6 +53,8 @@ class TrainOptions(Options):
     """LoRA's updates are scaled by this over the rank. Unset, it is twice the rank."""
     lora_layers: tuple[str, ...] = ("*",)
     """Patterns for the dense layers that LoRA adapts, such as `*.query,*.value` or `*,!pooler`."""
+    lora_tables: tuple[str, ...] | None = None
+    """Patterns for embedding tables that LoRA adapts too. Unset, only one that holds most of the model's weights."""
     lora_full: tuple[str, ...] = ()
     """Patterns for weights that train in full beside LoRA, such as `*.bias`. New weights always do."""
     class_weights: tuple[str, ...] = ()

@@ -1,4 +1,4 @@
-"""Gives the dense layers of any network LoRA's factors, with no change to its code.
+"""Gives the dense layers and tables of any network LoRA's factors, with no change to its code.
 
 A layer keeps its object and its frozen matrix `W`, and gains the parameters `A` and `B`. Its class changes, so that it
 computes with `W + scale * B @ A`. Code that reads the matrix itself gets that sum too, so that the network is always
@@ -6,7 +6,7 @@ the one that merging gives.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Mapping
 from functools import cache, partial
 from inspect import isfunction
 from typing import Any, NamedTuple
@@ -15,37 +15,54 @@ import numpy as np
 from mindspore import Parameter, Tensor, mint, nn, ops
 
 from zoo_core.ops.layers.dense import DenseLayer, _Dense, activated
+from zoo_core.ops.layers.embedding import embed
 from zoo_core.ops.layers.low_rank import low_rank_dense, stock_low_rank_dense
+from zoo_core.ops.table import EmbeddingTable
 from zoo_core.runtime.parameters import assign, parameters_of
 
 DOWN, UP = "_lora_a", "_lora_b"
 """The path of a factor is that of its matrix with one of these."""
 _FROZEN = "_frozen"
-_MATRICES = {
+_DENSE = {
     DenseLayer: ("weight",),
     nn.Dense: ("weight",),
     mint.nn.Linear: ("weight",),
     nn.MultiheadAttention: ("in_proj_weight", "q_proj_weight", "k_proj_weight", "v_proj_weight"),
 }
-_add, _mul, _product = ops.Add(), ops.Mul(), ops.MatMul()
+_TABLES = {EmbeddingTable: ("weight",), nn.Embedding: ("embedding_table",), mint.nn.Embedding: ("weight",)}
+_add, _mul, _product, _reshape = ops.Add(), ops.Mul(), ops.MatMul(), ops.Reshape()
 
 
-class DenseMatrix(NamedTuple):
+class Matrix(NamedTuple):
+    """A weight, by the cell that holds it and its name there."""
+
     cell: nn.Cell
     name: str
 
 
-def dense_matrices(network: nn.Cell) -> dict[str, DenseMatrix]:
-    """Finds the matrices of dense layers, by their paths. One that is tied to another cell's weight is left out."""
+def dense_matrices(network: nn.Cell) -> dict[str, Matrix]:
+    return _matrices(network, _DENSE)
+
+
+def embedding_tables(network: nn.Cell) -> dict[str, Matrix]:
+    return _matrices(network, _TABLES)
+
+
+def _matrices(network: nn.Cell, kinds: Mapping[Any, tuple[str, ...]]) -> dict[str, Matrix]:
+    """Finds the matrices of these kinds of cell, by their paths. One that another cell holds too is left out."""
     paths = {id(weight): path for path, weight in parameters_of(network).items()}
-    owned = [(cell, name, id(weight)) for _, cell in network.cells_and_names() for name, weight in _own_weights(cell)]
-    owners = Counter(weight for _, _, weight in owned)
+    held = [
+        (cell, name, id(weight))
+        for _, cell in network.cells_and_names()
+        for name, weight in cell.parameters_and_names(expand=False)
+    ]
+    holders = Counter(weight for _, _, weight in held)
     return {
-        paths[weight]: DenseMatrix(cell, name)
-        for cell, name, weight in owned
+        paths[weight]: Matrix(cell, name)
+        for cell, name, weight in held
         if weight in paths
-        and owners[weight] == 1
-        and any(isinstance(cell, kind) and name in names for kind, names in _MATRICES.items())
+        and holders[weight] == 1
+        and any(isinstance(cell, kind) and name in names for kind, names in kinds.items())
     }
 
 
@@ -54,8 +71,8 @@ def matrix_path(path: str) -> str:
     return path.removesuffix(DOWN).removesuffix(UP)
 
 
-def add_factors(matrices: list[tuple[DenseMatrix, np.ndarray]], scale: float) -> None:
-    """Freezes each matrix and gives it factors: the `A` that comes with it, (rank, inputs), and a `B` of zeros."""
+def add_factors(matrices: list[tuple[Matrix, np.ndarray]], scale: float) -> None:
+    """Freezes each matrix and gives it factors: the `A` that comes with it, (rank, columns), and a `B` of zeros."""
     shared_scale, adapted = Tensor(np.array([scale], np.float32)), dict[nn.Cell, tuple[str, ...]]()
     for (cell, name), down in matrices:
         weight = getattr(cell, name)
@@ -64,13 +81,17 @@ def add_factors(matrices: list[tuple[DenseMatrix, np.ndarray]], scale: float) ->
             setattr(cell, name + suffix, Parameter(Tensor(values), name=weight.name + suffix))
         object.__setattr__(cell, name + _FROZEN, weight)  # as a plain attribute, it gets no second path
         cell.lora_scale = shared_scale
+        if isinstance(cell, EmbeddingTable):
+            cell.sparse = False
         adapted[cell] = (*adapted.get(cell, ()), name)
     for cell, names in adapted.items():
-        object.__setattr__(cell, "__class__", _class_for(cell.__class__, names, _low_rank_method(cell)))
+        object.__setattr__(cell, "__class__", _class_for(cell.__class__, names, _low_rank_methods(cell)))
 
 
-def _own_weights(cell: nn.Cell) -> Iterator[tuple[str, Parameter]]:
-    return cell.parameters_and_names(expand=False)
+def _look_up(self: Any, ids: Tensor) -> Tensor:
+    ids = _reshape(ids, (-1,))
+    update = _product(embed(ids, self.weight_lora_b), _mul(self.weight_lora_a, self.lora_scale))
+    return _add(ops.stop_gradient(embed(ids, self.weight_frozen)), update)
 
 
 def _project(self: Any, values: Tensor) -> Tensor:
@@ -95,7 +116,7 @@ def _stock_dense(self: Any, x: Tensor) -> Tensor:
     return activated(y, self.activation) if self.activation_flag else y
 
 
-def _low_rank_method(cell: nn.Cell) -> tuple[tuple[str, Callable[..., Tensor]], ...]:
+def _low_rank_methods(cell: nn.Cell) -> tuple[tuple[str, Callable[..., Tensor]], ...]:
     """Names the methods that keep the factors apart from the matrix, for a cell whose code is known.
 
     Any other cell multiplies by their sum. That gives the same result, but its gradient costs as much as a matrix's.
@@ -103,6 +124,8 @@ def _low_rank_method(cell: nn.Cell) -> tuple[tuple[str, Callable[..., Tensor]], 
     kind = type(cell)
     if isinstance(cell, DenseLayer):
         return (("project", _project),) if kind.project is DenseLayer.project else ()
+    if kind.construct is EmbeddingTable.construct:
+        return (("construct", _look_up),)
     if isinstance(cell, _Dense):
         return ("with_kernel", _with_kernel), ("stock_construct", _stock_dense)
     if kind.construct is nn.Dense.construct and _holds_stock_operators(cell):

@@ -21,8 +21,10 @@ class LoraPlan:
 
     rank: int
     alpha: float
-    adapted: Sequence[str]
-    """The paths of the matrices that have factors."""
+    layers: Sequence[str]
+    """The paths of the dense layers' matrices that have factors."""
+    tables: Sequence[str]
+    """The paths of the embedding tables that have factors."""
     in_full: Sequence[str]
     """The paths of the weights that train as they are."""
     source: str
@@ -67,20 +69,21 @@ def merged_weights(checkpoints: Sequence[Checkpoint]) -> tuple[dict[str, np.ndar
     plan, stored = LoraPlan.of(checkpoints[-1]), [checkpoint.read(ADAPTER) for checkpoint in checkpoints]
     weights = with_base(checkpoints[-1], {})
     replaced = dict.fromkeys(path for tensors in stored for path in tensors if matrix_path(path) == path)
-    adapter = LoraWeights(
-        rank=plan.rank * len(stored),
+    weights |= {path: _mean([tensors.get(path, weights[path]) for tensors in stored]) for path in replaced}
+    # Side by side, the factors give the sum of the updates, which the higher rank then divides.
+    rank, adapted = plan.rank * len(stored), (*plan.layers, *plan.tables)
+    factors = {path: (_joined(stored, path + DOWN, 0), _joined(stored, path + UP, 1)) for path in adapted}
+    for path, (down, up) in factors.items():
+        update = up @ (down * np.float32(plan.alpha / rank))
+        weights[path] = weights[path] + update.astype(weights[path].dtype, copy=False)
+    return weights, LoraWeights(
+        rank=rank,
         alpha=plan.alpha,
-        # Side by side, the factors give the sum of the updates, which the higher rank then divides.
-        factors={path: (_joined(stored, path + DOWN, 0), _joined(stored, path + UP, 1)) for path in plan.adapted},
-        others={path: _mean([tensors.get(path, weights[path]) for tensors in stored]) for path in replaced},
+        factors={path: factors[path] for path in plan.layers},
+        others={path: weights[path] for path in (*replaced, *plan.tables)},
         base=plan.source,
         revision=plan.revision,
     )
-    weights |= {path: values.copy() for path, values in adapter.others.items()}
-    for path, (down, up) in adapter.factors.items():
-        update = up @ (down * np.float32(adapter.alpha / adapter.rank))
-        weights[path] = weights[path] + update.astype(weights[path].dtype, copy=False)
-    return weights, adapter
 
 
 def _joined(stored: Sequence[Mapping[str, np.ndarray]], path: str, axis: int) -> np.ndarray:

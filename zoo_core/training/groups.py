@@ -21,6 +21,8 @@ def matched(pattern: str, paths: Sequence[str], option: str, kind: str = "weight
         if fnmatchcase(path, pattern) or fnmatchcase(matrix_path(path), pattern) or fnmatchcase(path, inside)
     ]:
         return found
+    if not paths:
+        raise UserError(f"{option} matches nothing, since this network has no {kind}. Leave it out.")
     tops = dict.fromkeys(path.partition(".")[0] for path in paths)
     raise UserError(
         f"The pattern '{pattern}' in {option} matches no {kind}. The paths begin with {a_few(tops, 12)}, "

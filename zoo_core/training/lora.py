@@ -19,15 +19,16 @@ from zoo_core.base.files import digest
 from zoo_core.base.rng import generator
 from zoo_core.config.layers import flatten
 from zoo_core.config.settings import SCRATCH, TrainOptions
-from zoo_core.ops.lora import add_factors, dense_matrices
+from zoo_core.ops.lora import add_factors, dense_matrices, embedding_tables
+from zoo_core.ops.table import EmbeddingTable
 from zoo_core.runs.checkpoints import ADAPTER, WEIGHTS, Checkpoint, Tensors
 from zoo_core.runs.lora import PLAN, LoraPlan, read_base
 from zoo_core.runtime.parameters import arrays_of, parameters_of
 from zoo_core.training.groups import selected
 from zoo_core.weights.loading import load_parameters
 
-_RATE_MULTIPLE, _LOWEST_RATE, _HIGHEST_RATE = 10, 5e-4, 2e-3
-_DETAILS = ("train.lora_alpha", "train.lora_layers", "train.lora_full")
+_RATE_MULTIPLE, _LOWEST_RATE, _HIGHEST_RATE = 10, 5e-4, 1e-3
+_DETAILS = ("train.lora_alpha", "train.lora_layers", "train.lora_tables", "train.lora_full")
 
 
 def propose_lora(setup: Setup) -> None:
@@ -72,18 +73,17 @@ class Lora:
     def __init__(self, network: nn.Cell, plan: LoraPlan, checksums: Mapping[str, str], seed: int) -> None:
         """Gives the network its factors and freezes the rest. `checksums` are those of the base's weights, by path."""
         self.plan, self._network, self._checksums = plan, network, checksums
-        matrices, weights, in_full = dense_matrices(network), parameters_of(network), set(plan.in_full)
-        if lost := [path for path in plan.adapted if path not in matrices]:
+        weights, matrices = parameters_of(network), dense_matrices(network) | embedding_tables(network)
+        if lost := [path for path in (*plan.layers, *plan.tables) if path not in matrices]:
             raise UserError(
-                f"This run has adapters for {a_few(lost, 3)}, which the installed code does not have as dense layers. "
+                f"This run adapts {a_few(lost, 3)}, which LoRA cannot adapt in the installed code. "
                 "Install the code that it was trained with, or start a new run from it with --init-from."
             )
         self.base_size = sum(weight.size for weight in weights.values())
-        for path, weight in weights.items():
-            if path not in in_full:
-                weight.requires_grad = False
-        starts = [(matrices[path], _drawn(plan.rank, weights[path].shape[1], seed, path)) for path in plan.adapted]
-        add_factors(starts, plan.alpha / plan.rank)
+        for path in weights.keys() - plan.in_full:
+            weights[path].requires_grad = False
+        starts = _start_values(plan, weights, seed)
+        add_factors([(matrices[path], down) for path, down in starts.items()], plan.alpha / plan.rank)
 
     @classmethod
     def started(cls, setup: Setup, task: Task) -> "Lora":
@@ -92,12 +92,13 @@ class Lora:
         _refuse_swapped_weights(config, weights)
         with _watching(weights) as supplied:
             config.recipe.start(setup, task)
-        adapted, in_full = _choose(task.network, config, supplied)
+        layers, tables, in_full = _choose(task.network, config, supplied)
         checksums, source = _checksums_of(arrays_of(weights)), config.train.init_from
         plan = LoraPlan(
             rank=config.train.lora,
             alpha=config.train.lora_alpha or 2.0 * config.train.lora,
-            adapted=adapted,
+            layers=layers,
+            tables=tables,
             in_full=in_full,
             source=source,
             revision=setup.revisions.get(source),
@@ -132,21 +133,27 @@ class Lora:
     def announce(self) -> None:
         weights, plan = parameters_of(self._network), self.plan
         trained = sum(weight.size for weight in weights.values() if weight.requires_grad)
+        tables = f" and the table {a_few(plan.tables, 3)}" if plan.tables else ""
         in_full = f" These train in full: {a_few(plan.in_full, 4)}." if plan.in_full else ""
         say(
-            f"LoRA of rank {plan.rank} adapts {counted(len(plan.adapted), 'dense layer')}, so {trained:,} of "
+            f"LoRA of rank {plan.rank} adapts {counted(len(plan.layers), 'dense layer')}{tables}, so {trained:,} of "
             f"{self.base_size:,} weights train ({trained / self.base_size:.2%}).{in_full}"
         )
 
 
-def _drawn(rank: int, inputs: int, seed: int, path: str) -> np.ndarray:
-    """PEFT starts `A` Kaiming-uniform with a slope of √5, which comes to this bound."""
-    bound = inputs**-0.5
-    return generator(seed, "lora", path).uniform(-bound, bound, (rank, inputs)).astype(np.float32)
+def _start_values(plan: LoraPlan, weights: Mapping[str, Parameter], seed: int) -> dict[str, np.ndarray]:
+    """Draws each `A` as PEFT does: Kaiming-uniform with a slope of √5 for a dense layer, and normal for a table."""
+    starts = {}
+    for path in (*plan.layers, *plan.tables):
+        rng, columns = generator(seed, "lora", path), weights[path].shape[1]
+        bound, shape = columns**-0.5, (plan.rank, columns)
+        values = rng.standard_normal(shape) if path in plan.tables else rng.uniform(-bound, bound, shape)
+        starts[path] = values.astype(np.float32)
+    return starts
 
 
-def _choose(network: nn.Cell, config: Config, supplied: Collection[str]) -> tuple[list[str], list[str]]:
-    """Returns the paths of the matrices to adapt, and of the weights to train in full."""
+def _choose(network: nn.Cell, config: Config, supplied: Collection[str]) -> tuple[list[str], list[str], list[str]]:
+    """Returns the paths of the dense layers' matrices and the tables to adapt, and of the weights to train in full."""
     options, weights, dense = config.train, parameters_of(network), list(dense_matrices(network))
     if not dense:
         raise UserError(
@@ -154,10 +161,12 @@ def _choose(network: nn.Cell, config: Config, supplied: Collection[str]) -> tupl
             "A layer of your own counts if it derives from zoo_core.kernels.DenseLayer."
         )
     trainable = [path for path, weight in weights.items() if weight.requires_grad]
-    wanted = selected(options.lora_layers, dense, "train.lora_layers", "dense layer")
-    wanted -= (full := selected(options.lora_full, list(weights), "train.lora_full"))
-    adapted = [path for path in trainable if path in wanted and (path in supplied or not supplied)]
-    if not adapted:
+    asked_in_full = selected(options.lora_full, list(weights), "train.lora_full")
+    adaptable = [path for path in trainable if path not in asked_in_full and (path in supplied or not supplied)]
+    wanted_layers = selected(options.lora_layers, dense, "train.lora_layers", "dense layer")
+    wanted_tables = _wanted_tables(network, options, supplied)
+    layers, tables = ([path for path in adaptable if path in wanted] for wanted in (wanted_layers, wanted_tables))
+    if not layers:
         raise UserError(
             f"LoRA has no layer to adapt: each dense layer ({a_few(dense, 3)}) is new, frozen, or left out by "
             "train.lora_layers or train.lora_full. Use --set train.lora=0. To train only some weights then, add "
@@ -168,7 +177,21 @@ def _choose(network: nn.Cell, config: Config, supplied: Collection[str]) -> tupl
             "No start weights were loaded, so LoRA adapts random dense layers, and all other weights train in full. "
             "From scratch, --set train.lora=0 usually learns more."
         )
-    return adapted, [path for path in trainable if path not in adapted and (path in full or path not in supplied)]
+    unadapted = [path for path in trainable if path not in layers and path not in tables]
+    return layers, tables, [path for path in unadapted if path in asked_in_full or path not in supplied]
+
+
+def _wanted_tables(network: nn.Cell, options: TrainOptions, supplied: Collection[str]) -> set[str]:
+    """A model that is mostly one table learns mostly there, and its dense layers alone fall far short of that."""
+    tables, weights = embedding_tables(network), parameters_of(network)
+    if options.lora_tables is not None:
+        return selected(options.lora_tables, list(tables), "train.lora_tables", "embedding table")
+    if options.lora_layers != TrainOptions.lora_layers:
+        return set()
+    total = sum(weight.size for weight in weights.values())
+    # One that is not sparse may be the output layer too, whose gradient is what LoRA is meant to spare.
+    looked_up = [path for path, (cell, _) in tables.items() if not isinstance(cell, EmbeddingTable) or cell.sparse]
+    return {path for path in looked_up if path in supplied and weights[path].size > total / 2}
 
 
 def _refuse_swapped_weights(config: Config, weights: Mapping[str, Parameter]) -> None:

@@ -160,7 +160,7 @@ def test_the_start_weights_decide_the_rank_and_that_the_rate(recipe, options, ra
 
 def test_the_proposed_rate_has_bounds_and_is_never_lower():
     options = TrainOptions(lora=8, init_from="start")
-    assert [rate_with_lora(rate, options) for rate in (2e-5, 1e-4, 1e-3, 0.1)] == [5e-4, 1e-3, 2e-3, 0.1]
+    assert [rate_with_lora(rate, options) for rate in (2e-5, 8e-5, 3e-4, 0.1)] == [5e-4, 8e-4, 1e-3, 0.1]
 
 
 @pytest.mark.parametrize(
