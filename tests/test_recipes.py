@@ -42,6 +42,7 @@ PARTS = {
     "transformer-step clip-per-tensor dynamic-loss-scale",
     "vgg16-cifar10": "vgg16 images momentum constant vgg-step",
 }
+REFUSE_LORA = {"ternarybert": "wrap-cell ternary-weights replaces the weights"}
 PUBLISHED = tomllib.loads((FIXTURES / "published_settings.toml").read_text("utf-8"))
 
 
@@ -72,6 +73,26 @@ def test_it_keeps_the_contract(recipe):
     report = zoo_core.check(recipe, compiled=True)
     assert report.failures == {}
     assert [part for part in report.slow if not part.startswith("TopK")] == []
+
+
+@pytest.mark.parametrize(
+    "recipe", [pytest.param("chat", marks=pytest.mark.end_to_end), pytest.param("bert-glue", marks=pytest.mark.slow)]
+)
+def test_it_keeps_the_contract_with_lora(recipe):
+    assert zoo_core.check(recipe, options={"train.lora": 4}).failures == {}
+
+
+@pytest.mark.parametrize("recipe", [pytest.param(recipe, marks=pytest.mark.slow) for recipe in RECIPES])
+def test_lora_trains_it_further_and_the_merged_model_scores_alike(recipe, tiny_run):
+    options = {"train.lora": 2, "train.mode": "pynative", "train.init_from": tiny_run(recipe).run}
+    arguments = {"preset": "tiny", "steps": 4, "options": options, "out": "run"}
+    if recipe in REFUSE_LORA:
+        with pytest.raises(zoo_core.UserError, match=REFUSE_LORA[recipe]):
+            zoo_core.train(recipe, **arguments)
+        return
+    result, model = zoo_core.train(recipe, **arguments), zoo_core.load("run")
+    assert any(up.any() for _, up in model._task.lora.factors.values())
+    assert_close(dict(model.evaluate().metrics), dict(result.metrics), 1e-3)
 
 
 @pytest.mark.parametrize("recipe", cases("bert-glue", "deepfm-criteo"))

@@ -21,7 +21,10 @@ class LoraWeights:
     factors: Mapping[str, tuple[np.ndarray, np.ndarray]]
     """By the path of each adapted dense layer's matrix, `A` (rank, inputs) and `B` (outputs, rank)."""
     others: Mapping[str, np.ndarray]
-    """By path, the weights that replace the base's: a new head, batch norm's statistics, or an adapted table."""
+    """By path, the weights that replace the base's: a new head, batch norm's statistics, or an adapted table.
+
+    They are as in the merged model, and none of them is in `factors`.
+    """
     base: str
     """What `--init-from` named: a model on the hub, the path of a folder, a file or a run, or `scratch`."""
     revision: str | None

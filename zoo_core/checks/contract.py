@@ -21,6 +21,7 @@ from zoo_core.inference.model import load
 from zoo_core.inference.predictor import Inference, answers
 from zoo_core.inference.scoring import Scorer
 from zoo_core.ops.conversion import random_cells
+from zoo_core.ops.lora import DOWN
 from zoo_core.runs.checkpoints import STATE
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.layout import METRICS
@@ -63,6 +64,7 @@ def presets(subject: Subject) -> None:
 def gradients(subject: Subject) -> None:
     job = subject.job
     idle = {path for path, weight in subject.first_step.network.items() if weight.requires_grad}
+    idle -= {path for path in idle if path.endswith(DOWN)}  # LoRA's A gets a gradient once B has left zero
     for number, planned in enumerate(job.plan):
         step = job.step_for(planned) if number and idle else subject.first_step
         for update in range(_GRADIENT_BATCHES):

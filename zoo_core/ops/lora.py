@@ -148,7 +148,9 @@ def _class_for(kind: Any, matrices: tuple[str, ...], methods: tuple[tuple[str, C
     own = {name: value for name, value in vars(kind).items() if isfunction(value) and not name.startswith("__")}
     overridden = {name: found for name in own if isfunction(found := getattr(super(kind, kind), name, None))}
     between = type(f"_Below{kind.__name__}", (kind,), overridden | {"__module__": __name__})
-    members = own | dict(methods) | {name: _AdaptedMatrix(name) for name in matrices}
+    # The compiler looks for a property in the cell's own class alone.
+    properties = {name: value for name, value in vars(kind).items() if isinstance(value, property)}
+    members = own | properties | dict(methods) | {name: _AdaptedMatrix(name) for name in matrices}
     return type(kind.__name__, (between,), members | {"__module__": kind.__module__})
 
 

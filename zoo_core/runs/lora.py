@@ -1,8 +1,7 @@
 """The weights of a run with LoRA. It holds its base once, and each checkpoint holds only what differs from that."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 
 import numpy as np
@@ -11,6 +10,7 @@ from zoo_core.api.lora import LoraWeights
 from zoo_core.base.errors import UserError
 from zoo_core.ops.lora import DOWN, UP, matrix_path
 from zoo_core.runs.checkpoints import ADAPTER, BASE, WEIGHTS, Checkpoint, Damaged
+from zoo_core.weights.formats import read_lazily
 
 PLAN = "lora.json"
 
@@ -40,34 +40,38 @@ class LoraPlan:
         return cls(**json.loads((checkpoint.folder / PLAN).read_bytes()))
 
 
-def read_base(base: Checkpoint) -> tuple[LoraPlan, dict[str, np.ndarray]]:
-    with _explaining_damage():
-        return LoraPlan.of(base), base.read(WEIGHTS)
-
-
-def with_base(checkpoint: Checkpoint, tensors: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """Adds to some tensors of a checkpoint those that it leaves to its run's base, if it has one."""
-    if checkpoint.weights_name != ADAPTER:
-        return tensors
-    base = Checkpoint(checkpoint.folder.resolve().with_name(BASE))
-    plan, weights = read_base(base)
-    if plan != LoraPlan.of(checkpoint):
+def read_base(base: Checkpoint) -> tuple[LoraPlan, Mapping[str, np.ndarray]]:
+    """Verifies a run's base. Its tensors are read one at a time, so that a model need not be in memory twice."""
+    try:
+        base.verify(WEIGHTS)
+        return LoraPlan.of(base), read_lazily(base.folder / WEIGHTS)
+    except Damaged as damage:
         raise UserError(
-            f"{checkpoint.folder} holds an adapter for other base weights than {base.folder}. "
-            "Put it back into the run that it comes from."
+            f"The base weights in {base.folder}, which every checkpoint of this LoRA run needs, are damaged: "
+            f"{damage.cause}. Copy that folder again from a whole copy of the run, or from a new run with the same "
+            "command and --stop-after 1."
+        ) from None
+
+
+def base_of(checkpoint: Checkpoint) -> Mapping[str, np.ndarray]:
+    plan, weights = read_base(Checkpoint(checkpoint.folder.resolve().with_name(BASE)))
+    check_plan(checkpoint, plan)
+    return weights
+
+
+def check_plan(checkpoint: Checkpoint, plan: LoraPlan) -> None:
+    if checkpoint.weights_name != ADAPTER or LoraPlan.of(checkpoint) != plan:
+        raise UserError(
+            f"{checkpoint.folder} is not for the base weights of this run. Put it back into the run that it comes from."
         )
-    return weights | tensors
-
-
-def unmerged_weights(checkpoint: Checkpoint) -> dict[str, np.ndarray]:
-    """Returns every weight of the network as it trains, with any factors beside their matrices."""
-    return with_base(checkpoint, checkpoint.read(checkpoint.weights_name))
 
 
 def merged_weights(checkpoints: Sequence[Checkpoint]) -> tuple[dict[str, np.ndarray], LoraWeights]:
     """Returns the mean model of some checkpoints of a run with LoRA, as ordinary weights and as an adapter."""
     plan, stored = LoraPlan.of(checkpoints[-1]), [checkpoint.read(ADAPTER) for checkpoint in checkpoints]
-    weights = with_base(checkpoints[-1], {})
+    weights = dict(base_of(checkpoints[-1]))
+    for checkpoint in checkpoints[:-1]:
+        check_plan(checkpoint, plan)
     replaced = dict.fromkeys(path for tensors in stored for path in tensors if matrix_path(path) == path)
     weights |= {path: _mean([tensors.get(path, weights[path]) for tensors in stored]) for path in replaced}
     # Side by side, the factors give the sum of the updates, which the higher rank then divides.
@@ -79,7 +83,7 @@ def merged_weights(checkpoints: Sequence[Checkpoint]) -> tuple[dict[str, np.ndar
     return weights, LoraWeights(
         rank=rank,
         alpha=plan.alpha,
-        factors={path: factors[path] for path in plan.layers},
+        factors={path: factors[path] for path in plan.layers if path not in replaced},
         others={path: weights[path] for path in (*replaced, *plan.tables)},
         base=plan.source,
         revision=plan.revision,
@@ -92,15 +96,3 @@ def _joined(stored: Sequence[Mapping[str, np.ndarray]], path: str, axis: int) ->
 
 def _mean(tensors: Sequence[np.ndarray]) -> np.ndarray:
     return tensors[0] if len(tensors) == 1 else np.asarray(np.mean(tensors, 0, np.float64), tensors[0].dtype)
-
-
-@contextmanager
-def _explaining_damage() -> Iterator[None]:
-    try:
-        yield
-    except Damaged as damage:
-        raise UserError(
-            f"The base weights in {damage.folder}, which every checkpoint of this LoRA run needs, are damaged: "
-            f"{damage.cause}. Copy that folder again from a whole copy of the run, or from a new run with the same "
-            "command and --stop-after 1."
-        ) from None

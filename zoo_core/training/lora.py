@@ -22,10 +22,10 @@ from zoo_core.config.settings import SCRATCH, TrainOptions
 from zoo_core.ops.lora import add_factors, dense_matrices, embedding_tables
 from zoo_core.ops.table import EmbeddingTable
 from zoo_core.runs.checkpoints import ADAPTER, WEIGHTS, Checkpoint, Tensors
-from zoo_core.runs.lora import PLAN, LoraPlan, read_base
+from zoo_core.runs.lora import PLAN, LoraPlan, base_of, check_plan, read_base
 from zoo_core.runtime.parameters import arrays_of, parameters_of
 from zoo_core.training.groups import selected
-from zoo_core.weights.loading import load_parameters
+from zoo_core.weights.loading import load_parameters, load_weights
 
 _RATE_MULTIPLE, _LOWEST_RATE, _HIGHEST_RATE = 10, 5e-4, 1e-3
 _DETAILS = ("train.lora_alpha", "train.lora_layers", "train.lora_tables", "train.lora_full")
@@ -35,14 +35,15 @@ def propose_lora(setup: Setup) -> None:
     """Fits the recipe's rank to the start weights, and its rate to the rank."""
     config = setup.config
     from_preset = flatten(config.recipe.presets.get(config.preset, {}))
-    usual_rank = (flatten(config.recipe.defaults) | from_preset).get("train.lora", 0)
+    usual = flatten(config.recipe.defaults) | from_preset
+    usual_rank, usual_rate = usual.get("train.lora"), usual.get("train.lr")
     if not _is_pretrained(config.train):
         if config.train.lora and not (setup.given("train.lora") or "train.lora" in from_preset):
             say("There are no start weights for LoRA to adapt, so all weights train.")
             setup.prefer({"train.lora": 0}, "training from scratch")
     elif (rate := config.train.lr) and config.train.lora and not usual_rank:
         setup.prefer({"train.lr": rate_with_lora(rate, config.train)}, "train.lora")
-    elif rate and usual_rank and not config.train.lora and rate == _usual_rate(config):
+    elif rate and usual_rank and not config.train.lora and rate == usual_rate:
         setup.prefer({"train.lr": float(f"{rate / _RATE_MULTIPLE:.3g}")}, "training without LoRA")
     if not setup.config.train.lora and (idle := [key for key in _DETAILS if _is_changed(setup, key)]):
         raise UserError(f"{idle[0]} does nothing without LoRA. Add --set train.lora=RANK, or leave it out.")
@@ -57,10 +58,6 @@ def rate_with_lora(rate: float, options: TrainOptions) -> float:
 
 def _is_pretrained(options: TrainOptions) -> bool:
     return options.init_from != SCRATCH or bool(options.teacher)
-
-
-def _usual_rate(config: Config) -> Any:
-    return (flatten(config.recipe.defaults) | flatten(config.recipe.presets.get(config.preset, {}))).get("train.lr")
 
 
 def _is_changed(setup: Setup, key: str) -> bool:
@@ -93,7 +90,7 @@ class Lora:
         with _watching(weights) as supplied:
             config.recipe.start(setup, task)
         layers, tables, in_full = _choose(task.network, config, supplied)
-        checksums, source = _checksums_of(arrays_of(weights)), config.train.init_from
+        checksums, source = _checksums_of(weights), config.train.init_from
         plan = LoraPlan(
             rank=config.train.lora,
             alpha=config.train.lora_alpha or 2.0 * config.train.lora,
@@ -110,9 +107,18 @@ class Lora:
     def resumed(cls, network: nn.Cell, base: Checkpoint, seed: int) -> "Lora":
         """Loads a run's own base, so that the start weights are not needed again."""
         plan, tensors = read_base(base)
-        checksums = _checksums_of(tensors)
-        load_parameters(parameters_of(network), tensors, str(base.folder / WEIGHTS))
-        return cls(network, plan, checksums, seed)
+        load_weights(network, tensors, str(base.folder / WEIGHTS))
+        return cls(network, plan, _checksums_of(parameters_of(network)), seed)
+
+    def load(self, checkpoint: Checkpoint, tensors: dict[str, np.ndarray]) -> None:
+        """Loads weights of a checkpoint. Any other weight that has left the base goes back to it."""
+        check_plan(checkpoint, self.plan)
+        unlike_base = self.unlike_base()
+        if left := [path for path in unlike_base if path not in tensors and path in self._checksums]:
+            base = base_of(checkpoint)
+            tensors |= {path: base[path] for path in left}
+        loaded, weights = {*tensors, *unlike_base}, parameters_of(self._network).items()
+        load_parameters({path: weight for path, weight in weights if path in loaded}, tensors, str(checkpoint.folder))
 
     def base_files(self) -> dict[str, Tensors | bytes]:
         """Returns the files of the base. Call it before training."""
@@ -124,7 +130,7 @@ class Lora:
         return [
             path
             for path, weight in parameters_of(self._network).items()
-            if weight.requires_grad or self._checksums.get(path) != _checksum(weight.asnumpy())
+            if weight.requires_grad or self._checksums.get(path) != _checksum(weight)
         ]
 
     def checkpoint_files(self, weights: Tensors) -> dict[str, Tensors | bytes]:
@@ -222,9 +228,9 @@ def _watching(weights: Mapping[str, Parameter]) -> Iterator[set[str]]:
         yield supplied
 
 
-def _checksums_of(tensors: Tensors) -> dict[str, str]:
-    return {path: _checksum(values) for path, values in tensors.items()}
+def _checksums_of(weights: Mapping[str, Parameter]) -> dict[str, str]:
+    return {path: _checksum(weight) for path, weight in weights.items()}
 
 
-def _checksum(values: np.ndarray) -> str:
-    return hashlib.sha256(np.ascontiguousarray(values).data).hexdigest()
+def _checksum(weight: Parameter) -> str:
+    return hashlib.sha256(np.ascontiguousarray(weight.asnumpy()).data).hexdigest()

@@ -15,13 +15,11 @@ from zoo_core.inference.scoring import Scorer, Scores
 from zoo_core.ops.lora import matrix_path
 from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.lora import unmerged_weights
 from zoo_core.runs.result import Result, lines_after_scores
 from zoo_core.runtime.parameters import arrays_of, parameters_of
 from zoo_core.training.job import Job
-from zoo_core.training.state import Progress
+from zoo_core.training.state import Progress, load_network
 from zoo_core.training.trainer import Trainer
-from zoo_core.weights.loading import load_weights
 
 _COLUMNS, _ROWS = 50, 4
 _BLOCKS, _ASCII = " ▁▂▃▄▅▆▇█", " .:#"
@@ -34,7 +32,7 @@ def final_result(job: Job, run: RunFolder, trainer: Trainer) -> Result:
     result, scores = result_of(job, run, trainer.state.step, best, trainer.progress.examples_per_second), None
     if job.scorer:
         with job.computing():
-            load_weights(job.task.network, unmerged_weights(best), str(best.folder))
+            load_network(parameters_of(job.task.network), best, job.lora)
             scores = _scores_of(job.scorer, best, trainer.scores.get(best.step))
             assessed = assess(scores, job.splits.scored, job.overlaps)
             n, signatures = (job.scorer.n, job.task.signatures) if scores.metrics else (0, {})

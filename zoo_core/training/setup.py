@@ -36,7 +36,7 @@ from zoo_core.ops import conversion
 from zoo_core.runs.checkpoints import Checkpoint
 from zoo_core.runs.computing import explaining_lack_of_memory
 from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.lora import LoraPlan, unmerged_weights
+from zoo_core.runs.lora import LoraPlan
 from zoo_core.runs.resolve import own_files, resolve, resolve_stored
 from zoo_core.runs.stored import open_weights
 from zoo_core.runtime.cell_errors import naming_cells
@@ -51,7 +51,7 @@ from zoo_core.training.job import Job, plan
 from zoo_core.training.loader import Loader
 from zoo_core.training.lora import Lora, propose_lora
 from zoo_core.training.random_data import RandomData, detect_randomness
-from zoo_core.weights.loading import load_parameters
+from zoo_core.training.state import load_network
 
 _PROBED_EXAMPLES = 200
 
@@ -111,8 +111,7 @@ def resumed_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Pat
     resuming.check_same_inputs(run, job.fingerprints)  # some data is known only by its encoded rows
     resuming.check_length(job, stored, checkpoint.step if checkpoint else 0)
     if checkpoint and config.train.check_code and (probes := checkpoint.probes()):
-        file = checkpoint.folder / checkpoint.weights_name
-        load_parameters(parameters_of(job.task.network), unmerged_weights(checkpoint), str(file))
+        load_network(parameters_of(job.task.network), checkpoint, job.lora)
         with job.computing():
             check_probes(probes, job.task, job.config, run.name, run.record)
     return job, checkpoint

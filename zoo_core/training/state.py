@@ -6,10 +6,10 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from mindspore import Parameter
 
 from zoo_core.base.errors import a_few
 from zoo_core.runs.checkpoints import STATE, WEIGHTS, Checkpoint, Tensors
-from zoo_core.runs.lora import unmerged_weights, with_base
 from zoo_core.runtime.parameters import arrays_of
 from zoo_core.training.job import Step
 from zoo_core.training.lora import Lora
@@ -98,11 +98,24 @@ def snapshot(step: Step, running: RunningMetrics, lora: Lora | None = None) -> d
     return {**(lora.checkpoint_files(weights) if lora else {WEIGHTS: weights}), STATE: state | running.tensors()}
 
 
-def restore(step: Step, running: RunningMetrics, checkpoint: Checkpoint) -> None:
+def restore(step: Step, running: RunningMetrics, checkpoint: Checkpoint, lora: Lora | None = None) -> None:
     state = checkpoint.read(STATE)
     running.restore(state)
     trained = {name.removeprefix(_TRAINED): state.pop(name) for name in list(state) if name.startswith(_TRAINED)}
     load_parameters(step.state, state, str(checkpoint.folder / STATE))
     del state
-    weights = with_base(checkpoint, trained) if trained else unmerged_weights(checkpoint)
-    load_parameters(step.network, weights, str(checkpoint.folder / checkpoint.weights_name))
+    load_network(step.network, checkpoint, lora, trained)
+
+
+def load_network(
+    network: Mapping[str, Parameter],
+    checkpoint: Checkpoint,
+    lora: Lora | None,
+    trained: dict[str, np.ndarray] | None = None,
+) -> None:
+    """Gives a network in training the weights of a checkpoint, or the `trained` ones from its state."""
+    tensors = trained or checkpoint.read(checkpoint.weights_name)
+    if lora:
+        lora.load(checkpoint, tensors)
+    else:
+        load_parameters(network, tensors, str(checkpoint.folder / WEIGHTS))

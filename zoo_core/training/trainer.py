@@ -93,7 +93,7 @@ class Trainer:
         if phase.begin:
             phase.begin(job.rows, updates / job.updates_per_epoch, cache_folder("scratch"))
         if resumed and self._checkpoint:
-            restore(self._step, self._running, self._checkpoint)
+            restore(self._step, self._running, self._checkpoint, job.lora)
         self._group.broadcast([*self._step.network.values(), *self._step.state.values()])
 
     def _update(self, batches: Iterator[Sequence[Batch]], *, compiles: bool) -> None:

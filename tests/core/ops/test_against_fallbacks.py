@@ -16,6 +16,7 @@ from scipy.special import ndtr
 from zoo_core import Compiled, Dropout, kernels, stock_operators
 from zoo_core.ops.layers.dropout import DropoutKey
 from zoo_core.ops.library import fused
+from zoo_core.ops.lora import Matrix, add_factors
 from zoo_core.runtime.compiled import eager
 from zoo_core.runtime.parameters import assign, parameters_of
 from zoo_models.deepfm.model import DeepFm
@@ -94,6 +95,15 @@ def plainly(cell, *inputs):
 @example(7, 600, 1100, False)
 def test_dense(rows, inputs, outputs, bias):
     check(Dense(inputs, outputs, bias=bias), plainly, normal(rows, inputs))
+
+
+@settings(max_examples=6)
+@given(sizes, sizes, sizes, st.integers(1, 20), st.booleans())
+@example(1111, 211, 50, 16, True)
+def test_dense_with_lora(rows, inputs, outputs, rank, bias):
+    layer = Dense(inputs, outputs, bias=bias)
+    add_factors([(Matrix(layer, "weight"), normal(rank, inputs))], 0.7)
+    check(layer, plainly, normal(rows, inputs))
 
 
 @pytest.mark.parametrize("kind", [Gelu, TanhGelu, Relu, TanhActivation])

@@ -6,10 +6,10 @@ import pytest
 from mindspore import Parameter, Tensor, mint, nn
 
 from zoo_core import Compiled, kernels
-from zoo_core.ops.lora import DOWN, UP, add_factors, dense_matrices
+from zoo_core.ops.lora import DOWN, UP, add_factors, dense_matrices, embedding_tables
 from zoo_core.runtime.compiled import eager
 from zoo_core.runtime.parameters import arrays_of, assign, parameters_of
-from zoo_models import Dense, linear
+from zoo_models import Dense, Embedding, linear
 
 RANK, SCALE = 3, 1.5
 
@@ -25,10 +25,13 @@ class Network(nn.Cell):
         self.ours, self.stock = Dense(6, 8), nn.Dense(8, 8, activation="sigmoid")
         self.linear, self.subclass = mint.nn.Linear(8, 8, bias=False), Doubled(8, 8)
         self.attention = nn.MultiheadAttention(8, 2, batch_first=True)
+        self.table, self.stock_table = Embedding(9, 8, sparse=True), nn.Embedding(9, 8)
+        self.ids = Tensor(np.array([[1, 8, 1, 0], [3, 3, 2, 1]], np.int32))
         self.read = nn.CellList([Dense(8, 5, bias=False)])
 
     def construct(self, x):
         x = self.subclass(self.linear(self.stock(self.ours(x))))
+        x = x + self.table(self.ids).reshape(x.shape) + self.stock_table(self.ids)
         return linear(self.attention(x, x, x)[0], self.read[0].weight)
 
 
@@ -56,7 +59,7 @@ def adapted_and_merged(convert):
     rng, adapted, merged = np.random.default_rng(0), Network(), Network()
     if convert:
         kernels.convert(adapted)
-    matrices = dense_matrices(adapted)
+    matrices = dense_matrices(adapted) | embedding_tables(adapted)
     add_factors([(each, np.zeros((RANK, getattr(*each).shape[1]), np.float32)) for each in matrices.values()], SCALE)
     for weight in parameters_of(adapted).values():
         assign(weight, rng.normal(0, 0.3, weight.shape))
@@ -72,12 +75,12 @@ def adapted_and_merged(convert):
         (True, "eager"),
         (False, "eager"),
         pytest.param(True, "graph", marks=pytest.mark.end_to_end),
-        pytest.param(False, "graph", marks=pytest.mark.end_to_end),
+        pytest.param(False, "graph", marks=pytest.mark.slow),
     ],
 )
 def test_values_and_gradients_are_those_of_the_merged_network(convert, mode):
     adapted, merged, paths = adapted_and_merged(convert)
-    assert len(paths) == 7
+    assert len(paths) == 9
     x = np.random.default_rng(1).normal(size=(2, 4, 6)).astype(np.float32)
     with eager():
         expected_loss, expected_input, expected = gradients(merged, x)

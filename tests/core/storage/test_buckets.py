@@ -18,6 +18,7 @@ from PIL import Image
 import zoo_core
 from helpers import ZOO, assert_same_run, steps_saved
 from serving_helpers import served
+from zoo_core.base.cache import cache_folder
 from zoo_core.storage.buckets import client_settings
 from zoo_text import samples
 
@@ -112,6 +113,18 @@ def test_distilling_in_a_bucket_survives_a_kill_and_an_empty_cache(files, place,
         b"".join(path.read_bytes() for path in Path("fetched").rglob("*") if path.is_file()) + resumed.err.encode()
     )
     assert KEY.encode() not in written and SECRET.encode() not in written
+
+
+def test_a_run_with_lora_keeps_its_base_in_the_bucket(toy, files, place, private_cache):
+    eagerly = {"train.mode": "pynative"}
+    zoo_core.train("toy", steps=1, options=eagerly, out="start")
+    given = {"init_from": "start", "steps": 6, "save_every": 1, "options": eagerly | {"train.lora": 2}}
+    unbroken = zoo_core.train("toy", out="unbroken", **given)
+    zoo_core.train("toy", out=f"{place}/run", stop_after=3, **given)
+    shutil.rmtree("start")
+    shutil.rmtree(cache_folder("runs"))
+    zoo_core.train("toy", out=f"{place}/run", resume=True)
+    assert zoo_core.load(f"{place}/run").evaluate().metrics == pytest.approx(unbroken.metrics, 1e-5)
 
 
 def test_every_command_takes_a_run_in_a_bucket(toy, files, place, zoo):

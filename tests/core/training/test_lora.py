@@ -1,6 +1,7 @@
 """`train.lora` on a plugin's network of stock cells."""
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
@@ -184,7 +185,7 @@ def test_a_lone_adapter_another_base_and_a_damaged_base_are_refused(zoo):
     for source in ("copied", "run/checkpoints/step-1/adapter.safetensors"):
         assert zoo("train", "three", "--init-from", source).refused("only a LoRA adapter")
     shutil.move("copied", "other/checkpoints/step-2")
-    assert zoo("eval", "other").refused("other base weights")
+    assert zoo("eval", "other").refused("not for the base weights")
     base = Path("run/checkpoints/base/weights.safetensors")
     base.write_bytes(base.read_bytes()[:-1] + b"\x01")
     assert zoo("eval", "run").refused("base weights", "wrong checksum")
@@ -231,7 +232,8 @@ def test_frozen_weights_that_a_task_sets_are_saved(monkeypatch):
     monkeypatch.setattr(zoo_adapted.Two, "phases", phases)
     result, model = trained(), zoo_core.load("run")
     assert model.evaluate().metrics == pytest.approx(result.metrics, 1e-5)
-    np.testing.assert_array_equal(model._task.lora.others["4.weight"], np.eye(8, 16))
+    np.testing.assert_array_equal(last_tensors("run")["4.weight"], np.eye(8, 16))
+    assert "4.weight" in model._task.lora.others.keys() - model._task.lora.factors.keys()
     np.testing.assert_array_equal(model.network[4].bias.asnumpy(), 1)
 
 
@@ -248,3 +250,25 @@ def test_another_run_starts_from_the_merged_weights():
     base, expected = load_file("second/checkpoints/base/weights.safetensors"), StoredModel("run").tensors()
     assert base.keys() == expected.keys() and all(np.array_equal(base[path], expected[path]) for path in base)
     assert json.loads(Path("second/checkpoints/base/lora.json").read_text())["in_full"] == []
+
+
+def test_a_table_that_is_most_of_the_model_is_adapted_and_no_matrix_gets_a_gradient(tmp_path):
+    small = {"train.steps": 1, "train.evaluate": False, "model.max_positions": 40}
+    zoo_core.train("bert-glue", options=QUICK | small, out="bert")
+    options = {"preset": "tiny", "train.lora": 2, "train.init_from": "bert"}
+    words = "encoder.embeddings.words.weight"
+    job = job_of("bert-glue", options, tmp_path / "job")
+    assert job.lora.plan.tables == [words] and len(job.lora.plan.layers) == 8
+    step = job.step_for(job.plan[0])
+    step.gradients(job.loader.batches(0), 0)
+    [graph] = step._gradients._graphs.values()
+    kernels = set(re.findall(r"\.so:(\w+)", graph.get_func_graph_proto().decode(errors="ignore")))
+    assert any(name.startswith("low_rank_dense_back") for name in kernels)
+    assert not any(name.startswith(("dense_to_weight", "dense_to_bias")) for name in kernels)
+    for number, other in enumerate([{"train.lora_tables": ""}, {"train.lora_layers": "*.query"}]):
+        assert job_of("bert-glue", options | other, tmp_path / str(number)).lora.plan.tables == []
+
+
+def test_a_wrap_cell_that_replaces_the_weights_is_refused(zoo):
+    ternary = ["--set", "wrap_cells.ternary-weights.matrices=*.weight"]
+    assert zoo("train", "three", "--set", "train.lora=2", *ternary).refused("ternary-weights", "train.lora=0")

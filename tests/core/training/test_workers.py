@@ -123,9 +123,16 @@ def test_an_overflow_on_one_worker_skips_the_update_on_all_and_resume_is_exact(t
     np.savetxt("train.txt", rows)
     options = {"train.shuffle": False, "wrap_cells.dynamic-loss-scale.start": 2.0**30, "train.evaluate": False}
     case = {"recipe": "toy", "data": "train.txt", "steps": 6, "batch_size": 4, "options": options}
-    on_two_nodes(
-        [case | {"out": "run"}, case | {"out": "resumed", "stop_after": 3}, case | {"out": "resumed", "resume": True}]
-    )
+    lora = {
+        "recipe": "toy",
+        "steps": 6,
+        "options": {"train.lora": 2, "train.mode": "pynative"},
+        "init_from": "run",
+    }
+    parts = [("run", {}), ("resumed", {"stop_after": 3}), ("resumed", {"resume": True})]
+    cases = {"": case, "lora-": lora}
+    on_two_nodes([each | {"out": name + out} | more for name, each in cases.items() for out, more in parts])
+    assert_same_run("lora-run", "lora-resumed")
     assert ["skipped" in line for line in logged("run")] == [True, False] * 3
     assert_same_run("run", "resumed")
 

@@ -4,7 +4,7 @@ from mindspore import Tensor, ops
 
 from zoo_core.ops.layers.dense import _fallback as _dense_fallback
 from zoo_core.ops.layers.dense import _outputs, _to_bias
-from zoo_core.ops.operation import is_float32, operation
+from zoo_core.ops.operation import operation
 from zoo_core.ops.operators import Gradients, define
 
 _add, _mul = ops.Add(), ops.Mul()
@@ -34,11 +34,7 @@ def stock_low_rank_dense(
     return _add(_dense_fallback(values, ops.stop_gradient(weight), bias), _dense_fallback(low, up, None))
 
 
-def _suits(values: Tensor, weight: Tensor, *_: Tensor | None) -> bool:
-    return is_float32(values) and is_float32(weight)
-
-
-@operation("dense", fallback=stock_low_rank_dense, suits=_suits)
+@operation("dense", fallback=stock_low_rank_dense)
 def low_rank_dense(
     values: Tensor, weight: Tensor, bias: Tensor | None, down: Tensor, up: Tensor, scale: Tensor
 ) -> Tensor:
