@@ -2,7 +2,7 @@
 
 import numpy as np
 
-_FEW = 16  # so many passes of argmax are as fast as a partition
+_FEW = 16  # up to so many passes of argmax are quicker than any other way
 
 
 def best_columns(scores: np.ndarray, count: int) -> np.ndarray:
@@ -11,8 +11,7 @@ def best_columns(scores: np.ndarray, count: int) -> np.ndarray:
         return np.argsort(-scores, axis=1, kind="stable")
     left = np.fmax(scores, np.finfo(scores.dtype).min)  # so that no column is taken twice
     if count > _FEW:
-        bars = np.partition(left, -count, axis=1)[:, -count]
-        return np.stack([_reaching(row, bar)[:count] for row, bar in zip(left, bars, strict=True)])
+        return np.stack([_reaching(row, _bar(row, count))[:count] for row in left])
     rows, columns = np.arange(len(left)), np.empty((len(left), count), np.intp)
     for rank in range(count):
         columns[:, rank] = best = left.argmax(axis=1)
@@ -46,3 +45,10 @@ def _reaching(values: np.ndarray, bar: float) -> np.ndarray:
     """Returns the places of the values that are at least `bar`, from the highest down."""
     places = np.flatnonzero(values >= bar)
     return places[np.argsort(-values[places], kind="stable")]
+
+
+def _bar(values: np.ndarray, count: int) -> float:
+    """Returns a value that at least `count` of these reach, and seldom many more. It looks at the maxima of groups."""
+    size = max(len(values) // (8 * count), 1)
+    maxima = values[: len(values) - len(values) % size].reshape(size, -1).max(axis=0)
+    return np.partition(maxima, -count)[-count]

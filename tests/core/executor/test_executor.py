@@ -82,7 +82,7 @@ FOR_ANY_SIZES = {
         ints(x) + 1, ints(x) * 2, ints(x) * y, ints(x) + 0.5, ints(x) / 2, (x > 0) * y, y * (x == 0), 1 - ints(x),
         ints(x) + x.long(), (x > 0).float(), x.bool(), ints(x) > 0.5, x.half() * 2, x.half() + x, ints(x) // 2,
         ints(x).sum(1), (x > 0).sum(1), ops.ReduceSum()(ints(x), 1), ints(x) == 1, (x > 0) * 2,
-        abs(x).to(mindspore.uint8) + 1,
+        abs(x).to(mindspore.uint8) + 1, ints(x).clamp(-1, 1), ints(x).clamp(min=0),
     ),
     "choices": lambda cell, x, y: (
         ops.where((x > 0) & (y <= 1), x, y), ops.where(~(x != 1) | (y >= 0), x, 0.0), y.masked_fill(x < 0, -1e9),

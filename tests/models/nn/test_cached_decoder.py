@@ -21,7 +21,7 @@ def kernels_are_there():
 
 
 @few
-@given(sizes, st.integers(1, 3), st.integers(1, 3), sizes, sizes, st.integers(0, 5))
+@given(sizes, st.integers(1, 3), st.integers(1, 3), sizes | st.sampled_from([64, 203]), sizes, st.integers(0, 5))
 def test_each_hypothesis_attends_to_its_own_slots_with_the_new_token_among_them(
     count, groups, sharing, depth, most, biased
 ):

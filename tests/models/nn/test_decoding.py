@@ -88,9 +88,9 @@ def test_a_sample_is_that_of_sorting_every_word(top_p):
         assert sample(scores, draw, temperature=1.3, top_k=0, top_p=top_p) == wanted
 
 
-@pytest.mark.parametrize("count", [1, 16, 17, 49, 50, 51])
+@pytest.mark.parametrize("count", [1, 16, 17, 50, 499, 500, 501])
 def test_the_best_columns_are_those_of_a_stable_sort(count):
-    scores = np.round(seeded("ties", 3, 50))
+    scores = np.round(seeded("ties", 3, 500), 1)
     scores[0, 3:] = -np.inf
     np.testing.assert_array_equal(best_columns(scores, count), np.argsort(-scores, axis=1, kind="stable")[:, :count])
 
