@@ -73,7 +73,7 @@ _OPTION_OF = {
 }
 _OF_ITS_TASK = ("min_tokens", "repetition_penalty", "no_repeat_ngram")
 """These suit the answers that a model was trained on, and would keep it from giving those of new data."""
-_OFF = {
+_OFF: dict[str, Any] = {
     "min_p": 0,
     "typical_p": 1,
     "top_h": None,

@@ -47,7 +47,7 @@ _TRAINING = {
     "schedule.warmup": 0.1,
     "wrap_cells.clip-global-norm": True,
     "train.batch_size": 8,
-    "train.eval_batch_size": 64,
+    "train.eval_batch_size": 256,
 }
 _FROM_SCRATCH = {
     "train.init_from": "scratch",

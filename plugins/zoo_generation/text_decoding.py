@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 
 from annotated_types import Ge, Gt, Le, MinLen
 
-from zoo_core import GenerationSettings
+from zoo_core import GenerationSettings, Recipe
 from zoo_models import Decoding
 
 
@@ -29,7 +29,7 @@ class TextDecoding(Decoding):
     """Whether to follow the generation_config.json of the start weights. Its start and end tokens always count."""
 
 
-def decoding_of(recipe: Decoding) -> TextDecoding:
+def decoding_of(recipe: Recipe) -> TextDecoding:
     """Returns a recipe's options of decoding, without its others."""
     names = [field.name for field in fields(TextDecoding)]
     return TextDecoding(**{name: getattr(recipe, name) for name in names if hasattr(recipe, name)})
