@@ -116,9 +116,8 @@ def _add_tokenizer(writer: GGUFWriter, setup: Setup, prompting: Prompting) -> No
     writer.add_add_eos_token(prompting.has_encoder)
     # The template's `eos_token` is the file's, so that comes first.
     ends = list(dict.fromkeys(end for end in (tokenizer.eos, *tokenizer.ends) if end is not None))
-    for add, end in zip(
-        (writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id), ends, strict=False
-    ):
+    keys = writer.add_eos_token_id, writer.add_eot_token_id, writer.add_eom_token_id
+    for add, end in zip(keys, ends, strict=False):
         add(end)
     if len(ends) > 3:
         warn(f"A GGUF file names three end tokens, so llama.cpp may not stop at the ids {a_few(map(str, ends[3:]))}.")

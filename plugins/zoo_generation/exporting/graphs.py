@@ -22,9 +22,9 @@ _ABOUT_ENCODER = (
 )
 _ABOUT_DECODER = (
     "`input_ids` are the new tokens, with any padding at the start. `past` has the keys and values of earlier tokens "
-    "along axis 3. `attention_mask` covers the past and then the new tokens, and is 0 at the places to ignore. `logits` "
-    "are for the token after the last. Append `present` to `past`, and go on with the chosen token as `input_ids`. At "
-    "first `past` may be empty in ONNX. MindIR needs a place at least, which can be zeros that the mask hides."
+    "along axis 3. `attention_mask` covers the past and then the new tokens, and is 0 at the places to ignore. "
+    "`logits` are for the token after the last. Append `present` to `past`, and go on with the chosen token as "
+    "`input_ids`. At first `past` may be empty in ONNX. MindIR needs one place, such as zeros that the mask hides."
 )
 
 Inputs = dict[str, np.ndarray]
@@ -84,23 +84,19 @@ def _causal_mask(mask: Tensor, known: int) -> Tensor:
     """Returns what is added to the scores, (B, 1, N, P + N). Padding sees itself, so that its outputs are defined."""
     places = ops.arange(mask.shape[1], dtype=int32)
     queries, keys = places[known:].reshape(1, 1, -1, 1), places.reshape(1, 1, 1, -1)
-    seen = ops.cast(keys < queries, float32) * ops.cast(mask, float32)[:, None, None] + ops.cast(
-        keys == queries, float32
-    )
-    return (1 - seen) * _HIDDEN
+    earlier = ops.cast(keys < queries, float32) * ops.cast(mask, float32)[:, None, None]
+    return (1 - earlier - ops.cast(keys == queries, float32)) * _HIDDEN
 
 
 def generation_graphs(
     setup: Setup, network: GenerativeNetwork, prompting: Prompting, length: int | None
 ) -> dict[str, Graph]:
     """Returns the `decoder`, after the `encoder` if there is one. A `length` is that of every axis of tokens."""
-    examples, generation = (
-        _Examples(network, setup.config.value("model.positions"), length),
-        generation_config.written(setup),
-    )
+    examples = _Examples(network, setup.config.value("model.positions"), length)
+    generation = generation_config.written(setup)
     rule = (
-        "Choose each token as transformers does with the `settings`. Without `do_sample` and with one beam, that is the "
-        "one with the highest logit. Stop at any of the `ends`, and decode the tokens before it without special ones."
+        "Choose each token as transformers does with the `settings`, which by default is the one with the highest "
+        "logit. Stop at any of the `ends`, and decode the tokens before it without special ones."
     )
     decoding = [export_steps.step("generate", rule, ends=list(prompting.tokenizer.ends), settings=generation)]
     free = {"input_ids": (1,), "attention_mask": (1,)}
