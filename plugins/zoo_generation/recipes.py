@@ -25,7 +25,7 @@ from zoo_datasets import Conversations
 from zoo_generation import generation_config, samples
 from zoo_generation.data_checks import check_training_data
 from zoo_generation.exporting.gguf_file import GgufFile
-from zoo_generation.exporting.huggingface import HuggingFaceFolder
+from zoo_generation.exporting.huggingface import HuggingFaceFolder, exported_options
 from zoo_generation.exporting.peft import PeftAdapter
 from zoo_generation.loss import AnswerLoss
 from zoo_generation.memory import refuse_if_too_large
@@ -127,6 +127,7 @@ class GenerativeRecipe(Recipe, TextDecoding):
     def _follow(self, setup: Setup, start: Weights) -> GenerativeTokenizer:
         if start.options is None:
             setup.follow_foreign(start)
+            setup.prefer(exported_options(start), start.name)
         else:
             self._follow_run(setup, start, start.options)
         generation_config.follow(setup)

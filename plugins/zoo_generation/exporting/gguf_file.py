@@ -124,11 +124,11 @@ def _add_tokenizer(writer: GGUFWriter, setup: Setup, prompting: Prompting) -> No
     if tokenizer.pad is not None:
         writer.add_pad_token_id(tokenizer.pad)
     prompting.warn_of_prefix("llama.cpp")
-    if prompting.template is None:
+    if (template := prompting.plain_template) is None:
         return
     # llama.cpp puts a space after every special token, or nowhere. So the template supplies the one at the start.
     needs_space = kind.space_prefix == "first" and first not in backend.get_added_tokens_decoder()
-    writer.add_chat_template((_LEADING_SPACE if needs_space else "") + prompting.template)
+    writer.add_chat_template((_LEADING_SPACE if needs_space else "") + template)
 
 
 def _add_decoding(writer: GGUFWriter, generation: Mapping[str, Any], positions: int) -> None:

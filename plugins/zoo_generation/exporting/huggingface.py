@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from zoo_core import Setup, WeightFormat, Weights
+from zoo_core import Setup, WeightFormat, Weights, text_files
 from zoo_generation import generation_config
 from zoo_generation.adapters.base import Tensors, adapter_for
 from zoo_generation.exporting.prompting import Prompting
@@ -39,17 +39,26 @@ class HuggingFaceFolder(WeightFormat):
         return {"prompt": Prompting.of(task).steps()}
 
 
+def exported_options(weights: Weights) -> dict[str, Any]:
+    """Returns the options that an export of an encoder-decoder has kept, since it has no template to hold them."""
+    file = weights.file(_CONFIG)
+    kept = text_files.read_json(file).get("zoo") if file else None
+    return {f"recipe.{name}": kept[name] for name in ("prefix", "system") if isinstance(kept, dict) and name in kept}
+
+
 def write_model(setup: Setup, task: Any, weights: Tensors, folder: Path) -> None:
     """Makes a folder with the weights and config.json."""
     model, generation = setup.config.model, generation_config.written(setup)
     adapter = adapter_for(model)
     # transformers has a default for each id, which need not be a token of this model.
     config = adapter.config_of(model) | {name: generation.get(name) for name in _TOKEN_IDS}
+    if task.tokenizer.pad is not None:  # further training in transformers would never update this token
+        config["pad_token_id"] = task.tokenizer.pad
     config |= {"dtype": "float32", "torch_dtype": "float32"}
     if task.prompts.has_encoder:
         config["decoder_start_token_id"] = generation["decoder_start_token_id"]
     if prefix := Prompting.of(task).source_prefix:
-        config["prefix"] = prefix
+        config |= {"prefix": prefix, "zoo": {"prefix": task.prompts.prefix, "system": task.prompts.system}}
     folder.mkdir(parents=True)
     write_json(folder / _CONFIG, config)
     write_tensors(folder / _WEIGHTS, adapter.to_theirs(weights, model))

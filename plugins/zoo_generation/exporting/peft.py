@@ -166,10 +166,13 @@ def _loadable_source(model: Any, lora: LoraWeights, base: Tensors) -> str | None
     if lora.revision:
         return lora.base.partition("@")[0]
     folder = Path(lora.base).expanduser()
-    if not ((folder / "config.json").is_file() and any(folder.glob("*model*.*"))):
+    if not (folder / "config.json").is_file():
         return None
     try:
-        found = adapter_for(model).to_ours(Weights(lora.base, folder), model)
+        weights = Weights(lora.base, folder)
+        if not weights.files[0].name.startswith(("model", "pytorch_model")):
+            return None
+        found = adapter_for(model).to_ours(weights, model)
         frozen = (path for path in base if path not in lora.others)
         is_unchanged = all(path in found and _is_close(found[path], base[path]) for path in frozen)
     except UserError:  # the folder holds something else by now

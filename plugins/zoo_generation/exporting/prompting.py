@@ -1,11 +1,13 @@
 """How another program gets the prompts that the run makes, with its `recipe.prefix` and `recipe.system`."""
 
 import json
+import re
 from typing import Any
 
 from zoo_core import UserError, export_steps, warn
 from zoo_datasets import Conversation, Turn
 from zoo_generation.prompts import Prompts
+from zoo_generation.tokenizer.template import TODAY
 
 # These go before the model's own template. They use only what the Jinja of llama.cpp has too.
 _SYSTEM = """\
@@ -24,6 +26,8 @@ _PREFIX = """\
 {%- endif %}
 """
 _LEARNED = "{#- The model has learned this layout. #}"
+_DATE = re.compile(r"""strftime_now\(\s*(["'])(.*?)\1\s*\)""")
+_GENERATION_TAG = re.compile(r"(\{%[-+]?\s*)(end)?generation(?=\s*[-+]?%\})")
 _QUESTION = Conversation("A trial prompt", (Turn("user", "Why?"),))
 _ANY_LENGTH = 2**20
 
@@ -49,13 +53,21 @@ class Prompting:
 
     @property
     def template(self) -> str | None:
-        """A decoder's chat template, which also adds the run's system turn and its prefix."""
+        """A decoder's chat template, which also adds the run's system turn and its prefix, and has zoo's fixed date."""
         if self._raw or self.has_encoder or self.tokenizer.template is None:
             return None
         texts = ((_SYSTEM, self._prompts.system), (_PREFIX, self._prompts.prefix))
         before = "".join(lines.replace("TEXT", json.dumps(text, ensure_ascii=False)) for lines, text in texts if text)
+        source = _DATE.sub(lambda call: json.dumps(TODAY.strftime(call[2])), self.tokenizer.template.source)
         # Imported again, zoo's own layout would otherwise mark a model that has never seen a conversation.
-        return before + self.tokenizer.template.source + ("" if self.tokenizer.has_own_template else _LEARNED)
+        return before + source + ("" if self.tokenizer.has_own_template else _LEARNED)
+
+    @property
+    def plain_template(self) -> str | None:
+        """The same without `{% generation %}`, which only transformers is sure to know."""
+        if (template := self.template) is None:
+            return None
+        return _GENERATION_TAG.sub(lambda tag: tag[1] + ("endif" if tag[2] else "if true"), template)
 
     @property
     def source_prefix(self) -> str:
@@ -78,15 +90,15 @@ class Prompting:
     def steps(self) -> list[dict[str, Any]]:
         """Returns the steps from an input to the ids of its prompt, for an export's description."""
         vocabulary = self.tokenizer.vocabulary
-        if self.template is None:
+        if (template := self.plain_template) is None:
             first = export_steps.step("prefix", "Put `text` before the input.", text=self.source_prefix)
             before, after = list(vocabulary.before), [self.tokenizer.end] if self.has_encoder else []
         else:
             rule = (
-                "Render the Jinja `template`, with trim_blocks and lstrip_blocks. Give it the `variables`, the "
-                "`messages`, each with its `role` and `content`, and a true `add_generation_prompt`."
+                "Render the Jinja `template`, with trim_blocks, lstrip_blocks and loop controls. Give it the "
+                "`variables`, the `messages`, each with its `role` and `content`, and a true `add_generation_prompt`."
             )
-            first = export_steps.step("chat_template", rule, template=self.template, variables=self.tokenizer.names)
+            first = export_steps.step("chat_template", rule, template=template, variables=self.tokenizer.names)
             before, after = [], []
         rule = (
             "Encode the text with the tokenizer in `files`, adding no special tokens. Put the ids `before` and `after` "

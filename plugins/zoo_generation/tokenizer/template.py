@@ -16,7 +16,7 @@ from zoo_core import UserError
 from zoo_datasets import Turn
 
 # What a template is told that today is. Llama 3's own templates fall back on this day.
-_TODAY = datetime(2024, 7, 26)
+TODAY = datetime(2024, 7, 26)
 _QUESTION, _ANSWER = "First question", "First answer"
 
 CHATML = """\
@@ -121,7 +121,7 @@ def _environment() -> ImmutableSandboxedEnvironment:
         trim_blocks=True, lstrip_blocks=True, extensions=[_GenerationTag, loopcontrols]
     )
     environment.filters["tojson"] = _to_json
-    environment.globals |= {"raise_exception": _raise, "strftime_now": lambda format: _TODAY.strftime(format)}
+    environment.globals |= {"raise_exception": _raise, "strftime_now": lambda format: TODAY.strftime(format)}
     del environment.filters["random"], environment.globals["lipsum"]  # a resumed run must get the same text
     return environment
 
