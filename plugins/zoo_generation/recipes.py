@@ -1,6 +1,5 @@
 """`chat` for decoders, and `text-to-text` for encoder-decoders."""
 
-import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
@@ -22,7 +21,7 @@ from zoo_core import (
     say,
 )
 from zoo_datasets import Conversations
-from zoo_generation import generation_config, samples
+from zoo_generation import generation_config, proposals, samples
 from zoo_generation.data_checks import check_training_data
 from zoo_generation.exporting.gguf_file import GgufFile
 from zoo_generation.exporting.huggingface import HuggingFaceFolder, exported_options
@@ -35,9 +34,7 @@ from zoo_generation.tokenizer.tokenizer import GenerativeTokenizer
 from zoo_models import DecoderModel, EncoderDecoderModel
 from zoo_text import lengthen_for_few_rows
 
-_EXAMPLES_FOR_TOKENIZER, _EXAMPLES_FOR_LENGTHS = 200_000, 2000
-_FEWEST_UPDATES, _FEWEST_SCORED, _TRAINED_FOR_ONE_SCORED = 100, 256, 5
-_SHORTEST_LIMIT, _LONGEST_IMPORTED = 64, 8192
+_EXAMPLES_FOR_TOKENIZER, _FEWEST_UPDATES = 200_000, 100
 _FOLLOWED = ("recipe.prefix", "recipe.system", "data.max_length")
 
 _TRAINING = {
@@ -59,7 +56,14 @@ _FROM_SCRATCH = {
     "model.heads": 2,
     "model.dropout": 0.0,
 }
-_DEMO = _FROM_SCRATCH | {"model.layers": 2, "model.hidden": 64, "model.ffn": 128, "train.steps": 300, "train.lr": 5e-3}
+_DEMO = _FROM_SCRATCH | {
+    "model.layers": 2,
+    "model.hidden": 64,
+    "model.heads": 4,
+    "model.ffn": 128,
+    "train.steps": 400,
+    "train.lr": 8e-3,
+}
 _TINY = _FROM_SCRATCH | {
     "model.layers": 1,
     "model.hidden": 32,
@@ -105,14 +109,14 @@ class GenerativeRecipe(Recipe, TextDecoding):
         else:
             tokenizer = self._follow(setup, setup.start)
         refuse_if_too_large(setup)
-        _fit_max_length(setup)
+        proposals.fit_max_length(setup)
         if isinstance(setup.config.model, DecoderModel):
-            _choose_raw(setup, tokenizer)
+            proposals.choose_raw(setup, tokenizer)
         if data is not None and not setup.importing:
             check_training_data(setup, data.train, tokenizer)
             lengthen_for_few_rows(setup, data, _FEWEST_UPDATES)
-            _fit_max_tokens(setup, data, tokenizer)
-            _bound_scoring(setup, data)
+            proposals.fit_max_tokens(setup, data, tokenizer)
+            proposals.bound_scoring(setup, data)
 
     def _learn_tokenizer(self, setup: Setup, data: Splits) -> GenerativeTokenizer:
         examples = evenly_spaced(data.train, _EXAMPLES_FOR_TOKENIZER)
@@ -199,49 +203,3 @@ class TextToText(GenerativeRecipe):
 
     def write_sample(self, folder: Path) -> None:
         samples.write_table(folder)
-
-
-def _fit_max_length(setup: Setup) -> None:
-    length = setup.config.value("data.max_length")
-    if setup.given("data.max_length") and "positions" in setup.config.model.training_options:  # such as T5's
-        setup.prefer({"model.positions": max(length, setup.config.value("model.positions"))}, "data.max_length")
-    positions = setup.config.value("model.positions")
-    if setup.given("data.max_length") and length > positions:
-        raise UserError(
-            f"The model takes at most {positions:,} tokens. Give --set data.max_length={positions} or less."
-        )
-    longest = max(length, _LONGEST_IMPORTED) if setup.importing else length
-    setup.prefer({"data.max_length": min(longest, positions)}, "the model's positions")
-
-
-def _choose_raw(setup: Setup, tokenizer: GenerativeTokenizer) -> None:
-    """A model that has never seen a conversation continues its input."""
-    earlier = setup.start.options if setup.start else None
-    is_base = earlier["recipe.raw"] if earlier else setup.start is None or not tokenizer.has_own_template
-    learns_answers = not (setup.importing or setup.config.value("data.text"))
-    setup.prefer({"recipe.raw": is_base and not learns_answers}, "the model and its data")
-
-
-def _fit_max_tokens(setup: Setup, data: Splits, tokenizer: GenerativeTokenizer) -> None:
-    """A model that has learned little may never stop, so the limit is twice the longest of the answers."""
-    preset = setup.config.recipe.presets.get(setup.config.preset, {})
-    if setup.config.value("data.text") or "recipe.max_tokens" in preset:
-        return
-    answers = (example.answer for example in evenly_spaced(data.train, _EXAMPLES_FOR_LENGTHS))
-    longest = max((len(tokenizer.encode(answer)) for answer in answers), default=0)
-    limit = min(max(2 * longest, _SHORTEST_LIMIT), setup.config.value("data.max_length"))
-    setup.prefer({"recipe.max_tokens": limit}, "the lengths of the training answers")
-
-
-def _bound_scoring(setup: Setup, data: Splits) -> None:
-    """Writing an answer costs about as much as training on it, so far fewer rows are scored than are trained on."""
-    train = setup.config.train
-    rows = max(sum(map(len, data.train.chunks())), 1)
-    examples = train.steps * train.global_batch if train.steps else (train.epochs or 1) * rows
-    if train.budget and not train.steps:
-        sample = evenly_spaced(data.train, _EXAMPLES_FOR_LENGTHS)
-        size = sum(len(each.answer) + sum(len(turn.content) for turn in each.turns) for each in sample) / len(sample)
-        examples = min(examples, math.ceil(train.budget * 4 / size))  # a token has about four characters
-    between = rows if train.eval_every is None else train.eval_every * train.global_batch or examples
-    scored = max(min(between, examples) // _TRAINED_FOR_ONE_SCORED, _FEWEST_SCORED)
-    setup.prefer({"train.eval_rows": scored}, "the length of the training")

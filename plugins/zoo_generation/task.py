@@ -41,9 +41,8 @@ class TextGeneration(Task):
 
     def __init__(self, setup: Setup, metric_names: Sequence[str]) -> None:
         self._setup, value = setup, setup.config.value
-        self._is_plain_text, self._language = bool(value("data.text")), value("data.target")
-        self._words = value("model.vocab_size")
-        self.metric_names = ("loss", "perplexity") if self._is_plain_text else metric_names
+        self._language, self._words = value("data.target"), value("model.vocab_size")
+        self.metric_names = ("loss", "perplexity") if value("data.text") else metric_names
         # Start weights replace every value, and drawing a billion would take many seconds.
         with nullcontext() if value("train.init_from") == "scratch" else kernels.blank_weights():
             self.network = setup.config.model.build()
@@ -85,7 +84,7 @@ class TextGeneration(Task):
         """A scored row gets the prompt that `predict` gives it, whose room does not depend on the true answer."""
         prompt = encoded.prompt
         is_whole = not (prompt.dropped_turns or prompt.cut) and len(prompt.ids) <= self.prompts.max_length // 2
-        if self._is_plain_text or self.prompts.has_encoder or (is_whole and not self.text_generator.raw):
+        if not example.turns or self.prompts.has_encoder or (is_whole and not self.text_generator.raw):
             return prompt
         return self.text_generator.prompt(example)
 
@@ -120,13 +119,11 @@ class TextGeneration(Task):
             for owners, each in self._losses(self._layout.windows(rows, batch.rows)):
                 for row in np.unique(owners).tolist():
                     losses[row] += float(each[owners == row].sum(dtype=np.float64))
-        if has_labels and self._is_plain_text:
-            answers = [_NO_ANSWER] * len(chosen)
-        else:
-            answers = self.text_generator.answers([rows["prompt"][row] for row in chosen])
+        asking = [row for row in chosen if not has_labels or _references(rows, row)]  # plain text has only a loss
+        answers = dict(zip(asking, self.text_generator.answers([rows["prompt"][row] for row in asking]), strict=True))
         return [
-            Answered(answer, losses[row], bool(rows["lost_turns"][row] or rows["input_cut"][row]))
-            for row, answer in zip(chosen, answers, strict=True)
+            Answered(answers.get(row, _NO_ANSWER), losses[row], bool(rows["lost_turns"][row] or rows["input_cut"][row]))
+            for row in chosen
         ]
 
     def _losses(self, windows: Sequence[Window]) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -147,13 +144,6 @@ class TextGeneration(Task):
 
     def score_any(self, rows: Rows, outputs: Sequence[Answered]) -> Callable[[np.ndarray], Mapping[str, float]]:
         losses, tokens = np.array([each.loss for each in outputs]), rows["learned_tokens"]
-
-        def of_plain_text(chosen: np.ndarray) -> dict[str, float]:
-            loss = float(losses[chosen].sum() / tokens[chosen].sum())
-            return {"loss": loss, "perplexity": float(np.exp(loss))}
-
-        if self._is_plain_text:
-            return of_plain_text
         texts, references = [each.answer.text for each in outputs], [_references(rows, row) for row in range(len(rows))]
         score, self.signatures = metrics.text_scores(texts, references, self._language, losses=losses, tokens=tokens)
         return score
@@ -163,7 +153,7 @@ class TextGeneration(Task):
         return {"prediction": output.answer.text} | {name: True for name, is_so in marks.items() if is_so}
 
     def review(self, rows: Rows, row: int, example: Conversation, output: Answered) -> dict[str, Any] | None:
-        if self._is_plain_text:
+        if not example.turns:
             return None
         turns, references = example.turns, _references(rows, row)
         shown = turns[0].content if len(turns) == 1 else "\n".join(f"{role}: {content}" for role, content in turns)
