@@ -5,6 +5,7 @@ from pathlib import Path
 
 import mindspore
 import numpy as np
+import pytest
 from mindspore import nn
 
 from generator_samples import EXAMPLES, seeded, write_seeded
@@ -17,6 +18,11 @@ from zoo_models import EncoderDecoderNetwork
 
 REFERENCES = json.loads((FIXTURES / "generators.json").read_text())
 SMALL = [name for name, reference in REFERENCES.items() if "shapes" in reference and name != "opt"]
+
+
+def cases(quick=()):
+    """Every small model, as the cases of a test. Only some are in the quick tier."""
+    return [name if name in quick else pytest.param(name, marks=pytest.mark.end_to_end) for name in SMALL]
 
 
 def saved(name, **changed):

@@ -24,8 +24,10 @@ def refuse_if_too_large(setup: Setup) -> None:
 
     has_lora = train.lora and (setup.start is not None or setup.given("train.lora"))  # from scratch, it is turned off
     trains_all = not (setup.importing or has_lora or train.freeze)
-    # The weights, their gradients and the optimizer's state. Another device keeps the last two in its own memory.
-    copies = 2 + len(setup.config.optimizer.slots()) if trains_all and train.device == "cpu" else 1
+    copies = 1
+    if trains_all and train.device == "cpu":  # another device keeps the rest in its own memory
+        # The gradients, the optimizer's state, and at the end the best checkpoint, which is read back for its scores.
+        copies += 1 + len(setup.config.optimizer.slots()) + (1 if train.evaluate else 0)
     workers = 1 if setup.importing else train.workers
     if needed(copies, workers) <= available:
         return

@@ -10,7 +10,7 @@ import pytest
 from safetensors.numpy import load_file, save_file
 
 import zoo_core
-from generator_networks import REFERENCES, SMALL, assert_logits, imported, logits_of, options_of, saved
+from generator_networks import REFERENCES, assert_logits, cases, imported, logits_of, options_of, saved
 from zoo_core import Dropout, UserError, load_weights
 from zoo_core.runs.stored import open_weights
 from zoo_generation import GenerativeAdapter, adapter_for
@@ -22,7 +22,7 @@ def with_tensors(folder, change):
     return folder
 
 
-@pytest.mark.parametrize("name", SMALL)
+@pytest.mark.parametrize("name", cases(quick=["llama3", "gpt2"]))
 def test_an_export_has_the_tensors_and_the_options_that_were_imported(name):
     folder = saved(name)
     adapter, model = options_of(folder)

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from mindspore import Tensor
 
-from generator_networks import REFERENCES, SMALL, assert_like_transformers, assert_logits, imported, logits_of, saved
+from generator_networks import REFERENCES, assert_like_transformers, assert_logits, cases, imported, logits_of, saved
 from generator_samples import EXAMPLES, REAL_EXAMPLES, SOME_WORDS
 from zoo_core import stock_operators
 from zoo_core.runtime.parameters import assign
@@ -13,16 +13,12 @@ from zoo_models import Rotary
 ONE_OF_EACH = ["llama3", "gpt2", "flan-t5", "marian"]
 
 
-def cases(quick):
-    return [name if name in quick else pytest.param(name, marks=pytest.mark.end_to_end) for name in SMALL]
-
-
-@pytest.mark.parametrize("name", cases(ONE_OF_EACH))
+@pytest.mark.parametrize("name", cases(quick=ONE_OF_EACH))
 def test_packed_logits_and_gradients_are_those_of_transformers(name):
     assert_like_transformers(name)
 
 
-@pytest.mark.parametrize("name", cases([]))
+@pytest.mark.parametrize("name", cases())
 def test_stock_operators_give_the_same(name):
     with stock_operators():
         assert_like_transformers(name)
@@ -34,7 +30,7 @@ def test_a_compiled_graph_gives_the_same(name):
     assert_like_transformers(name, as_graph=True)
 
 
-@pytest.mark.parametrize("name", cases([]))
+@pytest.mark.parametrize("name", cases())
 def test_each_example_alone_gives_the_same(name):
     network = imported(saved(name))[2]
     assert_logits(np.concatenate([logits_of(network, [example]) for example in EXAMPLES]), name)
