@@ -21,7 +21,7 @@ Tensors = Mapping[str, np.ndarray]
 Fields = Mapping[str, Any]
 WORD_TABLE, OUTPUT_TABLE = "words.weight", "output.weight"
 _LAYER_NUMBER = re.compile(r"(?<=\.)\d+(?=\.)")
-_SAMPLE_SIZES = {"layers": 2, "hidden": 8, "heads": 2, "ffn": 12, "vocab_size": 16, "positions": 16}
+_SAMPLE_SIZES: Fields = {"layers": 2, "hidden": 8, "heads": 2, "ffn": 12, "vocab_size": 16, "positions": 16}
 
 
 class GenerativeAdapter(TransformersAdapter):
