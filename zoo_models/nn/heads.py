@@ -54,7 +54,9 @@ def head_paths(network: nn.Cell, outputs: int, build: Callable[[int], nn.Cell]) 
 
 
 def _shapes(network: nn.Cell) -> dict[str, tuple[int, ...]]:
-    return {path: tuple(parameter.shape) for path, parameter in network.parameters_and_names()}
+    """Leaves out LoRA's factors, which a network has once it trains, and no start weights have."""
+    weights = network.parameters_and_names()
+    return {path: tuple(weight.shape) for path, weight in weights if not path.endswith(("_lora_a", "_lora_b"))}
 
 
 def fit_logistic_head(
