@@ -41,6 +41,7 @@ IMPORTS = {
 ROWS = {
     "tnews-100": "bert-clue --data {D}/tnews --steps 100 --batch-size 32 --lr 5e-5",
     "sst-2": f"bert-glue --data {{D}}/sst-2 --init-from {TINY} --epochs 1 {SMALL}",
+    "sst-2-lora": f"bert-glue --data {{D}}/sst-2 --init-from {TINY} --epochs 1 --set train.lora=8",
     "tinybert-task": f"tinybert-task --data {{D}}/sst-2 --teacher {{R}}/sst-2 --epochs 1 {SMALL}",
     "sts-b": f"bert-glue --data {{D}}/sts-b --init-from {TINY} --epochs 3 {SMALL}",
     "ternarybert": f"ternarybert --data {{D}}/sts-b --teacher {{R}}/sts-b --epochs 3 {SMALL}",

@@ -47,8 +47,8 @@ KERNEL(low_rank_dense_back, Floats dy, Floats x, Floats weight, Floats down, Flo
         (Product){outputs, rank, rows, transposed(dy->values, outputs), plain(low, rank), dup->values, rank});
     multiply_in_parallel(
         (Product){rank, inputs, rows, transposed(dlow, rank), plain(x->values, inputs), ddown->values, inputs});
-    multiply_in_parallel(
-        (Product){rows, inputs, outputs, plain(dy->values, outputs), plain(weight->values, inputs), dx->values, inputs});
+    multiply_in_parallel((Product){rows, inputs, outputs, plain(dy->values, outputs), plain(weight->values, inputs),
+                                   dx->values, inputs});
     multiply_in_parallel(
         (Product){rows, inputs, rank, plain(dlow, rank), plain(down->values, inputs), dx->values, inputs, .add = true});
 }
