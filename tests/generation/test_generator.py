@@ -11,7 +11,7 @@ from mindspore import Tensor
 from decoding_cases import CASES, PROMPTS, PUBLISHED, generation_config
 from generator_networks import REFERENCES, logits_of, saved
 from helpers import FIXTURES
-from zoo_core import GenerationSettings, Setup, UserError, replaying, stock_operators
+from zoo_core import GenerationSettings, Setup, UserError, import_model, replaying, stock_operators
 from zoo_core.executor.executor import Executor
 from zoo_core.inference.engine import Engine
 from zoo_core.runs.resolve import resolve
@@ -41,10 +41,15 @@ def model_folder(name, fields=None, **config):
 
 
 def prepared(source, *, importing=True, **options):
-    config = json.loads(open_weights(str(source)).file("config.json").read_text())
+    weights = open_weights(str(source))
+    if weights.options:
+        recipe = weights.options["recipe.name"]
+    else:
+        config = json.loads(weights.file("config.json").read_text())
+        recipe = "text-to-text" if config.get("is_encoder_decoder") else "chat"
     given = {"train.init_from": str(source)} | {f"recipe.{name}": value for name, value in options.items()}
     Path("assets").mkdir(exist_ok=True)
-    resolved = resolve("text-to-text" if config.get("is_encoder_decoder") else "chat", [given], assume_data=True)
+    resolved = resolve(recipe, [given], assume_data=True)
     setup = Setup(resolved, Path("assets"), open_weights, importing=importing, frozen=False)
     setup.config.recipe.prepare(setup, None)
     return setup
@@ -260,6 +265,17 @@ def test_an_older_model_has_the_fields_in_its_config():
         "bos_token_id": 1, "pad_token_id": 0, "eos_token_id": 2, "decoder_start_token_id": 2,
         "forced_bos_token_id": 1, "forced_eos_token_id": 2, "min_new_tokens": 4, "max_new_tokens": 11,
         "no_repeat_ngram_size": 3, "num_beams": 4, "length_penalty": 2.0, "early_stopping": True,
+    }  # fmt: skip
+
+
+@pytest.mark.end_to_end
+def test_a_run_passes_its_decoding_on_to_the_next():
+    import_model(
+        "text-to-text", model_folder("marian", CASES["marian"][1]), out="run", options={"recipe.decoding": "beam"}
+    )
+    assert config_files.written(prepared("run", importing=False)) == {
+        "bos_token_id": 1, "pad_token_id": 0, "eos_token_id": 2, "decoder_start_token_id": 0, "forced_eos_token_id": 2,
+        "bad_words_ids": [[0], [7], [2]], "max_new_tokens": 9, "num_beams": 3, "renormalize_logits": True,
     }  # fmt: skip
 
 

@@ -5,6 +5,8 @@ search reorders only those lists, and sequences of any lengths share a pass. Sha
 K slots in a list, G heads of keys with D values.
 """
 
+import math
+import mmap
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -141,6 +143,11 @@ def _joined(blocks: Sequence[np.ndarray]) -> np.ndarray:
     return lists
 
 
+def _untouched(shape: tuple[int, ...]) -> np.ndarray:
+    """Returns zeros that take no memory until they are written. numpy's may be old memory, which it then clears."""
+    return np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY), np.float32).reshape(shape)
+
+
 class _NextToken(nn.Cell):
     def __init__(
         self,
@@ -153,7 +160,7 @@ class _NextToken(nn.Cell):
         super().__init__(auto_prefix=False)
         self.stack, self.embed, self.to_logits, self.slots = stack, embed, to_logits, slots
         attention = stack.layers[0].attention
-        arrays = [np.zeros((slots, 2, attention.key_heads, attention.head_width), np.float32) for _ in stack.layers]
+        arrays = [_untouched((slots, 2, attention.key_heads, attention.head_width)) for _ in stack.layers]
         for array, old in zip(arrays, before, strict=False):
             array[: old.shape[0]] = old.asnumpy()
         self.caches = tuple(Parameter(Tensor.from_numpy(array), f"cache.{n}", False) for n, array in enumerate(arrays))
