@@ -49,6 +49,6 @@ KERNEL(low_rank_dense_back, Floats dy, Floats x, Floats weight, Floats down, Flo
         (Product){rank, inputs, rows, transposed(dlow, rank), plain(x->values, inputs), ddown->values, inputs});
     multiply_in_parallel((Product){rows, inputs, outputs, plain(dy->values, outputs), plain(weight->values, inputs),
                                    dx->values, inputs});
-    multiply_in_parallel(
-        (Product){rows, inputs, rank, plain(dlow, rank), plain(down->values, inputs), dx->values, inputs, .add = true});
+    multiply_in_parallel((Product){rows, inputs, rank, plain(dlow, rank), plain(down->values, inputs), dx->values,
+                                   inputs, .add = true});
 }
