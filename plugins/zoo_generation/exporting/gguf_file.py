@@ -59,7 +59,7 @@ class GgufFile(WeightFormat):
         writer.add_quantization_version(gguf.GGML_QUANT_VERSION)
         architecture.add_sizes(writer)
         _add_tokenizer(writer, setup, Prompting.of(task))
-        _add_decoding(writer, generation_config.written(setup), setup.config.model.positions)
+        _add_decoding(writer, generation_config.written(setup), setup.config.value("model.positions"))
         for name, tensor in architecture.tensors(weights):
             type = _type_of(name, tensor, kind)
             writer.add_tensor(name, gguf.quantize(np.ascontiguousarray(tensor), type), raw_dtype=type)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 _WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
 # llama.cpp knows the rules of a byte-level BPE by a name. The key is how it splits, and whether it has `ignore_merges`.
-_PRE_TOKENIZERS = {
+_PRE_TOKENIZERS: Mapping[tuple[tuple[str | None, ...], bool], str] = {
     (("words",), False): "gpt-2",
     (("digits", "words"), False): "smollm",
     ((_WORDS % r"\p{N}", "bytes"), False): "qwen2",

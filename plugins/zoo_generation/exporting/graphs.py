@@ -172,7 +172,10 @@ class _Examples:
     def of_source(self, encoder: nn.Cell, start: int, rows: Rows, row: int) -> Inputs:
         source = _source_of(rows, row)
         memory = Compiled(encoder, as_graph=False)(*source.values())
-        return self._first_call(np.int32([[start]])) | {"memory": memory, "source_mask": source["attention_mask"]}
+        return self._first_call(np.array([[start]], np.int32)) | {
+            "memory": memory,
+            "source_mask": source["attention_mask"],
+        }
 
     def _first_call(self, ids: np.ndarray) -> Inputs:
         mask = np.pad(np.ones_like(ids), ((0, 0), (1, 0)))

@@ -96,7 +96,8 @@ class Prompting:
         else:
             rule = (
                 "Render the Jinja `template`, with trim_blocks, lstrip_blocks and loop controls. Give it the "
-                "`variables`, the `messages`, each with its `role` and `content`, and a true `add_generation_prompt`."
+                "`variables`, the `messages`, each with its `role` and `content`, and a true `add_generation_prompt`. "
+                "Its filter `tojson` must escape nothing for HTML."
             )
             first = export_steps.step("chat_template", rule, template=template, variables=self.tokenizer.names)
             before, after = [], []
