@@ -62,7 +62,6 @@ ROWS = {
     "tcn": "tcn-binary --data {D}/ucr/ECG200 --preset cpu",
     "plato-nsp": "plato-nsp --data {D}/dailydialog --preset cpu",
     "plato-dialog": "plato-dialog --data {D}/dailydialog --preset cpu",
-    "sst-2-lora": f"bert-glue --data {{D}}/sst-2 --init-from {TINY} --epochs 1 --batch-size 32 --set train.lora=8",
     "viggo-chat-150": f"chat {THIRD} --steps 150",
     "viggo-t5-300": f"text-to-text {THIRD} --init-from google-t5/t5-small --steps 300",
     "dailydialog-chat": "chat --data {D}/dailydialog --steps 150",

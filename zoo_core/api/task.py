@@ -121,6 +121,8 @@ class Graph:
     """For the export's description, the `export_steps` that turn a raw input into the graph's inputs."""
     postprocessing: Sequence[Mapping[str, Any]] = ()
     """For the export's description, the `export_steps` that turn the first output into the answer of `predict`."""
+    most_rounding_error: float | None = None
+    """The largest `relative_error` of an export in int8 or bfloat16, if the usual limit is too lax for its outputs."""
     inputs_of: Callable[[Rows, int], Mapping[str, np.ndarray] | None] | None = None
     """Encoded rows and the number of one -> its inputs as a batch of one, or None if it does not fit in one. The export
     is checked on such rows. It is not needed if `infer` runs this very cell through `Compiled`.

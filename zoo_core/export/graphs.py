@@ -127,7 +127,8 @@ def _round_weights(way: _Way, file: Path, precision: str) -> RoundingCost:
     inputs = counted(cost.rows, "row") if cost.rows else "random inputs"
     labels = "" if cost.changed_labels is None else f", and {cost.changed_labels} of their labels change"
     found = f"In {precision}, the outputs for {inputs} are off by {cost.relative_error:.1%} of their spread{labels}"
-    if not cost.relative_error <= (_MOST_ERROR_ON_FEW_ROWS if cost.rows < _FEW_ROWS else _MOST_ERROR):
+    usual_limit = _MOST_ERROR_ON_FEW_ROWS if cost.rows < _FEW_ROWS else _MOST_ERROR
+    if not cost.relative_error <= (way.samples.graph.most_rounding_error or usual_limit):
         wider = "bfloat16 or float32" if precision == "int8" else "float32"
         raise UserError(f"{found}. That is too much, so nothing was written. Use --precision {wider}.")
     say(f"{found}.")

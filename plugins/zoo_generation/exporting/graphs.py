@@ -20,6 +20,7 @@ _NEW_TOKENS, _PAST_PLACES, _SOURCE_TOKENS = 3, 6, 5  # in the examples, where th
 _ABOUT_ENCODER = (
     "Pad `input_ids` at the end, where `attention_mask` is 0. The graph `decoder` takes the `memory` and that mask."
 )
+_MOST_ROUNDING_ERROR = 0.15  # one wrong token changes all that follow
 _ABOUT_DECODER = (
     "`input_ids` are the new tokens, with any padding at the start. `past` has the keys and values of earlier tokens "
     "along axis 3. `attention_mask` covers the past and then the new tokens, and is 0 at the places to ignore. "
@@ -110,6 +111,7 @@ def generation_graphs(
             free_axes=free | {"past": (3,)},
             preprocessing=steps,
             postprocessing=decoding,
+            most_rounding_error=_MOST_ROUNDING_ERROR,
             inputs_of=examples.of_prompt,
         )
         return {"decoder": decoder}
@@ -130,6 +132,7 @@ def generation_graphs(
         about=f"Begin with the token {start}. {_ABOUT_DECODER}",
         free_axes=free | {"past": (3,), "memory": (3,), "source_mask": (1,)},
         postprocessing=decoding,
+        most_rounding_error=_MOST_ROUNDING_ERROR,
         inputs_of=partial(examples.of_source, encoder.cell, start),
     )
     return {"encoder": encoder, "decoder": decoder}

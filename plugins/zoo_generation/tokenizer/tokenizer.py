@@ -173,7 +173,7 @@ def _store_foreign(weights: Weights, assets: Path) -> dict[str, Any]:
     ends = [end for end in (ends if isinstance(ends, list) else [ends]) if isinstance(end, int) and end >= 0]
     ends = [end for end in ends if backend.id_to_token(end) is not None]
     if ends and "eos_token" not in names:
-        stored["eos_token"] = names["eos_token"] = backend.id_to_token(ends[0])
+        stored["eos_token"] = names["eos_token"] = str(backend.id_to_token(ends[0]))
     foreign.make_special(backend, names.values())
     backend.save(str(assets / "tokenizer.json"), pretty=False)
 

@@ -133,7 +133,7 @@ class MarianPieces(Vocabulary):
             ) from error
         self._ids = {piece: number for piece, number in table.items() if piece not in self.special}
         self._pieces = {number: piece.replace("▁", " ") for piece, number in self._ids.items()}
-        self._unknown = table[names["unk_token"]]
+        self._unknown: int = table[names["unk_token"]]
         self.before, self.after = [], [table[names["eos_token"]]]
 
     def escape(self, text: str) -> str:
