@@ -64,7 +64,8 @@ ROWS = {
     "plato-dialog": "plato-dialog --data {D}/dailydialog --preset cpu",
     "viggo-chat-150": f"chat {THIRD} --steps 150",
     "viggo-t5-300": f"text-to-text {THIRD} --init-from google-t5/t5-small --steps 300",
-    "dailydialog-chat": "chat --data {D}/dailydialog --steps 150",
+    "viggo-flan-300": f"text-to-text {THIRD} --steps 300",
+    "dailydialog-chat": "chat --data {D}/dailydialog --steps 60",
     # At full size. Each takes from a quarter of an hour to more than one.
     "tnews-epoch": "bert-clue --data {D}/tnews --epochs 1 --batch-size 32 --lr 3e-5",
     "viggo": f"text-to-text {VIGGO} --set data.dev={{D}}/viggo/valid.csv",

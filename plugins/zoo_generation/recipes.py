@@ -36,6 +36,11 @@ from zoo_text import lengthen_for_few_rows
 
 _EXAMPLES_FOR_TOKENIZER, _FEWEST_UPDATES = 200_000, 100
 _FOLLOWED = ("recipe.prefix", "recipe.system", "data.max_length")
+_SMOL_LM, _FLAN_T5 = "HuggingFaceTB/SmolLM2-135M-Instruct", "google/flan-t5-small"
+_KNOWN_WEIGHTS = {
+    _SMOL_LM: {"model.layers": 30, "model.hidden": 576, "model.heads": 9, "model.ffn": 1536},
+    _FLAN_T5: {"model.layers": 8, "model.hidden": 512, "model.heads": 6, "model.ffn": 1024},
+}
 
 _TRAINING = {
     "data.name": "conversations",
@@ -79,6 +84,7 @@ class GenerativeRecipe(Recipe, TextDecoding):
 
     data_kind: ClassVar[type[Dataset]] = Conversations
     loss: ClassVar[str] = "cross-entropy of each token of the answers"
+    known_weights = _KNOWN_WEIGHTS
     real_data: ClassVar[str] = "YOUR_FILE_OF_INPUTS_AND_ANSWERS"
     metric_names: ClassVar[Sequence[str]] = ("loss", "perplexity", "exact_match", "rouge_l", "bleu")
     """The first picks the best checkpoint."""
@@ -167,7 +173,7 @@ class Chat(GenerativeRecipe):
     model_kind: ClassVar[type[Model]] = DecoderModel
     defaults: ClassVar[Mapping[str, Any]] = _TRAINING | {
         "model.name": "llama",
-        "train.init_from": "HuggingFaceTB/SmolLM2-135M-Instruct",
+        "train.init_from": _SMOL_LM,
         "train.lora": 16,
         "train.lr": 1e-3,
         "train.epochs": 2,
@@ -176,7 +182,7 @@ class Chat(GenerativeRecipe):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": _DEMO,
         "tiny": _TINY,
-        "cpu": {"train.budget": 500_000},
+        "cpu": {"train.budget": 800_000},
     }
 
     def write_sample(self, folder: Path) -> None:
@@ -190,15 +196,15 @@ class TextToText(GenerativeRecipe):
     metric_names: ClassVar[Sequence[str]] = ("rouge_l", "exact_match", "bleu", "loss", "perplexity")
     defaults: ClassVar[Mapping[str, Any]] = _TRAINING | {
         "model.name": "t5",
-        "train.init_from": "google/flan-t5-small",
+        "train.init_from": _FLAN_T5,
         "train.lr": 1e-3,
-        "train.epochs": 5,
+        "train.epochs": 4,
         "data.max_length": 1024,
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": _DEMO,
         "tiny": _TINY,
-        "cpu": {"train.budget": 1_000_000},
+        "cpu": {"train.budget": 1_700_000},
     }
 
     def write_sample(self, folder: Path) -> None:

@@ -89,6 +89,7 @@ def test_a_multi_label_model_gives_each_label_its_own_probability(zoo):
     assert predictions(zoo_core.load(trained.run), ["bad"])[0] in LABELS
 
 
+@pytest.mark.end_to_end
 def test_a_reranker_keeps_its_sigmoid_and_hands_it_to_a_student():
     for model in imported_and_again_from_its_export("bert-glue", RERANKER):
         assert_close(predictions(model, INPUTS[-2:]), ANSWERS["reranker"], 1e-5)

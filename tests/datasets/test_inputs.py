@@ -186,6 +186,7 @@ def test_tables(inputs, kind):
         assert block.categories.shape == (200, 2) and block.categories[0].tolist() == ["5817", "6020"]
 
 
+@pytest.mark.end_to_end
 def test_ids_are_learned_and_duplicates_are_counted_on_the_raw_rows(inputs, capsys):
     file = inputs / "tables/camel-case-ids.csv"
     options = {"data.group_repeats": False}

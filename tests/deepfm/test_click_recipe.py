@@ -50,6 +50,7 @@ def test_raw_rows_from_training_to_prediction(zoo):
     assert zoo("eval", "run", "--data", "unlabelled.tsv").refused("labels are missing")
 
 
+@pytest.mark.end_to_end
 def test_training_on_from_a_run_keeps_its_ids(tiny_run):
     start = tiny_run("deepfm-criteo").run
     Path("more.csv").write_text("click,price,visits,device,product\n" + "1,9,2,watch,books\n0,99,,phone,hats\n" * 10)

@@ -56,6 +56,7 @@ def test_there_is_a_candidate_for_each_latent_and_a_ranker_can_choose(tiny_run, 
     assert zoo("predict", dialog, context, "--set", f"recipe.ranker={dialog}").refused("plato-nsp")
 
 
+@pytest.mark.end_to_end
 def test_perplexity_leaves_the_bag_of_words_out(tiny_run):
     scored = tiny_run("plato-dialog").metrics
     assert 1 < np.log(scored["perplexity"]) < scored["loss"] - 1

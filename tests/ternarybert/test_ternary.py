@@ -78,6 +78,7 @@ def test_packing_loses_nothing(rows, columns, by_row):
     np.testing.assert_equal(TernaryFormat().unpack(packed, "float32"), weights)
 
 
+@pytest.mark.end_to_end
 def test_the_saved_model_is_ternary_where_the_paper_says(tiny_run):
     tensors = last_tensors(tiny_run("ternarybert").run)
     matrices = {name: values for name, values in tensors.items() if values.ndim == 2 and "/" not in name}

@@ -116,6 +116,7 @@ def test_answers_are_scored_by_each_sets_rules(scoring, predicted, answers, expe
     assert getattr(answer_scores, scoring)(predicted, answers) == pytest.approx(expected)
 
 
+@pytest.mark.end_to_end
 def test_choices_of_any_number_are_learned(zoo):
     result, rows = trained(text_samples.choices(), steps=40), text_samples.choices(9)
     assert result.metrics["accuracy"] == 1

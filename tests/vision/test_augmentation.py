@@ -50,6 +50,7 @@ def test_the_loss_of_a_blend_weighs_both_labels_and_their_classes(tmp_path):
     assert 0 < share < 1 and loss == pytest.approx((wanted * losses).sum() / wanted.sum(), 1e-4)
 
 
+@pytest.mark.end_to_end
 def test_a_run_with_every_kind_resumes_exactly():
     options = EVERY_KIND | {"train.steps": 4, "train.mode": "pynative", "train.evaluate": False}
     zoo_core.train("image-classifier", options=options, out="whole")

@@ -28,9 +28,9 @@ class Graded(NamedTuple):
 def are_generated(cases: Sequence[Case]) -> bool:
     """Whether the answers are free texts, with no probabilities or grade of their own."""
     first = cases[0]
-    is_graded = bool(first.keys() & {"probabilities", "right", "vectors"})
-    texts = (first["prediction"], *references_in(first.get("truth")))
-    return not is_graded and all(isinstance(text, str) for text in texts)
+    if first.keys() & {"probabilities", "right", "vectors"}:
+        return False
+    return all(isinstance(text, str) for text in (first.get("prediction"), *references_in(first.get("truth"))))
 
 
 def generated_texts(cases: Sequence[Case], lookup: Lookup | None) -> Html:

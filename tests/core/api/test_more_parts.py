@@ -129,6 +129,7 @@ def test_a_schedule(zoo):
     assert [line["lr"] for line in logged("run") if "lr" in line] == [0.02] * 8 + [0.01] * 8 + [0.005] * 4
 
 
+@pytest.mark.end_to_end
 def test_a_callback_takes_options_changes_nothing_and_may_come_with_a_resume(zoo):
     assert zoo(*train(out="plain")).status == zoo(*train(), "--stop-after", 5).status == 0
     assert zoo(*train("callbacks.diary.every=4"), "--resume").status == 0

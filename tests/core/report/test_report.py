@@ -102,6 +102,7 @@ def test_generated_texts_are_listed_from_the_worst_with_their_nearest_reference_
     assert re.findall("<mark>(.*?)</mark>", Path("part.html").read_text("utf-8")) == ["red", "grey"]
 
 
+@pytest.mark.end_to_end
 def test_a_translation_gets_samples_beside_their_references(tiny_run, zoo):
     assert zoo("report", tiny_run("transformer-nmt").run).status == 0
     assert any({"A man sits on the beach.", "Ein Mann sitzt am Strand."} < set(row) for row in Page().rows)
