@@ -55,14 +55,14 @@ def test_a_folder_that_cannot_be_written_is_refused(toy, zoo, monkeypatch):
 @pytest.mark.end_to_end
 def test_a_run_is_scored_while_it_trains_and_removes_checkpoints(toy, monkeypatch):
     zoo_core.train("toy", out="run", save_every=5, stop_after=5, evaluate=False)
-    read = StoredModel.tensors
+    read = StoredModel.read
 
     def overtaken(stored):
         if stored.step == 5:
             zoo_core.train("toy", out="run", resume=True)
         return read(stored)
 
-    monkeypatch.setattr(StoredModel, "tensors", overtaken)
+    monkeypatch.setattr(StoredModel, "read", overtaken)
     assert zoo_core.load("run").evaluate().step == 20 and steps_saved("run") == [15, 20]
 
 
