@@ -28,7 +28,7 @@ CHINESE = (
 )
 CMRC = "--set data.train={D}/cmrc2018/cmrc2018_dev.json.gz --set data.dev={D}/cmrc2018/cmrc2018_trial.json.gz"
 VIGGO = "--set data.train={D}/viggo/train.csv --set data.source=ref --set data.target=mr"
-THIRD = f"{VIGGO} --set data.dev={{R}}/viggo/third.csv --batch-size 8 --lr 1e-3 --eval-every 0"
+THIRD = f"{VIGGO} --set data.dev={{R}}/viggo-third.csv --batch-size 8 --lr 1e-3 --eval-every 0"
 # Models that are scored as they were published: the arguments of `zoo import`, and the data.
 IMPORTS = {
     "squad": ("bert-glue distilbert/distilbert-base-cased-distilled-squad", "{D}/squad"),
@@ -96,8 +96,7 @@ def cut_banking77(data: Path, runs: Path) -> None:
 
 def thin_viggo(data: Path, runs: Path) -> None:
     """Every third row of the validation file."""
-    (runs / "viggo").mkdir(parents=True, exist_ok=True)
-    with (data / "viggo/valid.csv").open(newline="") as file, (runs / "viggo/third.csv").open("w", newline="") as out:
+    with (data / "viggo/valid.csv").open(newline="") as file, (runs / "viggo-third.csv").open("w", newline="") as out:
         header, *rows = csv.reader(file)
         csv.writer(out).writerows([header, *rows[::3]])
 
