@@ -6,6 +6,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import tomllib
 from functools import cache
 from pathlib import Path
 
@@ -15,7 +16,7 @@ from filelock import FileLock
 from hypothesis import settings
 from hypothesis.internal.conjecture import providers
 
-from helpers import EXTERNAL, FIXTURES, ROOT, Outcome, write_distribution, write_project
+from helpers import EXTERNAL, FIXTURES, ROOT, Outcome, code_blocks, write_distribution, write_project
 from zoo_core.base.cache import cache_folder
 from zoo_core.base.console import forget_what_was_said
 from zoo_core.base.environment import quiet_engine
@@ -262,3 +263,14 @@ def tiny_run(tmp_path_factory):
         return zoo_core.Result(**json.loads((run / "run.json").read_text())["result"])
 
     return train
+
+
+@pytest.fixture
+def install_page(install):
+    """Installs the package that a page of the manual shows, with its pyproject.toml and its modules."""
+
+    def install_from(name, page):
+        groups = tomllib.loads(code_blocks(page, "toml")["pyproject.toml"])["project"]["entry-points"]
+        install(name, {group.rpartition(".")[2]: parts for group, parts in groups.items()}, code_blocks(page, "python"))
+
+    return install_from

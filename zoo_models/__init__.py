@@ -32,6 +32,7 @@ from zoo_models.nn.heads import fit_logistic_head, head_paths, in_head_order, ke
 from zoo_models.nn.layers import Dense, Embedding, LayerNorm, WordHead, activation_named, filled, linear
 from zoo_models.nn.losses import cross_entropies, log_partition, word_losses
 from zoo_models.nn.positions import RelativeBias, Rotary, RotaryScaling
+from zoo_models.nn.sides import side_arrays, side_of
 from zoo_models.nn.stack import PreNormStack
 from zoo_models.nn.vision import ImageClassifier
 from zoo_models.text.encoder import EncoderCell, TextEncoder
@@ -96,6 +97,8 @@ __all__ = [
     "packed_mask",
     "run_labels",
     "same_example",
+    "side_arrays",
+    "side_of",
     "spelling",
     "unit_length",
     "word_losses",

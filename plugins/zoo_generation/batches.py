@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from zoo_core import Batch, Packer, Rows
+from zoo_models import side_arrays
 
 
 class Window(NamedTuple):
@@ -94,15 +95,3 @@ class Layout:
         lists["counted"] = np.ones(len(lists["reads"]), np.float32)
         arrays |= {name: np.pad(values, (0, most_reads - len(values))) for name, values in lists.items()}
         return Batch(arrays, np.unique([window.row for row in members for window in row]), np.concatenate(owners))
-
-
-def side_arrays(side: str, rows: Sequence[Sequence[np.ndarray]], width: int) -> dict[str, np.ndarray]:
-    """Returns the arrays of one side, from the sequences that stand in each row."""
-    ids, positions, sequence_ids = (np.zeros((len(rows), width), np.int32) for _ in range(3))
-    for row, sequences in enumerate(rows):
-        first = 0
-        for sequence_id, tokens in enumerate(sequences, 1):
-            place = row, slice(first, first + len(tokens))
-            ids[place], positions[place], sequence_ids[place] = tokens, np.arange(len(tokens)), sequence_id
-            first += len(tokens)
-    return {f"{side}_ids": ids, f"{side}_positions": positions, f"{side}_sequence_ids": sequence_ids}

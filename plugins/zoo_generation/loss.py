@@ -5,17 +5,9 @@ from collections.abc import Mapping
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_models import EncoderDecoderNetwork, GenerativeNetwork, word_losses
+from zoo_models import EncoderDecoderNetwork, GenerativeNetwork, side_of, word_losses
 
 Arrays = Mapping[str, Tensor]
-
-
-def _side(batch: Arrays, side: str) -> Arrays:
-    return {
-        "ids": batch[side + "_ids"],
-        "positions": batch[side + "_positions"],
-        "sequence_ids": batch[side + "_sequence_ids"],
-    }
 
 
 class TokenLosses(nn.Cell):
@@ -27,9 +19,9 @@ class TokenLosses(nn.Cell):
 
     def construct(self, batch: Arrays) -> Tensor:
         if self.has_encoder:
-            hidden = self.network(_side(batch, "source"), _side(batch, "target"))
+            hidden = self.network(side_of(batch, "source"), side_of(batch, "target"))
         else:
-            hidden = self.network(_side(batch, "target"))
+            hidden = self.network(side_of(batch, "target"))
         table, bias = self.network.head()
         return word_losses(
             self.network.before_head(ops.gather(hidden, batch["reads"], 0)), table, bias, batch["labels"]

@@ -5,9 +5,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from zoo_core import Batch, Packer, Rows
-from zoo_models import Markers, attention_cost
-
-_SIDES = ("source", "target")
+from zoo_models import Markers, attention_cost, side_arrays
 
 
 def lay_out(rows: Rows, members: Sequence[np.ndarray], widths: Sequence[int], markers: Markers) -> Batch:
@@ -16,24 +14,15 @@ def lay_out(rows: Rows, members: Sequence[np.ndarray], widths: Sequence[int], ma
     `places` gets where each source starts. `reads` are the places of the real target tokens, pair after pair, and
     `labels` the tokens that follow them.
     """
-    arrays = {
-        f"{side}_{name}": np.zeros((len(members), width), np.int32)
-        for side, width in zip(_SIDES, widths, strict=True)
-        for name in ("ids", "positions", "sequence_ids")
-    }
-    starts, reads, labels = [], [], []
+    sources, inputs, starts, reads, labels = [], [], [], [], []
     for row, pairs in enumerate(members):
-        ends = dict.fromkeys(_SIDES, 0)
-        for sequence_id, pair in enumerate(pairs, 1):
-            target = rows["target"][pair] if "target" in rows else np.array([markers.end])
-            starts.append(row * widths[0] + ends["source"])
-            reads.append(row * widths[1] + ends["target"] + np.arange(len(target)))
-            labels.append(target)
-            for side, ids in (("source", rows["source"][pair]), ("target", np.append(markers.start, target[:-1]))):
-                place = row, slice(ends[side], ends[side] + len(ids))
-                arrays[f"{side}_ids"][place], arrays[f"{side}_sequence_ids"][place] = ids, sequence_id
-                arrays[f"{side}_positions"][place] = np.arange(len(ids))
-                ends[side] += len(ids)
+        targets = [rows["target"][pair] if "target" in rows else np.array([markers.end]) for pair in pairs]
+        sources.append([rows["source"][pair] for pair in pairs])
+        inputs.append([np.append(markers.start, target[:-1]) for target in targets])
+        starts += (row * widths[0] + np.cumsum([0, *map(len, sources[-1])])[:-1]).tolist()
+        reads.append(row * widths[1] + np.arange(sum(map(len, targets))))
+        labels += targets
+    arrays = side_arrays("source", sources, widths[0]) | side_arrays("target", inputs, widths[1])
     arrays |= {"reads": np.concatenate(reads).astype(np.int32), "labels": np.concatenate(labels).astype(np.int32)}
     return Batch(arrays, np.array([pair for pairs in members for pair in pairs]), np.array(starts))
 

@@ -8,7 +8,7 @@ from mindspore import Tensor, nn, ops
 
 from zoo_core import Batch, Batcher, Graph, Rows, Setup, Task, UserError, generator, metrics
 from zoo_datasets import Pair, describe_unknown, unknown_share
-from zoo_models import Decoding, Generated, Markers, word_losses
+from zoo_models import Decoding, Generated, Markers, side_of, word_losses
 from zoo_transformer import batches, vocabulary
 from zoo_transformer.exporting import translation_graphs
 
@@ -22,14 +22,6 @@ class Translated(NamedTuple):
     loss: float
     """The loss summed over the tokens of the reference, if there is one."""
     source_cut: bool
-
-
-def side_of(batch: Arrays, side: str) -> Arrays:
-    return {
-        "ids": batch[side + "_ids"],
-        "positions": batch[side + "_positions"],
-        "sequence_ids": batch[side + "_sequence_ids"],
-    }
 
 
 def token_losses(network: nn.Cell, batch: Arrays, smoothing: float) -> Tensor:

@@ -1,21 +1,18 @@
 """The code of docs/add-generator.md."""
 
 import math
-import tomllib
 
 import pytest
 
 import zoo_core
 from generator_networks import assert_like_transformers, options_of, saved
-from helpers import code_blocks
 
 PAGE = "docs/add-generator.md"
 
 
 @pytest.fixture(autouse=True)
-def package(install):
-    groups = tomllib.loads(code_blocks(PAGE, "toml")["pyproject.toml"])["project"]["entry-points"]
-    install("zoo-opt", {name.rpartition(".")[2]: parts for name, parts in groups.items()}, code_blocks(PAGE, "python"))
+def package(install_page):
+    install_page("zoo-opt", PAGE)
 
 
 @pytest.mark.end_to_end

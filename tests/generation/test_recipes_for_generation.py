@@ -12,7 +12,7 @@ from scipy.special import log_softmax
 
 import zoo_core
 from helpers import assert_close, gradients_of, job_of, write_json_lines
-from zoo_generation.batches import side_arrays
+from zoo_models import side_arrays
 from zoo_models.nn import positions
 
 QUICK = {"train.mode": "pynative"}

@@ -2,22 +2,20 @@
 
 import json
 import shutil
-import tomllib
 from pathlib import Path
 
 import pytest
 from safetensors.numpy import load_file, save_file
 
 import zoo_core
-from helpers import FIXTURES, assert_close, code_blocks
+from helpers import FIXTURES, assert_close
 
 PAGE = "docs/add-encoder.md"
 
 
 @pytest.fixture(autouse=True)
-def package(install):
-    groups = tomllib.loads(code_blocks(PAGE, "toml")["pyproject.toml"])["project"]["entry-points"]
-    install("zoo-mine", {name.rpartition(".")[2]: parts for name, parts in groups.items()}, code_blocks(PAGE, "python"))
+def package(install_page):
+    install_page("zoo-mine", PAGE)
 
 
 @pytest.mark.end_to_end

@@ -11,17 +11,18 @@ from typing import TYPE_CHECKING, Any
 import tokenizers
 
 from zoo_core import UserError
+from zoo_generation.tokenizer.foreign import QWEN_WORDS
 
 if TYPE_CHECKING:
     from gguf import GGUFWriter
 
-_WORDS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|%s| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+"
+_LLAMA_WORDS = QWEN_WORDS.replace(r"|\p{N}|", r"|\p{N}{1,3}|")  # up to three digits make a word
 # llama.cpp knows the rules of a byte-level BPE by a name. The key is how it splits, and whether it has `ignore_merges`.
 _PRE_TOKENIZERS: Mapping[tuple[tuple[str | None, ...], bool], str] = {
     (("words",), False): "gpt-2",
     (("digits", "words"), False): "smollm",
-    ((_WORDS % r"\p{N}", "bytes"), False): "qwen2",
-    ((_WORDS % r"\p{N}{1,3}", "bytes"), True): "llama-bpe",
+    ((QWEN_WORDS, "bytes"), False): "qwen2",
+    ((_LLAMA_WORDS, "bytes"), True): "llama-bpe",
 }
 _UNUSED_SCORE = -1e9
 

@@ -35,8 +35,6 @@ class GenerativeTokenizer:
         settings = tokenizer_files.read_object(folder / SETTINGS)
         self.names = names = tokenizer_files.marker_names(settings)
         """The spelling of `eos_token` and the like, which a template has as variables."""
-        self.names = names
-        """The spelling of `eos_token` and the like, which a template may use."""
         is_marian = settings.get("tokenizer_class") == _MARIAN
         self.vocabulary: Vocabulary = MarianPieces(folder, names) if is_marian else Pipeline(folder)
         special = self.vocabulary.special

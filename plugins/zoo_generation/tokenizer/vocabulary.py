@@ -26,8 +26,6 @@ class Vocabulary:
     """The special tokens, by their spelling."""
     before: list[int]
     """The markers that go before a whole text."""
-    after: list[int]
-    """The markers that go after a whole text."""
     strips = False
     """Whether a whole decoded text loses the white space at its ends."""
 
@@ -72,7 +70,7 @@ class Pipeline(Vocabulary):
 
         framed = backend.encode("a")
         text = [place for place, owner in enumerate(framed.sequence_ids) if owner == 0] or [0]
-        self.before, self.after = framed.ids[: text[0]], framed.ids[text[-1] + 1 :]
+        self.before = framed.ids[: text[0]]
         backend.post_processor = None  # it would trim the offsets
 
         self._spellings = re.compile(_starts_of(self.special))
@@ -134,7 +132,7 @@ class MarianPieces(Vocabulary):
         self._ids = {piece: number for piece, number in table.items() if piece not in self.special}
         self._pieces = {number: piece.replace("▁", " ") for piece, number in self._ids.items()}
         self._unknown: int = table[names["unk_token"]]
-        self.before, self.after = [], [table[names["eos_token"]]]
+        self.before = []
 
     def escape(self, text: str) -> str:
         return text  # no template is used with it, so `ids` never gives a special token for a spelling
