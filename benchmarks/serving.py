@@ -56,8 +56,11 @@ class Client:
 
     async def ask(self, body: bytes, path: str = "/predict") -> tuple[int, bytes]:
         await self.send(body, path=path)
-        head = await self._streams[0].readuntil(b"\r\n\r\n")
+        head = await self.read_until(b"\r\n\r\n")
         return int(head[9:12]), await self._streams[0].readexactly(int(re.search(rb"content-length: (\d+)", head)[1]))
+
+    async def read_until(self, end: bytes) -> bytes:
+        return await self._streams[0].readuntil(end)
 
     def drop(self) -> None:
         if self._streams:

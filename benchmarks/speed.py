@@ -48,6 +48,7 @@ WORKS = {
     "tinybert": Work("tinybert-task", "sst-2", 22, {"dynamic": 1.5}, {"preset": "4l-312"}, "bert-glue"),
     "ternarybert": Work("ternarybert", "sts-b", 7, {"dynamic": 1.5}, {}, "bert-glue"),
     "transformer": Work("transformer-nmt", "multi30k", 16, {"grouped": 1.2}, CPU),
+    "chat-lora": Work("chat", "viggo/train.csv", 11, {"grouped": 1.6}, {"data.source": "ref", "data.target": "mr"}),
     "vgg16": Work("vgg16-cifar10", CIFAR, 13, {"channels-last": 1.05}, CPU),
     "mobilenetv2": Work("mobilenetv2-cifar10", CIFAR, 16, {"channels-last": 1.05}, CPU),
     "resnet18": Work(

@@ -20,7 +20,7 @@ def main() -> None:
     options, rows = job.config.flat(), job.rows
     about = {"recipe": request["recipe"], "options": options}
     about["shapes"] = {path: weight.shape for path, weight in job.task.network.parameters_and_names()}
-    if "segments" in rows or "source" in rows:
+    if "segments" in rows or "source" in rows or "prompt" in rows:
         chosen = np.random.default_rng(0).permutation(len(rows))[: BATCHES * options["train.batch_size"]]
         about["rows"] = [{name: rows[name][row].tolist() for name in rows if name != "reference"} for row in chosen]
     out.mkdir()

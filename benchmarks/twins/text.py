@@ -18,6 +18,21 @@ def fine_tuning(name: str, outputs: int) -> tuple[nn.Module, list[Callable]]:
     return model, [lambda b: model(b["ids"], b["ids_real"], b["segments"], labels=b["target"]).loss]
 
 
+def lora(name: str, rank: int) -> tuple[nn.Module, list[Callable]]:
+    """PEFT on every dense layer of a decoder, with the head at the answers alone. Padding comes last, unmasked."""
+    import peft
+    import transformers
+
+    model = transformers.AutoModelForCausalLM.from_pretrained(name, dtype=torch.float32)
+    peft.get_peft_model(model, peft.LoraConfig(r=rank, lora_alpha=2 * rank, target_modules="all-linear"))
+
+    def loss(batch: Batch) -> Tensor:
+        hidden, learned = model.model(batch["tokens"][:, :-1], use_cache=False)[0], batch["learned"][:, 1:]
+        return functional.cross_entropy(model.lm_head(hidden[learned]), batch["tokens"][:, 1:][learned])
+
+    return model, [loss]
+
+
 class Ternary(torch.autograd.Function):
     @staticmethod
     def forward(context: Any, weight: Tensor, axes: tuple[int, ...]) -> Tensor:

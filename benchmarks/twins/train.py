@@ -67,6 +67,8 @@ def phases_of(recipe: str, options: dict[str, Any], shapes: dict[str, list[int]]
         return network, [
             lambda b: functional.binary_cross_entropy_with_logits(network(b["ids"], b["values"]), b["targets"])
         ]
+    if recipe == "chat":
+        return text.lora(options["train.init_from"], options["train.lora"])
     if recipe == "elmo-lm":
         network = Elmo(options, shapes["softmax.bias"][0])
     elif recipe == "transformer-nmt":
@@ -79,7 +81,8 @@ def phases_of(recipe: str, options: dict[str, Any], shapes: dict[str, list[int]]
 
 
 def optimizer_for(network: nn.Module, recipe: str, options: dict[str, Any]) -> torch.optim.Optimizer:
-    weights, decay = list(network.parameters()), options["optimizer.weight_decay"]
+    weights = [weight for weight in network.parameters() if weight.requires_grad]
+    decay = options["optimizer.weight_decay"]
     if options["optimizer.name"] == "momentum":
         return torch.optim.SGD(weights, 1e-3, 0.9, weight_decay=decay, fused=True)
     if recipe == "deepfm-criteo":
