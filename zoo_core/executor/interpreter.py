@@ -90,7 +90,7 @@ class Interpreter(Interceptor):
             return inputs[0]
         if not is_learning and (outputs := self._by_record(operator, inputs)) is not NotImplemented:
             return outputs
-        if name == "Gather" and (table := replaced_by(inputs[0])) and table.is_current and not any(inputs[2:]):
+        if name == "Gather" and not any(inputs[2:]) and (table := self.weights.table(inputs[0])):
             return self.in_numpy(table.look_up, table.look_up, inputs[1:2])
         if operator.has_effects:
             self.saw_write(inputs[0])
@@ -140,6 +140,8 @@ class Interpreter(Interceptor):
         results = shapes_of(*shapes)
         if kernel.is_dense and (packed := self.weights.of(inputs[1])):
             return packed.product(inputs[0], *inputs[2:])
+        if kernel.is_look_up and (table := self.weights.table(inputs[1])):
+            return self.in_numpy(table.look_up, table.look_up, inputs[:1])
         inputs = list(map(original, inputs))
         arrays = [np.empty(shape, np.float32) for shape in (results[:1] if kernel.predicts else results)]
         function = kernel.predicts or kernel.function

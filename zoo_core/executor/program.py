@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from zoo_core.executor.kernel_runs import Arena, DoesNotFit, KernelRun, Sizes, fits
-from zoo_core.executor.steps import Constant, Step, Trace, Value, contiguous, mapped, several, values_in
+from zoo_core.executor.steps import Constant, Step, Trace, Value, contiguous, leaves, mapped, several, values_in
 
 
 class Program:
@@ -19,6 +19,10 @@ class Program:
         last_use = {number: at for at, step in enumerate(all_steps) for number in step.outputs}
         for at, operands in enumerate([*(step.inputs for step in all_steps), trace.outputs]):
             last_use.update((value.number, at) for value in values_in(operands))
+        outputs = leaves(trace.outputs)
+        of_kernels = {Value(number) for step in all_steps if step.kind == "kernel" for number in step.outputs}
+        # An output may be an input, a constant or another output, unless each is a kernel's own.
+        self._must_copy = len(of_kernels.intersection(outputs)) < len(outputs)
         self._parts: list[tuple[KernelRun | _PythonStep, list[int]]] = []
         end = 0
         for in_python, group in groupby(all_steps, lambda step: step.kind == "python"):
@@ -38,7 +42,8 @@ class Program:
                 part(values)
                 for number in finished:
                     values[number] = None
-        return mapped(lambda leaf: _copied(_filled(leaf, values)), self._outputs)
+        outputs = mapped(lambda leaf: _filled(leaf, values), self._outputs)
+        return mapped(_copied, outputs) if self._must_copy else outputs
 
 
 class _PythonStep:
@@ -75,5 +80,4 @@ def _filled(leaf: Any, values: Sequence[Any]) -> Any:
 
 
 def _copied(leaf: Any) -> Any:
-    """An output may be an input, a constant or another output."""
     return leaf.copy() if isinstance(leaf, np.ndarray) else leaf

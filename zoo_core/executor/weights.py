@@ -7,7 +7,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from mindspore import Parameter, Tensor, nn
+from mindspore import Parameter, Tensor, mint, nn
 
 from zoo_core.base import machine
 from zoo_core.executor.interception import not_intercepted
@@ -18,6 +18,7 @@ from zoo_core.runtime.parameters import parameters_of
 
 Place = tuple[Hashable, ...]
 _LARGE = 2**15  # values; a smaller weight costs little memory, and is more often read by other operators too
+_WORD_TABLE = 8192, 64  # the fewest rows and columns; a smaller table, as of positions, is not worth rounding
 _TAG = "zoo.stand-in"
 
 
@@ -83,11 +84,15 @@ def original(value: Any) -> Any:
     return value if source is None else source.whole if isinstance(source, Replaced) else source
 
 
+def _is_table(holders: list[tuple[nn.Cell, str]]) -> bool:
+    return any(isinstance(cell, EmbeddingTable | nn.Embedding | mint.nn.Embedding) for cell, _ in holders)
+
+
 class PrepackedWeights:
     """Packs each weight of a network when a product first uses it.
 
     A stand-in takes the place of a large parameter, so that the weight is held once. A table that is also an output
-    layer keeps its parameter, for looking rows up.
+    layer keeps its parameter, for looking rows up, unless it is a word table in int8.
     """
 
     def __init__(self, network: nn.Cell, precision: str) -> None:
@@ -117,8 +122,10 @@ class PrepackedWeights:
 
     def of(self, weight: Any) -> PreparedWeight | None:
         """Returns the packed form of a parameter or of a view of one. Any other matrix may differ in the next call."""
-        if replaced := replaced_by(weight):
-            return replaced.prepared if replaced.is_current else None
+        if replaced := self.table(weight):
+            return replaced.prepared
+        if replaced_by(weight):
+            return None
         weight = original(weight)
         if not isinstance(weight, Tensor) or not (holders := self._holders_of((place := place_of(weight))[0])):
             return None
@@ -131,13 +138,26 @@ class PrepackedWeights:
         precision = self.precision if parameter.ndim == 2 else self.precision.replace("int8", "float32")
         packed = PrepackedWeight(not_intercepted(weight.asnumpy), precision)
         self._packed_values += weight.size if parameter.ndim == 2 else 0
-        is_table = any(isinstance(cell, EmbeddingTable | nn.Embedding) for cell, _ in holders)
         is_large = place == place_of(parameter) and weight.size >= _LARGE
-        if self._replaces and is_large and not is_table and place[0] not in self._in_collections:
+        if is_large and not _is_table(holders) and self._may_replace(parameter):
             self._replace(parameter, packed)
         else:
             self._packed[place] = packed
         return packed
+
+    def table(self, weight: Any) -> Replaced | None:
+        """Returns what to look a matrix's rows up in, if not itself. In int8, a word table is packed on first use."""
+        if replaced := replaced_by(weight):
+            return replaced if replaced.is_current else None
+        if self.precision != "int8" or not isinstance(weight, Parameter) or weight.ndim != 2:
+            return None
+        is_large = all(size >= least for size, least in zip(weight._shape, _WORD_TABLE, strict=True))
+        if not (is_large and _is_table(self._holders_of(_address(weight))) and self._may_replace(weight)):
+            return None
+        return self._replace(weight, PrepackedWeight(not_intercepted(weight.asnumpy), "int8"))
+
+    def _may_replace(self, weight: Parameter) -> bool:
+        return self._replaces and _address(weight) not in self._in_collections
 
     @cached_property
     def _in_collections(self) -> set[int]:
@@ -163,7 +183,7 @@ class PrepackedWeights:
             self._returned = len(self._replaced)
             machine.return_free_memory()
 
-    def _replace(self, weight: Parameter, packed: PreparedWeight) -> None:
+    def _replace(self, weight: Parameter, packed: PreparedWeight) -> Replaced:
         address, replaced = _address(weight), Replaced(packed)
         holders, stand_in = self._holders_of(address), standing_for(replaced, _StandIn([[math.nan]]))
         self._replaced.append((list(holders), replaced, weight.name, weight.requires_grad))
@@ -171,6 +191,7 @@ class PrepackedWeights:
             cell._params[name], cell.__dict__[name] = None, stand_in  # its place keeps the order of the parameters
         holders.clear()
         weight.param_info.obj = None  # or this circle would keep its memory until Python next collects garbage
+        return replaced
 
     def will_change(self, tensor: Any) -> None:
         """Drops what was made from a tensor, if it is one of the network's weights."""

@@ -110,7 +110,7 @@ class Operator(ops.Custom):
     def __init__(self, name: str, shapes: Shapes, gradient: Gradient | None, takes: str, predicts: str) -> None:
         self.group, _, self.function = name.partition("/")[0].rpartition(":")
         self.shapes, self.takes, self.predicts = shapes, takes, predicts
-        self.is_dense = name in ("dense", "dense_with_bias")
+        self.is_dense, self.is_look_up = name in ("dense", "dense_with_bias"), name == "embed"
         super().__init__(f"{library_file(self.group)}:{self.function}", shapes, float32, "aot", gradient)
         self.add_prim_attr("variant", name)  # or the compiler would take one for another
 

@@ -19,15 +19,17 @@ class ProductFacts(NamedTuple):
     bfloat16: bool
     """Whether it uses the instructions for this type. Otherwise portable code stands in, which is slow."""
     int8: bool
-    narrow_words: int
-    """Over how many words int8 products are summed in 16 bits. With VNNI it is 0."""
+    rotated: int
+    """The inputs that int8 rotates together."""
+    highest_code: int
+    """Of a rotated activation in int8. Without VNNI it is below 255."""
 
 
 @cache
 def products() -> ProductFacts:
-    facts = np.zeros(4, np.int32)
+    facts = np.zeros(5, np.int32)
     call("describe_products", facts)
-    return ProductFacts(int(facts[0]), bool(facts[1]), bool(facts[2]), int(facts[3]))
+    return ProductFacts(int(facts[0]), bool(facts[1]), bool(facts[2]), int(facts[3]), int(facts[4]))
 
 
 def bfloat16_bits(values: np.ndarray) -> np.ndarray:

@@ -1,10 +1,13 @@
 """Weights that a loaded model holds in the form in which it multiplies them."""
 
+import weakref
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from mindspore import Tensor, float32
 
+from zoo_core.ops.library import call
 from zoo_core.ops.operators import define, operator
 from zoo_core.ops.precision import bfloat16_bits, products
 
@@ -47,11 +50,36 @@ def aligned_memory(size: int) -> np.ndarray:
     return memory[-memory.ctypes.data % LINE :][:size]
 
 
+class _LargePages:
+    """Hands out parts of large arrays, for which numpy asks the system for large pages. Weights stream a fifth faster
+    from those. An array is freed with the last of its parts. Hold the engine's lock around this.
+    """
+
+    _SIZE = 2**25
+
+    def __init__(self) -> None:
+        self._array: Callable[[], np.ndarray | None] = lambda: None
+        self._used = 0
+
+    def take(self, size: int) -> np.ndarray:
+        if size > self._SIZE // 4:
+            return aligned_memory(size)
+        if (array := self._array()) is None or self._used + size > self._SIZE:
+            array = np.empty(self._SIZE, np.uint8)
+            self._array, self._used = weakref.ref(array), -array.ctypes.data % LINE
+        first = self._used
+        self._used += size + -size % LINE
+        return array[first : first + size]
+
+
+_large_pages = _LargePages()
+
+
 def empty_panels(outputs: int, words: int) -> np.ndarray:
     """Returns zeros in the layout of prepacked.h, (panels, words, outputs in a panel), as aligned uint32."""
     width = products().panel
     count = -(-outputs // width)
-    panels = aligned_memory(4 * count * words * width).view(np.uint32).reshape(count, words, width)
+    panels = _large_pages.take(4 * count * words * width).view(np.uint32).reshape(count, words, width)
     panels.fill(0)
     return panels
 
@@ -65,31 +93,26 @@ class PrepackedWeight(PreparedWeight):
         self.shape = outputs, inputs
         self._columns = np.zeros((2, outputs), np.float32)  # each output's scale, and its sum of codes
         self._kind = np.array([list(_VALUES_IN_WORD).index(precision)], np.int32)
-        padding = -inputs % (16 if precision == "int8" else _VALUES_IN_WORD[precision])
+        padding = -inputs % (products().rotated if precision == "int8" else _VALUES_IN_WORD[precision])
         self._panels = empty_panels(outputs, (inputs + padding) // _VALUES_IN_WORD[precision])
+        if precision == "int8":
+            call("pack_int8", np.ascontiguousarray(weight, np.float32), self._panels, self._columns)
+            return
         for number, panel in enumerate(self._panels):  # a panel at a time stays in the cache
-            rows = slice(number * panel.shape[1], (number + 1) * panel.shape[1])
-            words = self._words(np.pad(weight[rows], ((0, 0), (0, padding))) if padding else weight[rows], rows)
-            panel[:, : len(words)] = words.view(np.uint32).T
-
-    def _words(self, values: np.ndarray, rows: slice) -> np.ndarray:
-        if self.precision == "float32":
-            return np.ascontiguousarray(values)
-        if self.precision == "bfloat16":
-            return bfloat16_bits(values)
-        scales = _int8_scales(values)
-        codes = np.rint(values / scales[:, None]).astype(np.int8)
-        self._columns[:, rows] = scales, codes.sum(axis=1, dtype=np.int32)
-        return codes
+            rows = weight[number * panel.shape[1] : (number + 1) * panel.shape[1]]
+            rows = np.pad(rows, ((0, 0), (0, padding))) if padding else np.ascontiguousarray(rows)
+            panel[:, : len(rows)] = (rows if precision == "float32" else bfloat16_bits(rows)).view(np.uint32).T
 
     def rows(self, ids: np.ndarray) -> np.ndarray:
+        if self.precision == "int8":
+            rows = np.empty((len(ids), self.shape[1]), np.float32)
+            call("int8_rows", np.ascontiguousarray(ids, np.int32), self._panels, self._columns, rows)
+            return rows
         panel, lane = np.divmod(ids, self._panels.shape[2])
         words = np.ascontiguousarray(self._panels[panel, :, lane])
         if self.precision == "float32":
             return words.view(np.float32)
-        if self.precision == "bfloat16":
-            return (words.view(np.uint16)[:, : self.shape[1]].astype(np.uint32) << 16).view(np.float32)
-        return words.view(np.int8)[:, : self.shape[1]] * self._columns[0, ids, None]
+        return (words.view(np.uint16)[:, : self.shape[1]].astype(np.uint32) << 16).view(np.float32)
 
     def product(self, values: Tensor, bias: Tensor | None = None) -> Tensor:
         return operator("prepacked_dense")(*self.arguments(values, _NO_BIAS if bias is None else bias))
@@ -97,15 +120,3 @@ class PrepackedWeight(PreparedWeight):
     def arguments(self, values: Any, bias: Any = _NO_BIAS) -> tuple[Any, ...]:
         """Returns the inputs of the kernel `prepacked_dense`."""
         return values, self._panels, self._columns, self._kind, bias
-
-
-def _int8_scales(values: np.ndarray) -> np.ndarray:
-    """Returns each output's scale. Weights that share a 16-bit sum must total 128 at most, as 129 * 255 overflows."""
-    scales, words = np.abs(values).max(axis=1) / 127, products().narrow_words
-    if not words:
-        return np.maximum(scales, 1e-30)
-    for side in (np.maximum(values, 0), np.maximum(-values, 0)):
-        pairs = (side[:, ::2] + side[:, 1::2]).reshape(len(values), -1, words, 2)
-        sums = sum(pairs[:, :, word] for word in range(words))
-        scales = np.maximum(scales, np.max(sums, axis=(1, 2)) / (128 - words))  # rounding adds up to 1 for each word
-    return np.maximum(scales, 1e-30)

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 from mindspore import Parameter, Tensor, float32, int32, mint, nn, ops
 
-from zoo_core import Compiled, stock_operators
+from zoo_core import Compiled, kernels, stock_operators
 from zoo_core.executor import executor as executing
 from zoo_core.executor.weights import PrepackedWeights
 from zoo_core.runtime.compiled import eager
-from zoo_models.nn.layers import Dense, Gelu, LayerNorm
+from zoo_models.nn.layers import Dense, Embedding, Gelu, LayerNorm, linear
 
 ROWS = (3, 3, 5, 3, 7, 1, 4, 5, 5)
 
@@ -296,3 +296,29 @@ def test_a_step_whose_result_is_unused_is_left_out():
     (candidate,) = run_both_ways(network, some_inputs((3, 4, 5)))._findings[network].candidates
     assert "CumSum" in str([step.name for step in candidate.trace.steps])
     assert [step.name for step in candidate.trace.needed_steps() if step.kind == "python"] == ["Neg"]
+
+
+class Words(nn.Cell):
+    def __init__(self, table, tied):
+        super().__init__()
+        self.table, self.positions, self.tied = table, Embedding(512, 70), tied
+
+    def construct(self, ids):
+        vectors = self.table(ids) + 0 * self.positions(ids % 512)
+        return linear(vectors, self.table.weight) if self.tied else vectors
+
+
+@pytest.mark.parametrize(("kind", "tied"), [(Embedding, False), (Embedding, True), (nn.Embedding, False)])
+def test_a_word_table_is_held_in_int8_alone(kind, tied):
+    network = Words(kind(9000, 70), tied).set_train(False)
+    kernels.convert(network)
+    table = next(network.table.get_parameters()).asnumpy().copy()
+    executor, compiled = executing.Executor(PrepackedWeights(network, "int8")), Compiled(network)
+    with executor.active():
+        for ids in map(np.int32, ([1, 8999], [7, 7, 4000], [0], [5, 6, 7, 8])):
+            exact = table[ids] @ table.T if tied else table[ids]
+            assert 0 < np.std(compiled(ids) - exact) < 0.03 * np.std(exact)
+        with pytest.raises(IndexError):
+            compiled(np.int32([9000]))
+    assert [path for path, _ in network.parameters_and_names()] == ["positions.weight"]
+    assert not executor.obstacles and not any("whole" in vars(each[1]) for each in executor.weights._replaced)

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
+from scipy.linalg import hadamard
 
 from zoo_core.executor.weights import Replaced
 from zoo_core.ops import building, library, precision
@@ -37,7 +38,7 @@ def build(request, tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         if flags:
             sources = [building._HEADERS / f"{name}.c" for name in ("threads", "product", "prepacked", "calls")]
-            sources += [building._LAYERS / "dense.c", f"-I{building._HEADERS}"]
+            sources += [building._HEADERS / "int8_weights.c", building._LAYERS / "dense.c", f"-I{building._HEADERS}"]
             sources += [c for c in library.GROUPS["rounding"] if c.name == "product.c"]
             file = tmp_path_factory.mktemp("build") / "products.so"
             shared = ["-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic"]
@@ -59,20 +60,28 @@ def to_bfloat16(values):
     return np.ldexp(np.rint(fraction * 256) / 256, exponent)
 
 
-def int8_steps(values):
+def int8_steps(values, highest):
     low, high = np.minimum(values.min(1, keepdims=True), 0), np.maximum(values.max(1, keepdims=True), 0)
-    return low.astype(np.float64), np.maximum((high - low).astype(np.float64) / 255, 1e-30)
+    return low.astype(np.float64), np.maximum((high - low).astype(np.float64) / highest, 1e-30)
 
 
-def to_int8_by_row(values):
-    low, step = int8_steps(values)
-    return np.minimum(np.rint(values / step), np.rint(low / step) + 255) * step
+def to_int8_by_row(values, highest=255):
+    low, step = int8_steps(values, highest)
+    return np.minimum(np.rint(values / step), np.rint(low / step) + highest) * step
 
 
-def without_ties(values):
+def without_ties(values, highest=255):
     """A value half-way between two codes may be rounded to either."""
-    step = int8_steps(values)[1]
+    step = int8_steps(values, highest)[1]
     return np.float32(values + 0.01 * step * (abs(values / step % 1 - 0.5) < 1e-3))
+
+
+ROTATION = hadamard(8).reshape(64, 1) * hadamard(64) / 8
+
+
+def rotated(values, matrix=ROTATION):
+    blocks = np.pad(values, ((0, 0), (0, -values.shape[1] % 64))).reshape(len(values), -1, 64)
+    return (blocks @ matrix).reshape(len(values), -1)
 
 
 def product(x, weight, *bias):
@@ -125,28 +134,60 @@ def test_bfloat16_rounds_both_sides_and_sums_in_float32(count, inputs, outputs):
 
 
 @few
-@given(rows, sizes, sizes, st.sampled_from([-9, 0, 1, 9]))
-@example(301, 3072, 130, 1)
-def test_int8_scales_each_token_and_each_output(count, inputs, outputs, shift):
-    x = without_ties((normal(count, inputs) + shift) * np.logspace(-3, 0, count)[:, None])
+@given(rows, st.integers(1, 3), sizes, st.sampled_from([-9, 0, 1, 9]))
+@example(301, 48, 130, 1)
+def test_int8_rotates_both_sides_and_scales_each_token_and_each_output(count, blocks, outputs, shift):
+    highest, inputs = precision.products().highest_code, 64 * blocks
+    x = without_ties((normal(count, inputs) + shift) * np.logspace(-3, 0, count)[:, None], highest)
     weight, bias = normal(outputs, inputs) * normal(outputs, 1), normal(outputs)
-    packed, finest = PrepackedWeight(weight, "int8"), np.abs(weight).max(1, keepdims=True) / 127
-    held, y = packed.asnumpy(), product(x, packed, bias)
-    if precision.products().narrow_words:  # four weights share a sum of 16 bits, and so may need a coarser scale
-        assert (abs(held - weight) <= finest * 2.02).all()
-    else:
-        assert_near(held, np.rint(weight / finest) * finest)
-    assert_near(y, to_int8_by_row(x) @ held.T + bias)
+    packed, finest = PrepackedWeight(weight, "int8"), np.abs(rotated(weight)).max(1, keepdims=True) / 127
+    held = rotated(packed.asnumpy())
+    # Without VNNI, four weights share a sum of 16 bits, and so may need a coarser scale.
+    assert (abs(held - rotated(weight)) <= finest * (0.501 if highest == 255 else 1.42)).all()
+    y = product(np.float32(rotated(x, ROTATION.T)), packed, bias)
+    assert_near(y, to_int8_by_row(x, highest) @ held.T + bias)
+
+
+@pytest.mark.parametrize("kind", ["float32", "bfloat16", "int8"])
+@few
+@given(st.integers(2, 14), sizes, sizes)
+@example(3, 801, 1001)
+def test_a_lone_row_gets_the_bits_that_it_gets_in_a_batch(kind, count, inputs, outputs):
+    x, weight, bias = normal(count, inputs), normal(outputs, inputs) / 3, normal(outputs)
+    packed, chosen = PrepackedWeight(weight, kind), np.arange(count) * 7 % outputs
+    y = product(x, packed, bias)
     np.testing.assert_array_equal(y[-1:], product(x[-1:], packed, bias))
+    np.testing.assert_allclose(y, x @ weight.T + bias, atol=0.05 * np.sqrt(inputs))
+    np.testing.assert_allclose(packed.rows(chosen), weight[chosen], atol=0.06)
+
+
+def test_a_huge_activation_costs_the_others_little_in_int8():
+    x, weight = normal(20, 576), normal(90, 576)
+    x[:, 5], weight[:, 5] = 100, 0
+    exact = x @ weight.T
+    error, unrotated = (
+        np.std(y - exact) for y in (product(x, PrepackedWeight(weight, "int8")), to_int8_by_row(x) @ weight.T)
+    )
+    assert error < unrotated * 0.6
 
 
 def test_int8_does_not_saturate_at_the_ends_of_both_ranges():
     ternary = np.float32([[1] * 4096, [-1] * 4096])
     large = np.random.default_rng(0).uniform(0.9, 1, (50, 4096)).astype(np.float32) * np.sign(normal(50, 1))
     x = np.float32([[1] * 4096, [-1] * 4096, [0] * 4096, *(normal(3, 4096) > 0)])
-    in_int8 = [PrepackedWeight(weight, "int8") for weight in (ternary, large, normal(50, 4096))]
-    for packed in (*in_int8, at_two_bits(ternary)):
-        assert_near(product(x, packed), x.astype(np.float64) @ packed.asnumpy().T)
+    assert_near(product(x, at_two_bits(ternary)), x.astype(np.float64) @ ternary.T)
+    for weight in (ternary, large, normal(50, 4096)):  # these are what the rotation gives
+        packed = PrepackedWeight(np.float32(rotated(weight, ROTATION.T)), "int8")
+        assert_near(product(np.float32(rotated(x, ROTATION.T)), packed), x @ rotated(packed.asnumpy()).T)
+
+
+@few
+@given(rows, st.integers(0, 9), sizes, sizes)
+def test_rows_that_repeat_at_the_end_get_the_result_of_the_first_of_them(count, repeats, inputs, outputs):
+    x, weight = normal(count, inputs)[np.minimum(np.arange(count + repeats), count - 1)], normal(outputs, inputs) / 3
+    y = np.full((len(x), outputs), np.nan, np.float32)
+    library.call("dense", x, weight, y)
+    assert_near(y, x.astype(np.float64) @ weight.T)
 
 
 @pytest.mark.parametrize("kind", ["float32", "bfloat16", "int8"])

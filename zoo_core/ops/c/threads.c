@@ -14,6 +14,7 @@
 #include "kernel.h"
 
 #define PATIENCE_SECONDS 1e-3
+#define SPINS 200
 
 static pthread_mutex_t in_use = PTHREAD_MUTEX_INITIALIZER, sleeping = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t work_came = PTHREAD_COND_INITIALIZER;
@@ -45,6 +46,20 @@ static double now(void) {
     return time.tv_sec + 1e-9 * time.tv_nsec;
 }
 
+static bool has_work(void) { return unclaimed > 0; }
+static bool is_done(void) { return !unfinished; }
+
+// A token's products take microseconds each, and so does a call to the system. So a thread first waits without one.
+static bool comes_soon(bool (*condition)(void)) {
+    for (int tries = 0; !condition(); tries++) {
+        if (tries == SPINS) return false;
+#ifdef __x86_64__
+        _mm_pause();
+#endif
+    }
+    return true;
+}
+
 static void take_tasks(void) {
     for (long left = unclaimed; left > 0; left = unclaimed)
         if (atomic_compare_exchange_weak(&unclaimed, &left, left - 1)) {
@@ -67,12 +82,14 @@ static void *work(void *unused) {
     pthread_setname_np(pthread_self(), "zoo-kernels");
     flush_subnormals();
     for (;;) {
-        for (double began = now(); unclaimed <= 0 && now() - began < PATIENCE_SECONDS;) sched_yield();
-        pthread_mutex_lock(&sleeping);
-        sleepers++;
-        while (unclaimed <= 0) pthread_cond_wait(&work_came, &sleeping);
-        sleepers--;
-        pthread_mutex_unlock(&sleeping);
+        for (double began = now(); !comes_soon(has_work) && now() - began < PATIENCE_SECONDS;) sched_yield();
+        if (!has_work()) {
+            pthread_mutex_lock(&sleeping);
+            sleepers++;
+            while (!has_work()) pthread_cond_wait(&work_came, &sleeping);
+            sleepers--;
+            pthread_mutex_unlock(&sleeping);
+        }
         leave_callers_core();
         take_tasks();
     }
@@ -104,7 +121,7 @@ void run_tasks(long count, void (*task)(const void *, long), const void *context
         pthread_mutex_unlock(&sleeping);
     }
     take_tasks();
-    while (unfinished) sched_yield();
+    while (!comes_soon(is_done)) sched_yield();
     pthread_mutex_unlock(&in_use);
 }
 
@@ -135,8 +152,14 @@ int run_kernel(void (*body)(void **), int wanted, int count, void **values, int 
 void fail(int why) { *failure = why; }
 
 bool are_below(const int32_t *ids, long count, long limit) {
+    Bits outside = {0};
+    int32_t last = MIN(limit - 1, INT32_MAX);
+    EACH_VECTOR(at, n, count) {
+        Bits some = (Bits)load((const float *)ids + at, n);
+        outside |= (some < 0) | (some > last);
+    }
     bool all = true;
-    for (long at = 0; at < count; at++) all &= ids[at] >= 0 && ids[at] < limit;
+    for (int lane = 0; lane < LANES; lane++) all &= !outside[lane];
     if (!all) fail(BAD_ID);
     return all;
 }

@@ -67,6 +67,20 @@ INLINE void store(float *to, long n, Vec values) {
 #endif
 }
 
+// sums + a * b. A compiler rounds that once or twice as it likes, so code that must match other code's bits uses this.
+INLINE Vec multiply_add(Vec sums, Vec a, Vec b) {
+#if defined(MASKS_16)
+    return _mm512_fmadd_ps(a, b, sums);
+#elif defined(MASKS_8) && defined(__FMA__)
+    return __builtin_ia32_vfmaddps256(a, b, sums);
+#elif defined(__FMA__) || defined(__ARM_FEATURE_FMA)
+    UNROLLED(int lane = 0; lane < LANES; lane++) sums[lane] = __builtin_fmaf(a[lane], b[lane], sums[lane]);
+    return sums;
+#else
+    return sums + a * b;
+#endif
+}
+
 INLINE void add_to(float *to, long n, Vec values) { store(to, n, load(to, n) + values); }
 INLINE Vec only(Bits mask, Vec values) { return (Vec)(mask & (Bits)values); }
 INLINE Vec pick(Bits mask, Vec yes, Vec no) { return (Vec)((mask & (Bits)yes) | (~mask & (Bits)no)); }

@@ -72,8 +72,8 @@ INLINE void row_to_bfloat16(const float *from, long size, float *to) {
     }
 }
 
-// Activations are codes from 0 to 255, and weights run from -127 to 127. Without VNNI, their products are first summed
-// in 16 bits, over NARROW_WORDS words. ops/prepacked.py scales the weights so that such a sum cannot overflow.
+// Activations are codes of up to 255, and weights run from -127 to 127. Without VNNI, their products are first summed
+// in 16 bits, over NARROW_WORDS words. int8_weights.c scales the weights so that such a sum cannot overflow.
 #if LANES == 16 && defined(__AVX512VNNI__)
 INLINE Vec add_int8_products(Vec sums, Vec codes, Vec weights) {
     __asm__("vpdpbusd %2, %1, %0" : "+v"(sums) : "v"(codes), "v"(weights));  // gcc copies the sums around its intrinsic
@@ -130,6 +130,6 @@ INLINE void store_lowest_bytes(int8_t *to, Bits values) {
 }
 
 INLINE Vec add_products(const Precision precision, Vec sums, Vec a, Vec b) {
-    if (precision == FLOAT32) return sums + a * b;
+    if (precision == FLOAT32) return multiply_add(sums, a, b);
     return precision == BFLOAT16 ? add_bfloat16_products(sums, a, b) : add_int8_products(sums, a, b);
 }
