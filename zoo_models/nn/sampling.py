@@ -3,15 +3,16 @@
 import numpy as np
 
 _FEW = 16  # up to so many passes of argmax are quicker than any other way
+_GROUPS_FOR_EACH = 32
 
 
 def best_columns(scores: np.ndarray, count: int) -> np.ndarray:
     """Returns the columns of each row's highest scores, in order. Of equals, the first comes first."""
     if count >= scores.shape[1]:
         return np.argsort(-scores, axis=1, kind="stable")
-    left = np.fmax(scores, np.finfo(scores.dtype).min)  # so that no column is taken twice
     if count > _FEW:
-        return np.stack([_reaching(row, _bar(row, count))[:count] for row in left])
+        return np.array([_best_of_many(row, count) for row in scores])
+    left = np.fmax(scores, np.finfo(scores.dtype).min)  # so that no column is taken twice
     rows, columns = np.arange(len(left)), np.empty((len(left), count), np.intp)
     for rank in range(count):
         columns[:, rank] = best = left.argmax(axis=1)
@@ -47,8 +48,12 @@ def _reaching(values: np.ndarray, bar: float) -> np.ndarray:
     return places[np.argsort(-values[places], kind="stable")]
 
 
-def _bar(values: np.ndarray, count: int) -> float:
-    """Returns a value that at least `count` of these reach, and seldom many more. It looks at the maxima of groups."""
-    size = max(len(values) // (8 * count), 1)
-    maxima = values[: len(values) - len(values) % size].reshape(size, -1).max(axis=0)
-    return np.partition(maxima, -count)[-count]
+def _best_of_many(values: np.ndarray, count: int) -> np.ndarray:
+    """Passes over all values once, for the maxima of groups, and then looks only into the best groups."""
+    groups = min(_GROUPS_FOR_EACH * count, len(values))
+    whole = len(values) - len(values) % groups
+    lowest = np.finfo(values.dtype).min
+    maxima = np.fmax.reduce(values[:whole].reshape(-1, groups), initial=lowest)
+    best_groups = np.flatnonzero(maxima >= (bar := np.partition(maxima, -count)[-count]))
+    places = np.append(np.arange(0, whole, groups)[:, None] + best_groups, np.arange(whole, len(values)))
+    return places[_reaching(np.fmax(values[places], lowest), bar)[:count]]

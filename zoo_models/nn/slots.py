@@ -17,7 +17,7 @@ class DecodingKernels(kernels.Group):
     """Attention of one token over a key-value cache, and the softmax over words."""
 
     name: ClassVar[str] = "decoding"
-    sources: ClassVar[tuple[str, ...]] = ("slots.c", "cached_decoder.c")
+    sources: ClassVar[tuple[str, ...]] = ("slots.h", "slots.c", "slot_slices.c", "cached_decoder.c")
 
 
 def _mixed_shape(queries: tuple[int, ...], cache: tuple[int, ...], *others: tuple[int, ...]) -> tuple[int, ...]:

@@ -2,7 +2,7 @@
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 from mindspore import Parameter, Tensor
 from scipy.special import log_softmax, softmax
@@ -21,7 +21,7 @@ def kernels_are_there():
 
 
 @few
-@given(sizes, st.integers(1, 3), st.integers(1, 3), sizes | st.sampled_from([64, 203]), sizes, st.integers(0, 5))
+@given(sizes, st.integers(1, 3), st.integers(1, 5), sizes | st.sampled_from([64, 203]), sizes, st.integers(0, 5))
 def test_each_hypothesis_attends_to_its_own_slots_with_the_new_token_among_them(
     count, groups, sharing, depth, most, biased
 ):
@@ -51,3 +51,20 @@ def test_log_softmax_takes_large_logits(count, words):
     logits = 60 * np.random.default_rng([count, words]).standard_normal((count, words), np.float32)
     found = cached_decoder._log_probabilities(Tensor(logits)).asnumpy()
     np.testing.assert_allclose(found, log_softmax(logits.astype(np.float64), axis=1), atol=1e-4)
+
+
+@few
+@given(st.integers(6, 70), st.integers(0, 60), st.integers(1, 2), st.integers(1, 7), sizes | st.just(64), sizes)
+@example(130, 300, 2, 1, 128, 1)
+def test_a_slice_of_a_prompt_gets_the_bits_of_its_tokens_one_by_one(count, known, groups, sharing, depth, reach):
+    rng, heads = np.random.default_rng([count, known, depth]), groups * sharing
+    queries = rng.standard_normal((1, count + 1, heads, depth), np.float32)
+    cache = Parameter(Tensor(rng.standard_normal((known + count + 1, 2, groups, depth), np.float32)), "cache", False)
+    bias, order = Tensor(rng.standard_normal((heads, reach), np.float32)), 1 + rng.permutation(known + count)
+    slots = np.zeros((count + 1, known + count), np.int32)  # the last row is padding
+    for row in range(count):
+        slots[row, : known + row + 1] = order[known + row :: -1]
+
+    together = attend_to_slots(Tensor(queries), cache, Tensor(slots), bias, 0.3).asnumpy()
+    apart = attend_to_slots(Tensor(queries[:, ::-1].copy()), cache, Tensor(slots[::-1].copy()), bias, 0.3).asnumpy()
+    np.testing.assert_array_equal(together, apart[:, ::-1])
