@@ -30,7 +30,7 @@ from zoo_models.nn.cached_decoder import CachedDecoder
 from zoo_models.nn.decoding import Decoding, Generated, Markers, Search
 from zoo_models.nn.heads import fit_logistic_head, head_paths, in_head_order, keeps_head, run_labels
 from zoo_models.nn.layers import Dense, Embedding, LayerNorm, WordHead, activation_named, filled, linear
-from zoo_models.nn.losses import cross_entropies, log_partition, word_losses
+from zoo_models.nn.losses import cross_entropies, log_partition, word_losses, word_losses_in_blocks
 from zoo_models.nn.positions import RelativeBias, Rotary, RotaryScaling
 from zoo_models.nn.sides import side_arrays, side_of
 from zoo_models.nn.stack import PreNormStack
@@ -102,4 +102,5 @@ __all__ = [
     "spelling",
     "unit_length",
     "word_losses",
+    "word_losses_in_blocks",
 ]

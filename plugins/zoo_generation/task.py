@@ -108,7 +108,7 @@ class TextGeneration(Task):
     def batcher(self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool) -> Batcher:
         if not training:  # generating lays out its own batches
             return lambda chosen, key: [Batch({}, chosen)]
-        layout = self._layout
+        layout = self._layout.sharing_the_start_of(rows)
         packer = layout.packer([layout.windows(rows, group) for group in sample], layout.largest(rows))
         return lambda chosen, key: list(layout.batches(packer, layout.windows(rows, chosen)))
 

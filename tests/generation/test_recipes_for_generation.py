@@ -59,6 +59,20 @@ def test_the_loss_is_that_of_the_answers_alone_however_a_batch_is_packed(recipe,
         np.testing.assert_allclose(one, other, atol=1e-5)
 
 
+def test_the_start_that_all_rows_share_is_computed_once_with_the_same_gradients(tmp_path, monkeypatch):
+    options = {"data.path": write_pairs("pairs.csv", PAIRS), "train.batch_size": 12, "model.layers": 2}
+    options["recipe.system"] = "Answer in as few words as you can."
+    sharing = tiny_job("chat", tmp_path, **options)
+    monkeypatch.setattr("zoo_generation.batches._LEAST_SHARED", 1)
+    (once,), (each,) = sharing.loader.batches(0), tiny_job("chat", tmp_path, **options).loader.batches(0)
+    rows = [sharing.rows["tokens"][row] for row in range(12)]
+    start = [len(set(ids)) > 1 for ids in zip(*rows, strict=False)].index(True)
+    real = [np.count_nonzero(batch.arrays["target_sequence_ids"]) for batch in (once, each)]
+    assert start > 10 and real[0] == real[1] - 11 * start
+    for one, other in zip(*gradients_of(sharing, [once], [each]), strict=True):
+        np.testing.assert_allclose(one, other, atol=1e-5)
+
+
 def test_each_token_of_plain_text_is_learned_once_in_windows(tmp_path):
     Path("story.txt").write_text("".join(f"Chapter {n} is about {'a long way ' * n}home.\n\n" for n in range(20)))
     job = tiny_job("chat", tmp_path, **{"data.path": "story.txt", "data.max_length": 16})

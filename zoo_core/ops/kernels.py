@@ -11,7 +11,9 @@ from zoo_core.ops.layers.attention import attend, attention_scores
 from zoo_core.ops.layers.batch_norm import batch_norm
 from zoo_core.ops.layers.convolution import convolve
 from zoo_core.ops.layers.dense import DenseLayer, dense
+from zoo_core.ops.layers.dense_log_sum_exp import dense_log_sum_exp
 from zoo_core.ops.layers.dropout import dropout_mask
+from zoo_core.ops.layers.embedding import embed
 from zoo_core.ops.layers.layer_norm import add_layer_norm, layer_norm
 from zoo_core.ops.layers.log_sum_exp import log_sum_exp
 from zoo_core.ops.layers.max_pool import max_pool
@@ -47,7 +49,9 @@ __all__ = [
     "convert",
     "convolve",
     "dense",
+    "dense_log_sum_exp",
     "dropout_mask",
+    "embed",
     "empty_panels",
     "fused",
     "has_precision",

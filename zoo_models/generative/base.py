@@ -96,11 +96,17 @@ class GenerativeNetwork(nn.Cell):
 class DecoderNetwork(GenerativeNetwork):
     """Continues a text."""
 
-    def construct(self, tokens: Tokens) -> Tensor:
-        """Returns the decoder's output at each place, (R W, hidden)."""
-        positions = tokens["positions"]
-        mask = causal_mask(tokens["sequence_ids"], positions, self.heads)
-        return self.decoder(self.embed(tokens["ids"], positions), mask, None, None, None, positions)[0]
+    def construct(self, tokens: Tokens, wanted: Tensor | None = None, keys: Tokens | None = None) -> Tensor:
+        """Returns the decoder's output at each place, (R W, hidden), or at the places `wanted`.
+
+        Examples that start alike may hold those tokens once. `keys` then lays each example out whole, and its `ids` are
+        the places of its tokens.
+        """
+        positions, places = tokens["positions"], None if keys is None else keys["ids"]
+        seen = None if keys is None else (keys["sequence_ids"], keys["positions"])
+        mask = causal_mask(tokens["sequence_ids"], positions, self.heads, seen)
+        hidden = self.embed(tokens["ids"], positions)
+        return self.decoder(hidden, mask, None, None, None, positions, None, None, places, wanted)[0]
 
 
 class EncoderDecoderNetwork(GenerativeNetwork):
@@ -118,12 +124,13 @@ class EncoderDecoderNetwork(GenerativeNetwork):
         hidden = self.embed_source(source["ids"], source["positions"])
         return self.encoder(hidden, mask, None, None, None, source["positions"])[0]
 
-    def construct(self, source: Tokens, target: Tokens) -> Tensor:
-        """Returns the decoder's output at each place of the target, (R W, hidden)."""
+    def construct(self, source: Tokens, target: Tokens, wanted: Tensor | None = None) -> Tensor:
+        """Returns the decoder's output at each place of the target, (R W, hidden), or at the places `wanted`."""
         owners, positions = target["sequence_ids"], target["positions"]
         memory = self.decoder.memory_of(self.encode(source), owners.shape[0])
         mask, memory_mask = (
             causal_mask(owners, positions, self.heads),
             packed_mask(owners, source["sequence_ids"], self.heads),
         )
-        return self.decoder(self.embed(target["ids"], positions), mask, None, memory, memory_mask, positions)[0]
+        hidden = self.embed(target["ids"], positions)
+        return self.decoder(hidden, mask, None, memory, memory_mask, positions, None, None, None, wanted)[0]

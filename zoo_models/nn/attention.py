@@ -40,13 +40,19 @@ def packed_mask(query_owners: Tensor, key_owners: Tensor, heads: int, stock: boo
     return ops.stack((ids, ops.zeros_like(ids)), 2)
 
 
-def causal_mask(owners: Tensor, positions: Tensor, heads: int) -> Mask:
-    """Returns the mask with which a token sees those of its own example up to its own position."""
+def causal_mask(owners: Tensor, positions: Tensor, heads: int, keys: tuple[Tensor, Tensor] | None = None) -> Mask:
+    """Returns the mask with which a token sees those of its own example up to its own position.
+
+    `keys` has the owners and the positions of the keys, if those are not the tokens themselves.
+    """
+    key_owners, key_positions = (owners, positions) if keys is None else keys
     if kernels.fused("attention"):
         side = ops.stack((ops.cast(owners, int32), ops.cast(positions, int32)), 2)
-        return ops.concat((side, side), 1)
+        if keys is None:
+            return ops.concat((side, side), 1)
+        return ops.concat((side, ops.stack((ops.cast(key_owners, int32), ops.cast(key_positions, int32)), 2)), 1)
     seen = ops.logical_and(
-        ops.equal(owners[:, :, None], owners[:, None, :]), positions[:, :, None] >= positions[:, None, :]
+        ops.equal(owners[:, :, None], key_owners[:, None, :]), positions[:, :, None] >= key_positions[:, None, :]
     )
     return ops.tile(((1 - ops.cast(seen, float32)) * _HIDDEN)[:, None], (1, heads, 1, 1))
 

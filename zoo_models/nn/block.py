@@ -8,7 +8,7 @@ from mindspore import Tensor, nn, ops
 
 from zoo_core import Dropout, kernels
 from zoo_models.nn.attention import Attention, KeysValues, Mask, lists_slots, rows_of
-from zoo_models.nn.layers import Dense, LayerNorm, Start, filled, mul
+from zoo_models.nn.layers import Dense, LayerNorm, Start, filled, mul, reshape
 from zoo_models.nn.positions import Angles
 from zoo_models.nn.slots import fill_slots
 
@@ -163,13 +163,18 @@ class TransformerBlock(nn.Cell):
         context: Tensor | None = None,
         rows: int | None = None,
         scored: bool = False,
+        key_places: Tensor | None = None,
+        wanted: Tensor | None = None,
     ) -> tuple[Tensor, KeysValues, Tensor | None]:
         """(R Q, hidden) -> the same, self-attention's keys and values, and if `scored` its scores, (R, H, Q, K).
 
         Without a mask, give the number of `rows`, and a token sees all of its row. `past` has the keys and values of
         earlier tokens, which the mask covers too. `memory` is from `memory_of`. Positions come as the `angles` of a
         `Rotary`, as the `bias` of a `RelativeBias`, or with `reach` as `offsets`. If only some tokens' outputs are
-        wanted, `hidden` holds those, and `context` all tokens.
+        wanted, `hidden` holds those, and `context` all tokens. With any positions, `wanted`, (N,), may list them
+        instead, which spares only the feed-forward layer.
+
+        If examples share tokens, `key_places`, (R, K), gives the place in `hidden` of each key that the mask lists.
         """
         if angles is not None and context is not None:
             raise ValueError("With rotary positions, compute the outputs of all tokens, and pass no `context`.")
@@ -180,6 +185,8 @@ class TransformerBlock(nn.Cell):
         queries = self.attention.queries(normed, rows)
         if angles is not None:
             keys, queries = kernels.rotate(keys, angles[0], angles[1]), kernels.rotate(queries, angles[0], angles[1])
+        if key_places is not None:
+            keys, values = _at(keys, key_places), _at(values, key_places)
         keys_values = _after(past, keys, values, mask)
         change, scores = self.attention.attend(queries, keys_values, mask, offsets, scored, bias)
         hidden = self._joined(self.attention_norm, hidden, _scaled(change, self.attention_gain), _AFTER_ATTENTION)
@@ -188,6 +195,8 @@ class TransformerBlock(nn.Cell):
             change = self.memory_attention(self._before(self.memory_norm, hidden), memory, memory_mask)[0]
             hidden = self._joined(self.memory_norm, hidden, change, _AFTER_MEMORY)
 
+        if wanted is not None:
+            hidden = kernels.embed(wanted, hidden)
         norm = getattr(self, self.ffn_norm_name)
         change = self._feed_forward(self._before(norm, hidden))
         return self._joined(norm, hidden, _scaled(change, self.ffn_gain), _AFTER_FFN), keys_values, scores
@@ -232,6 +241,12 @@ def _after(past: KeysValues | None, keys: Tensor, values: Tensor, mask: Mask | N
         fill_slots(keys, values, past, mask)
         return past
     return ops.concat((past[0], keys), 1), ops.concat((past[1], values), 1)
+
+
+def _at(by_head: Tensor, places: Tensor) -> Tensor:
+    """(R, W, G, D) and places among the R W tokens, (R, K) -> (R, K, G, D)."""
+    heads, depth = by_head.shape[2], by_head.shape[3]
+    return reshape(kernels.embed(places, reshape(by_head, (-1, heads * depth))), (places.shape[0], -1, heads, depth))
 
 
 def _scaled(change: Tensor, gain: Tensor | None) -> Tensor:

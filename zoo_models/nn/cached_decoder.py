@@ -8,6 +8,7 @@ K slots in a list, G heads of keys with D values.
 import math
 import mmap
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -74,6 +75,11 @@ class CachedDecoder:
         if count >= self._cell.slots:
             self._cell = _NextToken(*self._parts, count + 1, self._cell.caches)
             self._next = Compiled(self._cell, as_graph=False)
+
+    @property
+    def slots_in_use(self) -> int:
+        """Those that have been taken and not released."""
+        return self._used - 1 - len(self._released)
 
     def take_slots(self, count: int) -> np.ndarray:
         """Returns free slots, and first those that were used before. If there are too few, the cache grows."""
@@ -145,7 +151,10 @@ def _joined(blocks: Sequence[np.ndarray]) -> np.ndarray:
 
 def _untouched(shape: tuple[int, ...]) -> np.ndarray:
     """Returns zeros that take no memory until they are written. numpy's may be old memory, which it then clears."""
-    return np.frombuffer(mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY), np.float32).reshape(shape)
+    memory = mmap.mmap(-1, 4 * math.prod(shape), access=mmap.ACCESS_COPY)
+    with suppress(AttributeError, OSError):  # where there are large pages, each slot is not a page to look up
+        memory.madvise(mmap.MADV_HUGEPAGE)
+    return np.frombuffer(memory, np.float32).reshape(shape)
 
 
 class _NextToken(nn.Cell):
@@ -169,5 +178,6 @@ class _NextToken(nn.Cell):
         tokens, memory = inputs["tokens"], inputs.get("memory")
         positions = None if self.stack.rotary is None else reshape(tokens["positions"], (1, -1))
         memories = None if memory is None else self.caches
-        hidden, _ = self.stack(self.embed(tokens), inputs["past"], self.caches, memories, memory, positions)
-        return self.to_logits(gather(hidden, inputs["wanted"], 0) if "wanted" in inputs else hidden)
+        hidden, wanted = self.embed(tokens), inputs.get("wanted")
+        hidden, _ = self.stack(hidden, inputs["past"], self.caches, memories, memory, positions, wanted=wanted)
+        return self.to_logits(hidden)

@@ -47,6 +47,16 @@ def _target_logits(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: 
     return logits if bias is None else logits + ops.gather(bias, targets, 0)
 
 
+@kernels.operation("log-sum-exp", fallback=_partition_fallback)
+def _partition_in_blocks(hidden: Tensor, table: Tensor, bias: Tensor | None) -> Tensor:
+    return kernels.dense_log_sum_exp(hidden, table, bias)
+
+
+def word_losses_in_blocks(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor) -> Tensor:
+    """`word_losses` for training, with no matrix of logits. If the table trains, that costs a third more arithmetic."""
+    return _partition_in_blocks(hidden, table, bias) - _target_logits(hidden, table, bias, targets)
+
+
 def word_losses(hidden: Tensor, table: Tensor, bias: Tensor | None, targets: Tensor, smoothing: float = 0.0) -> Tensor:
     """`cross_entropies` over a large vocabulary, from the hidden states and the output table."""
     total, of_target = log_partition(hidden, table, bias), _target_logits(hidden, table, bias, targets)

@@ -42,18 +42,23 @@ class PreNormStack(nn.Cell):
         positions: Tensor | None = None,
         past_positions: Tensor | None = None,
         rows: int | None = None,
+        key_places: Tensor | None = None,
+        wanted: Tensor | None = None,
     ) -> tuple[Tensor, Cache]:
         """(R W, hidden) -> the same, and the keys and values, to be passed as `past` with the next tokens.
 
         Rotary positions and a relative bias need the tokens' `positions`, (R, W). With a past, the bias also needs
-        `past_positions`. The rest is as for a `TransformerBlock`.
+        `past_positions`. With `wanted`, (N,), the result has only the tokens at those places. The rest is as for a
+        `TransformerBlock`.
         """
         angles, bias = self._angles(positions), self._bias(mask, positions, past, past_positions)
         cache: Cache = ()
         for number, layer in enumerate(self.layers):
             layer_past = None if past is None else past[number]
             layer_memory = None if memory is None else memory[number]
-            hidden, keys_values, _ = layer(hidden, mask, layer_past, layer_memory, memory_mask, angles, bias, rows=rows)
+            kept = wanted if number == len(self.layers) - 1 else None
+            known = layer_past, layer_memory, memory_mask, angles, bias
+            hidden, keys_values, _ = layer(hidden, mask, *known, rows=rows, key_places=key_places, wanted=kept)
             cache += (keys_values,)
         return hidden if self.norm is None else self.norm(hidden), cache
 

@@ -54,7 +54,7 @@ def test_a_packed_file_says_that_it_computes_in_int8(tiny_run, zoo, capsys):
 
 
 @pytest.mark.end_to_end
-@pytest.mark.parametrize("recipe", ["bert-glue", "deepfm-criteo", "transformer-nmt", "plato-nsp"])
+@pytest.mark.parametrize("recipe", ["bert-glue", "deepfm-criteo", "transformer-nmt", "plato-nsp", "chat"])
 def test_eval_shows_what_int8_costs(recipe, tiny_run, zoo, monkeypatch):
     has(monkeypatch, instructions=True)
     trained = tiny_run(recipe)
@@ -97,12 +97,12 @@ def test_a_weight_that_stock_operators_read_too_is_unpacked_for_them(tiny_run, m
 
 
 @pytest.mark.end_to_end
-@pytest.mark.parametrize("recipe", ["bert-glue", "vgg16-cifar10"])
-def test_bfloat16_training_follows_float32_and_resumes_exactly(recipe, monkeypatch):
+@pytest.mark.parametrize(("recipe", "rank"), [("bert-glue", 0), ("vgg16-cifar10", 0), ("chat", 4)])
+def test_bfloat16_training_follows_float32_and_resumes_exactly(recipe, rank, monkeypatch):
     has(monkeypatch, instructions=True)
     settings = {"preset": "tiny", "steps": 4, "evaluate": False}
-    zoo_core.train(recipe, out="full", options={"train.mode": "pynative"}, **settings)
-    half = {"options": {"train.precision": "bfloat16"}, **settings}
+    zoo_core.train(recipe, out="full", options={"train.mode": "pynative", "train.lora": rank}, **settings)
+    half = {"options": {"train.precision": "bfloat16", "train.lora": rank}, **settings}
     zoo_core.train(recipe, out="half", **half)
     zoo_core.train(recipe, out="broken", stop_after=2, **half)
     zoo_core.train(recipe, out="broken", resume=True, **half)

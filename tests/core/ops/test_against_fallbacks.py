@@ -24,7 +24,7 @@ from zoo_models.elmo.characters import CHARACTERS, Convolution
 from zoo_models.elmo.lstm import TwoLstms
 from zoo_models.nn.attention import Attention, causal_mask, packed_mask, same_example
 from zoo_models.nn.layers import Dense, Gelu, LayerNorm, Relu, TanhActivation, TanhGelu
-from zoo_models.nn.losses import word_losses
+from zoo_models.nn.losses import word_losses, word_losses_in_blocks
 from zoo_models.nn.vision import Backbone, ConvUnit, MaxPool
 from zoo_ternarybert.activations import Range
 from zoo_ternarybert.step import TernaryWeights
@@ -100,6 +100,7 @@ def test_dense(rows, inputs, outputs, bias):
 @settings(max_examples=6)
 @given(sizes, sizes, sizes, st.integers(1, 20), st.booleans())
 @example(1111, 211, 50, 16, True)
+@example(13, 401, 205, 65, False)
 def test_dense_with_lora(rows, inputs, outputs, rank, bias):
     layer = Dense(inputs, outputs, bias=bias)
     add_factors([(Matrix(layer, "weight"), normal(rank, inputs))], 0.7)
@@ -177,6 +178,18 @@ def test_the_loss_over_words(rows, width, words, bias):
         Dense(width, words, bias=bias),
         lambda c, x: word_losses(x, c.weight, c.bias, targets, 0.1),
         9 * normal(rows, width),
+    )
+
+
+@settings(max_examples=6)
+@given(sizes, sizes, st.integers(2, 900), st.booleans(), st.integers(0, 3))
+@example(401, 9, 6500, True, 2)
+def test_the_loss_over_words_in_blocks(rows, width, words, bias, repeats):
+    targets = Tensor(np.arange(rows + repeats, dtype=np.int32) * 7 % words)
+    check(
+        Dense(width, words, bias=bias),
+        lambda c, x: word_losses_in_blocks(x, c.weight, c.bias, targets),
+        9 * np.pad(normal(rows, width), ((0, repeats), (0, 0)), "edge"),
     )
 
 
@@ -274,6 +287,7 @@ def test_ternary_weights(rows, width, by_row):
         *(lambda x, kind=kind: kind()(x) for kind in (Gelu, TanhGelu, Relu, TanhActivation)),
         lambda x: LayerNorm(4, 1e-5)(x),
         lambda x: word_losses(x, ops.ones((3, 4)), None, Tensor([0, 1, 2, 0])),
+        lambda x: kernels.dense_log_sum_exp(x, ops.ones((3, 4)), None),
         lambda x: Backbone([MaxPool()])(x[None, None]),
         lambda x: Backbone([ConvUnit(ops.ones((2, 1, 1, 1)), activation="relu6")])(x[None, None]),
         lambda x: Range(8, round_in_evaluation=False).set_train()(x),

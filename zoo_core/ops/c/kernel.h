@@ -36,6 +36,12 @@ typedef struct {
 INLINE Matrix plain(const float *values, long stride) { return (Matrix){values, stride, 1}; }
 INLINE Matrix transposed(const float *values, long stride) { return (Matrix){values, 1, stride}; }
 
+// A further product a (m, k) b (k, n), if k is not 0. For a small k, it saves a second pass over c.
+typedef struct {
+    long k;
+    Matrix a, b;
+} Term;
+
 // c (m, n) = a (m, k) b (k, n), plus `bias` in each row, or plus what c holds with `add`.
 typedef struct {
     long m, n, k;
@@ -45,9 +51,13 @@ typedef struct {
     const float *bias;
     bool add;
     const float *packed;  // what `pack_right` made of b, for a b that is used many times
+    Term more;
 } Product;
 void multiply(Product product);
 void multiply_in_parallel(Product product);
+// The padding that ends a batch is one row many times over, so `multiply_in_parallel` computes it once and copies it.
+long rows_before_repeats(Matrix a, long rows, long width);  // the first of them counts
+void repeat_row(float *values, long pitch, long width, long first, long end);
 long packed_size(long k, long n);
 void pack_right(Matrix b, long k, long n, float *to);
 void sum_rows(const float *values, long rows, long width, float *sums);

@@ -131,7 +131,7 @@ static void attend_example(const Job *job, long number) {
         if (back) put(keys, job->dkeys->values, NULL), put(keys, job->dvalues->values, NULL);
         return;
     }
-    float *weights = thread_scratch(2 * m * pitch + 3 * m * span + 4 * n * key_span);
+    float *weights = thread_scratch(2 * m * pitch + 3 * m * span + 4 * n * key_span + n);
     if (!weights) return;
     float *kept = weights + m * pitch, *q = kept + m * pitch, *mixed = q + m * span, *dq = mixed + m * span;
     float *k = dq + m * span, *v = k + n * key_span, *dk = v + n * key_span, *dv = dk + n * key_span;
@@ -141,8 +141,11 @@ static void attend_example(const Job *job, long number) {
     const float scale = job->scale;
     const int64_t *all = job->queries->shape, scores_shape[] = {all[0], all[2], all[1], job->keys->shape[1]};
     int32_t earliest = INT32_MAX, latest = INT32_MIN;
-    for (long j = 0; j < n; j++)
-        earliest = MIN(earliest, mask_at(keys, j, 1)), latest = MAX(latest, mask_at(keys, j, 1));
+    int32_t *positions = (int32_t *)(dv + n * key_span);
+    for (long j = 0; j < n; j++) {
+        positions[j] = mask_at(keys, j, 1);
+        earliest = MIN(earliest, positions[j]), latest = MAX(latest, positions[j]);
+    }
 
     for (long head = 0; head < e.heads; head++) {
         long h = head * depth, g = head / e.sharing * depth;
@@ -152,8 +155,12 @@ static void attend_example(const Job *job, long number) {
             if (job->bias)
                 scale_and_add(row_weights, scale, keys, job->bias->values + line_of(job->bias->shape, &e, head, i));
             int32_t last = mask_at(queries, i, 1), first = queries.columns > 2 ? mask_at(queries, i, 2) : INT32_MIN;
-            for (long j = 0; (last < latest || first > earliest) && j < n; j++)
-                if (mask_at(keys, j, 1) > last || mask_at(keys, j, 1) < first) row_weights[j] = -1e30f;
+            if (last < latest || first > earliest)
+                EACH_VECTOR(at, rest, n) {
+                    Bits at_keys = (Bits)load((const float *)positions + at, rest);
+                    Vec scores = load(row_weights + at, LANES);
+                    store(row_weights + at, LANES, pick((at_keys > last) | (at_keys < first), splat(-1e30f), scores));
+                }
             softmax(row_weights, n, job->bias ? 1 : scale);
             drop(&dropout, line_of(scores_shape, &e, head, i), keys, row_weights, kept + i * pitch);
         }

@@ -20,9 +20,8 @@ static void forward(Floats x, Floats weight, const float *bias, Floats down, Flo
     if (!low) return;
     project_down(x, down, scale, low);
     multiply_in_parallel((Product){x->rows, y->width, x->width, plain(x->values, x->width),
-                                   transposed(weight->values, x->width), y->values, y->width, bias});
-    multiply_in_parallel((Product){x->rows, y->width, rank, plain(low, rank), transposed(up->values, rank), y->values,
-                                   y->width, .add = true});
+                                   transposed(weight->values, x->width), y->values, y->width, bias,
+                                   .more = {rank, plain(low, rank), transposed(up->values, rank)}});
 }
 
 KERNEL(low_rank_dense, Floats x, Floats weight, Floats down, Floats up, Floats scale, Floats y) {
@@ -37,18 +36,18 @@ KERNEL(low_rank_dense_with_bias, Floats x, Floats weight, Floats down, Floats up
 KERNEL(low_rank_dense_back, Floats dy, Floats x, Floats weight, Floats down, Floats up, Floats scale, Floats dx,
        Floats ddown, Floats dup) {
     long rows = x->rows, inputs = x->width, outputs = dy->width, rank = down->rows;
-    float *low = shared_scratch(2 * rows * rank);
+    float *low = shared_scratch((2 * rows + inputs) * rank);
     if (!low) return;
-    float *dlow = low + rows * rank;
+    float *dlow = low + rows * rank, *by_input = dlow + rows * rank;
     project_down(x, down, scale->values[0], low);
     multiply_and_scale((Product){rows, rank, outputs, plain(dy->values, outputs), plain(up->values, rank), dlow, rank},
                        scale->values[0]);
     multiply_in_parallel(
         (Product){outputs, rank, rows, transposed(dy->values, outputs), plain(low, rank), dup->values, rank});
-    multiply_in_parallel(
-        (Product){rank, inputs, rows, transposed(dlow, rank), plain(x->values, inputs), ddown->values, inputs});
+    multiply_in_parallel(  // with the rank as its width, a product need not copy the wide side
+        (Product){inputs, rank, rows, transposed(x->values, inputs), plain(dlow, rank), by_input, rank});
+    for (long r = 0; r < rank; r++)
+        for (long input = 0; input < inputs; input++) ddown->values[r * inputs + input] = by_input[input * rank + r];
     multiply_in_parallel((Product){rows, inputs, outputs, plain(dy->values, outputs), plain(weight->values, inputs),
-                                   dx->values, inputs});
-    multiply_in_parallel((Product){rows, inputs, rank, plain(dlow, rank), plain(down->values, inputs), dx->values,
-                                   inputs, .add = true});
+                                   dx->values, inputs, .more = {rank, plain(dlow, rank), plain(down->values, inputs)}});
 }
