@@ -89,34 +89,45 @@ typedef struct {
     Points weights, inputs, outputs;
 } Job;
 
+// The points are more streams than the processor follows by itself.
 INLINE void read_points(Vec values[36], const Job *job, Points points, long row, long at, long n) {
-    for (int p = 0; p < job->points; p++)
-        values[p] = load(points.values + p * points.apart + row * points.width + at, n);
+    const float *from = points.values + row * points.width + at;
+    for (int p = 0; p < job->points; p++, from += points.apart)
+        __builtin_prefetch(from + 4 * LANES), values[p] = load(from, n);
 }
 
 INLINE void write_points(Vec values[36], const Job *job, Points points, long row, long at, long n) {
-    for (int p = 0; p < job->points; p++)
-        store(points.values + p * points.apart + row * points.width + at, n, values[p]);
+    float *to = points.values + row * points.width + at;
+    for (int p = 0; p < job->points; p++, to += points.apart)
+        __builtin_prefetch(to + 4 * LANES, 1), store(to, n, values[p]);
 }
 
-static void move_weights(const Job *job, long output) {
-    Vec values[36];
-    EACH_VECTOR(at, n, job->c.inputs) {
-        float *taps = job->c.weight + (output * job->c.inputs + at) * 9, *flat = (float *)values;
-        if (job->c.pass == TO_WEIGHT) {
-            read_points(values, job, job->weights, output, at, n);
-            weight_back(values, job->side);
-            for (int lane = 0; lane < MIN(n, LANES); lane++)
-                UNROLLED(int tap = 0; tap < 9; tap++) taps[lane * 9 + tap] = flat[tap * LANES + lane];
-            continue;
-        }
-        int start = job->c.pass == TO_INPUT ? 8 : 0, step = start ? -1 : 1;
-        for (int lane = 0; lane < LANES; lane++)
-            UNROLLED(int tap = 0; tap < 9; tap++)
-                flat[tap * LANES + lane] = taps[MIN(lane, n - 1) * 9 + start + step * tap];
-        transform_weight(values, job->side);
-        write_points(values, job, job->weights, output, at, n);
+// A vector for each tap, with `n` inputs in its lanes.
+INLINE void read_taps(Vec values[9], const float *taps, bool flipped, long n) {
+    UNROLLED(int tap = 0; tap < 9; tap++) {
+        Vec inputs;
+        UNROLLED(int lane = 0; lane < LANES; lane++) inputs[lane] = taps[MIN(lane, n - 1) * 9 + tap];
+        values[flipped ? 8 - tap : tap] = inputs;
     }
+}
+
+static void move_weights(const Job *job, long span) {
+    Vec values[36];
+    EACH_ROW(output, span, job->c.outputs, 9 * job->c.inputs)
+        EACH_VECTOR(at, n, job->c.inputs) {
+            float *taps = job->c.weight + (output * job->c.inputs + at) * 9, *flat = (float *)values;
+            if (job->c.pass == TO_WEIGHT) {
+                read_points(values, job, job->weights, output, at, n);
+                weight_back(values, job->side);
+                for (int lane = 0; lane < MIN(n, LANES); lane++)
+                    UNROLLED(int tap = 0; tap < 9; tap++) taps[lane * 9 + tap] = flat[tap * LANES + lane];
+                continue;
+            }
+            if (n >= LANES) read_taps(values, taps, job->c.pass == TO_INPUT, LANES);
+            else read_taps(values, taps, job->c.pass == TO_INPUT, n);
+            transform_weight(values, job->side);
+            write_points(values, job, job->weights, output, at, n);
+        }
 }
 
 // The pixels of a tile with a margin around it, NULL where they lie outside the map. Returns how many there are.
@@ -227,7 +238,7 @@ void convolve_winograd(Convolution c) {
     job.outputs.values = job.inputs.values + job.points * job.inputs.apart;
     if (c.nchw) job.from = job.weights.values + size, job.to = job.from + images * area * ins;
 
-    if (c.pass != TO_WEIGHT) parallel(c.outputs, move_weights, &job);
+    if (c.pass != TO_WEIGHT) parallel(spans(c.outputs, 9 * c.inputs), move_weights, &job);
     for (long first = 0; first < c.images; first += images) {
         long count = MIN(images, c.images - first);
         Copy other = {to + first * area * outs, job.to, outs, area, c.pass != TO_WEIGHT};
@@ -236,5 +247,5 @@ void convolve_winograd(Convolution c) {
         convolve_tiles(&job, count * each, at_once);
         if (c.nchw && other.back) copy_images(other, count);
     }
-    if (c.pass == TO_WEIGHT) parallel(c.outputs, move_weights, &job);
+    if (c.pass == TO_WEIGHT) parallel(spans(c.outputs, 9 * c.inputs), move_weights, &job);
 }
