@@ -3,7 +3,7 @@
 python benchmarks/generation.py ../shared/data FOLDER --peer-python PYTHON [WORK...]
 
 PYTHON has llama-cpp-python, ctranslate2, transformers and torch. FOLDER keeps the models. A peer has two ways to run,
-and the faster counts. `clients` compares zoo's server with itself, and `perplexity` int8 with float32.
+and the faster counts. `clients` compares zoo's server with itself, and a `perplexity` int8 with float32.
 """
 
 import argparse
@@ -35,7 +35,7 @@ DECODERS = {"135m": "HuggingFaceTB/SmolLM2-135M-Instruct", "360m": "HuggingFaceT
 T5, PREFIX = "google-t5/t5-small", "translate English to German: "
 GGUF = {"int8": "q8_0", "float32": "float32"}
 PROMPT, ANSWER, SENTENCES, CLIENTS = 512, 128, 320, 8
-WORKS = (*DECODERS, "clients", "t5", "perplexity")
+WORKS = (*DECODERS, "clients", "t5", *(f"perplexity-{size}" for size in DECODERS))
 Figures = dict[str, Any]
 
 
@@ -190,7 +190,7 @@ def main() -> None:
         bench.clients()
     if "t5" in works:
         bench.against_ctranslate2()
-    for size in DECODERS if "perplexity" in works else ():
+    for size in (size for size in DECODERS if f"perplexity-{size}" in works):
         bench.perplexity(size, args.characters)
 
 

@@ -12,7 +12,7 @@ ROOT = Path(__file__).parents[1]
 FLAGS = "-g -O1 -DSANITIZED -fsanitize=address,undefined -fno-sanitize-recover=all -Wno-psabi"
 CHOSEN = (
     "against_fallbacks or conversion or sparse_table or this_machine or cached_decoder or executor "
-    "or token_layers or image_layers or recurrent or test_attention or block_kernels"
+    "or token_layers or image_layers or recurrent or test_attention or block_kernels or lora_layers"
 )
 TESTS = ["tests/core/ops", "tests/models/nn", "-k", CHOSEN, "-q", "-n0", "--capture=sys"]
 

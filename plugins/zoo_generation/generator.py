@@ -1,13 +1,15 @@
 """Writes the answers of a decoder or an encoder-decoder as text, whole or piece by piece."""
 
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from zoo_core import GenerationSettings, Setup, UserError, generator, give_way, replaying
-from zoo_datasets import Conversation
+from zoo_datasets import Conversation, Turn
 from zoo_generation import generation_config
+from zoo_generation.prefixes import Scope, shared_length
 from zoo_generation.prompts import Prompt, Prompts
 from zoo_generation.scheduler import Job, Scheduler
 from zoo_generation.text_decoding import TextDecoding, decoding_of, for_request
@@ -62,7 +64,7 @@ class Writing:
             end, self.finish_reason = len(text), "stop" if result.ended else "length"
             self.completion_tokens = len(self.tokens) + 1 if result.ended else search.limit
         else:
-            end = _start_of_possible_stop(text, self._stop)
+            end = _start_of_possible_stop(text, self._stop) if self._stop else len(text)
         self._final, self._held = self._final + text[:end], text[end:]
         if self.finish_reason:
             self.cancel()
@@ -99,7 +101,9 @@ class Generator:
         width = self._options.beam if self._options.decoding == "beam" else 1
         self._longest_answer = min(max(self.max_length, self.max_tokens), positions)
         largest = self.max_length + width * self._longest_answer if self.has_encoder else width * self.max_length
-        self._scheduler = Scheduler(network, self._options.cache_mb * 2**20, largest)
+        self._scheduler = Scheduler(network, self._options.cache_mb << 20, self._options.prefix_cache_mb << 20, largest)
+        self.weights_are_fixed = self.inputs_are_private = False
+        self._own_start = lru_cache(16)(self._start_without_inputs)
         self._open: dict[Job, Writing] = {}
 
     def prompt(self, example: Conversation, max_tokens: int | None = None, *, raw: bool = False) -> Prompt:
@@ -113,7 +117,11 @@ class Generator:
         prompt = self.prompt(example, options.max_tokens, raw=settings.raw)
         seed = self._seed if settings.seed is None else settings.seed
         continues = (settings.raw and not self.has_encoder) or self._continues(example)
-        writing = self._begin(prompt.ids, options, seed, continues=continues)
+        scope = None
+        if self.weights_are_fixed and not self.has_encoder:
+            own_start = self._own_start(tuple(Turn(turn.role, "") for turn in example.turns), continues)
+            scope = Scope(None, settings.cache_key, shared_length(own_start, prompt.ids))
+        writing = self._begin(prompt.ids, options, seed, scope, continues=continues, is_streamed=True)
         writing.dropped_turns, writing.prompt_is_cut = prompt.dropped_turns, bool(prompt.cut)
         return writing
 
@@ -125,23 +133,46 @@ class Generator:
     def answers(self, prompts: Sequence[np.ndarray]) -> list[Answer]:
         """Returns the answer to each prompt, by the run's options and its seed."""
         begun: list[Writing] = []
+        weights = None if self.weights_are_fixed else object()
         try:
             with replaying(self._network):
                 while len(begun) < len(prompts) or not all(writing.finish_reason for writing in begun):
                     # A few at a time, so that a request that comes meanwhile does not wait behind them all.
                     while len(begun) < len(prompts) and self._scheduler.wants_more:
-                        begun.append(self._begin(prompts[len(begun)], self._options, self._seed, continues=self.raw))
+                        scope = None if self.has_encoder or self.inputs_are_private else Scope(weights, "", 0)
+                        begun.append(
+                            self._begin(prompts[len(begun)], self._options, self._seed, scope, continues=self.raw)
+                        )
                     self.step()
                     give_way()
         finally:
             for writing in begun:
                 writing.cancel()
+            if not self.weights_are_fixed:
+                self._scheduler.forget_prefixes()
         return [Answer(writing.take(), writing.tokens, writing.finish_reason or "length") for writing in begun]
 
     def _continues(self, example: Conversation) -> bool:
         return self.raw and len(example.turns) == 1
 
-    def _begin(self, ids: np.ndarray, options: TextDecoding, seed: int, *, continues: bool = False) -> Writing:
+    def _start_without_inputs(self, turns: tuple[Turn, ...], raw: bool) -> np.ndarray:
+        """Returns the tokens before any caller's text: the template's, `recipe.system` and `recipe.prefix`."""
+        one, other = (
+            self.prompt(Conversation("the input", tuple(Turn(role, text) for role, _ in turns)), 1, raw=raw).ids
+            for text in "a1"
+        )
+        return one[: shared_length(one, other)]
+
+    def _begin(
+        self,
+        ids: np.ndarray,
+        options: TextDecoding,
+        seed: int,
+        scope: Scope | None,
+        *,
+        continues: bool,
+        is_streamed: bool = False,
+    ) -> Writing:
         ids = np.array(ids, np.int32)
         source, prompt = (ids, np.array([self.start], np.int32)) if self.has_encoder else (_NOTHING, ids)
         search = options.search(
@@ -151,7 +182,7 @@ class Generator:
             prompt=prompt.tolist(),
             stops=self._stops(options, continues),
         )
-        job = Job(search, prompt, source)
+        job = Job(search, prompt, source, scope, is_streamed)
         self._scheduler.add(job)
         self._open[job] = Writing(job, self._tokenizer.detokenizer(continues=continues), options.stop, self._leave)
         return self._open[job]

@@ -25,6 +25,8 @@ class TextDecoding(Decoding):
     """Continue a lone input as it stands, with no chat template. A decoder that never saw a conversation sets it."""
     cache_mb: Annotated[int, Ge(1)] = 1024
     """The most megabytes for the keys and values of all open answers. Further answers wait for room."""
+    prefix_cache_mb: Annotated[int, Ge(0)] = 256
+    """How much of `cache_mb` may keep what a decoder has read, for later prompts that start alike. 0 reuses nothing."""
     use_generation_config: bool = True
     """Whether to follow the generation_config.json of the start weights. Its start and end tokens always count."""
 

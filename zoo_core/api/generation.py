@@ -15,6 +15,7 @@ _RULES: dict[str, tuple[type, Callable[[Any], bool], str]] = {
     "top_k": (Integral, lambda value: value >= 0, "a whole number from 0"),
     "repetition_penalty": (Real, lambda value: 0 < value < math.inf, "a number above 0"),
     "seed": (Integral, lambda value: True, "a whole number"),
+    "cache_key": (str, lambda value: True, "a text"),
     "stop": (tuple, lambda texts: all(isinstance(text, str) and text for text in texts), "texts that are not empty"),
 }
 
@@ -39,6 +40,8 @@ class GenerationSettings:
     """The answer ends before the first of these texts."""
     raw: bool = False
     """Whether the input's text goes to the network as it stands, with no chat template and no prefix."""
+    cache_key: str = ""
+    """Only requests with the same key reuse what the network has read for each other. Give each user their own."""
 
     def __post_init__(self) -> None:
         for name, (kind, is_valid, wanted) in _RULES.items():
@@ -76,6 +79,10 @@ class TextGenerator(Protocol):
     """The longest answer, if a request names no limit."""
     has_encoder: bool
     """False for a decoder, whose answer continues its prompt. Only a decoder is asked for `raw` text."""
+    weights_are_fixed: bool
+    """zoo sets it while the network's weights cannot change. Only then may anything computed outlast a call."""
+    inputs_are_private: bool
+    """A server sets it, since its rows for `infer` come from any clients. No row may then reuse another's work."""
 
     def begin(self, example: Any, settings: GenerationSettings) -> Generation:
         """Adds the answer to one of the data set's examples. It raises UserError for what it cannot obey."""

@@ -1,5 +1,6 @@
 """A trained model, loaded from its run."""
 
+import gc
 import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
@@ -15,6 +16,7 @@ from mindspore import nn
 from zoo_core.api.config import Config
 from zoo_core.api.setup import Setup, task_of
 from zoo_core.api.task import Task
+from zoo_core.base import machine
 from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import forget_what_was_said, muted, recorded_warnings, say, warn
 from zoo_core.base.errors import UserError
@@ -86,6 +88,8 @@ class TrainedModel:
             generator = run.task.text_generator
         self._writer = None if generator is None else Writer(generator, run.config, run.stored.assets, self._engine)
         run.prepared, self._is_warm = {}, False
+        if generator is not None:
+            generator.weights_are_fixed = True
 
     @property
     def precision(self) -> str:
@@ -101,6 +105,8 @@ class TrainedModel:
         with engine_lock():
             self._run.check_code()
             self._engine.share_network()
+            if self._writer:
+                self._writer.generator.weights_are_fixed = False
         return self._task.network
 
     @engine_lock()
@@ -367,6 +373,10 @@ class LoadedRun:
                 run = LoadedRun(StoredModel(self.stored.location), self.config.train.device, {}, "float32")
             with run.computing():
                 check_probes(self.probes, run.task, run.config, self.stored.source, self.stored.record)
+            if run is not self:  # a network has circles, which would keep this second copy of the weights for long
+                del run
+                gc.collect()
+                machine.return_free_memory()
         self._is_checked = True
 
     @property

@@ -11,9 +11,10 @@ from zoo_core.serving.limits import Refusal
 from zoo_core.serving.messages import to_json
 
 _MOST_STOPS, _LONGEST_STOP = 16, 1000
+_NAME_A_USER = ("prompt_cache_key", "safety_identifier", "user")
 _NO_EFFECT = frozenset({
-    "metadata", "parallel_tool_calls", "prediction", "prompt_cache_key", "prompt_cache_options",
-    "prompt_cache_retention", "safety_identifier", "service_tier", "store", "user",
+    "metadata", "parallel_tool_calls", "prediction", "prompt_cache_options", "prompt_cache_retention", "service_tier",
+    "store", *_NAME_A_USER,
 })  # fmt: skip
 """The parameters that say nothing about the answer."""
 _NEUTRAL: Mapping[str, tuple[Any, ...]] = {
@@ -69,6 +70,10 @@ class TextParameters(BaseModel):
 
     def token_limit(self) -> int | None:
         return self.max_tokens
+
+    def user_names(self) -> list[Any]:
+        """Returns what a client that serves several users says of this one."""
+        return [(self.model_extra or {}).get(name) for name in _NAME_A_USER]
 
     def settings(self) -> GenerationSettings:
         for name, value in (self.model_extra or {}).items():

@@ -1,6 +1,7 @@
 """OpenAI's API for text: chat completions and completions, whole or as server-sent events."""
 
 import asyncio
+import hashlib
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -22,6 +23,7 @@ from zoo_core.serving.service import Service
 
 # The second header keeps nginx from holding the events back.
 _STREAM_HEADERS = {"Cache-Control": "no-cache", "X-Accel-Buffering": "no"}
+_CLIENT_HEADERS = ("authorization", "x-api-key", "forwarded", "x-forwarded-for", "x-real-ip")
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -44,7 +46,8 @@ async def _respond(request: Request, service: Service, schema: type[TextParamete
         message = f"{model.name} does not write text token by token. Use POST /predict."
         raise Refusal(400, message, param="model", code="unsupported_model")
     generator = model.writer.generator
-    settings = replace(body.settings(), raw=schema is CompletionRequest and not generator.has_encoder)
+    raw = schema is CompletionRequest and not generator.has_encoder
+    settings = replace(body.settings(), raw=raw, cache_key=await offloaded(len(content), _cache_key, request, body))
     _check_token_limit(settings, generator)
     prompts = await offloaded(len(content), body.prompts)
     job = await service.write(request, model, prompts, _for_each_choice(settings, body.n or 1), body.prompt_field)
@@ -59,6 +62,14 @@ async def _respond(request: Request, service: Service, schema: type[TextParamete
         response = json_response(completion.whole())
     dropped = completion.dropped_turns
     return with_notices(response, [lost_turns(dropped, generator.max_length)] if dropped else [])
+
+
+def _cache_key(request: Request, body: TextParameters) -> str:
+    """A quick answer shows that its prompt was read before, so clients that differ in any known way share nothing."""
+    headers = [request.headers.getlist(name) for name in _CLIENT_HEADERS]
+    return hashlib.sha256(
+        repr([request.client and request.client.host, headers, body.user_names()]).encode()
+    ).hexdigest()
 
 
 def _check_token_limit(settings: GenerationSettings, generator: TextGenerator) -> None:

@@ -48,6 +48,8 @@ class ServedModel:
             object.__setattr__(self._dataset, "parse_inputs", partial(_read_as_files, self._dataset, uploads))
         self.writer = writer_of(model)
         """What writes its answers token by token, if it can."""
+        if self.writer:
+            self.writer.generator.inputs_are_private = True
         self.kind = _declared_kind(self._dataset)
         self.guarded = self.kind is None or (self.kind != "image" and _may_open_texts(self._task, run.config))
         """Whether nobody has said that it never reads what an input names."""

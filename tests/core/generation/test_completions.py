@@ -5,6 +5,7 @@ import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from dataclasses import replace
 
 import pytest
 
@@ -117,7 +118,9 @@ def test_settings_are_obeyed_and_neutral_values_are_accepted(server, parrot):
     assert len(set(three)) == 3 and three == answers(temperature=1, seed=-7, n=3)
     assert three[:1] == answers(temperature=1, seed=-7) and answers(temperature=1) != answers(temperature=1)
     answers(top_p=0.5, top_k=-1, repetition_penalty=1.2, seed=5)
-    assert parrot.settings[-1] == GenerationSettings(top_p=0.5, top_k=0, repetition_penalty=1.2, seed=5)
+    assert replace(parrot.settings[-1], cache_key="") == GenerationSettings(
+        top_p=0.5, top_k=0, repetition_penalty=1.2, seed=5
+    )
 
     neutral = {
         "frequency_penalty": 0.0, "presence_penalty": 0, "logit_bias": {}, "logprobs": False, "tools": [], "n": 1,
@@ -258,3 +261,14 @@ def test_the_key_is_needed_and_a_server_that_ends_finishes_its_streams(serving, 
         text = pool.submit(read_once_it_is_ending, server)
         assert has_begun.wait(30)
     assert text.result() == "abc"
+
+
+def test_clients_that_differ_in_any_known_way_get_different_cache_keys(server, parrot):
+    ways = [({}, {}), ({}, {"X-Forwarded-For": "192.0.2.1"}), ({}, {"Authorization": "Bearer mine"})]
+    ways += [({name: "ada"}, {}) for name in ("user", "prompt_cache_key", "safety_identifier")]
+    parrot.settings.clear()
+    for fields, headers in ways * 2:
+        assert server.call(TEXT, {"model": "parrot", "prompt": "abc"} | fields, headers).status == 200
+    keys = [settings.cache_key for settings in parrot.settings]
+    assert keys[: len(ways)] == keys[len(ways) :] and len(set(keys)) == len(ways)
+    assert parrot.inputs_are_private
