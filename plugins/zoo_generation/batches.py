@@ -53,10 +53,10 @@ class Layout:
         lengths = np.diff(tokens.ends, prepend=0)
         if self.start is not None or self.attention_cost is not None or lengths.max() > self.max_length + 1:
             return self
-        shared = tokens[0][: max(int(lengths.min()) - 2, 0)]  # each row keeps an input of its own
-        least = _LEAST_SHARED * lengths.mean()
+        shared, least = tokens[0], _LEAST_SHARED * lengths.mean()
         for row in range(len(rows)):
-            if len(shared := shared[: shared_length(shared, tokens[row])]) < least:
+            own = tokens[row][: _needed(rows["learned"][row]) - 2]  # each row keeps an input of its own
+            if len(shared := shared[: shared_length(shared, own)]) < least:
                 return self
         return replace(self, shared=np.array(shared))
 
@@ -67,6 +67,7 @@ class Layout:
             if self.start is not None:
                 found.append(Window(row, rows["prompt"][row], np.append(self.start, tokens[:-1]), tokens, learned))
                 continue
+            tokens, learned = tokens[: (end := _needed(learned))], learned[:end]
             for first in range(0, len(tokens) - 1, self.max_length):
                 part = slice(first, first + self.max_length)
                 found.append(Window(row, tokens[:0], tokens[:-1][part], tokens[1:][part], learned[1:][part]))
@@ -126,3 +127,8 @@ class Layout:
         lists["counted"] = np.ones(len(lists["reads"]), np.float32)
         arrays |= {name: np.pad(values, (0, most_reads - len(values))) for name, values in lists.items()}
         return Batch(arrays, np.unique([window.row for row in members for window in row]), np.concatenate(owners))
+
+
+def _needed(learned: np.ndarray) -> int:
+    """Returns the length of a row without what a template puts after the last answer."""
+    return max(len(learned) - int(learned[::-1].argmax()), 2)

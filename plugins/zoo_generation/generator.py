@@ -53,11 +53,13 @@ class Writing:
     def follow_search(self) -> None:
         """Turns the tokens that the search has settled on into text. Beam search settles on none until it is over."""
         search, result = self._job.search, self._job.search.result
+        if not (result or self._stop or self._job.is_streamed):  # nobody looks at the text before its end
+            return
         settled = result.tokens if result else [] if search.is_beam else search.paths[0]
         new = settled[len(self.tokens) :]
         self.tokens += new
         self.completion_tokens += 1
-        text = self._held + "".join(map(self._detokenizer.push, new)) + (self._detokenizer.flush() if result else "")
+        text = self._held + (self._detokenizer.flush(new) if result else "".join(map(self._detokenizer.push, new)))
         if (end := _first_stop(text, self._stop)) is not None:
             self.finish_reason, self.completion_tokens = "stop", len(self.tokens)
         elif result:

@@ -8,25 +8,27 @@ typedef struct {
 } Job;
 
 static void rotate_span(const Job *job, long span) {
-    long depth = job->x->width, half = depth / 2, sharing = job->x->rows / job->sines->rows;
-    EACH_ROW(head, span, job->x->rows, depth) {
-        const float *x = job->x->values + head * depth, *cosines = job->cosines->values + head / sharing * depth;
-        const float *sines = job->sines->values + head / sharing * depth;
-        float *y = job->y->values + head * depth;
-        for (long own = 0, other = half; own < depth; own += half, other -= half)
-            EACH_VECTOR(at, n, half) {
-                // Rounded before the sum, as in the fallback.
-                volatile Vec kept = load(x + own + at, n) * load(cosines + own + at, n);
-                volatile Vec taken = load(x + other + at, n) * load(sines + (job->back ? other : own) + at, n);
-                store(y + own + at, n, kept + taken);
-            }
+    const long depth = job->x->width, half = depth / 2, sharing = job->x->rows / job->sines->rows;
+    const bool back = job->back;
+    EACH_ROW(row, span, job->sines->rows, sharing * depth) {
+        const float *cosines = job->cosines->values + row * depth, *sines = job->sines->values + row * depth;
+        const float *x = job->x->values + row * sharing * depth;
+        float *y = job->y->values + row * sharing * depth;
+        for (long head = 0; head < sharing; head++, x += depth, y += depth)
+            for (long own = 0, other = half; own < depth; own += half, other -= half)
+                EACH_VECTOR(at, n, half) {
+                    // Rounded before the sum, as in the fallback.
+                    volatile Vec kept = load(x + own + at, n) * load(cosines + own + at, n);
+                    volatile Vec taken = load(x + other + at, n) * load(sines + (back ? other : own) + at, n);
+                    store(y + own + at, n, kept + taken);
+                }
     }
 }
 
 KERNEL(rotate_halves, Floats x, Floats cosines, Floats sines, Floats y) {
-    parallel(spans(x->rows, x->width), rotate_span, (&(Job){x, cosines, sines, y}));
+    parallel(spans(sines->rows, x->size / sines->rows), rotate_span, (&(Job){x, cosines, sines, y}));
 }
 
 KERNEL(rotate_halves_back, Floats dy, Floats cosines, Floats sines, Floats dx) {
-    parallel(spans(dy->rows, dy->width), rotate_span, (&(Job){dy, cosines, sines, dx, true}));
+    parallel(spans(sines->rows, dy->size / sines->rows), rotate_span, (&(Job){dy, cosines, sines, dx, true}));
 }
