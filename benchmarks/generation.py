@@ -149,9 +149,8 @@ class Bench:
     def perplexity(self, size: str, characters: int | None) -> None:
         text = self.folder / "wiki.test.txt"
         text.write_text("\n".join(lines_of(self.data / "wikitext-2/wiki.test.tokens.gz"))[:characters])
-        options = {"data.text": True, "data.max_length": PROMPT}
         exact, in_int8 = (
-            zoo_core.load(self.decoder(size), precision=each, options=options).evaluate(text).metrics["perplexity"]
+            zoo_core.load(self.decoder(size), precision=each).evaluate(text).metrics["perplexity"]
             for each in ("float32", "int8")
         )
         print(f"\n{DECODERS[size]}: perplexity {exact:.3f}, and {in_int8:.3f} in int8 ({in_int8 / exact - 1:+.2%})")
