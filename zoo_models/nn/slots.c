@@ -223,12 +223,23 @@ KERNEL(attend_to_slots, Floats queries, Floats cache, Ints slots, Floats bias, F
     parallel(count * job.parts, attend_part, &job);
 }
 
+typedef struct {
+    Floats keys, values, cache;
+    Ints slots;
+} Filling;
+
+static void fill_span(const Filling *job, long span) {
+    long rows = job->slots->rows, width = job->keys->size / rows;
+    EACH_ROW(row, span, rows, width) {
+        const int32_t *first = job->slots->values + row * job->slots->width;
+        if (!*first || !are_below(first, 1, job->cache->shape[0])) continue;
+        float *slot = job->cache->values + 2 * width * *first;
+        memcpy(slot, job->keys->values + row * width, sizeof(float) * width);
+        memcpy(slot + width, job->values->values + row * width, sizeof(float) * width);
+    }
+}
+
 // Into the first slot of each hypothesis, in place.
 KERNEL(fill_slots, Floats keys, Floats values, Floats cache, Ints slots, Floats unused) {
-    for (long row = 0, width = keys->size / slots->rows; row < slots->rows; row++) {
-        if (!are_below(slots->values + row * slots->width, 1, cache->shape[0])) return;
-        float *slot = cache->values + 2 * width * slots->values[row * slots->width];
-        memcpy(slot, keys->values + row * width, sizeof(float) * width);
-        memcpy(slot + width, values->values + row * width, sizeof(float) * width);
-    }
+    parallel(spans(slots->rows, keys->size / slots->rows), fill_span, (&(Filling){keys, values, cache, slots}));
 }

@@ -14,7 +14,7 @@ NO_SLOT = 0
 
 
 class DecodingKernels(kernels.Group):
-    """Attention of one token over a key-value cache, and the softmax over words."""
+    """Attention over a key-value cache, and the softmax over words."""
 
     name: ClassVar[str] = "decoding"
     sources: ClassVar[tuple[str, ...]] = ("slots.h", "slots.c", "slot_slices.c", "cached_decoder.c")

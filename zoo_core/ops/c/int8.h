@@ -41,15 +41,19 @@ INLINE void hadamard(Vec block[ROTATED / LANES]) {
             }
 }
 
+INLINE void rotate_block(const float *from, long size, float *to) {
+    Vec block[ROTATED / LANES];
+    UNROLLED(int v = 0; v < ROTATED / LANES; v++)
+        block[v] = load(from + v * LANES, MAX(size - v * LANES, 0)) * rotation_signs(v);
+    hadamard(block);
+    UNROLLED(int v = 0; v < ROTATED / LANES; v++) store(to + v * LANES, LANES, block[v]);
+}
+
 // `to` gets whole blocks, as if the row were filled up with zeros.
 INLINE void rotate_row(const float *row, long size, float *to) {
-    for (long at = 0; at < size; at += ROTATED) {
-        Vec block[ROTATED / LANES];
-        UNROLLED(int v = 0; v < ROTATED / LANES; v++)
-            block[v] = load(row + at + v * LANES, MAX(size - at - v * LANES, 0)) * rotation_signs(v);
-        hadamard(block);
-        UNROLLED(int v = 0; v < ROTATED / LANES; v++) store(to + at + v * LANES, LANES, block[v]);
-    }
+    long at = 0;
+    for (; at + ROTATED <= size; at += ROTATED) rotate_block(row + at, ROTATED, to + at);
+    if (at < size) rotate_block(row + at, size - at, to + at);
 }
 
 // Each row has a range of its own, so that its result does not depend on its batch.
