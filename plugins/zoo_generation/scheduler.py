@@ -98,9 +98,9 @@ class Scheduler:
             self._running.remove(job)
             if not job.search.is_beam:  # the next turn of a conversation repeats the answer
                 self._share_blocks(job, np.array([*job.prompt, *job.search.paths[0]], np.int32))
-        self._prefixes.leave(job.blocks)
-        self._decoder.release(sorted(job.slots))
-        job.blocks, job.slots = [], set()
+        blocks, slots, job.blocks, job.slots = job.blocks, job.slots, [], set()
+        self._prefixes.leave(blocks)
+        self._decoder.release(sorted(slots))
 
     def forget_prefixes(self) -> None:
         self._prefixes.free(self.capacity)
@@ -142,16 +142,15 @@ class Scheduler:
         while (end := (len(job.blocks) + 1) * BLOCK) <= known:
             key, oldest_first = self._prefixes.key_after(job.blocks, tokens, job.scope), job.past[:, ::-1]
             own = oldest_first[0, end - BLOCK : end].copy()
-            if block := self._prefixes.use(key):
-                self._decoder.release(own.tolist())
+            if not (block := self._prefixes.use(key)) and len(own) < BLOCK:
+                return
+            given_up = job.slots.intersection(own.tolist())
+            job.slots -= given_up  # first, so that no interrupt can lead to their being released twice
+            if block:
                 slots = np.broadcast_to(block.slots, (len(job.past), BLOCK))
                 job.past = np.hstack([oldest_first[:, : end - BLOCK], slots, oldest_first[:, end:]])[:, ::-1]
-            elif len(own) == BLOCK:
-                block = self._prefixes.add(key, own)
-            else:
-                return
-            job.slots.difference_update(own.tolist())
-            job.blocks.append(block)
+                self._decoder.release(sorted(given_up))
+            job.blocks.append(block or self._prefixes.add(key, own))
 
     def _admit(self, most_tokens: int) -> None:
         """Starts waiting jobs for as long as this step has tokens to spare. A long prompt leaves some for others."""
