@@ -127,7 +127,7 @@ def test_settings_are_obeyed_and_neutral_values_are_accepted(server, parrot):
         "tool_choice": "auto", "response_format": {"type": "text"}, "user": "ada", "stop": [], "seed": None,
         "stream": False, "whatever": None,
     }  # fmt: skip
-    assert answers(**neutral) == answers() and parrot.settings[-2] == parrot.settings[-1]
+    assert answers(**neutral) == answers(user="ada") and parrot.settings[-2] == parrot.settings[-1]
 
 
 def test_every_parameter_of_openais_client_is_known(server):
