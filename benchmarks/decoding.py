@@ -15,7 +15,7 @@ import time
 from pathlib import Path
 
 import sacrebleu
-from measuring import cpu_model, run_measured
+from measuring import cpu_model, run_measured, spread
 
 import zoo_core
 
@@ -48,7 +48,7 @@ def main() -> None:
             twin = [args.torch_python, str(Path(__file__).parent / "twins/generate.py"), inputs.name]
             rounds.append((ours, json.loads(run_measured(twin).stdout)))
     ratios = [theirs["seconds"] / ours["seconds"] for ours, theirs in rounds]
-    print(f"{cpu_model()}. Ratio {statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f}).")
+    print(f"{cpu_model()}. Ratio {spread(ratios)}.")
     for name, runs in zip(("zoo", "transformers"), zip(*rounds, strict=True), strict=True):
         rate = len(sources) / statistics.median(each["seconds"] for each in runs)
         bleu = sacrebleu.corpus_bleu(runs[0]["texts"], [references]).score

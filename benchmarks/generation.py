@@ -21,7 +21,7 @@ from typing import Any
 
 import sacrebleu
 import uvloop
-from measuring import cpu_model, run_measured
+from measuring import cpu_model, run_measured, spread
 from serving import Client
 from tokenizers import Tokenizer
 
@@ -41,10 +41,6 @@ Figures = dict[str, Any]
 
 def lines_of(file: Path) -> list[str]:
     return gzip.decompress(file.read_bytes()).decode().splitlines()
-
-
-def spread(ratios: Sequence[float]) -> str:
-    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def compared(rounds: Sequence[Sequence[Figures]], name: str) -> tuple[str, float, float]:

@@ -2,6 +2,7 @@
 
 import os
 import re
+import statistics
 import subprocess
 import tempfile
 import time
@@ -51,6 +52,11 @@ def run_measured(command: Sequence[str], mark: Path | None = None) -> Measured:
         if process.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{stderr.read()}")
         return Measured(stdout.read(), seconds, usage.ru_maxrss * 1024 / 1e9, own_kb * 1024 / 1e9, marked)
+
+
+def spread(ratios: Sequence[float]) -> str:
+    """The median, with the range in brackets."""
+    return f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"
 
 
 def cpu_model() -> str:

@@ -14,7 +14,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measuring import cpu_model, run_measured
+from measuring import cpu_model, run_measured, spread
 
 HERE = Path(__file__).parent
 ZOO = [sys.executable, "-m", "zoo_core"]
@@ -72,7 +72,7 @@ def timed(python: str, engine: str, model: Path, precision: str) -> dict[str, fl
 def cells(ours: list[dict[str, float]], theirs: list[dict[str, float]], figure: str, power: int) -> list[str]:
     ratios = [(zoo[figure] / other[figure]) ** power for zoo, other in zip(ours, theirs, strict=True)]
     both = " / ".join(f"{statistics.median(run[figure] for run in runs):,.1f}" for runs in (ours, theirs))
-    return [both, f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})"]
+    return [both, spread(ratios)]
 
 
 def main() -> None:

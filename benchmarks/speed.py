@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from measuring import Measured, cpu_model, run_measured
+from measuring import Measured, cpu_model, run_measured, spread
 
 HERE = Path(__file__).parent
 ZOO = [sys.executable, "-m", "zoo_core"]
@@ -116,7 +116,7 @@ def speed(run: Measured) -> float:
 
 def row(name: str, way: str, target: object, ours: Sequence[Measured], theirs: Sequence[Measured]) -> str:
     ratios = [speed(zoo) / speed(other) for zoo, other in zip(ours, theirs, strict=True)]
-    cells = [name, way, f"{statistics.median(ratios):.2f} ({min(ratios):.2f} to {max(ratios):.2f})", target]
+    cells = [name, way, spread(ratios), target]
     cells.append(" / ".join(f"{statistics.median(map(speed, runs)):,.1f}" for runs in (ours, theirs)))
     cells.append(" / ".join(f"{statistics.median(run.peak_gb for run in runs):.2f}" for runs in (ours, theirs)))
     cells.append(" / ".join(f"{at:.1f}" if (at := runs[-1].seconds_to_mark) else "-" for runs in (ours, theirs)))

@@ -66,7 +66,7 @@ class Writing:
             end, self.finish_reason = len(text), "stop" if result.ended else "length"
             self.completion_tokens = len(self.tokens) + 1 if result.ended else search.limit
         else:
-            end = _start_of_possible_stop(text, self._stop) if self._stop else len(text)
+            end = _start_of_possible_stop(text, self._stop)
         self._final, self._held = self._final + text[:end], text[end:]
         if self.finish_reason:
             self.cancel()
@@ -135,16 +135,15 @@ class Generator:
     def answers(self, prompts: Sequence[np.ndarray]) -> list[Answer]:
         """Returns the answer to each prompt, by the run's options and its seed."""
         begun: list[Writing] = []
-        weights = None if self.weights_are_fixed else object()
+        weights = None if self.weights_are_fixed else object()  # a new object shares nothing with any other call
+        scope = None if self.has_encoder or self.inputs_are_private else Scope(weights, "", 0)
         try:
             with replaying(self._network):
                 while len(begun) < len(prompts) or not all(writing.finish_reason for writing in begun):
                     # A few at a time, so that a request that comes meanwhile does not wait behind them all.
                     while len(begun) < len(prompts) and self._scheduler.wants_more:
-                        scope = None if self.has_encoder or self.inputs_are_private else Scope(weights, "", 0)
-                        begun.append(
-                            self._begin(prompts[len(begun)], self._options, self._seed, scope, continues=self.raw)
-                        )
+                        prompt = prompts[len(begun)]
+                        begun.append(self._begin(prompt, self._options, self._seed, scope, continues=self.raw))
                     self.step()
                     give_way()
         finally:

@@ -16,7 +16,7 @@ class Scope(NamedTuple):
 
     weights: Hashable
     """The same for all jobs that the same weights compute."""
-    owner: Hashable
+    owner: str
     public: int
     """So many first tokens are the run's own text, which all owners share."""
 
@@ -27,7 +27,7 @@ class Block:
 
     key: Hashable
     slots: np.ndarray
-    users: int = 0
+    users: int = 1
 
 
 class PrefixCache:
@@ -44,7 +44,8 @@ class PrefixCache:
         """Returns the key of the block of `tokens` that follows their first `blocks`."""
         end = (len(blocks) + 1) * BLOCK
         before = blocks[-1] if blocks else scope.weights
-        return before, end > scope.public and (scope.owner,), tokens[end - BLOCK : end].tobytes()
+        owner = None if end <= scope.public else scope.owner
+        return before, owner, tokens[end - BLOCK : end].tobytes()
 
     def use(self, key: Hashable) -> Block | None:
         """Returns the block with this key, if there is one, and keeps it until `leave`."""
@@ -55,7 +56,7 @@ class PrefixCache:
 
     def add(self, key: Hashable, slots: np.ndarray) -> Block:
         """Takes over slots that have been filled, and returns their block as `use` does."""
-        self._blocks[key] = Block(key, slots, users=1)
+        self._blocks[key] = Block(key, slots)
         return self._blocks[key]
 
     def leave(self, blocks: Sequence[Block]) -> None:

@@ -1,7 +1,6 @@
 """OpenAI's API for text: chat completions and completions, whole or as server-sent events."""
 
 import asyncio
-import hashlib
 import secrets
 import time
 from collections.abc import AsyncIterator, Iterator, Sequence
@@ -13,6 +12,7 @@ from starlette.responses import StreamingResponse
 from starlette.types import Receive, Scope, Send
 
 from zoo_core.api.generation import GenerationSettings, TextGenerator
+from zoo_core.base.files import digest
 from zoo_core.inference.remarks import lost_turns
 from zoo_core.serving.completion_requests import ChatRequest, CompletionRequest, TextParameters
 from zoo_core.serving.generating import Choice, Progress, TextRequest
@@ -67,9 +67,7 @@ async def _respond(request: Request, service: Service, schema: type[TextParamete
 def _cache_key(request: Request, body: TextParameters) -> str:
     """A quick answer shows that its prompt was read before, so clients that differ in any known way share nothing."""
     headers = [request.headers.getlist(name) for name in _CLIENT_HEADERS]
-    return hashlib.sha256(
-        repr([request.client and request.client.host, headers, body.user_names()]).encode()
-    ).hexdigest()
+    return digest(request.client and request.client.host, headers, body.user_names())
 
 
 def _check_token_limit(settings: GenerationSettings, generator: TextGenerator) -> None:

@@ -3,7 +3,7 @@
 import numpy as np
 
 _FEW = 16  # up to so many passes of argmax are quicker than any other way
-_GROUPS_FOR_EACH = 32
+_GROUPS_FOR_EACH = 32  # wanted column, so that the best groups hold about a 32nd of the values
 
 
 def best_columns(scores: np.ndarray, count: int) -> np.ndarray:

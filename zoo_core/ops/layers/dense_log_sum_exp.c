@@ -85,8 +85,8 @@ KERNEL(dense_log_sum_exp, Floats x, Floats weight, Floats bias, Floats total, Fl
         parallel(job.parts, sum_part, &job);
         parallel(spans(job.rows, x->width), join_parts, &job);
     }
-    repeat_row(total->values, 1, 1, rows - 1, x->rows),
-        repeat_row(means->values, x->width, x->width, rows - 1, x->rows);
+    repeat_row(total->values, 1, 1, rows - 1, x->rows);
+    repeat_row(means->values, x->width, x->width, rows - 1, x->rows);
 }
 
 static void block_to_weight(const Job *job, long block) {
