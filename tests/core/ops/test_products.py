@@ -144,6 +144,8 @@ def test_int8_rotates_both_sides_and_scales_each_token_and_each_output(count, bl
     held = rotated(packed.asnumpy())
     # Without VNNI, four weights share a sum of 16 bits, and so may need a coarser scale.
     assert (abs(held - rotated(weight)) <= finest * (0.501 if highest == 255 else 1.42)).all()
+    if highest == 255:
+        np.testing.assert_allclose(held / finest, np.rint(held / finest), rtol=0, atol=1e-3)
     y = product(np.float32(rotated(x, ROTATION.T)), packed, bias)
     assert_near(y, to_int8_by_row(x, highest) @ held.T + bias)
 

@@ -89,8 +89,9 @@ def test_a_sample_is_that_of_sorting_every_word(top_p):
 
 
 @pytest.mark.parametrize("count", [1, 16, 17, 50, 499, 500, 501])
-def test_the_best_columns_are_those_of_a_stable_sort(count):
-    scores = np.round(seeded("ties", 3, 500 if count > 50 else 5003), 1)
+@pytest.mark.parametrize("words", [500, 5003])
+def test_the_best_columns_are_those_of_a_stable_sort(count, words):
+    scores = np.round(seeded("ties", 3, words), 1)
     scores[0, 3:] = -np.inf
     np.testing.assert_array_equal(best_columns(scores, count), np.argsort(-scores, axis=1, kind="stable")[:, :count])
 
