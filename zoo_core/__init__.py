@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from zoo_core.api.parts import Adapter, Metric, Model, Optimizer, Schedule, WrapCell
     from zoo_core.api.recipe import Recipe
     from zoo_core.api.setup import Setup
-    from zoo_core.api.task import Batch, Batcher, Graph, InputField, Objective, Phase, Sampler, Task
+    from zoo_core.api.task import Batch, Batcher, EarlyStopping, Graph, InputField, Objective, Phase, Sampler, Task
     from zoo_core.api.weight_formats import WeightFormat
     from zoo_core.base import binary_tables, text_files
     from zoo_core.base.console import say, warn
@@ -59,6 +59,7 @@ __all__ = [
     "DataFile",
     "Dataset",
     "Dropout",
+    "EarlyStopping",
     "FileDataset",
     "Format",
     "Frozen",

@@ -16,6 +16,7 @@ from zoo_models.generative.base import (
 from zoo_models.generative.gpt2 import Gpt2
 from zoo_models.generative.llama import Llama
 from zoo_models.generative.t5 import T5
+from zoo_models.mlp_ensemble.model import MlpEnsemble
 from zoo_models.mobilenet.model import MobileNetV2
 from zoo_models.nn.attention import (
     Attention,
@@ -66,6 +67,7 @@ __all__ = [
     "LayerSizes",
     "Llama",
     "Markers",
+    "MlpEnsemble",
     "MobileNetV2",
     "PreNormStack",
     "RelativeBias",

@@ -1,1 +1,1 @@
-"""The DeepFM family: predicting clicks, or any column of a table."""
+"""The DeepFM family: predicting clicks."""

@@ -9,9 +9,8 @@ from annotated_types import Ge
 from zoo_core import Dataset, Labels, Model, Phase, Recipe, Setup, Splits, UserError, Weights, WrapCell, say
 from zoo_datasets import Clicks, Features
 from zoo_deepfm.samples import write_visits
-from zoo_deepfm.targets import TwoClasses
-from zoo_deepfm.task import DeepFmTask, PenalisedLoss
 from zoo_models import DeepFm
+from zoo_tables import DeepFmTask, PenalisedLoss, TwoClasses
 
 _SMALL = {
     "recipe.buckets": 12, "recipe.min_count": 2, "model.embedding": 8, "model.tower": (32, 16),

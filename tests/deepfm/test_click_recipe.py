@@ -9,9 +9,9 @@ import zoo_core
 from helpers import assert_close, criteo_line, losses
 from seeded import seeded_clicks
 from zoo_core import metrics
-from zoo_deepfm.targets import LogLoss
-from zoo_deepfm.task import PenalisedLoss
 from zoo_models.deepfm.model import DeepFm
+from zoo_tables.deepfm import PenalisedLoss
+from zoo_tables.targets import LogLoss
 
 
 def test_auc_counts_a_tie_as_half_and_is_undefined_for_one_class():

@@ -2,9 +2,9 @@ import numpy as np
 from mindspore import Tensor
 
 from zoo_core.runtime.parameters import assign
-from zoo_deepfm.targets import LogLoss
-from zoo_deepfm.task import PenalisedLoss
 from zoo_models import DeepFm
+from zoo_tables.deepfm import PenalisedLoss
+from zoo_tables.targets import LogLoss
 
 
 def test_log_loss_stays_finite_for_extreme_logits():

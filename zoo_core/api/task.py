@@ -69,6 +69,21 @@ class Objective:
     """Its rate, as a multiple of the phase's."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class EarlyStopping:
+    """Scores parts of the network during a phase, on training rows that the task keeps out of their losses.
+
+    Training ends early once no part improves any more. Either way, each part then gets back its best weights.
+    """
+
+    parts: Sequence[str]
+    """For each, a pattern for the paths of its weights, as in `train.freeze`."""
+    losses: Callable[[Rows], Sequence[float]]
+    """The training rows -> each part's loss on those that it is not trained on. Only one worker calls it."""
+    tolerance: float = 0.0
+    """Later weights are preferred as long as their loss is within this share of the lowest."""
+
+
 @dataclass(frozen=True)
 class Phase:
     """A part of training with a loss, a schedule of its own and a fresh optimizer."""
@@ -97,6 +112,8 @@ class Phase:
     """Sets weights from the training rows before the phase's first update, as by fitting a head. Only one worker calls
     it, and a run that resumes within the phase does not.
     """
+    early_stopping: EarlyStopping | None = None
+    """Only the last phase may have it."""
 
     @property
     def losses(self) -> list[nn.Cell]:
@@ -135,7 +152,7 @@ class InputField:
 
     name: str
     """As in the data set's `input_columns`."""
-    kind: Literal["number", "category"]
+    kind: Literal["number", "category", "date", "text"]
     categories: Sequence[str] = ()
     """Those that the model tells apart."""
     separator: str | None = None
@@ -207,7 +224,8 @@ class Task:
     def calibrate(self, rows: Rows, held_back: np.ndarray) -> None:
         """Fit what gradients do not, such as thresholds, into Parameters of the network that need no gradient.
 
-        If rows are held back, it is called before each evaluation and after the last update, on every worker.
+        If rows are held back or the phase stops early, it is called before each evaluation and after the last update,
+        on every worker.
         """
 
     def sampler(self, rows: Rows, batch_size: int) -> Sampler | None:
@@ -272,6 +290,13 @@ class Task:
     def input_fields(self) -> Sequence[InputField]:
         """Says what each column holds, for a task on the rows of a table. `zoo serve` shows it on its page."""
         return ()
+
+    def column_parts(self) -> Mapping[str, Mapping[str, Sequence[int]]]:
+        """For each input column of a table, what `encode` makes of it: places along the second axis of its arrays.
+
+        Final scores then come with the permutation importance of each column.
+        """
+        return {}
 
     def review(self, rows: Rows, row: int, example: Any, output: Any) -> dict[str, Any] | None:
         """A scored row for `zoo report`: what `predict` gives, with `input` as a text, the `truth`, and perhaps a

@@ -108,7 +108,7 @@ class FileDataset(Dataset):
     split_by: str = ""
     """The column with each row's time or group, for data.split=time or data.split=group."""
     date_order: Literal["", "day", "month", "year"] = ""
-    """What comes first in the dates of that column, such as 03/04/25. Unset, the column must settle it."""
+    """What comes first in a date such as 03/04/25. Unset, its column must settle it."""
 
     def __post_init__(self) -> None:
         if self.encoding:

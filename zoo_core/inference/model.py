@@ -34,6 +34,7 @@ from zoo_core.export.formats import check_format, precision_of
 from zoo_core.inference.assessment import assess
 from zoo_core.inference.encoding import encode, encode_split, first_examples
 from zoo_core.inference.engine import Engine, Precision, check_precision
+from zoo_core.inference.importance import importance
 from zoo_core.inference.joining import Keep, check_keep, with_their_rows
 from zoo_core.inference.overlap import overlaps_with_files
 from zoo_core.inference.predictor import answers_for
@@ -129,6 +130,7 @@ class TrainedModel:
                 with row_progress("Evaluating", scorer.total_rows) as advance:
                     scores = scorer(advance)
                 assessed = assess(scores, scored, overlaps)
+                assessed["importance"] = importance(self._task, scored[0], scorer.main_rows, size)
             for line in chain.from_iterable(count_of_unknown(self._task, each) for each in rows.values()):
                 warn(line)
         return Result(

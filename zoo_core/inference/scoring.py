@@ -71,7 +71,8 @@ class Scorer:
         self._splits = {
             name: Inference(task, rows, batch_size, always_compile=always_compile) for name, rows in splits.items()
         }
-        self.n = len(next(iter(splits.values())))
+        self.main_rows = next(iter(splits.values()))
+        self.n = len(self.main_rows)
         self.total_rows = sum(map(len, splits.values()))
 
     def for_task(self, task: Task) -> "Scorer":

@@ -12,7 +12,7 @@ from zoo_core.ops.layers.batch_norm import batch_norm
 from zoo_core.ops.layers.convolution import convolve
 from zoo_core.ops.layers.dense import DenseLayer, dense
 from zoo_core.ops.layers.dense_log_sum_exp import dense_log_sum_exp
-from zoo_core.ops.layers.dropout import dropout_mask
+from zoo_core.ops.layers.dropout import apply_mask, dropout_mask
 from zoo_core.ops.layers.embedding import embed
 from zoo_core.ops.layers.layer_norm import add_layer_norm, layer_norm
 from zoo_core.ops.layers.log_sum_exp import log_sum_exp
@@ -41,6 +41,7 @@ __all__ = [
     "add_dropped",
     "add_layer_norm",
     "apply_gates",
+    "apply_mask",
     "attend",
     "attention_scores",
     "batch_norm",

@@ -1,15 +1,16 @@
-"""Lines and dots as SVG."""
+"""Lines, dots and bars as SVG."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
-from zoo_core.report.markup import Html, tag
+from zoo_core.report.markup import Html, number, tag
 
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")  # told apart with any colour vision
 _WIDTH, _HEIGHT, _LEFT, _RIGHT, _TOP, _BOTTOM = 420, 250, 56, 16, 10, 40
 _MOST_POINTS, _MOST_DOTS = 300, 2000
+_BAR_PITCH, _BAR_LEFT, _BAR_LENGTH, _LONGEST_NAME = 18, 150, 210, 24
 
 
 def chart(
@@ -25,8 +26,8 @@ def chart(
 
     `diagonal` makes both axes run from 0 to 1, with a line where they are equal.
     """
-    finite = {number: points[np.isfinite(points).all(axis=1)] for number, points in series.items() if len(points)}
-    shown = {number: _thinned(points, dots) for number, points in finite.items() if len(points)}
+    finite = {at: points[np.isfinite(points).all(axis=1)] for at, points in series.items() if len(points)}
+    shown = {at: _thinned(points, dots) for at, points in finite.items() if len(points)}
     if not shown:
         return Html()
     enclosed = [*shown.values(), np.eye(2)] if diagonal else list(shown.values())
@@ -47,8 +48,8 @@ def chart(
     if upward:
         place = f"translate(12 {(_TOP + _HEIGHT - _BOTTOM) / 2}) rotate(-90)"
         parts.append(tag("text", upward, transform=place, text_anchor="middle"))
-    for number, points in shown.items():
-        colour = COLOURS[number % len(COLOURS)]
+    for at, points in shown.items():
+        colour = COLOURS[at % len(COLOURS)]
         if not dots:
             parts.append(tag("polyline", points=" ".join(f"{x(a)},{y(b)}" for a, b in points), stroke=colour))
         if dots or len(points) < 20:
@@ -56,6 +57,21 @@ def chart(
                 tag("circle", cx=x(a), cy=y(b), r=2.5, fill=colour, opacity=0.35 if dots else 1) for a, b in points
             ]
     return tag("figure", tag("figcaption", title), tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {_HEIGHT}", role="img"))
+
+
+def bars(title: str, values: Sequence[tuple[str, float]], colour: int) -> Html:
+    """A bar from the left for each name. A value below 0 has none."""
+    largest, parts = max(value for _, value in values), []
+    for row, (name, value) in enumerate(values):
+        top, length = row * _BAR_PITCH, round(_BAR_LENGTH * value / largest, 1) if value > 0 else 0
+        short = name if len(name) <= _LONGEST_NAME else f"{name[: _LONGEST_NAME - 1]}…"
+        parts += [
+            tag("text", tag("title", name), short, x=_BAR_LEFT - 6, y=top + 13, text_anchor="end"),
+            tag("rect", x=_BAR_LEFT, y=top + 3, width=length, height=12, fill=COLOURS[colour % len(COLOURS)]),
+            tag("text", number(value), x=_BAR_LEFT + length + 4, y=top + 13),
+        ]
+    drawing = tag("svg", *parts, viewBox=f"0 0 {_WIDTH} {len(values) * _BAR_PITCH}", role="img")
+    return tag("figure", tag("figcaption", title, class_="aside"), drawing)
 
 
 def _thinned(points: np.ndarray, dots: bool) -> np.ndarray:
@@ -71,4 +87,4 @@ def _ticks(values: np.ndarray) -> list[float]:
         low, high = low - (abs(low) / 2 or 1), high + (abs(high) / 2 or 1)
     unit = 10 ** math.floor(math.log10((high - low) / 5))
     step = next(unit * factor for factor in (1, 2, 5, 10) if unit * factor >= (high - low) / 5)
-    return [number * step for number in range(math.floor(low / step), math.ceil(high / step) + 1)]
+    return [count * step for count in range(math.floor(low / step), math.ceil(high / step) + 1)]

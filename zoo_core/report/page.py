@@ -13,7 +13,7 @@ from zoo_core.base.console import warn
 from zoo_core.base.errors import UserError
 from zoo_core.inference.model import load_run
 from zoo_core.report.cases import reviewed, sources
-from zoo_core.report.charts import COLOURS, chart
+from zoo_core.report.charts import COLOURS, bars, chart
 from zoo_core.report.findings import findings
 from zoo_core.report.markup import Html, joined, table, tag
 from zoo_core.report.summary import summary_of, summary_table, warning_list
@@ -21,6 +21,7 @@ from zoo_core.runs.destination import Destination
 from zoo_core.runs.stored import StoredModel
 
 _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
+_MOST_BARS = 25
 
 
 def write_report(names: Sequence[str], out: str) -> list[dict[str, Any]]:
@@ -45,9 +46,9 @@ def _page(runs: Sequence[StoredModel], summaries: Sequence[Mapping[str, Any]], s
     ]
     body = [tag("h1", "zoo report"), summary_table(titles, summaries), warning_list(titles, summaries)]
     body += [tag("h2", "Training"), _curves(runs), _options(titles, runs)]
-    for title, run, section in zip(titles, runs, sections, strict=True):
+    for colour, (title, run, summary, section) in enumerate(zip(titles, runs, summaries, sections, strict=True)):
         if section:
-            body += [tag("h2", title, f", step {run.step:,}"), section]
+            body += [tag("h2", title, f", step {run.step:,}"), _importance(summary, colour), section]
     head = [
         tag("meta", charset="utf-8"),
         tag("meta", http_equiv="Content-Security-Policy", content=_POLICY),
@@ -64,6 +65,8 @@ def _curves(runs: Sequence[StoredModel]) -> Html:
         for line in run.run.logged():
             values = {"Training loss": line["loss"], "Learning rate": line["lr"]} if "loss" in line else {}
             values |= {f"Scored {name}": value for name, value in line.get("metrics", {}).items()}
+            if held_out := line.get("held_out_losses"):
+                values["Loss on held-out training rows"] = np.mean(np.array(list(held_out.values()), float))
             for title, value in values.items():
                 curves.setdefault(title, {}).setdefault(number, []).append((line["step"], value))
     curves = {title: series for title, series in curves.items() if sum(map(len, series.values())) > 1}
@@ -71,6 +74,14 @@ def _curves(runs: Sequence[StoredModel]) -> Html:
         chart(title, "step", {n: np.array(p, float) for n, p in series.items()}) for title, series in curves.items()
     ]
     return tag("div", *charts, class_="beside") if charts else tag("p", "There is no log of training.")
+
+
+def _importance(summary: Mapping[str, Any], colour: int) -> Html:
+    if not (losses := summary["importance"]):
+        return Html()
+    about = f"How much worse {next(iter(summary['metrics']))} gets when a column is shuffled among the scored rows"
+    some = f" ({_MOST_BARS} of {len(losses):,} columns)" if len(losses) > _MOST_BARS else ""
+    return joined([tag("h3", "Which columns matter"), bars(about + some, list(losses.items())[:_MOST_BARS], colour)])
 
 
 def _examined(run: StoredModel, colour: int) -> tuple[Html, int | None]:

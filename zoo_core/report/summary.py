@@ -22,12 +22,13 @@ def summary_of(run: StoredModel, rows_scored: int | None) -> dict[str, Any]:
         "metrics": result.get("metrics", {}),
         "intervals": result.get("intervals", {}),
         "without_overlap": result.get("without_overlap"),
+        "importance": result.get("importance", {}),
         "warnings": result.get("warnings", run.record.get("warnings", [])),
     }
     # Only a command that ends well writes a result, so any that such a run has is from before its last resume.
     if run.record["status"] in ("training", "interrupted", "failed") and not run.is_packed:
         with suppress(Damaged):  # training may remove a checkpoint meanwhile
-            summary |= _so_far(run.run) | {"intervals": {}, "without_overlap": None}
+            summary |= _so_far(run.run) | {"intervals": {}, "without_overlap": None, "importance": {}}
         summary["n"] = (summary["n"] or rows_scored) if summary["metrics"] else None
     return summary
 

@@ -2,10 +2,13 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from zoo_core.base.console import format_intervals, format_metrics
 from zoo_core.base.errors import counted
+
+_COLUMNS_SHOWN = 5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +30,8 @@ class Result:
     """For each metric, the low and the high end of its 95% interval, by a seeded bootstrap of the rows."""
     without_overlap: Mapping[str, Any] | None = None
     """If some scored rows also stand in the training data: `n`, `metrics` and `intervals` of the other rows."""
+    importance: Mapping[str, float] = field(default_factory=dict)
+    """For a table, how much worse the first metric gets when each column is shuffled. The weightiest is first."""
     examples_per_second: float | None
     """Without compilation, evaluation and saving. None if too little ran to tell."""
     signatures: Mapping[str, str] = field(default_factory=dict)
@@ -47,4 +52,8 @@ def lines_after_scores(result: Result) -> list[str]:
             lines.append(f"95% intervals: {format_intervals(rest['intervals'])}")
         else:
             lines.append("Every scored row also stands in train, so there is no score on new rows.")
+    if result.importance:
+        metric = next(iter(result.metrics))
+        first = ", ".join(f"{name} {loss:.4g}" for name, loss in islice(result.importance.items(), _COLUMNS_SHOWN))
+        lines.append(f"The columns that matter most, by how much worse {metric} is with each shuffled: {first}")
     return lines + [f"{metric}: {signature}" for metric, signature in result.signatures.items()]

@@ -107,6 +107,8 @@ class Job:
 def plan(phases: Sequence[Phase], options: TrainOptions, loader: Loader) -> list[PlannedPhase]:
     if options.steps and options.steps < len(phases):
         raise UserError(f"This recipe has {len(phases)} phases, so --steps must be at least {len(phases)}.")
+    if any(phase.early_stopping for phase in phases[:-1]):
+        raise ValueError("Only the last phase may have early_stopping.")
     planned: list[PlannedPhase] = []
     for number, phase in enumerate(phases, 1):
         first = planned[-1].updates.stop if planned else 0

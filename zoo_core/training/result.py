@@ -11,6 +11,7 @@ from zoo_core.api.task import Task
 from zoo_core.base.console import format_metrics, is_muted, say, stderr, warn, warnings_so_far
 from zoo_core.base.progress import row_progress
 from zoo_core.inference.assessment import assess
+from zoo_core.inference.importance import importance
 from zoo_core.inference.scoring import Scorer, Scores
 from zoo_core.ops.lora import matrix_path
 from zoo_core.runs.checkpoints import Checkpoint
@@ -37,6 +38,8 @@ def final_result(job: Job, run: RunFolder, trainer: Trainer) -> Result:
             assessed = assess(scores, job.splits.scored, job.overlaps)
             n, signatures = (job.scorer.n, job.task.signatures) if scores.metrics else (0, {})
             result = replace(result, n=n, metrics=scores.metrics, signatures=signatures, **assessed)
+            size = job.config.train.eval_batch_size
+            result = replace(result, importance=importance(job.task, job.splits.scored[0], job.scorer.main_rows, size))
             if finished and job.task.teacher:
                 result = replace(result, comparison=compare(job, job.task.teacher, job.scorer))
     print_summary(run, result, best.step)

@@ -2,7 +2,7 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -11,6 +11,7 @@ from mindspore import Parameter
 from zoo_core.base.errors import a_few
 from zoo_core.runs.checkpoints import STATE, WEIGHTS, Checkpoint, Tensors
 from zoo_core.runtime.parameters import arrays_of
+from zoo_core.training.early_stopping import BestWeights
 from zoo_core.training.job import Step
 from zoo_core.training.lora import Lora
 from zoo_core.weights.loading import load_parameters, not_finite
@@ -34,6 +35,8 @@ class Progress:
     evaluations_since_best: int = 0
     one_answer: bool = False
     """Whether that evaluation found the same answer for every row."""
+    converged: bool = False
+    """Whether the phase's early stopping has ended the run."""
     timed_examples: int = 0
     timed_seconds: float = 0.0
 
@@ -84,7 +87,11 @@ class RunningMetrics:
         return {name: np.concatenate(parts) for name, parts in self._seen.items()}
 
 
-def snapshot(step: Step, running: RunningMetrics, lora: Lora | None = None) -> dict[str, Tensors | bytes]:
+Record = RunningMetrics | BestWeights
+"""What the trainer keeps beside the step, as tensors."""
+
+
+def snapshot(step: Step, records: Sequence[Record], lora: Lora | None = None) -> dict[str, Tensors | bytes]:
     """Raises FloatingPointError rather than return anything that is not finite."""
     saved = {path: step.network[path] for path in lora.unlike_base()} if lora else step.network
     weights, state = arrays_of(saved), arrays_of(step.state)
@@ -95,12 +102,15 @@ def snapshot(step: Step, running: RunningMetrics, lora: Lora | None = None) -> d
         state |= arrays_of(step.state)
     if broken := not_finite(weights | state):
         raise FloatingPointError(f"{a_few(broken, 2)} became NaN or infinite")
-    return {**(lora.checkpoint_files(weights) if lora else {WEIGHTS: weights}), STATE: state | running.tensors()}
+    for record in records:
+        state |= record.tensors()
+    return {**(lora.checkpoint_files(weights) if lora else {WEIGHTS: weights}), STATE: state}
 
 
-def restore(step: Step, running: RunningMetrics, checkpoint: Checkpoint, lora: Lora | None = None) -> None:
+def restore(step: Step, records: Sequence[Record], checkpoint: Checkpoint, lora: Lora | None = None) -> None:
     state = checkpoint.read(STATE)
-    running.restore(state)
+    for record in records:
+        record.restore(state)
     trained = {name.removeprefix(_TRAINED): state.pop(name) for name in list(state) if name.startswith(_TRAINED)}
     load_parameters(step.state, state, str(checkpoint.folder / STATE))
     del state

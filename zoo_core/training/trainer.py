@@ -20,9 +20,10 @@ from zoo_core.runs.folder import RunFolder
 from zoo_core.runtime.collectives import ALONE, Workers
 from zoo_core.runtime.lock import engine_unlocked
 from zoo_core.runtime.parameters import set_training
+from zoo_core.training.early_stopping import BestWeights, checked_steps
 from zoo_core.training.job import Job, PlannedPhase
 from zoo_core.training.signals import Signals
-from zoo_core.training.state import Progress, RunningMetrics, restore, snapshot
+from zoo_core.training.state import Progress, Record, RunningMetrics, restore, snapshot
 from zoo_core.training.step.shared_state import merge_carried
 from zoo_core.training.step.step import StepResult
 
@@ -52,7 +53,7 @@ class Trainer:
 
     @property
     def finished(self) -> bool:
-        return self.state.step == self.state.total_steps or self._out_of_patience
+        return self.state.step == self.state.total_steps or self._out_of_patience or self.progress.converged
 
     def train(self) -> None:
         ahead = [planned for planned in self._job.plan if self.state.step <= planned.updates.stop]
@@ -78,6 +79,8 @@ class Trainer:
             with closing(self._job.loader.ahead(updates)) as batches:
                 while self.state.step in updates and not self._should_stop():
                     self._update(batches, compiles=self.state.step == updates.start)
+                    if self.state.step in self._checked_steps:
+                        self._check_held_out_rows()
                     self._evaluate_and_save()
         except Interrupted:
             self._save()
@@ -87,13 +90,18 @@ class Trainer:
         """Gives every worker the weights and the state that the phase goes on from."""
         job, phase = self._job, planned.phase
         self._planned, self._running = planned, RunningMetrics(phase.running)
+        self._records: list[Record] = [self._running]
+        self._checked_steps = checked_steps(planned.updates) if phase.early_stopping else set()
+        if phase.early_stopping:
+            self._best = BestWeights(phase.early_stopping, job.task.network, planned.updates)
+            self._records.append(self._best)
         if phase.initialize and self._group.rank == 0 and not resumed:
             phase.initialize(job.rows)
         self._step = job.step_for(planned, self._group)
         if phase.begin:
             phase.begin(job.rows, updates / job.updates_per_epoch, cache_folder("scratch"))
         if resumed and self._checkpoint:
-            restore(self._step, self._running, self._checkpoint, job.lora)
+            restore(self._step, self._records, self._checkpoint, job.lora)
         self._group.broadcast([*self._step.network.values(), *self._step.state.values()])
 
     def _update(self, batches: Iterator[Sequence[Batch]], *, compiles: bool) -> None:
@@ -135,6 +143,20 @@ class Trainer:
             self._running.clear()
         return metrics
 
+    def _check_held_out_rows(self) -> None:
+        """Rank 0 keeps the best weights, and when training is over, gives them to every worker."""
+        step, is_first = self.state.step, self._group.rank == 0
+        if is_first:
+            with self._step.evaluating():
+                self._log({"step": step, "held_out_losses": self._best.check(self._job.rows, step)})
+        self.progress.converged = self._group.from_first(is_first and self._best.is_over(step))
+        if self.finished:
+            self._best.put_back()
+            self._group.broadcast(list(self._step.network.values()))
+            if self.progress.converged:
+                say(f"Stopping early, at step {step:,}: the loss on held-out training rows no longer falls.")
+            say(f"The weights are those of step {' and '.join(map(str, sorted({*self._best.steps.values()})))}.")
+
     def _evaluate_and_save(self) -> None:
         self._heed_requests()
         may_be_best = False
@@ -149,7 +171,7 @@ class Trainer:
 
     def _calibrate(self) -> None:
         job = self._job
-        if len(job.loader.held_back):
+        if len(job.loader.held_back) or self._planned.phase.early_stopping:
             with self._step.evaluating():
                 set_training(job.task.network, False)
                 job.task.calibrate(job.rows, job.loader.held_back)
@@ -190,7 +212,7 @@ class Trainer:
             with self._step.evaluating():
                 probes = self._job.probes.files()
             with _diverging_at(self.state.step):
-                files = snapshot(self._step, self._running, self._job.lora) | probes
+                files = snapshot(self._step, self._records, self._job.lora) | probes
             checkpoint = self._run.checkpoints.save(self.state.step, files, asdict(self.progress))
             self._run.checkpoints.prune(self._options.keep)
             self._notify("on_checkpoint", checkpoint.folder)
@@ -210,7 +232,8 @@ class Trainer:
         if self._job.scorer is None or not at:
             return False
         every = self._options.eval_every
-        return at == self._job.total_steps or (self._ends_epoch(at) if every is None else _is_multiple(at, every))
+        is_last = at == self._job.total_steps or self.progress.converged
+        return is_last or (self._ends_epoch(at) if every is None else _is_multiple(at, every))
 
     def _saves_at(self, at: int) -> bool:
         return at == self._planned.updates.stop or _is_multiple(at, self._options.save_every)
@@ -218,7 +241,8 @@ class Trainer:
     def _updates_together(self, most: int) -> range:
         """The next updates, at least one, between which nothing needs the weights."""
         first, end = self.state.step, self.state.step + 1
-        while end - first < most and not (self._evaluates_at(end) or self._saves_at(end) or end == self._stop_after):
+        pauses = {self._stop_after, *self._checked_steps}
+        while end - first < most and not (self._evaluates_at(end) or self._saves_at(end) or end in pauses):
             end += 1
         return range(first, end)
 
@@ -230,7 +254,7 @@ class Trainer:
 
     def _should_stop(self) -> bool:
         far_enough = self._stop_after is not None and self.state.step >= self._stop_after
-        return self._asked_to_stop or far_enough or self._out_of_patience
+        return self._asked_to_stop or far_enough or self._out_of_patience or self.progress.converged
 
     def _heed_requests(self) -> None:
         """A signal or a callback on any worker stops them all, at the same step."""

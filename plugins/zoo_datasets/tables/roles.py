@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from itertools import islice
 
 import numpy as np
@@ -13,7 +13,8 @@ from zoo_datasets.tables.numerals import framed_number, is_missing, is_number
 from zoo_datasets.tables.rows import is_blank
 
 INPUTS = NUMERIC, CATEGORICAL = "numeric", "categorical"
-_CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?")
+HARDLY_REPEAT = "values that hardly repeat"
+CLOCK = re.compile(r"\d\d?:\d\d(:\d\d(\.\d+)?)?( ?[ap]m)?", re.IGNORECASE)
 _FEWEST_TO_TELL, _FEWEST_FOR_A_LEAK, _ROWS_FOR_REPEATS = 20, 40, 200_000
 
 
@@ -72,7 +73,7 @@ def _role_of_words(columns: Columns, column: Column) -> str:
     if is_mostly_new and sum(map(is_prose, column.distinct)) > len(column.distinct) / 2:
         return "free text"
     if len(counts) > max(_FEWEST_TO_TELL, counts.total() / 10) and not column.is_id and column.kind != "number":
-        if all(map(_CLOCK.fullmatch, column.distinct)):
+        if all(map(CLOCK.fullmatch, column.distinct)):
             return "times"
         if _are_measurements(column.distinct, after_letters=is_mostly_new and once < counts.total()):
             roles = [NUMERIC, CATEGORICAL, "ignore"] if _has_one_frame(column) else [CATEGORICAL, "ignore"]
@@ -83,7 +84,7 @@ def _role_of_words(columns: Columns, column: Column) -> str:
             )
     # The rest of a larger table, or of a column of ids, may still repeat them.
     is_all_there_is = columns.total <= columns.count and not column.is_id
-    return "values that hardly repeat" if once > (0.8 if is_all_there_is else 0.998) * counts.total() else CATEGORICAL
+    return HARDLY_REPEAT if once > (0.8 if is_all_there_is else 0.998) * counts.total() else CATEGORICAL
 
 
 def _are_measurements(texts: Collection[str], *, after_letters: bool) -> bool:
@@ -114,7 +115,7 @@ def leaks(
     keys = [Labels.key(label.cells[row]) for row in rows] if classes else []
     for column in (columns[name] for name in names):
         if not classes:
-            is_leak = column.kind == "number" and _rise_together(column.numbers, label.numbers)
+            is_leak = column.kind == "number" and rise_together(column.numbers, label.numbers)
         else:
             texts = ["" if column.cells[row] is None else str(column.cells[row]).strip() for row in rows]
             is_leak = _pair_off(texts, keys) or _pair_off(list(map(bool, texts)), keys)
@@ -144,7 +145,7 @@ def _pair_off(values: Sequence[object], labels: Sequence[str]) -> bool:
     return len(paired) == len(sizes) and sorted(sizes.values())[-2] >= 5
 
 
-def _rise_together(numbers: np.ndarray, targets: np.ndarray) -> bool:
+def rise_together(numbers: np.ndarray, targets: np.ndarray) -> bool:
     """Whether they put the rows in the same order, as a price does with its tax or its logarithm."""
     from scipy.stats import spearmanr
 
@@ -154,7 +155,7 @@ def _rise_together(numbers: np.ndarray, targets: np.ndarray) -> bool:
     return abs(spearmanr(numbers[known], targets[known]).statistic) > 0.9999
 
 
-def say_what_is_left_out(roles: dict[str, str], keeping: str) -> None:
-    if reasons := {name: role for name, role in roles.items() if role not in INPUTS}:
+def say_what_is_left_out(roles: Mapping[str, str], keeping: str, inputs: Sequence[str] = INPUTS) -> None:
+    if reasons := {name: role for name, role in roles.items() if role not in inputs}:
         listed = ", ".join(f"{name} ({reason})" for name, reason in islice(reasons.items(), 30))
         say(f"Left out: {listed}{' and more' * (len(reasons) > 30)}. {keeping} names a column to keep.")

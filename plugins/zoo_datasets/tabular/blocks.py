@@ -22,6 +22,8 @@ class Block:
     where: str = ""
     """The file and the record, for encoded records."""
     source: Cells | None = field(default=None, compare=False, repr=False)
+    texts: np.ndarray | None = None
+    """(rows, columns of dates and then of free text), as they are spelled, if the table has such columns."""
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -32,7 +34,9 @@ class Block:
     def __getitem__(self, mask: np.ndarray) -> "Block":
         labels = None if self.labels is None else self.labels[mask]
         source = None if self.source is None else self.source[mask]
-        return replace(self, numbers=self.numbers[mask], categories=self.categories[mask], labels=labels, source=source)
+        texts = None if self.texts is None else self.texts[mask]
+        numbers, categories = self.numbers[mask], self.categories[mask]
+        return replace(self, numbers=numbers, categories=categories, labels=labels, source=source, texts=texts)
 
     @property
     def is_encoded(self) -> bool:

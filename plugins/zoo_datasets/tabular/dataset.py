@@ -20,7 +20,6 @@ from zoo_datasets.tables.roles import INPUTS, leaks, role_of, say_what_is_left_o
 from zoo_datasets.tables.rows import Row, as_json
 from zoo_datasets.tabular.blocks import Block, BlockRow
 
-_ROLES = (*INPUTS, "ignore")
 _LABEL_NAMES = (*LABEL_NAMES, "clicked", "is_click")
 
 
@@ -41,7 +40,7 @@ class FeatureRows(ClassData):
 
     @property
     def header_names(self) -> Collection[str]:
-        given = named_columns(self.label, self.split_by, *self.numeric, *self.categorical)
+        given = named_columns(self.label, self.split_by, *self.input_columns)
         return {*_LABEL_NAMES, "id", *given}
 
     @property
@@ -50,7 +49,16 @@ class FeatureRows(ClassData):
 
     @property
     def input_columns(self) -> Sequence[str]:
-        return (*self.numeric, *self.categorical)
+        return tuple(name for role in self.input_roles for name in getattr(self, role))
+
+    @property
+    def input_roles(self) -> Sequence[str]:
+        """The options that name the columns to learn from."""
+        return INPUTS
+
+    @property
+    def _roles(self) -> Sequence[str]:
+        return (*self.input_roles, "ignore")
 
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         format, file = self.name_format(files[0])
@@ -59,15 +67,15 @@ class FeatureRows(ClassData):
             raise UserError(
                 f"{files[0]} has rows with several categories in one field. Train the recipe tabular on it."
             )
-        whole = replace(self, **{role: dictated.get(role, ()) for role in _ROLES}) if dictated else self
+        whole = replace(self, **{role: dictated.get(role, ()) for role in self._roles}) if dictated else self
         with whole.profile(files) as columns:
             return self._recognise_columns(columns, dictated)
 
     def _recognise_columns(self, columns: Columns, dictated: Mapping[str, Any]) -> dict[str, Any]:
-        given = {role: [columns.named(role, name) for name in getattr(self, role)] for role in _ROLES}
+        given = {role: [columns.named(role, name) for name in getattr(self, role)] for role in self._roles}
         label = columns.named("label", self.label or dictated.get("label", ""))
         refuse_overlap({"label": [label], **given})
-        roles = {name: role for role in _ROLES for name in dictated.get(role, ())}
+        roles = {name: role for role in self._roles for name in dictated.get(role, ())}
         roles |= {name: role for role, names in given.items() for name in names}
         label = label or columns.usual_label(roles, _LABEL_NAMES) or self.find_label(columns, roles)
         labels = columns[label].with_cells(map(self.label_in, columns[label].cells))
@@ -76,21 +84,23 @@ class FeatureRows(ClassData):
         chosen = {name: self.column_role(columns, name) for name in columns.names if name not in (*roles, label)}
         options = self.target_options(columns, labels)
         has_classes = replace(self, **options).has_classes
-        inputs = [name for name, role in (roles | chosen).items() if role in INPUTS]
+        inputs = [name for name, role in (roles | chosen).items() if role in self.input_roles]
         chosen |= leaks(columns, labels, [name for name in inputs if name in chosen], inputs, classes=has_classes)
-        roles |= {name: role if role in INPUTS else "ignore" for name, role in chosen.items()}
-        found: dict[str, Any] = {role: tuple(n for n in columns.names if roles.get(n) == role) for role in _ROLES}
-        listed = (f"{role.capitalize()}: {shortened(', '.join(found[role]), 600)}." for role in INPUTS if found[role])
+        chosen |= {} if has_classes else self.leaks_of_amounts(columns, labels, chosen)
+        roles |= {name: role if role in self.input_roles else "ignore" for name, role in chosen.items()}
+        found: dict[str, Any] = {role: tuple(n for n in columns.names if roles.get(n) == role) for role in self._roles}
+        used = {role: found[role] for role in self.input_roles if found[role]}
+        listed = (f"{role.capitalize()}: {shortened(', '.join(names), 600)}." for role, names in used.items())
         say(" ".join([f"Label: {label}.", *listed]))
-        say_what_is_left_out(chosen, "data.numeric or data.categorical")
-        if not found["numeric"] + found["categorical"]:
+        say_what_is_left_out(chosen, " or ".join(f"data.{role}" for role in self.input_roles), self.input_roles)
+        if not used:
             raise UserError(
                 f"{columns.file} has no column to learn from besides '{label}'. Check its separator, or for free "
                 "text train the recipe bert-glue."
             )
         options |= amount_options(columns, found["numeric"], AS_CATEGORIES)
         found |= {"label": self.label if column_name(self.label) == label else label, "order": tuple(columns.names)}
-        return found | options | self.further_options(columns, found["categorical"], dictated)
+        return found | options | self.further_options(columns, found, dictated)
 
     def find_label(self, columns: Columns, taken: Collection[str]) -> str:
         """The column of the label, where no option and no usual name tells it. None of those `taken` is it."""
@@ -104,10 +114,14 @@ class FeatureRows(ClassData):
         """The options that the labels settle."""
         raise NotImplementedError
 
+    def leaks_of_amounts(self, columns: Columns, labels: Column, roles: Mapping[str, str]) -> dict[str, str]:
+        """The columns that give an amount away together with another one, each with why it is left out."""
+        return {}
+
     def further_options(
-        self, columns: Columns, categorical: Sequence[str], dictated: Mapping[str, Any]
+        self, columns: Columns, roles: Mapping[str, Any], dictated: Mapping[str, Any]
     ) -> dict[str, Any]:
-        """The options that follow from the roles of the columns."""
+        """The options that follow from the columns of each role."""
         return {}
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Block]:
@@ -212,10 +226,13 @@ class FeatureRows(ClassData):
             yield self._block(cells, self.parse_labels(targets, cells) if self.has_classes else targets)
 
     def _block(self, source: Cells, labels: np.ndarray | None) -> Block:
-        categories = np.empty((len(source), len(self.categorical)), object)
-        for column, name in enumerate(self.categorical):
-            categories[:, column] = source.texts(name)
-        return Block(source.numbers(self.numeric, AS_CATEGORIES), categories, labels, source=source)
+        spelled = self.input_columns[len(self.numeric) :]
+        cells = np.empty((len(source), len(spelled)), object)
+        for column, name in enumerate(spelled):
+            cells[:, column] = source.texts(name)
+        categories, texts = np.hsplit(cells, [len(self.categorical)])
+        numbers = source.numbers(self.numeric, AS_CATEGORIES)
+        return Block(numbers, categories, labels, source=source, texts=texts if texts.shape[1] else None)
 
     @property
     def has_classes(self) -> bool:
@@ -235,4 +252,5 @@ def _inputs_of(block: Block) -> Iterator[str]:
     factors = generator("identities").integers(2**63, size=bits.shape[1], dtype=np.uint64) | np.uint64(1)
     hashes = ((bits ^ (bits >> np.uint64(32))) @ factors).tolist()
     words = block.categories.astype(str) if block.is_encoded else block.categories
-    return map("\0".join, zip(map(str, hashes), *words.T.tolist(), strict=True))
+    texts = [] if block.texts is None else block.texts.T.tolist()
+    return map("\0".join, zip(map(str, hashes), *words.T.tolist(), *texts, strict=True))

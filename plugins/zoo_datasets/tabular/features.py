@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 from functools import cached_property, partial
-from itertools import accumulate, chain, repeat
+from itertools import accumulate, chain, pairwise, repeat
 from pathlib import Path
 from typing import Any, ClassVar, NamedTuple, Self, TypedDict
 
@@ -155,6 +155,23 @@ class _Fields:
         values |= {"truths": TRUTHS, "short_truths": SHORT_TRUTHS} if self.seen else {}
         values["fields"] = [about | {"unknown_id": number} for number, about in enumerate(found)]
         return [export_steps.step("fields", _RULE + (_FITTING_RULE if self.seen else ""), **values)]
+
+    def of_columns(self) -> list[list[int]]:
+        """For each numeric and then each categorical column, the numbers of its fields."""
+        values, buckets = len(self._value_steps()), len(self.edges or ())
+        of_numbers = [list(range(n, values + buckets, max(values, buckets))) for n in range(max(values, buckets))]
+        ends = accumulate(self.slots, initial=values + buckets)
+        return of_numbers + [list(range(start, end)) for start, end in pairwise(ends)]
+
+    def with_values(self, fields: Iterable[int]) -> list[int]:
+        """Those of the fields that `encode` gives a value for."""
+        count = len(self._value_steps())
+        return [field for field in fields if field < count]
+
+    @property
+    def ids_of_categories(self) -> list[range]:
+        """For each categorical column, the ids of its `categories`."""
+        return [range(start, end) for start, end in pairwise(self._starts[len(self.edges or ()) :])]
 
     def _values(self, numbers: np.ndarray) -> np.ndarray:
         """The values of the first fields. They are clamped, so that one large number cannot swamp all other fields."""

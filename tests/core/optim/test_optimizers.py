@@ -200,7 +200,7 @@ def test_an_overflow_in_one_micro_batch_drops_the_whole_update():
 
 
 def test_a_wrap_cell_can_supply_the_weights_that_are_evaluated_and_saved():
-    from zoo_core.training.state import RunningMetrics, snapshot
+    from zoo_core.training.state import snapshot
 
     class Doubling(StepHooks):
         def evaluation_weights(self, weights):
@@ -220,7 +220,7 @@ def test_a_wrap_cell_can_supply_the_weights_that_are_evaluated_and_saved():
     with step.evaluating():
         np.testing.assert_array_equal(read(), 2 * draw(0)["matrix"])
     np.testing.assert_array_equal(read(), draw(0)["matrix"])
-    files = snapshot(step, RunningMetrics(None))
+    files = snapshot(step, [])
     np.testing.assert_array_equal(files["weights.safetensors"]["matrix"], 2 * draw(0)["matrix"])
     np.testing.assert_array_equal(files["state.safetensors"]["trained/matrix"], draw(0)["matrix"])
 

@@ -143,8 +143,8 @@ def _row(weight: Parameter, gradient: np.ndarray, slots: Sequence[Parameter], ta
 
 
 def _address(parameter: Parameter) -> int:
-    """On a CPU `asnumpy` is a view. Loading a parameter may move it, so no address is kept."""
-    return parameter.asnumpy().ctypes.data
+    """Loading a parameter may move it, so no address is kept. `asnumpy` is a view too, but takes 25 times as long."""
+    return parameter.asnumpy().ctypes.data if parameter.has_init else parameter.data_ptr()
 
 
 def _squares(table: np.ndarray) -> np.ndarray:

@@ -9,7 +9,7 @@ import pytest
 import zoo_core
 from zoo_core import UserError
 from zoo_datasets import Block
-from zoo_deepfm.targets import Amount
+from zoo_tables.targets import Amount
 
 NORMAL = np.random.default_rng(0).normal(size=2000)
 

@@ -13,16 +13,21 @@ _NOVELTY_OF_IDS = 0.2  # the share of values that occur once foretells how many 
 _FEW_CATEGORIES = 100
 
 
+def marks_of(unknown: np.ndarray, known: np.ndarray, truncated: np.ndarray) -> dict[str, np.ndarray]:
+    """The columns of encoded rows that `UnknownValues` reads. A mark is one bit, since Criteo has a billion cells."""
+    return {"unknown": np.packbits(unknown, axis=1), "known": np.packbits(known, axis=1), "truncated": truncated}
+
+
 class UnknownValues:
-    """Reads the marks `unknown` and `known` of encoded rows, which have a bit for each column."""
+    """Reads the marks `unknown` and `known` of encoded rows, which have a bit for each number and category."""
 
     def __init__(self, data: Clicks | Table, fields: Features | TableFields, allowed: Sequence[str]) -> None:
-        self._names, self._numeric, self._fields = list(data.input_columns), len(data.numeric), fields
+        self._names, self._numeric, self._fields = [*data.numeric, *data.categorical], len(data.numeric), fields
         self._given = list(allowed)
-        if absent := [name for name in allowed if name != "all" and not data.column_called(name, self._names)]:
+        if absent := [name for name in allowed if name != "all" and not data.column_called(name, data.input_columns)]:
             raise UserError(
                 f"recipe.allow_unknown names '{absent[0]}', which this model does not read. It reads "
-                f"{a_few(self._names, 30)}."
+                f"{a_few(data.input_columns, 30)}."
             )
         # Rows that were held out by a column are meant to have new values in it.
         named = {data.column_called(name, self._names) for name in (*allowed, data.split_by)}

@@ -1,10 +1,10 @@
-"""What DeepFM can predict: one of two classes, one of many, or a number."""
+"""What a table's label may be: one of two classes, one of many, or a number."""
 
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 from mindspore import Tensor, nn, ops
@@ -16,6 +16,7 @@ from zoo_datasets import Block, EvenSample
 _MOST_SAMPLED = 1_000_000
 _SKEWED, _MOST_ZEROS = 2, 0.1
 _WIDE = 1  # the deviation of the logarithms. Below it, house prices, fares and insurance charges did better without
+_LEAST_VARIATION = 0.05  # the deviation over the mean. Below it, the logarithm is nearly a straight line
 _MOST_BEYOND = 2  # times the highest label, since an exponential makes much of a row that is unlike any other
 
 
@@ -44,8 +45,12 @@ class Target:
     def for_training(self, truth: np.ndarray) -> np.ndarray:
         return truth.astype(np.float32)
 
+    def as_columns(self, truth: np.ndarray) -> np.ndarray:
+        """The truth as (rows, outputs), for a linear regression."""
+        return (truth[:, None] == np.arange(self.outputs) if self.outputs > 1 else truth[:, None]).astype(np.float32)
+
     def criterion(self) -> nn.Cell:
-        """Make the cell that goes from the outputs and what `for_training` gives, to each row's loss."""
+        """Make the cell that goes from DeepFM's outputs and what `for_training` gives, to each row's loss."""
         raise NotImplementedError
 
     def outcomes(self, outputs: np.ndarray, truth: np.ndarray) -> Outcomes:
@@ -64,6 +69,8 @@ class LogLoss(nn.Cell):
 
 
 class TwoClasses(Target):
+    """Two labels, with one logit for the second. `positive` is the one that precision and recall are about."""
+
     output_name, about = "logit", "the logit of the second label"
     metric_names = ("auc", "loss", "average_precision", "accuracy")
     labels: Labels
@@ -125,7 +132,7 @@ class Amount(Target):
     """The bounds of a prediction."""
 
     @classmethod
-    def learn(cls, blocks: Iterable[Block], origin: str, *, logarithmic: bool | None = None) -> "Amount":
+    def learn(cls, blocks: Iterable[Block], origin: str, *, logarithmic: bool | None = None) -> Self:
         """Unset, `logarithmic` is chosen by the numbers."""
         numbers, lowest, highest = _sample_and_range(blocks)
         if lowest == highest:
@@ -133,15 +140,23 @@ class Amount(Target):
         if logarithmic and lowest < 0:
             raise UserError(f"{origin} has the label {lowest:g}, which has no logarithm. Leave recipe.log_target out.")
         numbers = numbers if np.ptp(numbers) else np.r_[numbers, lowest, highest]
-        least = 0.0 if lowest >= 0 else None
         # A zero then lies just below the smallest numbers, in whatever units they are.
         shift = float(np.quantile(numbers[numbers > 0], 0.05)) if lowest == 0 else 0.0
-        if logarithmic is None:
-            logarithmic = lowest >= 0 and _is_skewed(numbers, shift)
+        if logarithmic is None and lowest >= 0 and _is_skewed(numbers, shift):
+            logarithmic = True
+        return cls._of(numbers, (lowest, highest), shift, logarithmic)
+
+    @classmethod
+    def _of(cls, numbers: np.ndarray, ends: tuple[float, float], shift: float, logarithmic: bool | None) -> Self:
+        least = 0.0 if ends[0] >= 0 else None
         if not logarithmic:
             return cls(float(numbers.mean()), float(numbers.std()), least=least)
         logs = np.log(numbers + shift)
-        return cls(float(logs.mean()), float(logs.std()), shift, least, _MOST_BEYOND * highest)
+        return cls(float(logs.mean()), float(logs.std()), shift, least, _MOST_BEYOND * ends[1])
+
+    @property
+    def is_logarithmic(self) -> bool:
+        return self.shift is not None
 
     def widened_for(self, blocks: Iterable[Block], origin: str) -> "Amount":
         """The same scale for further training, with bounds that hold the new labels too."""
@@ -149,14 +164,11 @@ class Amount(Target):
         if self.shift is None:
             return self if lowest >= 0 else replace(self, least=None)
         if lowest < 0 or lowest + self.shift == 0:
-            raise UserError(
-                f"{origin} has the label {lowest:g}, and the earlier run learned logarithms, of which that has none. "
-                "Leave --init-from out."
-            )
+            raise _no_logarithm(origin, lowest)
         return replace(self, most=max(self.most or 0, _MOST_BEYOND * highest))
 
     @classmethod
-    def load(cls, folder: Path) -> "Amount":
+    def load(cls, folder: Path) -> Self:
         return cls(**text_files.read_json(folder / cls.FILE))
 
     def save(self, folder: Path) -> None:
@@ -186,6 +198,50 @@ class Amount(Target):
             with np.errstate(over="ignore"):
                 numbers = np.exp(numbers) - self.shift
         return numbers if self.least is None else np.clip(numbers, self.least, self.most)
+
+
+@dataclass
+class BoundedAmount(Amount):
+    """An amount that is predicted within the range of the labels. Any logarithm is taken inside the network."""
+
+    least: float = 0.0
+    most: float = 0.0
+    logarithms: Literal["none", "some", "all"] = "none"
+    """Which of an ensemble's designs learn the logarithm."""
+
+    @classmethod
+    def _of(cls, numbers: np.ndarray, ends: tuple[float, float], shift: float, logarithmic: bool | None) -> Self:
+        amount = cls(float(numbers.mean()), float(numbers.std()), None, *ends)
+        if ends[0] < 0 or logarithmic is False or amount.deviation < _LEAST_VARIATION * amount.mean:
+            return amount
+        return replace(amount, logarithms="all" if logarithmic else "some")
+
+    @property
+    def is_logarithmic(self) -> bool:
+        return self.logarithms == "all"
+
+    def widened_for(self, blocks: Iterable[Block], origin: str) -> "Amount":
+        _, lowest, highest = _sample_and_range(blocks)
+        if lowest < 0 and self.logarithms != "none":
+            raise _no_logarithm(origin, lowest)
+        return replace(self, least=min(self.least, lowest), most=max(self.most, highest))
+
+    def as_columns(self, truth: np.ndarray) -> np.ndarray:
+        scaled = np.log1p(100 * truth / self.mean) if self.is_logarithmic else self.for_training(truth)
+        return super().as_columns(scaled)
+
+    def for_network(self) -> dict[str, Any]:
+        """What `MlpEnsemble.build` takes of it."""
+        bounds = ((self.least - self.mean) / self.deviation, (self.most - self.mean) / self.deviation)
+        variation = None if self.logarithms == "none" else self.deviation / self.mean
+        return {"bounds": bounds, "variation": variation, "long_tail": self.is_logarithmic}
+
+
+def _no_logarithm(origin: str, label: float) -> UserError:
+    return UserError(
+        f"{origin} has the label {label:g}, and the earlier run learned logarithms, of which that has none. "
+        "Leave --init-from out."
+    )
 
 
 def _sample_and_range(blocks: Iterable[Block]) -> tuple[np.ndarray, float, float]:
