@@ -3,14 +3,16 @@
 python scripts/predict_from_export.py model.onnx '["A fine film.", ["a first text", "and its second"]]'
 
 An input is a text, a pair of texts, an image's path, a list of numbers, or an object: a table's row, or a question with
-its choices. The script needs numpy and onnxruntime, and tokenizers for texts or Pillow for images. Each step of the
-description is the method of that name.
+its choices. The script needs numpy and onnxruntime, and tokenizers for texts, Pillow for images or regex for a table's
+words. It reads dates in ISO 8601 only. Each step of the description is the method of that name.
 """
 
 import json
 import re
 import sys
 import unicodedata
+import zlib
+from datetime import UTC, datetime
 from decimal import Decimal
 from itertools import pairwise
 from pathlib import Path
@@ -196,6 +198,30 @@ class Preprocessing:
             values.append(value)
         return {"ids": [ids], "values": [values]}
 
+    def table_features(self, row: Json, step: Json) -> np.ndarray:
+        if step["file"] not in self.loaded:
+            self.loaded[step["file"]] = json.loads((self.assets / step["file"]).read_text("utf-8"))
+            self.loaded[step["weights"]] = np.load(self.assets / step["weights"])[-1]
+        learned, weights = self.loaded[step["file"]], self.loaded[step["weights"]]
+        ranks, values, flags, scores = [], [], [], list[float]()
+        for number in learned["numbers"]:
+            found = _number(number["part"], [row[name] for name in number["columns"]], step["fields"]["missing"])
+            knots = number["knots"]
+            clamped = np.clip(number["median"] if found is None else found, knots[0], knots[-1])
+            ranks += [np.interp(clamped, knots, np.linspace(0, 1, len(knots)))] if len(knots) > 2 else []
+            scaled = (clamped - number["median"]) / number["scale"]
+            values.append(scaled / np.sqrt(1 + scaled * scaled / 9))
+            flags += [found is None] if number["may_be_missing"] else []
+        ids = list(zip(step["fields"]["fields"], self.fields(row, step["fields"])["ids"][0], strict=True))
+        for bag in learned["bags"]:
+            keys = {key for field, key in ids if field["column"] == bag["column"]}
+            keys = keys or _hashed_words(row[bag["column"]], step["word"])
+            flags += [key in keys for key in bag["flagged"]]
+            if bag["first_weight"] is not None:
+                places = bag["first_weight"] + np.flatnonzero(np.isin(bag["keys"], list(keys)))
+                scores += list(weights[places].sum(0) / np.sqrt(max(len(places), 1)))
+        return np.array([*(ranks or [0]), *([*values, *flags, *scores] or [0])])
+
     def standardize(self, numbers: list[Any], step: Json) -> np.ndarray:
         if step["file"] not in self.loaded:
             self.loaded[step["file"]] = json.loads((self.assets / step["file"]).read_text("utf-8"))
@@ -299,6 +325,35 @@ def _fitting(name: str, known: Json, step: Json) -> str | None:
         if found := [other for other in known if key(other) == key(name)]:
             return found[0] if len(found) == 1 else None
     return None
+
+
+def _number(part: str, cells: list[Any], missing: list[str]) -> float | None:
+    texts = ["" if cell is None else str(cell).strip() for cell in cells]
+    if part == "length":
+        return len(texts[0])
+    if any(text.lower() in missing for text in texts):
+        return None
+    if part == "amount":
+        return float(texts[0])
+    moments = [datetime.fromisoformat(f"1970-01-01 {text}" if text[2] == ":" else text) for text in texts]
+    times = [moment.replace(tzinfo=moment.tzinfo or UTC).timestamp() for moment in moments]
+    moment = moments[0]
+    return {
+        "time": times[0],
+        "difference": times[-1] - times[0],
+        "time of day": (moment - moment.replace(hour=0, minute=0, second=0, microsecond=0)).total_seconds(),
+        "weekday": moment.weekday(),
+        "day of month": moment.day - 1,
+        "month": moment.month - 1,
+        "day of year": moment.timetuple().tm_yday - 1,
+    }[part]
+
+
+def _hashed_words(cell: Any, pattern: str) -> set[int]:
+    import regex
+
+    words = regex.findall(pattern, unicodedata.normalize("NFKC", "" if cell is None else str(cell)).casefold())
+    return {zlib.crc32(key.encode()) for key in (*words, *map(" ".join, pairwise(words)))}
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ PARTS = {
     "plato-dialog": "plato dialogues adamw inverse-sqrt plato-step clip-global-norm",
     "plato-nsp": "plato dialogues adamw inverse-sqrt plato-step clip-global-norm",
     "sentence-embedding": "bert sentence-pairs adamw polynomial clip-global-norm",
-    "tabular": "deepfm table adamw polynomial",
+    "tabular": "mlp-ensemble table adamw polynomial",
     "tcn-binary": "tcn sequences adam step tcn-step clip-global-norm",
     "ternarybert": "bert labelled-text adam-weight-decay polynomial "
     "ternarybert-step ternary-weights clip-weights clip-per-tensor dynamic-loss-scale",
@@ -42,7 +42,7 @@ PARTS = {
     "transformer-step clip-per-tensor dynamic-loss-scale",
     "vgg16-cifar10": "vgg16 images momentum constant vgg-step",
 }
-REFUSE_LORA = {"ternarybert": "wrap-cell ternary-weights replaces the weights"}
+REFUSE_LORA = {"ternarybert": "wrap-cell ternary-weights replaces the weights", "tabular": "no dense layer"}
 PUBLISHED = tomllib.loads((FIXTURES / "published_settings.toml").read_text("utf-8"))
 
 

@@ -26,7 +26,6 @@ _DEEPFM = {
     "optimizer.beta2": 0.999, "optimizer.weight_decay": 0.01, "schedule.warmup": 0.0,
 }  # fmt: skip
 _TINY_DEEPFM = {"model.tower": (16,), "model.dropout": 0.1}
-_ROWS_FOR_A_HIGHER_COUNT = 200_000
 
 
 class Tabular(Recipe):
@@ -147,8 +146,8 @@ class Tabular(Recipe):
     def _features(self, setup: Setup, table: Table, data: Splits | None) -> TableFeatures:
         def learn(folder: Path) -> None:
             assert data is not None
-            count = self.min_count or max(sum(map(len, data.train.chunks())) // _ROWS_FOR_A_HIGHER_COUNT, 2)
-            for learned in TableFeatures.learn(table, data.train.chunks, target, min_count=count, scratch=folder):
+            both = TableFeatures.learn(table, data.train.chunks, target, min_count=self.min_count, scratch=folder)
+            for learned in both:
                 learned.save(folder)
 
         target = _target(setup)

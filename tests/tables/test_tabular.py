@@ -37,8 +37,9 @@ def test_many_classes_come_from_a_number_and_a_cell_with_several_values(capsys):
     )
     assert result.metrics["accuracy"] > 0.93
     said = capsys.readouterr().err
-    assert "Left out: title" in " ".join(said.split()) and "click" not in said
-    rows = [{"length": 170, "genres": cell} for cell in ("Drama|Comedy", ["Comedy", "Drama"], "Drama|Western")]
+    assert "Text: title" in " ".join(said.split()) and "click" not in said
+    cells = "Drama|Comedy", ["Comedy", "Drama"], "Drama|Western"
+    rows = [{"title": "new", "length": 170, "genres": cell} for cell in cells]
     answers = zoo_core.load("run").predict(rows)
     assert [answer["prediction"] for answer in answers] == ["funny", "funny", "long"]
     assert_close(answers[0], answers[1], 1e-6)
@@ -50,7 +51,7 @@ def test_a_large_amount_is_predicted_and_scored_in_its_own_units():
     takings = 5e6 + 2e4 * length + 1e6 * has[:, 0] + 0.5
     result = train(columns | {"label": takings})
     assert 100 < result.metrics["mae"] <= result.metrics["rmse"] < takings.std() / 5
-    (answer,) = zoo_core.load("run").predict([{"length": 100, "genres": "Action"}])
+    (answer,) = zoo_core.load("run").predict([{"title": "", "length": 100, "genres": "Action"}])
     assert answer["prediction"] == pytest.approx(8e6, rel=0.03)
     with pytest.raises(UserError, match="no classes to weigh"):
         train(columns | {"label": takings}, "weighted", {"train.class_weights": "balanced"})
@@ -128,10 +129,12 @@ def test_each_output_is_the_sum_of_its_three_terms():
 
 
 @pytest.mark.real_data
-def test_adult_is_ranked_better_than_by_logistic_regression(data):
-    options = {"data.label": "15", "data.rename_labels": "<=50K.-><=50K,>50K.->>50K"}
-    result = zoo_core.train("tabular", data=data / "adult", options=options, out="run")
-    assert result.n == 16_281 and result.metrics["auc"] > 0.91
+@pytest.mark.parametrize("model", ["mlp-ensemble", "deepfm"])
+def test_adult_is_ranked_better_than_by_logistic_regression(data, model):
+    options = {"model.name": model, "data.label": "15", "data.rename_labels": "<=50K.-><=50K,>50K.->>50K"}
+    epochs = None if model == "deepfm" else 6  # a tenth of the usual ones
+    result = zoo_core.train("tabular", data=data / "adult", options=options, epochs=epochs, out="run")
+    assert result.n == 16_281 and result.metrics["auc"] > 0.92
 
 
 def test_the_command_that_began_a_run_resumes_it_although_zoo_ignores_a_further_column():

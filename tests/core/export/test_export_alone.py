@@ -164,11 +164,32 @@ def test_tables_with_numbers_on_the_edges_of_buckets(buckets):
 
 @pytest.mark.end_to_end
 @pytest.mark.parametrize("labels", [["No", "Yes"], ["a", "b", "c"], [1000.5, 2000.5, 5000], [-1.5, 2, 3]])
-def test_any_table(labels):
+def test_any_table_with_deepfm(labels):
     genres = ["A|B", "B", "", "C|A|B", "C"]
     rows = [{"size": n % 7 * 1.5, "genres": genres[n % 5], "label": labels[n % len(labels)]} for n in range(60)]
     rows = [row | {"paid": "YN"[n % 4 // 2], "zip": ("02163", "NA", "Ab", "AB")[n % 4]} for n, row in enumerate(rows)]
-    options = EAGER | {"recipe.log_target": labels[0] == 1000.5}
+    options = EAGER | {"model.name": "deepfm", "recipe.log_target": labels[0] == 1000.5}
     zoo_core.train("tabular", data=rows, steps=10, lr=0.1, options=options, **QUICKLY)
     odd = [(None, None, True, 2163.0), (1e6, ["B", "a"], "0", None), (3, "b| new |Ａ|B", "perhaps", "ab")]
     assert_enough("run", [*rows[:5], *(dict(zip(("size", "genres", "paid", "zip"), row, strict=True)) for row in odd)])
+
+
+@pytest.mark.end_to_end
+@pytest.mark.parametrize("labels", [["No", "Yes"], ["a", "b", "c"], [10.5, 2000.5, 5000]])
+def test_a_table_with_dates_text_and_many_categories(labels):
+    rows = [
+        {
+            "size": n % 7 * 1.5 if n % 9 else None,
+            "shop": f"s{n % 30}",
+            "genres": ["A|B", "B", "", "C|A|B", "C"][n % 5],
+            "sent": f"202{n % 3}-{n % 12 + 1:02}-{n % 28 + 1:02} {n % 24:02}:30+08:00",
+            "paid": f"2023-{n % 11 + 1:02}-{n % 27 + 1:02}" if n % 4 else "",
+            "note": f"{('Très bien', 'not so GOOD', '很好 😀')[n % 3]} order number {n}",
+            "label": labels[n % len(labels)],
+        }
+        for n in range(120)
+    ]
+    zoo_core.train("tabular", data=rows, steps=20, options=EAGER, **QUICKLY)
+    odd = {"size": 1e6, "shop": "new", "genres": ["b", "Z"], "sent": None, "paid": "1969-01-02", "note": None}
+    answers = assert_enough("run", [*rows[:6], odd, rows[0] | {"shop": "S1", "note": "ＮＯＴ so good"}])
+    assert len({json.dumps(answer) for answer in answers}) > 4

@@ -22,6 +22,7 @@ from zoo_core.runtime.parameters import assign, parameters_of
 from zoo_models.deepfm.model import DeepFm
 from zoo_models.elmo.characters import CHARACTERS, Convolution
 from zoo_models.elmo.lstm import TwoLstms
+from zoo_models.mlp_ensemble.model import MlpEnsemble
 from zoo_models.nn.attention import Attention, causal_mask, packed_mask, same_example
 from zoo_models.nn.layers import Dense, Gelu, LayerNorm, Relu, TanhActivation, TanhGelu
 from zoo_models.nn.losses import word_losses, word_losses_in_blocks
@@ -250,6 +251,18 @@ def test_deepfm(rows, fields, width, tower, entries):
     values = Tensor(normal(rows, fields))
     network = DeepFm(vocab_size=entries, embedding=width, tower=(tower,)).build(fields=fields)
     check(network, lambda c, factor: c(ids, values) * factor, np.ones(1, np.float32), tolerance=1e-4)
+
+
+@settings(max_examples=5)
+@given(sizes, small, st.integers(1, 19), small, st.integers(1, 20), small, st.booleans())
+@example(203, 3, 70, 2, 33, 1, True)
+def test_members_of_an_ensemble(rows, ranks, values, members, width, outputs, training):
+    features = normal(rows, ranks + values)
+    features[:, :ranks] = ndtr(features[:, :ranks]) * 1.2 - 0.1  # some are out of range
+    model = MlpEnsemble(designs=("shallow", "noisy"), members=members, width=width, embedding=outputs, dropout=0.15)
+    for design in model.build(ranks=ranks, values=values, outputs=outputs).designs:
+        design.gains = (1.5, 4.0, 0.2)  # since these weights are not as small as the start values
+        check(design, lambda c, factor: c(Tensor(features)) * factor, np.ones(1, np.float32), training=training)
 
 
 @few

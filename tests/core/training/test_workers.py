@@ -57,6 +57,7 @@ def first_gradients(run):
 def test_two_nodes_with_half_the_batch_match_one_worker():
     recipes = {"bert-glue": {}, "deepfm-criteo": {"train.reduce": "micro-batch", "train.accumulate": 2}}
     recipes |= {"transformer-nmt": {}, "elmo-lm": {}, "chat": {"train.lora": 4}, "text-to-text": {}}
+    recipes |= {"tabular": {"model.noise": 0}}
     recipes = {recipe: options | {"train.mode": "pynative"} for recipe, options in recipes.items()}  # it starts sooner
     cases = [
         {
