@@ -123,7 +123,7 @@ class Tabular(Recipe):
         rows = fields.rows if setup.start is None else sum(map(len, data.train.chunks()))
         if isinstance(model, MlpEnsemble):
             is_fixed = setup.start is not None or setup.given("model.members")
-            suited = sizes.for_ensemble(rows, model, shapes, is_fixed=is_fixed)
+            suited = sizes.for_ensemble(rows, model, shapes, is_fixed=is_fixed, has_classes=table.has_classes)
         else:
             suited = {k: v for k, v in sizes.for_deepfm(rows).items() if not (setup.start and k.startswith("model."))}
         _prefer_any(setup, suited, f"the {rows:,} training rows")

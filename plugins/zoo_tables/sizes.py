@@ -7,7 +7,7 @@ from typing import Any
 from zoo_models import MlpEnsemble
 
 _FEWEST_DEEPFM_UPDATES = 600
-_FEWEST_UPDATES, _EPOCHS = 1500, 60
+_FEWEST_UPDATES, _EPOCHS, _FEW_ROWS = 1500, 60, 2000
 _PRODUCTS_AT_10000_ROWS = 3.5e11  # of the forward passes of a whole run, which two cores do in about a minute
 
 
@@ -26,7 +26,9 @@ def for_deepfm(rows: int) -> dict[str, Any]:
     }
 
 
-def for_ensemble(rows: int, model: MlpEnsemble, shapes: dict[str, int], *, is_fixed: bool) -> dict[str, Any]:
+def for_ensemble(
+    rows: int, model: MlpEnsemble, shapes: dict[str, int], *, is_fixed: bool, has_classes: bool
+) -> dict[str, Any]:
     """The work grows with the root of the rows. Where it does not suffice, members go first, and then epochs.
 
     The `model` has any sizes that the user gave, or if it `is_fixed`, those of an earlier run.
@@ -38,10 +40,8 @@ def for_ensemble(rows: int, model: MlpEnsemble, shapes: dict[str, int], *, is_fi
         fitting = (replace(model, members=members) for members in (8, 4))
         model = next((m for m in fitting if m.weights_for(**shapes) * wanted <= 2 * allowed), replace(model, members=2))
     epochs = max(round(min(wanted, allowed / model.weights_for(**shapes)) / rows), 2)
-    updates = epochs * rows / batch
-    return {
-        "model.members": model.members,
-        "train.batch_size": batch,
-        "train.epochs": epochs,
-        "optimizer.weight_decay": 0.16 * min(3000 / updates, 1),  # a longer run forgets no more in all
-    }
+    decay = 0.16 * min(3000 * batch / (epochs * rows), 1)  # a longer run forgets no more in all
+    suited = {"model.members": model.members, "train.batch_size": batch, "train.epochs": epochs}
+    if has_classes and rows < _FEW_ROWS:  # or their noise is learned within two epochs
+        return suited | {"train.lr": 0.005, "optimizer.weight_decay": 4 * decay, "model.input_dropout": 0.15}
+    return suited | {"optimizer.weight_decay": decay}

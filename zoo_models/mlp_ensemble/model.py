@@ -59,7 +59,7 @@ _DESIGNS = {
 class MlpEnsemble(Model):
     """An average of perceptrons of several designs, with embeddings of numbers, for tables."""
 
-    training_options: ClassVar[tuple[str, ...]] = ("dropout", "noise")
+    training_options: ClassVar[tuple[str, ...]] = ("dropout", "input_dropout", "noise")
 
     designs: Annotated[tuple[Literal["deep", "wide", "shallow", "noisy"], ...], MinLen(1)] = (
         "deep",
@@ -76,6 +76,8 @@ class MlpEnsemble(Model):
     """Width of each number's piecewise-linear embedding. That of `noisy` has twice as much."""
     dropout: Annotated[float, Ge(0), Lt(0.5)] = 0.05
     """After each hidden layer. `noisy` has twice as much, and `wide` none."""
+    input_dropout: Annotated[float, Ge(0), Lt(1)] = 0.0
+    """Of the inputs, so that a member does not lean on a few of them."""
     noise: Annotated[float, Ge(0)] = 0.05
     """Added to or subtracted from each input in training. `noisy` has three times as much, and `wide` none."""
 
@@ -121,13 +123,14 @@ class _Members(nn.Cell):
         shape = count, ranks, _BINS, sizes.embedding * design.embedding
         self.steps = Parameter(normal(shape, 1.0) * (design.embedding_start / design.embedding_rate), name="steps")
         self.scales = Parameter(np.full((count, widths[0]), 1 / design.scale_rate, np.float32), name="scales")
-        self.signs = Dropout(0.5 if self.gains[2] else 0)
+        self.signs, self.dropout = Dropout(0.5 if self.gains[2] else 0), Dropout(sizes.input_dropout)
         *hidden, last = ((count, before, after) for before, after in pairwise(widths))
         layers = [_Layer(each, design.rate, design.activation, sizes.dropout * design.dropout) for each in hidden]
         self.layers = nn.CellList([*layers, _Layer(last, design.rate, IDENTITY, 0, _OUTPUT_START)])
 
     def construct(self, features: Tensor) -> Tensor:
         x = member_inputs(features, self.steps, self.scales, self.gains, kernels.dropout_mask(self.signs))
+        x = self.dropout(x)
         for layer in self.layers:
             x = layer(x)
         return x
