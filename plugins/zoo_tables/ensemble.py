@@ -22,7 +22,8 @@ from zoo_tables.losses import MemberLoss, held_out_loss, ratios_of
 from zoo_tables.targets import BoundedAmount, Target
 from zoo_tables.task import TableTask
 
-_ROWS_AT_ONCE, _MOST_HELD_OUT_ROWS, _MOST_HELD_OUT_LOGITS = 1024, 50_000, 200_000
+_ROWS_AT_ONCE = 512
+_LEAST_HELD_OUT_ROWS, _MOST_HELD_OUT_ROWS, _MOST_HELD_OUT_LOGITS = 4000, 50_000, 200_000
 _MOST_TOLERANCE = 0.01
 
 
@@ -65,24 +66,28 @@ class EnsembleTask(TableTask):
         return self._features.encode(examples, folds) | {"target": self.target.encode(examples)}
 
     def _features_of(self, rows: Rows, chosen: np.ndarray, *, are_training_rows: bool) -> np.ndarray:
-        features, start = np.zeros((len(chosen), self._width), np.float32), 0
+        features, start = np.zeros((*chosen.shape, self._width), np.float32), 0
         for column in (rows["numbers"], rows["flags"], rows["held_out_scores" if are_training_rows else "scores"]):
-            features[:, start : start + column.shape[1]] = column[chosen]
+            features[..., start : start + column.shape[1]] = column.take(chosen, 0)
             start += column.shape[1]
         return features
 
     def collate(self, rows: Rows, chosen: np.ndarray, key: int | None) -> dict[str, np.ndarray]:
-        arrays = {"features": self._features_of(rows, chosen, are_training_rows=key is not None)}
         if key is None:
-            return arrays
-        members, truth = self._sizes.members, rows["target"][chosen]
-        is_trained_on = rows["fold"][chosen] != np.arange(members)[:, None]
-        arrays["weights"] = is_trained_on * self._weights_of(truth)
-        arrays["targets"] = np.tile(self.target.for_training(truth), members)
+            return {"features": self._features_of(rows, chosen, are_training_rows=False)}
+        # Each member gets a batch of its own, or the luck of the last few batches would not average out.
+        members = np.arange(self._sizes.members)[:, None]
+        chosen = (chosen + members * len(rows) // len(members)) % len(rows)
+        truth = rows["target"][chosen].ravel()
+        arrays = {
+            "features": self._features_of(rows, chosen, are_training_rows=True),
+            "weights": (rows["fold"][chosen] != members).ravel() * self._weights_of(truth),
+            "targets": self.target.for_training(truth),
+        }
         if self.target.outputs > 1:  # their places among all the logits
-            arrays["targets"] += np.arange(members * len(chosen), dtype=np.int32) * self.target.outputs
+            arrays["targets"] += np.arange(len(truth), dtype=np.int32) * self.target.outputs
         if isinstance(self.target, BoundedAmount) and any(self.network.logarithmic):
-            arrays["ratios"] = np.tile(ratios_of(self.target, truth).astype(np.float32), members)
+            arrays["ratios"] = ratios_of(self.target, truth).astype(np.float32)
         return arrays
 
     def _weights_of(self, truth: np.ndarray) -> np.ndarray:
@@ -98,15 +103,15 @@ class EnsembleTask(TableTask):
 
     def _held_out(self, rows: Rows) -> tuple[np.ndarray, np.ndarray]:
         """The outputs, (K, R, C), of the members that have not trained on each of some rows, and the rows' truth."""
-        held = np.flatnonzero(rows["fold"] < self._sizes.members)
-        most = min(_MOST_HELD_OUT_ROWS, max(_MOST_HELD_OUT_LOGITS // self.target.outputs, 4 * _ROWS_AT_ONCE))
-        held = np.sort(generator("held out").permutation(held)[:most])
-        outputs = np.empty((len(self._sizes.designs), len(held), self.target.outputs))
-        for start in range(0, len(held), _ROWS_AT_ONCE):
-            chosen = held[start : start + _ROWS_AT_ONCE]
-            for design, each in enumerate(self._of_members(self._features_of(rows, chosen, are_training_rows=True))):
-                outputs[design, start : start + len(chosen)] = each[rows["fold"][chosen], np.arange(len(chosen))]
-        return outputs, rows["target"][held]
+        most = min(_MOST_HELD_OUT_ROWS, max(_MOST_HELD_OUT_LOGITS // self.target.outputs, _LEAST_HELD_OUT_ROWS))
+        folds = [np.flatnonzero(rows["fold"] == member) for member in range(self._sizes.members)]
+        folds = [generator("held out").permutation(fold)[: most // len(folds)] for fold in folds]
+        is_real = np.arange(max(*map(len, folds), 1)) < np.array(list(map(len, folds)))[:, None]
+        chosen = np.zeros(is_real.shape, np.int64)
+        chosen[is_real] = np.concatenate(folds)
+        batches = np.array_split(chosen, math.ceil(chosen.shape[1] / _ROWS_AT_ONCE), axis=1)
+        outputs = [self._of_members(self._features_of(rows, batch, are_training_rows=True)) for batch in batches]
+        return np.concatenate(outputs, axis=2, dtype=np.float64)[:, is_real], rows["target"][chosen[is_real]]
 
     def _blend(self, outputs: np.ndarray, truth: np.ndarray) -> Blend:
         if isinstance(self.target, BoundedAmount):

@@ -47,7 +47,7 @@ def held_out_loss(target: BoundedAmount, truth: np.ndarray) -> Loss:
 
 
 class MemberLoss(nn.Cell):
-    """Each member's own loss. A batch's `weights`, (M, B), are 0 for the rows that a member holds out."""
+    """Each member's own loss. A batch's `weights`, (M B,), are 0 for the rows that a member holds out."""
 
     def __init__(self, network: nn.Cell, target: Target) -> None:
         super().__init__()
@@ -59,10 +59,10 @@ class MemberLoss(nn.Cell):
         total = self._of_design(0, outputs[0], batch)
         for design in range(1, len(outputs)):
             total = total + self._of_design(design, outputs[design], batch)
-        return {"rows": (total * batch["weights"].reshape(-1)).sum()}
+        return {"rows": (total * batch["weights"]).sum()}
 
     def _of_design(self, design: int, outputs: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
-        """(M, B, C) -> (M B,). The targets come once for each member, since broadcasting is slow on a CPU."""
+        """(M, B, C) -> (M B,)."""
         if self.classes > 2:
             logits = outputs.reshape(-1, self.classes)
             return kernels.log_sum_exp(logits) - ops.gather(logits.reshape(-1), batch["targets"], 0)

@@ -202,7 +202,9 @@ def test_training_on_follows_the_earlier_model_and_deepfm_refuses_what_it_cannot
 
 
 @pytest.mark.real_data
-@pytest.mark.parametrize(("name", "label", "catboost"), [("concrete", "strength", 3.90), ("credit", "default", 0.189)])
+@pytest.mark.parametrize(
+    ("name", "label", "catboost"), [("concrete", "strength", 3.90), ("titanic", "survived", 0.143)]
+)
 def test_a_public_table_is_predicted_about_as_well_as_by_catboost(data, name, label, catboost):
     metrics = zoo_core.train("tabular", data=data / "tables" / name, options={"data.label": label}, out="run").metrics
     assert (metrics["rmse"] if "rmse" in metrics else 1 - metrics["auc"]) < 1.15 * catboost

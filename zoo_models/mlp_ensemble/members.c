@@ -14,12 +14,17 @@ typedef struct {
 enum { STEP_GAIN, SCALE_GAIN, NOISE };
 
 typedef struct {
-    long numbers, bins, width, values, inputs;
+    long numbers, bins, width, values, inputs, rows;
 } Sizes;
 
 INLINE Sizes sizes_of(const Inputs *job) {
     const int64_t *shape = job->steps->shape;
-    return (Sizes){shape[1], shape[2], shape[3], job->features->width - shape[1], job->scales->width};
+    return (Sizes){
+        shape[1], shape[2], shape[3], job->features->width - shape[1], job->scales->width, job->features->shape[1]};
+}
+
+INLINE const float *features_of(const Inputs *job, Sizes s, long member, long row) {
+    return job->features->values + (member % job->features->shape[0] * s.rows + row) * job->features->width;
 }
 
 // A bin's step counts for this share of the edges, on average.
@@ -50,14 +55,14 @@ INLINE long edge_below(Sizes s, long number, float rank, float *beyond) {
 // One row's values and embeddings, with their noise.
 INLINE void unscaled_row(const Inputs *job, Sizes s, const float *edges, Dropout *signs, long member, long row,
                          float *to) {
-    const float *features = job->features->values + row * job->features->width;
+    const float *features = features_of(job, s, member, row);
     memcpy(to, features + s.numbers, s.values * sizeof(float));
     for (long number = 0; number < s.numbers; number++) {
         float beyond, *embedding = to + s.values + number * s.width;
         const float *edge = edges + edge_below(s, number, features[number], &beyond);
         for (long e = 0; e < s.width; e++) embedding[e] = edge[e] + beyond * (edge[s.width + e] - edge[e]);
     }
-    long first = (member * job->features->rows + row) * s.inputs;
+    long first = (member * s.rows + row) * s.inputs;
     float noise = job->settings->values[NOISE];
     if (signs->table)
         EACH_VECTOR(at, n, s.inputs) add_to(to + at, n, (dropped(signs, first + at, splat(1)) - 1.f) * noise);
@@ -70,8 +75,8 @@ static void embed_member(const Inputs *job, long member) {
     if (!edges) return;
     sum_steps(job, member, edges);
     const float *scales = job->scales->values + member * s.inputs;
-    for (long row = 0; row < job->features->rows; row++) {
-        float *x = job->x->values + (member * job->features->rows + row) * s.inputs;
+    for (long row = 0; row < s.rows; row++) {
+        float *x = job->x->values + (member * s.rows + row) * s.inputs;
         unscaled_row(job, s, edges, &signs, member, row, x);
         EACH_VECTOR(at, n, s.inputs) store(x + at, n, load(x + at, n) * load(scales + at, n) * gain);
     }
@@ -87,13 +92,13 @@ static void embed_member_back(const Inputs *job, long member) {
     const float *scales = job->scales->values + member * s.inputs;
     sum_steps(job, member, edges);
     memset(dedges, 0, size * sizeof(float)), memset(dscales, 0, s.inputs * sizeof(float));
-    for (long row = 0; row < job->features->rows; row++) {
-        const float *dx = job->x->values + (member * job->features->rows + row) * s.inputs;
+    for (long row = 0; row < s.rows; row++) {
+        const float *dx = job->x->values + (member * s.rows + row) * s.inputs;
+        const float *features = features_of(job, s, member, row);
         unscaled_row(job, s, edges, &signs, member, row, unscaled);
         EACH_VECTOR(at, n, s.inputs) add_to(dscales + at, n, load(dx + at, n) * load(unscaled + at, n) * gain);
         for (long number = 0; number < s.numbers; number++) {
-            float beyond, rank = job->features->values[row * job->features->width + number];
-            float *dedge = dedges + edge_below(s, number, rank, &beyond);
+            float beyond, *dedge = dedges + edge_below(s, number, features[number], &beyond);
             const float *dembedding = dx + s.values + number * s.width;
             for (long e = 0; e < s.width; e++)
                 dedge[e] += (1 - beyond) * dembedding[e], dedge[s.width + e] += beyond * dembedding[e];

@@ -27,9 +27,9 @@ class MemberKernels(kernels.Group):
 
 
 def _shape_of_inputs(features: Shape, steps: Shape, scales: Shape, *_: Shape) -> Shape:
-    if (width := scales[1] - steps[1] * (steps[3] - 1)) != features[1]:
-        raise ValueError(f"This network takes {width} features, not {features[1]}.")
-    return scales[0], features[0], scales[1]
+    if (width := scales[1] - steps[1] * (steps[3] - 1)) != features[2] or features[0] not in (1, scales[0]):
+        raise ValueError(f"This network takes rows of {width} features for each member or for all, not {features}.")
+    return scales[0], features[1], scales[1]
 
 
 def _inputs_back(
@@ -39,7 +39,7 @@ def _inputs_back(
     return ops.zeros_like(features), found[0], found[1], None, ops.zeros_like(key), None
 
 
-_inputs = MemberKernels.define("member_inputs", _shape_of_inputs, _inputs_back, "BF MNQE MI 3")
+_inputs = MemberKernels.define("member_inputs", _shape_of_inputs, _inputs_back, "GBF MNQE MI 3")
 _to_embeddings = MemberKernels.define("member_inputs_back", lambda features, steps, scales, *_: (steps, scales))
 
 
@@ -54,11 +54,13 @@ def _bins(count: int) -> tuple[Tensor, Tensor]:
 def _stock_inputs(features: Tensor, steps: Tensor, scales: Tensor, gains: tuple[float, ...], signs: Tensors) -> Tensor:
     members, numbers, bins, width = steps.shape
     starts, shares = _bins(bins)
-    ranks, values = features[:, :numbers].transpose(1, 0), features[:, numbers:]
-    filled = (ranks.expand_dims(2) * bins - starts).clip(0, 1) - shares
-    embedded = _products(filled, steps.transpose(1, 2, 0, 3).reshape(numbers, bins, members * width)) * gains[0]
-    embedded = embedded.reshape(numbers, -1, members, width).transpose(2, 1, 0, 3).reshape(members, -1, numbers * width)
-    x = ops.cat((ops.tile(values.expand_dims(0), (members, 1, 1)), embedded), 2)
+    groups, sharing = features.shape[0], members // features.shape[0]
+    ranks, values = features[:, :, :numbers].transpose(0, 2, 1), features[:, :, numbers:]
+    filled = (ranks.expand_dims(3) * bins - starts).clip(0, 1) - shares
+    steps = steps.reshape(groups, sharing, numbers * bins, width).transpose(0, 2, 1, 3)
+    embedded = _products(filled, steps.reshape(groups, numbers, bins, sharing * width)) * gains[0]
+    embedded = embedded.reshape(groups, numbers, -1, sharing, width).transpose(0, 3, 2, 1, 4)
+    x = ops.cat((ops.tile(values, (sharing, 1, 1)), embedded.reshape(members, -1, numbers * width)), 2)
     if signs[1].size > 1:
         x = x + (kernels.apply_mask(ops.ones_like(x), signs) - 1) * gains[2]
     return x * (scales * gains[1]).expand_dims(1)
@@ -68,9 +70,10 @@ def _stock_inputs(features: Tensor, steps: Tensor, scales: Tensor, gains: tuple[
 def member_inputs(features: Tensor, steps: Tensor, scales: Tensor, gains: tuple[float, ...], signs: Tensors) -> Tensor:
     """Returns each member's inputs, (M, B, I): the values and the embeddings of the ranks, with noise, scaled.
 
-    `features` are N ranks from 0 to 1, and then the values. They get no gradient. An embedding is piecewise linear, and
-    rises by `steps`, (M, N, Q, E), over its bins. `gains` multiply the steps, the `scales`, (M, I), and the noise,
-    which is 1 or -1 as `signs`, the mask of a dropout of a half, keeps a value or not.
+    `features` has rows for each member, (M, B, F), or the same for all, (1, B, F). A row has N ranks from 0 to 1, and
+    then the values. They get no gradient. An embedding is piecewise linear, and rises by `steps`, (M, N, Q, E), over
+    its bins. `gains` multiply the steps, the `scales`, (M, I), and the noise, which is 1 or -1 as `signs`, the mask of
+    a dropout of a half, keeps a value or not.
     """
     return _inputs(features, steps, scales, kernels.constant(gains), signs[0], signs[1])
 

@@ -164,7 +164,10 @@ class MlpEnsembleNetwork(nn.Cell):
             last.bias.set_data(Tensor(np.resize(logits / last.settings[1], last.bias.shape), last.bias.dtype))
 
     def for_losses(self, features: Tensor) -> tuple[Tensor, ...]:
-        """For each design, what its members are trained on, (M, B, C): logits, amounts, or logarithms."""
+        """For each design, what its members are trained on, (M, B, C): logits, amounts, or logarithms.
+
+        `features` has rows for each member, (M, B, ranks + values), or with a first axis of 1 the same for all.
+        """
         found: tuple[Tensor, ...] = ()
         for number in range(len(self.designs)):
             outputs = self.designs[number](features)
@@ -186,6 +189,6 @@ class MlpEnsembleNetwork(nn.Cell):
 
     def construct(self, features: Tensor) -> Tensor:
         """(B, ranks + values) -> (B, C), or one number a row."""
-        means = ops.stack([outputs.mean(0) for outputs in self.of_members(features)])
+        means = ops.stack([outputs.mean(0) for outputs in self.of_members(features.expand_dims(0))])
         blended = (means * self.blend.reshape(-1, 1, 1)).sum(0) + self.shift
         return blended.reshape(-1) if self.shift.shape[0] == 1 else blended

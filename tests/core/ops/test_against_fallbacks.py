@@ -256,9 +256,10 @@ def test_deepfm(rows, fields, width, tower, entries):
 @settings(max_examples=5)
 @given(sizes, small, st.integers(1, 19), small, st.integers(1, 20), small, st.booleans())
 @example(203, 3, 70, 2, 33, 1, True)
+@example(9, 2, 3, 3, 5, 2, False)
 def test_members_of_an_ensemble(rows, ranks, values, members, width, outputs, training):
-    features = normal(rows, ranks + values)
-    features[:, :ranks] = ndtr(features[:, :ranks]) * 1.2 - 0.1  # some are out of range
+    features = normal(members if training else 1, rows, ranks + values)
+    features[..., :ranks] = ndtr(features[..., :ranks]) * 1.2 - 0.1  # some are out of range
     model = MlpEnsemble(designs=("shallow", "noisy"), members=members, width=width, embedding=outputs, dropout=0.15)
     for design in model.build(ranks=ranks, values=values, outputs=outputs).designs:
         design.gains = (1.5, 4.0, 0.2)  # since these weights are not as small as the start values
