@@ -220,7 +220,7 @@ class Preprocessing:
             if bag["first_weight"] is not None:
                 places = bag["first_weight"] + np.flatnonzero(np.isin(bag["keys"], list(keys)))
                 scores += list(weights[places].sum(0) / np.sqrt(max(len(places), 1)))
-        return np.array([*(ranks or [0]), *([*values, *flags, *scores] or [0])])
+        return np.concatenate([ranks if ranks else np.zeros(1), [*values, *flags, *scores] or [0]])
 
     def standardize(self, numbers: list[Any], step: Json) -> np.ndarray:
         if step["file"] not in self.loaded:

@@ -71,17 +71,18 @@ class TableFeatures:
         ids = dict(zip(self.table.categorical, self.fields.ids_of_categories, strict=True))
         scored = [name for name, known in ids.items() if len(known) >= FEWEST_SCORED] + list(self.table.text)
         found = {name: Bag(name, list(known), list(known)) for name, known in ids.items()}
-        weights = [self.weights]
-        keys, truth, row_folds = self._sampled_keys(read, scored, target, folds) if scored else ({}, [], [])
+        if not scored:
+            return list(found.values()), self.weights
+        weights, (keys, truth, row_folds) = [self.weights], self._sampled_keys(read, scored, target, folds)
         for name in scored:
             every = keys[name].keys
-            every = every[(every >= ids[name].start)] if name in ids else every
+            every = every[every >= ids[name].start] if name in ids else every  # less the ids for none
             chosen, flagged = bags.choose_keys(every, len(truth), target.outputs, is_text=name not in ids)
             if name in ids and len(ids[name]) <= MOST_FLAGS:
                 chosen = flagged = list(ids[name])
             found[name] = bag = Bag(name, chosen, flagged, sum(each.shape[1] for each in weights))
             matrix = bag.matrix(bag.placed(keys[name]), len(truth))
-            weights.append(bags.regressions(matrix, target.as_columns(np.asarray(truth)), np.asarray(row_folds)))
+            weights.append(bags.regressions(matrix, target.as_columns(truth), row_folds))
         return list(found.values()), np.concatenate(weights, axis=1).astype(np.float32)
 
     def _sampled_keys(

@@ -53,7 +53,8 @@ class BestWeights:
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Returns what a checkpoint must hold."""
-        own = {"lowest": self._lowest, "steps": self._steps} | {f"kept/{p}": each for p, each in self._kept.items()}
+        own = {f"kept/{path}": values for path, values in self._kept.items()}
+        own.update(lowest=self._lowest, steps=self._steps)
         return {_PREFIX + name: values for name, values in own.items()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
