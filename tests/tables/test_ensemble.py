@@ -1,6 +1,5 @@
 """The ensemble's network, its stopping, its calibration and the importance of its columns."""
 
-import shutil
 from datetime import date, timedelta
 from pathlib import Path
 
@@ -16,6 +15,7 @@ from helpers import assert_same_run, last_tensors, logged
 from zoo_core import UserError
 from zoo_models import MlpEnsemble
 from zoo_tables.calibration import blend_amounts, blend_logits, log_loss
+from zoo_tables.ensemble import EnsembleTask
 from zoo_tables.losses import deviance, held_out_loss
 from zoo_tables.targets import BoundedAmount
 
@@ -82,8 +82,6 @@ def test_the_deviance_is_scikit_learns():
 
 @pytest.mark.end_to_end
 def test_a_member_learns_nothing_from_the_labels_that_it_holds_out(monkeypatch):
-    from zoo_tables.ensemble import EnsembleTask
-
     rng, collate = np.random.default_rng(0), EnsembleTask.collate
     columns = {"x": rng.normal(size=200), "label": rng.normal(size=200)}
     options = EAGER | {"model.designs": "noisy"}
@@ -92,7 +90,7 @@ def test_a_member_learns_nothing_from_the_labels_that_it_holds_out(monkeypatch):
     def with_other_labels(self, rows, chosen, key):
         changed = {name: rows[name] for name in rows}
         changed |= {} if key is None else {"target": np.where(rows["fold"] == 1, 9.0, rows["target"])}
-        return collate(self, changed, chosen, key)
+        return collate(self, zoo_core.Rows.of([changed]), chosen, key)
 
     monkeypatch.setattr(EnsembleTask, "collate", with_other_labels)
     other = last_tensors(train(columns, "other", options, steps=20, stop_after=9).run)
@@ -193,7 +191,6 @@ def test_training_on_follows_the_earlier_model_and_deepfm_refuses_what_it_cannot
     assert 'name = "deepfm"' in Path("further/config.toml").read_text()
     train(columns, "ensemble", steps=2)
     train(columns, "again", {"train.mode": "pynative"}, steps=2, init_from="ensemble")
-    shutil.rmtree("ensemble")
     assert len(zoo_core.load("again").predict([{"x": 1, "day": "2030-01-01"}])) == 1
     with pytest.raises(UserError, match="reads no dates"):
         train(columns, "dated", deepfm | {"data.dates": "day"})

@@ -75,10 +75,11 @@ def test_each_kind_of_column_gets_its_role():
             "name": [f"Smith{'e' * (n % 3)}, Mr {n}" for n in range(300)],
             "review": [f"it was the best of {n // 2} that we tried" for n in range(300)],
             "token": [f"x{n * 2654435761 % 16**8:08x}y" for n in range(300)],
+            "order": [f"ORD-{n}" for n in range(300)],
         }
     )
     assert (table.dates, table.date_orders) == (("opened", "clock"), ("day", "year"))
-    assert (table.text, table.ignore) == (("name", "review"), ("token",))
+    assert (table.text, table.ignore) == (("name", "review"), ("token", "order"))
 
 
 def test_dates_that_may_begin_with_the_day_or_the_month_are_asked_about():

@@ -37,9 +37,8 @@ def test_many_classes_come_from_a_number_and_a_cell_with_several_values(capsys):
     )
     assert result.metrics["accuracy"] > 0.93
     said = capsys.readouterr().err
-    assert "Text: title" in " ".join(said.split()) and "click" not in said
-    cells = "Drama|Comedy", ["Comedy", "Drama"], "Drama|Western"
-    rows = [{"title": "new", "length": 170, "genres": cell} for cell in cells]
+    assert "Left out: title" in " ".join(said.split()) and "click" not in said
+    rows = [{"length": 170, "genres": cell} for cell in ("Drama|Comedy", ["Comedy", "Drama"], "Drama|Western")]
     answers = zoo_core.load("run").predict(rows)
     assert [answer["prediction"] for answer in answers] == ["funny", "funny", "long"]
     assert_close(answers[0], answers[1], 1e-6)
@@ -51,7 +50,7 @@ def test_a_large_amount_is_predicted_and_scored_in_its_own_units():
     takings = 5e6 + 2e4 * length + 1e6 * has[:, 0] + 0.5
     result = train(columns | {"label": takings})
     assert 100 < result.metrics["mae"] <= result.metrics["rmse"] < takings.std() / 5
-    (answer,) = zoo_core.load("run").predict([{"title": "", "length": 100, "genres": "Action"}])
+    (answer,) = zoo_core.load("run").predict([{"length": 100, "genres": "Action"}])
     assert answer["prediction"] == pytest.approx(8e6, rel=0.03)
     with pytest.raises(UserError, match="no classes to weigh"):
         train(columns | {"label": takings}, "weighted", {"train.class_weights": "balanced"})

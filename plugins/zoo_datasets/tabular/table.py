@@ -1,5 +1,6 @@
 """Anyone's table of features, with any classes or a number to predict."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from itertools import combinations
 from typing import Any, ClassVar, Literal
@@ -105,11 +106,14 @@ class Table(FeatureRows):
         return _TEXT if role == "free text" or self._has_words(column, role) else role
 
     def _has_words(self, column: Column, role: str) -> bool:
-        """Sentences are text although they recur. So are names and addresses, but no ids, which have one width."""
+        """Sentences are text although they recur. So are names and addresses, but no ids, which have one form."""
         if column.kind not in ("word", "prose") or column.is_id or self.has_several_values(column):
             return False
         if role == HARDLY_REPEAT:
-            return len(set(map(len, column.distinct))) > 1 or any(" " in text for text in column.distinct)
+            # The length of a serial number such as ORD-17 would tell its place in a sorted file.
+            is_serial = len({re.sub(r"\d+", "0", text) for text in column.distinct}) == 1
+            is_hash = len(set(map(len, column.distinct))) == 1 and not any(" " in text for text in column.distinct)
+            return not (is_serial or is_hash)
         words = sum(len(text.split()) for text in column.distinct)
         return len(column.distinct) > max(len(column.values) / 10, 20) and words > _SENTENCE * len(column.distinct)
 
