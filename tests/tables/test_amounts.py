@@ -52,12 +52,15 @@ def test_further_training_on_negative_labels_lifts_the_floor_or_is_refused():
 
 
 @pytest.mark.end_to_end
-def test_claims_with_a_long_tail_are_predicted_nearly_as_well_as_by_their_formula():
+@pytest.mark.parametrize("name", ["mlp-ensemble", "deepfm"])
+def test_claims_with_a_long_tail_are_predicted_nearly_as_well_as_by_their_formula(name):
     rng = np.random.default_rng(0)
     score = rng.normal(size=1000).round(2)
     exact = np.exp(4 + 1.8 * score)
     rows = polars.DataFrame({"score": score, "label": (exact * np.exp(rng.normal(0, 0.3, 1000))).round(2)})
-    zoo_core.train("tabular", data=rows[:800], out="run", steps=200, options={"train.mode": "pynative"})
+    zoo_core.train(
+        "tabular", data=rows[:800], out="run", steps=200, options={"train.mode": "pynative", "model.name": name}
+    )
     model, truth = zoo_core.load("run"), rows["label"].to_numpy()[800:]
     predicted = np.array([answer["prediction"] for answer in model.predict(rows[800:])])
     error = np.abs(predicted - truth).mean()

@@ -15,6 +15,7 @@ from zoo_models import DeepFm
 
 EAGER = {"train.mode": "pynative"}
 GENRES = ("Action", "Comedy", "Drama")
+both_models = pytest.mark.parametrize("model", ["mlp-ensemble", "deepfm"])
 
 
 def films(count=600):
@@ -30,10 +31,12 @@ def train(columns, out="run", options=EAGER, **given):
 
 
 @pytest.mark.end_to_end
-def test_many_classes_come_from_a_number_and_a_cell_with_several_values(capsys):
+@both_models
+def test_many_classes_come_from_a_number_and_a_cell_with_several_values(model, capsys):
     columns, has, length = films()
     result = train(
-        columns | {"label": np.where(has[:, 1], "funny", np.where(length > 130, "long", "short"))}, options={}
+        columns | {"label": np.where(has[:, 1], "funny", np.where(length > 130, "long", "short"))},
+        options={"model.name": model},
     )
     assert result.metrics["accuracy"] > 0.93
     said = capsys.readouterr().err
@@ -45,15 +48,16 @@ def test_many_classes_come_from_a_number_and_a_cell_with_several_values(capsys):
 
 
 @pytest.mark.end_to_end
-def test_a_large_amount_is_predicted_and_scored_in_its_own_units():
+@both_models
+def test_a_large_amount_is_predicted_and_scored_in_its_own_units(model):
     columns, has, length = films()
     takings = 5e6 + 2e4 * length + 1e6 * has[:, 0] + 0.5
-    result = train(columns | {"label": takings})
+    result = train(columns | {"label": takings}, options=EAGER | {"model.name": model})
     assert 100 < result.metrics["mae"] <= result.metrics["rmse"] < takings.std() / 5
     (answer,) = zoo_core.load("run").predict([{"length": 100, "genres": "Action"}])
     assert answer["prediction"] == pytest.approx(8e6, rel=0.03)
     with pytest.raises(UserError, match="no classes to weigh"):
-        train(columns | {"label": takings}, "weighted", {"train.class_weights": "balanced"})
+        train(columns | {"label": takings}, "weighted", {"model.name": model, "train.class_weights": "balanced"})
 
 
 @pytest.mark.end_to_end
@@ -128,7 +132,7 @@ def test_each_output_is_the_sum_of_its_three_terms():
 
 
 @pytest.mark.real_data
-@pytest.mark.parametrize("model", ["mlp-ensemble", "deepfm"])
+@both_models
 def test_adult_is_ranked_better_than_by_logistic_regression(data, model):
     options = {"model.name": model, "data.label": "15", "data.rename_labels": "<=50K.-><=50K,>50K.->>50K"}
     epochs = None if model == "deepfm" else 6  # a tenth of the usual ones
