@@ -51,7 +51,8 @@ class EnsembleTask(TableTask):
 
     def phase(self, *, from_scratch: bool) -> Phase:
         parts = [f"designs.{number}" for number in range(len(self._sizes.designs))]
-        # An average gains from members that are trained a little longer than suits each. More rows tell less apart.
+        # An average gains from members that are trained a little longer than suits each alone.
+        # The tolerance shrinks with the noise of the held-out loss.
         tolerance = min(0.5 / math.sqrt(self._fields.rows), _MOST_TOLERANCE)
         return Phase(
             MemberLoss(self.network, self.target),

@@ -90,7 +90,7 @@ class TableFeatures:
     ) -> tuple[dict[str, Keys], np.ndarray, np.ndarray]:
         """The keys, the truth and the fold of every row, or of evenly spaced ones if the keys would be too many."""
         parts, truth, row_folds, count, stride = defaultdict(list), [], [], 0, 0
-        for block in read("Scoring the values of"):
+        for block in read("Target-encoding"):
             if not stride:
                 each = self._keys(block, self.fields.read(block).ids, names).values()
                 most = min(_MOST_KEYS, _MOST_KEYS_TIMES_OUTPUTS / target.outputs)
@@ -187,8 +187,8 @@ class TableFeatures:
         lists = {
             "Differences of dates": [" - ".join(columns[::-1]) for columns in parts if len(columns) == 2],
             "Words and pairs of words": texts,
-            "Scored by the labels of other rows": [bag.column for bag in scored],
-            "Flagged where missing": missing,
+            "Target-encoded, out of fold": [bag.column for bag in scored],
+            "With an indicator of missing values": missing,
             "The same in all training rows, or never repeated": [n for n in self.table.input_columns if n not in used],
         }
         yield from (f"{title}: {a_few(names, 30)}." for title, names in lists.items() if names)

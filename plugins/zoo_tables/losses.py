@@ -17,7 +17,7 @@ _FARTHEST = 30.0
 
 def power_for(target: BoundedAmount) -> float:
     """The variance of an amount is taken to grow with this power of its mean."""
-    return _LONG_TAIL_POWER if target.logarithms == "all" else _USUAL_POWER
+    return _LONG_TAIL_POWER if target.is_logarithmic else _USUAL_POWER
 
 
 def deviance(logs: Any, ratios: Any, power: float, exp: Callable[[Any], Any]) -> Any:
@@ -32,18 +32,27 @@ def ratios_of(target: BoundedAmount, truth: np.ndarray) -> np.ndarray:
 
 def held_out_loss(target: BoundedAmount, truth: np.ndarray) -> Loss:
     """Of standardised amounts. With a long tail, a squared error would hang on the few largest."""
-    wanted, power = target.for_training(truth)[:, None], power_for(target)
+    return _mean_deviance(target, truth) if target.is_logarithmic else _mean_squared_error(target, truth)
 
-    def squared_error(outputs: np.ndarray) -> tuple[float, np.ndarray]:
+
+def _mean_squared_error(target: BoundedAmount, truth: np.ndarray) -> Loss:
+    wanted = target.for_training(truth)[:, None]
+
+    def loss(outputs: np.ndarray) -> tuple[float, np.ndarray]:
         return float(np.square(outputs - wanted).mean()), 2 * (outputs - wanted) / len(truth)
 
-    def of_long_tail(outputs: np.ndarray) -> tuple[float, np.ndarray]:
-        ratios, variation = ratios_of(target, truth)[:, None], target.deviation / target.mean
+    return loss
+
+
+def _mean_deviance(target: BoundedAmount, truth: np.ndarray) -> Loss:
+    ratios, variation, power = ratios_of(target, truth)[:, None], target.deviation / target.mean, power_for(target)
+
+    def loss(outputs: np.ndarray) -> tuple[float, np.ndarray]:
         predicted = np.maximum(outputs * variation + 1, LEAST_RATIO)
         slopes = 2 * variation * (predicted - ratios) / predicted**power * (predicted > LEAST_RATIO)
         return float(deviance(np.log(predicted), ratios, power, np.exp).mean()), slopes / len(truth)
 
-    return of_long_tail if target.logarithms == "all" else squared_error
+    return loss
 
 
 class MemberLoss(nn.Cell):

@@ -146,11 +146,12 @@ class Tabular(Recipe):
     def _features(self, setup: Setup, table: Table, data: Splits | None) -> TableFeatures:
         def learn(folder: Path) -> None:
             assert data is not None
-            both = TableFeatures.learn(table, data.train.chunks, target, min_count=self.min_count, scratch=folder)
-            for learned in both:
-                learned.save(folder)
+            features, folds = TableFeatures.learn(
+                table, data.train.chunks, _target(setup), min_count=self.min_count, scratch=folder
+            )
+            features.save(folder)
+            folds.save(folder)
 
-        target = _target(setup)
         if setup.start is not None:
             folder = setup.follow_run((), TableFeatures.FILE).parent
         else:
@@ -158,7 +159,8 @@ class Tabular(Recipe):
             folder = setup.cached(data.train, learn, "features", setup.config.value("data.classes"))
         features = TableFeatures.load(folder, table)
         features.save(setup.assets)
-        (features.learn_folds(data.train.chunks) if setup.start and data else Folds.load(folder)).save(setup.assets)
+        folds = features.learn_folds(data.train.chunks) if setup.start and data else Folds.load(folder)
+        folds.save(setup.assets)
         for line in features.describe():
             say(line)
         return features
