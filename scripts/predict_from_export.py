@@ -57,6 +57,11 @@ class Preprocessing:
         texts = [given.get("context") or given["question"], *((asked + choice).strip() for choice in given["choices"])]
         return [text.replace(step["gap"], step["mask_token"]) for text in texts]
 
+    def prompt(self, given: str | Json, step: Json) -> str:
+        """A text is a query, unless it is given as {"document": TEXT}."""
+        ((role, text),) = given.items() if isinstance(given, dict) else [("query", given)]
+        return text if text.startswith(tuple(filter(None, (step["query"], step["document"])))) else step[role] + text
+
     def tokenize(self, given: str | list[str], step: Json) -> list[Any]:
         from tokenizers import Tokenizer
 
@@ -134,7 +139,8 @@ class Preprocessing:
         from PIL import Image, ImageOps
 
         with Image.open(path) as opened:
-            opened.draft(None, (step["jpeg_draft"],) * 2)
+            if step["jpeg_draft"]:
+                opened.draft(None, (step["jpeg_draft"],) * 2)
             image = ImageOps.exif_transpose(opened)
         if image.mode.startswith(("I", "F")):
             values = np.nan_to_num(np.asarray(image))
@@ -153,11 +159,10 @@ class Preprocessing:
             return self.resize(image, step | {"size": [side * wanted // shorter for side in image.size]})
         return image
 
-    def limit_aspect(self, image: Any, step: Json) -> Any:
-        return _centre(image, *(min(side, step["most"] * min(image.size)) for side in image.size))
-
     def centre_square(self, image: Any, step: Json) -> Any:
-        return _centre(image, *[max(round(min(image.size) * step["share"]), 1)] * 2)
+        side = max(round(min(image.size) * step["share"]), 1)
+        left, top = ((int if step["round_down"] else round)((length - side) / 2) for length in image.size)
+        return image.crop((left, top, left + side, top + side))
 
     def resize(self, image: Any, step: Json) -> Any:
         from PIL import Image
@@ -358,11 +363,6 @@ def _hashed_words(cell: Any, pattern: str) -> set[int]:
 
 def _softmax(logits: np.ndarray) -> np.ndarray:
     return np.exp(logits - np.logaddexp.reduce(logits, -1, keepdims=True))
-
-
-def _centre(image: Any, width: int, height: int) -> Any:
-    left, top = round((image.width - width) / 2), round((image.height - height) / 2)
-    return image.crop((left, top, left + width, top + height))
 
 
 def _windows(tokens: int, room: int, step: Json, word_starts: list[int] | None = None) -> list[tuple[int, int]]:

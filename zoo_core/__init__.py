@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from zoo_core.api.task import Batch, Batcher, EarlyStopping, Graph, InputField, Objective, Phase, Sampler, Task
     from zoo_core.api.weight_formats import WeightFormat
     from zoo_core.base import binary_tables, text_files
-    from zoo_core.base.console import say, warn
+    from zoo_core.base.console import muted, say, warn
     from zoo_core.base.errors import MissingLabels, UserError, a_few, shell_option
     from zoo_core.base.machine import memory
     from zoo_core.base.rng import generator
@@ -112,6 +112,7 @@ __all__ = [
     "load_weights",
     "memory",
     "metrics",
+    "muted",
     "replaying",
     "say",
     "shell_option",

@@ -14,7 +14,7 @@ from zoo_core.api.parts import Metric
 from zoo_core.config.fields import Count
 from zoo_core.text_metrics import text_scores
 
-__all__ = ["binary", "classification", "log_softmax", "regression", "text_scores"]
+__all__ = ["binary", "classification", "log_softmax", "regression", "search", "text_scores"]
 
 
 def classification(logits: np.ndarray, truth: np.ndarray, names: Sequence[str], positive: int = 1) -> dict[str, float]:
@@ -33,6 +33,12 @@ def binary(logits: np.ndarray, truth: np.ndarray) -> dict[str, float]:
     """AUC, log loss, average precision and accuracy, from one logit a row. The first is NaN with one class present."""
     metrics = {"auc": Auc(), "loss": Loss(), "average_precision": AveragePrecision(), "accuracy": Accuracy()}
     return _computed(Outcomes.of_binary(logits, truth), metrics)
+
+
+def search(ranks: Sequence[Sequence[float] | np.ndarray]) -> dict[str, float]:
+    """MRR, accuracy, recall at 1 and 10, and nDCG at 10, from the ranks of each query's matches, as in `Outcomes`."""
+    metrics = {"mrr": Mrr(), "accuracy": Accuracy(), "recall_at_1": RecallAtK(k=1), "recall_at_10": RecallAtK()}
+    return _computed(Outcomes.of_ranks(ranks), metrics | {"ndcg_at_10": NdcgAtK()})
 
 
 def _computed(outcomes: Outcomes, metrics: Mapping[str, Metric]) -> dict[str, float]:
@@ -62,11 +68,13 @@ class Loss(_Error):
 
 
 class Accuracy(_Score):
-    """The share of rows whose prediction is exactly right."""
+    """The share of rows whose prediction is exactly right, or of queries whose first document is a match."""
 
-    takes: ClassVar[tuple[str, ...]] = ("classes", "texts", "entities", "labels")
+    takes: ClassVar[tuple[str, ...]] = ("classes", "texts", "entities", "labels", "ranks")
 
     def compute(self, outcomes: Outcomes) -> float:
+        if outcomes.kind == "ranks":
+            return float(np.mean(outcomes.predicted[:, 0] == 1))
         if outcomes.kind == "texts":
             pairs = zip(outcomes.predicted, map(references_in, outcomes.truth), strict=True)
             return float(np.mean([text in references for text, references in pairs]))
@@ -148,6 +156,34 @@ class AveragePrecision(_Score):
         return _mean(
             [np.diff(true) @ (true[1:] / (true + false)[1:]) / true[-1] for true, false in _rankings(outcomes)]
         )
+
+
+class Mrr(_Score):
+    """The mean over the queries of 1 over the rank of the first match."""
+
+    takes: ClassVar[tuple[str, ...]] = ("ranks",)
+
+    def compute(self, outcomes: Outcomes) -> float:
+        return float(np.mean(1 / outcomes.predicted[:, 0]))
+
+
+class RecallAtK(Mrr):
+    """The mean over the queries of the share of their matches that are among the first k documents."""
+
+    k: Count = 10
+    """How many documents count."""
+
+    def compute(self, outcomes: Outcomes) -> float:
+        return float(np.mean((outcomes.predicted <= self.k).sum(axis=1) / outcomes.truth))
+
+
+class NdcgAtK(RecallAtK):
+    """The normalised discounted cumulative gain of the first k documents, where each match has a gain of 1."""
+
+    def compute(self, outcomes: Outcomes) -> float:
+        ranks = outcomes.predicted
+        best = np.cumsum(1 / np.log2(np.arange(ranks.shape[1]) + 2))[np.minimum(outcomes.truth, self.k) - 1]
+        return float(np.mean(((ranks <= self.k) / np.log2(ranks + 1)).sum(axis=1) / best))
 
 
 class Pearson(_Score):

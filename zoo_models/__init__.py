@@ -28,30 +28,38 @@ from zoo_models.nn.attention import (
 )
 from zoo_models.nn.block import LayerSizes, RmsNorm, TransformerBlock
 from zoo_models.nn.cached_decoder import CachedDecoder
+from zoo_models.nn.criteria import BinaryCrossEntropy, Criterion, CrossEntropy
 from zoo_models.nn.decoding import Decoding, Generated, Markers, Search
 from zoo_models.nn.heads import fit_logistic_head, head_paths, in_head_order, keeps_head, run_labels
 from zoo_models.nn.layers import Dense, Embedding, LayerNorm, WordHead, activation_named, filled, linear
 from zoo_models.nn.losses import cross_entropies, log_partition, word_losses, word_losses_in_blocks
 from zoo_models.nn.positions import RelativeBias, Rotary, RotaryScaling
+from zoo_models.nn.readouts import OneClass, OneNumber, Readout, SeveralLabels
 from zoo_models.nn.sides import side_arrays, side_of
 from zoo_models.nn.stack import PreNormStack
 from zoo_models.nn.vision import ImageClassifier
+from zoo_models.resnet.model import ResNet
 from zoo_models.text.encoder import EncoderCell, TextEncoder
 from zoo_models.text.networks import TextClassifier, TextEmbedder, WordPredictor, unit_length
 from zoo_models.transformer.model import Transformer, TransformerNetwork
 from zoo_models.vgg.model import Vgg16
+from zoo_models.vit.model import Dinov2, Vit
 
 __all__ = [
     "T5",
     "Attention",
     "Bart",
     "Bert",
+    "BinaryCrossEntropy",
     "CachedDecoder",
+    "Criterion",
+    "CrossEntropy",
     "DecoderModel",
     "DecoderNetwork",
     "Decoding",
     "DeepFm",
     "Dense",
+    "Dinov2",
     "Elmo",
     "ElmoNetwork",
     "Embedding",
@@ -69,12 +77,17 @@ __all__ = [
     "Markers",
     "MlpEnsemble",
     "MobileNetV2",
+    "OneClass",
+    "OneNumber",
     "PreNormStack",
+    "Readout",
     "RelativeBias",
+    "ResNet",
     "RmsNorm",
     "Rotary",
     "RotaryScaling",
     "Search",
+    "SeveralLabels",
     "TextClassifier",
     "TextEmbedder",
     "TextEncoder",
@@ -82,6 +95,7 @@ __all__ = [
     "TransformerBlock",
     "TransformerNetwork",
     "Vgg16",
+    "Vit",
     "WordHead",
     "WordPredictor",
     "activation_named",

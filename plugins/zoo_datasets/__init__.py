@@ -15,6 +15,7 @@ from zoo_datasets.text.notes import describe_unknown, refuse_unknown, say_what_f
 from zoo_datasets.text.parallel_text import Pair, ParallelText
 from zoo_datasets.text.pieces import Pieces
 from zoo_datasets.text.plain_text import Masking, Passage, PlainText
+from zoo_datasets.text.query_documents import QueryDocuments
 from zoo_datasets.text.sentence_pairs import SentencePairs
 from zoo_datasets.text.sentences import Sentence, Sentences
 from zoo_datasets.text.spans import spans_of_tags
@@ -45,6 +46,7 @@ __all__ = [
     "Pipeline",
     "PlainText",
     "Point",
+    "QueryDocuments",
     "Row",
     "Sentence",
     "SentencePairs",

@@ -126,6 +126,11 @@ class LanguageModel(Task):
         """Returns each sentence's summed loss if there are targets, and otherwise its layers."""
         return self._losses(rows, batch.rows) if "targets" in rows else self._layers(rows, batch.rows)
 
+    def embed(self, rows: Rows, batch: Batch) -> tuple[Sequence[Any], Sequence[np.ndarray]]:
+        """The mean of the words' last layer, which the softmax reads."""
+        outputs = self._layers(rows, batch.rows)
+        return outputs, [layers[-1].sum(0) / max(layers.shape[1], 1) for layers in outputs]
+
     def _layers(self, rows: Rows, chosen: np.ndarray) -> list[np.ndarray]:
         sentences = [words_of(rows, row)[0][1:] for row in chosen]
         slots = self._sizes.slots_for(int(rows["longest"][chosen].max()))

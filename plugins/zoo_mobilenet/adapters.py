@@ -24,6 +24,7 @@ class TorchvisionMobileNet(TorchvisionAdapter):
     model_kind: ClassVar[type[Model]] = MobileNetV2
     model_name: ClassVar[str] = "mobilenetv2"
     last_resort: ClassVar[bool] = False
+    architectures: ClassVar[tuple[str, ...] | None] = ()
     sample_shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {
         "features.0.0.weight": (8, 3, 3, 3),
         "features.1.conv.0.0.weight": (8, 1, 3, 3),
@@ -54,15 +55,14 @@ class TorchvisionMobileNet(TorchvisionAdapter):
 class TimmMobileNet(TimmAdapter, TorchvisionMobileNet):
     """timm's mobilenetv2_050, mobilenetv2_100 and mobilenetv2_140."""
 
+    # timm's EfficientNets and later MobileNets have the same names of tensors, with other activations.
+    architectures: ClassVar[tuple[str, ...] | None] = tuple(
+        f"mobilenetv2_{width:03}" for width in (35, 50, 75, 100, 140)
+    )
     sample_shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {
         "conv_stem.weight": (8, 3, 3, 3),
         "blocks.0.0.conv_dw.weight": (8, 1, 3, 3),
     }
-
-    def recognises(self, weights: Weights) -> bool:
-        """timm's EfficientNets and later MobileNets have the same names, with other activations."""
-        architecture = self.config(weights).get("architecture", "mobilenetv2")
-        return architecture.startswith("mobilenetv2") and super().recognises(weights)
 
     def tensors(self, weights: Weights) -> dict[str, np.ndarray]:
         """Give the tensors under torchvision's names."""

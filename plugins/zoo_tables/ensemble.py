@@ -36,6 +36,11 @@ class _OfMembers(nn.Cell):
         return self.network.of_members(features)
 
 
+class _Hidden(_OfMembers):
+    def construct(self, features: Tensor) -> tuple[Tensor, ...]:
+        return tuple(design.hidden(features) for design in self.network.designs)
+
+
 class EnsembleTask(TableTask):
     may_open_inputs = False
 
@@ -48,6 +53,7 @@ class EnsembleTask(TableTask):
         scale = target.for_network() if isinstance(target, BoundedAmount) else {}
         self.network = sizes.build(**features.shape, outputs=target.outputs, **scale)
         self._forward, self._of_members = Compiled(self.network), Compiled(_OfMembers(self.network), as_graph=False)
+        self._hidden = Compiled(_Hidden(self.network), as_graph=False)
 
     def phase(self, *, from_scratch: bool) -> Phase:
         parts = [f"designs.{number}" for number in range(len(self._sizes.designs))]
@@ -96,6 +102,11 @@ class EnsembleTask(TableTask):
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
         return list(self._forward(batch.arrays["features"])[: len(batch.rows)].astype(np.float64))
+
+    def embed(self, rows: Rows, batch: Batch) -> tuple[Sequence[Any], Sequence[np.ndarray]]:
+        """Each member has a head of its own, so their last hidden layers stand side by side."""
+        members = [member for design in self._hidden(batch.arrays["features"][None]) for member in design]
+        return self.infer(rows, batch), list(np.hstack(members)[: len(batch.rows)])
 
     def _start_from_shares(self, rows: Rows) -> None:
         truth = rows["target"]

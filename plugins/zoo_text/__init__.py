@@ -1,5 +1,6 @@
 """Tokenizers, heads and recipes for any text network. Other packages may use these names; the modules are private."""
 
+from zoo_models import Criterion
 from zoo_text.batches import Packed, fit_packer, pack
 from zoo_text.encoders.adapter import EncoderAdapter
 from zoo_text.encoders.bert import BertLike
@@ -7,7 +8,6 @@ from zoo_text.exporting import SentenceTransformersFolder
 from zoo_text.fine_tuning import FineTuning
 from zoo_text.heads.classification import Classification, WholeText
 from zoo_text.heads.head import Head, Output
-from zoo_text.heads.losses import Criterion
 from zoo_text.lengths import lengthen_for_few_rows
 from zoo_text.passages import PassageTask
 from zoo_text.pretrained import Pretrained, load_encoder_and_heads

@@ -26,7 +26,7 @@ class Packed:
 
     def by_slot(self, values: np.ndarray) -> np.ndarray:
         """Spread a value for each sequence over the slots, with 0 in the empty ones."""
-        spread = np.zeros(self.arrays["starts"].size, values.dtype)
+        spread = np.zeros((self.arrays["starts"].size, *values.shape[1:]), values.dtype)
         spread[self.slots] = values
         return spread
 

@@ -115,6 +115,10 @@ class SentenceTransformersFolder(HuggingFaceFolder):
             return {}
         usage = read_object(setup.assets / USAGE) if (setup.assets / USAGE).is_file() else {}
         prompt = {"include_prompt": usage.pop("include_prompt")} if "include_prompt" in usage else {}
+        query, document = (setup.config.flat().get(f"recipe.{role}_prompt", "") for role in ("query", "document"))
+        if query or document:  # a lone text is then a query there, as it is in zoo
+            usage["prompts"] = usage.get("prompts", {}) | {"query": query, "document": document}
+            usage["default_prompt_name"] = "query"
         modes = {name: mode == (pooling or "cls") for mode, name in OLDER_MODES.items()}
         reading = {"max_seq_length": setup.config.value("data.max_length"), "do_lower_case": False}
         files = {

@@ -4,15 +4,14 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from mindspore import nn
 
-from zoo_core import Labels, Setup, UserError, Weights, load_weights, text_files
+from zoo_core import Labels, Setup, UserError, Weights, load_weights
 from zoo_datasets import LabelledText
-from zoo_models import run_labels
+from zoo_models import OneNumber, SeveralLabels, run_labels
 from zoo_text.encoders.adapter import WORD_TABLE, EncoderAdapter, checked_config
 from zoo_text.encoders.bert import shape_of
 from zoo_text.sentence_transformers import SentenceModel
@@ -20,8 +19,7 @@ from zoo_text.tokenizer.files import PIPELINE, SETTINGS, VOCAB, read_object
 from zoo_text.tokenizer.tokenizer import Tokenizer
 from zoo_text.transformers_adapter import files_of
 
-MULTI_LABEL = "multi_label_classification"
-TARGET_SCALE, THRESHOLDS = "target_scale.json", "thresholds"
+MULTI_LABEL, THRESHOLDS = SeveralLabels.PROBLEM_TYPE, SeveralLabels.THRESHOLDS
 Scale = tuple[float, float]
 """The mean and the deviation of the training targets."""
 _WITHOUT_CLASSIFIER = ("Model", "ForMaskedLM", "ForPreTraining", "ForNextSentencePrediction")
@@ -83,7 +81,7 @@ class Pretrained:
     def tensors(self) -> dict[str, np.ndarray]:
         """The tensors under zoo's paths. A run's temperature and target scale are worked into its classifier."""
         if self._adapter is None:
-            return plain_weights(self.weights.tensors, read_scale(self.weights.file(TARGET_SCALE)))
+            return plain_weights(self.weights.tensors, OneNumber.read_scale(self.weights.file(OneNumber.FILE)))
         found = dict(self._adapter.to_ours(self.weights, self._setup.config.model))
         stated = self.stated(THRESHOLDS)
         return found | ({THRESHOLDS: np.array(stated, np.float32)} if stated else {})
@@ -181,7 +179,7 @@ class Pretrained:
             return None
         outputs = len(self.tensors["classifier.weight"])
         if self.is_run:
-            kind = LabelledText(task=self.options.get("data.task", "")).known.kind
+            kind = LabelledText(task=self.options.get("data.task", "regression" if outputs == 1 else "")).known.kind
             return TrainedHead(kind, outputs, run_labels(self.weights))
         names: list[Any] = [(self.config.get("id2label") or {}).get(str(number)) for number in range(outputs)]
         named = all(name is not None and not re.fullmatch(r"LABEL_\d+", str(name)) for name in names)
@@ -200,22 +198,10 @@ class Pretrained:
         return "multi-label" if self._setup.importing and self.has_sigmoid else "classification"
 
 
-def read_scale(file: Path | None) -> Scale | None:
-    """Read the scale of a run's targets. A run without the file, such as an imported one, does not scale them."""
-    found = text_files.read_json(file) if file and file.is_file() else None
-    return found and (float(found["mean"]), float(found["deviation"]))
-
-
 def plain_weights(weights: Mapping[str, np.ndarray], scale: Scale | None) -> dict[str, np.ndarray]:
     """Weights that give the same outputs in a network with neither a scale nor a temperature."""
     plain = dict(weights)
     if scale is None and "temperature" not in plain:
         return plain
     mean, deviation = scale or (0.0, 1.0)
-    return rescaled(plain, deviation / float(plain.pop("temperature", [1])[0]), mean)
-
-
-def rescaled(weights: Mapping[str, np.ndarray], factor: float, shift: float) -> dict[str, np.ndarray]:
-    """Change the weights so that the classifier's outputs are multiplied and then shifted."""
-    weight, bias = (weights[f"classifier.{name}"].astype(np.float64) * factor for name in ("weight", "bias"))
-    return {**weights, "classifier.weight": np.float32(weight), "classifier.bias": np.float32(bias + shift)}  # type: ignore[dict-item]
+    return OneNumber.rescaled(plain, deviation / float(plain.pop("temperature", [1])[0]), mean)

@@ -1,6 +1,7 @@
 """The files in which sentence-transformers says how a model reads a text and what it makes of the last layer."""
 
 import json
+import re
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,8 @@ from zoo_text.tokenizer.files import read_object
 MODULES, READING, MODEL = "modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"
 USAGE = "sentence_usage.json"
 OLDER_MODES = {"cls": "pooling_mode_cls_token", "mean": "pooling_mode_mean_tokens"}
+_ROLES = ("query",), ("document", "passage", "corpus")
+_E5 = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?(@[^/]*)?/?$")
 # Each of these hands further arguments to transformers, or replaces a part.
 _OVERRIDES = (
     "model_args", "tokenizer_args", "config_args", "model_kwargs", "processor_kwargs", "config_kwargs",
@@ -26,6 +29,7 @@ class SentenceModel:
         self._reading, self._settings = read_object(file(READING)), read_object(file(MODEL))
         self.max_length = self._reading.get("max_seq_length")
         self.lowercase = bool(self._reading.get("do_lower_case"))
+        self.default_prompt = (self._settings.get("prompts") or {}).get(self._settings.get("default_prompt_name"), "")
         listed = text_files.read_json(found) if (found := file(MODULES)) else []
         try:
             self._modules = [(_class_of(module["type"]), str(module["path"])) for module in listed]
@@ -42,11 +46,24 @@ class SentenceModel:
         """Store what the model says of how to use it, which changes no answer of zoo's but goes into exports."""
         usage = read_object(self._weights.spare_file(USAGE))  # as a run has it
         usage |= {name: self._settings[name] for name in ("prompts", "similarity_fn_name") if self._settings.get(name)}
-        for path in (path for kind, path in self._modules if kind == "Pooling"):
-            if read_object(self._weights.file(f"{path}/config.json")).get("include_prompt") is False:
-                usage["include_prompt"] = False
+        if not self.pools_prompt():
+            usage["include_prompt"] = False
         if usage:
             (assets / USAGE).write_text(json.dumps(usage), encoding="utf-8")
+
+    def pools_prompt(self) -> bool:
+        """Whether the tokens of a prompt count in the mean."""
+        names = [USAGE, *(f"{path}/config.json" for kind, path in self._modules if kind == "Pooling")]
+        return all(read_object(self._weights.spare_file(name)).get("include_prompt") is not False for name in names)
+
+    def prompts(self) -> tuple[str, str]:
+        """Give what goes before a query and before a document. E5's files do not say, so it is known by its name."""
+        prompts = self._settings.get("prompts") or {}
+        if not any(prompts.values()) and _E5.search(self._source):
+            return "query: ", "passage: "
+        query, document = (next((prompts[name] for name in names if prompts.get(name)), None) for names in _ROLES)
+        is_for_queries = self._settings.get("default_prompt_name") == "query"
+        return query or self.default_prompt, document or ("" if is_for_queries else self.default_prompt)
 
     def pooling(self) -> tuple[str, bool] | None:
         """Give the pooling, `cls` or `mean`, and whether the vector is then normalised."""
@@ -72,6 +89,11 @@ class SentenceModel:
         remedy = f"Train a new head on it with --init-from {self._source}."
         if self._modules:
             self._check_modules([], remedy=remedy)
+            if self.default_prompt:
+                raise UserError(
+                    f"{self._source} puts a prompt before each text (default_prompt_name), which zoo does not. "
+                    f"Write the prompt into your texts, and set that field to null in a copy of {MODEL}."
+                )
         named = (
             self._settings.get("activation_fn")
             or (config.get("sentence_transformers") or {}).get("activation_fn")
@@ -89,11 +111,6 @@ class SentenceModel:
             raise UserError(
                 f"{self._source} has the modules {' + '.join(kinds)} ({MODULES}). This recipe has {known}, with the "
                 f"Transformer's files in the top folder. {remedy}"
-            )
-        if (self._settings.get("prompts") or {}).get(self._settings.get("default_prompt_name")):
-            raise UserError(
-                f"{self._source} puts a prompt before each text (default_prompt_name), which zoo does not. "
-                f"Write the prompt into your texts, and set that field to null in a copy of {MODEL}."
             )
         if overrides := [name for name in _OVERRIDES if self._reading.get(name)]:
             raise UserError(f"{self._source} sets {overrides[0]} in {READING}, which zoo does not follow. {remedy}")

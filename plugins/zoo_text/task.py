@@ -52,7 +52,8 @@ class TextTask(Task):
 
     def attention_cost(self) -> int | None:
         """The value that `fit_packer` takes as `hidden` for this network."""
-        return self.model.hidden if self.network.encoder.stock_attention else attention_cost(self.model.hidden)
+        encoder, hidden = self.network.encoder, self.model.hidden
+        return hidden if encoder.stock_attention or encoder.scores_whole_rows else attention_cost(hidden)
 
     def token_ids(
         self, examples: Sequence[Any], texts: Sequence[Sequence[str]], limit: int | None

@@ -53,6 +53,10 @@ class _PassageVectors(PassageTask):
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
         return list(zip(self._embed(batch.arrays)[batch.places.slots], rows["cut"][batch.rows], strict=True))
 
+    def embed(self, rows: Rows, batch: Batch) -> tuple[Sequence[Any], Sequence[np.ndarray]]:
+        outputs = self.infer(rows, batch)
+        return outputs, [vector for vector, _ in outputs]
+
     def score(self, rows: Rows, outputs: Sequence[Any]) -> Mapping[str, float]:
         return {}
 

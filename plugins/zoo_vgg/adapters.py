@@ -20,6 +20,7 @@ class TorchvisionVgg(TorchvisionAdapter):
     model_kind: ClassVar[type[Model]] = Vgg16
     model_name: ClassVar[str] = "vgg16"
     last_resort: ClassVar[bool] = False
+    architectures: ClassVar[tuple[str, ...] | None] = ()
     sample_shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {
         "features.0.weight": (4, 3, 3, 3),
         "classifier.3.weight": (8, 8),
@@ -54,6 +55,7 @@ class TorchvisionVgg(TorchvisionAdapter):
 class TimmVgg(TimmAdapter, TorchvisionVgg):
     """timm's vgg16 and vgg16_bn."""
 
+    architectures: ClassVar[tuple[str, ...] | None] = ("vgg16", "vgg16_bn")
     sample_shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {
         "features.0.weight": (4, 3, 3, 3),
         "pre_logits.fc1.weight": (8, 32, 7, 7),

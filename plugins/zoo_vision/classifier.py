@@ -3,41 +3,60 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
+from weakref import WeakKeyDictionary
 
-import numpy as np
-from mindspore import Tensor, nn
+from mindspore import nn
 
-from zoo_core import Phase, Rows, Setup, Splits, generator, say
-from zoo_models import fit_logistic_head
+from zoo_core import Phase, Rows, Setup, Splits, kernels, load_weights, say
+from zoo_models import OneClass, Vit
 from zoo_vision import pretrained
+from zoo_vision.features import Features, Survey
 from zoo_vision.recipe import ImageRecipe
 from zoo_vision.task import ImageTask
 
-# Fine-tuning aims to see this many images, within these bounds on the epochs.
-_IMAGES, _FEWEST_EPOCHS, _MOST_EPOCHS = 4000, 3, 20
-_MOST_ROWS_TO_FIT, _AT_ONCE = 5000, 16
-_FROM_SCRATCH = {"train.lr": 2e-3, "train.epochs": 60}
+
+class _Effort(NamedTuple):
+    """What a default run spends, so that a few hundred photos take under five minutes on two cores."""
+
+    images: int
+    """Fine-tuning aims to see so many, within `fewest_epochs` and `_MOST_EPOCHS`."""
+    fewest_epochs: int
+    rows_for_head: int
+
+
+_OF_CONVOLUTIONS, _OF_TRANSFORMERS, _MOST_EPOCHS = _Effort(4000, 3, 5000), _Effort(1000, 1, 2000), 20
+_FOR_TRANSFORMERS = {"train.lr": 3e-5, "train.batch_size": 8, "train.eval_batch_size": 4}
+_TRAINED_BLOCKS = 4
+_GOOD_ENOUGH = 0.93
+# A run has at least one update. At this rate it leaves the fitted head as good as unchanged.
+_HEAD_ALONE = {"recipe.freeze_backbone": True, "train.epochs": None, "train.steps": 1, "train.lr": 1e-6}
+# A user who gives one of these has decided how to fine-tune.
+_CHOICES = ("train.epochs", "train.steps", "train.lr", "train.lora", "train.freeze", "recipe.freeze_backbone")
+_CHOICES_OF_RATES = ("train.groups", "train.layer_decay")
 _SMALL = {
     "train.init_from": "scratch", "data.size": 32, "data.min_area": 0.6,
-    "model.width": 0.25, "recipe.label_smoothing": 0.0, "train.lr": 5e-3,
+    "model.name": "mobilenetv2", "model.width": 0.25, "recipe.label_smoothing": 0.0, "train.lr": 5e-3,
 }  # fmt: skip
+_FEATURES: WeakKeyDictionary[Setup, Features] = WeakKeyDictionary()  # `prepare` has computed what the head needs
 
 
 class ImageClassifierRecipe(ImageRecipe):
-    """Classify your own photos: fit a head on a pretrained network's features, then fine-tune all of it."""
+    """Learn classes, labels or a number from your own photos, on a pretrained network."""
 
     real_data: ClassVar[str] = "YOUR_FOLDER_OF_CLASS_FOLDERS"
     defaults: ClassVar[Mapping[str, Any]] = {
-        "model.name": "mobilenetv2",
+        "model.name": "dinov2",
         "data.name": "images",
         "data.min_area": 0.35,
+        "data.flip": False,
+        "data.resizing": "transformers",
         "recipe.label_smoothing": 0.1,
         "optimizer.name": "adamw",
         "optimizer.weight_decay": 0.05,
         "schedule.name": "cosine",
         "schedule.warmup": 0.1,
-        "train.init_from": "timm/mobilenetv2_100.ra_in1k",
+        "train.init_from": "facebook/dinov2-small",
         "train.batch_size": 32,
         "train.lr": 3e-4,
         "train.eval_every": 0,
@@ -49,73 +68,94 @@ class ImageClassifierRecipe(ImageRecipe):
     }
 
     fit_head: bool = True
-    """Before fine-tuning, fit a new head to the pretrained network's features by logistic regression."""
+    """Before fine-tuning, fit a new head to the pretrained network's features by logistic or ridge regression."""
 
     def prepare(self, setup: Setup, data: Splits | None) -> None:
-        if setup.given("train.init_from"):
-            if setup.start is not None:
-                pretrained.follow_model(setup, setup.start)
-        elif setup.config.train.init_from != "scratch":
-            if not (usual := pretrained.model_of(setup).usual_weights()):
-                say(
-                    "No pretrained weights are known for this model, so it starts from random ones, which needs many "
-                    "thousands of images. --init-from gives it others.",
-                    style="yellow",
-                )
-            setup.prefer({"train.init_from": usual or "scratch"}, f"the model {setup.config.names['model']}")
+        _choose_model(setup)
         super().prepare(setup, data)
-        if data is not None and not setup.importing and setup.config.preset not in ("demo", "tiny"):
-            if setup.start is None:
-                setup.prefer(_FROM_SCRATCH, "training from scratch")
-            else:
-                rows = max(sum(1 for _ in islice(data.train, _IMAGES)), 1)
-                epochs = min(max(round(_IMAGES / rows), _FEWEST_EPOCHS), _MOST_EPOCHS)
-                setup.prefer({"train.epochs": epochs}, "the number of training images")
+        is_transformer = isinstance(setup.config.model, Vit)
+        if is_transformer:  # small batches stay in the caches
+            setup.prefer({"train.eval_batch_size": _FOR_TRANSFORMERS["train.eval_batch_size"]}, "a Transformer")
+        if data is None or setup.importing or setup.config.preset in ("demo", "tiny"):
+            return
+        if setup.start is None:
+            setup.prefer({"train.lr": 3e-4 if is_transformer else 2e-3, "train.epochs": 60}, "training from scratch")
+            return
+        effort = _effort(setup)
+        rows = max(sum(1 for _ in islice(data.train, effort.images)), 1)
+        epochs = min(max(round(effort.images / rows), effort.fewest_epochs), _MOST_EPOCHS)
+        setup.prefer({"train.epochs": epochs}, "the number of training images")
+        if is_transformer:
+            setup.prefer(_FOR_TRANSFORMERS, "a pretrained Transformer")
+        self._suit_to_images(setup, data)
+
+    def _suit_to_images(self, setup: Setup, data: Splits) -> None:
+        """Decides on held-out training images how much of the network trains, and whether mirroring is safe."""
+        is_open = not any(map(setup.given, (*_CHOICES, *_CHOICES_OF_RATES)))
+        survey = self._survey(setup, data) if is_open or not setup.given("data.flip") else None
+        if survey and is_open and survey.has_all_rows and isinstance(survey.task.readout, OneClass):
+            accuracy = survey.accuracy()
+            say(f"A head on these features gets {accuracy:.0%} of held-out training images right.")
+            if accuracy >= _GOOD_ENOUGH and self.fit_head and self.new_head(setup, survey.task):
+                say("That leaves little to gain, so only the head is trained. --epochs N fine-tunes all the network.")
+                setup.prefer(_HEAD_ALONE, "the held-out accuracy of the head")
+                return
+        if is_open and isinstance(model := setup.config.model, Vit) and model.layers > _TRAINED_BLOCKS:
+            frozen = "embeddings", *(f"layers.{number}" for number in range(model.layers - _TRAINED_BLOCKS))
+            setup.prefer({"train.freeze": frozen}, "a short fine-tuning")
+            say(f"The last {_TRAINED_BLOCKS} blocks are fine-tuned. --epochs N fine-tunes all the network.")
+        if survey and not setup.given("data.flip"):
+            is_safe = survey.mirroring_is_safe()
+            setup.prefer({"data.flip": is_safe}, "the held-out scores of mirror images")
+            say(
+                "Mirror images keep their labels, so training mirrors half of the images."
+                if is_safe
+                else "Mirror images may not keep their labels, so none is mirrored. data.flip overrules this."
+            )
+
+    def _survey(self, setup: Setup, data: Splits) -> Survey | None:
+        assert setup.start is not None
+        task = self.task(setup)
+        if setup.config.train.convert:
+            kernels.convert(task.network)
+        head = self.head_of(setup, task)
+        own = {path: weight.asnumpy() for path, weight in task.network.parameters_and_names() if path in head}
+        load_weights(task.network, {**self.start_tensors(setup, task), **own}, setup.start.name)
+        task.network.set_train(False)
+        return Survey.of(task, _last_layer(task, head), _features(setup), data) if head else None
 
     def phases(self, setup: Setup, task: ImageTask) -> Sequence[Phase]:
         def initialize(rows: Rows) -> None:
             if self.fit_head and (head := self.new_head(setup, task)):
-                _fit_head(task, head, setup.config.train.seed, rows)
+                _features(setup).fit_head(task, _last_layer(task, head), rows)
 
         return [replace(phase, initialize=initialize) for phase in super().phases(setup, task)]
 
 
-def _fit_head(task: ImageTask, head: list[str], seed: int, rows: Rows) -> None:
-    """Fit the last layer to the features that it reads, so that a random head's gradients never reach the backbone."""
-    chosen = _evenly_by_class(rows["target"], seed)
-    layer = dict(task.network.cells_and_names())[head[-1].rpartition(".")[0]]
-    say(f"Computing the features of {len(chosen):,} images, to fit the head on them.")
-    features, targets = _features(task, layer, rows, chosen), rows["target"][chosen]
-    if features is None or len(np.unique(targets)) < 2:
-        say("The head is not one dense layer with a bias, or the rows have one class, so it starts from random values.")
-        return
-    weights = np.bincount(rows["target"])[targets] / np.bincount(targets)[targets]  # undoes the even choice
-    weights *= 1 if task.class_weights is None else task.class_weights[targets]
-    fit_logistic_head(layer, features, targets, weights / weights.mean())
+def _choose_model(setup: Setup) -> None:
+    """The model follows the weights, or the weights follow the model."""
+    if setup.given("train.init_from"):
+        if setup.start is not None:
+            pretrained.follow_model(setup, setup.start)
+        else:
+            setup.prefer({"model.name": "mobilenetv2"}, "training from scratch")
+    elif setup.config.train.init_from != "scratch":
+        if not (usual := pretrained.model_of(setup).usual_weights()):
+            say(
+                "No pretrained weights are known for this model, so it starts from random ones, which needs many "
+                "thousands of images. --init-from gives it others.",
+                style="yellow",
+            )
+        setup.prefer({"train.init_from": usual or "scratch"}, f"the model {setup.config.names['model']}")
 
 
-def _evenly_by_class(targets: np.ndarray, seed: int) -> np.ndarray:
-    """Draw a sample of rows in which a rare class keeps all its rows."""
-    shuffled = generator(seed, "head").permutation(len(targets))
-    by_class = shuffled[np.argsort(targets[shuffled], kind="stable")]
-    place_in_class = np.arange(len(targets)) - np.searchsorted(targets[by_class], targets[by_class])
-    return np.sort(by_class[np.argsort(place_in_class, kind="stable")[:_MOST_ROWS_TO_FIT]])
+def _effort(setup: Setup) -> _Effort:
+    return _OF_TRANSFORMERS if isinstance(setup.config.model, Vit) else _OF_CONVOLUTIONS
 
 
-def _features(task: ImageTask, layer: nn.Cell, rows: Rows, chosen: np.ndarray) -> np.ndarray | None:
-    """Compute the layer's inputs. Give None unless the logits are its weight times those, plus its bias."""
-    if getattr(layer, "bias", None) is None or getattr(getattr(layer, "weight", None), "ndim", 0) != 2:
-        return None
-    seen: list[np.ndarray] = []
-    hook = layer.register_forward_pre_hook(lambda cell, inputs: seen.append(inputs[0].asnumpy().copy()))
-    task.network.set_train(False)
-    try:
-        for number, group in enumerate(np.split(chosen, range(_AT_ONCE, len(chosen), _AT_ONCE)), 1):
-            logits = task.network(Tensor(task.collate(rows, group, None)["images"])).asnumpy()
-            if len(seen) != number or seen[-1].shape != (len(group), layer.weight.shape[1]):
-                return None
-            if not np.allclose(logits, seen[-1] @ layer.weight.asnumpy().T + layer.bias.asnumpy(), 0.05, 0.05):
-                return None
-    finally:
-        hook.remove()
-    return np.concatenate(seen)
+def _features(setup: Setup) -> Features:
+    return _FEATURES.setdefault(setup, Features(_effort(setup).rows_for_head, setup.config.train.seed))
+
+
+def _last_layer(task: ImageTask, head: Sequence[str]) -> nn.Cell:
+    return dict(task.network.cells_and_names())[head[-1].rpartition(".")[0]]

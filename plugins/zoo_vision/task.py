@@ -1,4 +1,4 @@
-"""Classifying images."""
+"""Predicting a class, labels or a number for an image."""
 
 import math
 from collections.abc import Mapping, Sequence
@@ -17,21 +17,26 @@ from zoo_core import (
     Outcomes,
     Rows,
     Task,
+    UserError,
     export_steps,
     generator,
     in_background,
-    metrics,
 )
 from zoo_datasets import ImageExample, Images
-from zoo_models import cross_entropies
+from zoo_models import Criterion, OneClass, OneNumber, Readout, SeveralLabels
 
-_AUXILIARY = 0.4
+_AUXILIARY, _AT_ONCE = 0.4, 8
+_METRICS = {
+    OneClass.kind: ("accuracy", "loss"),
+    SeveralLabels.kind: ("f1", "macro_f1", "loss"),
+    OneNumber.kind: ("rmse", "mae", "pearson", "spearman", "loss"),
+}
 
 
 class ImageLoss(nn.Cell):
-    def __init__(self, network: nn.Cell, smoothing: float) -> None:
+    def __init__(self, network: nn.Cell, criterion: Criterion) -> None:
         super().__init__()
-        self.network, self.smoothing = network, smoothing
+        self.network, self.criterion = network, criterion
 
     def construct(self, batch: Mapping[str, Tensor]) -> dict[str, Tensor]:
         outputs = self.network(batch["images"])
@@ -42,82 +47,110 @@ class ImageLoss(nn.Cell):
             total = total + self.summed(auxiliary, batch) * _AUXILIARY
         return {"labels": total}
 
-    def summed(self, logits: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
-        losses = cross_entropies(logits, batch["targets"], self.smoothing)
-        if "weights" in batch:
-            losses = losses * batch["weights"]
-        if "other_targets" in batch:
-            losses = losses + cross_entropies(logits, batch["other_targets"], self.smoothing) * batch["other_weights"]
-        return losses.sum()
+    def summed(self, outputs: Tensor, batch: Mapping[str, Tensor]) -> Tensor:
+        total = self.criterion(outputs, {"targets": batch["targets"], "counted": batch["weights"]})
+        if "other_targets" not in batch:
+            return total
+        return total + self.criterion(outputs, {"targets": batch["other_targets"], "counted": batch["other_weights"]})
 
     def term_weights(self, batch: Mapping[str, np.ndarray]) -> dict[str, float]:
-        weights = [float(batch[name].sum()) for name in ("weights", "other_weights") if name in batch]
-        return {"labels": sum(weights) if weights else len(batch["targets"])}
+        return {"labels": sum(float(batch[name].sum()) for name in ("weights", "other_weights") if name in batch)}
 
 
 class ImageTask(Task):
-    metric_names = ("accuracy", "loss")
+    """Without a `readout`, the network is a backbone alone, and an image's vector is its prediction."""
 
-    def __init__(self, network: nn.Cell, data: Images, labels: Labels, mixup: float = 0, cutmix: float = 0) -> None:
-        self.network, self.data, self.labels = network, data, labels
+    def __init__(
+        self, network: nn.Cell, data: Images, readout: Readout | None, mixup: float = 0, cutmix: float = 0
+    ) -> None:
+        self.network, self.data, self.readout = network, data, readout
+        self.labels = readout.labels if isinstance(readout, OneClass | SeveralLabels) else Labels([])
+        self.outputs = len(self.labels) or int(readout is not None)
+        self.metric_names = _METRICS[data.target_kind]
         self._mixup, self._cutmix = mixup, cutmix
         self._forward = Compiled(network)
 
+    @property
+    def _head(self) -> Readout:
+        if self.readout is None:
+            raise UserError("This run has no head, and only gives vectors. Train one: zoo train ... --init-from RUN.")
+        return self.readout
+
     def encode(self, examples: Sequence[ImageExample], *, labels: bool) -> dict[str, Any]:
+        targets = {"target": self._head.encode(examples)} if labels else {}
         images = [in_background(partial(self.data.to_store, example)) for example in examples]
-        columns = {"pixels": [image.ravel() for image in images], "height": np.array([len(image) for image in images])}
-        if labels:
-            columns["target"] = np.array([self.labels.index(str(e.label), e.where) for e in examples], np.int32)
-        return columns
+        heights = np.array([len(image) for image in images])
+        return {"pixels": [image.ravel() for image in images], "height": heights} | targets
 
     def collate(self, rows: Rows, chosen: np.ndarray, key: int | None) -> dict[str, np.ndarray]:
-        stored = [rows["pixels"][row].reshape(rows["height"][row], -1, 3) for row in chosen]
+        stored = [_picture(rows, row) for row in chosen]
         if key is None:
             return {"images": self.data.to_input(stored, None)}
         rng = [generator(key, "crop", row) for row in chosen]
-        images, targets = self.data.to_input(stored, rng), rows["target"][chosen]
+        images, targets = self.data.to_input(stored, rng), self._head.wanted(rows, chosen)
         weights = np.ones(len(chosen), np.float32) if self.class_weights is None else self.class_weights[targets]
         if not (self._mixup or self._cutmix):
-            return {"images": images, "targets": targets} | ({} if self.class_weights is None else {"weights": weights})
+            return {"images": images, "targets": targets, "weights": weights}
         images, share = mixed(images, self._mixup, self._cutmix, generator(key, "mix", chosen[0]))
         return {
             "images": images,
             "targets": targets,
             "weights": weights * np.float32(share),
-            "other_targets": np.roll(targets, 1),
+            "other_targets": np.roll(targets, 1, axis=0),
             "other_weights": np.roll(weights, 1) * np.float32(1 - share),
         }
 
-    def class_counts(self, rows: Rows) -> Mapping[str, float]:
-        return self.labels.counts(rows["target"])
+    def class_counts(self, rows: Rows) -> Mapping[str, float] | None:
+        return self.labels.counts(rows["target"]) if isinstance(self.readout, OneClass) else None
+
+    def held_back(self, rows: Rows) -> np.ndarray:
+        return self.readout.held_back(rows) if isinstance(self.readout, SeveralLabels) else super().held_back(rows)
+
+    def calibrate(self, rows: Rows, held_back: np.ndarray) -> None:
+        assert isinstance(self.readout, SeveralLabels)
+        groups = np.split(held_back, range(_AT_ONCE, len(held_back), _AT_ONCE))
+        batcher = self.batcher(rows, groups, training=False)
+        logits = [output for group in groups for batch in batcher(group, 0) for output in self.infer(rows, batch)]
+        self.readout.fit_thresholds(rows, held_back, logits)
 
     def infer(self, rows: Rows, batch: Batch) -> Sequence[np.ndarray]:
         return self._forward(batch.arrays["images"])[: len(batch.rows)]
 
+    def embed(self, rows: Rows, batch: Batch) -> tuple[Sequence[Any], Sequence[np.ndarray]]:
+        if self.readout is not None:
+            return super().embed(rows, batch)
+        vectors = self.infer(rows, batch)
+        return vectors, vectors
+
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[np.ndarray]) -> Outcomes:
-        return Outcomes.of_classes(np.stack(outputs), rows["target"][chosen], self.data.positive_in(self.labels))
+        return self._head.outcomes(rows, chosen, list(map(self._head.decode, outputs)))
 
     def predict(self, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
-        return {"input": example.where} | self.labels.answer(np.exp(metrics.log_softmax(output)).tolist())
+        answer = self.readout.answer(self.readout.decode(output)) if self.readout else {"prediction": output.tolist()}
+        return {"input": example.where} | answer
 
     def review(self, rows: Rows, row: int, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
-        picture, name = rows["pixels"][row].reshape(rows["height"][row], -1, 3), PurePath(example.where).name
-        truth = self.labels.names[rows["target"][row]]
-        return self.predict(example, output) | {"input": name, "truth": truth, "picture": picture}
+        shown = {"input": PurePath(example.where).name, "picture": _picture(rows, row)}
+        return self._head.review(rows, row, self._head.decode(output)) | shown
 
     def graphs(self, length: int | None) -> Mapping[str, Graph]:
         def example(size: int, rng: np.random.Generator) -> dict[str, np.ndarray]:
             return {"images": rng.standard_normal((size, 3, self.data.size, self.data.size), np.float32)}
 
+        about = self.readout.about if self.readout else "It gives a vector for each image."
         graph = Graph(
             cell=self.network,
             example=example,
-            outputs=("logits",),
-            about="It takes normalised RGB images with their channels first, and gives a logit for each label.",
+            outputs=("logits" if self.readout else "embedding",),
+            about=f"It takes normalised RGB images with their channels first. {about}",
             preprocessing=self.data.export_steps(),
-            postprocessing=(export_steps.softmax(), export_steps.best_label(self.labels)),
+            postprocessing=self.readout.steps() if self.readout else (export_steps.vector(),),
         )
         return {"classifier": graph}
+
+
+def _picture(rows: Rows, row: int) -> np.ndarray:
+    return rows["pixels"][row].reshape(rows["height"][row], -1, 3)
 
 
 def mixed(images: np.ndarray, mixup: float, cutmix: float, rng: np.random.Generator) -> tuple[np.ndarray, float]:

@@ -122,6 +122,7 @@ def tokenizer_config(**fields):
 TRAIN, DISTIL = "train bert-glue --data a.json --init-from", "train tinybert-task --data a.json --teacher"
 CLASSIFY, EMBED, FILL_IN = "import bert-glue", "import tinybert-general", "import bert-pretrain"
 ODD_LAYOUT = {"tokenizer.json": UNIGRAM["tokenizer.json"] | {"post_processor": None}}
+WITHOUT_PROMPT = {"1_Pooling/config.json": MEAN["1_Pooling/config.json"] | {"include_prompt": False}}
 PROMPT = {"config_sentence_transformers.json": {"prompts": {"query": "query: "}, "default_prompt_name": "query"}}
 REFUSED = [
     *((command, config(is_decoder=True), "is_decoder") for command in (TRAIN, DISTIL, CLASSIFY, EMBED, FILL_IN)),
@@ -152,7 +153,7 @@ REFUSED = [
     (EMBED, MEAN | {"1_Pooling/config.json": {"pooling_mode": ["cls", "mean"]}}, "cls and mean"),
     (EMBED, MEAN | {"1_Pooling/config.json": None}, "lacks 1_Pooling"),
     (EMBED, MEAN | {"config_sentence_transformers.json": {"truncate_dim": 4}}, "truncate_dim"),
-    (EMBED, MEAN | PROMPT, "default_prompt_name"),
+    (EMBED, MEAN | PROMPT | WITHOUT_PROMPT, "include_prompt"),
 ]
 
 

@@ -16,7 +16,7 @@ from zoo_core.inference.encoding import encode
 from zoo_core.runtime.compiled import eager
 from zoo_datasets import Passage
 
-ENCODERS = ["roberta", "xlm-roberta", "distilbert", "electra", "modernbert"]
+ENCODERS = ["roberta", "xlm-roberta", "distilbert", "electra", "modernbert", "mpnet"]
 HEADS = ["SequenceClassification", "TokenClassification", "QuestionAnswering", "MultipleChoice", "MaskedLM"]
 REAL = json.loads((FIXTURES / "encoder_answers.json").read_text(encoding="utf-8"))
 EAGER = {"steps": 2, "evaluate": False, "options": {"train.mode": "pynative"}}
@@ -66,7 +66,7 @@ def test_it_answers_as_transformers_does_and_exports_what_it_imported(models, en
     ours, theirs = (load_file(folder / "model.safetensors") for folder in (Path("exported"), source))
     assert ours.keys() == {name for name in theirs if "pooler" not in name or head == "MultipleChoice"}
     for name, values in ours.items():
-        unused = 2 * ("roberta" in encoder and "position_embeddings" in name)
+        unused = 2 * (encoder in ("roberta", "xlm-roberta", "mpnet") and "position_embeddings" in name)
         np.testing.assert_array_equal(values[unused:], theirs[name][unused:])
     ours, theirs = (json.loads((folder / "config.json").read_text()) for folder in (Path("exported"), source))
     shared = [name for name in ours if theirs.get(name) is not None and "dropout" not in name]
@@ -76,7 +76,7 @@ def test_it_answers_as_transformers_does_and_exports_what_it_imported(models, en
 
 
 @pytest.mark.end_to_end
-@pytest.mark.parametrize("encoder", ["roberta", "electra", "modernbert"])
+@pytest.mark.parametrize("encoder", ["roberta", "electra", "modernbert", "mpnet"])
 def test_it_pretrains_and_teaches(models, encoder, capsys):
     Path("a.txt").write_text("the film was bad .\nplay the film .\n\n" * 10)
     options = {"train.mode": "pynative", "recipe.whole_words": True}

@@ -21,9 +21,9 @@ from text_samples import FILLER, write
 from zoo_core.report.findings import reliability
 from zoo_core.runtime.compiled import eager
 from zoo_core.training.loader import Loader
+from zoo_models.nn.readouts import best_thresholds
 from zoo_text.batches import windows
 from zoo_text.heads import answer_scores
-from zoo_text.heads.multi_label import best_thresholds
 
 
 def trained(rows, steps=60, lr=4e-3, **options):

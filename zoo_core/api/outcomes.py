@@ -26,7 +26,8 @@ class Outcomes:
 
     kind: str
     """`classes` (numbered from 0), `numbers`, `texts`, `entities` (sets of start, end and type), `labels` (sets of
-    numbers, where a row has any number of labels), or a task's own. A text's truth may be a tuple of references.
+    numbers, where a row has any number of labels), `ranks` (of a search), or a task's own. A text's truth may be a
+    tuple of references.
     """
     truth: np.ndarray
     predicted: np.ndarray
@@ -75,6 +76,17 @@ class Outcomes:
         return cls(kind="numbers", truth=truth, predicted=predicted, losses=(predicted - truth) ** 2)
 
     @classmethod
+    def of_ranks(cls, ranks: Sequence[Sequence[float] | np.ndarray]) -> "Outcomes":
+        """Makes outcomes of queries from the ranks of each one's matches: from 1, rising, and inf for one not found.
+
+        `truth` is then the number of matches, and `predicted` has the ranks, filled up with inf.
+        """
+        counts = np.fromiter(map(len, ranks), np.int64, len(ranks))
+        predicted = np.full((len(ranks), counts.max(initial=1)), np.inf)
+        predicted[np.arange(predicted.shape[1]) < counts[:, None]] = np.concatenate([(), *ranks])
+        return cls(kind="ranks", truth=counts, predicted=predicted)
+
+    @classmethod
     def of_objects(cls, kind: str, predicted: Sequence[Any], truth: Sequence[Any]) -> "Outcomes":
         """Makes outcomes of texts, entities or any other values that can be compared."""
         return cls(kind=kind, truth=np.fromiter(truth, object), predicted=np.fromiter(predicted, object))
@@ -114,6 +126,8 @@ def gives_one_answer(outcomes: Outcomes) -> bool:
     """Whether all rows get the same prediction, although their truths differ."""
     if outcomes.kind == "numbers":
         return bool(np.ptp(outcomes.predicted) < 1e-3 * np.ptp(outcomes.truth))
+    if outcomes.kind == "ranks":
+        return False
     predicted, truth = outcomes.predicted, outcomes.truth
     return all(np.all(row == predicted[0]) for row in predicted) and any(np.any(row != truth[0]) for row in truth)
 

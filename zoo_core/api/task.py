@@ -13,6 +13,7 @@ from zoo_core.api.generation import TextGenerator
 from zoo_core.api.lora import LoraWeights
 from zoo_core.api.outcomes import Outcomes
 from zoo_core.api.parts import Metric, Optimizer
+from zoo_core.base.errors import UserError
 from zoo_core.config import registry
 
 if TYPE_CHECKING:
@@ -251,6 +252,28 @@ class Task:
     def infer(self, rows: Rows, batch: Batch) -> Sequence[Any]:
         """Returns one output for each of `batch.rows`, which must not depend on the other rows."""
         raise NotImplementedError
+
+    def embed(self, rows: Rows, batch: Batch) -> tuple[Sequence[Any], Sequence[np.ndarray]]:
+        """Returns what `infer` does, and for each of `batch.rows` the vector that the head reads.
+
+        By default, `infer` must run one `Compiled` cell whose last dense layer reads one vector for each row, in order.
+        """
+        if self.text_generator is None and batch.places is None:
+            outputs, read = self.infer_with_head_inputs(rows, batch)
+            size = len(next(iter(batch.arrays.values()), ()))
+            if len(read) == 1 and read[0] is not None and read[0].shape == (size, read[0].shape[-1]):
+                return outputs, list(read[0][: len(batch.rows)])
+        raise UserError(
+            "This model has no head that reads one vector for each input. Leave --embed out, or for vectors of texts, "
+            "use a run of sentence-embedding. A plugin can give its task an `embed`."
+        )
+
+    def infer_with_head_inputs(self, rows: Rows, batch: Batch) -> tuple[Sequence[Any], list[np.ndarray | None]]:
+        """Returns what `infer` does, and the input of the last dense layer of each `Compiled` that it calls."""
+        from zoo_core.ops.head_inputs import HeadInputs
+
+        with vars(self).setdefault("_head_inputs", HeadInputs()).noted() as read:
+            return self.infer(rows, batch), read
 
     def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Any]) -> Outcomes | None:
         """The outputs of the rows `chosen`, beside their truth. A task that gives these needs no `score`, and its

@@ -79,7 +79,7 @@ def is_muted() -> bool:
 
 
 def muted() -> AbstractContextManager[object]:
-    """Silences this thread alone."""
+    """Silences what this thread says and warns of inside, such as a command that a recipe runs for its own ends."""
     return setting(_MUTED, True)
 
 

@@ -79,6 +79,7 @@ def _samples(metric: Metric) -> list[tuple[Outcomes, Outcomes]]:
     every = [
         (Outcomes.of_classes(9 * np.eye(2)[classes] + noise, classes), Outcomes.of_classes(noise, classes)),
         (Outcomes.of_numbers(numbers + noise[:, 0] / 99, numbers), Outcomes.of_numbers(noise[:, 0], numbers)),
+        (Outcomes.of_ranks([[1]] * _ROWS), Outcomes.of_ranks(rng.integers(1, 30, (_ROWS, 1)).tolist())),
         *(
             (
                 replace(Outcomes.of_objects(kind, truth, truth), losses=np.zeros(_ROWS)),

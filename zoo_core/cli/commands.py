@@ -76,8 +76,8 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
 
     if args.out and Path(args.out).suffix.lower() in _NOT_WRITTEN:
         raise UserError(f"zoo does not write {Path(args.out).suffix} files. Use .csv, .xlsx, .parquet or .jsonl.")
-    if args.submission and (not args.data or args.keep):
-        raise UserError("--submission answers the rows of a test file. Give that with --data, and leave --keep out.")
+    if args.submission and (not args.data or args.keep or args.embed):
+        raise UserError("--submission answers a test file. Give that with --data, and leave --keep and --embed out.")
     run = load_run(
         args.run, device=args.device, average=args.average, options=dict(args.options), precision=args.precision
     )
@@ -90,11 +90,13 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
         destination.is_ours = destination.by_content(holds_answers)
         destination.check([destination.name])
     model = zoo_core.TrainedModel(run)
-    is_for_a_person = stdout.isatty() and not (args.json or args.out or args.keep) and args.data is None
+    is_for_a_person = stdout.isatty() and not (args.json or args.out or args.keep or args.embed) and args.data is None
     if is_for_a_person and args.inputs and (writer := writer_of(model)):
         print_as_written(writer, args.inputs, stdout)
         return
-    answers: Any = model.stream(args.inputs or None, data=args.data, batch_size=args.batch_size, keep=args.keep)
+    answers: Any = model.stream(
+        args.inputs or None, data=args.data, batch_size=args.batch_size, keep=args.keep, embed=args.embed
+    )
     answers = list(answers) if args.json else answers
     lines = (f"{line}\n" for line in run.config.data.submission(args.submission, answers)) if args.submission else None
     if args.out:

@@ -129,6 +129,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         help="write JSON lines here, or a .csv, .tsv, .xlsx or .parquet table, or .npy or .hdf5 arrays",
     )
     parser.add_argument("--keep", default="", metavar="COLUMN,...", help="columns of --data to repeat, or `all`")
+    parser.add_argument("--embed", action="store_true", help="give the vector that the model's head reads")
     parser.add_argument(
         "--submission", metavar="LEADERBOARD", help="write the file that a leaderboard of this data takes"
     )

@@ -153,6 +153,11 @@ class Dataset(Options):
         return None
 
     @property
+    def input_roles(self) -> Sequence[str]:
+        """What a lone text may be to an embedding model, `query` or `document`. It then takes `{ROLE: TEXT}`."""
+        return ()
+
+    @property
     def input_columns(self) -> Sequence[str]:
         """The names of the values of a `row`, a `pair` or `numbers`, in order. `zoo serve` shows a field for each."""
         return ()

@@ -5,7 +5,7 @@ import os
 from collections.abc import Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
@@ -147,27 +147,41 @@ class TrainedModel:
         )
 
     def predict(
-        self, inputs: Any = None, *, data: Any = None, batch_size: int | None = None, keep: Keep = ()
+        self,
+        inputs: Any = None,
+        *,
+        data: Any = None,
+        batch_size: int | None = None,
+        keep: Keep = (),
+        embed: bool = False,
     ) -> list[dict[str, Any]]:
         """Returns one answer for each of `inputs`, or for each row of `data`, in order.
 
         `inputs` is a list of texts, pairs, dicts, arrays or images, or a frame, a column or a dict of columns. Nothing
         is written to disk for them. `data` is a path, or data in memory. Its answers also have their `row`, their `id`
-        where the data has one, and the columns that `keep` names, which may be `all`.
+        where the data has one, and the columns that `keep` names, which may be `all`. With `embed`, the
+        `prediction` is the vector that the model's head reads.
         """
         if self._writer and (prompt := single_prompt(inputs)) is not None:
             inputs = [prompt]
-        return list(self._each_answer(inputs, data, batch_size, keep))
+        return list(self._each_answer(inputs, data, batch_size, keep, embed))
 
     def stream(
-        self, inputs: Any = None, *, data: Any = None, batch_size: int | None = None, keep: Keep = (), **settings: Any
+        self,
+        inputs: Any = None,
+        *,
+        data: Any = None,
+        batch_size: int | None = None,
+        keep: Keep = (),
+        embed: bool = False,
+        **settings: Any,
     ) -> Iterator[Any]:
         """Yields the answers of `predict` one at a time, for data whose answers would not fit in memory.
 
         Given one text or one list of messages, a model that generates text returns a `TextStream` instead, which yields
         that answer's text token by token. `settings` are then the fields of `GenerationSettings`, such as `max_tokens`.
         """
-        if self._writer and data is None and not keep and (prompt := single_prompt(inputs)) is not None:
+        if self._writer and data is None and not (keep or embed) and (prompt := single_prompt(inputs)) is not None:
             self._warm_up()
             return TextStream(self._writer, prompt, settings_of(settings))
         if settings:
@@ -175,16 +189,18 @@ class TrainedModel:
                 f"stream takes `{next(iter(settings))}` only with one text or one list of messages, and for a model "
                 "that writes token by token. To change the options of every answer, give `options` to zoo_core.load."
             )
-        return self._each_answer(inputs, data, batch_size, keep)
+        return self._each_answer(inputs, data, batch_size, keep, embed)
 
-    def _each_answer(self, inputs: Any, data: Any, batch_size: int | None, keep: Keep) -> Iterator[dict[str, Any]]:
+    def _each_answer(
+        self, inputs: Any, data: Any, batch_size: int | None, keep: Keep, embed: bool
+    ) -> Iterator[dict[str, Any]]:
         if (inputs is None) == (data is None):
             raise UserError("Give either some inputs or --data to predict on, and not both.")
         if keep and data is None:
             raise UserError("--keep repeats columns of --data. Give the rows as data, or leave --keep out.")
         self._warm_up()
         with (
-            closing(self._answers(inputs, data, self._batch_size(batch_size), keep)) as answered,
+            closing(self._answers(inputs, data, self._batch_size(batch_size), keep, embed)) as answered,
             closing(Spool()) as spool,
         ):
             while True:
@@ -211,7 +227,9 @@ class TrainedModel:
                         Probes.read(run.probes["probes"]).answers(run.task, run.config.data)
         self._is_warm = True
 
-    def _answers(self, inputs: Any, data: Any, size: int, keep: Keep) -> Generator[dict[str, Any], None, None]:
+    def _answers(
+        self, inputs: Any, data: Any, size: int, keep: Keep, embed: bool
+    ) -> Generator[dict[str, Any], None, None]:
         with ExitStack() as stack:
             if data is None:
                 chunks, rows = self._encoded(inputs := memory.as_inputs(inputs))
@@ -220,14 +238,16 @@ class TrainedModel:
                 self._task.check_inputs(rows, "the inputs")
                 for note in self._task.describe(rows):
                     say(note)
-                yield from self._answers_to_inputs(inputs, chunks, rows, size)
+                yield from self._answers_to_inputs(inputs, chunks, rows, size, embed)
             else:
                 scratch = stack.enter_context(scratch_folder())
                 split = splits.prediction_split(*self._run.other_data(_as_path(data, scratch), labels=False))
                 check_keep(split, keep)
                 rows = encode_split(self._task, split, scratch)
                 self._task.check_inputs(rows, _origin(split, data))
-                yield from with_their_rows(split, keep, lambda examples: answers_for(self._task, examples, rows, size))
+                yield from with_their_rows(
+                    split, keep, partial(answers_for, self._task, rows=rows, batch_size=size, embed=embed)
+                )
             for line in count_of_unknown(self._task, rows):
                 warn(line)
 
@@ -237,9 +257,11 @@ class TrainedModel:
         return chunks, encode(self._task, chunks, None, labels=False)
 
     def _answers_to_inputs(
-        self, inputs: Sequence[Any], chunks: list[Any], rows: Rows, size: int
+        self, inputs: Sequence[Any], chunks: list[Any], rows: Rows, size: int, embed: bool = False
     ) -> Iterator[dict[str, Any]]:
-        answers = answers_for(self._task, chain.from_iterable(chunks), rows, size) if len(rows) else iter(())
+        answers = (
+            answers_for(self._task, chain.from_iterable(chunks), rows, size, embed=embed) if len(rows) else iter(())
+        )
         for number, answer in enumerate(answers):
             given = inputs[number] if len(inputs) == len(rows) else None  # a plugin may make several rows of an input
             yield in_spelling_of(given, answer) if isinstance(given, Mapping) else answer

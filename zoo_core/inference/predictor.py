@@ -9,13 +9,13 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from zoo_core.api.task import Task
+from zoo_core.api.task import Batch, Task
 from zoo_core.base.progress import row_progress
 from zoo_core.data.order import WINDOW, deal
 from zoo_core.data.packing import few_shapes
 from zoo_core.data.rows import Rows
 from zoo_core.inference.encoding import encode
-from zoo_core.inference.remarks import remarks_on
+from zoo_core.inference.remarks import MARKS, remarks_on
 from zoo_core.runtime.collectives import ALONE, Workers
 from zoo_core.runtime.compiled import cell_runner, eager, graph_limit, trim_operator_cache
 from zoo_core.runtime.parameters import set_training
@@ -35,9 +35,20 @@ class Inference:
     """The outputs for some rows. It can be iterated again after the weights have changed."""
 
     def __init__(
-        self, task: Task, rows: Rows, batch_size: int, *, always_compile: bool = False, once: bool = False
+        self,
+        task: Task,
+        rows: Rows,
+        batch_size: int,
+        *,
+        always_compile: bool = False,
+        once: bool = False,
+        embed: bool = False,
     ) -> None:
-        """`once` says that these rows will not come again, as those of a prediction do not."""
+        """`once` says that these rows will not come again, as those of a prediction do not.
+
+        With `embed`, each output is a pair of the usual one and the vector that the head reads.
+        """
+        self._embeds = embed
         self._task, self.rows, self._batch_size = task, rows, batch_size
         self._starts = range(0, len(rows), batch_size * WINDOW)
         sampled = self._starts[:: math.ceil(len(self._starts) / _SAMPLED_WINDOWS)]
@@ -71,7 +82,7 @@ class Inference:
                 began = time.perf_counter()
                 with eager(self._eager), graph_limit(_MOST_GRAPHS):
                     for batch in self._batcher(group, 0):
-                        results.append((batch.rows, keep(batch.rows, self._task.infer(self.rows, batch))))
+                        results.append((batch.rows, keep(batch.rows, self._infer(batch))))
                         trim_operator_cache()
                 if self._warm:  # the first batch compiles, or packs the weights
                     self.timed_rows += len(group)
@@ -79,6 +90,11 @@ class Inference:
                 self._warm = True
                 on_rows(len(group) * workers.size)
             yield [result for share in workers.gather(results) for result in share]
+
+    def _infer(self, batch: Batch) -> Sequence[Any]:
+        if self._embeds:
+            return list(zip(*self._task.embed(self.rows, batch), strict=True))
+        return self._task.infer(self.rows, batch)
 
     def _groups(self, start: int) -> list[np.ndarray]:
         rows = np.arange(start, min(start + self._starts.step, len(self.rows)))
@@ -91,15 +107,27 @@ def answers(task: Task, chunks: Sequence[Any], batch_size: int) -> Iterator[dict
         yield from answers_for(task, chain.from_iterable(chunks), rows, batch_size)
 
 
-def answers_for(task: Task, examples: Iterable[Any], rows: Rows, batch_size: int) -> Iterator[dict[str, Any]]:
-    outputs = outputs_for(task, examples, rows, batch_size)
+def answers_for(
+    task: Task, examples: Iterable[Any], rows: Rows, batch_size: int, *, embed: bool = False
+) -> Iterator[dict[str, Any]]:
+    outputs = outputs_for(task, examples, rows, batch_size, embed=embed)
     for (example, output), remarks in zip(outputs, remarks_on(task, rows), strict=True):
-        answer = task.predict(example, output)
+        answer = _with_vector(task, example, *output) if embed else task.predict(example, output)
         yield {**answer, **remarks} if remarks else answer
 
 
-def outputs_for(task: Task, examples: Iterable[Any], rows: Rows, batch_size: int) -> Iterator[tuple[Any, Any]]:
+def _with_vector(task: Task, example: Any, output: Any, vector: np.ndarray) -> dict[str, Any]:
+    """Of the usual answer, it keeps what is about the input."""
+    kept = {key: value for key, value in task.predict(example, output).items() if key in ("input", *MARKS)}
+    return {"prediction": np.asarray(vector, np.float32).tolist()} | kept
+
+
+def outputs_for(
+    task: Task, examples: Iterable[Any], rows: Rows, batch_size: int, *, embed: bool = False
+) -> Iterator[tuple[Any, Any]]:
     """Yields each example with its output."""
     quick = nullcontext(lambda rows: None)  # a bar takes longer to set up than a small model takes to answer
     with row_progress("Predicting", len(rows)) if len(rows) > 2 * batch_size else quick as advance:
-        yield from zip(examples, Inference(task, rows, batch_size, once=True).outputs(advance), strict=True)
+        yield from zip(
+            examples, Inference(task, rows, batch_size, once=True, embed=embed).outputs(advance), strict=True
+        )

@@ -17,7 +17,7 @@ from zoo_core.ops.layers.embedding import embed
 from zoo_core.ops.layers.layer_norm import add_layer_norm, layer_norm
 from zoo_core.ops.layers.log_sum_exp import log_sum_exp
 from zoo_core.ops.layers.max_pool import max_pool
-from zoo_core.ops.layers.residual import add_dropped, apply_gates
+from zoo_core.ops.layers.residual import add_dropped, add_scaled, apply_gates
 from zoo_core.ops.layers.rms_norm import rms_norm
 from zoo_core.ops.layers.rotary import rotate
 from zoo_core.ops.library import fused, writing_onnx
@@ -40,6 +40,7 @@ __all__ = [
     "activate",
     "add_dropped",
     "add_layer_norm",
+    "add_scaled",
     "apply_gates",
     "apply_mask",
     "attend",

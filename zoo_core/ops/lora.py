@@ -1,4 +1,4 @@
-"""Gives the dense layers and tables of any network LoRA's factors, with no change to its code.
+"""Gives the dense layers, convolutions and tables of any network LoRA's factors, with no change to its code.
 
 A layer keeps its object and its frozen matrix `W`, and gains the parameters `A` and `B`. Its class changes, so that it
 computes with `W + scale * B @ A`. Code that reads the matrix itself gets that sum too, so that the network is always
@@ -42,6 +42,12 @@ class Matrix(NamedTuple):
 
 def dense_matrices(network: nn.Cell) -> dict[str, Matrix]:
     return _matrices(network, _DENSE)
+
+
+def convolution_weights(network: nn.Cell) -> dict[str, Matrix]:
+    """Each counts as a matrix with a row for each output. Those in groups have rows too short to gain."""
+    found = _matrices(network, {nn.Conv2d: ("weight",)})
+    return {path: matrix for path, matrix in found.items() if matrix.cell.group == 1}
 
 
 def embedding_tables(network: nn.Cell) -> dict[str, Matrix]:
@@ -163,7 +169,7 @@ class _AdaptedMatrix(property):
         def adapted(cell: Any) -> Tensor:
             weight = getattr(cell, frozen)
             update = _product(getattr(cell, up), _mul(getattr(cell, down), cell.lora_scale))
-            return _add(weight, ops.cast(update, weight.dtype))
+            return _add(weight, ops.cast(_reshape(update, weight.shape), weight.dtype))
 
         super().__init__(adapted)
         self._name = name

@@ -22,7 +22,7 @@ class LoraPlan:
     rank: int
     alpha: float
     layers: Sequence[str]
-    """The paths of the dense layers' matrices that have factors."""
+    """The paths of the dense layers' and the convolutions' weights that have factors."""
     tables: Sequence[str]
     """The paths of the embedding tables that have factors."""
     in_full: Sequence[str]
@@ -78,7 +78,7 @@ def merged_weights(checkpoints: Sequence[Checkpoint]) -> tuple[dict[str, np.ndar
     rank, adapted = plan.rank * len(stored), (*plan.layers, *plan.tables)
     factors = {path: (_joined(stored, path + DOWN, 0), _joined(stored, path + UP, 1)) for path in adapted}
     for path, (down, up) in factors.items():
-        update = up @ (down * np.float32(plan.alpha / rank))
+        update = (up @ (down * np.float32(plan.alpha / rank))).reshape(weights[path].shape)
         weights[path] = weights[path] + update.astype(weights[path].dtype, copy=False)
     return weights, LoraWeights(
         rank=rank,

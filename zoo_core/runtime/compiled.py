@@ -43,7 +43,7 @@ class CellRunner(Protocol):
         """Runs a kernel that eager code calls."""
 
 
-def cells_run_by(runner: CellRunner) -> AbstractContextManager[object]:
+def cells_run_by(runner: CellRunner | None) -> AbstractContextManager[object]:
     return setting(_RUNNER, runner)
 
 

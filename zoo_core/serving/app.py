@@ -18,7 +18,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
-from zoo_core.serving import completions, embeddings, inference_protocol, model_list
+from zoo_core.serving import completions, embeddings, inference_protocol, model_list, reranking
 from zoo_core.serving.access import Access, needs_key
 from zoo_core.serving.limits import Refusal, stopped
 from zoo_core.serving.messages import (
@@ -97,7 +97,7 @@ def new_app(service: Service, access: Access) -> FastAPI:
     async def try_out() -> Response:
         return HTMLResponse(page, headers={"Content-Security-Policy": policy})
 
-    for protocol in (completions, embeddings, model_list, inference_protocol):
+    for protocol in (completions, embeddings, reranking, model_list, inference_protocol):
         protocol.add_routes(app, service)
     if access.key:
         _document_the_key(app.openapi())

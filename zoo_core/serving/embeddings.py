@@ -32,6 +32,9 @@ class EmbeddingRequest(BaseModel):
     model: str | None = None
     encoding_format: Literal["float", "base64"] | None = None
     dimensions: int | None = Field(None, description="If it is given, it must be the model's own.")
+    input_type: Literal["query", "search_query", "document", "search_document", "passage"] | None = Field(
+        None, description="For a model with prompts, whether the texts are queries or documents."
+    )
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -51,6 +54,10 @@ def add_routes(app: FastAPI, service: Service) -> None:
             )
         if body.dimensions not in (None, model.dimensions):
             raise Refusal(400, f"{model.name}'s vectors have {model.dimensions} dimensions. Leave out `dimensions`.")
+        role = "query" if "query" in (body.input_type or "") else "document"
+        if body.input_type and role in model.roles:
+            service.limits.check_rows(len(texts))
+            texts = [{role: text} for text in texts]
         answered = await service.answer(request, model, texts, tokens=True)
         response = await offloaded(response_size(len(texts)), _response, answered, model.name, body.encoding_format)
         return with_notices(response, answered.notices)

@@ -51,6 +51,10 @@ class ServedModel:
         if self.writer:
             self.writer.generator.inputs_are_private = True
         self.kind = _declared_kind(self._dataset)
+        self.roles = self._dataset.input_roles
+        self._may_read_pairs = self.kind == "pair" or (
+            self.kind == "text" and run.stored.record["status"] == "imported"
+        )
         self.guarded = self.kind is None or (self.kind != "image" and _may_open_texts(self._task, run.config))
         """Whether nobody has said that it never reads what an input names."""
         if self.guarded:
@@ -80,7 +84,7 @@ class ServedModel:
     @property
     def description(self) -> dict[str, Any]:
         """What `/models` says of it."""
-        return self._about | {"embeds": bool(self.dimensions)}
+        return self._about | {"embeds": bool(self.dimensions), "reranks": self.scores_pairs}
 
     @property
     def dimensions(self) -> int:
@@ -88,6 +92,14 @@ class ServedModel:
         vector = self.sample["prediction"] if self.sample and "probabilities" not in self.sample else None
         is_vector = isinstance(vector, list) and all(type(number) is float for number in vector)
         return len(vector or ()) if is_vector and self.kind in ("text", None) else 0
+
+    @property
+    def scores_pairs(self) -> bool:
+        """Whether it gives a pair of texts one number, or the cosine of their vectors."""
+        if self.roles:
+            return bool(self.dimensions)
+        is_number = self.sample and "probabilities" not in self.sample and isinstance(self.sample["prediction"], float)
+        return bool(is_number and self._may_read_pairs)
 
     def warm_up(self) -> None:
         """Predicts once, so that no client waits for what the first prediction compiles."""

@@ -1,6 +1,7 @@
 """`train.lora`: its rate, which weights get factors or train in full, and which of them a checkpoint must hold."""
 
 import hashlib
+import math
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
@@ -19,7 +20,7 @@ from zoo_core.base.files import digest
 from zoo_core.base.rng import generator
 from zoo_core.config.layers import flatten
 from zoo_core.config.settings import SCRATCH, TrainOptions
-from zoo_core.ops.lora import add_factors, dense_matrices, embedding_tables
+from zoo_core.ops.lora import add_factors, convolution_weights, dense_matrices, embedding_tables
 from zoo_core.ops.table import EmbeddingTable
 from zoo_core.runs.checkpoints import ADAPTER, WEIGHTS, Checkpoint, Tensors
 from zoo_core.runs.lora import PLAN, LoraPlan, base_of, check_plan, read_base
@@ -70,7 +71,8 @@ class Lora:
     def __init__(self, network: nn.Cell, plan: LoraPlan, checksums: Mapping[str, str], seed: int) -> None:
         """Gives the network its factors and freezes the rest. `checksums` are those of the base's weights, by path."""
         self.plan, self._network, self._checksums = plan, network, checksums
-        weights, matrices = parameters_of(network), dense_matrices(network) | embedding_tables(network)
+        weights = parameters_of(network)
+        matrices = dense_matrices(network) | convolution_weights(network) | embedding_tables(network)
         if lost := [path for path in (*plan.layers, *plan.tables) if path not in matrices]:
             raise UserError(
                 f"This run adapts {a_few(lost, 3)}, which LoRA cannot adapt in the installed code. "
@@ -141,8 +143,9 @@ class Lora:
         trained = sum(weight.size for weight in weights.values() if weight.requires_grad)
         tables = f" and the table {a_few(plan.tables, 3)}" if plan.tables else ""
         in_full = f" These train in full: {a_few(plan.in_full, 4)}." if plan.in_full else ""
+        kind = "dense layer" if all(weights[path].ndim == 2 for path in plan.layers) else "layer"
         say(
-            f"LoRA of rank {plan.rank} adapts {counted(len(plan.layers), 'dense layer')}{tables}, so {trained:,} of "
+            f"LoRA of rank {plan.rank} adapts {counted(len(plan.layers), kind)}{tables}, so {trained:,} of "
             f"{self.base_size:,} weights train ({trained / self.base_size:.2%}).{in_full}"
         )
 
@@ -151,7 +154,7 @@ def _start_values(plan: LoraPlan, weights: Mapping[str, Parameter], seed: int) -
     """Draws each `A` as PEFT does: Kaiming-uniform with a slope of √5 for a dense layer, and normal for a table."""
     starts = {}
     for path in (*plan.layers, *plan.tables):
-        rng, columns = generator(seed, "lora", path), weights[path].shape[1]
+        rng, columns = generator(seed, "lora", path), math.prod(weights[path].shape[1:])
         bound, shape = columns**-0.5, (plan.rank, columns)
         values = rng.standard_normal(shape) if path in plan.tables else rng.uniform(-bound, bound, shape)
         starts[path] = values.astype(np.float32)
@@ -160,7 +163,7 @@ def _start_values(plan: LoraPlan, weights: Mapping[str, Parameter], seed: int) -
 
 def _choose(network: nn.Cell, config: Config, supplied: Collection[str]) -> tuple[list[str], list[str], list[str]]:
     """Returns the paths of the dense layers' matrices and the tables to adapt, and of the weights to train in full."""
-    options, weights, dense = config.train, parameters_of(network), list(dense_matrices(network))
+    options, weights, dense = config.train, parameters_of(network), _adaptable_layers(network)
     if not dense:
         raise UserError(
             f"LoRA adapts dense layers, and the model '{config.names['model']}' has none. Use --set train.lora=0. "
@@ -185,6 +188,13 @@ def _choose(network: nn.Cell, config: Config, supplied: Collection[str]) -> tupl
         )
     unadapted = [path for path in trainable if path not in layers and path not in tables]
     return layers, tables, [path for path in unadapted if path in asked_in_full or path not in supplied]
+
+
+def _adaptable_layers(network: nn.Cell) -> list[str]:
+    """The dense layers, and the convolutions of a network that is mostly those, whose dense layer is only its head."""
+    weights, convolutions = parameters_of(network), convolution_weights(network)
+    total, in_convolutions = (sum(weights[path].size for path in paths) for paths in (weights, convolutions))
+    return [*(convolutions if in_convolutions > total / 2 else ()), *dense_matrices(network)]
 
 
 def _wanted_tables(network: nn.Cell, options: TrainOptions, supplied: Collection[str]) -> set[str]:

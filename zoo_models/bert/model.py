@@ -19,7 +19,7 @@ from zoo_models.nn.layers import (
     gather,
     reshape,
 )
-from zoo_models.nn.positions import relative_offsets
+from zoo_models.nn.positions import RelativeBias, relative_offsets
 from zoo_models.text.encoder import EncoderCell, TextEncoder, Tokens
 
 
@@ -56,6 +56,10 @@ class Bert(TextEncoder):
 
     def build_encoder(self, *, tied: bool) -> EncoderCell:
         return BertEncoder(self, tied=tied)
+
+    def build_relative_bias(self) -> RelativeBias | None:
+        """Returns what all blocks add to their attention scores, as MPNet's do."""
+        return None
 
     def build_pooler(self, *, per_token: bool) -> nn.Cell | None:
         return None if per_token else BertPooler(self)
@@ -105,6 +109,8 @@ class BertEncoder(EncoderCell):
         self.depth, self.width, self.heads, self.reach = sizes.layers, sizes.hidden, sizes.heads, sizes.relative_reach
         self.stock_attention = self.reach > 0  # the fused kernel has no relative positions
         self.embeddings = BertEmbeddings(sizes, tied=tied)
+        self.relative = sizes.build_relative_bias()
+        self.scores_whole_rows = self.relative is not None
         block = LayerSizes(
             hidden=sizes.hidden,
             heads=sizes.heads,
@@ -122,27 +128,27 @@ class BertEncoder(EncoderCell):
     def construct(self, tokens: Tokens, reads: Tensor | None = None) -> Tensor:
         """Returns the last layer at every token, (R W, hidden), or computed at `reads` alone, (R S, hidden)."""
         hidden = self.embeddings(tokens)
-        mask, offsets = self.view(tokens, None)
+        mask, offsets, bias = self.view(tokens, None)
         for number in range(self.depth - 1):
-            hidden = self.layers[number](hidden, mask, offsets=offsets)[0]
+            hidden = self.layers[number](hidden, mask, bias=bias, offsets=offsets)[0]
         asking = hidden
         if reads is not None:
             asking = gather(hidden, reshape(reads, (-1,)), 0)
-            mask, offsets = self.view(tokens, reads)
-        return self.layers[self.depth - 1](asking, mask, offsets=offsets, context=hidden)[0]
+            mask, offsets, bias = self.view(tokens, reads)
+        return self.layers[self.depth - 1](asking, mask, bias=bias, offsets=offsets, context=hidden)[0]
 
     def trace(self, tokens: Tokens) -> tuple[tuple[Tensor, ...], tuple[Tensor, ...]]:
         states: tuple[Tensor, ...] = (self.embeddings(tokens),)
         all_scores: tuple[Tensor, ...] = ()
-        mask, offsets = self.view(tokens, None)
+        mask, offsets, bias = self.view(tokens, None)
         for layer in self.layers:
-            hidden, _, scores = layer(states[-1], mask, offsets=offsets, scored=True)
+            hidden, _, scores = layer(states[-1], mask, bias=bias, offsets=offsets, scored=True)
             states += (hidden,)
             all_scores += (scores,)
         return states, all_scores
 
-    def view(self, tokens: Tokens, reads: Tensor | None) -> tuple[Mask, Tensor | None]:
-        """Returns which tokens each query may see, and how far away they are."""
+    def view(self, tokens: Tokens, reads: Tensor | None) -> tuple[Mask, Tensor | None, Tensor | None]:
+        """Returns which tokens each query may see, and how far away they are: as offsets, and as a bias."""
         sequence_ids, positions = tokens["sequence_ids"], tokens["positions"]
         query_sequence_ids, query_positions = sequence_ids, positions
         if reads is not None:
@@ -151,4 +157,5 @@ class BertEncoder(EncoderCell):
         offsets = None
         if self.reach:
             offsets = relative_offsets(query_positions, positions, self.reach)
-        return packed_mask(query_sequence_ids, sequence_ids, self.heads, self.needs_stock_attention()), offsets
+        bias = None if self.relative is None else self.relative(query_positions, positions)
+        return packed_mask(query_sequence_ids, sequence_ids, self.heads, self.needs_stock_attention()), offsets, bias

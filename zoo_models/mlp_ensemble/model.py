@@ -129,10 +129,14 @@ class _Members(nn.Cell):
         self.layers = nn.CellList([*layers, _Layer(last, design.rate, IDENTITY, 0, _OUTPUT_START)])
 
     def construct(self, features: Tensor) -> Tensor:
+        return self.layers[len(self.layers) - 1](self.hidden(features))
+
+    def hidden(self, features: Tensor) -> Tensor:
+        """What the last layer reads, (M, B, width)."""
         x = member_inputs(features, self.steps, self.scales, self.gains, kernels.dropout_mask(self.signs))
         x = self.dropout(x)
-        for layer in self.layers:
-            x = layer(x)
+        for number in range(len(self.layers) - 1):
+            x = self.layers[number](x)
         return x
 
 

@@ -189,7 +189,7 @@ class TransformerBlock(nn.Cell):
             keys, values = _at(keys, key_places), _at(values, key_places)
         keys_values = _after(past, keys, values, mask)
         change, scores = self.attention.attend(queries, keys_values, mask, offsets, scored, bias)
-        hidden = self._joined(self.attention_norm, hidden, _scaled(change, self.attention_gain), _AFTER_ATTENTION)
+        hidden = self._joined(self.attention_norm, hidden, change, _AFTER_ATTENTION, self.attention_gain)
 
         if memory is not None:
             change = self.memory_attention(self._before(self.memory_norm, hidden), memory, memory_mask)[0]
@@ -199,7 +199,7 @@ class TransformerBlock(nn.Cell):
             hidden = kernels.embed(wanted, hidden)
         norm = getattr(self, self.ffn_norm_name)
         change = self._feed_forward(self._before(norm, hidden))
-        return self._joined(norm, hidden, _scaled(change, self.ffn_gain), _AFTER_FFN), keys_values, scores
+        return self._joined(norm, hidden, change, _AFTER_FFN, self.ffn_gain), keys_values, scores
 
     def memory_of(self, encoded: Tensor, rows: int) -> KeysValues:
         """Projects an encoder's output, (R K, hidden), to what `construct` takes as `memory`."""
@@ -217,11 +217,14 @@ class TransformerBlock(nn.Cell):
     def _before(self, norm: nn.Cell | None, hidden: Tensor) -> Tensor:
         return norm(hidden) if self.norms_first and norm is not None else hidden
 
-    def _joined(self, norm: nn.Cell, hidden: Tensor, change: Tensor, place: int) -> Tensor:
+    def _joined(self, norm: nn.Cell, hidden: Tensor, change: Tensor, place: int, gain: Tensor | None = None) -> Tensor:
         layer, salt = self.dropout_uses[place]
-        if self.norms_first:
-            return kernels.add_dropped(hidden, change, kernels.dropout_mask(self.dropouts[layer], salt))
-        return norm.of_sum(hidden, change, self.dropouts[layer])
+        if not self.norms_first:
+            return norm.of_sum(hidden, change if gain is None else mul(change, gain), self.dropouts[layer])
+        dropout = kernels.dropout_mask(self.dropouts[layer], salt)
+        if gain is None:
+            return kernels.add_dropped(hidden, change, dropout)
+        return kernels.add_scaled(hidden, change, gain, dropout)
 
 
 def _dropouts(sizes: LayerSizes, *, reads_memory: bool) -> tuple[nn.CellList, tuple[tuple[int, int], ...]]:
@@ -247,7 +250,3 @@ def _at(by_head: Tensor, places: Tensor) -> Tensor:
     """(R, W, G, D) and places among the R W tokens, (R, K) -> (R, K, G, D)."""
     heads, depth = by_head.shape[2], by_head.shape[3]
     return reshape(kernels.embed(places, reshape(by_head, (-1, heads * depth))), (places.shape[0], -1, heads, depth))
-
-
-def _scaled(change: Tensor, gain: Tensor | None) -> Tensor:
-    return change if gain is None else mul(change, gain)

@@ -9,6 +9,7 @@ from mindspore import Tensor, nn
 from zoo_core import Labels, Weights
 
 _INVERSE_PENALTIES, _USUAL_INVERSE_PENALTY, _FOLDS = (3.0, 10.0, 30.0, 100.0, 300.0), 30.0, 3
+_RIDGE_PENALTIES = (0.01, 0.03, 0.1, 0.3, 1.0, 3.0, 10.0)
 _MOST_SEARCHED = 200_000  # rows times classes
 
 
@@ -70,7 +71,7 @@ def fit_logistic_head(
     from sklearn.linear_model import LogisticRegression, LogisticRegressionCV
 
     classes, mean = layer.weight.shape[0], features.mean(0)
-    length = 1.0 if inverse_penalty else max(float(np.sqrt(((features - mean) ** 2).sum(1).mean())), 1e-12)
+    length = 1.0 if inverse_penalty else _spread(features)
     fewest = np.unique(targets, return_counts=True)[1].min()
     if inverse_penalty or fewest < _FOLDS or len(targets) * classes > _MOST_SEARCHED:
         model = LogisticRegression(C=inverse_penalty or _USUAL_INVERSE_PENALTY, max_iter=200)
@@ -83,5 +84,37 @@ def fit_logistic_head(
         slopes, offsets = np.concatenate([-slopes, slopes]) / 2, np.concatenate([-offsets, offsets]) / 2
     weight, bias = np.zeros(layer.weight.shape, np.float32), np.full(classes, offsets.min() - 5.0, np.float32)
     weight[model.classes_], bias[model.classes_] = slopes, offsets - slopes @ mean
-    layer.weight.set_data(Tensor(weight))
-    layer.bias.set_data(Tensor(bias))
+    _set(layer, weight, bias)
+
+
+def fit_logistic_outputs(layer: nn.Cell, features: np.ndarray, marks: np.ndarray) -> None:
+    """Set each output of a dense layer to the logistic regression of its column of `marks`, which are 0 or 1."""
+    from sklearn.linear_model import LogisticRegression
+
+    mean, length = features.mean(0), _spread(features)
+    unit, rows = (features - mean) / length, marks.sum(0)
+    slopes, offsets = np.zeros(layer.weight.shape), np.log((rows + 0.5) / (len(marks) - rows + 0.5))
+    with warnings.catch_warnings(action="ignore"):
+        for output in np.flatnonzero((rows > 0) & (rows < len(marks))):
+            model = LogisticRegression(C=_USUAL_INVERSE_PENALTY, max_iter=200).fit(unit, marks[:, output])
+            slopes[output], offsets[output] = model.coef_[0] / length, model.intercept_[0]
+    _set(layer, slopes, offsets - slopes @ mean)
+
+
+def fit_linear_head(layer: nn.Cell, features: np.ndarray, numbers: np.ndarray) -> None:
+    """Set a dense layer with one output to the ridge regression of `numbers`, with a cross-validated penalty."""
+    from sklearn.linear_model import RidgeCV
+
+    if len(numbers) > 1:
+        model = RidgeCV(np.array(_RIDGE_PENALTIES) * _spread(features) ** 2).fit(features.astype(np.float64), numbers)
+        _set(layer, model.coef_[None], np.ravel(model.intercept_))
+
+
+def _spread(features: np.ndarray) -> float:
+    """The root of the rows' mean squared distance from their mean."""
+    return max(float(np.sqrt(((features - features.mean(0)) ** 2).sum(1).mean())), 1e-12)
+
+
+def _set(layer: nn.Cell, weight: np.ndarray, bias: np.ndarray) -> None:
+    layer.weight.set_data(Tensor(weight.astype(np.float32)))
+    layer.bias.set_data(Tensor(bias.astype(np.float32)))

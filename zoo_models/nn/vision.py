@@ -1,7 +1,7 @@
 """What image classifiers share."""
 
 import math
-from typing import Literal
+from typing import ClassVar, Literal
 
 from mindspore import Tensor, nn
 
@@ -18,6 +18,9 @@ class ImageClassifier(Model):
     the layers whose shapes depend on `classes`, whatever their names, and the rest is the backbone. While it trains,
     the cell may return a tuple with the logits of auxiliary heads after its own.
     """
+
+    builds_without_head: ClassVar[bool] = False
+    """Whether `classes=0` gives the backbone alone, whose output is one vector for each image."""
 
     def usual_weights(self) -> str | None:
         """The pretrained weights, such as a name on the hub, that `image-classifier` starts this model from."""

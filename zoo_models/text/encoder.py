@@ -22,6 +22,8 @@ class EncoderCell(nn.Cell):
     def __init__(self) -> None:
         super().__init__()
         self.stock_attention, self.stock_attention_in_training = False, False
+        self.scores_whole_rows = False
+        """Whether it keeps a number for each pair of tokens in a row, as a relative bias does. Wide rows then cost."""
 
     def construct(self, tokens: Tokens, reads: Tensor | None = None) -> Tensor:
         """Returns the last layer at every token, (R W, hidden), or at `reads`, (R, S) places in the flat rows."""

@@ -12,32 +12,33 @@ import numpy as np
 from annotated_types import Ge, Gt, Le
 from PIL import Image
 
-from zoo_core import DataFile, UserError, column_name, evenly_spaced, export_steps, say
+from zoo_core import DataFile, UserError, column_name, evenly_spaced, say
 from zoo_datasets.images import augmentation, depth, pixels
 from zoo_datasets.images.cifar import is_cifar
 from zoo_datasets.images.examples import ImageExample, example_of, folders_in, images_in
 from zoo_datasets.images.layouts import innermost
 from zoo_datasets.images.listed import ImageTable, cells_in, tables_in
+from zoo_datasets.images.steps import steps_of
 from zoo_datasets.tables.cells import Cells
-from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.dataset import shortened
 from zoo_datasets.tables.rows import Row
-from zoo_datasets.tables.targets import CLASSES
+from zoo_datasets.tables.target_data import TargetData
+from zoo_datasets.tables.targets import AMOUNTS, CLASSES, SEVERAL
 
 _Deviation = Annotated[float, Gt(0)]
 _LOOKED_AT, _BLACK = 32, 3
 
 
-class Images(ClassData):
+class Images(TargetData):
     """Images of any size with their classes in folders, in file names or in a table; or CIFAR-10's binary files.
 
-    They may stand in folders called train, val and test, and in an archive.
+    A table may also give each several labels or a number. They may stand in folders called train, val and test, and in
+    an archive.
     """
 
     may_be_random: ClassVar[bool] = False
     takes: ClassVar[Sequence[str]] = ("images",)
     chunk_size: ClassVar[int] = 128
-    task_names: ClassVar[Mapping[str, str]] = {CLASSES: CLASSES}
 
     size: Annotated[int, Ge(8)] = 224
     """Side of the square that the network sees, in pixels."""
@@ -51,6 +52,10 @@ class Images(ClassData):
     """Give each training image one random change of colour or geometry, as TrivialAugment does."""
     interpolation: Literal["bilinear", "bicubic"] = "bilinear"
     """The filter for resizing. With bicubic, a small image is enlarged before its centre is cut out, as timm does."""
+    resizing: Literal["torchvision", "transformers", "stretch"] = "torchvision"
+    """`stretch` makes an image square. The others keep its shape, and cut its centre out as that library does."""
+    draft: bool = True
+    """Decode a large JPEG at a half to an eighth of its size. That is much faster, and changes it slightly."""
     flip: bool = True
     """Mirror half the images in training."""
     mean: tuple[float, float, float] = (0.4914, 0.4822, 0.4465)
@@ -61,8 +66,8 @@ class Images(ClassData):
     """Leave out images that cannot be read, and count them, rather than stop."""
     image: str = ""
     """In a table of labels, the column that names or holds the images. Unset, it is recognised."""
-    task: Literal["", "classification"] = ""
-    """With `classification`, a table's labels are classes even if they look like amounts, or like several labels."""
+    task: Literal["", "classification", "multi-label", "regression"] = ""
+    """Whether an image has one class, any number of labels, or a number. Unset, it is recognised."""
     class_level: Annotated[int, Ge(0)] = 0
     """Which of several levels of folders names the classes, from 1 for the outermost. Unset, zoo asks if in doubt."""
     white: Annotated[float, Ge(0)] = 0
@@ -89,7 +94,7 @@ class Images(ClassData):
             return batches
         splits = self._splits_in(folder) or ({"train": [folder]} if any(images_in(folder)) else {})
         has_classes = any(len(folders_in(innermost(path))) > 1 for paths in splits.values() for path in paths)
-        if has_classes and self.format != "image-table" and not self.label:
+        if has_classes and self.format != "image-table" and not self.label and self.target_kind == CLASSES:
             return splits
         tables: dict[str | None, list[Path]] = {}
         for table in tables_in(DataFile(folder, self)):
@@ -180,13 +185,14 @@ class Images(ClassData):
         return usual[0] if usual else next(iter(row.cells.values()))
 
     def show(self, example: ImageExample) -> str:
-        return f"{Path(*Path(example.where).parts[-3:])} -> {example.label}"
+        label = ", ".join(map(str, example.label)) or "no label" if isinstance(example.label, tuple) else example.label
+        return f"{Path(*Path(example.where).parts[-3:])} -> {label}"
 
     def groups_of(self, examples: Sequence[ImageExample]) -> Sequence[Iterable[bytes]]:
         return [(example.content() for example in examples)]
 
-    def classes_of(self, examples: Sequence[ImageExample]) -> Sequence[Any]:
-        return [example.label for example in examples]
+    def classes_of(self, examples: Sequence[ImageExample]) -> Sequence[Any] | None:
+        return [example.label for example in examples] if self.target_kind == CLASSES else None
 
     @property
     def stored_side(self) -> int:
@@ -216,7 +222,18 @@ class Images(ClassData):
             if labels and self.rename_labels and not isinstance(format, ImageTable):
                 found = ((example.where, self.label_in(example.label), example) for example in examples)
                 examples = (replace(each, label=label) for label, each in self.labelled(found, path, classes=False))
+            if labels and self.target_kind != CLASSES and not isinstance(format, ImageTable):
+                examples = (replace(example, label=self.target_named(example)) for example in examples)
             yield from examples
+
+    def target_named(self, example: ImageExample) -> Any:
+        """The number or the labels that the name of a folder or a file stands for, or a value beside an array."""
+        row = Row.of(example.where, {"label": example.label})
+        if self.target_kind == SEVERAL:
+            return self.target_in(self.cell_of(row, "label") or (), row)
+        if self.target_kind == AMOUNTS and (amount := self.amount_in(row, "label")) is not None:
+            return amount
+        raise UserError(f"{example.where}: its label '{example.label}' is no number. Mend it, or leave data.task out.")
 
     def _readable(self, examples: Iterable[ImageExample]) -> Iterator[ImageExample]:
         skipped = []
@@ -232,6 +249,8 @@ class Images(ClassData):
 
     def to_store(self, example: ImageExample) -> np.ndarray:
         """The pixels, decoded once and no larger than training can use."""
+        if self.resizing == "stretch":
+            return pixels.stretched(example.open(), self.stored_side, self._resampling)
         return pixels.shrunk(example.open(), self.stored_side, self._resampling)
 
     def to_input(self, stored: Sequence[np.ndarray], rngs: Sequence[np.random.Generator] | None) -> np.ndarray:
@@ -244,14 +263,24 @@ class Images(ClassData):
     def export_steps(self) -> Sequence[Mapping[str, Any]]:
         """Describes `to_store` and `to_input` for an export. A subclass that changes them must say how."""
         is_usual = type(self).to_store is Images.to_store and type(self).to_input is Images.to_input
-        return _export_steps(self) if is_usual else ()
+        return steps_of(self) if is_usual else ()
 
     def _centre(self, image: np.ndarray) -> np.ndarray:
-        if self.interpolation == "bicubic" and min(image.shape[:2]) < self.stored_side:
+        if self.resizing == "stretch":
+            image = pixels.resized(image, self.stored_side, self._resampling)
+        elif self.enlarges_first and min(image.shape[:2]) < self.stored_side:
             image = np.asarray(pixels.scaled(Image.fromarray(image), self.stored_side, self._resampling))
-        return pixels.resized(pixels.centre_square(image, self.crop), self.size, self._resampling)
+        square = pixels.centre_square(image, self.crop, rounds_down=self.resizing != "torchvision")
+        return pixels.resized(square, self.size, self._resampling)
+
+    @property
+    def enlarges_first(self) -> bool:
+        """Whether a small image is enlarged before its centre is cut out."""
+        return self.interpolation == "bicubic" or self.resizing != "torchvision"
 
     def _augmented(self, image: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if self.resizing == "stretch":
+            image = pixels.resized(image, max(image.shape[:2]), self._resampling)
         if self.min_area:
             box = augmentation.random_box(image.shape[1], image.shape[0], self.min_area, rng)
             square = np.asarray(Image.fromarray(image).resize((self.size, self.size), self._resampling, box))
@@ -276,46 +305,3 @@ def _refuse_blank(sample: Sequence[ImageExample], path: Path) -> None:
             "If they have floats or more than 8 bits, name the value of white with --set data.white=N. "
             "If they are meant to be so, add --set data.allow_blank=true."
         )
-
-
-def _export_steps(data: Images) -> list[dict[str, Any]]:
-    side, filter = data.stored_side, data.interpolation
-    scaling = (
-        "If the shorter side is {} than `shorter_side`, multiply both sides by `shorter_side` over it, round them "
-        "down, and resize with Pillow's antialiased `filter`, on 8-bit pixels."
-    )
-    shrink, enlarge = (
-        export_steps.step("scale", scaling.format(when), shorter_side=side, only_if=when, filter=filter)
-        for when in ("larger", "smaller")
-    )
-    centred = "The left and top margins are half of what is cut off. Rounding takes a half to the even number."
-    return [
-        export_steps.step(
-            "decode_image",
-            "Decode to 8-bit RGB, turned upright as its EXIF says, with any transparency laid over `background`. In "
-            "an image of floats or 16 bits, `white` is the value of white. If it is 0, take 1 for floats up to 1.01, "
-            "255 for values up to 255.5, and otherwise 65535. For 65535, clip to it and keep the high 8 bits. For any "
-            "other, multiply by 255 over it, round, and clip to 8 bits. NaN is black. Decode a JPEG at 1/8, 1/4 or 1/2 "
-            "of its size, the smallest that leaves both sides at least `jpeg_draft`, as Pillow's `draft` does.",
-            white=data.white or max(data.whites, default=0),
-            background=[255, 255, 255],
-            jpeg_draft=2 * side,
-        ),
-        shrink,
-        export_steps.step(
-            "limit_aspect", f"Cut the longer side to `most` times the shorter. {centred}", most=pixels.LONGEST
-        ),
-        *([enlarge] if filter == "bicubic" else []),
-        export_steps.step(
-            "centre_square",
-            f"Cut out a square whose side is `share` times the shorter side, rounded, and at least 1. {centred}",
-            share=data.crop,
-        ),
-        export_steps.step("resize", "Resize to `size` with Pillow's `filter`.", size=[data.size] * 2, filter=filter),
-        export_steps.step(
-            "normalize",
-            "Divide by 255, subtract `mean`, divide by `std`, and put the channels first.",
-            mean=list(data.mean),
-            std=list(data.std),
-        ),
-    ]

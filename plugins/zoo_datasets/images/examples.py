@@ -22,11 +22,12 @@ _ABOUT = ("readme", "license", "licence")
 
 @dataclass(frozen=True, slots=True)
 class ImageExample:
-    """What Images reads: an image that is not decoded yet, perhaps with its class."""
+    """What Images reads: an image that is not decoded yet, perhaps with its label."""
 
     where: str
     """The file, and the record if it holds many."""
-    label: str | None
+    label: Any
+    """A class as a text, a number, or a tuple of labels. None if labels were not asked for."""
     open: Callable[[], Image.Image]
     row: Row | None = field(default=None, compare=False, repr=False)
     """The row of a table that lists it."""
@@ -46,12 +47,12 @@ class ImageFormat(Format):
     gives: ClassVar[str] = "images"
 
 
-def example_of(source: Any, label: str | None, data: Any, where: str = "", row: Row | None = None) -> ImageExample:
+def example_of(source: Any, label: Any, data: Any, where: str = "", row: Row | None = None) -> ImageExample:
     """`source` is a path, the bytes of a file, a Pillow image or an array. `data` has the options for decoding it."""
     where = where or str(source)
     white = partial(data.white_for, where=where)
     if isinstance(source, Path | bytes | bytearray):
-        decode = partial(pixels.decode, source, data.stored_side, where, white)
+        decode = partial(pixels.decode, source, data.stored_side if data.draft else None, where, white)
     elif isinstance(source, Image.Image):
         decode = partial(pixels.as_rgb, source, white)
     else:

@@ -1,14 +1,14 @@
 """A table that lists images with their labels."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from itertools import chain, islice, product
 from pathlib import Path
 from typing import Any
 
-from zoo_core import DataFile, Dataset, Labels, MissingLabels, UserError, a_few, column_name
+from zoo_core import DataFile, Dataset, Labels, MissingLabels, UserError, a_few, column_name, say
 from zoo_datasets.formats.tables import dialect_of, table_format_of, write_lines
 from zoo_datasets.images.examples import ImageExample, ImageFormat, example_of, folders_in, is_image
 from zoo_datasets.images.layouts import innermost, write_picture
@@ -16,7 +16,7 @@ from zoo_datasets.tables.cells import Cells, rows_in
 from zoo_datasets.tables.columns import LABEL_NAMES, Columns
 from zoo_datasets.tables.joined import flags_in
 from zoo_datasets.tables.rows import Row, as_json
-from zoo_datasets.tables.targets import CLASSES
+from zoo_datasets.tables.targets import CLASSES, SEVERAL
 
 _TABLE = re.compile(r".*\.(csv|tsv|txt|lst|jsonl?|xlsx|parquet)(\.gz)?")
 _FILE_NAMES = ("file", "file_name", "filename", "image", "image_id", "image_name", "image_path", "path", "img", "id")
@@ -67,18 +67,24 @@ class ImageTable(ImageFormat):
         return len(tables) == 1 and not _adds_nothing(tables[0])
 
     def options(self, file: DataFile) -> Mapping[str, Any]:
-        """Asks unless the labels are one class for each image."""
+        """Decides whether each image has a class, several labels or a number."""
         table = self._table(file)
         data: Any = file.data
+        task = data.task or (SEVERAL if data.label_columns or data.label_separator else "")
         with data.profile([table.path]) as columns:
-            label, *further = _label_columns(columns, _image_column(columns, table), table)
-            found = {} if further else data.recognise_target(columns, label, data.task)[1]
-        is_combined = (
-            data.task
-            if further
-            else columns[label].kind == "nested" and (data.task or flags_in(columns[label].values[0]))
-        )
-        return found | ({"odd_labels": "keep"} if is_combined else {})
+            label, *further = names = _label_columns(columns, _image_column(columns, table), table)
+            if not further:
+                found = data.recognise_labels(columns, label, task, table.path)
+            elif task == SEVERAL or not (task or _are_one_hot(_rows(table), names)):
+                found = {"task": SEVERAL, "label_columns": tuple(columns[name].spelled for name in names)}
+            else:
+                found = {"task": CLASSES}
+        if found["task"] != CLASSES:
+            say(f"Task: {found['task']}. Label: {a_few(map(repr, names))}.")
+            return found
+        is_combined = task if further else columns[label].kind == "nested" and (task or "label_flags" in found)
+        kept = {name: value for name, value in found.items() if name in ("odd_labels", "rename_labels")}
+        return kept | ({"odd_labels": "keep"} if is_combined else {})
 
     def read(self, file: DataFile) -> Iterator[ImageExample]:
         table = self._table(file)
@@ -92,15 +98,14 @@ class ImageTable(ImageFormat):
             if not (data.label or columns.usual_label([image])):  # the first rows of a sorted table have one class
                 columns = Columns.of_table(lambda: cells_in(table), table.path, aside=[data.split_by])
             names = _label_columns(columns, image, table)
-            cells = ((row.where, data.label_in(_class_in(row, names, data.task)), row) for row in chain(top, rows))
-            found = data.labelled(cells, table.path, classes=True)
+            found = _labelled(chain(top, rows), names, table)
         for value, row in found:
             if (source := finder.find(row.cells.get(image))) is None:
                 raise UserError(
                     f"{row.where}: there is no image '{row.cells.get(image)}' near the table. Mend that row."
                 )
             where = row.where if isinstance(source, bytes) else ""
-            yield example_of(source, None if value is None else str(value).strip(), data, where, row)
+            yield example_of(source, value, data, where, row)
 
     def side_files(self, file: DataFile) -> Sequence[Path]:
         if file.path.is_dir():
@@ -148,7 +153,7 @@ def lists_images(file: DataFile) -> bool:
 def _adds_nothing(table: DataFile) -> bool:
     """Whether the images lie in class folders, and the table either has no labels or agrees with them."""
     top = innermost(table.path.parent)
-    if len(folders_in(top)) < 2:
+    if len(folders_in(top)) < 2 or getattr(table.data, "target_kind", CLASSES) != CLASSES:
         return False
     try:
         for example in islice(ImageTable().read(replace(table, labels=True)), 200):
@@ -206,7 +211,12 @@ def _image_column(columns: Columns, table: DataFile) -> str:
 
 def _label_columns(columns: Columns, image: str, table: DataFile) -> list[str]:
     """The column of the label, or a column of flags for each class."""
-    given = getattr(table.data, "label", "")
+    data: Any = table.data
+    if listed := data.flag_names(columns):
+        if not any(column_name(name) in columns for name in listed) and Dataset.role_of(table.path.name) == "test":
+            raise MissingLabels(table.path)
+        return [columns.named("label_columns", name) for name in listed]
+    given = data.label
     if given and (column_name(given) in columns or Dataset.role_of(table.path.name) != "test"):
         if (label := columns.named("label", given)) == image:
             raise UserError(f"{table.path}: '{image}' names the images, so it is not their label. Change data.label.")
@@ -223,6 +233,23 @@ def _label_columns(columns: Columns, image: str, table: DataFile) -> list[str]:
     return [found]
 
 
+def _are_one_hot(rows: Iterable[Row], names: Sequence[str]) -> bool:
+    """Whether no row has two of these flags. A row with none has no label."""
+    return all(sum(bool(Labels.truth_of(row.text(name) or 0)) for name in names) < 2 for row in rows)
+
+
+def _labelled(rows: Iterable[Row], names: Sequence[str], table: DataFile) -> Iterator[tuple[Any, Row]]:
+    """Gives each row that has a label, with that."""
+    data: Any = table.data
+    if data.target_kind == CLASSES:
+        cells = ((row.where, data.label_in(_class_in(row, names, data.task)), row) for row in rows)
+        return ((str(value).strip(), row) for value, row in data.labelled(cells, table.path, classes=True))
+    cells = ((row.where, data.cell_of(row, names[0]), row) for row in rows)
+    remedy = "If no label fits them, add --set data.unlabelled=keep." if data.target_kind == SEVERAL else ""
+    found = data.labelled(cells, table.path, classes=False, remedy=remedy)
+    return ((data.target_in(value, row), row) for value, row in found)
+
+
 def _class_in(row: Row, names: Sequence[str], task: str) -> Any:
     """The class in a row's label, or among its flags. With a `task`, each combination of labels is one."""
     if names[1:]:
@@ -237,9 +264,8 @@ def _class_in(row: Row, names: Sequence[str], task: str) -> Any:
     else:
         return cell
     if labels[1:] and not task:
-        remedy = "Train on one column at a time with --set data.label=NAME" if names[1:] else "Keep one"
         raise UserError(
-            f"{row.where}: the image has several labels, {a_few(labels)}, and this recipe predicts one. "
-            f"{remedy}, or take each combination as a class with --set data.task={CLASSES}."
+            f"{row.where}: the image has several labels, {a_few(labels)}, and the task is to predict one. Keep one, or "
+            f"train with --set data.task={SEVERAL}, or take each combination as a class with --set data.task={CLASSES}."
         )
     return " + ".join(labels)

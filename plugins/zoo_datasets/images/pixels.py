@@ -12,7 +12,7 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 from zoo_core import UserError
 from zoo_datasets.images.depth import is_deep
 
-LONGEST = 2  # a stored image is at most this many times as long as it is wide
+_LONGEST = 2  # a stored image is at most about this many times as long as it is wide
 _PIXELS_AT_ONCE = 2**18
 White = Callable[[np.ndarray], float]
 """Gives the value of white for pixels of floats or more than 8 bits."""
@@ -22,14 +22,15 @@ class BadImage(UserError):
     """A file is no readable image. `data.skip_bad` leaves such files out."""
 
 
-def decode(file: Path | bytes | bytearray, shorter: int, where: str, white: White) -> Image.Image:
-    """Decodes to upright RGB, as a viewer would. A large JPEG is decoded only as finely as `shorter` pixels need."""
+def decode(file: Path | bytes | bytearray, shorter: int | None, where: str, white: White) -> Image.Image:
+    """Decodes to upright RGB, as a viewer would. A large JPEG is decoded only as finely as any `shorter` side needs."""
     if isinstance(file, Path) and file.suffix.lower() in (".heic", ".heif"):
         _learn_heif(file)
     source = file if isinstance(file, Path) else io.BytesIO(file)
     try:
         with warnings.catch_warnings(action="ignore"), Image.open(source) as opened:
-            opened.draft(None, (2 * shorter, 2 * shorter))
+            if shorter:
+                opened.draft(None, (2 * shorter, 2 * shorter))
             opened.load()
             return as_rgb(ImageOps.exif_transpose(opened), white)
     except (OSError, ValueError, SyntaxError, EOFError, Image.DecompressionBombError) as error:
@@ -99,12 +100,20 @@ def shrunk(image: Image.Image, shorter: int, resampling: Image.Resampling) -> np
     if min(image.size) > shorter:
         image = scaled(image, shorter, resampling)
     pixels = np.asarray(image)
-    return _centre(pixels, *(min(side, LONGEST * min(image.size)) for side in pixels.shape[:2]))
+    # An even margin on each side leaves the centre where it is, however that is rounded.
+    top, left = (max(side - _LONGEST * min(image.size), 0) // 4 * 2 for side in pixels.shape[:2])
+    return pixels[top : image.height - top, left : image.width - left]
 
 
-def centre_square(pixels: np.ndarray, share: float) -> np.ndarray:
+def stretched(image: Image.Image, side: int, resampling: Image.Resampling) -> np.ndarray:
+    """The pixels as a square of this side, unless they fit into one as they are."""
+    return np.asarray(image.resize((side, side), resampling) if max(image.size) > side else image)
+
+
+def centre_square(pixels: np.ndarray, share: float, *, rounds_down: bool = False) -> np.ndarray:
     side = _side(pixels, share)
-    return _centre(pixels, side, side)
+    top, left = ((length - side) // 2 if rounds_down else round((length - side) / 2) for length in pixels.shape[:2])
+    return pixels[top : top + side, left : left + side]
 
 
 def random_square(pixels: np.ndarray, share: float, padding: float, flip: bool, rng: np.random.Generator) -> np.ndarray:
@@ -115,14 +124,11 @@ def random_square(pixels: np.ndarray, share: float, padding: float, flip: bool, 
     return square[:, ::-1] if flip and rng.random() < 0.5 else square
 
 
-def resized(square: np.ndarray, size: int, resampling: Image.Resampling) -> np.ndarray:
-    return square if len(square) == size else np.asarray(Image.fromarray(square).resize((size, size), resampling))
+def resized(pixels: np.ndarray, size: int, resampling: Image.Resampling) -> np.ndarray:
+    if pixels.shape[:2] == (size, size):
+        return pixels
+    return np.asarray(Image.fromarray(pixels).resize((size, size), resampling))
 
 
 def _side(pixels: np.ndarray, share: float) -> int:
     return max(round(min(pixels.shape[:2]) * share), 1)
-
-
-def _centre(pixels: np.ndarray, height: int, width: int) -> np.ndarray:
-    top, left = round((pixels.shape[0] - height) / 2), round((pixels.shape[1] - width) / 2)
-    return pixels[top : top + height, left : left + width]

@@ -7,15 +7,14 @@ from itertools import chain
 from pathlib import Path
 from typing import Any, ClassVar, Literal
 
-from zoo_core import DataFile, Format, Labels, MissingLabels, UserError, column_name, say
+from zoo_core import DataFile, Format, MissingLabels, UserError, column_name, say
 from zoo_datasets.formats.labelled import Doccano
 from zoo_datasets.formats.questions import QuestionFormat
 from zoo_datasets.formats.tables import Records
 from zoo_datasets.tables.cells import batches
 from zoo_datasets.tables.columns import Columns, with_columns
 from zoo_datasets.tables.dataset import shortened
-from zoo_datasets.tables.joined import flags_in, listed_in, split_cell
-from zoo_datasets.tables.rows import Row, is_blank, scalar
+from zoo_datasets.tables.rows import Row, scalar
 from zoo_datasets.text import annotations, questions, spans, submissions, tasks
 from zoo_datasets.text.examples import (
     PAIR_SEPARATOR,
@@ -193,7 +192,7 @@ class LabelledText(TextOptions):
             every = annotations.accepted(every, columns)
         if self.annotations != "all" and label and annotations.is_label_studios(columns):
             every = annotations.agreed(every, label)
-        found = ((row.where, self._cell_of(row, label), row) for row in every)
+        found = ((row.where, self.cell_of(row, label), row) for row in every)
         skipped = 0
         has_classes, has_several = (self.known.kind == kind for kind in (tasks.CLASSIFICATION, tasks.MULTI_LABEL))
         remedy = "If no label fits them, add --set data.unlabelled=keep." if has_several else ""
@@ -242,71 +241,19 @@ class LabelledText(TextOptions):
             text = tasks.mark_wsc_spans(text, row.cells.get("target"), row.where)
         return TextExample(row.where, text, second[0] if second else None, label, row=row)
 
-    def _cell_of(self, row: Row, column: str) -> Any:
-        """What a row has for its label, or None. Where there may be several, an empty list is not a missing one."""
-        if self.known.kind == tasks.REGRESSION:
-            return self.amount_in(row, column)
-        if self.label_columns:
-            return self._flagged(row, {name: row.text(column_name(name)) for name in self.label_columns})
-        cell, has_several = row.cells.get(column), self.known.kind == tasks.MULTI_LABEL
-        if is_blank(cell):
-            return [] if has_several and self.unlabelled == "keep" else None
-        # No list of labels has the same one twice, so a longer one of zeros and ones is flags in any file.
-        flags = flags_in(cell) if self.label_flags or (has_several and len(listed_in(cell) or ()) > 2) else None
-        if self.label_flags and len(flags or ()) != len(self.label_names):
-            raise UserError(
-                f"{row.where}: {shortened(cell)} is not a 0 or a 1 for each of the {len(self.label_names)} labels. "
-                "Mend that row. If the file names its labels instead, add --set data.label_flags=false."
-            )
-        if flags:
-            cell = [str(number) for number, flag in enumerate(flags) if flag]
-        if has_several:
-            return split_cell(scalar(cell), self.label_separator or ",")
-        if self.known.kind == tasks.CLASSIFICATION and (listed := listed_in(cell)) is not None and len(listed) < 2:
-            cell = listed[0] if listed else None
-        return self.label_in(cell)
-
-    def _flagged(self, row: Row, flags: Mapping[str, str]) -> list[str] | None:
-        empty = "0" if self.unlabelled == "keep" else ""
-        keys = {name: Labels.key(flag).lower() or empty for name, flag in flags.items()}
-        if set(keys.values()) <= {"", "-1"}:  # Jigsaw marks the rows that it does not score with -1
-            return None
-        if wrong := [name for name, key in keys.items() if key not in Labels.TRUTHS]:
-            remedy = "" if keys[wrong[0]] else ", or add --set data.unlabelled=keep if an empty cell means 0"
-            raise UserError(
-                f"{row.where}: the label '{wrong[0]}' is '{flags[wrong[0]]}', not 0 or 1. Mend that row{remedy}."
-            )
-        return [name for name, key in keys.items() if Labels.TRUTHS[key]]
-
     def _label(self, value: Any, row: Row, text: str, *, numbered: bool) -> Any:
         kind = self.known.kind
         if kind == tasks.TAGGING:
             found = spans.spans_of_json(value, text, row.where, self.span_ends, self.span_units)
             return self._renamed_spans(found)
-        if kind == tasks.REGRESSION:
-            return value
-        if kind == tasks.MULTI_LABEL:
-            named = (self.label_in(self._one_label(part, row)) for part in value)
-            return tuple(dict.fromkeys(label for label in named if label is not None))
-        if len(listed_in(value) or ()) > 1:
-            raise UserError(
-                f"{row.where}: this row has the labels {value}. Give it one, or train with --set data.task=multi-label."
-            )
-        if numbered and isinstance(value, int) and 0 <= value < len(self.known.classes):
+        if (
+            kind == tasks.CLASSIFICATION
+            and numbered
+            and isinstance(value, int)
+            and 0 <= value < len(self.known.classes)
+        ):
             return self.known.classes[value]
-        return self._one_label(value, row)
-
-    def _one_label(self, label: Any, row: Row) -> Any:
-        if not isinstance(label, str | int | float):
-            raise UserError(f"{row.where}: the label {label!r} is not one class. Give each row one label.")
-        if not (self.label_names and (key := Labels.key(label)).isascii() and key.isdigit()):
-            return label
-        if int(key) >= len(self.label_names):
-            raise UserError(
-                f"{row.where}: the label {key} is not among the {len(self.label_names)} that are named, from 0 on. "
-                "Mend the row, or list all the names with --set data.label_names=A,B,..."
-            )
-        return self.label_names[int(key)]
+        return self.target_in(value, row)
 
     def _renamed_spans(self, found: Iterable[Span]) -> tuple[Span, ...]:
         return tuple(span._replace(label=name) for span in found if (name := self.label_in(span.label)) is not None)

@@ -65,6 +65,8 @@ class TextExample:
     """The row of a table that it comes from."""
     choices: tuple[str, ...] = ()
     """The choices of a multiple-choice question, or from `SentencePairs` the texts that do not match."""
+    is_document: bool = False
+    """From `SentencePairs`: whether a lone text is a document to be found, and not a query."""
 
     @property
     def texts(self) -> tuple[str, ...]:

@@ -11,14 +11,13 @@ from typing import Annotated, Any, ClassVar, Literal
 import numpy as np
 from annotated_types import Ge
 
-from zoo_core import Labels, MissingLabels, UserError, column_name, say
+from zoo_core import MissingLabels, UserError, column_name, say
 from zoo_datasets.formats import records
-from zoo_datasets.tables.classes import ClassData
 from zoo_datasets.tables.columns import LABEL_NAMES, PAIR_NAMES, TEXT_NAMES, Column, Columns, refuse_overlap
 from zoo_datasets.tables.dataset import BINARY_TABLES, named_columns
-from zoo_datasets.tables.joined import split_cell
+from zoo_datasets.tables.label_lists import label_list_beside
+from zoo_datasets.tables.target_data import TargetData
 from zoo_datasets.text import annotations, inputs, questions, tasks
-from zoo_datasets.text.label_lists import label_list_beside, listed_labels
 from zoo_datasets.text.spans import TAG, holds_spans, way_of_offsets
 
 ENCODED = "input_ids"
@@ -29,7 +28,7 @@ _KNOWN_NAMES = {*TEXT_LABEL_NAMES, *TEXT_NAMES, "id", "index", *chain.from_itera
 _C3_FILE = re.compile(r"(c3-)?[dm]-(train|dev|test)\.json(\.gz)?")
 
 
-class TextOptions(ClassData):
+class TextOptions(TargetData):
     """The half of `LabelledText` that finds and recognises files."""
 
     suffixes: ClassVar[Sequence[str]] = (
@@ -41,7 +40,6 @@ class TextOptions(ClassData):
         *records.SUFFIXES,
     )
     takes: ClassVar[Sequence[str]] = ("rows", "texts", "examples", "lines")
-    task_names: ClassVar[Mapping[str, str]] = {**ClassData.task_names, tasks.MULTI_LABEL: tasks.MULTI_LABEL}
 
     task: str = ""
     """classification, multi-label, regression, tagging, questions, choices, or a CLUE or GLUE task's name."""
@@ -53,14 +51,6 @@ class TextOptions(ClassData):
     """For multiple choice: a column for each choice, or one column with a list of them."""
     choice_labels: Literal["", "text", "letter", "from-0", "from-1"] = ""
     """How the label names the right choice. Unset, it is recognised."""
-    label_columns: tuple[str, ...] = ()
-    """For multi-label data with a column of 0 and 1 for each label: those columns."""
-    label_separator: str = ""
-    """What joins several labels in one cell. Unset, it is recognised."""
-    label_flags: bool = False
-    """Whether a cell holds a 0 or a 1 for each label, as in [0, 1, 1]. Unset, it is recognised."""
-    label_names: tuple[str, ...] = ()
-    """Names for labels or tags that are numbers, from 0 on. For tags and multi-label data, labels.txt may give them."""
     span_ends: Literal["", "exclusive", "inclusive"] = ""
     """Whether an entity's end is the place after its last character, or that character's. Unset, it is recognised."""
     span_units: Literal["", "characters", "utf-16"] = ""
@@ -81,8 +71,6 @@ class TextOptions(ClassData):
     def __post_init__(self) -> None:
         if self.task:
             tasks.task_named(self.task)
-        if (self.label_columns or self.label_separator) and self.task and self.known.kind != tasks.MULTI_LABEL:
-            raise ValueError(f"data.label_columns and data.label_separator are for multi-label, not {self.task}.")
         if (self.choices or self.choice_labels) and self.task and self.known.kind != tasks.CHOICES:
             raise ValueError(f"data.choices and data.choice_labels are for choices, not {self.task}.")
         super().__post_init__()
@@ -93,6 +81,10 @@ class TextOptions(ClassData):
         return tasks.TASKS[tasks.task_named(self.task or tasks.CLASSIFICATION)]
 
     @property
+    def target_kind(self) -> str:
+        return self.known.kind
+
+    @property
     def header_names(self) -> Collection[str]:
         named = named_columns(self.text, self.second, self.label, self.split_by, *self.label_columns, *self.choices)
         return _KNOWN_NAMES | named | (questions.KNOWN_NAMES if self.has_questions else set())
@@ -101,10 +93,6 @@ class TextOptions(ClassData):
     def has_questions(self) -> bool:
         """Whether the task is one of questions, with answers or with choices."""
         return self.known.kind in (tasks.QUESTIONS, tasks.CHOICES)
-
-    def all_labels(self) -> tuple[str, ...]:
-        """The labels in the order of their list or their columns, once they are recognised. Empty if it has neither."""
-        return tuple(dict.fromkeys(filter(None, map(self.label_in, self.label_names or self.label_columns))))
 
     def find(self, folder: Path) -> dict[str, list[Path]]:
         splits = {role: path for path in self.contents(folder) if path.is_dir() and (role := self.role_of(path.name))}
@@ -167,7 +155,7 @@ class TextOptions(ClassData):
             say(table.description)
             return self.not_given(asdict(table))
         text, second = columns.named("text", self.text), columns.named("second", self.second)
-        flags = tuple(columns.named("label_columns", name) for name in self._flag_names(columns))
+        flags = tuple(columns.named("label_columns", name) for name in self.flag_names(columns))
         label = "" if flags else columns.named("label", self.label)
         refuse_overlap({"text": [text], "second": [second], "label": [label], "label_columns": flags})
         is_open = not (self.text or self.label or flags)
@@ -199,30 +187,14 @@ class TextOptions(ClassData):
         renamed |= {name: found[name] for name in ("rename_labels", "odd_labels") if name in found}
         return self.not_given(found) | renamed
 
-    def _flag_names(self, columns: Columns) -> Sequence[str]:
-        """The columns of flags that the options name, which data.label may list too."""
-        is_list = "," in self.label and column_name(self.label) not in columns
-        return self.label_columns or (split_cell(self.label, ",") if is_list else ())
-
     def _task_of(self, columns: Columns, label: str, named: str | None, path: Path) -> dict[str, Any]:
         named = named or (tasks.MULTI_LABEL if self.label_separator else None)
         labels = columns[label]
         kind = tasks.TASKS[named].kind if named else tasks.TAGGING if _holds_entities(labels, columns) else ""
         if kind == tasks.TAGGING:
             return {"task": named or kind}
-        numbers = (str(item).strip().isdigit() for value in labels.values for item in split_cell(value, ","))
-        could_be_joined = all(numbers) and any("," in text for text in labels.texts)
-        has_names = bool(self.label_names) or (could_be_joined and bool(listed_labels(path, self.encoding)))
-        target, found = self.recognise_target(columns, label, kind, has_names=has_names)
-        found["task"] = named or target.task
-        if target.flags:
-            numbered = tuple(map(str, range(target.flags)))
-            found |= {"label_flags": True, "label_names": listed_labels(path, self.encoding) or numbered}
-        elif target.task == tasks.MULTI_LABEL:
-            found["label_separator"] = separator = self.label_separator or target.separator
-            if all(Labels.key(item).isdigit() for value in labels.values for item in split_cell(value, separator)):
-                found["label_names"] = listed_labels(path, self.encoding)
-        return found
+        found = self.recognise_labels(columns, label, kind, path)
+        return found | {"task": named or found["task"]}
 
     def fitting(self, earlier: Mapping[str, Any], files: Sequence[Path], *, same_task: bool) -> dict[str, Any]:
         """Those of an earlier run's columns that these files have too, where the options leave them open.

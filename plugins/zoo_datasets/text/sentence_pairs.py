@@ -8,12 +8,16 @@ from typing import Annotated, Any, ClassVar, Literal, NamedTuple
 
 from annotated_types import Ge
 
-from zoo_core import Labels, MissingLabels, UserError, column_name, say, shell_option
+from zoo_core import Format, Labels, MissingLabels, UserError, column_name, say, shell_option
+from zoo_datasets.formats.questions import QuestionFormat
+from zoo_datasets.tables.cells import Cells, cells_of_rows
 from zoo_datasets.tables.columns import TEXT_NAMES, Column, Columns, is_prose, refuse_overlap, with_columns
 from zoo_datasets.tables.dataset import LabelledData, named_columns, shortened
 from zoo_datasets.tables.rows import Row, as_json, as_list, is_blank
+from zoo_datasets.text.dataset import LabelledText
 from zoo_datasets.text.examples import PAIR_SEPARATOR, TextExample, checked_text, given_texts, shared_texts, text_in
 from zoo_datasets.text.inputs import PAIRS, input_columns, present
+from zoo_datasets.text.tasks import QUESTIONS
 
 _NEGATIVE = re.compile(r"(hard[ _])?neg(ative)?s?[ _]?\d*")
 _SCORES = (
@@ -27,7 +31,13 @@ _SCORES = (
     "gold_label",
 )
 _INFERENCE = {"entailment": 1.0, "neutral": 0.5}
-_USUAL = (*(pair for pair in PAIRS if pair[1].startswith("pos")), *PAIRS)
+_DOCUMENTS = ("document", "passage", "context", "positive", "pos")
+_OFFSETS = re.compile(r"(answers?[ _.])?(start|end)")  # of an answer in its passage
+# Where a question has both an answer and a passage, the passage is what a search should find.
+USUAL_PAIRS = (
+    *(pair for name in ("pos", "document", "passage", "context") for pair in PAIRS if pair[1].startswith(name)),
+    *PAIRS,
+)
 
 
 class _Roles(NamedTuple):
@@ -51,12 +61,35 @@ class SentencePairs(LabelledData):
     """Columns of texts that do not match the first. A cell may hold a list of them."""
     label: str = ""
     """The column of the score, on any scale on which more is more alike."""
+    corpus: str = ""
+    """A file of further documents, among which each scored query must find its match."""
+    role: Literal["", "query", "document"] = ""
+    """What a lone text to embed is. Unset, it is a query, unless its column is that of the documents."""
     max_length: Annotated[int, Ge(5)] = 128
     """Tokens in a text, with its markers. Longer ones are cut, and counted."""
 
+    @classmethod
+    def formats(cls) -> dict[str, Format]:
+        """The questions of SQuAD's layout are pairs too, each with its passage."""
+        return super().formats() | {name: each for name, each in LabelledText.formats().items() if _has_passages(each)}
+
     @property
-    def input_kind(self) -> Literal["text"]:
+    def input_kind(self) -> Literal["text", "pair"]:
         return "text"
+
+    @property
+    def input_roles(self) -> Sequence[str]:
+        return "query", "document"
+
+    def table(
+        self, files: Sequence[Path], names: Collection[str] | None = None, *, labels: bool = True
+    ) -> Iterator[Cells]:
+        for path in files:
+            format, file = self.format_of(path, labels=labels)
+            if _has_passages(format):  # a question without an answer does not match its passage
+                yield from cells_of_rows((each.row for each in format.read(file) if each.label or not labels), path)
+            else:
+                yield from super().table([path], names, labels=labels)
 
     @property
     def header_names(self) -> Collection[str]:
@@ -81,7 +114,9 @@ class SentencePairs(LabelledData):
         if roles.label:
             rest = f" Score: {roles.label!r}."
         say(f"Texts: {roles.text!r} and {roles.second!r}.{rest}")
-        return roles._asdict()
+        if self.corpus and (roles.label or not Path(self.corpus).expanduser().is_file()):
+            raise UserError(f"data.corpus needs pairs without scores, and the file {self.corpus}. Check the path.")
+        return roles._asdict() | ({"corpus": str(Path(self.corpus).expanduser().absolute())} if self.corpus else {})
 
     def _negatives_in(self, columns: Columns) -> list[str]:
         """Columns such as `negative_passages` hold texts, while `neg_scores` and `negative_id` do not."""
@@ -100,7 +135,7 @@ class SentencePairs(LabelledData):
         if negatives and label:
             raise UserError("Rows have either a score or texts that do not match. Leave data.label out.")
         taken = {text, second, label, *negatives}
-        usual = next(present(_USUAL, columns, {label, *negatives}), ())
+        usual = next(present(USUAL_PAIRS, columns, {label, *negatives}), ())
         free = [name for name in usual if name not in taken] if usual else columns.text_candidates(taken, 2)
         wanted = [text, second].count("")
         if len(free) < wanted:
@@ -114,6 +149,7 @@ class SentencePairs(LabelledData):
             raise columns.ask("text" if free and not text else "second", cause)
         text, second = text or free.pop(0), second or free.pop(0)
         others = [column.name for column in columns.content({text, second, *negatives}) if column.kind == "number"]
+        others = [name for name in others if not _OFFSETS.fullmatch(name)]
         if others and not (label or negatives):
             if len(others) > 1 or not others[0].isdigit():
                 raise UserError(
@@ -129,13 +165,13 @@ class SentencePairs(LabelledData):
             if not columns.count:
                 continue
             if not labels:
-                yield from self._to_embed(columns, rows)
+                yield from self.unlabelled_examples(columns, rows)
                 continue
             roles = self._roles(columns, self._given_roles(columns))
             if self.label and not roles.label:
                 raise MissingLabels(path)
             if not roles.label:
-                yield from (example for row in rows for example in _examples(row, roles, None))
+                yield from (example for row in filter(_is_answered, rows) for example in _examples(row, roles, None))
                 continue
             scores = ((row.where, self._score(row, roles.label), row) for row in rows)
             for score, row in self.labelled(scores, path, classes=False):
@@ -156,28 +192,49 @@ class SentencePairs(LabelledData):
             text, second = (name if name in columns else "" for name in (text, second))
         elif text and second:
             scores = {label, *negatives, *_SCORES}
-            text, second = input_columns(columns, {"text": text, "second": second}, scores, _USUAL)
+            text, second = input_columns(columns, {"text": text, "second": second}, scores, USUAL_PAIRS)
         return _Roles(text, second, negatives, label if label in columns else "")
 
-    def _to_embed(self, columns: Columns, rows: Iterable[Row]) -> Iterator[TextExample]:
+    def unlabelled_examples(self, columns: Columns, rows: Iterable[Row]) -> Iterator[TextExample]:
         """An embedder reads any texts, so one of the run's two columns will do, and so will those of a new model."""
         names = tuple(name for name in dict.fromkeys(map(column_name, (self.text, self.second))) if name in columns)
         if self.text and not self.second:
             names = (columns.named("text", self.text),)
         names = names or input_columns(columns, {"text": "", "second": ""})
+        is_document = self._is_document(names[0]) and not names[1:]
         for row in rows:
             text, *second = (text_in(row, name, needed=False) for name in names)
-            yield TextExample(row.where, text, second[0] if second else None, row=row)
+            yield TextExample(row.where, text, second[0] if second else None, row=row, is_document=is_document)
+
+    def _is_document(self, column: str = "") -> bool:
+        is_second = bool(column) and not (self.label or column.isdigit()) and column == column_name(self.second)
+        return self.role == "document" if self.role else is_second or column in _DOCUMENTS
+
+    def documents_in(self, corpus: Path) -> Iterator[TextExample]:
+        """The texts of a file that `corpus` names: its column of documents, or its lines."""
+        if not corpus.is_file():
+            raise UserError(f"There is no file {corpus} (data.corpus). Name another, or none with --set data.corpus=.")
+        plain = type(self)(encoding=self.encoding)
+        columns, rows = with_columns(plain.rows_of([corpus], labels=False), corpus)
+        known = (name for name in (column_name(self.second), *_DOCUMENTS, *TEXT_NAMES) if not name.isdigit())
+        name = next((name for name in known if name in columns.need_rows()), None)
+        if name is None and len(texts := columns.texts((), 1)) != 1:
+            raise UserError(f"{corpus} (data.corpus) has no one column of documents. Call it `document`.")
+        name = name or texts[0]
+        return (TextExample(row.where, text) for row in rows if (text := text_in(row, name, needed=False)).strip())
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[TextExample]:
-        """Each is a text, a pair of texts, or a dict by column. A text is never split at [SEP]."""
+        """Each is a text, a pair of texts, or a dict by column or by role. A text is never split at [SEP]."""
         for number, given in enumerate(inputs, 1):
             where = f"input {number}"
-            if isinstance(given, Mapping):
+            if isinstance(given, Mapping) and len(given) == 1 and (role := next(iter(given))) in self.input_roles:
+                text = text_in(Row.of(where, given), role, needed=False)
+                yield TextExample(where, text, is_document=role == "document")
+            elif isinstance(given, Mapping):
                 row = Row.of(where, given)
-                yield from self._to_embed(Columns([row], where), [row])
+                yield from self.unlabelled_examples(Columns([row], where), [row])
             elif given is None or isinstance(given, str):
-                yield TextExample(where, checked_text(given or "", where))
+                yield TextExample(where, checked_text(given or "", where), is_document=self._is_document())
             else:
                 text, second = given_texts(given, where, 2)
                 yield TextExample(where, text, second)
@@ -191,7 +248,20 @@ class SentencePairs(LabelledData):
         return ["\0".join(example.texts) for example in examples]
 
     def groups_of(self, examples: Sequence[TextExample]) -> Sequence[Iterable[str]]:
-        return shared_texts(examples)
+        """Passages of one article are alike, so a score on further ones of it would flatter."""
+        titles = [str(example.row.cells.get("title") or "") if example.row else "" for example in examples]
+        by_title = [title or "\0".join(example.texts) for title, example in zip(titles, examples, strict=True)]
+        return [*shared_texts(examples), by_title]
+
+
+def _has_passages(format: Format) -> bool:
+    return isinstance(format, QuestionFormat) and format.task == QUESTIONS
+
+
+def _is_answered(row: Row) -> bool:
+    """SQuAD 2.0 as a table has no text among the `answers` of a question that its passage does not answer."""
+    answers = as_json(row.cells.get("answers"))
+    return not isinstance(answers, dict) or as_list(answers.get("text")) != []
 
 
 def _holds_prose(column: Column) -> bool:

@@ -10,9 +10,9 @@ from typing import Any
 from zoo_core import DataFile, UserError, say
 from zoo_datasets.tables.columns import Columns
 from zoo_datasets.tables.joined import listed_in
+from zoo_datasets.tables.label_lists import listed_labels
 from zoo_datasets.tables.rows import as_list
 from zoo_datasets.text.examples import Span, TextExample
-from zoo_datasets.text.label_lists import listed_labels
 from zoo_datasets.text.tasks import TAGGING, TASKS, task_named
 
 TAG = re.compile(r"O|[BIMESLU][-_]\S+")

@@ -9,10 +9,11 @@ from mindspore import nn
 
 from zoo_core import Outcomes, Rows, Setup, export_steps, metrics
 from zoo_datasets import TextExample
+from zoo_models import Criterion
 from zoo_text import steps
 from zoo_text.batches import Packed
 from zoo_text.heads.head import Head, Output
-from zoo_text.heads.losses import BARRED, AmongCandidates, Criterion, candidates
+from zoo_text.heads.losses import BARRED, AmongCandidates, candidates
 
 _GAP = "[MASK]"
 

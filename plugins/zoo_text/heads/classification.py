@@ -6,13 +6,12 @@ from typing import Any, ClassVar
 import numpy as np
 from mindspore import nn
 
-from zoo_core import Labels, Outcomes, Rows, Setup, Splits, export_steps, metrics
+from zoo_core import Labels, Outcomes, Rows, Setup, Splits, export_steps
 from zoo_datasets import TextExample
-from zoo_models import TextEncoder
+from zoo_models import Criterion, OneClass, Readout, TextEncoder
 from zoo_text import steps
 from zoo_text.batches import Packed, windows
 from zoo_text.heads.head import Head, Output, data_of
-from zoo_text.heads.losses import Criterion, CrossEntropy
 from zoo_text.task import Joined
 
 
@@ -20,10 +19,6 @@ def activation_config(name: str) -> dict[str, Any]:
     """Name an activation for sentence-transformers' CrossEncoder, which otherwise puts one output through a sigmoid."""
     module = {"Identity": "linear", "Sigmoid": "activation"}[name]
     return {"sentence_transformers": {"activation_fn": f"torch.nn.modules.{module}.{name}"}}
-
-
-def sigmoid(logits: Any) -> Any:
-    return np.exp(-np.logaddexp(0, -np.float64(logits)))
 
 
 class WholeText(Head):
@@ -97,40 +92,59 @@ class WholeText(Head):
         return self.answer(example, output.value) | {"input": texts, "truth": self.shown_target(rows["target"][row])}
 
 
-class Classification(WholeText):
+class WithReadout(WholeText):
+    """A head on whole texts whose targets, loss, scores and answers are those of a `Readout`."""
+
+    def __init__(self, setup: Setup, model: TextEncoder | None = None) -> None:
+        super().__init__(setup, model)
+        self.readout = self.build_readout(setup)
+        self.about_outputs = self.about_outputs or self.readout.about
+
+    def build_readout(self, setup: Setup) -> Readout:
+        """Make the readout, once the network is built."""
+        raise NotImplementedError
+
+    def targets_of(self, examples: Sequence[TextExample]) -> Any:
+        return self.readout.encode(examples)
+
+    def targets_by_slot(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
+        return packed.by_slot(self.readout.wanted(rows, chosen))
+
+    def criterion(self) -> Criterion:
+        return self.readout.criterion(pools=self.several)
+
+    def decode(self, rows: Rows, row: int, outputs: Sequence[np.ndarray]) -> Any:
+        return self.readout.decode(super().decode(rows, row, outputs))
+
+    def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
+        return self.readout.outcomes(rows, chosen, [output.value for output in outputs])
+
+    def answer(self, example: TextExample, value: Any) -> dict[str, Any]:
+        return self.readout.answer(value)
+
+    def answer_steps(self) -> list[steps.Step]:
+        return [export_steps.mean_of_rows(), *self.readout.steps()]
+
+    def shown_target(self, target: np.ndarray) -> Any:
+        return self.readout.shown(target)
+
+    def exported_config(self) -> dict[str, Any]:
+        return super().exported_config() | self.readout.config()
+
+
+class Classification(WithReadout):
     """The head that gives a text or a pair one class."""
 
     may_open_inputs = False
-    kind: ClassVar[str] = "classification"
+    kind: ClassVar[str] = OneClass.kind
     has_labels: ClassVar[bool] = True
-    about_outputs = "There is a logit for each label."
 
     @classmethod
     def learn_labels(cls, setup: Setup, data: Splits) -> Labels:
         return data_of(setup).learn_classes((example.label for example in data.whole_train), data.whole_train.origin)
 
-    def __init__(self, setup: Setup, model: TextEncoder | None = None) -> None:
-        super().__init__(setup, model)
-        self._positive = data_of(setup).positive_in(self.labels)
-
-    def targets_of(self, examples: Sequence[TextExample]) -> np.ndarray:
-        return np.array([self.labels.index(example.label, example.where) for example in examples], np.int32)
+    def build_readout(self, setup: Setup) -> Readout:
+        return OneClass(self.labels, data_of(setup).positive_in(self.labels))
 
     def class_counts(self, rows: Rows) -> Mapping[str, float]:
         return self.labels.counts(rows["target"])
-
-    def criterion(self) -> Criterion:
-        return CrossEntropy(pools=self.several)
-
-    def outcomes(self, rows: Rows, chosen: np.ndarray, outputs: Sequence[Output]) -> Outcomes:
-        logits = np.stack([output.value for output in outputs])
-        return Outcomes.of_classes(logits, rows["target"][chosen], self._positive)
-
-    def answer(self, example: TextExample, value: np.ndarray) -> dict[str, Any]:
-        return self.labels.answer(np.exp(metrics.log_softmax(value)).tolist())
-
-    def answer_steps(self) -> list[steps.Step]:
-        return [export_steps.mean_of_rows(), export_steps.softmax(), export_steps.best_label(self.labels)]
-
-    def shown_target(self, target: np.ndarray) -> str:
-        return self.labels.names[target]

@@ -1,20 +1,24 @@
 """A vector for each text, learned from pairs, triplets or scored pairs."""
 
 from collections.abc import Callable, Mapping, Sequence
+from functools import partial
 from typing import Any, ClassVar
 
 import numpy as np
 from mindspore import Tensor, nn, ops
 
-from zoo_core import Batch, Outcomes, Rows, Setup, UserError, export_steps, metrics
+from zoo_core import Batch, Outcomes, Rows, Setup, export_steps
 from zoo_datasets import TextExample
-from zoo_models import TextEmbedder, cross_entropies, unit_length
+from zoo_models import Criterion, TextEmbedder, cross_entropies, unit_length
 from zoo_text import steps
 from zoo_text.batches import Packed
-from zoo_text.heads.head import Head, Output
-from zoo_text.heads.losses import BARRED, Arrays, Criterion
+from zoo_text.heads.head import Output
+from zoo_text.heads.losses import BARRED, Arrays
+from zoo_text.search.head import SearchHead
+from zoo_text.search.retrieval import unit_rows
+from zoo_text.search.rows import Collection, Recombined, with_negatives
 
-_ROWS_AT_ONCE = 512
+_COSINES_AT_ONCE = 2**24
 
 
 class InBatchNegatives(Criterion):
@@ -39,42 +43,53 @@ class CosineError(Criterion):
         return (error * error * batch["counted"]).sum()
 
 
-class TextVectors(Head):
+class TextVectors(SearchHead):
     """Every text of a row is a sequence of its own. Scored rows have the column `target`."""
 
     may_open_inputs = False
     kind: ClassVar[str] = "embedding"
     architecture = "Model"
-    several = True
 
     def build_network(self, setup: Setup) -> nn.Cell:
         pooling, normalize = self.options["recipe.pooling"] or "cls", self.options["recipe.normalize"]
-        self.is_scored, self.sharpness = bool(self.options["data.label"]), self.options["recipe.scale"]
-        self.metric_names = ("spearman", "pearson") if self.is_scored else ("mrr", "accuracy")
+        self.sharpness = self.options["recipe.scale"]
+        self.prompts = self.options["recipe.query_prompt"], self.options["recipe.document_prompt"]
         self.describe_vectors(pooling, normalize=normalize)
         return TextEmbedder(self.model, pooling, normalize=normalize)
 
     def encode(self, examples: Sequence[TextExample], *, labels: bool) -> dict[str, Any]:
-        texts = [(*example.texts, *example.choices) for example in examples]
-        ids = list(self.token_ids(examples, texts, self.max_length))
-        sequences = [[self.tokenizer.join(text, None, self.max_length) for text in group] for group in ids]
-        columns = self.columns(examples, sequences, [max(map(len, group)) > self.max_length - 2 for group in ids])
+        columns = self.apart(examples, list(map(self._prompted, examples)))
         if labels and examples[0].label is not None:
             columns["target"] = np.array([example.label for example in examples], np.float32)
         return columns
 
+    def _prompted(self, example: TextExample) -> list[str]:
+        """The texts of a scored pair are alike, and both count as queries. A text that has a prompt gets no second."""
+        texts, (query, document) = (*example.texts, *example.choices), self.prompts
+        prompts = [document if example.is_document else query] + [query if self.is_scored else document] * len(texts)
+        known = tuple(filter(None, self.prompts))
+        return [text if text.startswith(known) else prompt + text for text, prompt in zip(texts, prompts, strict=False)]
+
     def input_steps(self, length: int) -> list[steps.Step]:
+        rule = "Put `query` before a query, and `document` before a document, unless the text begins with one of them."
+        prompt = export_steps.step("prompt", rule, query=self.prompts[0], document=self.prompts[1])
         sequences = export_steps.step("each_text", "Each text is a sequence of its own.")
-        return steps.from_texts(self.tokenizer, length, sequences)
+        return [*([prompt] if any(self.prompts) else []), *steps.from_texts(self.tokenizer, length, sequences)]
 
     def batcher(
         self, rows: Rows, sample: Sequence[np.ndarray], *, training: bool
     ) -> Callable[[np.ndarray, int], list[Batch]]:
-        if training and self.is_scored:  # the lowest score stands for a cosine of 0, and the highest for 1
-            self._score_range = low, high = float(rows["target"].min()), float(rows["target"].max())
-            if low == high:
-                raise UserError(f"Every pair has the score {low:g}. If they all match, remove the column of scores.")
+        if training and self.is_scored:
+            self._cosines = self.scores_as_shares(rows)
+        elif training and self.mined is not None:
+            texts = with_negatives(rows, self.mined)
+            rows = Recombined(rows, texts, [list(map(len, each)) for each in texts])
         return super().batcher(rows, sample, training=training)
+
+    def part(self, rows: Rows, column: str, row: int, part: int) -> np.ndarray:
+        if not isinstance(rows, Recombined):
+            return super().part(rows, column, row, part)
+        return rows.texts[row][part] if column == "ids" else np.zeros(len(rows.texts[row][part]), np.int8)
 
     def tokens_at_once(self, examples: int) -> int:
         """A batch is never split, since a micro-batch's texts are each other's negatives."""
@@ -89,8 +104,7 @@ class TextVectors(Head):
         second = np.where(first, np.arange(len(first)) + 1, np.arange(len(first))).astype(np.int32)
         arrays = {"targets": second, "counted": first.astype(np.float32)}
         if self.is_scored:
-            low, high = self._score_range
-            return arrays | {"scores": packed.by_slot((rows["target"][chosen] - low) / (high - low))}
+            return arrays | {"scores": packed.by_slot(self._cosines[chosen])}
         numbers: dict[bytes, int] = {}
         texts = [self.part(rows, "ids", *place).tobytes() for place in zip(chosen, packed.parts, strict=True)]
         text = packed.by_slot(np.array([numbers.setdefault(tokens, len(numbers) + 1) for tokens in texts]))
@@ -110,29 +124,28 @@ class TextVectors(Head):
         return Outcomes.of_numbers(np.array([_cosine(output.value) for output in outputs]), rows["target"][chosen])
 
     def score_any(self, rows: Rows, outputs: Sequence[Output]) -> Callable[[np.ndarray], Mapping[str, float]]:
-        """Unscored rows are a search: each first text ranks all the different later texts of the split."""
+        """Unscored rows are a search: each query ranks all the different documents of the split and the corpus."""
         if "target" in rows:
-            predicted = np.array([_cosine(output.value) for output in outputs])
+            return self.correlations(np.array([_cosine(output.value) for output in outputs]), rows)
+        collection, further = Collection(rows, self.corpus), self._corpus_vectors()
+        vectors = [outputs[row].value[part] if of is rows else further[row] for of, row, part in collection.documents]
+        documents, every = unit_rows(np.stack(vectors)), np.arange(len(vectors))
+        queries, ranks = unit_rows(np.stack([outputs[row].value[0] for row in collection.first_rows])), []
+        step = max(_COSINES_AT_ONCE // len(documents), 1)
+        for start in range(0, len(queries), step):
+            by_query = enumerate(queries[start : start + step] @ documents.T, start)
+            ranks += [collection.ranks(query, every, cosines) for query, cosines in by_query]
+        return partial(collection.scores, ranks)
 
-            def correlations(chosen: np.ndarray) -> dict[str, float]:
-                found = metrics.regression(predicted[chosen], rows["target"][chosen])
-                return {name: found[name] for name in ("spearman", "pearson")}
+    def _corpus_vectors(self) -> list[np.ndarray]:
+        if not (corpus := self.corpus):
+            return []
+        batches = self.batches_of(corpus, np.arange(len(corpus)))
+        return [output.value[0] for batch in batches for output in self.infer(corpus, batch)]
 
-            return correlations
-        later: dict[bytes, np.ndarray] = {}
-        for row, output in enumerate(outputs):
-            for part in range(1, len(output.value)):
-                later.setdefault(self.part(rows, "ids", row, part).tobytes(), output.value[part])
-        numbers = {text: number for number, text in enumerate(later)}
-        matches = [numbers[self.part(rows, "ids", row, 1).tobytes()] for row in range(len(outputs))]
-        firsts = _unit(np.stack([output.value[0] for output in outputs]))
-        candidates, ranks = _unit(np.stack(list(later.values()))), []
-        for start in range(0, len(firsts), _ROWS_AT_ONCE):
-            cosines = firsts[start : start + _ROWS_AT_ONCE] @ candidates.T
-            right = cosines[np.arange(len(cosines)), matches[start : start + _ROWS_AT_ONCE]]
-            ranks += (cosines >= right[:, None]).sum(axis=1).tolist()
-        parts = {"mrr": 1 / np.array(ranks), "accuracy": np.array(ranks) == 1}
-        return lambda chosen: {name: float(each[chosen].mean()) for name, each in parts.items()}
+    def embed(self, rows: Rows, batch: Batch) -> tuple[Sequence[Any], Sequence[np.ndarray]]:
+        outputs = self.infer(rows, batch)
+        return outputs, [output.value[0] for output in outputs]
 
     def answer(self, example: TextExample, value: np.ndarray) -> dict[str, Any]:
         """A pair also gets its second text's vector, and their cosine."""
@@ -144,13 +157,9 @@ class TextVectors(Head):
 
     def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
         case = {"input": " [SEP] ".join(example.texts), "prediction": _cosine(output.value)}
-        return case | ({"truth": example.label} if "target" in rows else {"vectors": _unit(output.value)})
-
-
-def _unit(vectors: np.ndarray) -> np.ndarray:
-    return vectors / np.maximum(np.linalg.norm(vectors, axis=1, keepdims=True), 1e-12)
+        return case | ({"truth": example.label} if "target" in rows else {"vectors": unit_rows(output.value)})
 
 
 def _cosine(vectors: np.ndarray) -> float:
-    first, second = _unit(vectors[:2].astype(np.float64))
+    first, second = unit_rows(vectors[:2].astype(np.float64))
     return float(first @ second)

@@ -1,22 +1,20 @@
 """What every head shares: sequences of tokens, packed batches, inference, and a temperature."""
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 from mindspore import Tensor, nn
 
-from zoo_core import Batch, Compiled, Labels, Packer, Rows, Setup, Splits, UserError, generator, give_way, say
+from zoo_core import Batch, Compiled, Labels, Packer, Rows, Setup, Splits, UserError, give_way, say
 from zoo_datasets import LabelledText
-from zoo_models import TextClassifier, TextEncoder
+from zoo_models import Criterion, OneNumber, Readout, TextClassifier, TextEncoder
 from zoo_text.batches import Packed, fit_packer, needs, pack
-from zoo_text.heads.losses import Criterion
-from zoo_text.pretrained import Pretrained, Scale, plain_weights, rescaled
+from zoo_text.pretrained import Pretrained, Scale, plain_weights
 from zoo_text.task import Joined, TextTask, sequence_columns
 
-FEWEST_TO_HOLD_BACK = 100
-_MOST_HELD_BACK, _AT_ONCE = 2000, 32
+_AT_ONCE = 32
 
 
 class Output(NamedTuple):
@@ -112,7 +110,7 @@ class Head(TextTask):
     def imported_weights(self, tensors: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
         if self.scale is None or "classifier.bias" not in tensors:
             return tensors
-        return rescaled(tensors, 1 / self.scale[1], -self.scale[0] / self.scale[1])
+        return OneNumber.rescaled(tensors, 1 / self.scale[1], -self.scale[0] / self.scale[1])
 
     # From examples to batches.
 
@@ -197,18 +195,16 @@ class Head(TextTask):
         raise NotImplementedError
 
     def held_back(self, rows: Rows) -> np.ndarray:
-        if self.calibrated and len(rows) < FEWEST_TO_HOLD_BACK:
+        if self.calibrated and len(rows) < (fewest := Readout.FEWEST_TO_HOLD_BACK):
             raise UserError(
-                f"recipe.calibrate holds a tenth of the training rows back, and needs {FEWEST_TO_HOLD_BACK} of them. "
+                f"recipe.calibrate holds a tenth of the training rows back, and needs {fewest} of them. "
                 f"There are {len(rows)}. Give more rows, or leave that option out."
             )
         return self.tenth_of(rows, "the temperature") if self.calibrated else super().held_back(rows)
 
     def tenth_of(self, rows: Rows, purpose: str) -> np.ndarray:
         """Choose rows for `held_back`, the same for every seed, and tell the user their `purpose`."""
-        count = min(len(rows) // 10, _MOST_HELD_BACK)
-        say(f"{count:,} training rows are held back to fit {purpose} on.", once=True)
-        return np.sort(generator("held back").permutation(len(rows))[:count])
+        return Readout.tenth_of(rows, purpose)
 
     def calibrate(self, rows: Rows, held_back: np.ndarray) -> None:
         """Fit the temperature with the least loss. A weak prior keeps it near 1 when a few rows are all right."""
@@ -240,20 +236,36 @@ class Head(TextTask):
     # Inference and export.
 
     def infer(self, rows: Rows, batch: Batch) -> list[Output]:
-        packs, counts = batch.places
-        found: list[Any] = [None] * counts.sum()
+        found = self._by_example(batch, self._forwarded(batch.places[0]))
+        return [
+            Output(self.decode(rows, row, outputs), bool(rows["cut"][row]))
+            for row, outputs in zip(batch.rows, found, strict=True)
+        ]
+
+    def embed(self, rows: Rows, batch: Batch) -> tuple[Sequence[Any], Sequence[np.ndarray]]:
+        """A head that reads a vector for each token, window or choice gives their mean."""
+        outputs, read = self.infer_with_head_inputs(rows, batch)
+        sizes = [packed.arrays["ids" if self.per_token else "starts"].size for packed in batch.places[0]]
+        if [None if vectors is None else vectors.shape[:-1] for vectors in read] != [(size,) for size in sizes]:
+            return super().embed(rows, batch)  # which refuses
+        return outputs, [np.vstack(vectors).mean(0) for vectors in self._by_example(batch, read)]
+
+    def _forwarded(self, packs: Sequence[Packed]) -> Iterator[np.ndarray]:
         for packed in packs:
             if packed is not packs[0]:  # one long text may have hundreds of windows
                 give_way()
-            values = self.forward(packed.arrays)
+            yield self.forward(packed.arrays)
+
+    def _by_example(self, batch: Batch, of_packs: Iterable[Any]) -> list[list[np.ndarray]]:
+        """Sorts the rows that the network gave for each micro-batch to the sequences of each example."""
+        packs, counts = batch.places
+        found: list[Any] = [None] * counts.sum()
+        for packed, values in zip(packs, of_packs, strict=True):
             for member, slot, start, length in zip(
                 packed.members, packed.slots, packed.starts, packed.lengths, strict=True
             ):
                 found[member] = values[start : start + length] if self.per_token else values[slot]
-        return [
-            Output(self.decode(rows, row, found[end - count : end]), bool(rows["cut"][row]))
-            for row, count, end in zip(batch.rows, counts, np.cumsum(counts), strict=True)
-        ]
+        return [found[end - count : end] for count, end in zip(counts, np.cumsum(counts), strict=True)]
 
     def decode(self, rows: Rows, row: int, outputs: Sequence[np.ndarray]) -> Any:
         """An `Output`'s value, from the network's outputs for each of a row's sequences. By default, their mean."""

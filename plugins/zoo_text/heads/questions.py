@@ -12,11 +12,12 @@ from mindspore import nn
 
 from zoo_core import Outcomes, Rows, Setup, Splits, UserError, export_steps, metrics, say
 from zoo_datasets import TextExample
+from zoo_models import Criterion
 from zoo_text import steps
 from zoo_text.batches import Packed, windows
 from zoo_text.heads import answer_scores
 from zoo_text.heads.head import Head, Output
-from zoo_text.heads.losses import AmongCandidates, Criterion, candidates
+from zoo_text.heads.losses import AmongCandidates, candidates
 from zoo_text.pretrained import Pretrained, load_encoder_and_heads
 from zoo_text.tokenizer.tokenizer import Tokenised
 

@@ -11,10 +11,10 @@ from mindspore import nn
 
 from zoo_core import Labels, Outcomes, Rows, Setup, Splits, UserError, export_steps, metrics, say
 from zoo_datasets import Span, TextExample, spans_of_tags
+from zoo_models import Criterion, CrossEntropy
 from zoo_text import steps
 from zoo_text.batches import Packed, windows
 from zoo_text.heads.head import Head, Output, data_of
-from zoo_text.heads.losses import Criterion, CrossEntropy
 from zoo_text.tokenizer.tokenizer import Tokenised
 
 _NOT_COUNTED = -1

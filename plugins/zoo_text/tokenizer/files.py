@@ -24,7 +24,7 @@ _MAX_TOKENS = 10_000_000
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 # Other classes have code of their own, such as a segmenter for Japanese, that no file describes.
 _BERT_CLASSES = ("BertTokenizer", "ElectraTokenizer", "DistilBertTokenizer")
-_ROBERTA_CLASSES = ("RobertaTokenizer", "XLMRobertaTokenizer")
+_ROBERTA_CLASSES = ("RobertaTokenizer", "XLMRobertaTokenizer", "MPNetTokenizer")
 _FILE_CLASSES = ("PreTrainedTokenizer", "TokenizersBackend", *_ROBERTA_CLASSES)
 _WITHOUT_SEGMENTS = ("DistilBertTokenizer", "TokenizersBackend", *_ROBERTA_CLASSES)
 _ROBERTA_NAMES = dict(zip(BERT_NAMES, ("<pad>", "<unk>", "<s>", "</s>", "<mask>"), strict=True))
@@ -61,7 +61,7 @@ def read_model_tokenizer(file: Files, source: str, kind: str | None) -> tuple[to
     if kind in _FILE_CLASSES:
         settings = {name: value for name, value in settings.items() if name not in NORMALIZER_SETTINGS}
     if kind in _ROBERTA_CLASSES:
-        settings = _ROBERTA_NAMES | settings
+        settings = _ROBERTA_NAMES | ({"unk_token": "[UNK]"} if kind == "MPNetTokenizer" else {}) | settings
     backend, kept = read_tokenizer(main, settings, added, is_bert=kind in _BERT_CLASSES)
     # These two classes take the first step from their settings, whatever the file says.
     if kind == "RobertaTokenizer":

@@ -28,13 +28,13 @@ from zoo_core import (
     say,
 )
 from zoo_datasets import LabelledText
-from zoo_models import head_paths, keeps_head, run_labels
+from zoo_models import OneNumber, head_paths, keeps_head, run_labels
 from zoo_text.fine_tuning import head_among, prepare_head
 from zoo_text.heads.classification import Classification
 from zoo_text.heads.head import data_of
 from zoo_text.heads.losses import LabelLoss
 from zoo_text.lengths import count_tokens, lengthen_for_few_rows
-from zoo_text.pretrained import TARGET_SCALE, THRESHOLDS
+from zoo_text.pretrained import THRESHOLDS
 from zoo_text.recipe import follow_data, may_be_run, refuse_unreadable
 from zoo_text.samples import SAMPLES
 from zoo_text.tokenizer.files import PIPELINE
@@ -203,8 +203,8 @@ def _table_widths(setup: Setup) -> dict[str, int]:
 
 def _import_head(setup: Setup, start: Weights) -> None:
     setup.settle({"data.task": (start.options or {})["data.task"]}, start.name)
-    if scale := start.file(TARGET_SCALE):
-        shutil.copyfile(scale, setup.assets / TARGET_SCALE)
+    if scale := start.file(OneNumber.FILE):
+        shutil.copyfile(scale, setup.assets / OneNumber.FILE)
     if labels := run_labels(start):
         labels.save(setup.assets)
         if data_of(setup).known.kind == Classification.kind:

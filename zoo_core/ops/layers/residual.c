@@ -54,3 +54,51 @@ KERNEL(apply_gates_back, Floats values, Floats gates, Longs key, Longs layer, Fl
        Floats dgates) {
     each_span((Job){values, gates, dproducts, dropout_of(key, layer), dvalues, dgates}, multiply_back_span);
 }
+
+typedef struct {
+    Floats change, gains, result;  // on the way back, `result` holds its gradient
+    Dropout dropout;
+    Floats values, dchange;
+    float *dgains;  // each span's part
+} Scaled;
+
+static void add_scaled_span(const Scaled *job, long span) {
+    Dropout dropout = job->dropout;
+    const long width = job->gains->size;
+    const float *values = job->values->values, *change = job->change->values, *gains = job->gains->values;
+    float *sums = job->result->values;
+    EACH_ROW(row, span, job->change->rows, width)
+        EACH_VECTOR(at, n, width) {
+            long place = row * width + at;
+            Vec kept = dropped(&dropout, place, load(change + place, n) * load(gains + at, n));
+            store(sums + place, n, load(values + place, n) + kept);
+        }
+}
+
+static void add_scaled_back_span(const Scaled *job, long span) {
+    Dropout dropout = job->dropout;
+    const long width = job->gains->size;
+    const float *dsums = job->result->values, *change = job->change->values, *gains = job->gains->values;
+    float *dchange = job->dchange->values, *dgains = memset(job->dgains + span * width, 0, sizeof(float) * width);
+    EACH_ROW(row, span, job->change->rows, width)
+        EACH_VECTOR(at, n, width) {
+            long place = row * width + at;
+            Vec gradient = dropped(&dropout, place, load(dsums + place, n));
+            store(dchange + place, n, gradient * load(gains + at, n));
+            add_to(dgains + at, n, gradient * load(change + place, n));
+        }
+}
+
+KERNEL(add_scaled, Floats values, Floats change, Floats gains, Longs key, Longs layer, Floats sums) {
+    Scaled job = {change, gains, sums, dropout_of(key, layer), values};
+    parallel(spans(change->rows, gains->size), add_scaled_span, &job);
+}
+
+KERNEL(add_scaled_back, Floats change, Floats gains, Longs key, Longs layer, Floats dsums, Floats dchange,
+       Floats dgains) {
+    long count = spans(change->rows, gains->size);
+    Scaled job = {change, gains, dsums, dropout_of(key, layer), .dchange = dchange, shared_scratch(count * gains->size)};
+    if (!job.dgains) return;
+    parallel(count, add_scaled_back_span, &job);
+    sum_rows(job.dgains, count, gains->size, dgains->values);
+}

@@ -48,6 +48,7 @@ class TimmResNet(TimmAdapter):
 
     model_kind: ClassVar[type[Model]] = MindCv
     model_name: ClassVar[str] = "mindcv"
+    architectures: ClassVar[tuple[str, ...] | None] = _RESNETS
     usual_crop: ClassVar[float] = 0.95
     sample_shapes: ClassVar[Mapping[str, tuple[int, ...]]] = {
         "conv1.weight": (64, 3, 7, 7),

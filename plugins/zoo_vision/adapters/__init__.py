@@ -1,0 +1,1 @@
+"""The adapters for image models that other libraries saved."""
