@@ -1,4 +1,4 @@
-"""Times prediction in zoo and in ONNX Runtime in turn, with tokenising, and prints the table of docs/performance.md.
+"""Times prediction in zoo and in ONNX Runtime in turn, from the raw input, and prints the table of docs/performance.md.
 
 python benchmarks/predicting.py ../shared/data --torch-python PYTHON_WITH_TORCH_TRANSFORMERS_AND_ONNXRUNTIME [WORK...]
 
@@ -23,11 +23,14 @@ PRECISIONS = ("float32", "int8", "ternary")
 WORKS = {
     "bert-base": ("bert-clue", "tnews", "google-bert/bert-base-chinese"),
     "minilm": ("bert-glue", "sst-2", "sentence-transformers/all-MiniLM-L6-v2"),
+    "dinov2": ("image-classifier", "flowers/flower_photos", "facebook/dinov2-small"),
 }
 
 
-def texts_of(folder: Path) -> list[str]:
-    file = next(folder.glob("dev.*"))
+def inputs_of(folder: Path) -> list[str]:
+    """Texts, or the paths of photos."""
+    if (file := next(folder.glob("dev.*"), None)) is None:
+        return sorted(str(photo.resolve()) for photo in folder.glob("*/*.jpg"))
     with (gzip.open if file.suffix == ".gz" else open)(file, "rt", encoding="utf-8") as lines:
         if ".json" in file.suffixes:
             return [json.loads(line)["sentence"] for line in lines][:ROWS]
@@ -38,7 +41,7 @@ def prepare(name: str, data: Path, folder: Path, torch_python: str) -> None:
     """One step of training is enough to measure speed."""
     recipe, rows, weights = WORKS[name]
     folder.mkdir(parents=True, exist_ok=True)
-    (folder / "texts.json").write_text(json.dumps(texts_of(data / rows)))
+    (folder / "inputs.json").write_text(json.dumps(inputs_of(data / rows)))
     if not (folder / "hf").exists():
         options = ["--data", str(data / rows), "--init-from", weights, "--steps", "1", "--no-eval"]
         run_measured([*ZOO, "train", recipe, *options, "--out", str(folder / "run")])
@@ -66,7 +69,7 @@ def one_round(folder: Path, precision: str, torch_python: str) -> tuple[dict[str
 
 def timed(python: str, engine: str, model: Path, precision: str) -> dict[str, float]:
     command = [python, str(HERE / "twins/time_predictions.py"), engine, str(model), precision]
-    return json.loads(run_measured([*command, str(model.parent / "texts.json")]).stdout)
+    return json.loads(run_measured([*command, str(model.parent / "inputs.json")]).stdout)
 
 
 def cells(ours: list[dict[str, float]], theirs: list[dict[str, float]], figure: str, power: int) -> list[str]:
@@ -86,16 +89,17 @@ def main() -> None:
     args = parser.parse_intermixed_args()
 
     print(f"{cpu_model()}. Pairs are ours / theirs.\n")
-    timings = f"One new row, ms | Ratio | One row again, ms | Ratio | {ROWS} rows, a second | Ratio"
+    timings = "One new row, ms | Ratio | One row again, ms | Ratio | Many rows, a second | Ratio"
     print(f"| Work | Precision | {timings} | First answer, s | Model, MB |")
     print("| --- " * 10 + "|")
     with tempfile.TemporaryDirectory() as temporary:
         for name in args.works or WORKS:
             folder = (args.keep or Path(temporary)) / name
             prepare(name, args.data, folder, args.torch_python)
-            if "ternary" in args.precision:
+            precisions = [each for each in args.precision if each != "ternary" or name != "dinov2"]
+            if "ternary" in precisions:
                 prepare_ternary(name, args.data, folder)
-            for precision in args.precision if args.rounds else ():
+            for precision in precisions if args.rounds else ():
                 rounds = [one_round(folder, precision, args.torch_python) for _ in range(args.rounds)]
                 ours, theirs = map(list, zip(*rounds, strict=True))
                 row = [name, precision, *cells(ours, theirs, "new_ms", -1), *cells(ours, theirs, "one_ms", -1)]

@@ -55,6 +55,10 @@ WORKS = {
         "image-classifier", "flowers-750/*.tar.gz", 7, {"channels-last": 1.1},
         BATCH | {"model.name": "mindcv", "model.arch": "resnet18", "train.init_from": "scratch"},
     ),
+    "dinov2": Work(
+        "image-classifier", "flowers-750/*.tar.gz", 9, {"transformers": 1.1},
+        {"train.batch_size": 8, "data.flip": True, "recipe.fit_head": False},
+    ),
     "deepfm": Work(
         "deepfm-criteo", "criteo/train.txt*", 31, {"dense": 2},
         {"train.batch_size": 1000, "model.vocab_size": 184_965, "recipe.min_count": 1},

@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from zoo_core.runs.result import Result
     from zoo_core.runtime.compiled import Compiled
     from zoo_core.runtime.parameters import Frozen
-    from zoo_core.runtime.turns import give_way, in_background
+    from zoo_core.runtime.turns import give_way, in_background, in_parallel
     from zoo_core.training.importing import import_model
     from zoo_core.training.train import train
     from zoo_core.weights.lazy import LazyTensors
@@ -107,6 +107,7 @@ __all__ = [
     "give_way",
     "import_model",
     "in_background",
+    "in_parallel",
     "kernels",
     "load",
     "load_weights",

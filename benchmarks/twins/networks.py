@@ -1,4 +1,4 @@
-"""PyTorch twins of VGG16, MobileNetV2, ResNet-18 and DeepFM. The first two have torchvision's parameter names."""
+"""PyTorch twins of VGG16, MobileNetV2, ResNet-18, DINOv2 and DeepFM. The first two have torchvision's names."""
 
 from itertools import pairwise
 
@@ -91,6 +91,18 @@ def resnet18(classes: int) -> nn.Module:
     blocks = [Residual(inputs, outputs, outputs // inputs) for inputs, outputs in pairwise(widths)]
     stem = *unit(3, 64, 7, 2)[:2], nn.ReLU(True), nn.MaxPool2d(3, 2, 1)
     return nn.Sequential(*stem, *blocks, nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(512, classes))
+
+
+class Dinov2(nn.Module):
+    def __init__(self, weights: str, classes: int) -> None:
+        from transformers import AutoModel
+
+        super().__init__()
+        self.backbone = AutoModel.from_pretrained(weights)
+        self.classifier = nn.Linear(self.backbone.config.hidden_size, classes)
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return self.classifier(self.backbone(images).pooler_output)
 
 
 class DeepFm(nn.Module):

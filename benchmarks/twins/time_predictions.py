@@ -1,4 +1,4 @@
-"""Times one engine, from texts to probabilities: time_predictions.py zoo|onnxruntime MODEL PRECISION TEXTS.
+"""Times one engine, from texts or photos to probabilities: time_predictions.py zoo|onnxruntime MODEL PRECISION INPUTS.
 
 The precision `default` gives none to `zoo_core.load`. "New" rows are timed on their first call, after three others.
 """
@@ -9,13 +9,17 @@ import statistics
 import sys
 import time
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import psutil
+from PIL import Image
 
 Predict = Callable[[Sequence[str]], object]
 SINGLE_ROWS, BATCH = 60, 32
+PHOTOS_AT_ONCE = 4  # its fastest of 1, 4 and 16
 LEAST_SECONDS = 0.7  # or one pause of the garbage collector would decide the figure of a small model
 
 
@@ -33,6 +37,8 @@ def onnxruntime(model: str, precision: str) -> Callable[[], Predict]:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = len(os.sched_getaffinity(0))
         session = onnxruntime.InferenceSession(model, options)
+        if (processor := Path(model).parent / "hf/preprocessor_config.json").exists():
+            return partial(predict_photos, session, json.loads(processor.read_text()))
         tokenizer = tokenizers.Tokenizer.from_file(str(Path(model).parent / "hf/tokenizer.json"))
         tokenizer.no_padding()
 
@@ -50,6 +56,24 @@ def onnxruntime(model: str, precision: str) -> Callable[[], Predict]:
         return predict
 
     return load
+
+
+def predict_photos(session: Any, processor: dict[str, Any], paths: Sequence[str]) -> object:
+    side, size = processor["size"]["shortest_edge"], processor["crop_size"]["height"]
+    mean, std = (np.float32(processor[name])[:, None, None] * 255 for name in ("image_mean", "image_std"))
+
+    def pixels(path: str) -> np.ndarray:
+        photo = Image.open(path).convert("RGB")
+        photo = photo.resize([length * side // min(photo.size) for length in photo.size], processor["resample"])
+        left, top = ((length - size) // 2 for length in photo.size)
+        return np.asarray(photo)[top : top + size, left : left + size].transpose(2, 0, 1)
+
+    found = []
+    for first in range(0, len(paths), PHOTOS_AT_ONCE):
+        images = np.array([pixels(path) for path in paths[first : first + PHOTOS_AT_ONCE]], np.float32)
+        shares = np.exp(session.run(None, {"images": (images - mean) / std})[0])
+        found += (shares / shares.sum(axis=1, keepdims=True)).tolist()
+    return found
 
 
 def seconds(predict: Predict, texts: Sequence[str]) -> float:

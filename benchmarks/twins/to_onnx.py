@@ -37,8 +37,7 @@ class Logits(torch.nn.Module):
         return self.model.classifier(bert.pooler(hidden))
 
 
-def main() -> None:
-    folder = Path(sys.argv[1])
+def export_text_model(folder: Path) -> None:
     model = transformers.AutoModelForSequenceClassification.from_pretrained(folder / "hf").eval()
     example = torch.arange(16).view(2, 8), torch.ones(2, 8, dtype=torch.long), torch.zeros(2, 8, dtype=torch.long)
     torch.testing.assert_close(Logits(model)(*example), model(*example).logits, atol=1e-4, rtol=0)
@@ -52,9 +51,25 @@ def main() -> None:
     if fusions["Attention"] != model.config.num_hidden_layers:
         raise SystemExit(f"The peer would be slower than it can be, since its attention was not fused: {fusions}")
     optimised.save_model_to_file(str(folder / "float32.onnx"))
-    quantize_dynamic(
-        folder / "float32.onnx", folder / "int8.onnx", extra_options={"DefaultTensorType": onnx.TensorProto.FLOAT}
-    )
+
+
+@torch.no_grad()
+def export_image_model(folder: Path) -> None:
+    """Its positions are resized beforehand. The optimiser's fused attention does not make this model faster."""
+    model = transformers.AutoModelForImageClassification.from_pretrained(folder / "hf").eval()
+    example, embeddings = torch.randn(2, 3, 224, 224), model.dinov2.embeddings
+    positions = embeddings.interpolate_pos_encoding(embeddings(example), 224, 224)
+    embeddings.interpolate_pos_encoding = lambda *_: positions
+    inputs = {"input_names": ["images"], "dynamic_axes": {"images": {0: "batch"}}}
+    torch.onnx.export(model, (example,), str(folder / "float32.onnx"), **inputs, opset_version=17, dynamo=False)
+
+
+def main() -> None:
+    folder = Path(sys.argv[1])
+    (export_image_model if (folder / "hf/preprocessor_config.json").exists() else export_text_model)(folder)
+    products = ["MatMul"] if (folder / "hf/preprocessor_config.json").exists() else None  # its ConvInteger is slow
+    types = {"DefaultTensorType": onnx.TensorProto.FLOAT}
+    quantize_dynamic(folder / "float32.onnx", folder / "int8.onnx", products, extra_options=types)
 
 
 if __name__ == "__main__":

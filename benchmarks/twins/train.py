@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from networks import DeepFm, MobileNetV2, Vgg16, resnet18
+from networks import DeepFm, Dinov2, MobileNetV2, Vgg16, resnet18
 from torch import nn
 from torch.nn import functional
 
@@ -57,6 +57,7 @@ def stored_batches(folder: Path, steps: int) -> Iterator[Batch]:
 def phases_of(recipe: str, options: dict[str, Any], shapes: dict[str, list[int]]) -> tuple[nn.Module, Sequence[Loss]]:
     if "data.size" in options:
         models = {"vgg16": lambda n: Vgg16(n, options["data.size"]), "mobilenetv2": MobileNetV2, "mindcv": resnet18}
+        models["dinov2"] = lambda classes: Dinov2(options["train.init_from"], classes)
         network = models[options["model.name"]](shapes["classifier.bias"][0])
         network, smoothing = network.to(memory_format=torch.channels_last), options["recipe.label_smoothing"]
         return network, [

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from functools import partial
 from pathlib import PurePath
 from typing import Any
 
@@ -20,7 +19,7 @@ from zoo_core import (
     UserError,
     export_steps,
     generator,
-    in_background,
+    in_parallel,
 )
 from zoo_datasets import ImageExample, Images
 from zoo_models import Criterion, OneClass, OneNumber, Readout, SeveralLabels
@@ -78,7 +77,7 @@ class ImageTask(Task):
 
     def encode(self, examples: Sequence[ImageExample], *, labels: bool) -> dict[str, Any]:
         targets = {"target": self._head.encode(examples)} if labels else {}
-        images = [in_background(partial(self.data.to_store, example)) for example in examples]
+        images = in_parallel(self.data.to_store, examples)
         heights = np.array([len(image) for image in images])
         return {"pixels": [image.ravel() for image in images], "height": heights} | targets
 

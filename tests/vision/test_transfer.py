@@ -58,7 +58,14 @@ def test_the_head_of_any_model_is_found_by_its_shape(install, renamed_shapes, zo
 
 
 def test_a_model_with_no_known_weights_says_that_it_starts_from_random_ones(renamed_shapes, zoo):
-    flags = "--data", "shapes", "--set=model.name=mobilenetv2", "--set=model.width=0.25", "--set=data.size=32", "--dry-run"
+    flags = (
+        "--data",
+        "shapes",
+        "--set=model.name=mobilenetv2",
+        "--set=model.width=0.25",
+        "--set=data.size=32",
+        "--dry-run",
+    )
     assert "starts from random ones" in zoo("train", "image-classifier", *flags).err
 
 

@@ -1,10 +1,14 @@
 """Points at which a long prediction lets a server answer other requests. Outside a server they change nothing."""
 
-from collections.abc import Callable
+import warnings
+from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from functools import partial
 from typing import Any, Protocol, TypeVar
 
+from zoo_core.base import machine
 from zoo_core.base.context import setting
 
 T = TypeVar("T")
@@ -38,3 +42,15 @@ def in_background(work: Callable[[], T]) -> T:
     It is for one slow step of `encode` that does not use MindSpore, such as decoding an image.
     """
     return turns.in_background(work) if (turns := _TURNS.get()) else work()
+
+
+def in_parallel(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
+    """`in_background` for each item. Outside a server it uses all cores, and Python's warnings are not shown."""
+    threads = min(machine.core_quota(), len(items))
+    if _TURNS.get() or threads < 2:
+        return [in_background(partial(work, item)) for item in items]
+    parts = [items[len(items) * n // threads : len(items) * (n + 1) // threads] for n in range(threads)]
+    # The filters of warnings are global, so threads that each changed them would leave them in disorder.
+    with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
+        done = [pool.submit(copy_context().run, list, map(work, part)) for part in parts]
+        return [result for future in done for result in future.result()]

@@ -71,6 +71,10 @@ INLINE long line_of(const int64_t *shape, const Example *e, long head, long quer
     return ((row * shape[1] + (shape[1] > 1 ? e->first_head + head : 0)) * shape[2] + place) * shape[3];
 }
 
+INLINE float *start_of(Side side, Floats tensor) {
+    return tensor->values + (side.first + side.places[0]) * side.width + side.left;
+}
+
 static void take(Side side, const float *tensor, float *block) {
     for (long token = 0; token < side.count; token++)
         memcpy(block + token * side.span, tensor + (side.first + side.places[token]) * side.width + side.left,
@@ -135,13 +139,18 @@ static void attend_example(const Job *job, long number) {
     if (!weights) return;
     float *kept = weights + m * pitch, *q = kept + m * pitch, *mixed = q + m * span, *dq = mixed + m * span;
     float *k = dq + m * span, *v = k + n * key_span, *dk = v + n * key_span, *dv = dk + n * key_span;
-    take(queries, job->queries->values, q), take(keys, job->keys->values, k), take(keys, job->values->values, v);
+    bool in_place = !back && is_one_run(queries) && is_one_run(keys);
+    if (in_place) {
+        q = start_of(queries, job->queries), mixed = start_of(queries, job->output), span = queries.width;
+        k = start_of(keys, job->keys), v = start_of(keys, job->values), key_span = keys.width;
+    } else take(queries, job->queries->values, q), take(keys, job->keys->values, k), take(keys, job->values->values, v);
     if (back) take(queries, job->output->values, mixed);
+    else if (!job->dropout.table) kept = weights;
     Dropout dropout = job->dropout;
     const float scale = job->scale;
     const int64_t *all = job->queries->shape, scores_shape[] = {all[0], all[2], all[1], job->keys->shape[1]};
     int32_t earliest = INT32_MAX, latest = INT32_MIN;
-    int32_t *positions = (int32_t *)(dv + n * key_span);
+    int32_t *positions = (int32_t *)(dv + n * keys.span);
     for (long j = 0; j < n; j++) {
         positions[j] = mask_at(keys, j, 1);
         earliest = MIN(earliest, positions[j]), latest = MAX(latest, positions[j]);
@@ -162,7 +171,8 @@ static void attend_example(const Job *job, long number) {
                     store(row_weights + at, LANES, pick((at_keys > last) | (at_keys < first), splat(-1e30f), scores));
                 }
             softmax(row_weights, n, job->bias ? 1 : scale);
-            drop(&dropout, line_of(scores_shape, &e, head, i), keys, row_weights, kept + i * pitch);
+            if (kept != weights)
+                drop(&dropout, line_of(scores_shape, &e, head, i), keys, row_weights, kept + i * pitch);
         }
         if (!back) {
             multiply((Product){m, depth, n, plain(kept, pitch), plain(v + g, key_span), mixed + h, span});
@@ -186,7 +196,7 @@ static void attend_example(const Job *job, long number) {
         multiply((Product){m, depth, n, plain(dscores, pitch), plain(k + g, key_span), dq + h, span});
         multiply((Product){n, depth, m, transposed(dscores, pitch), plain(q + h, span), dk + g, key_span, .add = add});
     }
-    put(queries, (back ? job->dqueries : job->output)->values, back ? dq : mixed);
+    if (!in_place) put(queries, (back ? job->dqueries : job->output)->values, back ? dq : mixed);
     if (back) put(keys, job->dkeys->values, dk), put(keys, job->dvalues->values, dv);
 }
 

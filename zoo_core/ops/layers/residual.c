@@ -7,7 +7,7 @@ typedef struct {
     Floats dvalues, dother;  // on the way back, when `result` holds its gradient
 } Job;
 
-#define EACH_VECTOR_OF_SPAN(at, n, span, size)                                                                 \
+#define EACH_VECTOR_OF_SPAN(at, n, span, size) \
     for (long at = (span) * SPAN_VALUES, n = MIN((size) - at, SPAN_VALUES); n > 0; at += LANES, n -= LANES)
 
 static void add_span(const Job *job, long span) {
@@ -25,7 +25,7 @@ static void multiply_span(const Job *job, long span) {
     const float *values = job->values->values, *gates = job->other->values;
     float *products = job->result->values;
     EACH_VECTOR_OF_SPAN(at, n, span, job->values->size)
-        store(products + at, n, dropped(&dropout, at, load(values + at, n) * load(gates + at, n)));
+    store(products + at, n, dropped(&dropout, at, load(values + at, n) * load(gates + at, n)));
 }
 
 static void multiply_back_span(const Job *job, long span) {
@@ -97,7 +97,8 @@ KERNEL(add_scaled, Floats values, Floats change, Floats gains, Longs key, Longs 
 KERNEL(add_scaled_back, Floats change, Floats gains, Longs key, Longs layer, Floats dsums, Floats dchange,
        Floats dgains) {
     long count = spans(change->rows, gains->size);
-    Scaled job = {change, gains, dsums, dropout_of(key, layer), .dchange = dchange, shared_scratch(count * gains->size)};
+    Scaled job = {
+        change, gains, dsums, dropout_of(key, layer), .dchange = dchange, shared_scratch(count * gains->size)};
     if (!job.dgains) return;
     parallel(count, add_scaled_back_span, &job);
     sum_rows(job.dgains, count, gains->size, dgains->values);
