@@ -94,7 +94,7 @@ class TextRecipe(Recipe):
         "huggingface": HuggingFaceFolder(),
     }
     sample: ClassVar[str] = "reviews"
-    """The demo's data: labelled `reviews` or Chinese `headlines`, unlabelled `documents`, or matching `pairs`."""
+    """The demo's data: labelled `reviews` or Chinese `headlines`, unlabelled `documents`, `pairs` or `facts`."""
 
     vocab: str = ""
     """A vocab.txt or tokenizer.json, where the weights bring none. From scratch and without one, one is learned."""

@@ -76,4 +76,24 @@ def write_pairs(folder: Path) -> None:
     _write_splits(folder, rows)
 
 
-SAMPLES = {"reviews": write_reviews, "headlines": write_headlines, "documents": write_documents, "pairs": write_pairs}
+def write_facts(folder: Path) -> None:
+    """Each thing has a fact of each kind, so its words find three, and only the kind of question tells which."""
+    phrases, rng = _phrases("facts"), random.Random(0)
+    things = [f"the {colour} {thing}" for colour, thing in product(phrases["colours"], phrases["things"])]
+    things.sort(key=lambda _: rng.random())
+    for name, chosen in (("dev", things[:30]), ("train", things[30:])):
+        rows = [
+            {"question": f"{question} {thing} ?", "passage": f"{thing} {facts[int(rng.random() * len(facts))]} ."}
+            for thing in chosen
+            for question, facts in phrases["questions"].items()
+        ]
+        (folder / f"{name}.json").write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+
+
+SAMPLES = {
+    "reviews": write_reviews,
+    "headlines": write_headlines,
+    "documents": write_documents,
+    "pairs": write_pairs,
+    "facts": write_facts,
+}

@@ -23,12 +23,14 @@ class _Effort(NamedTuple):
     """Fine-tuning aims to see so many, within `fewest_epochs` and `_MOST_EPOCHS`."""
     fewest_epochs: int
     rows_for_head: int
+    good_enough: float
+    """With this held-out accuracy of the head, so short a fine-tuning gains nothing."""
 
 
-_OF_CONVOLUTIONS, _OF_TRANSFORMERS, _MOST_EPOCHS = _Effort(4000, 3, 5000), _Effort(1000, 1, 2000), 20
+_OF_CONVOLUTIONS, _OF_TRANSFORMERS = _Effort(4000, 3, 5000, 0.95), _Effort(900, 1, 2000, 0.8)
+_MOST_EPOCHS = 20
 _FOR_TRANSFORMERS = {"train.lr": 3e-5, "train.batch_size": 8, "train.eval_batch_size": 4}
 _TRAINED_BLOCKS = 4
-_GOOD_ENOUGH = 0.93
 # A run has at least one update. At this rate it leaves the fitted head as good as unchanged.
 _HEAD_ALONE = {"recipe.freeze_backbone": True, "train.epochs": None, "train.steps": 1, "train.lr": 1e-6}
 # A user who gives one of these has decided how to fine-tune.
@@ -83,7 +85,7 @@ class ImageClassifierRecipe(ImageRecipe):
             return
         effort = _effort(setup)
         rows = max(sum(1 for _ in islice(data.train, effort.images)), 1)
-        epochs = min(max(round(effort.images / rows), effort.fewest_epochs), _MOST_EPOCHS)
+        epochs = min(max(effort.images // rows, effort.fewest_epochs), _MOST_EPOCHS)
         setup.prefer({"train.epochs": epochs}, "the number of training images")
         if is_transformer:
             setup.prefer(_FOR_TRANSFORMERS, "a pretrained Transformer")
@@ -96,7 +98,7 @@ class ImageClassifierRecipe(ImageRecipe):
         if survey and is_open and survey.has_all_rows and isinstance(survey.task.readout, OneClass):
             accuracy = survey.accuracy()
             say(f"A head on these features gets {accuracy:.0%} of held-out training images right.")
-            if accuracy >= _GOOD_ENOUGH and self.fit_head and self.new_head(setup, survey.task):
+            if accuracy >= _effort(setup).good_enough and self.fit_head and self.new_head(setup, survey.task):
                 say("That leaves little to gain, so only the head is trained. --epochs N fine-tunes all the network.")
                 setup.prefer(_HEAD_ALONE, "the held-out accuracy of the head")
                 return

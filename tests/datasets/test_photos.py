@@ -145,21 +145,22 @@ def test_a_column_of_flags_for_each_class(names, no, yes, comma):
     assert [example.label for example in splits.scored[0]] == names[:1] * 2
 
 
-def test_several_flags_in_a_row_are_refused_and_both_remedies_work():
+def test_several_flags_in_a_row_are_several_labels_unless_the_user_wants_classes():
+    write_table(["rust", "mould"], [(1, 0), (0, 1), (1, 1), (0, 0)] * 4)
+    assert classes() == {("rust",): 4, ("mould",): 4, ("rust", "mould"): 4, (): 4}
+    assert classes(label_columns=("rust",)) == {("rust",): 8, (): 8}
+    Path("photos/labels.csv").unlink()
     write_table(["rust", "mould"], [(1, 0), (0, 1), (1, 1)] * 4)
-    with pytest.raises(UserError, match=r"line 4.*several labels, rust, mould.*data.label=NAME.*task=classification"):
-        classes()
     assert classes(label="rust") == {"1": 8, "0": 4}
     assert classes(task="classification") == {"rust": 4, "mould": 4, "rust + mould": 4}
     assert recognised(Images, "photos", task="classification").odd_labels == "keep"
 
 
 @pytest.mark.parametrize("join", [" ".join, "|".join, "、".join, lambda tags: f'"{list(tags)}"'])
-def test_joined_labels_are_refused_and_the_remedy_works(join):
+def test_joined_labels_are_several_unless_the_user_wants_classes(join):
     tags = [("rust",), ("mould",), ("frost",), ("frost", "mould"), ("rust", "mould"), ("rust", "frost")]
     write_table(["labels"], [[join(each)] for each in tags] * 8)
-    with pytest.raises(UserError, match=r"several labels.*data.task=classification"):
-        classes()
+    assert classes() == dict.fromkeys(tags, 8)
     data = recognised(Images, "photos", task="classification")
     assert len(data.learn_classes(classes(task="classification").elements(), "photos")) == 6
 
@@ -177,8 +178,7 @@ def test_names_of_several_words_and_lists_of_one_are_classes():
 @pytest.mark.parametrize("amount", [lambda number: 120 + 7 * number, lambda number: number / 8])
 def test_amounts_are_no_classes(amount):
     write_table(["price"], [[amount(number)] for number in range(40)])
-    with pytest.raises(UserError, match=r"'price' holds amounts.*data.task=classification"):
-        classes()
+    assert list(classes()) == [amount(number) for number in range(40)]
     data = recognised(Images, "photos", task="classification")
     assert len(data.learn_classes(classes(task="classification").elements(), "photos")) == 40
 
@@ -208,3 +208,11 @@ def test_the_label_of_a_long_table_that_is_sorted_by_it_is_not_taken_for_a_const
     rows = (f"p{n % 20}.png,{breed},{300 + n * 7 % 900}\n" for n, breed in enumerate(breeds))
     (tmp_path / "labels.csv").write_text("".join(["file,breed,width\n", *rows]))
     assert [example.label for example in examples_in(Images, tmp_path, image="file")] == breeds
+
+
+def test_the_names_of_folders_may_be_numbers():
+    write_folders("18", "25.5")
+    assert classes(task="regression") == {18.0: 2, 25.5: 2}
+    write_folders("old")
+    with pytest.raises(UserError, match=r"old"):
+        classes(task="regression")

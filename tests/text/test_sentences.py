@@ -90,7 +90,7 @@ def test_triplets_have_the_batch_as_negatives_less_their_own_duplicates():
         -np.mean([log_softmax(20 * found[others] @ found[n])[0] for n, others in candidates.items()]), abs=1e-4
     )
     ranks = np.array([(found[[1, 2, 4, 5]] @ found[a] >= found[p] @ found[a] - 1e-7).sum() for a, p, _ in triplets])
-    assert scores == pytest.approx({"mrr": np.mean(1 / ranks), "accuracy": np.mean(ranks == 1)})
+    assert (scores["mrr"], scores["accuracy"]) == pytest.approx((np.mean(1 / ranks), np.mean(ranks == 1)))
 
 
 def test_scored_pairs_pull_their_cosines_to_their_scores():

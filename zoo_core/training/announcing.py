@@ -41,7 +41,9 @@ def announce(job: Job) -> None:
     losses = [loss for planned in job.plan for loss in planned.phase.losses]
     conversion.announce(job.task.network, *losses, converting=config.train.convert)
     announce_rates(job.task.network, config.train, job.plan[-1].lr)
-    if total < _FEWEST_UPDATES:
+    # A recipe that fits its weights by other means may have chosen to make hardly any updates.
+    is_fitted = job.plan[0].phase.initialize and config.train.steps and "train.steps" not in config.given
+    if total < _FEWEST_UPDATES and not is_fitted:
         smaller = f", with a --batch-size such as {max(size // 20, 1)}" if batch > max(size / 10, 32) else ""
         warn(
             f"This run makes only {counted(total, 'update')} (of {batch:,} examples, from {size:,} rows), too few for "

@@ -159,7 +159,7 @@ class ImageArrays(ImageFormat):
         if data.whites == depth.EACH_ITS_OWN and depth.white_of(images):  # an array has one range
             data = replace(data, white=data.white_for(images, file.path))
         for number, image in enumerate(images):
-            label = str(targets[number].squeeze().tolist()) if file.labels and targets is not None else None
+            label = str(targets[number].item()) if file.labels and targets is not None else None
             yield example_of(image, label, data, f"{file.path}, row {number + 1}")
 
     def write_sample(self, folder: Path) -> Path:

@@ -18,6 +18,7 @@ from zoo_text.search.retrieval import WORDS, mine_negatives
 from zoo_text.sentences.embedding import MINILM, MINILM_SIZES
 
 _MS_MARCO = "cross-encoder/ms-marco-MiniLM-L6-v2"
+_SMALL = {"recipe.retriever": WORDS, "recipe.hard_negatives": 2, "recipe.candidates": 3}
 
 
 class Reranker(TextRecipe):
@@ -26,7 +27,7 @@ class Reranker(TextRecipe):
     data_kind: ClassVar[type[Dataset]] = QueryDocuments
     loss: ClassVar[str] = "cross-entropy of the match against hard negatives; for scored pairs, binary cross-entropy"
     real_data: ClassVar[str] = "YOUR_PAIRS.csv"
-    sample: ClassVar[str] = "pairs"
+    sample: ClassVar[str] = "facts"
     defaults: ClassVar[Mapping[str, Any]] = {
         **TextRecipe.defaults,
         "data.name": "query-documents",
@@ -37,7 +38,8 @@ class Reranker(TextRecipe):
         "train.lr": 1e-5,
     }
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
-        **{name: {**preset, "recipe.retriever": WORDS} for name, preset in TextRecipe.presets.items()},
+        "tiny": {**TextRecipe.presets["tiny"], **_SMALL, "train.steps": 150},
+        "demo": {**TextRecipe.presets["demo"], **_SMALL, "train.epochs": 12, "train.batch_size": 16},
         "cpu": {"train.budget": 500_000, "train.eval_every": 0},
     }
     known_weights: ClassVar = {_MS_MARCO: MINILM_SIZES}

@@ -15,7 +15,7 @@ WORDS = "tf-idf"
 NEGATIVES = "hard_negatives.npy"
 """Among a run's assets: for each training row, places among the later texts of all of them, or -1."""
 _SCORES_AT_ONCE = 2**24
-_SPARE, _COPY = 8, 0.95
+_SPARE, _COPY = 8, 0.9  # a near copy has this cosine of its weighted words
 
 
 class Retriever:
@@ -38,10 +38,6 @@ class Retriever:
                 best = np.argpartition(-scores, min(count, len(scores)) - 1)[:count]
                 yield best[np.lexsort((best, -scores[best]))]
 
-    def likeness(self, some: np.ndarray, others: Sequence[int]) -> np.ndarray:
-        """Gives the highest cosine of each of some documents with the others."""
-        return _dense(self._documents[some] @ self._documents[list(others)].T).max(axis=1)
-
 
 def mine_negatives(setup: Setup, data: Splits, source: str, count: int, options: Mapping[str, Any]) -> None:
     """Stores, for each training row, the nearest training documents that are not known to match its query.
@@ -63,10 +59,10 @@ def mine_negatives(setup: Setup, data: Splits, source: str, count: int, options:
         matches[query].add(int(np.searchsorted(first_places, own[0])))
     retriever = Retriever(source, list(queries), list(places), options)
     most = count + _SPARE + max(map(len, matches)) + max(len(own) for _, own in of_rows)
-    hard = [
-        [first_places[each] for each in near[retriever.likeness(near, known) < _COPY] if each not in known]
-        for near, known in zip(retriever.nearest(most), map(sorted, matches), strict=True)
-    ]
+    words, hard = _weighted_words([""], list(places))[1], []
+    for near, known in zip(retriever.nearest(most), map(sorted, matches), strict=True):
+        is_copy = _dense(words[near] @ words[known].T).max(axis=1) >= _COPY
+        hard.append(first_places[near[~is_copy & ~np.isin(near, known)]].tolist())
     mined = np.full((len(of_rows), count), -1, np.int64)
     for row, (query, own) in enumerate(of_rows):
         found = [place for place in hard[query] if place not in own][:count]
