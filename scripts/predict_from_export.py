@@ -60,7 +60,7 @@ class Preprocessing:
     def prompt(self, given: str | Json, step: Json) -> str:
         """A text is a query, unless it is given as {"document": TEXT}."""
         ((role, text),) = given.items() if isinstance(given, dict) else [("query", given)]
-        return text if text.startswith(tuple(filter(None, (step["query"], step["document"])))) else step[role] + text
+        return text if text.startswith(tuple(filter(None, (step[role], step["document"])))) else step[role] + text
 
     def tokenize(self, given: str | list[str], step: Json) -> list[Any]:
         from tokenizers import Tokenizer

@@ -64,14 +64,23 @@ class TextVectors(SearchHead):
         return columns
 
     def _prompted(self, example: TextExample) -> list[str]:
-        """The texts of a scored pair are alike, and both count as queries. A text that has a prompt gets no second."""
-        texts, (query, document) = (*example.texts, *example.choices), self.prompts
-        prompts = [document if example.is_document else query] + [query if self.is_scored else document] * len(texts)
-        known = tuple(filter(None, self.prompts))
-        return [text if text.startswith(known) else prompt + text for text, prompt in zip(texts, prompts, strict=False)]
+        """The texts of a scored pair are alike, and both count as queries."""
+        first, *later = *example.texts, *example.choices
+        return [
+            self._with_prompt(first, example.is_document),
+            *(self._with_prompt(t, not self.is_scored) for t in later),
+        ]
+
+    def _with_prompt(self, text: str, is_document: bool) -> str:
+        """A user may have written the prompt, and so also have said that a lone text is a document."""
+        written = tuple(filter(None, self.prompts[is_document:]))
+        return text if text.startswith(written) else self.prompts[is_document] + text
 
     def input_steps(self, length: int) -> list[steps.Step]:
-        rule = "Put `query` before a query, and `document` before a document, unless the text begins with one of them."
+        rule = (
+            "Put `document` before a document, unless it begins so. Put `query` before a query, unless it begins with "
+            "one of the two that is not empty."
+        )
         prompt = export_steps.step("prompt", rule, query=self.prompts[0], document=self.prompts[1])
         sequences = export_steps.step("each_text", "Each text is a sequence of its own.")
         return [*([prompt] if any(self.prompts) else []), *steps.from_texts(self.tokenizer, length, sequences)]
