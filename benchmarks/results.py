@@ -27,6 +27,7 @@ CHINESE = (
     "--set model.hidden=64 --set model.heads=2 --set model.ffn=256 --steps 200 --batch-size 16 --lr 2e-3 --eval-every 0"
 )
 CMRC = "--set data.train={D}/cmrc2018/cmrc2018_dev.json.gz --set data.dev={D}/cmrc2018/cmrc2018_trial.json.gz"
+PASSAGES = "--data {D}/squad/dev-v1.1.json.gz"
 VIGGO = "--set data.train={D}/viggo/train.csv --set data.source=ref --set data.target=mr"
 THIRD = f"{VIGGO} --set data.dev={{R}}/viggo-third.csv --batch-size 8 --lr 1e-3 --eval-every 0"
 # Models that are scored as they were published: the arguments of `zoo import`, and the data.
@@ -51,6 +52,8 @@ ROWS = {
     "cmrc2018": f"bert-clue {CMRC} {CHINESE} --set data.max_length=256",
     "c3": f"bert-clue --data {{D}}/c3 {CHINESE} --set data.max_length=96",
     "sentence-embedding": "sentence-embedding --data {D}/sts-b",
+    "squad-retriever": f"sentence-embedding {PASSAGES}",
+    "squad-reranker": f"reranker {PASSAGES} --set recipe.candidates=5 --steps 150",
     "few-shot": "few-shot --set data.train={R}/banking77/train.csv --set data.dev={D}/banking77/test.csv",
     "vgg16": f"vgg16-cifar10 {CIFAR}",
     "mobilenetv2": f"mobilenetv2-cifar10 {CIFAR}",

@@ -1,6 +1,8 @@
 """Prompts, the metrics of search, questions with passages, hard negatives, and rerankers."""
 
 import json
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -12,7 +14,7 @@ from sklearn.metrics import ndcg_score
 
 import zoo_core
 from foreign_models import MEAN, write_model
-from helpers import FIXTURES, assert_same_run, gradients_of, job_of
+from helpers import FIXTURES, assert_same_run, code_blocks, gradients_of, job_of
 from predict_from_export import Export
 from reading import examples_in, splits_of
 from serving_helpers import served
@@ -82,6 +84,14 @@ def test_a_published_embedder_gives_the_vectors_of_sentence_transformers(name):
         np.testing.assert_allclose(
             vectors(model, inputs)[:, ::16], REAL[name]["queries"] + REAL[name]["documents"], atol=1e-5
         )
+
+
+@pytest.mark.pretrained
+def test_the_manuals_search_with_faiss_finds_the_document():
+    zoo_core.import_model("sentence-embedding", "sentence-transformers/all-MiniLM-L6-v2", out="embedder")
+    program = code_blocks("docs/search.md", "python")[0] + "print(best)"
+    found = subprocess.run([sys.executable, "-c", program], check=True, capture_output=True, text=True)
+    assert found.stdout.strip() == "The old mill stands by the river."
 
 
 @pytest.mark.pretrained

@@ -33,7 +33,7 @@ def announce(job: Job) -> None:
     cells = "".join(f", {name}" for name, cell in config.wrap_cells.items() if cell is not None)
     say(
         f"Training the model '{config.names['model']}' ({parameters:,} parameters) on {len(job.rows):,} rows: "
-        f"{total:,} steps of {batch} ({total / job.updates_per_epoch:.3g} epochs) with "
+        f"{counted(total, 'step')} of {batch} ({total / job.updates_per_epoch:.3g} epochs) with "
         f"{config.names['optimizer']}{cells}{f', on {workers} workers' if workers > 1 else ''}."
     )
     if job.lora:

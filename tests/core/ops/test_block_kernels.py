@@ -62,6 +62,16 @@ def test_joining_with_dropout(join, rows, width, p):
     check(lambda x, y: join(x, y, kernels.dropout_mask(dropout, 2)), normal(0, rows, width), normal(1, rows, width))
 
 
+@few
+@given(sizes, sizes, st.sampled_from([0, 0.3]))
+@example(203, 131, 0.3)
+def test_a_sum_with_gains(rows, width, p):
+    dropout = Dropout(p).set_train()
+    DropoutKey(dropout).set(7)
+    arrays = normal(0, rows, width), normal(1, rows, width), normal(2, width)
+    check(lambda x, y, gains: kernels.add_scaled(x, y, gains, kernels.dropout_mask(dropout, 2)), *arrays)
+
+
 def test_shapes_that_do_not_fit_are_refused():
     with pytest.raises(ValueError, match="one shape"):
         kernels.add_dropped(normal(0, 2, 3), normal(0, 3), kernels.dropout_mask(None))
