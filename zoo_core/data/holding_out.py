@@ -138,7 +138,8 @@ def _by_repeats(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
     fits = sizes <= max(len(groups) / 20, 2 * np.median(sizes))  # a larger group would swamp the score
     chosen = leaders[fits][_by_class(classes[leaders[fits]], sizes[fits])]
     if len(chosen) and len(leaders) < len(groups):
-        say(f"The {len(groups):,} rows have {len(leaders):,} different inputs, and each stays on one side.", once=True)
+        found = f"{len(leaders):,} groups of the same or related inputs"
+        say(f"The {len(groups):,} rows form {found}, and each stays on one side.", once=True)
     return np.isin(groups, groups[chosen])
 
 

@@ -49,8 +49,12 @@ def in_parallel(work: Callable[[Any], T], items: Sequence[Any]) -> list[T]:
     threads = min(machine.core_quota(), len(items))
     if _TURNS.get() or threads < 2:
         return [in_background(partial(work, item)) for item in items]
+
+    def work_through(part: Sequence[Any]) -> list[T]:
+        return [work(item) for item in part]
+
     parts = [items[len(items) * n // threads : len(items) * (n + 1) // threads] for n in range(threads)]
     # The filters of warnings are global, so threads that each changed them would leave them in disorder.
     with warnings.catch_warnings(action="ignore"), ThreadPoolExecutor(threads) as pool:
-        done = [pool.submit(copy_context().run, list, map(work, part)) for part in parts]
+        done = [pool.submit(copy_context().run, work_through, part) for part in parts]
         return [result for future in done for result in future.result()]
