@@ -25,7 +25,9 @@ def vectors_of(model, inputs):
     [
         ("bert-glue", TEXTS),
         pytest.param("few-shot", TEXTS, marks=pytest.mark.end_to_end),
-        ("mobilenetv2-cifar10", [seeded_photo()[:40], seeded_photo()[100:, 200:]]),
+        pytest.param(
+            "mobilenetv2-cifar10", [seeded_photo()[:40], seeded_photo()[100:, 200:]], marks=pytest.mark.end_to_end
+        ),
         pytest.param("vgg16-cifar10", [seeded_photo()], marks=pytest.mark.end_to_end),
     ],
 )

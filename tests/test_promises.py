@@ -40,6 +40,7 @@ def test_so_does_a_stored_run_whose_stock_cells_are_now_converted(install, capsy
     assert "No stock cell is left" in capsys.readouterr().err
 
 
+@pytest.mark.end_to_end
 def test_so_does_a_run_whose_converted_cells_obeyed_changed_attributes_and_its_export_agrees(install):
     with zipfile.ZipFile(FIXTURES / "run_of_changed_attributes.zip") as stored:
         stored.extractall()

@@ -153,7 +153,8 @@ REFUSED = [
     (EMBED, MEAN | {"1_Pooling/config.json": {"pooling_mode": ["cls", "mean"]}}, "cls and mean"),
     (EMBED, MEAN | {"1_Pooling/config.json": None}, "lacks 1_Pooling"),
     (EMBED, MEAN | {"config_sentence_transformers.json": {"truncate_dim": 4}}, "truncate_dim"),
-    (EMBED, MEAN | PROMPT | WITHOUT_PROMPT, "include_prompt"),
+    (EMBED, MEAN | PROMPT, "default_prompt_name"),
+    ("import sentence-embedding", MEAN | PROMPT | WITHOUT_PROMPT, "include_prompt"),
 ]
 
 

@@ -91,6 +91,7 @@ def test_the_saved_model_is_ternary_where_the_paper_says(tiny_run):
     assert len(np.unique(tensors["trained/pooler.weight"])) > 100
 
 
+@pytest.mark.end_to_end
 def test_a_packed_file_stands_alone_and_answers_as_its_run(tiny_run, zoo):
     trained = tiny_run("ternarybert")
     shutil.copytree(trained.run, "run")

@@ -57,7 +57,7 @@ def assert_same_tensors(folder, source):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(n, marks=() if n in FAMILIES else pytest.mark.end_to_end) for n in SMALL]
+    "name", [pytest.param(n, marks=() if n == "dinov2" else pytest.mark.end_to_end) for n in SMALL]
 )
 def test_it_answers_as_transformers_does_and_exports_what_it_imported(name):
     run = assert_same_answers(small(name), CASES[name], write_photos(Path("photos")))

@@ -110,6 +110,7 @@ def test_the_small_parts_of_the_guide_work(install):
     assert adapter.to_ours(weights, None)["0.weight"].shape == (8, 256)
 
 
+@pytest.mark.end_to_end
 def test_a_run_whose_plugin_is_gone_names_the_package(toy, zoo):
     zoo_core.train("toy", out="run", steps=1, evaluate=False)
     record = Path("run/run.json")
