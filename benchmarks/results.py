@@ -52,6 +52,7 @@ ROWS = {
     "cmrc2018": f"bert-clue {CMRC} {CHINESE} --set data.max_length=256",
     "c3": f"bert-clue --data {{D}}/c3 {CHINESE} --set data.max_length=96",
     "sentence-embedding": "sentence-embedding --data {D}/sts-b",
+    "squad-untrained": f"sentence-embedding {PASSAGES} --steps 1 --lr 1e-12",
     "squad-retriever": f"sentence-embedding {PASSAGES}",
     "squad-reranker": f"reranker {PASSAGES} --set recipe.candidates=5 --steps 150",
     "few-shot": "few-shot --set data.train={R}/banking77/train.csv --set data.dev={D}/banking77/test.csv",

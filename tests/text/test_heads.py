@@ -40,11 +40,13 @@ def report_of(zoo, run):
 def test_multi_label_keeps_thresholds_from_rows_that_it_never_trains_on(zoo):
     result, rows = trained(text_samples.labels(), steps=150, lr=3e-3), text_samples.labels(50)
     setup, task = opened(result.run)
-    assert (task.thresholds != 0.5).all()
+    assert (task.readout.thresholds != 0.5).all()
     model = zoo_core.load(result.run)
     answers = model.predict([row["text"] for row in rows])
     for answer in answers:
-        above = [name for (name, p), t in zip(answer["probabilities"].items(), task.thresholds, strict=True) if p > t]
+        above = [
+            name for (name, p), t in zip(answer["probabilities"].items(), task.readout.thresholds, strict=True) if p > t
+        ]
         assert answer["prediction"] == above
     truth = [[name in row["labels"] for name in task.labels.names] for row in rows]
     found = [[name in answer["prediction"] for name in task.labels.names] for answer in answers]
