@@ -83,7 +83,7 @@ def test_a_published_model_answers_as_it_does_in_its_library(name, data):
 
 
 @pytest.mark.end_to_end
-@pytest.mark.parametrize("name", [*FAMILIES, "dinov2-backbone"])
+@pytest.mark.parametrize("name", [*FAMILIES, pytest.param("dinov2-backbone", marks=pytest.mark.slow)])
 def test_its_onnx_file_takes_any_batch(name):
     import onnxruntime
 
@@ -95,8 +95,17 @@ def test_its_onnx_file_takes_any_batch(name):
 
 
 @pytest.mark.end_to_end
-@pytest.mark.parametrize("lora", [0, 4])
-@pytest.mark.parametrize("name", ["vit", "dinov2-backbone", "resnet"])
+@pytest.mark.parametrize(
+    ("name", "lora"),
+    [
+        ("dinov2-backbone", 0),
+        ("resnet", 4),
+        *(
+            pytest.param(*case, marks=pytest.mark.slow)
+            for case in [("vit", 0), ("vit", 4), ("dinov2-backbone", 4), ("resnet", 0)]
+        ),
+    ],
+)
 def test_it_fine_tunes_at_another_size_resumes_exactly_and_exports(name, lora):
     write_shapes(Path("shapes"))
     options = {"data.size": 42, "train.lora": lora, "recipe.fit_head": False, "data.flip": True}
