@@ -158,16 +158,18 @@ class AveragePrecision(_Score):
         )
 
 
-class Mrr(_Score):
-    """The mean over the queries of 1 over the rank of the first match."""
-
+class _RankScore(_Score):
     takes: ClassVar[tuple[str, ...]] = ("ranks",)
+
+
+class Mrr(_RankScore):
+    """The mean over the queries of 1 over the rank of the first match."""
 
     def compute(self, outcomes: Outcomes) -> float:
         return float(np.mean(1 / outcomes.predicted[:, 0]))
 
 
-class RecallAtK(Mrr):
+class RecallAtK(_RankScore):
     """The mean over the queries of the share of their matches that are among the first k documents."""
 
     k: Count = 10
