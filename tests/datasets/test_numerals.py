@@ -32,6 +32,11 @@ def test_one_number_however_it_is_written(text):
     assert parse_number(text) == parse_number(text, "comma") == -1250.25
 
 
+@pytest.mark.parametrize(("text", "value"), [("6.554E+01", 65.54), ("6,554e-02", 0.06554), ("1.250e3", 1250)])
+def test_three_decimals_before_an_exponent_are_no_group_of_thousands(text, value):
+    assert parse_number(text) == parse_number(text, "comma") == parse_number(text, "point") == value
+
+
 def test_what_could_mean_two_things_follows_the_file_or_is_refused():
     assert [parse_number(text) for text in ("1.250", "1,250", "0,250", "1,250,000")] == [1.25, None, 0.25, 1_250_000]
     assert [parse_number(text, "comma") for text in ("1.250", "1,250")] == [1250, 1.25]

@@ -21,7 +21,7 @@ TWO_WAYS = r"[1-9]\d{0,2}[.,]\d{3}"
 _PLAIN = r"(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][+-]?\d+)?"
 _GROUPED = r"[1-9]\d{0,2}(?P<group>[., '’])(?:\d{2,3}(?P=group))*\d{3}(?:(?!(?P=group))[.,]\d+)?"
 _FRAMED = re.compile(
-    rf"(?P<before>(?:[^\d.,]|(?<=[^\W\d])\.){{0,16}})(?P<digits>{_GROUPED}|{_PLAIN})"
+    rf"(?P<before>(?:[^\d.,]|(?<=[^\W\d])\.){{0,16}})(?P<digits>{_GROUPED}(?![eE][+-]?\d)|{_PLAIN})"
     r"(?P<after>[^\d,]{0,24}|\s*(?:/|[^\W\d])[^,]{0,16})"  # the second is for m2, /5 and l/100km
 )
 _NO_VALUE = re.compile(r"[\W_]*|#[a-z/0]+[!?]", re.IGNORECASE)
