@@ -133,6 +133,20 @@ def test_a_query_ranks_all_the_documents_of_the_split_and_of_a_corpus():
     )
 
 
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [
+        ("id,document\n1,\n2,\n", "the column 'document' is empty"),
+        ("id\n1\n2\n", "no one column of documents"),
+        ("left,right\na mill by the river,a town on a hill\nthe old stone bridge,a road to the sea\n", "Name it"),
+    ],
+)
+def test_a_corpus_without_one_column_of_documents_is_refused(content, cause):
+    Path("corpus.csv").write_text(content)
+    with pytest.raises(zoo_core.UserError, match=cause):
+        SentencePairs().documents_in(Path("corpus.csv"))
+
+
 def squad(articles=12):
     def paragraph(article, number):
         context = f"Mill {number} of town {article} stands by the river."

@@ -76,6 +76,15 @@ def test_a_photo_has_several_labels(zoo):
     assert zoo("export", "run", "--format", "onnx", "--out", "model.onnx").status == 0
 
 
+def test_a_fault_in_the_given_table_is_named_although_several_folders_lie_beside_it():
+    write_table("price", priced_by_shade, [("train", 30)])
+    Path("photos/masks").mkdir()
+    with Path("photos/train.csv").open("a") as table:
+        table.write("train0.png,1,2\n")
+    with pytest.raises(zoo_core.UserError, match=r"train\.csv, line 32"):
+        zoo_core.train(RECIPE, preset="tiny", data="photos/train.csv", dry_run=True)
+
+
 @pytest.mark.end_to_end
 def test_a_photo_has_a_number_in_the_units_of_the_data(zoo):
     write_table("price", priced_by_shade)

@@ -62,7 +62,7 @@ class ImageTable(ImageFormat):
 
     def recognises(self, file: DataFile) -> bool:
         if not file.path.is_dir():
-            return lists_images(file)
+            return lists_images(file, is_needed=True)
         tables = tables_in(file)
         return len(tables) == 1 and not _adds_nothing(tables[0])
 
@@ -131,21 +131,21 @@ def tables_in(folder: DataFile) -> list[DataFile]:
     """The tables at the top of a folder that list images, less the example of a submission."""
     paths = (path for path in folder.data.contents(folder.path) if _TABLE.fullmatch(path.name.lower()))
     files = (replace(folder, path=path) for path in paths if "submission" not in path.name.lower() and path.is_file())
-    return [file for file in islice(files, 20) if lists_images(file)]
+    classes = [path for path in folders_in(innermost(folder.path)) if not Dataset.role_of(path.name)]
+    return [file for file in islice(files, 20) if lists_images(file, is_needed=len(classes) < 2)]
 
 
-def lists_images(file: DataFile) -> bool:
+def lists_images(file: DataFile, *, is_needed: bool) -> bool:
+    """`is_needed` says that no folders give the classes, so a fault in a likely table is the user's to mend."""
     if not _TABLE.fullmatch(file.path.name.lower()):
         return False
     try:
         return bool(_image_columns(Columns(islice(_rows(file), _TRIED), file.path), _ImageFinder(file.path)))
     except UserError:
-        # Where no folders give the classes, a fault in what looks like the table of labels is the user's to mend.
         is_likely = re.search(r"\.xlsx$|(label|train).*\.[ct]sv", file.name) or any(
             map(file.start.__contains__, _SUFFIXES)
         )
-        classes = [path for path in folders_in(innermost(file.path.parent)) if not Dataset.role_of(path.name)]
-        if file.labels and is_likely and len(classes) < 2:
+        if file.labels and is_likely and is_needed:
             raise
         return False
 

@@ -218,9 +218,12 @@ class SentencePairs(LabelledData):
         columns, rows = with_columns(plain.rows_of([corpus], labels=False), corpus)
         known = (name for name in (column_name(self.second), *_DOCUMENTS, *TEXT_NAMES) if not name.isdigit())
         name = next((name for name in known if name in columns.need_rows()), None)
-        if name is None and len(texts := columns.texts((), 1)) != 1:
-            raise UserError(f"{corpus} (data.corpus) has no one column of documents. Call it `document`.")
-        name = name or texts[0]
+        if name is None and len(texts := columns.text_candidates()) != 1:
+            raise UserError(
+                f"{corpus} (data.corpus) has no one column of documents. Name it `document` in the first row."
+            )
+        if not columns[name := name or texts[0]].values:
+            raise UserError(f"{corpus} (data.corpus): the column '{name}' is empty. Give a file with documents in it.")
         return (TextExample(row.where, text) for row in rows if (text := text_in(row, name, needed=False)).strip())
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[TextExample]:
