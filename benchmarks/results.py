@@ -54,6 +54,7 @@ ROWS = {
     "sentence-embedding": "sentence-embedding --data {D}/sts-b",
     "squad-untrained": f"sentence-embedding {PASSAGES} --steps 1 --lr 1e-12",
     "squad-retriever": f"sentence-embedding {PASSAGES}",
+    "squad-reranker-untrained": f"reranker {PASSAGES} --set recipe.candidates=5 --steps 1 --lr 1e-12",
     "squad-reranker": f"reranker {PASSAGES} --set recipe.candidates=5 --steps 150",
     "few-shot": "few-shot --set data.train={R}/banking77/train.csv --set data.dev={D}/banking77/test.csv",
     "vgg16": f"vgg16-cifar10 {CIFAR}",
