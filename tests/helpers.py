@@ -11,6 +11,7 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 
 import numpy as np
+import pytest
 from safetensors.numpy import load_file
 
 FIXTURES = Path(__file__).parent / "fixtures"
@@ -37,6 +38,12 @@ class Outcome:
         assert "Traceback" not in self.err
         assert all(str(word) in message for word in words), message
         return True
+
+
+def sample_of(cases, *, slow):
+    """The cases of a test, of which those in `slow` are left to that tier."""
+    assert set(slow) <= set(cases)
+    return [pytest.param(case, marks=[pytest.mark.slow] if case in slow else []) for case in cases]
 
 
 def zoo_process(*arguments, **options):

@@ -67,6 +67,7 @@ def test_a_modelzoo_ckpt_asks_for_what_it_cannot_tell(zoo, prefix, old):
     assert list(assert_answers_match("run")[0]["probabilities"]) == ["x", "y", "z"]
 
 
+@pytest.mark.end_to_end
 def test_packed_padded_and_split_batches_all_give_the_loss_and_gradients_of_transformers():
     setup, task = opened(zoo_core.import_model("bert-glue", CLASSIFIER, out="run", options={"model.dropout": 0}).run)
     examples = [next(setup.config.data.parse_inputs([answer["text"]])) for answer in ANSWERS]

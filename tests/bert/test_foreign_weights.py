@@ -21,7 +21,7 @@ from foreign_models import (
     modules,
     write_model,
 )
-from helpers import FIXTURES, assert_close, write_json_lines
+from helpers import FIXTURES, assert_close, sample_of, write_json_lines
 
 ANSWERS = json.loads((FIXTURES / "foreign_answers.json").read_text(encoding="utf-8"))
 LABELS = ["bad", "good", "so-so"]
@@ -40,6 +40,7 @@ def predictions(model, inputs):
 
 
 @pytest.mark.parametrize("name", CLASSIFIERS)
+@pytest.mark.end_to_end
 def test_a_classifier_reads_with_its_own_tokenizer_and_length(name):
     for model in imported_and_again_from_its_export("bert-glue", CLASSIFIERS[name]):
         found = [list(answer["probabilities"].values()) for answer in model.predict(INPUTS)]
@@ -183,8 +184,11 @@ def test_a_job_knows_the_commit_of_its_teacher(hub, monkeypatch):
     assert jobs[0].revisions == dict.fromkeys(names.values(), "c" * 40)
 
 
+PUBLISHED = [name for name in ANSWERS if "/" in name]
+
+
 @pytest.mark.pretrained
-@pytest.mark.parametrize("name", [name for name in ANSWERS if "/" in name])
+@pytest.mark.parametrize("name", sample_of(PUBLISHED, slow=[name for name in PUBLISHED if "multilingual" in name]))
 def test_published_sentence_models(name):
     reranks = name.startswith("cross-encoder")
     model = zoo_core.load(zoo_core.import_model("bert-glue" if reranks else "tinybert-general", name, out="run").run)

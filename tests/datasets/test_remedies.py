@@ -24,6 +24,7 @@ def options_of(kind):
     return {"name", *values_of(kind())}
 
 
+@pytest.mark.end_to_end
 def test_every_data_option_in_the_source_exists():
     known = {name for kind in DATA_SETS.values() for name in options_of(kind)}
     known |= {key[5:] for entry in registry.entries("recipe") for key in describe(entry.name, None, {})["options"]}

@@ -32,6 +32,7 @@ def test_the_penalty_covers_both_whole_tables():
     assert float(terms["l2"]) == pytest.approx(0.3 * squares / 2, rel=1e-4)
 
 
+@pytest.mark.end_to_end
 def test_raw_rows_from_training_to_prediction(zoo):
     numbers = ["-1", "-3", "-1000", "", str(2**31), "7"]
     Path("train.txt").write_text("".join(criteo_line(n % 2, numbers[n % 6], f"{n % 4:08x}") + "\n" for n in range(60)))

@@ -64,6 +64,7 @@ def test_an_imported_model_is_not_scored_but_can_be_trained_on(data, imported, z
     assert zoo("import", RECIPE, "alone.hdf5", "--out", "other").refused("options.json", "recipe.sizes")
 
 
+@pytest.mark.end_to_end
 def test_a_sentence_has_the_same_vectors_wherever_it_stands(run):
     model = zoo_core.load(run)
     alone = [np.array(model.predict([sentence])[0]["prediction"]) for sentence in SENTENCES]

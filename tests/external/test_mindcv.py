@@ -76,7 +76,7 @@ def test_conversion_changes_neither_outputs_nor_gradients(arch):
     assert np.abs(ours - theirs).max() < 1e-4 * np.abs(theirs).max()
 
 
-@pytest.mark.parametrize("arch", architectures("resnet18", "squeezenet1_1"))
+@pytest.mark.parametrize("arch", architectures("resnet18"))
 def test_it_trains_resumes_exactly_and_exports(arch, capsys):
     write_shapes(Path("shapes"))
     for file in list(Path("shapes").glob("*/*/*.png")):

@@ -75,7 +75,7 @@ def test_rows_are_grouped_and_sorted_and_every_step_can_be_predicted(tiny_run, z
 
 @pytest.mark.real_data
 def test_ecg200(data):
-    result = zoo_core.train(RECIPE, data=data / "ucr/ECG200", preset="cpu", out="run")
+    result = zoo_core.train(RECIPE, data=data / "ucr/ECG200", preset="cpu", epochs=80, out="run")
     assert result.n == 100 and result.metrics["auc"] >= 0.88
     assert zoo_core.load("run").predict(["0.5, 1, 2"])[0]["probabilities"].keys() == {"-1", "1"}
 

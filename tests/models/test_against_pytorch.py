@@ -40,6 +40,7 @@ def test_parameter_counts_are_the_published_ones(model, shapes, count):
     ("twin", "recipe"),
     [("vgg16", "vgg16-cifar10"), ("vgg16_bn", "vgg16-cifar10"), ("mobilenet_v2", "mobilenetv2-cifar10")],
 )
+@pytest.mark.end_to_end
 def test_imported_torchvision_weights_give_the_outputs_of_pytorch(twin, recipe):
     save_file(seeded_weights(TWINS[twin]["shapes"]), "twin.safetensors")
     zoo_core.import_model(recipe, "twin.safetensors", out="run")

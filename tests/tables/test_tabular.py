@@ -73,6 +73,7 @@ def test_class_weights_move_the_odds_and_one_answer_for_all_is_warned_of(recipe,
     assert "gives all 20 scored rows the same answer" in capsys.readouterr().err
 
 
+@pytest.mark.end_to_end
 def test_labels_that_a_test_file_spells_otherwise_agree_with_the_known_ones(zoo):
     Path("train.csv").write_text("30, clerk, <=50K\n50, chief, >50K\n41, clerk, <=50K\n" * 8)
     Path("test.csv").write_text("30, clerk, <=50K.\n50, chief, >50K.\n")
@@ -140,6 +141,7 @@ def test_adult_is_ranked_better_than_by_logistic_regression(data, model):
     assert result.n == 16_281 and result.metrics["auc"] > 0.92
 
 
+@pytest.mark.end_to_end
 def test_the_command_that_began_a_run_resumes_it_although_zoo_ignores_a_further_column():
     columns, has, _ = films(200)
     columns |= {"id": range(200), "noise": np.resize([1.5, 2.5, 4.0], 200), "label": has[:, 0]}

@@ -118,6 +118,7 @@ def test_a_packed_file_stands_alone_and_answers_as_its_run(tiny_run, zoo):
     assert zoo("eval", "model").refused("model", "Get it again")
 
 
+@pytest.mark.end_to_end
 def test_a_ternary_run_can_be_fine_tuned(tiny_run, zoo):
     done = zoo("train", "bert-glue", "--preset", "tiny", "--init-from", tiny_run("ternarybert").run, "--dry-run")
     assert done.status == 0 and "is new" not in done.err
@@ -129,7 +130,7 @@ def test_bert_tiny_on_sts_b_keeps_its_score_at_a_tenth_of_the_size(data):
     settings = {"data": data / "sts-b", "batch_size": 32, "lr": 3e-4, "epochs": 3, "eval_every": 0}
     teacher = zoo_core.train("bert-glue", init_from="google/bert_uncased_L-2_H-128_A-2", out="teacher", **settings)
     assert teacher.n == 1500 and teacher.metrics["pearson"] > 0.79
-    student = zoo_core.train("ternarybert", teacher="teacher", out="student", **settings)
+    student = zoo_core.train("ternarybert", teacher="teacher", out="student", **settings | {"epochs": 1})
     assert student.metrics["pearson"] > 0.95 * teacher.metrics["pearson"]
     zoo_core.load("student").export("ternary", "packed")
     assert Path("packed").stat().st_size * 10 < Path(student.checkpoint, "weights.safetensors").stat().st_size

@@ -16,7 +16,7 @@ from sklearn.metrics import f1_score
 import text_samples
 import zoo_core
 from bert_helpers import PRETRAINER, encoded, opened
-from helpers import assert_close, last_tensors
+from helpers import assert_close, last_tensors, sample_of
 from text_samples import FILLER, write
 from zoo_core.report.findings import reliability
 from zoo_core.runtime.compiled import eager
@@ -244,7 +244,7 @@ def test_a_small_data_set_gets_a_longer_run(zoo):
     assert "2 steps of 32" in zoo(*command, "--dry-run", "--epochs", 1).err
 
 
-@pytest.mark.parametrize("classes", [pytest.param(10_000, marks=pytest.mark.slow), 100_000])
+@pytest.mark.parametrize("classes", [40_000, pytest.param(100_000, marks=pytest.mark.slow)])
 @pytest.mark.end_to_end
 def test_scoring_many_classes_takes_little_memory(classes):
     write("a.jsonl", [{"text": f"w{n % 50} is w{n % 7}", "label": f"c{n}"} for n in range(classes)])
@@ -266,7 +266,7 @@ def tasks(install):
 
 
 @pytest.mark.end_to_end
-@pytest.mark.parametrize("name", text_samples.TASKS)
+@pytest.mark.parametrize("name", sample_of(text_samples.TASKS, slow=["Pooled", "Modern"]))
 def test_each_task_keeps_the_contract(tasks, name):
     assert zoo_core.check(name, compiled=True).failures == {}
 

@@ -55,6 +55,7 @@ def test_prompts_and_the_similarity_reach_the_export_of_an_import_and_of_a_run_t
         assert json.loads(Path(f"{run}-model/1_Pooling/config.json").read_text())["include_prompt"] is False
 
 
+@pytest.mark.end_to_end
 def test_arrays_of_pairs_hold_both_vectors(tiny_run, zoo):
     run, rows = tiny_run("sentence-embedding").run, [{"anchor": a, "positive": b} for a, b in pairwise(WORDS)]
     for out in ("a.npy", "a.h5"):

@@ -29,6 +29,7 @@ def write_sides(folder, count=12, **texts):
 @pytest.mark.parametrize(
     "text", [SENTENCE * 9000, f"A{' ' * 9000}dog {SENTENCE * 9000}", "好" * 9000 + SENTENCE * 9000], ids=range(3)
 )
+@pytest.mark.end_to_end
 def test_little_of_a_long_text_is_split_and_its_start_is_that_of_the_whole(run, text):
     file = Path(run, "assets", Pieces.FILE)
     whole = sentencepiece.SentencePieceProcessor(model_file=str(file)).encode(" ".join(text.split()))

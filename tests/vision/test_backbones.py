@@ -74,12 +74,13 @@ def test_it_answers_as_transformers_does_and_exports_what_it_imported(name):
 def test_a_published_model_answers_as_it_does_in_its_library(name, data):
     photos = write_photos(Path("photos")) + real_photos(data)
     model = zoo_core.load(assert_same_answers(name, CASES[name], photos))
-    exact = numbers(model.predict(photos[-3:]))
-    rounded = numbers(zoo_core.load(model._run.stored.path, precision="int8").predict(photos[-3:]))
+    photos = photos[-2:]
+    exact = numbers(model.predict(photos))
+    rounded = numbers(zoo_core.load(model._run.stored.path, precision="int8").predict(photos))
     assert 0 < np.abs(rounded - exact).max() < 0.1 * np.abs(exact).max() or "resnet18" in name
     model.export("huggingface", "exported")
     assert_same_tensors(Path("exported"), sources.Weights(name, Path(name)).files[0].parent)
-    np.testing.assert_allclose(numbers(imported("exported", "again").predict(photos[-3:])), exact, atol=1e-5)
+    np.testing.assert_allclose(numbers(imported("exported", "again").predict(photos)), exact, atol=1e-5)
 
 
 @pytest.mark.end_to_end

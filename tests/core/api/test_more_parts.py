@@ -116,6 +116,7 @@ def test_they_are_listed_and_checked(zoo):
     assert zoo("check", "adamw").refused("through a recipe")
 
 
+@pytest.mark.end_to_end
 def test_the_built_in_ones_pass_their_checks():
     kinds = ("schedule", "callback", "metric", "adapter")
     ours = [entry for kind in kinds for entry in registry.entries(kind) if entry.package == registry.OUR_PACKAGE]

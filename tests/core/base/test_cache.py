@@ -117,6 +117,7 @@ def test_a_cut_library_of_kernels_is_built_again(tmp_path, monkeypatch):
     assert building.built_library().read_text() == "whole"
 
 
+@pytest.mark.end_to_end
 def test_data_with_no_files_is_read_each_time(toy, zoo, monkeypatch):
     import toy_plugin
 

@@ -148,6 +148,7 @@ def faulty(toy, install):
     install("zoo-faulty", {"recipes": {name: f"faulty:{name}" for name in names}}, {"faulty.py": FAULTY})
 
 
+@pytest.mark.end_to_end
 def test_a_sound_plugin_passes(zoo):
     assert zoo("check", "Sound", "--json").json["failures"] == {}
     assert zoo("check", "absent").refused("absent")

@@ -82,6 +82,7 @@ def test_show_gives_no_sizes_that_the_start_weights_will_replace(zoo):
     assert re.search(r"model\.hidden +\(from the start weights\)", shown) and re.search(r"model\.layers +3 ", shown)
 
 
+@pytest.mark.end_to_end
 def test_the_command_that_began_a_run_resumes_it_although_its_data_options_were_refined(zoo):
     rows = "".join(f"{n},{n % 7},{n % 5},{'ab'[n % 2]}\n" for n in range(80))
     Path("rows.csv").write_text(f"id,Size,Noise,Kind\n{rows}")

@@ -73,6 +73,7 @@ def test_a_hugging_face_folder_has_the_names_tensors_and_sizes_that_transformers
     assert_close(zoo_core.load("again").predict(TEXTS), zoo_core.load("run").predict(TEXTS), 0)
 
 
+@pytest.mark.end_to_end
 def test_a_bert_ckpt_has_modelzoos_names(tiny_run):
     zoo_core.load(tiny_run("bert-pretrain").run).export("ckpt", "model.ckpt")
     assert {

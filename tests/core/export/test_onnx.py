@@ -222,6 +222,7 @@ def exported(cases, shape, other_shape=None, **options):
     return described
 
 
+@pytest.mark.end_to_end
 def test_the_stock_layers_for_images_take_any_batch(capsys):
     assert exported(on_maps(), (4, 9, 10))["inputs"][0]["shape"] == [None, 4, 9, 10]
     assert capsys.readouterr().err == ""  # a fallback would have said so
@@ -246,6 +247,7 @@ def test_converted_subclasses_of_stock_cells_take_any_batch(capsys):
     assert capsys.readouterr().err == ""
 
 
+@pytest.mark.end_to_end
 def test_the_stock_operators_take_any_batch_and_length(capsys):
     assert exported(on_steps(), (7, 6), (3, 6))["inputs"][0]["shape"] == [None, None, 6]
     assert capsys.readouterr().err == ""

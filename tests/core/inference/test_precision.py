@@ -97,7 +97,9 @@ def test_a_weight_that_stock_operators_read_too_is_unpacked_for_them(tiny_run, m
 
 
 @pytest.mark.end_to_end
-@pytest.mark.parametrize(("recipe", "rank"), [("bert-glue", 0), ("vgg16-cifar10", 0), ("chat", 4)])
+@pytest.mark.parametrize(
+    ("recipe", "rank"), [("bert-glue", 0), ("vgg16-cifar10", 0), pytest.param("chat", 4, marks=pytest.mark.slow)]
+)
 def test_bfloat16_training_follows_float32_and_resumes_exactly(recipe, rank, monkeypatch):
     has(monkeypatch, instructions=True)
     settings = {"preset": "tiny", "steps": 4, "evaluate": False}

@@ -162,6 +162,7 @@ class Twice(nn.Cell):
 
 
 @pytest.mark.parametrize("compiled", [False, True])
+@pytest.mark.end_to_end
 def test_dropout_is_keyed_and_each_call_has_its_own_mask(compiled):
     kernels.convert(cell := Twice().set_train())
     key, x, found = DropoutKey(cell), np.ones((20, 20, 5, 5), np.float32), []

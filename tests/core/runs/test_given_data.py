@@ -69,6 +69,7 @@ def test_a_dry_run_and_a_refused_one_leave_no_data():
     assert data_files(".") == kept
 
 
+@pytest.mark.end_to_end
 def test_no_command_writes_over_it_and_a_users_data_folder_stays_theirs(zoo):
     Path("run/data").mkdir(parents=True)
     train(TABLE)

@@ -41,6 +41,7 @@ def png(width, height):
     return in_base64(file.getvalue())
 
 
+@pytest.mark.end_to_end
 def test_texts_and_rows_get_the_answers_of_predict(server, expected):
     assert_close(server.predict("text", *TEXTS).json, expected("text", *TEXTS), 1e-5)
     assert_close(server.predict("table", *ROWS).json, expected("table", *map(line_of, ROWS)), 1e-5)

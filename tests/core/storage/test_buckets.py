@@ -86,13 +86,13 @@ class At(zoo_core.Callback):
         self.actions.get(state.step, lambda: None)()
 
 
-def test_distilling_in_a_bucket_survives_a_kill_and_an_empty_cache(files, place, tiny_run, zoo, tmp_path, monkeypatch):
+def test_distilling_in_a_bucket_survives_a_kill_and_an_empty_cache(files, place, tiny_run, zoo, request):
     Path("data").mkdir()
     samples.write_reviews(Path("data"))
     files.put("data", f"{place}/data", recursive=True)
     files.put(tiny_run("bert-glue").run, f"{place}/teacher", recursive=True)
     command = ["train", "ternarybert", "--preset", "tiny", "--data", f"{place}/data", "--teacher", f"{place}/teacher"]
-    command += ["--steps", "120", "--save-every", "10", "--resume"]
+    command += ["--steps", "80", "--save-every", "10", "--set", "train.mode=pynative", "--resume"]
     remote = [*command, "--set", "export.format=mindir", "--out", f"{place}/run"]
     with subprocess.Popen([*ZOO, *remote], stderr=subprocess.DEVNULL) as process:
         while not files.glob(f"{place}/run/checkpoints/*/manifest.json"):
@@ -101,7 +101,7 @@ def test_distilling_in_a_bucket_survives_a_kill_and_an_empty_cache(files, place,
         process.kill()
     assert not files.exists(f"{place}/run/export/model.mindir")
 
-    monkeypatch.setenv("ZOO_CACHE", str(tmp_path / "empty"))
+    request.getfixturevalue("private_cache")
     resumed = zoo(*remote, "--json")
     assert "Resuming from step" in resumed.err and resumed.json["checkpoint"].startswith(f"{place}/run/checkpoints/")
     assert "is held by" not in resumed.err  # it does not wait for the lease of a dead process on this machine

@@ -126,6 +126,7 @@ def test_what_describes_a_weights_file_comes_with_it(server, monkeypatch):
 @pytest.mark.parametrize(
     "answers", [(412, 200), (200, 200), (501, 501), (400, 400)], ids=["checked", "ignored", "unknown", "invalid"]
 )
+@pytest.mark.end_to_end
 def test_of_two_commands_that_start_together_one_gets_the_lease_and_keeps_it(server, answers, monkeypatch):
     monkeypatch.setattr(lease, "_RENEWAL", 0.1)
     monkeypatch.setattr(lease, "_SETTLING", 1)

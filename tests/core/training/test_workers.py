@@ -54,10 +54,13 @@ def first_gradients(run):
     return {name: 10 * values for name, values in state.items() if name.startswith("optimizer/mean/")}
 
 
-def test_two_nodes_with_half_the_batch_match_one_worker():
-    recipes = {"bert-glue": {}, "deepfm-criteo": {"train.reduce": "micro-batch", "train.accumulate": 2}}
-    recipes |= {"transformer-nmt": {}, "elmo-lm": {}, "chat": {"train.lora": 4}, "text-to-text": {}}
-    recipes |= {"tabular": {"model.noise": 0}}
+BY_MICRO_BATCH = {"train.reduce": "micro-batch", "train.accumulate": 2}
+SOME_RECIPES = {"bert-glue": {}, "deepfm-criteo": BY_MICRO_BATCH, "elmo-lm": {}, "chat": {"train.lora": 4}}
+FURTHER_RECIPES = {"transformer-nmt": {}, "text-to-text": {}, "tabular": {"model.noise": 0}}
+
+
+@pytest.mark.parametrize("recipes", [SOME_RECIPES, pytest.param(FURTHER_RECIPES, marks=pytest.mark.slow)], ids=",".join)
+def test_two_nodes_with_half_the_batch_match_one_worker(recipes):
     recipes = {recipe: options | {"train.mode": "pynative"} for recipe, options in recipes.items()}  # it starts sooner
     cases = [
         {
