@@ -1,7 +1,6 @@
 """Photos with several labels or a number, and what `image-classifier` decides from the training images."""
 
 import json
-import shutil
 import tomllib
 from pathlib import Path
 
@@ -150,10 +149,5 @@ def test_features_that_are_good_enough_leave_the_backbone_as_it_is():
 @pytest.mark.pretrained
 @pytest.mark.real_data
 def test_the_default_run_knows_the_flowers(data):
-    """From the first 20 photos of each kind in each split. benchmarks/results.py runs all of them."""
-    shutil.unpack_archive(data / "flowers-750/flowers-750.tar.gz")
-    for kind in Path("flowers-750").glob("*/*/"):
-        for photo in sorted(kind.iterdir())[20:]:
-            photo.unlink()
-    result = zoo_core.train(RECIPE, data="flowers-750")
-    assert result.n == 100 and result.metrics["accuracy"] >= 0.92
+    result = zoo_core.train(RECIPE, data=data / "flowers-750/flowers-750.tar.gz")
+    assert result.n == 250 and result.metrics["accuracy"] >= 0.96
