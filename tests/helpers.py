@@ -40,10 +40,10 @@ class Outcome:
         return True
 
 
-def sample_of(cases, *, slow):
-    """The cases of a test, of which those in `slow` are left to that tier."""
-    assert set(slow) <= set(cases)
-    return [pytest.param(case, marks=[pytest.mark.slow] if case in slow else []) for case in cases]
+def slow_but_for(cases, *sample):
+    """The cases of a test. Those outside the sample are left to the slow tier."""
+    assert set(sample) <= set(cases)
+    return [pytest.param(case, marks=() if case in sample else pytest.mark.slow) for case in cases]
 
 
 def zoo_process(*arguments, **options):

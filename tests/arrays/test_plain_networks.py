@@ -9,15 +9,11 @@ from mindspore import Tensor, nn
 
 import zoo_core
 from against_stock import assert_alike, converted, held_in_onnx, held_when_loaded, normal, outcome
-from helpers import ROOT, assert_same_run
+from helpers import ROOT, assert_same_run, slow_but_for
 
 pytestmark = pytest.mark.end_to_end
 SIDE, HIDDEN = 6, 8
 KINDS = ["bilstm", "bigru", "transformer", "unet"]
-
-
-def slow_but_for(*kinds):
-    return [kind if kind in kinds else pytest.param(kind, marks=pytest.mark.slow) for kind in KINDS]
 
 
 @pytest.fixture(autouse=True)
@@ -41,7 +37,7 @@ class WithLengths(Single):
         return (self.network(x, lengths),)
 
 
-@pytest.mark.parametrize("kind", slow_but_for("bilstm", "unet"))
+@pytest.mark.parametrize("kind", slow_but_for(KINDS, "bilstm", "unet"))
 def test_it_equals_plain_mindspore_and_its_onnx_file_takes_other_shapes(networks, kind, capsys):
     np.random.seed(0)
     stock, inputs = Single(networks[kind](SIDE, 2, HIDDEN)), [normal(3, 4, SIDE)]
@@ -70,7 +66,7 @@ def test_the_bilstm_with_lengths(networks, capsys):
     assert capsys.readouterr().err == ""
 
 
-@pytest.mark.parametrize("kind", slow_but_for("transformer"))
+@pytest.mark.parametrize("kind", slow_but_for(KINDS, "transformer"))
 def test_a_run_resumes_exactly_and_predicts_as_plain_mindspore_and_onnx_do(networks, kind, capsys):
     options = {"recipe.kind": kind, "recipe.hidden": HIDDEN, "recipe.side": SIDE, "recipe.standardize": False}
     usual = {"options": options, "steps": 4, "batch_size": 8, "evaluate": False}

@@ -21,7 +21,7 @@ from foreign_models import (
     modules,
     write_model,
 )
-from helpers import FIXTURES, assert_close, sample_of, write_json_lines
+from helpers import FIXTURES, assert_close, slow_but_for, write_json_lines
 
 ANSWERS = json.loads((FIXTURES / "foreign_answers.json").read_text(encoding="utf-8"))
 LABELS = ["bad", "good", "so-so"]
@@ -188,7 +188,7 @@ PUBLISHED = [name for name in ANSWERS if "/" in name]
 
 
 @pytest.mark.pretrained
-@pytest.mark.parametrize("name", sample_of(PUBLISHED, slow=[name for name in PUBLISHED if "multilingual" in name]))
+@pytest.mark.parametrize("name", slow_but_for(PUBLISHED, *(name for name in PUBLISHED if "multilingual" not in name)))
 def test_published_sentence_models(name):
     reranks = name.startswith("cross-encoder")
     model = zoo_core.load(zoo_core.import_model("bert-glue" if reranks else "tinybert-general", name, out="run").run)

@@ -11,7 +11,7 @@ import pytest
 from mindspore import Tensor, nn, ops
 
 import zoo_core
-from helpers import assert_same_run
+from helpers import assert_same_run, slow_but_for
 from seeded import rng
 from zoo_core.runtime.compiled import eager
 from zoo_mindcv import MindCv
@@ -23,11 +23,6 @@ SIZES = {
 }  # fmt: skip
 KINKED = nn.ReLU, nn.ReLU6, nn.HSwish, nn.HSigmoid, nn.MaxPool2d
 pytestmark = pytest.mark.end_to_end
-
-
-def architectures(*sample):
-    """Every architecture as a case of a test. Those outside the sample are left to the slow tier."""
-    return [pytest.param(arch, marks=() if arch in sample else pytest.mark.slow) for arch in SIZES]
 
 
 class Gradients(nn.Cell):
@@ -44,7 +39,7 @@ class Gradients(nn.Cell):
 
 
 @pytest.mark.parametrize(
-    "arch", architectures("resnet18", "shufflenet_v2_x0_5", "mobilenet_v3_small_100", "squeezenet1_1")
+    "arch", slow_but_for(SIZES, "resnet18", "shufflenet_v2_x0_5", "mobilenet_v3_small_100", "squeezenet1_1")
 )
 def test_conversion_changes_neither_outputs_nor_gradients(arch):
     mindspore.set_seed(1)
@@ -76,7 +71,7 @@ def test_conversion_changes_neither_outputs_nor_gradients(arch):
     assert np.abs(ours - theirs).max() < 1e-4 * np.abs(theirs).max()
 
 
-@pytest.mark.parametrize("arch", architectures("resnet18"))
+@pytest.mark.parametrize("arch", slow_but_for(SIZES, "resnet18"))
 def test_it_trains_resumes_exactly_and_exports(arch, capsys):
     write_shapes(Path("shapes"))
     for file in list(Path("shapes").glob("*/*/*.png")):

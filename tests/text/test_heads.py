@@ -16,7 +16,7 @@ from sklearn.metrics import f1_score
 import text_samples
 import zoo_core
 from bert_helpers import PRETRAINER, encoded, opened
-from helpers import assert_close, last_tensors, sample_of
+from helpers import assert_close, last_tensors, slow_but_for
 from text_samples import FILLER, write
 from zoo_core.report.findings import reliability
 from zoo_core.runtime.compiled import eager
@@ -266,7 +266,7 @@ def tasks(install):
 
 
 @pytest.mark.end_to_end
-@pytest.mark.parametrize("name", sample_of(text_samples.TASKS, slow=["Pooled", "Modern"]))
+@pytest.mark.parametrize("name", slow_but_for(text_samples.TASKS, "Questions", "Choices", "MultiLabel", "LongTagging"))
 def test_each_task_keeps_the_contract(tasks, name):
     assert zoo_core.check(name, compiled=True).failures == {}
 

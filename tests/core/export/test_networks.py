@@ -10,6 +10,7 @@ import pytest
 from mindspore import Tensor, nn
 
 import zoo_core
+from helpers import slow_but_for
 from modelzoo_networks import SHAPES, BiLstm, DeepLab, Gru, ResNet3d, TextCnn, UNet, YoloNeck, transformer
 from zoo_core.config.settings import ExportOptions
 from zoo_core.export.graphs import write_graph
@@ -43,10 +44,7 @@ def exported(network, format, *, convert=True, length_is_free=True):
     return found, stock(Tensor(x)).asnumpy()
 
 
-@pytest.mark.parametrize(
-    "network",
-    [each if each in (UNet, DeepLab, ResNet3d, TextCnn, BiLstm) else pytest.param(each, marks=slow) for each in SHAPES],
-)
+@pytest.mark.parametrize("network", slow_but_for(SHAPES, UNet, DeepLab, ResNet3d, TextCnn, BiLstm))
 def test_onnx_takes_any_shape(network, capsys):
     found, expected = exported(network, "onnx")
     assert capsys.readouterr().err == ""  # a fallback would have said so
