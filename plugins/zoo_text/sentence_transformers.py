@@ -65,6 +65,14 @@ class SentenceModel:
         is_for_queries = self._settings.get("default_prompt_name") == "query"
         return query or self.default_prompt, document or ("" if is_for_queries else self.default_prompt)
 
+    def check_no_prompt(self, remedy: str) -> None:
+        """Refuse a model with a default prompt, for a recipe that would ignore it."""
+        if self.default_prompt:
+            raise UserError(
+                f"{self._source} puts a prompt before each text (default_prompt_name), which this recipe does not. "
+                f"{remedy}"
+            )
+
     def pooling(self) -> tuple[str, bool] | None:
         """Give the pooling, `cls` or `mean`, and whether the vector is then normalised."""
         if not self._modules:
@@ -89,11 +97,7 @@ class SentenceModel:
         remedy = f"Train a new head on it with --init-from {self._source}."
         if self._modules:
             self._check_modules([], remedy=remedy)
-            if self.default_prompt:
-                raise UserError(
-                    f"{self._source} puts a prompt before each text (default_prompt_name), which zoo does not. "
-                    f"Write the prompt into your texts, and set that field to null in a copy of {MODEL}."
-                )
+            self.check_no_prompt(f"Write the prompt into your texts, and set that field to null in a copy of {MODEL}.")
         named = (
             self._settings.get("activation_fn")
             or (config.get("sentence_transformers") or {}).get("activation_fn")

@@ -148,11 +148,7 @@ class TinyBertGeneral(student.Distillation):
         if setup.importing:
             assert start is not None
             self._follow_pooling(setup, start)
-            if start.sentence_model.default_prompt:
-                raise UserError(
-                    f"{start.name} puts a prompt before each text (default_prompt_name), which this recipe does not. "
-                    "Import it with sentence-embedding."
-                )
+            start.sentence_model.check_no_prompt("Import it with sentence-embedding.")
             self.prepare_encoder(setup, start, data)
         else:
             teacher = Pretrained(setup, setup.teacher)
