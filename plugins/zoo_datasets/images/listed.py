@@ -62,7 +62,7 @@ class ImageTable(ImageFormat):
 
     def recognises(self, file: DataFile) -> bool:
         if not file.path.is_dir():
-            return lists_images(file, is_needed=True)
+            return lists_images(file, is_chosen=True)
         tables = tables_in(file)
         return len(tables) == 1 and not _adds_nothing(tables[0])
 
@@ -131,12 +131,11 @@ def tables_in(folder: DataFile) -> list[DataFile]:
     """The tables at the top of a folder that list images, less the example of a submission."""
     paths = (path for path in folder.data.contents(folder.path) if _TABLE.fullmatch(path.name.lower()))
     files = (replace(folder, path=path) for path in paths if "submission" not in path.name.lower() and path.is_file())
-    classes = [path for path in folders_in(innermost(folder.path)) if not Dataset.role_of(path.name)]
-    return [file for file in islice(files, 20) if lists_images(file, is_needed=len(classes) < 2)]
+    return [file for file in islice(files, 20) if lists_images(file)]
 
 
-def lists_images(file: DataFile, *, is_needed: bool) -> bool:
-    """`is_needed` says that no folders give the classes, so a fault in a likely table is the user's to mend."""
+def lists_images(file: DataFile, *, is_chosen: bool = False) -> bool:
+    """A fault in a likely table is raised if that was chosen as the data, or if no folders give the classes."""
     if not _TABLE.fullmatch(file.path.name.lower()):
         return False
     try:
@@ -145,9 +144,13 @@ def lists_images(file: DataFile, *, is_needed: bool) -> bool:
         is_likely = re.search(r"\.xlsx$|(label|train).*\.[ct]sv", file.name) or any(
             map(file.start.__contains__, _SUFFIXES)
         )
-        if file.labels and is_likely and is_needed:
+        if file.labels and is_likely and (is_chosen or not _has_class_folders(file.path.parent)):
             raise
         return False
+
+
+def _has_class_folders(folder: Path) -> bool:
+    return sum(not Dataset.role_of(path.name) for path in folders_in(innermost(folder))) > 1
 
 
 def _adds_nothing(table: DataFile) -> bool:
