@@ -222,7 +222,8 @@ class SentencePairs(LabelledData):
             raise UserError(
                 f"{corpus} (data.corpus) has no one column of documents. Name it `document` in the first row."
             )
-        if not columns[name := name or texts[0]].values:
+        name = name or texts[0]
+        if not columns[name].values:
             raise UserError(f"{corpus} (data.corpus): the column '{name}' is empty. Give a file with documents in it.")
         return (TextExample(row.where, text) for row in rows if (text := text_in(row, name, needed=False)).strip())
 
