@@ -41,6 +41,8 @@ class Export:
         value = self.session.run(None, inputs)[0].astype(np.float64)
         for step in self.description["postprocessing"]["steps"]:
             value = getattr(Postprocessing(given, arrays), step["step"])(value, step)
+        if sure := self.description.get("sure"):
+            value["sure"] = sure["threshold"] is not None and _confidence(value) >= sure["threshold"]
         return value
 
 
@@ -359,6 +361,15 @@ def _hashed_words(cell: Any, pattern: str) -> set[int]:
 
     words = regex.findall(pattern, unicodedata.normalize("NFKC", "" if cell is None else str(cell)).casefold())
     return {zlib.crc32(key.encode()) for key in (*words, *map(" ".join, pairwise(words)))}
+
+
+def _confidence(answer: Json) -> float:
+    if "probabilities" not in answer:
+        return answer["score"]
+    if not isinstance(answer["prediction"], list):
+        return max(answer["probabilities"].values())
+    chosen = [label if isinstance(label, str) else json.dumps(label) for label in answer["prediction"]]
+    return min(chance if name in chosen else 1 - chance for name, chance in answer["probabilities"].items())
 
 
 def _softmax(logits: np.ndarray) -> np.ndarray:

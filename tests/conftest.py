@@ -18,7 +18,7 @@ from hypothesis.internal.conjecture import providers
 
 from helpers import EXTERNAL, FIXTURES, ROOT, Outcome, code_blocks, write_distribution, write_project
 from zoo_core.base.cache import cache_folder
-from zoo_core.base.console import forget_what_was_said
+from zoo_core.base.console import forget_what_was_said, stderr
 from zoo_core.base.environment import quiet_engine
 from zoo_core.ops.building import built_library
 
@@ -243,6 +243,28 @@ def toy(install):
     from toy_plugin import ENTRY_POINTS
 
     install("zoo-toy", ENTRY_POINTS)
+
+
+@pytest.fixture
+def planted(install):
+    from planted import ENTRY_POINTS
+
+    install("zoo-planted", ENTRY_POINTS)
+
+
+@pytest.fixture
+def terminal(monkeypatch):
+    """Makes the `zoo` fixture's streams a terminal of so many columns, without colours."""
+
+    def of_width(columns):
+        for name, value in {"COLUMNS": columns, "TTY_COMPATIBLE": 1, "TTY_INTERACTIVE": 0, "TERM": "dumb"}.items():
+            monkeypatch.setenv(name, str(value))
+        monkeypatch.setenv("LINES", "24")
+        monkeypatch.setattr(type(sys.stdout), "isatty", lambda self: True, raising=False)
+        stderr.cache_clear()
+
+    yield of_width
+    stderr.cache_clear()
 
 
 @pytest.fixture(scope="session")

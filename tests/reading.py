@@ -4,7 +4,7 @@ import gzip
 from dataclasses import replace
 
 from zoo_core.base.errors import offering_options_of
-from zoo_core.data.audit import show_examples
+from zoo_core.data.inspection import show_examples
 from zoo_core.data.splits import (
     evaluation_splits,
     find_files,

@@ -20,9 +20,10 @@ if TYPE_CHECKING:
     from zoo_core.api.setup import Setup
     from zoo_core.api.task import Batch, Batcher, EarlyStopping, Graph, InputField, Objective, Phase, Sampler, Task
     from zoo_core.api.weight_formats import WeightFormat
+    from zoo_core.auditing.audit import audit
     from zoo_core.base import binary_tables, text_files
     from zoo_core.base.console import muted, say, warn
-    from zoo_core.base.errors import MissingLabels, UserError, a_few, shell_option
+    from zoo_core.base.errors import MissingLabels, UserError, a_few, shell_option, suggest
     from zoo_core.base.machine import memory
     from zoo_core.base.rng import generator
     from zoo_core.checks.suite import CheckReport, check
@@ -45,6 +46,7 @@ if TYPE_CHECKING:
     from zoo_core.runtime.turns import give_way, in_background, in_parallel
     from zoo_core.training.importing import import_model
     from zoo_core.training.train import train
+    from zoo_core.tuning.tune import tune
     from zoo_core.weights.lazy import LazyTensors
     from zoo_core.weights.loading import load_weights
     from zoo_core.weights.sources import Weights
@@ -97,6 +99,7 @@ __all__ = [
     "Weights",
     "WrapCell",
     "a_few",
+    "audit",
     "binary_tables",
     "check",
     "column_name",
@@ -118,8 +121,10 @@ __all__ = [
     "say",
     "shell_option",
     "stock_operators",
+    "suggest",
     "text_files",
     "train",
+    "tune",
     "warn",
 ]
 

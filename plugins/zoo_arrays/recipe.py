@@ -120,7 +120,8 @@ class ArrayRecipe(Recipe):
     def task(self, setup: Setup) -> ArrayTask:
         scaling, labels = text_files.read_json(setup.assets / _SCALING), Labels.find(setup.assets)
         positive = _arrays(setup).positive_in(labels) if labels else 1
-        return ArrayTask(self._build(setup, len(labels) if labels else 1), scaling, labels, positive)
+        network = self._build(setup, len(labels) if labels else 1)
+        return ArrayTask(network, scaling, labels, positive, _arrays(setup).input_columns)
 
     def start(self, setup: Setup, task: ArrayTask) -> None:
         if (start := setup.start) is None:

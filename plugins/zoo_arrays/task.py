@@ -9,6 +9,9 @@ from mindspore import Tensor, nn, ops
 from zoo_core import Batch, Compiled, Graph, Labels, Outcomes, Rows, Task, UserError, export_steps, metrics
 from zoo_datasets import Point
 
+_MOST_COLUMNS, _STRETCHES = 256, 16
+_USUAL_VALUES = (-1.53, -0.89, -0.49, -0.16, 0.16, 0.49, 0.89, 1.53)  # each stands for an eighth of a normal curve
+
 
 class RowLoss(nn.Cell):
     def __init__(self, network: nn.Cell, criterion: nn.Cell) -> None:
@@ -40,10 +43,12 @@ def checked_inputs(points: Sequence[Point], shape: Sequence[int]) -> np.ndarray:
 class ArrayTask(Task):
     may_open_inputs = False
 
-    def __init__(self, network: nn.Cell, scaling: Mapping[str, Any], labels: Labels | None, positive: int) -> None:
+    def __init__(
+        self, network: nn.Cell, scaling: Mapping[str, Any], labels: Labels | None, positive: int, columns: Sequence[str]
+    ) -> None:
         """`scaling` has the `shape` of an input, and the `mean` and `deviation` that standardise it."""
         self.network, self._forward, self._labels = network, Compiled(network), labels
-        self._shape, self._positive = scaling["shape"], positive
+        self._shape, self._positive, self._columns = scaling["shape"], positive, columns
         self._mean, self._deviation = (np.array(scaling[name], np.float32) for name in ("mean", "deviation"))
         self.metric_names = ("accuracy", "loss", "f1") if labels else ("pearson", "spearman", "loss")
 
@@ -78,6 +83,23 @@ class ArrayTask(Task):
         if self._labels:
             return self._labels.answer(np.exp(metrics.log_softmax(output)).tolist())
         return {"prediction": output.item()}
+
+    def without_parts(self, example: Point) -> tuple[list[dict[str, str]], dict[str, np.ndarray]]:
+        """A column takes values from all over its usual range. A stretch of a larger array takes the mean, or 0."""
+        inputs = self.encode([example], labels=False)["inputs"][0]
+        has_columns = inputs.ndim == 1 and len(inputs) <= _MOST_COLUMNS
+        spellings = example.row.spellings if example.row else {}
+        names = [spellings.get(name, name) for name in self._columns] if len(self._columns) == inputs.size else []
+        axis, parts, rows = int(np.argmax(inputs.shape)), [], []
+        count = len(inputs) if has_columns else min(inputs.shape[axis], _STRETCHES)
+        for places in np.array_split(np.arange(inputs.shape[axis]), count):
+            span = f"{places[0]}:{places[-1] + 1}" if len(places) > 1 else places[0]
+            name = names[places[0]] if names and has_columns else f"x[{':, ' * axis}{span}]"
+            for value in _USUAL_VALUES if has_columns and self._mean.ndim else (0,):
+                rows.append(changed := inputs.copy())
+                np.moveaxis(changed, axis, 0)[places] = value
+                parts.append({"part": name})
+        return parts, {"inputs": np.stack(rows)}
 
     def review(self, rows: Rows, row: int, example: Point, output: np.ndarray) -> dict[str, Any]:
         target = rows["targets"][row].item()

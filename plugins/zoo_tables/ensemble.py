@@ -147,6 +147,10 @@ class EnsembleTask(TableTask):
         further = [InputField(name, "date") for name in table.dates] + [InputField(name, "text") for name in table.text]
         return [*super().input_fields(), *further]
 
+    def usual_numbers(self, column: int) -> Sequence[float]:
+        source = "amount", (self._data.numeric[column],)
+        return next((number.knots for number in self._features.numbers if number.source == source), [np.nan])
+
     def column_parts(self) -> Mapping[str, Mapping[str, Sequence[int]]]:
         parts: dict[str, dict[str, list[int]]] = {name: defaultdict(list) for name in self._data.input_columns}
         for array, sources in self._features.layout.items():

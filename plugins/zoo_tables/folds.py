@@ -1,6 +1,7 @@
 """Which member holds a training row out. Rows that belong together share a fold, as they share a side of a split."""
 
 import json
+import re
 import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
@@ -9,7 +10,7 @@ from typing import ClassVar, Literal
 
 import numpy as np
 
-from zoo_core import column_name, generator, text_files
+from zoo_core import column_name, text_files
 from zoo_datasets import Block, Table
 
 FOLDS = 8
@@ -49,12 +50,24 @@ class Folds:
         if self.by == "time":
             folds = np.nan_to_num(_times(table, block)) // self.period % FOLDS
         elif self.by == "rows":
-            folds = generator("folds", len(block)).permutation(len(block)) % FOLDS
+            lines = _lines(block.source.places)  # so that it does not matter which other rows are in the block
+            folds = (lines + _spread(lines // np.uint64(FOLDS))) % np.uint64(FOLDS)
         else:
             cells = block.source.texts(column_name(table.split_by)) if self.by == "column" else table.identities(block)
             hashes = np.array([zlib.crc32(cell.strip().encode(errors="replace")) for cell in cells or ()], np.uint64)
-            folds = (hashes * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)) % np.uint64(FOLDS)  # a CRC is linear
+            folds = _spread(hashes) % np.uint64(FOLDS)  # a CRC is linear
         return folds.astype(np.uint8)
+
+
+def _spread(numbers: np.ndarray) -> np.ndarray:
+    return numbers * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(40)
+
+
+def _lines(places: np.ndarray) -> np.ndarray:
+    """A place is a number, or a text whose last number counts the rows."""
+    if places.dtype == object:
+        places = np.array([int(re.findall(r"\d+", f"0 {place}")[-1]) for place in places])
+    return places.astype(np.uint64)
 
 
 def _by_split(table: Table, read: Callable[[], Iterable[Block]]) -> Iterator[Folds]:

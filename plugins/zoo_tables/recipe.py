@@ -173,6 +173,15 @@ class Tabular(Recipe):
         features = TableFeatures.load(assets, table)
         return EnsembleTask(model, features, Folds.load(assets), _target(setup), self.allow_unknown)
 
+    def search_space(self, defaults: Mapping[str, Any]) -> dict[str, str | Sequence[Any]]:
+        """The ensemble stops by itself, so its length is not searched."""
+        space = super().search_space(defaults)
+        if "model.tower" in defaults:
+            return space | {"recipe.l2": f"{defaults['recipe.l2'] / 10:.2g}:{defaults['recipe.l2'] * 10:.2g}"}
+        space = {key: values for key, values in space.items() if key not in ("train.epochs", "train.batch_size")}
+        rates = f"{defaults['train.lr'] / 4:.2g}:{defaults['train.lr'] * 4:.2g}"
+        return space | {"train.lr": rates, "model.dropout": "0:0.3", "model.input_dropout": "0:0.3"}
+
     def phases(self, setup: Setup, task: DeepFmTask | EnsembleTask) -> Sequence[Phase]:
         if isinstance(task, EnsembleTask):
             return [task.phase(from_scratch=setup.config.train.init_from == "scratch")]

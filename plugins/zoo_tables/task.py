@@ -1,14 +1,17 @@
 """What the tasks on the rows of a table share, whatever their network."""
 
 from collections.abc import Mapping, Sequence
+from itertools import zip_longest
 from typing import Any
 
 import numpy as np
 
-from zoo_core import InputField, Outcomes, Rows, Task
+from zoo_core import InputField, Outcomes, Rows, Task, UserError
 from zoo_datasets import BlockRow, Clicks, Features, Table, TableFields
 from zoo_tables.targets import Target
 from zoo_tables.unknown import UnknownValues
+
+_MOST_VALUES = 8
 
 
 class TableTask(Task):
@@ -45,7 +48,28 @@ class TableTask(Task):
         columns = zip(self._data.categorical, self._fields.categories, self._fields.separators, strict=False)
         return numbers + [InputField(name, "category", categories, joint) for name, categories, joint in columns]
 
+    def usual_numbers(self, column: int) -> Sequence[float]:
+        """Values from all over the range that a numeric column had in training."""
+        edges = (self._fields.edges or [()] * (column + 1))[column]
+        return edges if len(edges) > 1 and isinstance(self._fields, TableFields) else [np.nan]
+
+    def without_parts(self, example: BlockRow) -> tuple[list[dict[str, str]], Mapping[str, Any]]:
+        """A column takes some of the values that training has seen. A date or a text is left blank."""
+        block, row = example
+        if block.source is None:
+            raise UserError("These rows came encoded, so they have no columns to weigh. Leave --explain out.")
+        usual = [*map(self.usual_numbers, range(block.numbers.shape[1])), *self._fields.categories]
+        columns = zip_longest(self._data.input_columns, usual, fillvalue=())
+        changes = [(str(name), value) for name, values in columns for value in _some_of(values) or [""]]
+        parts = [{"part": block.source.spellings.get(name, name)} for name, _ in changes]
+        return parts, self.encode(block.varied(row, self._data.input_columns, changes), labels=False)
+
     def review(self, rows: Rows, row: int, example: BlockRow, output: Any) -> dict[str, Any]:
         truth, labels = rows["target"][row].item(), self.target.labels
         shown = {"input": self._data.spelled(example), "truth": labels.names[truth] if labels else truth}
         return self.predict(example, output) | shown
+
+
+def _some_of(values: Sequence[Any]) -> list[Any]:
+    count = min(len(values), _MOST_VALUES)
+    return [values[(2 * part + 1) * len(values) // (2 * count)] for part in range(count)]

@@ -40,6 +40,8 @@ class ModelZooCheckpoint(WeightFormat):
 class HuggingFaceFolder(WeightFormat):
     """A folder that transformers loads, for any encoder that has an `EncoderAdapter`."""
 
+    has_card = True
+
     def files(self, setup: Setup) -> Sequence[str]:
         return ["config.json", "model.safetensors", *Tokenizer.load(setup.assets).file_names]
 

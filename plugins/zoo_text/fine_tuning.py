@@ -169,6 +169,13 @@ class FineTuning(TextRecipe):
                 raise UserError(f"recipe.{name} means nothing for {head.kind}. Leave that option out.")
         return head(setup)
 
+    def search_space(self, defaults: Mapping[str, Any]) -> dict[str, str | Sequence[Any]]:
+        """A narrower encoder than BERT-base takes a higher rate. Weight decay hardly matters in so few steps."""
+        space, rate = super().search_space(defaults), defaults["train.lr"]
+        highest = max(4 * rate, 1e-4 * (768 / defaults["model.hidden"]) ** 1.3)
+        space.pop("optimizer.weight_decay", None)
+        return space | {"train.lr": f"{rate / 2:.2g}:{highest:.2g}"}
+
     def phases(self, setup: Setup, task: Head) -> Sequence[Phase]:
         return [Phase(LabelLoss(task.network, task.criterion()))]
 

@@ -2,10 +2,11 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from functools import lru_cache
 from itertools import islice
 from typing import Any, ClassVar, NamedTuple
-from weakref import WeakKeyDictionary
 
+import numpy as np
 from mindspore import nn
 
 from zoo_core import Phase, Rows, Setup, Splits, kernels, load_weights, say
@@ -36,11 +37,14 @@ _HEAD_ALONE = {"recipe.freeze_backbone": True, "train.epochs": None, "train.step
 # A user who gives one of these has decided how to fine-tune.
 _CHOICES = ("train.epochs", "train.steps", "train.lr", "train.lora", "train.freeze", "recipe.freeze_backbone")
 _CHOICES_OF_RATES = ("train.groups", "train.layer_decay")
+_SHAPE_FEATURES = (
+    "data.size", "data.crop", "data.interpolation", "data.resizing", "data.mean", "data.std",
+    "train.convert", "train.precision", "train.device",
+)  # fmt: skip
 _SMALL = {
     "train.init_from": "scratch", "data.size": 32, "data.min_area": 0.6,
     "model.name": "mobilenetv2", "model.width": 0.25, "recipe.label_smoothing": 0.0, "train.lr": 5e-3,
 }  # fmt: skip
-_FEATURES: WeakKeyDictionary[Setup, Features] = WeakKeyDictionary()  # `prepare` has computed what the head needs
 
 
 class ImageClassifierRecipe(ImageRecipe):
@@ -126,6 +130,18 @@ class ImageClassifierRecipe(ImageRecipe):
         task.network.set_train(False)
         return Survey.of(task, _last_layer(task, head), _features(setup), data) if head else None
 
+    def search_space(self, defaults: Mapping[str, Any]) -> dict[str, str | Sequence[Any]]:
+        """Where only the head is trained by default, the trials fine-tune."""
+        if all(defaults[key] == value for key, value in _HEAD_ALONE.items()):
+            rate = (
+                _FOR_TRANSFORMERS["train.lr"]
+                if defaults["model.name"] in ("vit", "dinov2")
+                else self.defaults["train.lr"]
+            )
+            defaults = {**defaults, "train.lr": rate / 2, "train.steps": None, "train.epochs": 2}
+        space = super().search_space(defaults)
+        return space | ({"train.freeze": [defaults["train.freeze"], []]} if defaults["train.freeze"] else {})
+
     def phases(self, setup: Setup, task: ImageTask) -> Sequence[Phase]:
         def initialize(rows: Rows) -> None:
             if self.fit_head and (head := self.new_head(setup, task)):
@@ -156,7 +172,18 @@ def _effort(setup: Setup) -> _Effort:
 
 
 def _features(setup: Setup) -> Features:
-    return _FEATURES.setdefault(setup, Features(_effort(setup).rows_for_head, setup.config.train.seed))
+    assert setup.start is not None
+    config = setup.config
+    sizes = {name: value for name, value in vars(config.model).items() if name not in config.model.training_options}
+    options = [config.value(key) for key in _SHAPE_FEATURES]
+    known = _known_features(setup.start.fingerprint, repr([type(config.model), sizes, options]))
+    return Features(_effort(setup).rows_for_head, config.train.seed, known)
+
+
+@lru_cache(maxsize=1)
+def _known_features(*backbone: object) -> dict[bytes, np.ndarray]:
+    """`prepare` computes what the head needs, and each further fold or trial needs the same."""
+    return {}
 
 
 def _last_layer(task: ImageTask, head: Sequence[str]) -> nn.Cell:

@@ -24,6 +24,8 @@ _WEIGHTS = "model.safetensors"
 class HuggingFaceFolder(WeightFormat):
     """A folder in transformers' layout, or in timm's for a ResNet whose shape or whose crop only timm has."""
 
+    has_card = True
+
     def check(self, setup: Setup) -> None:
         if not _timm_name(setup):
             _adapter_for(setup).write_config(setup.config.model, images_of(setup).size, has_head=True)

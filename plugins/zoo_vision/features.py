@@ -21,9 +21,9 @@ _MOST_LOST, _LEAST_EXPLAINED = 1.15, 0.5
 class Features:
     """Computes what the last layer reads, once for each image. The backbone must not change meanwhile."""
 
-    def __init__(self, most_rows: int, seed: int) -> None:
-        self._most_rows, self._seed = most_rows, seed
-        self._known: dict[bytes, np.ndarray] = {}
+    def __init__(self, most_rows: int, seed: int, known: dict[bytes, np.ndarray]) -> None:
+        """`known` holds the features of this backbone that have been computed, and gets the new ones."""
+        self._most_rows, self._seed, self._known = most_rows, seed, known
 
     def chosen(self, classes: np.ndarray) -> np.ndarray:
         """Draws a sample of rows in which a rare class keeps all its rows."""

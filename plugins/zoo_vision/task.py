@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from itertools import pairwise, product
 from pathlib import PurePath
 from typing import Any
 
@@ -24,7 +25,7 @@ from zoo_core import (
 from zoo_datasets import ImageExample, Images
 from zoo_models import Criterion, OneClass, OneNumber, Readout, SeveralLabels
 
-_AUXILIARY, _AT_ONCE = 0.4, 8
+_AUXILIARY, _AT_ONCE, _TILES = 0.4, 8, 4
 _METRICS = {
     OneClass.kind: ("accuracy", "loss"),
     SeveralLabels.kind: ("f1", "macro_f1", "loss"),
@@ -127,6 +128,23 @@ class ImageTask(Task):
     def predict(self, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
         answer = self.readout.answer(self.readout.decode(output)) if self.readout else {"prediction": output.tolist()}
         return {"input": example.where} | answer
+
+    def without_parts(self, example: ImageExample) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+        """A part is a tile of the central square, which gets the mean colour. Its `box` is in shares of the picture."""
+        picture = self.data.to_store(example)
+        height, width, _ = picture.shape
+        side = min(height, width)
+        tops, lefts = (np.linspace(size - side, size + side, _TILES + 1).astype(int) // 2 for size in (height, width))
+        parts, pixels = [], []
+        for (row, (top, bottom)), (column, (left, right)) in product(
+            *(enumerate(pairwise(each.tolist()), 1) for each in (tops, lefts))
+        ):
+            covered = picture.copy()
+            covered[top:bottom, left:right] = picture.mean(axis=(0, 1))
+            box = [round(share, 4) for share in (left / width, top / height, right / width, bottom / height)]
+            parts.append({"part": f"row {row}, column {column}", "box": box})
+            pixels.append(covered.ravel())
+        return parts, {"pixels": pixels, "height": np.full(len(parts), height)}
 
     def review(self, rows: Rows, row: int, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
         shown = {"input": PurePath(example.where).name, "picture": _picture(rows, row)}

@@ -29,6 +29,8 @@ class TrainState:
     running: Mapping[str, float] = field(default_factory=dict)
     """Metrics of the epoch's training batches so far, after the updates at which a recipe reports them."""
     stopping: bool = field(default=False, init=False)
+    finished: bool = field(default=False, init=False)
+    """In `on_end`, whether the run has reached its end, rather than been stopped or failed."""
 
     def stop(self) -> None:
         """Save and leave after this update, as `--stop-after` does."""

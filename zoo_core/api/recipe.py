@@ -79,6 +79,23 @@ class Recipe(Options):
         if setup.start is not None:
             load_weights(task.network, setup.start.tensors, setup.start.name)
 
+    def search_space(self, defaults: Mapping[str, Any]) -> dict[str, str | Sequence[Any]]:
+        """What `zoo tune` searches: by option, a list of values or a range such as `"1e-5:1e-3"`.
+
+        `defaults` has every option as it came out for this data, with `train.lr` filled in. The length is in
+        `train.steps`, or else in `train.epochs`.
+        """
+        rate, key = defaults["train.lr"], "train.steps" if defaults["train.steps"] else "train.epochs"
+        space: dict[str, str | Sequence[Any]] = {
+            "train.lr": f"{rate / 4:.2g}:{rate * 8:.2g}",
+            key: f"{max(defaults[key] // 2, 1)}:{defaults[key] * 3}",
+        }
+        if not defaults["train.batch_tokens"]:  # a recipe may choose another once the length is given
+            space["train.batch_size"] = [defaults["train.batch_size"]]
+        if decay := defaults.get("optimizer.weight_decay"):
+            space["optimizer.weight_decay"] = f"{decay / 10:.2g}:{decay * 10:.2g}"
+        return space
+
     @classmethod
     def migrate(cls, run_format: int, options: dict[str, Any], assets: Path) -> None:
         """Bring a run of an earlier format up to date, by changing its `options` and this copy of its `assets`.

@@ -13,7 +13,7 @@ from zoo_core.api.generation import TextGenerator
 from zoo_core.api.lora import LoraWeights
 from zoo_core.api.outcomes import Outcomes
 from zoo_core.api.parts import Metric, Optimizer
-from zoo_core.base.errors import UserError
+from zoo_core.base.errors import Unsuited, UserError
 from zoo_core.config import registry
 
 if TYPE_CHECKING:
@@ -321,8 +321,20 @@ class Task:
         """
         return {}
 
+    def without_parts(self, example: Any) -> tuple[Sequence[Mapping[str, Any]], Columns]:
+        """For `--explain`: encoded rows of an example that each lack one part, such as a word, and which that is.
+
+        A part is `{"part": NAME}`, and a region of a picture also has a `box`. The rows of one name are averaged, so a
+        column may be replaced by several values.
+        """
+        raise Unsuited(
+            "This model cannot say which parts its inputs have. Leave --explain out. "
+            "A plugin can give its task a `without_parts`."
+        )
+
     def review(self, rows: Rows, row: int, example: Any, output: Any) -> dict[str, Any] | None:
-        """A scored row for `zoo report`: what `predict` gives, with `input` as a text, the `truth`, and perhaps a
+        """A scored row for `zoo report`, `zoo audit` and `train.target_accuracy`:
+        what `predict` gives, with `input` as a text, the `truth`, and perhaps a
         `picture`, (height, width, 3). With probabilities, the truth is one of their keys, or a list of them. For
         entities it is a list like the prediction, and for a generated text its reference or a list of them. Any other
         answer with a `score` may say whether it is `right`.

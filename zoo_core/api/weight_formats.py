@@ -30,6 +30,8 @@ class WeightFormat:
 
     precisions: Sequence[str] = ("float32",)
     """What `export.precision` may be, in lower case. If the user names none, it is the first."""
+    has_card: bool = False
+    """Whether the folder that `write` makes gets a model card, as README.md."""
 
     def check(self, setup: Setup) -> None:
         """Raises UserError if this format cannot hold the run. It is also called before training that ends with it."""

@@ -18,10 +18,11 @@ MAX_GROWTH, ALWAYS_ALLOWED, MAX_FILES = 200, 2**30, 20_000_000
 _FAULTS = (zipfile.BadZipFile, tarfile.TarError, zlib.error, lzma.LZMAError, EOFError, KeyError, RuntimeError, OSError)
 
 
-def unpack(archive: Path, folder: Path, *, is_zip: bool) -> None:
+def unpack(archive: Path, folder: Path, *, is_zip: bool, skip: str = "") -> None:
+    """`skip` names a member of a zip to leave out."""
     try:
         if is_zip:
-            _unzip(archive, folder)
+            _unzip(archive, folder, skip)
         else:
             _untar(archive, folder)
     except _FAULTS as error:
@@ -33,12 +34,12 @@ def check_zip(archive: Path) -> None:
         _check(archive, sum(member.file_size for member in zipped.infolist()), len(zipped.infolist()))
 
 
-def _unzip(archive: Path, folder: Path) -> None:
+def _unzip(archive: Path, folder: Path, skip: str) -> None:
     try:
         check_zip(archive)
         # macOS writes UTF-8 without saying so. A name in another encoding would become a garbled class.
         with zipfile.ZipFile(archive, metadata_encoding="utf-8") as zipped:
-            for member in zipped.infolist():
+            for member in (member for member in zipped.infolist() if member.filename != skip):
                 member.filename = member.filename.replace("\\", "/")  # as Windows PowerShell writes them
                 zipped.extract(member, folder)  # it strips `..` and makes no links
     except UnicodeError:

@@ -1,18 +1,26 @@
 """The cache folder, whose entries are written once and checked on each use."""
 
+import atexit
 import json
 import os
 import shutil
 import tempfile
+import uuid
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from functools import cache
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError
 from zoo_core.base.files import whole_folder
 
+if TYPE_CHECKING:
+    from filelock import BaseFileLock
+
 _CHECKSUMS = ".zoo-checksums"
+IN_USE = "in-use"
 
 
 def cache_root() -> Path:
@@ -29,7 +37,41 @@ def cache_folder(name: str) -> Path:
         raise UserError(
             f"Cannot make the cache folder {folder}: {error.strerror}. Set ZOO_CACHE to a folder that you can write to."
         ) from error
+    _mark_as_used(folder.parent)
     return folder
+
+
+@cache
+def _mark_as_used(root: Path) -> "BaseFileLock":
+    """Each process holds a lock of its own until it ends, so that the cache is not cleared under it."""
+    from filelock import FileLock
+
+    lock, owner = FileLock(root / IN_USE / uuid.uuid4().hex, thread_local=False), os.getpid()
+
+    def remove() -> None:
+        if os.getpid() == owner:
+            with suppress(OSError):
+                lock.release()
+                Path(lock.lock_file).unlink()
+
+    with suppress(OSError):  # a cache that is only read
+        (root / IN_USE).mkdir(exist_ok=True)
+        lock.acquire()
+        atexit.register(remove)
+    return lock
+
+
+def is_used_by_others() -> bool:
+    from filelock import FileLock, Timeout
+
+    own = Path(_mark_as_used(cache_root()).lock_file)
+    for file in set(own.parent.glob("*")) - {own}:
+        try:
+            with FileLock(file, blocking=False):
+                file.unlink(missing_ok=True)  # its process was killed
+        except Timeout:
+            return True
+    return False
 
 
 @contextmanager

@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from contextvars import ContextVar
 from functools import cache, partial
@@ -11,8 +11,10 @@ from rich.console import Console
 from rich.text import Text
 
 from zoo_core.base.context import setting
+from zoo_core.base.wrapping import fitted, wrapped_message
 
 WARNING = "Warning: "
+_WIDTH_IN_A_FILE = 200
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 _said: set[str] = set()
 _NOTICES: ContextVar[list[str] | None] = ContextVar("notices", default=None)
@@ -66,7 +68,29 @@ def say(message: str, *, style: str = "", once: bool = False) -> None:
         if message in _said:
             return
         _said.add(message)
-    stderr().print(plain(message, "yellow" if is_warning else style), soft_wrap=True)
+    show(stderr(), message, "yellow" if is_warning else style)
+
+
+def width_of(console: Console) -> int:
+    return console.width if console.is_terminal else _WIDTH_IN_A_FILE
+
+
+def show(console: Console, message: str, style: str = "") -> None:
+    """In a file, a message stays on one line."""
+    text = plain(message).plain
+    console.print(Text(wrapped_message(text, console.width) if console.is_terminal else text, style), soft_wrap=True)
+
+
+def show_table(console: Console, header: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    cells = [
+        [plain(cell).plain.expandtabs(1) for cell in row] for row in ([header] if any(header) else []) + list(rows)
+    ]
+    lines = fitted(cells, width_of(console)) if cells else []
+    for number, (first, *others) in enumerate(lines):
+        is_header = any(header) and number == 0
+        line = Text.assemble(" ", (first, "" if is_header else "cyan"), *others, style="dim" if is_header else "")
+        line.rstrip()
+        console.print(line, soft_wrap=True)
 
 
 def _note(messages: list[str] | None, message: str) -> None:
@@ -88,17 +112,19 @@ def warn(message: str) -> None:
     say(WARNING + message)
 
 
+def format_score(*values: float | None) -> str:
+    """A score, or the two ends of its interval. One that is undefined is NaN, or None once it has been stored."""
+    if not all(value is not None and math.isfinite(value) for value in values):
+        return "undefined"
+    return " to ".join(f"{value:.4f}" for value in values)
+
+
 def format_metrics(metrics: Mapping[str, float]) -> str:
-    return ", ".join(
-        f"{name} {value:.4f}" if math.isfinite(value) else f"{name} undefined" for name, value in metrics.items()
-    )
+    return ", ".join(f"{name} {format_score(value)}" for name, value in metrics.items())
 
 
 def format_intervals(intervals: Mapping[str, Sequence[float]]) -> str:
-    return ", ".join(
-        f"{name} {low:.4f} to {high:.4f}" if math.isfinite(low) else f"{name} undefined"
-        for name, (low, high) in intervals.items()
-    )
+    return ", ".join(f"{name} {format_score(*ends)}" for name, ends in intervals.items())
 
 
 def duration(seconds: float) -> str:

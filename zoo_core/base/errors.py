@@ -22,6 +22,10 @@ class MissingLabels(UserError):
         )
 
 
+class Unsuited(UserError):
+    """A command or an option asks for something that this kind of task or data does not have."""
+
+
 class DataError(UserError):
     """An error from code that does not know which data set it serves, and so which options the user has."""
 

@@ -6,6 +6,9 @@ import os
 import platform
 from pathlib import Path
 
+from zoo_core.base.errors import UserError
+
+THREADS = "ZOO_THREADS"
 CGROUP = Path("/sys/fs/cgroup")
 
 
@@ -14,8 +17,12 @@ def cores() -> int:
 
 
 def core_quota() -> int:
+    """How many threads may compute: a container's limit, or fewer if the user says so."""
     limit = _numbers("cpu.max") or _numbers("cpu/cpu.cfs_quota_us") + _numbers("cpu/cpu.cfs_period_us")
-    return min(math.ceil(limit[0] / limit[1]), cores()) if len(limit) == 2 else cores()
+    allowed = min(math.ceil(limit[0] / limit[1]), cores()) if len(limit) == 2 else cores()
+    if (asked := os.environ.get(THREADS, "")) and not (asked.isdecimal() and int(asked)):
+        raise UserError(f"{THREADS} is '{asked}'. Give it a whole number above 0, or unset it.")
+    return min(int(asked or allowed), allowed)
 
 
 def memory() -> int:

@@ -161,7 +161,7 @@ def batch_size(subject: Subject) -> None:
     except TypeError as error:
         raise Broken(f"An answer is not JSON: {error}. Convert it with float() or tolist().") from error
     for number, (one, other) in enumerate(zip(alone, together, strict=True), 1):
-        if not _close(one, other):
+        if not are_close(one, other):
             raise Broken(
                 f"Row {number} gets {str(one)[:100]} alone, but {str(other)[:100]} in a batch. "
                 "Out of training, use no statistics of the batch, mask all padding, and carry no state between calls."
@@ -182,7 +182,7 @@ def compiled(subject: Subject) -> None:
                     else:
                         outputs = Inference(task, rows, len(rows), always_compile=as_graph).outputs(lambda done: None)
                         found.append(json_safe(list(map(task.predict, examples, outputs))))
-        if not _close(*found):
+        if not are_close(*found):
             raise Broken(
                 f"As a graph, the network gives {str(found[1])[:100]}, but operator by operator {str(found[0])[:100]}. "
                 "In `construct`, compute from the inputs and Parameters alone: a graph fixes all else when it compiles."
@@ -203,12 +203,12 @@ def differing(one: Mapping[str, np.ndarray], other: Mapping[str, np.ndarray]) ->
     return [name for name in ours | theirs if ours.get(name) != theirs.get(name)]
 
 
-def _close(one: Any, other: Any) -> bool:
+def are_close(one: Any, other: Any) -> bool:
     """Two JSON values that may differ a little in their floats."""
     if isinstance(one, Mapping) and isinstance(other, Mapping):
-        return one.keys() == other.keys() and all(_close(one[key], other[key]) for key in one)
+        return one.keys() == other.keys() and all(are_close(one[key], other[key]) for key in one)
     if isinstance(one, list) and isinstance(other, list):
-        return len(one) == len(other) and all(map(_close, one, other))
+        return len(one) == len(other) and all(map(are_close, one, other))
     if isinstance(one, float) and isinstance(other, float):
         return math.isclose(one, other, rel_tol=_TOLERANCE, abs_tol=_TOLERANCE) or bool(np.isnan([one, other]).all())
     return bool(one == other)

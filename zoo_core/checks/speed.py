@@ -1,5 +1,7 @@
 """Finds what keeps a recipe's network off the fast path when it predicts."""
 
+import numpy as np
+
 from zoo_core.checks.subject import Subject
 from zoo_core.data.rows import Rows
 from zoo_core.inference.encoding import encode
@@ -17,7 +19,7 @@ def slow_parts(subject: Subject) -> list[str]:
     rows = encode(run.task, [subject.examples], None, labels=False)
     with run.computing(), engine.active():
         for number in range(min(len(rows), _ROWS)):
-            list(Inference(run.task, Rows.of([rows.between(number, number + 1)]), 1).outputs(lambda done: None))
+            list(Inference(run.task, Rows.of([rows.at(np.array([number]))]), 1).outputs(lambda done: None))
     found = [_at(f"The network runs in Python, since {slow.what}", slow.where) for slow in executor.obstacles]
     found += [
         _at("The network is recorded again for each size that it reads", line) for line in executor.reads_of_sizes

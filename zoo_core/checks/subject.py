@@ -1,7 +1,7 @@
 """The recipe under test. What several checks need is made once."""
 
 import shutil
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -52,17 +52,20 @@ class Subject(Callback):
 
     @cached_property
     def trained(self) -> Result:
-        options = self._options | {"train.save_every": self.pause, "train.keep": 1000}
+        return self.train({"train.save_every": self.pause, "train.keep": 1000}, [self])
+
+    def train(self, options: Mapping[str, Any], callbacks: Sequence[Callback] = ()) -> Result:
+        """A new run of the preset `tiny`."""
         teacher = self.scratch / OWN_TEACHER
         if (self.job.assets / OWN_TEACHER).is_dir():  # so that it is trained once
             shutil.copytree(self.job.assets / OWN_TEACHER, teacher, dirs_exist_ok=True)
         return train(
             self.recipe,
             preset="tiny",
-            options=options,
+            options=self._options | dict(options),
             teacher=teacher if teacher.is_dir() else None,
             out=self.scratch / f"run-{len(list(self.scratch.iterdir()))}",
-            callbacks=[self],
+            callbacks=callbacks,
         )
 
     @cached_property

@@ -7,8 +7,8 @@ from typing import Any
 
 from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import muted, say
-from zoo_core.base.errors import UserError, first_lines, suggest
-from zoo_core.checks import contract
+from zoo_core.base.errors import Unsuited, UserError, first_lines, suggest
+from zoo_core.checks import after_training, contract
 from zoo_core.checks.parts import PART_CHECKS
 from zoo_core.checks.speed import slow_parts
 from zoo_core.checks.subject import Broken, Subject
@@ -29,6 +29,10 @@ CHECKS: Mapping[str, Callable[[Subject], None]] = {
     "batch-size": contract.batch_size,
     "compiled": contract.compiled,
     "export": contract.export,
+    "one-file": after_training.one_file,
+    "explain": after_training.explain,
+    "search": after_training.search,
+    "folds": after_training.folds,
 }
 
 _IN_THE_OTHER_MODE = ("gradients", "overfit")  # so that both modes are tried
@@ -45,7 +49,7 @@ class CheckReport:
     failures: Mapping[str, str]
     """For each that failed, what is wrong and what to change."""
     skipped: Mapping[str, str] = field(default_factory=dict)
-    """Those that the recipe says do not suit it, with its reasons."""
+    """Those that do not suit the recipe, with the reasons."""
     slow: Sequence[str] = ()
     """What keeps its network off the fast path, with the line of each. It is looked for if all checks pass."""
 
@@ -99,6 +103,8 @@ def check(
                         CHECKS[name](subject)
                     else:
                         PART_CHECKS[entry.kind][name](entry, scratch)
+            except Unsuited as error:
+                skipped[name] = str(error).partition(". ")[0] + "."
             except (Broken, UserError) as error:
                 failures[name] = str(error)
             except Exception as error:
@@ -111,7 +117,7 @@ def check(
             slow = (
                 slow_parts(subject) if entry.kind == "recipe" and not (only or failures or "reload" in skipped) else []
             )
-    return CheckReport(recipe, names, failures, skipped, slow)
+    return CheckReport(recipe, [name for name in names if name not in skipped], failures, skipped, slow)
 
 
 def _kind_of(name: str) -> str:

@@ -1,41 +1,23 @@
-"""Writes predictions as JSON lines, as a table or as arrays, and generated text to a terminal."""
+"""Writes predictions as JSON lines, as a table or as arrays."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from itertools import takewhile
 from pathlib import Path
 from typing import Any, TextIO
 
-from zoo_core.api.generation import GenerationSettings
-from zoo_core.base.console import plain, say
 from zoo_core.base.errors import UserError
 from zoo_core.cli.output import print_json
 from zoo_core.cli.tables import TABLES, write_table
 from zoo_core.data.splits import Split
-from zoo_core.inference.writing import TextStream, Writer
 
 Answers = Iterable[Mapping[str, Any]]
+_MOST_PARTS = 20  # of an explanation in one cell
 
 
 def print_answers(answers: Answers, file: TextIO) -> None:
     for answer in answers:
         print_json(answer, file)
-
-
-def print_as_written(writer: Writer, prompts: Sequence[str], terminal: TextIO) -> None:
-    """Prints each answer as it comes, with an empty line between two. Notices wait until its last line has ended."""
-    for number, prompt in enumerate(prompts):
-        if number:
-            print(file=terminal)
-        notices: list[str] = []
-        with TextStream(writer, prompt, GenerationSettings(), notices.append) as pieces:
-            try:
-                for piece in pieces:
-                    print(plain(piece).plain, end="", file=terminal, flush=True)
-            finally:
-                print(file=terminal, flush=True)
-        for notice in notices:
-            say(notice, style="yellow")
 
 
 def holds_answers(start: bytes) -> bool:
@@ -46,18 +28,27 @@ def holds_answers(start: bytes) -> bool:
     )
 
 
-def save_answers(answers: Answers, out: Path, source: Split | None = None) -> None:
-    """`source` is the data that was predicted on, if any. Only a table needs it."""
+def save_answers(answers: Answers, out: Path, source: Split | None = None, *, ranked: bool = False) -> None:
+    """`source` is the data that was predicted on, if any. In a table, `ranked` labels get a column for each rank."""
     suffix = out.suffix.lower()
     if suffix in (".hdf5", ".h5"):
         _write_arrays(answers, out)
     elif suffix == ".npy":
         _write_matrix(answers, out)
     elif suffix in TABLES:
-        write_table(map(_flat, answers), out, source)
+        write_table((_flat(answer, ranked=ranked) for answer in answers), out, source)
     else:
         with out.open("w", encoding="utf-8", errors="backslashreplace", newline="") as file:
             print_answers(answers, file)
+
+
+def save_doubts(doubts: Answers, out: Path, source: Split) -> None:
+    """The keys after `where` come from the data."""
+    if out.suffix.lower() not in TABLES:
+        save_answers(doubts, out)
+        return
+    items = (list(each.items()) for each in doubts)
+    write_table(((dict(each[:5]), dict(each[5:])) for each in items), out, source)
 
 
 def _keys_of_model(answer: Mapping[str, Any]) -> list[str]:
@@ -65,11 +56,14 @@ def _keys_of_model(answer: Mapping[str, Any]) -> list[str]:
     return list(takewhile(lambda key: key != "row", answer))
 
 
-def _flat(answer: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+def _flat(answer: Mapping[str, Any], *, ranked: bool = False) -> tuple[dict[str, Any], dict[str, Any]]:
     """The model's own cells with a column for each probability, and the cells that come from the data."""
     keys, end = list(answer), len(_keys_of_model(answer))
     cells = {key: answer[key] for key in keys[:end] if key != "probabilities"}
-    cells |= {f"probability_{label}": value for label, value in answer.get("probabilities", {}).items()}
+    for rank, (label, value) in enumerate(answer.get("probabilities", {}).items(), 1):
+        cells |= {f"label_{rank}": label, f"probability_{rank}": value} if ranked else {f"probability_{label}": value}
+    if isinstance(parts := cells.get("explanation"), list):
+        cells["explanation"] = "; ".join(f"{each['part']} {each['weight']:+.3g}" for each in parts[:_MOST_PARTS])
     return cells, {f"data_{key}" if key in cells else key: answer[key] for key in keys[end:] if key != "probabilities"}
 
 

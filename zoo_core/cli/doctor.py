@@ -14,7 +14,7 @@ from zoo_core.base.errors import UserError, counted
 from zoo_core.cli.output import print_json, print_table
 from zoo_core.config import registry
 
-_EXTRAS = {"s3": "s3fs", "onnx": "onnxruntime", "serve": "fastapi", "tensorboard": "tensorboardX"}
+_EXTRAS = {"mlflow": "mlflow", "s3": "s3fs", "onnx": "onnxruntime", "serve": "fastapi", "tensorboard": "tensorboardX"}
 
 
 def examine(stdout: TextIO, *, as_json: bool) -> None:

@@ -11,7 +11,8 @@ import traceback
 from collections.abc import Sequence
 from typing import TextIO
 
-from zoo_core.base.environment import quiet_engine
+from zoo_core.base import machine
+from zoo_core.base.environment import limit_threads, quiet_engine
 from zoo_core.base.errors import UserError, WorkerError, first_lines
 from zoo_core.cli.parser import parse
 from zoo_core.cli.signals import hide_sigint_from_the_engine, sigterm_interrupts
@@ -30,6 +31,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         quiet_engine()
     try:
         args = parse(arguments)
+        if threads := vars(args).pop("threads", None):
+            limit_threads(min(threads, machine.cores()))
         from zoo_core.cli.commands import COMMANDS
 
         # Only results may reach stdout, whatever a plugin prints.

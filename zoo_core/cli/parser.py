@@ -1,10 +1,13 @@
 """The commands and their flags."""
 
 import argparse
+import re
 from collections.abc import Mapping, Sequence
+from itertools import takewhile
 from typing import Any, NoReturn
 
-from zoo_core.base.errors import UserError
+from zoo_core.base.errors import UserError, suggest
+from zoo_core.base.wrapping import wrapped
 from zoo_core.config.registry import KINDS
 from zoo_core.serving.limits import Limits
 
@@ -15,6 +18,29 @@ _RUN_HELP = "a run folder (its best checkpoint, else its last), a checkpoint fol
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         raise UserError(f"{message}. See `{self.prog} --help`.")
+
+    def _check_value(self, action: argparse.Action, value: Any) -> None:
+        if action.choices is not None and value not in action.choices:
+            near = suggest(value, action.choices)
+            raise UserError(f"There is no {action.dest} '{value}'.{near} Use one of: {', '.join(action.choices)}.")
+
+    def parse_known_args(self, args: Any = None, namespace: Any = None) -> Any:
+        """A mistyped flag is named first, or the error would be that the right one is missing."""
+        words = takewhile(lambda word: word != "--", args if self.prog != "zoo" else ())
+        flags = [word.partition("=")[0] for word in words if re.fullmatch(r"--[\w-]+(=.*)?", word)]
+        if unknown := [flag for flag in flags if flag not in self._option_string_actions]:
+            names = [flag[2:] for flag in self._option_string_actions if flag.startswith("--")]
+            begun = [name for name in names if name.startswith(unknown[0][2:])]
+            near = suggest(begun[0] if begun else unknown[0][2:], names).replace("'", "'--", 1)
+            raise UserError(f"Unknown arguments: {' '.join(unknown)}.{near} See `{self.prog} --help`.")
+        return super().parse_known_args(args, namespace)
+
+
+class _Formatter(argparse.HelpFormatter):
+    """argparse would break a line at a hyphen, as inside a flag."""
+
+    def _split_lines(self, text: str, width: int) -> list[str]:
+        return wrapped(text, width)
 
 
 class _Version(argparse.Action):
@@ -27,7 +53,8 @@ class _Version(argparse.Action):
 
 def new_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
     """The main parser, and that of each command."""
-    parser = _Parser(prog="zoo", description="Train, evaluate and use models on MindSpore.", allow_abbrev=False)
+    style: dict[str, Any] = {"allow_abbrev": False, "formatter_class": _Formatter}
+    parser = _Parser(prog="zoo", description="Train, evaluate and use models on MindSpore.", **style)
     parser.epilog = "Start with: zoo train bert-clue"
     parser.add_argument(
         "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the versions of zoo and MindSpore"
@@ -36,8 +63,11 @@ def new_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argumen
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, summary, add_flags in (
         ("list", "show what is installed", _list),
-        ("show", "show a recipe's parts, presets and options", _show),
+        ("show", "show a recipe's parts, presets and options, or describe a run", _show),
         ("train", "train a recipe", _train),
+        ("tune", "search for better options within a time, and train with the best", _tune),
+        ("runs", "list runs with their scores and the options that differ", _runs),
+        ("audit", "list the training rows whose labels are most likely wrong", _audit),
         ("eval", "score a run", _eval),
         ("predict", "predict with a run", _predict),
         ("import", "make a run from weights that were trained elsewhere", _import),
@@ -47,10 +77,10 @@ def new_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argumen
         ("new", "write a working plugin package into ./NAME", _new),
         ("check", "hold a recipe or another part to the plugin contract", _check),
         ("doctor", "show the devices, the kernels, the cache folder and any broken plugin", lambda parser: None),
+        ("cache", "show what the cache holds, or clear what zoo can make again", _cache),
+        ("completion", "print a script with which a shell completes zoo's commands", _completion),
     ):
-        command = commands.add_parser(
-            name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", allow_abbrev=False
-        )
+        command = commands.add_parser(name, help=summary, description=f"{summary[0].upper()}{summary[1:]}.", **style)
         add_flags(command)
         _add_common(command, default=argparse.SUPPRESS)
     return parser, commands.choices
@@ -79,12 +109,12 @@ def _list(parser: argparse.ArgumentParser) -> None:
 
 
 def _show(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("recipe", metavar="RECIPE", help="one of `zoo list recipes`")
+    parser.add_argument("recipe", metavar="RECIPE|RUN", help="one of `zoo list recipes`, or a run")
     parser.add_argument("--preset", metavar="P", help="show the options as this preset sets them")
     _add_set(parser)
 
 
-def _train(parser: argparse.ArgumentParser) -> None:
+def _add_training(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
     add("recipe", metavar="RECIPE", help="one of `zoo list recipes`")
     add("--data", metavar="D", help="a folder, file, archive, URL or registered name; without it, a demo runs")
@@ -101,14 +131,55 @@ def _train(parser: argparse.ArgumentParser) -> None:
     add("--lr", type=float, metavar="X", help="peak learning rate")
     add("--seed", type=int, metavar="N", help="fixes start weights, order and dropout")
     add("--accumulate", type=int, metavar="N", help="micro-batches in an update")
+    _add_device(parser, default=None)
+
+
+def _train(parser: argparse.ArgumentParser) -> None:
+    _add_training(parser)
+    add = parser.add_argument
+    add("--folds", type=int, metavar="K", help="score by cross-validation, and then train on all the rows")
     add("--eval-every", type=int, metavar="N", help="updates between evaluations")
     add("--save-every", type=int, metavar="N", help="updates between checkpoints")
     add("--no-eval", dest="evaluate", action="store_const", const=False, help="do not evaluate")
     add("--stop-after", type=int, metavar="N", help="save and leave at step N, without changing the schedule")
     add("--resume", action="store_true", help="continue the run in --out, or start it if there is none")
     add("--dry-run", action="store_true", help="read and check everything, say what would be trained, and stop")
-    _add_device(parser, default=None)
     add("--workers", type=int, metavar="N", help="processes on this machine that share each update")
+
+
+def _tune(parser: argparse.ArgumentParser) -> None:
+    _add_training(parser)
+    add = parser.add_argument
+    add("--time", type=float, required=True, metavar="SECONDS", help="for all of it, with the last run")
+    add("--trials", type=_positive, metavar="N", help="stop searching after so many, of which the defaults are one")
+    add(
+        "--search",
+        action="append",
+        default=[],
+        type=_assignment,
+        metavar="KEY=VALUES",
+        help="search a,b,c or low:high, in place of what the recipe declares; may be repeated",
+    )
+    add("--resume", action="store_true", help="continue the tuning in --out, or start it if there is none")
+
+
+def _runs(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("folder", metavar="FOLDER", nargs="?", default=".", help="where to look (default: here)")
+
+
+def _audit(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("run", metavar="RUN", help=_RUN_HELP)
+    parser.add_argument("--out", metavar="F", help="write JSON lines here, or a .csv, .tsv, .xlsx or .parquet table")
+    _add_device(parser, default="cpu")
+
+
+def _cache(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--clear", action="store_true", help="keep only downloads, and what exists nowhere else")
+
+
+def _completion(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("shell", choices=("bash", "zsh", "fish", "tcsh"), help="the shell that reads it")
+    parser.epilog = 'For bash, put this line into ~/.bashrc: eval "$(zoo completion bash)"'
 
 
 def _eval(parser: argparse.ArgumentParser) -> None:
@@ -129,6 +200,8 @@ def _predict(parser: argparse.ArgumentParser) -> None:
         help="write JSON lines here, or a .csv, .tsv, .xlsx or .parquet table, or .npy or .hdf5 arrays",
     )
     parser.add_argument("--keep", default="", metavar="COLUMN,...", help="columns of --data to repeat, or `all`")
+    parser.add_argument("--top-k", type=_positive, metavar="K", help="give only the K likeliest labels, in order")
+    parser.add_argument("--explain", action="store_true", help="weigh the words, columns or regions of each input")
     parser.add_argument("--embed", action="store_true", help="give the vector that the model's head reads")
     parser.add_argument(
         "--submission", metavar="LEADERBOARD", help="write the file that a leaderboard of this data takes"
@@ -150,7 +223,7 @@ def _export(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "--format",
         required=True,
-        help="mindir, onnx, air, ckpt, or one of the recipe's own, such as huggingface, peft or gguf",
+        help="zoo, mindir, onnx, air, ckpt, or one of the recipe's own, such as huggingface, peft or gguf",
     )
     parser.add_argument("--out", metavar="F", required=True, help="the file to write; F.json describes it")
     parser.add_argument("--batch-size", type=int, metavar="N", help="fix a graph's batch size (default: free)")
@@ -238,6 +311,7 @@ def _add_average(parser: argparse.ArgumentParser) -> None:
 
 def _add_device(parser: argparse.ArgumentParser, default: str | None) -> None:
     parser.add_argument("--device", default=default, metavar="cpu|gpu|ascend", help="perhaps with an id, as in gpu:1")
+    parser.add_argument("--threads", type=_positive, metavar="N", help="the most that compute (default: one a core)")
 
 
 def _add_set(parser: argparse.ArgumentParser) -> None:

@@ -1,4 +1,4 @@
-"""`zoo show`."""
+"""`zoo show` for a recipe."""
 
 import inspect
 import json
@@ -57,18 +57,18 @@ def print_description(description: Mapping[str, Any], stdout: TextIO) -> None:
     parts.append(("wrap-cells", ", ".join(description["wrap_cells"]) or "none"))
     print_table(f"{description['name']}: {description['summary']}", ("", ""), parts, stdout)
     presets = [
-        (name, "  ".join(f"{key}={_spelled(value)}" for key, value in preset.items()))
+        (name, "  ".join(f"{key}={spelled(value)}" for key, value in preset.items()))
         for name, preset in description["presets"].items()
     ]
     print_table("Presets", ("", ""), presets, stdout)
     options = []
     for key, option in description["options"].items():
         is_unknown = option["value"] is None and option["from"] == _START_WEIGHTS
-        options.append((key, f"(from {_START_WEIGHTS})" if is_unknown else _spelled(option["value"]), option["doc"]))
+        options.append((key, f"(from {_START_WEIGHTS})" if is_unknown else spelled(option["value"]), option["doc"]))
     print_table("Options, for --set KEY=VALUE or a --config file", ("key", "value", "meaning"), options, stdout)
 
 
-def _spelled(value: Any) -> str:
+def spelled(value: Any) -> str:
     if value is None:
         return ""
     return value if isinstance(value, str) else json.dumps(value)

@@ -163,9 +163,15 @@ def find(kind: str, name: str, prefer: Sequence[str] = ()) -> Entry:
         choices = " or ".join(f"{entry.package}:{bare_name}" for entry in matches)
         raise UserError(f"More than one package registers the {kind} '{bare_name}'. Choose one by writing {choices}.")
     names = sorted({entry.name for entry in installed})
+    if own := [entry.name for entry in installed if entry.package == _canonical(package)]:
+        raise UserError(
+            f"The installed package {package} has no {kind} '{bare_name}'.{suggest(bare_name, own)} "
+            "If a run needs it, install the version that the run was trained with, which `zoo show RUN` names."
+        )
     if package:
         raise UserError(
-            f"The {kind} '{bare_name}' of the package {package} is not installed. Run: pip install {package}"
+            f"The {kind} '{bare_name}' of the package {package} is not installed. Get that package from its authors, "
+            "or from whoever gave you the run. One of that name on a public index may be a stranger's."
         )
     raise UserError(
         f"No installed package provides the {kind} '{name}'.{suggest(name, names)} Installed: {', '.join(names)}. "

@@ -65,6 +65,12 @@ class TrainOptions(Options):
     """Take the examples in a new order each epoch, rather than in the order of the file."""
     evaluate: bool = True
     """Score the model while training and at the end."""
+    folds: CountOrZero = 0
+    """From 2 up, score by cross-validation on so many folds of the training rows, and then train on all of them."""
+    fold: CountOrZero = 0
+    """With `folds`, train only this one, counted from 1: an ordinary run that holds those rows out."""
+    target_accuracy: Annotated[float, Gt(0), Lt(1)] | None = None
+    """Mark each answer as `sure` or not, by a threshold above which held-out answers reach this accuracy."""
     eval_every: CountOrZero | None = None
     """Updates between evaluations. 0 evaluates at the end only; unset, after each epoch."""
     eval_rows: CountOrZero = 0
@@ -113,6 +119,10 @@ class TrainOptions(Options):
     def __post_init__(self) -> None:
         if self.epochs and self.steps:
             raise ValueError("give epochs or steps, not both.")
+        if self.folds == 1 or self.fold > self.folds:
+            raise ValueError("--folds must be at least 2, and train.fold at most that.")
+        if not self.evaluate and (self.folds or self.target_accuracy):
+            raise ValueError("--folds and train.target_accuracy need scored rows. Leave --no-eval out.")
         if any(group.keys() >= {"lr", "lr_scale"} or len(group) < 2 for group in self.groups):
             raise ValueError(
                 "each group in train.groups must set lr, lr_scale or weight_decay, and cannot set both lr and lr_scale."
@@ -121,6 +131,11 @@ class TrainOptions(Options):
             raise ValueError(f"there is no device '{self.device}'. Use cpu, gpu, ascend, or one with an id: gpu:1.")
         if self.fusion == "on" and (self.device == "cpu" or self.mode != "graph"):
             raise ValueError("fusion needs graph mode on a GPU or Ascend. Leave train.fusion out.")
+
+    @property
+    def is_cross_validated(self) -> bool:
+        """Whether this run trains on all rows, and takes its scores from the runs of its folds."""
+        return bool(self.folds and not self.fold)
 
     @property
     def updates_ahead(self) -> int:

@@ -1,9 +1,10 @@
-"""Which tenth of the training rows is held out. No way depends on the seed, so that runs can be compared."""
+"""Which training rows are held out, as a tenth or in folds. The seed has no part, so that runs can be compared."""
 
 import hashlib
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import partial
 from itertools import chain
 from math import prod
 from typing import Any, get_args
@@ -11,8 +12,8 @@ from typing import Any, get_args
 import numpy as np
 
 from zoo_core.base.console import say
-from zoo_core.base.errors import UserError, a_few
-from zoo_core.base.rng import mix
+from zoo_core.base.errors import Unsuited, UserError, a_few, suggest
+from zoo_core.base.rng import generator, mix
 from zoo_core.data import dates, times
 from zoo_core.data.dataset import Dataset, column_name, spread
 from zoo_core.data.formats import FileDataset
@@ -20,7 +21,9 @@ from zoo_core.data.identities import evident_inputs, hashed
 from zoo_core.data.labels import Labels
 
 Held = tuple[np.ndarray, np.ndarray | None]
-"""For each example, whether it is held out, and its group if whole groups are."""
+"""For each example, whether it is held out or in which fold it is, and its group if whole groups are."""
+Rule = Callable[[np.ndarray], np.ndarray]
+"""From the group or the moment of each row to whether it is held out, or to its fold."""
 _EVEN_BY_ITSELF = 2**20  # any tenth of so many rows has the classes' shares
 _FEWEST_GROUPS, _FEW_COMBINATIONS = 10, 50
 
@@ -40,14 +43,16 @@ def held_out(dataset: Dataset, chunks: Iterator[Any], origin: str) -> Held:
     """The chunks are read once."""
     if (first := next(chunks, None)) is None:
         return np.empty(0, bool), None
-    chunks, split = chain([first], chunks), dataset.split if isinstance(dataset, FileDataset) else ""
-    chance = _chance_of_a_repeat(dataset, first) if dataset.group_repeats else 0.0
+    chunks, chance = chain([first], chunks), _chance_of_a_repeat(dataset, first)
     if isinstance(dataset, FileDataset) and dataset.split_by:
-        return _by_column(dataset, chunks, origin, chance)
+        held, groups = _by_column(dataset, chunks, origin, chance, partial(_by_group, column=dataset.split_by), _latest)
+        if goes_by_time(dataset):
+            say(f"The {held.sum():,} latest rows by '{dataset.split_by}' are held out.", once=True)
+        return held, groups
     classes: list[np.ndarray] = []
     parts: list[np.ndarray] = []
     for chunk in chunks:
-        classes.append(_numbered(_classes(dataset, chunk)) if split == "classes" else np.zeros(len(chunk)))
+        classes.append(_classes(dataset, chunk))
         parts.append(_keys(dataset, chunk))
         if dataset.group_repeats and sum(map(len, classes)) > _EVEN_BY_ITSELF:
             break
@@ -61,10 +66,62 @@ def held_out(dataset: Dataset, chunks: Iterator[Any], origin: str) -> Held:
     return np.concatenate([_by_class(labels), further]), None
 
 
-def _classes(dataset: Dataset, chunk: Any) -> Sequence[Any]:
+def goes_by_time(dataset: Dataset) -> bool:
+    return isinstance(dataset, FileDataset) and dataset.split == "time"
+
+
+def folds_of(dataset: Dataset, chunks: Iterator[Any], origin: str, count: int) -> Held:
+    """The folds are numbered from 1. By time they follow each other, and the earliest rows, in none, have a 0."""
+    if (first := next(chunks, None)) is None:
+        raise UserError(f"There are no examples in {origin}. Check the file.")
+    chunks, chance = chain([first], chunks), _chance_of_a_repeat(dataset, first)
+    dealt = partial(_dealt, count=count, origin=origin)
+    if isinstance(dataset, FileDataset) and dataset.split_by:
+        return _by_column(dataset, chunks, origin, chance, dealt, partial(_periods, count=count, origin=origin))
+    classes, parts = zip(*((_classes(dataset, chunk), _keys(dataset, chunk)) for chunk in chunks), strict=True)
+    labels, groups = np.concatenate(classes), _grouping(parts, chance)[1]
+    return dealt(np.arange(len(labels)) if groups is None else groups, labels), groups
+
+
+def _dealt(groups: np.ndarray, classes: np.ndarray | None = None, *, count: int, origin: str) -> np.ndarray:
+    """The largest group first, each goes to the fold with the fewest rows of its class, and then the fewest in all."""
+    groups = np.unique(groups, return_inverse=True)[1]
+    classes = np.zeros(len(groups)) if classes is None else classes
+    leaders = _leaders(groups, classes)
+    if len(leaders) < count:
+        what = "rows" if len(leaders) == len(groups) else "groups of rows that belong together"
+        raise Unsuited(f"{origin} has {len(leaders)} {what}, too few for {count} folds. Give more, or fewer --folds.")
+    leaders = generator("folds").permutation(leaders)
+    sizes = np.bincount(groups)[groups[leaders]]
+    folds, totals = np.empty(len(leaders), np.int32), [0] * count
+    by_class: dict[float, list[int]] = {}
+    for place in np.lexsort([classes[leaders], -sizes]):
+        of_class = by_class.setdefault(classes[leaders[place]], [0] * count)
+        *_, fold = min(zip(of_class, totals, range(count), strict=True))
+        of_class[fold] += sizes[place]
+        totals[fold] += sizes[place]
+        folds[groups[leaders[place]]] = fold + 1
+    return folds[groups]
+
+
+def _periods(moments: np.ndarray, *, count: int, origin: str) -> np.ndarray:
+    """One more period than there are folds, of about equal rows. Rows of one moment stay together."""
+    distinct, counts = np.unique(moments, return_counts=True)
+    if len(distinct) <= count:
+        raise Unsuited(f"{origin} has {len(distinct)} different times, too few for {count} folds. Give fewer --folds.")
+    before, steps = np.cumsum(counts)[:-1], np.arange(count)
+    starts = np.array([1 + np.abs(before - len(moments) * (step + 1) / (count + 1)).argmin() for step in steps])
+    starts = np.minimum(np.maximum.accumulate(starts - steps), len(distinct) - count) + steps  # so that none is empty
+    return np.searchsorted(distinct[starts], moments, side="right").astype(np.int32)
+
+
+def _classes(dataset: Dataset, chunk: Any) -> np.ndarray:
+    """A number for each row's class, or the same for all if the split does not go by classes."""
+    if not (isinstance(dataset, FileDataset) and dataset.split == "classes"):
+        return np.zeros(len(chunk))
     if (classes := dataset.classes_of(chunk)) is None:
         raise UserError("data.split=classes needs one class for each row, and this data has none. Leave it out.")
-    return classes
+    return _numbered(classes)
 
 
 def _numbered(column: Sequence[Any]) -> np.ndarray:
@@ -87,7 +144,7 @@ def _keys(dataset: Dataset, chunk: Any) -> np.ndarray:
 
 def _chance_of_a_repeat(dataset: Dataset, chunk: Any) -> float:
     """How likely two rows of a table are to agree, if each column is drawn by itself."""
-    if dataset.input_kind not in ("row", "numbers"):
+    if not dataset.group_repeats or dataset.input_kind not in ("row", "numbers"):
         return 0.0
     columns = {column_name(name): cells for name, cells in dataset.columns_of(spread(chunk, 2000)).items()}
     inputs = [Counter(times.spelled(columns[name])) for name in dataset.input_columns if name in columns]
@@ -129,11 +186,16 @@ def _by_class(classes: np.ndarray, sizes: np.ndarray | None = None) -> np.ndarra
     return spared if spared.any() or sizes is not None else held
 
 
-def _by_repeats(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
-    """Whole groups, each counted under its rarest class. Without repeats, it picks what `_by_class` does."""
+def _leaders(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """The row that each group is counted under: its first of the rarest class."""
     _, inverse, counts = np.unique(classes, return_inverse=True, return_counts=True)
     rarest_first = np.argsort(counts[inverse], kind="stable")
-    leaders = np.sort(rarest_first[np.unique(groups[rarest_first], return_index=True)[1]])
+    return np.sort(rarest_first[np.unique(groups[rarest_first], return_index=True)[1]])
+
+
+def _by_repeats(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Whole groups. Without repeats, it picks what `_by_class` does."""
+    leaders = _leaders(groups, classes)
     sizes = np.bincount(groups)[groups[leaders]]
     fits = sizes <= max(len(groups) / 20, 2 * np.median(sizes))  # a larger group would swamp the score
     chosen = leaders[fits][_by_class(classes[leaders[fits]], sizes[fits])]
@@ -143,14 +205,16 @@ def _by_repeats(groups: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return np.isin(groups, groups[chosen])
 
 
-def _by_column(dataset: FileDataset, chunks: Iterable[Any], origin: str, chance: float) -> Held:
+def _by_column(
+    dataset: FileDataset, chunks: Iterable[Any], origin: str, chance: float, by_group: Rule, by_time: Rule
+) -> Held:
     known: dict[str, int] = {}
     places, parts = [], []
     for chunk in chunks:
         columns = dataset.columns_of(chunk)
         if (name := dataset.column_called(dataset.split_by, columns)) is None:
-            listed = a_few(columns, 30) or "no columns"
-            raise UserError(f"{origin} has no column '{dataset.split_by}' (data.split_by). It has {listed}.")
+            listed, near = a_few(columns, 30) or "no columns", suggest(dataset.split_by, columns)
+            raise UserError(f"{origin} has no column '{dataset.split_by}' (data.split_by).{near} It has {listed}.")
         places.append(np.array([known.setdefault(cell, len(known)) for cell in times.spelled(columns[name])]))
         parts.append(_keys(dataset, chunk))
     rows, name = np.concatenate(places), dataset.split_by
@@ -161,15 +225,14 @@ def _by_column(dataset: FileDataset, chunks: Iterable[Any], origin: str, chance:
             "Name another with --set data.split_by=COLUMN."
         )
     if dataset.split == "group":
-        return _by_group(ways[0][rows], name), ways[0][rows]
+        return by_group(ways[0][rows]), ways[0][rows]
     groups = _grouping(parts, chance, few=np.inf)[1]
-    held, *others = (_by_time(each[rows], groups) for each in ways)
+    held, *others = (by_time(_with_copies_dated_back(each[rows], groups)) for each in ways)
     if any((held != other).any() for other in others):
         raise UserError(
             f"{origin}: the latest rows by '{name}' are held out, but no day is above 12, so "
             f"'{max(known)}' may begin with the day or the month. Say which with --set data.date_order=day or month."
         )
-    say(f"The {held.sum():,} latest rows by '{name}' are held out.", once=True)
     return held, groups
 
 
@@ -186,12 +249,17 @@ def _times(dataset: FileDataset, texts: Sequence[str], origin: str) -> list[np.n
     )
 
 
-def _by_time(moments: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
-    """Rows of one moment stay together. A copy counts as being as old as the first of its kind."""
-    if groups is not None:
-        earliest = np.full(groups.max() + 1, np.inf)
-        np.minimum.at(earliest, groups, moments)
-        moments = earliest[groups] if len(np.unique(earliest)) > 1 else moments
+def _with_copies_dated_back(moments: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
+    """A copy counts as being as old as the first of its kind."""
+    if groups is None:
+        return moments
+    earliest = np.full(groups.max() + 1, np.inf)
+    np.minimum.at(earliest, groups, moments)
+    return earliest[groups] if len(np.unique(earliest)) > 1 else moments
+
+
+def _latest(moments: np.ndarray) -> np.ndarray:
+    """Rows of one moment stay together."""
     distinct, counts = np.unique(moments, return_counts=True)
     from_here_on = np.cumsum(counts[::-1])[::-1][1:]
     return moments >= distinct[1 + np.abs(from_here_on - len(moments) / 10).argmin()]

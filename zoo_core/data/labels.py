@@ -19,6 +19,10 @@ MAX_CLASSES = 100_000
 _YES, _NO = ("1", "true", "t", "yes", "y", "是"), ("0", "false", "f", "no", "n", "否")
 
 
+def name_of(label: Label) -> str:
+    return label if isinstance(label, str) else json.dumps(label)
+
+
 class Labels:
     """Labels as the data spells them, in the order of the network's outputs."""
 
@@ -29,7 +33,7 @@ class Labels:
     def __init__(self, values: Sequence[Label]) -> None:
         self.values: list[Label] = list(values)
         """The labels with the types that they have in the data."""
-        self.names: list[str] = [value if isinstance(value, str) else json.dumps(value) for value in values]
+        self.names: list[str] = list(map(name_of, values))
         """The labels as texts, which are the keys of an answer's `probabilities`."""
         self.rows: list[int] = []
         """How many rows have each label, if they have just been learned."""

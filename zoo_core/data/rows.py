@@ -62,11 +62,12 @@ class Rows:
             rows._count, rows._columns[name] = len(column), column
         return rows
 
-    def between(self, start: int, stop: int) -> Columns:
-        """The columns of some rows, as a chunk for `of`."""
+    def at(self, chosen: np.ndarray) -> Columns:
+        """The columns of the rows with these numbers, as a chunk for `of`."""
+        columns = {name: self[name] for name in self}
         return {
-            name: [column[row] for row in range(start, stop)] if isinstance(column, Ragged) else column[start:stop]
-            for name, column in self._columns.items()
+            name: [column[row] for row in chosen] if isinstance(column, Ragged) else column[chosen]
+            for name, column in columns.items()
         }
 
     def __len__(self) -> int:

@@ -12,6 +12,7 @@ from zoo_core.api.recipe import Recipe
 from zoo_core.api.setup import Setup
 from zoo_core.api.weight_formats import WeightFormat
 from zoo_core.base.errors import UserError, missing_extra, suggest
+from zoo_core.runs.packed import packed_formats
 from zoo_core.weights.formats import read_weights, write_ckpt
 
 GRAPH_FORMATS = ("mindir", "onnx", "air")
@@ -32,7 +33,7 @@ def weight_formats(recipe: type[Recipe]) -> Mapping[str, WeightFormat]:
 
 
 def formats_of(recipe: type[Recipe]) -> list[str]:
-    return [*GRAPH_FORMATS, *weight_formats(recipe), *recipe.packed_formats]
+    return [*GRAPH_FORMATS, *weight_formats(recipe), *packed_formats(recipe)]
 
 
 def check_format(config: Config, name: str) -> None:

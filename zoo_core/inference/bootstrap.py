@@ -17,7 +17,8 @@ _WORK = 4_000_000
 """Rows in all the resamples together, where a row takes only arithmetic on arrays."""
 _FEWEST_DRAWN, _OF_A_CLASS, _MOST_GROWTH = 200, 20, 10
 _PATIENCE, _FEWEST_IF_SLOW = 30.0, 30  # seconds, and resamples
-_Z = 1.96
+_PAIRED_RESAMPLES, _PAIRED_UNITS = 400, 5000
+Z = 1.96
 
 
 @dataclass(frozen=True)
@@ -67,6 +68,15 @@ class Bootstrap:
             for name, value in values.items()
         }
 
+    def deviations(self, statistic: Statistic, values: Mapping[str, float]) -> dict[str, list[float]]:
+        """How far each resample is from `values`. The draws depend on the rows alone, so two models' can be paired."""
+        size, rng = min(self.units, _PAIRED_UNITS), generator("paired")
+        draws = (rng.integers(self.units, size=size) for _ in range(_PAIRED_RESAMPLES))
+        members = self._members
+        found = [statistic.compute(Draw(members.take(each).values if members else self._rows[each])) for each in draws]
+        scale = math.sqrt(size / self.units)
+        return {name: [(each.get(name, math.nan) - value) * scale for each in found] for name, value in values.items()}
+
     def _plan(self, cost: float) -> tuple[int, int]:
         """How many resamples there are, and how many units each draws."""
         rows, work = len(self._rows), _WORK / cost
@@ -96,7 +106,7 @@ def _interval(value: float, resampled: np.ndarray, scale: float | None) -> list[
     low, lower_quartile, upper_quartile, high = np.quantile(defined, [0.025, 0.25, 0.75, 0.975])
     # Resampling shifts some scores, such as a mean over many rare classes. Then only their spread is of use.
     if scale or not np.isclose(np.clip(value, lower_quartile, upper_quartile), value):
-        reach = _Z * defined.std(ddof=1) * (scale or 1)
+        reach = Z * defined.std(ddof=1) * (scale or 1)
         floor = 0 if min(value, defined.min()) >= 0 else -math.inf
         ceiling = 1 if max(value, defined.max()) <= 1 else math.inf
         low, high = max(value - reach, floor), min(value + reach, ceiling)

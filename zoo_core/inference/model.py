@@ -2,11 +2,11 @@
 
 import gc
 import os
-from collections.abc import Generator, Iterator, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, closing, suppress
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import chain, islice
+from itertools import chain, islice, repeat
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,8 @@ from zoo_core.data.spooling import Spool, parsing_once
 from zoo_core.export.exporting import Answered, export
 from zoo_core.export.formats import check_format, precision_of
 from zoo_core.inference.assessment import assess
+from zoo_core.inference.cases import reviewer
+from zoo_core.inference.certainty import Tally
 from zoo_core.inference.encoding import encode, encode_split, first_examples
 from zoo_core.inference.engine import Engine, Precision, check_precision
 from zoo_core.inference.importance import importance
@@ -41,11 +43,12 @@ from zoo_core.inference.predictor import answers_for
 from zoo_core.inference.probes import Probes, check_probes
 from zoo_core.inference.remarks import count_of_unknown, in_spelling_of
 from zoo_core.inference.scoring import Scorer
+from zoo_core.inference.wanted import Wanted
 from zoo_core.inference.writing import TextStream, Writer, settings_of, single_prompt
 from zoo_core.ops.conversion import adapt
 from zoo_core.ops.library import fused
 from zoo_core.ops.prepacked import PreparedWeight
-from zoo_core.runs.checkpoints import Checkpoint, Damaged
+from zoo_core.runs.checkpoints import Damaged
 from zoo_core.runs.computing import computing
 from zoo_core.runs.destination import Destination
 from zoo_core.runs.layout import CHECKPOINTS
@@ -58,6 +61,8 @@ from zoo_core.runtime.lock import engine_lock
 from zoo_core.runtime.parameters import blank_weights, parameters_of
 from zoo_core.weights.loading import load_parameters
 
+Answering = Callable[..., Iterator[dict[str, Any]]]
+"""Examples and their `rows` -> their answers."""
 _ANSWERS_AT_ONCE, _TRIAL_ROWS = 64, 32
 
 
@@ -127,9 +132,15 @@ class TrainedModel:
             overlaps = self._run.overlaps(scored, rows, scratch, is_own=data is None)
             with self._run.computing(), self._engine.active():
                 scorer = Scorer(self._task, rows, size, self._run.config.metrics)
-                with row_progress("Evaluating", scorer.total_rows) as advance:
-                    scores = scorer(advance)
+                tally, sure = Tally(), self._run.sure
+                watch = reviewer(self._task, scored[0], scorer.main_rows, tally.add) if sure else None
+                with (
+                    row_progress("Evaluating", scorer.total_rows) as advance,
+                    seeded_reading(self._run.config.train.seed),
+                ):
+                    scores = scorer(advance, watch=watch)
                 assessed = assess(scores, scored, overlaps)
+                assessed["sure"] = tally.measured(sure["target"], sure["threshold"]) if sure else None
                 assessed["importance"] = importance(self._task, scored[0], scorer.main_rows, size)
             for line in chain.from_iterable(count_of_unknown(self._task, each) for each in rows.values()):
                 warn(line)
@@ -154,17 +165,20 @@ class TrainedModel:
         batch_size: int | None = None,
         keep: Keep = (),
         embed: bool = False,
+        top_k: int | None = None,
+        explain: bool = False,
     ) -> list[dict[str, Any]]:
         """Returns one answer for each of `inputs`, or for each row of `data`, in order.
 
         `inputs` is a list of texts, pairs, dicts, arrays or images, or a frame, a column or a dict of columns. Nothing
         is written to disk for them. `data` is a path, or data in memory. Its answers also have their `row`, their `id`
         where the data has one, and the columns that `keep` names, which may be `all`. With `embed`, the
-        `prediction` is the vector that the model's head reads.
+        `prediction` is the vector that the model's head reads. `top_k` keeps only so many `probabilities`, the highest
+        first. With `explain`, an `explanation` weighs the words, the columns or the regions of each input.
         """
         if self._writer and (prompt := single_prompt(inputs)) is not None:
             inputs = [prompt]
-        return list(self._each_answer(inputs, data, batch_size, keep, embed))
+        return list(self._each_answer(inputs, data, batch_size, keep, Wanted(embed, top_k, explain)))
 
     def stream(
         self,
@@ -174,6 +188,8 @@ class TrainedModel:
         batch_size: int | None = None,
         keep: Keep = (),
         embed: bool = False,
+        top_k: int | None = None,
+        explain: bool = False,
         **settings: Any,
     ) -> Iterator[Any]:
         """Yields the answers of `predict` one at a time, for data whose answers would not fit in memory.
@@ -181,18 +197,19 @@ class TrainedModel:
         Given one text or one list of messages, a model that generates text returns a `TextStream` instead, which yields
         that answer's text token by token. `settings` are then the fields of `GenerationSettings`, such as `max_tokens`.
         """
-        if self._writer and data is None and not (keep or embed) and (prompt := single_prompt(inputs)) is not None:
+        is_one_text = data is None and not (keep or embed or explain)
+        if self._writer and is_one_text and (prompt := single_prompt(inputs)) is not None:
             self._warm_up()
-            return TextStream(self._writer, prompt, settings_of(settings))
+            return TextStream(self._writer, prompt, settings_of(settings | ({} if top_k is None else {"top_k": top_k})))
         if settings:
             raise UserError(
                 f"stream takes `{next(iter(settings))}` only with one text or one list of messages, and for a model "
                 "that writes token by token. To change the options of every answer, give `options` to zoo_core.load."
             )
-        return self._each_answer(inputs, data, batch_size, keep, embed)
+        return self._each_answer(inputs, data, batch_size, keep, Wanted(embed, top_k, explain))
 
     def _each_answer(
-        self, inputs: Any, data: Any, batch_size: int | None, keep: Keep, embed: bool
+        self, inputs: Any, data: Any, batch_size: int | None, keep: Keep, wanted: Wanted
     ) -> Iterator[dict[str, Any]]:
         if (inputs is None) == (data is None):
             raise UserError("Give either some inputs or --data to predict on, and not both.")
@@ -200,7 +217,7 @@ class TrainedModel:
             raise UserError("--keep repeats columns of --data. Give the rows as data, or leave --keep out.")
         self._warm_up()
         with (
-            closing(self._answers(inputs, data, self._batch_size(batch_size), keep, embed)) as answered,
+            closing(self._answers(inputs, data, self._batch_size(batch_size), keep, wanted)) as answered,
             closing(Spool()) as spool,
         ):
             while True:
@@ -228,8 +245,9 @@ class TrainedModel:
         self._is_warm = True
 
     def _answers(
-        self, inputs: Any, data: Any, size: int, keep: Keep, embed: bool
+        self, inputs: Any, data: Any, size: int, keep: Keep, wanted: Wanted
     ) -> Generator[dict[str, Any], None, None]:
+        answer = self._answering(size, wanted)
         with ExitStack() as stack:
             if data is None:
                 chunks, rows = self._encoded(inputs := memory.as_inputs(inputs))
@@ -238,16 +256,14 @@ class TrainedModel:
                 self._task.check_inputs(rows, "the inputs")
                 for note in self._task.describe(rows):
                     say(note)
-                yield from self._answers_to_inputs(inputs, chunks, rows, size, embed)
+                yield from _answers_to_inputs(inputs, chunks, rows, answer)
             else:
                 scratch = stack.enter_context(scratch_folder())
                 split = splits.prediction_split(*self._run.other_data(_as_path(data, scratch), labels=False))
                 check_keep(split, keep)
                 rows = encode_split(self._task, split, scratch)
                 self._task.check_inputs(rows, _origin(split, data))
-                yield from with_their_rows(
-                    split, keep, partial(answers_for, self._task, rows=rows, batch_size=size, embed=embed)
-                )
+                yield from with_their_rows(split, keep, partial(answer, rows=rows))
             for line in count_of_unknown(self._task, rows):
                 warn(line)
 
@@ -256,15 +272,14 @@ class TrainedModel:
         chunks = list(dataset.in_chunks(dataset.parse_inputs(inputs)))
         return chunks, encode(self._task, chunks, None, labels=False)
 
-    def _answers_to_inputs(
-        self, inputs: Sequence[Any], chunks: list[Any], rows: Rows, size: int, embed: bool = False
-    ) -> Iterator[dict[str, Any]]:
-        answers = (
-            answers_for(self._task, chain.from_iterable(chunks), rows, size, embed=embed) if len(rows) else iter(())
-        )
-        for number, answer in enumerate(answers):
-            given = inputs[number] if len(inputs) == len(rows) else None  # a plugin may make several rows of an input
-            yield in_spelling_of(given, answer) if isinstance(given, Mapping) else answer
+    def _answering(self, size: int, wanted: Wanted, each: Sequence[Wanted] = ()) -> Answering:
+        """`each` says for every example what is wanted of it, where they differ."""
+        task, sure, wishes = self._task, self._run.sure, chain(each, repeat(wanted))
+
+        def finish(example: Any, answer: dict[str, Any]) -> dict[str, Any]:
+            return next(wishes).finished(task, example, answer, size, sure)
+
+        return partial(answers_for, task, batch_size=size, embed=wanted.embed, finish=finish)
 
     @engine_lock()
     def export(
@@ -292,7 +307,10 @@ class TrainedModel:
         self._run.check_code()
         self._engine.unpack()
         destination = Destination(out, self._run.inputs(), force=force)
-        return export(self._run.stored, config, self._task, destination, self._answered_rows)
+        run = self._run
+        are_made_up = run.probes and Probes.read(run.probes["probes"]).stage == "inputs"  # others are training rows
+        probes = run.probes if are_made_up and run.computes_as_trained else None
+        return export(run.stored, config, self._task, destination, self._answered_rows, probes)
 
     def _answered_rows(self, prefer_data: bool) -> Answered:
         examples, rows = self._run.trial_rows(prefer_data=prefer_data)
@@ -320,12 +338,26 @@ def writer_of(model: TrainedModel) -> Writer | None:
     return model._writer
 
 
-def unchecked_answers(model: TrainedModel, inputs: Sequence[Any]) -> tuple[list[dict[str, Any]], Rows]:
-    """Answers inputs that need not belong together, and returns their rows for the caller to check and describe."""
+def unchecked_answers(
+    model: TrainedModel, inputs: Sequence[Any], wanted: Sequence[Wanted] = ()
+) -> tuple[list[dict[str, Any]], Rows]:
+    """Answers inputs that need not belong together, and returns their rows for the caller to check and describe.
+
+    `wanted` has an entry for each example, or none.
+    """
     model._warm_up()
     with engine_lock(), model._run.computing(), model._engine.active():
         chunks, rows = model._encoded(inputs)
-        return list(model._answers_to_inputs(inputs, chunks, rows, model._batch_size(None))), rows
+        answer = model._answering(model._batch_size(None), Wanted(), wanted)
+        return list(_answers_to_inputs(inputs, chunks, rows, answer)), rows
+
+
+def _answers_to_inputs(
+    inputs: Sequence[Any], chunks: list[Any], rows: Rows, answer: Answering
+) -> Iterator[dict[str, Any]]:
+    for number, answered in enumerate(answer(chain.from_iterable(chunks), rows=rows) if len(rows) else ()):
+        given = inputs[number] if len(inputs) == len(rows) else None  # a plugin may make several rows of an input
+        yield in_spelling_of(given, answered) if isinstance(given, Mapping) else answered
 
 
 def _origin(split: splits.Split, data: Any) -> str:
@@ -377,7 +409,7 @@ class LoadedRun:
         # First, since a run that is still training does not keep a checkpoint for long.
         may_stay_packed = stored.is_packed and fused("dense")
         tensors, lora = (dict(read_packed(stored.file, precision)), None) if may_stay_packed else stored.read()
-        self.probes = None if stored.is_packed else Checkpoint(stored.location).probes()
+        self.probes = stored.probes()
         with blank_weights():
             self.task = task_of(Setup(self.config, stored.assets, open_weights))
         self.task.lora = lora
@@ -386,6 +418,19 @@ class LoadedRun:
         load_parameters(parameters_of(self.task.network), tensors, str(stored.file), share=on_cpu())
         self._is_checked = False
         self.warnings: list[str] = []
+        self.sure = self._sure()
+        """The `sure` of the run's result, if a threshold was fitted for these weights."""
+
+    def _sure(self) -> Mapping[str, Any] | None:
+        stored, result = self.stored, self.stored.result
+        if self.config.train.target_accuracy != stored.options.get("train.target_accuracy"):
+            raise UserError(
+                "train.target_accuracy fits a threshold at the end of training. Add it to the run with: zoo train "
+                f"{self.config.name} --out RUN --resume --set train.target_accuracy={self.config.train.target_accuracy}"
+            )
+        if self.config.train.target_accuracy and not (result and result.sure):
+            warn("No threshold has been fitted for these weights, so their answers do not say whether they are sure.")
+        return result.sure if result else None
 
     def check_code(self) -> None:
         """Refuses a run whose code has changed. It is not part of loading, after which a process may still fork."""
@@ -452,7 +497,16 @@ class LoadedRun:
             raise UserError(f"{error} (That is the data of this run; --data names other data to score on.)") from error
         if not trained_on:
             return splits.evaluation_splits(config.data, files)
-        scored = splits.training_splits(config.data, files, evaluate=True, seed=config.train.seed).scored
+        if config.train.is_cross_validated:
+            if beside := splits.splits_beside_train(config.data, files):
+                return beside
+            raise UserError(
+                "This run was trained on all its rows. `zoo show` has its out-of-fold scores, and --data names other "
+                "rows to score on."
+            )
+        scored = splits.run_splits(
+            config.data, files, replace(config.train, evaluate=True, target_accuracy=None)
+        ).scored
         if scored[0].part == "held out" and trained_on.get("dev") != scored[0].fingerprint:
             raise UserError("This run held out none of the rows that its data has now. Give others with --data.")
         if any(trained_on.get(split.name, split.fingerprint) != split.fingerprint for split in scored):
@@ -489,9 +543,7 @@ class LoadedRun:
             ):
                 with muted():
                     files, options = own_files(config, scratch), config.train
-                    train = splits.training_splits(
-                        config.data, files, evaluate=options.evaluate, seed=options.seed
-                    ).train
+                    train = splits.run_splits(config.data, files, options).train
                 if not train.files:
                     return {}
                 if train.fingerprint == record["data"]["train"]:

@@ -29,6 +29,8 @@ T = TypeVar("T")
 
 OnRows = Callable[[int], None]
 """Told how many more rows are done."""
+Finish = Callable[[Any, dict[str, Any]], dict[str, Any]]
+"""An example and the task's answer to it -> the answer with what the runner adds, such as an explanation."""
 
 
 class Inference:
@@ -64,8 +66,7 @@ class Inference:
     def outputs(self, on_rows: OnRows, workers: Workers = ALONE) -> Iterator[Any]:
         """Yields the outputs in the order of the rows."""
         for window in self.windows(lambda chosen, outputs: outputs, on_rows, workers):
-            by_row = {row: output for rows, batch in window for row, output in zip(rows.tolist(), batch, strict=True)}
-            yield from (by_row[row] for row in range(min(by_row), min(by_row) + len(by_row)))
+            yield from (output for _, output in in_order(window))
 
     def windows(
         self, keep: Callable[[np.ndarray, Sequence[Any]], T], on_rows: OnRows, workers: Workers = ALONE
@@ -101,6 +102,12 @@ class Inference:
         return deal(rows, math.ceil(len(rows) / self._batch_size), self.rows.lengths)
 
 
+def in_order(window: Sequence[tuple[np.ndarray, Sequence[Any]]]) -> Iterator[tuple[int, Any]]:
+    """Yields the number and the output of each row of a window's batches."""
+    by_row = {row: output for rows, batch in window for row, output in zip(rows.tolist(), batch, strict=True)}
+    return ((row, by_row[row]) for row in range(min(by_row), min(by_row) + len(by_row)))
+
+
 def answers(task: Task, chunks: Sequence[Any], batch_size: int) -> Iterator[dict[str, Any]]:
     """Yields the predictions for chunks of examples that are in memory."""
     if len(rows := encode(task, chunks, None, labels=False)):
@@ -108,11 +115,18 @@ def answers(task: Task, chunks: Sequence[Any], batch_size: int) -> Iterator[dict
 
 
 def answers_for(
-    task: Task, examples: Iterable[Any], rows: Rows, batch_size: int, *, embed: bool = False
+    task: Task,
+    examples: Iterable[Any],
+    rows: Rows,
+    batch_size: int,
+    *,
+    embed: bool = False,
+    finish: Finish | None = None,
 ) -> Iterator[dict[str, Any]]:
     outputs = outputs_for(task, examples, rows, batch_size, embed=embed)
     for (example, output), remarks in zip(outputs, remarks_on(task, rows), strict=True):
         answer = _with_vector(task, example, *output) if embed else task.predict(example, output)
+        answer = finish(example, answer) if finish else answer
         yield {**answer, **remarks} if remarks else answer
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import chain
+from typing import Any
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from zoo_core.api.task import Task, task_metric
 from zoo_core.base.errors import UserError
 from zoo_core.data.rows import Rows, Taken
 from zoo_core.inference.bootstrap import Draw, Statistic, drawing_from
-from zoo_core.inference.predictor import Inference, OnRows
+from zoo_core.inference.predictor import Inference, OnRows, in_order
 from zoo_core.runtime.collectives import ALONE, Workers
 
 _RANKS_WELL = 0.6
@@ -28,6 +28,9 @@ _HIGHER_IS_BETTER = re.compile(
     r"\w*(accuracy|precision|recall|auc)\w*|acc|f\d+|f1\w+|matthews|mcc|kappa|pearsonr?|spearmanr?|corr(elation)?|r2|"
     r"bleu\d?|chrf|rouge\w*|meteor|em|match|m?ap|mrr|ndcg\d*|m?iou|dice|jaccard|psnr|ssim|auroc|hits?|top\d+|reward"
 )
+
+Watch = Callable[[int, Any], None]
+"""Told the number and the output of each row, in order."""
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,8 @@ class ScoredSplit:
     outcomes: Outcomes | None
     statistics: Callable[[], list[Statistic]]
     """Between them, they compute all the metrics."""
+    metrics: Mapping[str, Metric] | None = None
+    """What computes them all from the outcomes, unless the task scores itself."""
 
 
 @dataclass(frozen=True)
@@ -80,14 +85,20 @@ class Scorer:
         splits = {name: inference.rows for name, inference in self._splits.items()}
         return Scorer(task, splits, self._batch_size, self._further)
 
-    def __call__(self, on_rows: OnRows = lambda rows: None, workers: Workers = ALONE) -> Scores:
+    def __call__(
+        self, on_rows: OnRows = lambda rows: None, workers: Workers = ALONE, watch: Watch | None = None
+    ) -> Scores:
+        """`watch` sees the rows of the main split."""
         metrics: dict[str, float] = {}
         one_answer, splits = False, {}
         for number, (name, inference) in enumerate(self._splits.items()):
             suffix = name.removeprefix("dev") if number else ""
-            scores, outcomes, statistics = self._scored(inference, on_rows, workers)
+            scores, outcomes, statistics = self._scored(inference, on_rows, workers, None if number else watch)
             rising = {key for key in scores if _direction(key, self._task, self._metrics)}
-            splits[name] = ScoredSplit(suffix, len(inference.rows), list(scores), rising, outcomes, statistics)
+            registered = None if _scores_itself(self._task) else self._metrics
+            splits[name] = ScoredSplit(
+                suffix, len(inference.rows), list(scores), rising, outcomes, statistics, registered
+            )
             metrics |= {metric + suffix: float(value) for metric, value in scores.items()}
             if number == 0 and outcomes:
                 if signed := {key: text for key, each in self._metrics.items() if (text := each.signature(outcomes))}:
@@ -99,18 +110,30 @@ class Scorer:
         return Scores(workers.from_first(metrics), speed, one_answer, splits)
 
     def _scored(
-        self, inference: Inference, on_rows: OnRows, workers: Workers
+        self, inference: Inference, on_rows: OnRows, workers: Workers, watch: Watch | None
     ) -> tuple[dict[str, float], Outcomes | None, Callable[[], list[Statistic]]]:
         """Returns the metrics, the outcomes for registered ones, and what scores any of the rows again."""
         task, rows, metrics = self._task, inference.rows, self._metrics
+
+        def keep(chosen: np.ndarray, outputs: Sequence[Any]) -> tuple[Outcomes | None, Sequence[Any]]:
+            return task.outcomes(rows, chosen, outputs), outputs if watch else ()
+
         if not _scores_itself(task):
-            batches = list(chain.from_iterable(inference.windows(partial(task.outcomes, rows), on_rows, workers)))
+            batches = []
+            for window in inference.windows(keep, on_rows, workers):
+                batches += [(chosen, outcomes) for chosen, (outcomes, _) in window]
+                if watch:
+                    for row, output in in_order([(chosen, outputs) for chosen, (_, outputs) in window]):
+                        watch(row, output)
             found = joined(
                 [outcomes for _, outcomes in batches if outcomes], np.concatenate([chosen for chosen, _ in batches])
             )
             return _all_computed(metrics, found), found, partial(_statistics_of, metrics, found)
 
         outputs, every = list(inference.outputs(on_rows, workers)), np.arange(len(rows))
+        if watch:
+            for row, output in enumerate(outputs):
+                watch(row, output)
         outcomes = task.outcomes(rows, every, outputs)
         quick = None if _replaces(task, "score") else task.score_any(rows, outputs)
         # Outcomes that `score` only hands to zoo's functions may have several entries for a row, so it makes them anew.
@@ -134,6 +157,15 @@ class Scorer:
             outcomes or recorded,
             lambda: [own, *_statistics_of(apart, outcomes)],
         )
+
+
+def pooled(parts: Sequence[ScoredSplit]) -> tuple[dict[str, float], ScoredSplit]:
+    """Scores the rows of several splits as one, in their order. Each must have `metrics`."""
+    count, metrics = sum(part.n for part in parts), parts[0].metrics
+    assert metrics is not None
+    outcomes = joined([part.outcomes for part in parts if part.outcomes], np.arange(count))
+    whole = replace(parts[0], n=count, outcomes=outcomes, statistics=partial(_statistics_of, metrics, outcomes))
+    return {name: float(value) for name, value in _all_computed(metrics, outcomes).items()}, whole
 
 
 def _statistics_of(metrics: Mapping[str, Metric], outcomes: Outcomes | None) -> list[Statistic]:

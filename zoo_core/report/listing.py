@@ -6,13 +6,17 @@ import json
 from collections.abc import Callable, Collection, Mapping, Sequence
 from typing import Any
 
-from zoo_core.report.cases import Source
+from PIL import Image, ImageDraw, ImageOps
+
+from zoo_core.inference.cases import Source
 from zoo_core.report.markup import Html, joined, table, tag
 
 Case = Mapping[str, Any]
 Lookup = Callable[[Collection[int]], Mapping[int, Source]]
 SHOWN, MOST_LISTED = 12, 100
-_PICTURE = 96
+_PICTURE, _EXPLAINED_PICTURE = 96, 160
+_FOR, _AGAINST, _MOST_OPAQUE = (0, 114, 178), (213, 94, 0), 170
+_LEGEND = "In the second picture, blue regions speak for the prediction, and orange ones against it."
 
 
 class Listing:
@@ -36,7 +40,8 @@ class Listing:
 def listed(cases: Sequence[Case], lookup: Lookup | None) -> Html:
     listing = Listing(cases, lookup)
     rows = [(listing.place(case), case["truth"], case["prediction"], listing.content(case)) for case in cases]
-    return folded(("where", "truth", "prediction", "row"), rows)
+    legend = tag("p", _LEGEND, class_="aside") if any("regions" in case for case in cases) else ""
+    return joined([legend, folded(("where", "truth", "prediction", "row"), rows)])
 
 
 def folded(header: Sequence[str], rows: Sequence[Sequence[object]], kind: str = "") -> Html:
@@ -55,7 +60,22 @@ def _spelled(cell: Any) -> str:
 def _picture(case: Case) -> Html:
     if "picture" not in case:
         return Html()
-    from PIL import Image, ImageOps
+    side = _EXPLAINED_PICTURE if case.get("regions") else _PICTURE
+    picture = ImageOps.contain(Image.fromarray(case["picture"]), (side, side))
+    if not case.get("regions"):
+        return _image(picture)
+    tinted = picture.convert("RGB")
+    pen, most = ImageDraw.Draw(tinted, "RGBA"), abs(case["regions"][0]["weight"]) or 1
+    for region in case["regions"]:
+        left, top, right, bottom = (
+            round(share * size) for share, size in zip(region["box"], picture.size * 2, strict=True)
+        )
+        colour = *(_FOR if region["weight"] > 0 else _AGAINST), round(_MOST_OPAQUE * abs(region["weight"]) / most)
+        pen.rectangle((left, top, max(right - 1, left), max(bottom - 1, top)), colour)
+    return joined([_image(picture), _image(tinted, _LEGEND)])
 
-    ImageOps.contain(Image.fromarray(case["picture"]), (_PICTURE, _PICTURE)).save(file := io.BytesIO(), "PNG")
-    return tag("img", src=f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}", alt="")
+
+def _image(picture: Image.Image, about: str = "") -> Html:
+    picture.save(file := io.BytesIO(), "PNG")
+    source = f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"
+    return tag("img", src=source, alt=about)

@@ -11,9 +11,11 @@ import numpy as np
 from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import warn
 from zoo_core.base.errors import UserError
+from zoo_core.inference.cases import sources
 from zoo_core.inference.model import load_run
-from zoo_core.report.cases import reviewed, sources
+from zoo_core.report.cases import Paired, reviewed
 from zoo_core.report.charts import COLOURS, bars, chart
+from zoo_core.report.comparison import comparison_table, comparisons
 from zoo_core.report.findings import findings
 from zoo_core.report.markup import Html, joined, table, tag
 from zoo_core.report.summary import summary_of, summary_table, warning_list
@@ -24,27 +26,31 @@ _POLICY = "default-src 'none'; img-src data:; style-src 'unsafe-inline'"
 _MOST_BARS = 25
 
 
-def write_report(names: Sequence[str], out: str) -> list[dict[str, Any]]:
-    """Returns each run's row of the table at the top."""
+def write_report(names: Sequence[str], out: str) -> dict[str, Any]:
+    """Returns each run's row of the table at the top as `results`, and the `comparisons` of the runs."""
     runs = list(map(StoredModel, names))
     inputs = [place for run in runs for place in run.data] + [run.source for run in runs if run.is_packed]
     destination = Destination(out, inputs)
     destination.is_ours = destination.by_content(lambda start: b"<title>zoo report" in start)
     destination.check([destination.name])
     with destination.staged() as file:
-        sections, counts = zip(*(_examined(run, number) for number, run in enumerate(runs)), strict=True)
-        summaries = list(map(summary_of, runs, counts))
-        file.write_text(_page(runs, summaries, sections), encoding="utf-8", errors="backslashreplace")
-    return summaries
+        examined = [_examined(run, number, paired=len(runs) > 1) for number, run in enumerate(runs)]
+        sections, counts, scores = zip(*examined, strict=True)
+        summaries, compared = list(map(summary_of, runs, counts)), comparisons(runs, scores)
+        page = _page(runs, summaries, comparison_table(compared), sections)
+        file.write_text(page, encoding="utf-8", errors="backslashreplace")
+    return {"results": summaries, "comparisons": compared}
 
 
-def _page(runs: Sequence[StoredModel], summaries: Sequence[Mapping[str, Any]], sections: Sequence[Html]) -> str:
+def _page(
+    runs: Sequence[StoredModel], summaries: Sequence[Mapping[str, Any]], compared: Html, sections: Sequence[Html]
+) -> str:
     names = [run.source for run in runs]
     titles = [
         joined([tag("span", "●\N{NO-BREAK SPACE}", style=f"color: {COLOURS[number % len(COLOURS)]}"), name])
         for number, name in enumerate(names)
     ]
-    body = [tag("h1", "zoo report"), summary_table(titles, summaries), warning_list(titles, summaries)]
+    body = [tag("h1", "zoo report"), summary_table(titles, summaries), compared, warning_list(titles, summaries)]
     body += [tag("h2", "Training"), _curves(runs), _options(titles, runs)]
     for colour, (title, run, summary, section) in enumerate(zip(titles, runs, summaries, sections, strict=True)):
         if section:
@@ -84,18 +90,20 @@ def _importance(summary: Mapping[str, Any], colour: int) -> Html:
     return joined([tag("h3", "Which columns matter"), bars(about + some, list(losses.items())[:_MOST_BARS], colour)])
 
 
-def _examined(run: StoredModel, colour: int) -> tuple[Html, int | None]:
-    """Returns a run's section and how many rows were scored. If its plugin or data is gone, the section says so."""
+def _examined(run: StoredModel, colour: int, *, paired: bool) -> tuple[Html, int | None, Paired | None]:
+    """Returns a run's section, how many rows were scored, and its scores for a `paired` test.
+
+    If its plugin or data is gone, the section says so.
+    """
     try:
         with scratch_folder() as scratch:
-            loaded = load_run(run.source)
-            cases, split = reviewed(loaded, scratch)
-            if not (cases and split):
-                return Html(), None
-            return findings(cases, colour, partial(sources, split, loaded.config.train.seed)), len(cases)
+            review = reviewed(load_run(run.source), scratch, paired=paired)
+            if not (review.cases and review.split):
+                return Html(), None, review.paired
+            return findings(review.cases, colour, partial(sources, review.split)), len(review.cases), review.paired
     except UserError as error:
         warn(f"The report shows no predictions of {run.source}. {error}")
-        return tag("p", f"Its predictions cannot be shown. {error}"), None
+        return tag("p", f"Its predictions cannot be shown. {error}"), None, None
 
 
 def _options(titles: Sequence[Html], runs: Sequence[StoredModel]) -> Html:

@@ -7,7 +7,9 @@ from typing import Any
 
 from zoo_core.report.markup import Html, joined, number, table, tag
 from zoo_core.runs.checkpoints import Checkpoint, Damaged
+from zoo_core.runs.describing import scored_on
 from zoo_core.runs.folder import RunFolder
+from zoo_core.runs.result import about_sure
 from zoo_core.runs.stored import StoredModel
 from zoo_core.training.state import Progress
 
@@ -17,8 +19,9 @@ def summary_of(run: StoredModel, rows_scored: int | None) -> dict[str, Any]:
     summary = {
         "run": run.source,
         **{key: run.record[key] for key in ("recipe", "demo", "status")},
-        **{key: result.get(key) for key in ("step", "examples_per_second", "n")},
+        **{key: result.get(key) for key in ("step", "examples_per_second", "n", "sure")},
         "scored_step": Checkpoint(Path(result["checkpoint"])).step if result.get("metrics") else None,
+        "scored_on": scored_on(run),
         "metrics": result.get("metrics", {}),
         "intervals": result.get("intervals", {}),
         "without_overlap": result.get("without_overlap"),
@@ -47,6 +50,19 @@ def _so_far(run: RunFolder) -> dict[str, Any]:
 
 
 def summary_table(titles: Sequence[Html], summaries: Sequence[Mapping[str, Any]]) -> Html:
+    """Only runs that were scored on the same rows share a table. Those without a result yet join the first."""
+    keys = [run["scored_on"] and run["scored_on"]["key"] for run in summaries]
+    keys = [key or next(filter(None, keys), "") for key in keys]
+    groups = [[place for place, other in enumerate(keys) if other == key] for key in dict.fromkeys(keys)]
+    tables = [_table([titles[place] for place in group], [summaries[place] for place in group]) for group in groups]
+    apart = tag("p", tag("strong", "These runs were scored on different data. Compare scores only within a table."))
+    note = tag("p", "Under each score is its 95% interval, by a bootstrap of the scored rows.", class_="aside")
+    return joined(
+        [apart if len(tables) > 1 else "", *tables, note if any(run["intervals"] for run in summaries) else ""]
+    )
+
+
+def _table(titles: Sequence[Html], summaries: Sequence[Mapping[str, Any]]) -> Html:
     """The scores stand next to the names, so they are the last thing that a narrow window hides."""
     metrics = list(dict.fromkeys(name for run in summaries for name in run["metrics"])) or ["score"]
     rows = []
@@ -62,8 +78,13 @@ def summary_table(titles: Sequence[Html], summaries: Sequence[Mapping[str, Any]]
             name = tag("span", "without the rows that also stand in train", class_="aside")
             rows.append((name, *scores, None, rest["n"], None, None, None, None))
     header = ("run", *metrics, "step scored", "rows scored", "status", "steps", "examples/s", "recipe")
-    note = tag("p", "Under each score is its 95% interval, by a bootstrap of the scored rows.", class_="aside")
-    return joined([table(header, rows, "cards runs"), note if any(run["intervals"] for run in summaries) else ""])
+    about = next((f"Scored on {run['scored_on']['about']}." for run in summaries if run["scored_on"]), "")
+    sure = [
+        tag("p", title, ": ", about_sure(run["sure"]))
+        for title, run in zip(titles, summaries, strict=True)
+        if run["sure"]
+    ]
+    return joined([tag("p", about) if about else "", table(header, rows, "cards runs"), *sure])
 
 
 def _scores(scored: Mapping[str, Any], metrics: Sequence[str]) -> list[Any]:

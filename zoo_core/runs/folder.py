@@ -124,6 +124,7 @@ class RunFolder:
             "versions": versions,
             "origins": config.origins,
             "given": {},
+            "chosen": sorted(config.given),
         }
         write_json(self.path / RECORD, record | {"demo": config.demo, "status": "training", "result": None} | details)
         (self.path / UNFINISHED).unlink()
@@ -134,6 +135,10 @@ class RunFolder:
             path = f"{self.name}/{name}" if is_remote(self.name) else str(self.path.resolve() / name)
             config = config.changed({"data.path": path})
         write_text(self.path / CONFIG, config.to_toml())
+
+    def finding(self, name: str) -> dict[str, Any]:
+        """What cross-validation or tuning has found, if the run began with that."""
+        return read_json(self.path / name) if name in self.record.get("findings", ()) else {}
 
     def update(self, **changes: Any) -> None:
         write_json(self.path / RECORD, self.record | changes)

@@ -16,9 +16,9 @@ from zoo_core.storage.fetching import local_data
 _PATH = re.compile(rf".*/{GIVEN_DATA}/(?P<hash>[0-9a-f]{{32}})(?P<file>/[^/]+|)")
 
 
-def staged(data: Any, scratch: Path) -> Path:
-    """What to give as `data.path` until there is a run to keep it."""
-    return memory.named_by_content(data, scratch / GIVEN_DATA)
+def as_path(data: Any, scratch: Path) -> Any:
+    """What to give as `data.path`. Data in memory lies in `scratch` until there is a run to keep it."""
+    return data if data is None or memory.is_path(data) else str(memory.named_by_content(data, scratch / GIVEN_DATA))
 
 
 def name_in_run(path: str) -> str | None:

@@ -22,6 +22,7 @@ from zoo_core.runs.layout import (
     CONFIG,
     EVENTS,
     EXPORT,
+    FINDINGS,
     GIVEN_DATA,
     LEASE,
     METRICS,
@@ -37,7 +38,7 @@ Upload = Callable[[float], AbstractContextManager[Sequence[Callback]]]
 
 _STEP = re.compile(rf"{CHECKPOINTS}/step-(\d+)/")
 _FOLDERS = (ASSETS, CHECKPOINTS, EXPORT, EVENTS, GIVEN_DATA)
-_OF_A_RUN = (RECORD, CONFIG, METRICS, UNFINISHED, *(f"{folder}/" for folder in _FOLDERS))
+_OF_A_RUN = (RECORD, CONFIG, METRICS, UNFINISHED, *FINDINGS, *(f"{folder}/" for folder in _FOLDERS))
 _LONGEST_PAUSE = 10
 
 

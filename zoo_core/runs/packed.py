@@ -1,4 +1,4 @@
-"""A model as one small file: a zip of a run's record, options and assets, with weights that its recipe has packed."""
+"""A model as one file: a zip of a run's record, options, assets and weights, which its recipe may have packed."""
 
 import json
 import zipfile
@@ -10,14 +10,25 @@ from typing import Any
 import numpy as np
 import safetensors.numpy
 
-from zoo_core.api.setup import asset_files
+from zoo_core.api.recipe import Recipe
 from zoo_core.api.weight_formats import PackedFormat
+from zoo_core.base.archives import unpack
+from zoo_core.base.cache import cached_folder
 from zoo_core.base.errors import UserError
+from zoo_core.base.files import json_safe, sha256
 from zoo_core.config import registry
-from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.layout import ASSETS, CONFIG, RECORD
+from zoo_core.runs.layout import RECORD
 
+ZOO = "zoo"
 _WEIGHTS = "packed.safetensors"
+
+
+class _AsTheyAre:
+    def pack(self, weights: Mapping[str, np.ndarray]) -> Mapping[str, np.ndarray]:
+        return weights
+
+    def unpack(self, packed: Mapping[str, np.ndarray], precision: str | None) -> Mapping[str, np.ndarray]:
+        return packed
 
 
 def is_packed(path: Path) -> bool:
@@ -28,15 +39,25 @@ def is_packed(path: Path) -> bool:
         return False
 
 
+def packed_formats(recipe: type[Recipe]) -> Mapping[str, PackedFormat]:
+    return {ZOO: _AsTheyAre(), **recipe.packed_formats}
+
+
 def write_packed(
-    run: RunFolder, step: int, weights: Mapping[str, np.ndarray], name: str, format: PackedFormat, out: Path
+    record: Mapping[str, Any], files: Mapping[str, str | Path], weights: Mapping[str, np.ndarray], out: Path
 ) -> None:
-    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED) as archive:
-        archive.writestr(RECORD, json.dumps(run.record | {"packed": {"format": name, "step": step}}))
-        archive.write(run.path / CONFIG, CONFIG)
-        for path, asset in asset_files(run.assets).items():
-            archive.write(asset, f"{ASSETS}/{path}")
-        archive.writestr(_WEIGHTS, safetensors.numpy.save(dict(format.pack(weights))))
+    """`files` has the text or the path of each further member, and `weights` are packed already."""
+    with zipfile.ZipFile(out, "w", zipfile.ZIP_DEFLATED, strict_timestamps=False) as archive:
+        for name, content in {RECORD: json.dumps(json_safe(record)), **files}.items():
+            archive.writestr(name, content.read_bytes() if isinstance(content, Path) else content)
+        # Floats hardly shrink, and would be slow to write and to load.
+        packing = zipfile.ZIP_STORED if record["packed"]["format"] == ZOO else zipfile.ZIP_DEFLATED
+        archive.writestr(_WEIGHTS, safetensors.numpy.save(dict(weights)), packing)
+
+
+def without_weights(file: Path) -> Path:
+    """A folder in the cache with all else that a packed file holds."""
+    return cached_folder("unpacked", sha256(file)[:32], lambda folder: unpack(file, folder, is_zip=True, skip=_WEIGHTS))
 
 
 def read_packed(file: Path, precision: str | None = "float32") -> Mapping[str, Any]:
@@ -47,6 +68,6 @@ def read_packed(file: Path, precision: str | None = "float32") -> Mapping[str, A
     except (zipfile.BadZipFile, zlib.error, safetensors.SafetensorError) as error:
         raise UserError(f"{file} is damaged: {error}. Copy or export it again.") from error
     recipe = registry.find("recipe", f"{record['packages']['recipe']}:{registry.bare(record['recipe'])}").load()
-    if record["packed"]["format"] not in recipe.packed_formats:
+    if record["packed"]["format"] not in packed_formats(recipe):
         raise UserError(f"This {record['recipe']} does not read the format {record['packed']['format']}. Upgrade it.")
-    return recipe.packed_formats[record["packed"]["format"]].unpack(packed, precision)
+    return packed_formats(recipe)[record["packed"]["format"]].unpack(packed, precision)

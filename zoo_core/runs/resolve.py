@@ -36,7 +36,7 @@ def resolve(recipe_name: str, user: Sequence[Layer], *, assume_data: bool = Fals
     """The options of a new run. `assume_data` gives the published recipe even though no data is named."""
     entry = registry.find("recipe", recipe_name)
     recipe: type[Recipe] = entry.load()
-    user = [_located(layer) for layer in user]
+    user = [located(layer) for layer in user]
     finder = _PartFinder(entry, recipe)
     given = merged(user, fields_of(recipe.data_kind))
     preset = given.get("preset", "")
@@ -66,7 +66,7 @@ def resolve_stored(stored: Layer, packages: Mapping[str, str], user: Sequence[La
     entry = registry.find("recipe", f"{packages['recipe']}:{bare(name)}")
     recipe = entry.load()
     pinned = {(section, stored.get(f"{section}.name", "")): package for section, package in packages.items()}
-    combined = merged([stored, *map(_located, user)], fields_of(recipe.data_kind))
+    combined = merged([stored, *map(located, user)], fields_of(recipe.data_kind))
     return _build(name, combined, _PartFinder(entry, recipe, pinned), frozenset(combined), {})
 
 
@@ -105,7 +105,7 @@ class _PartFinder:
         return registry.find(kind, str(name), preferred)
 
 
-def _located(layer: Layer) -> Layer:
+def located(layer: Layer) -> Layer:
     """Makes paths absolute, so that a run can be used from any folder, and turns `--data NAME` into a data set."""
     layer = dict(layer)
     for key in _PATH_KEYS:

@@ -4,18 +4,20 @@ import os
 import posixpath
 from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from zoo_core.api.lora import LoraWeights
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError
-from zoo_core.data.locate import unpacked
+from zoo_core.base.text_files import read_json
 from zoo_core.runs import given_data
-from zoo_core.runs.checkpoints import ADAPTER, MANIFEST, WEIGHTS, Checkpoint
+from zoo_core.runs.checkpoints import ADAPTER, MANIFEST, PROBES, WEIGHTS, Checkpoint
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.lora import merged_weights
-from zoo_core.runs.packed import is_packed, read_packed
+from zoo_core.runs.packed import is_packed, read_packed, without_weights
+from zoo_core.runs.result import Result
 from zoo_core.storage.buckets import is_remote
 from zoo_core.storage.fetching import local_model
 from zoo_core.weights.sources import Weights
@@ -62,7 +64,7 @@ class StoredModel:
             )
         self.path = path.resolve().parents[1] if _is_checkpoint(path) else path
         self.is_packed = path.is_file()
-        self.run = RunFolder(unpacked(path) if self.is_packed else self.path)
+        self.run = RunFolder(without_weights(path) if self.is_packed else self.path)
         self.record = self.run.record
         self.options, self.assets = self.run.options_and_assets()
         kept = given_data.name_in_run(str(self.options.get("data.path")))
@@ -83,6 +85,14 @@ class StoredModel:
     def is_averaged(self) -> bool:
         return bool(self._averaged)
 
+    @property
+    def result(self) -> Result | None:
+        """The run's result, if it is of these very weights."""
+        stored = self.record["result"]
+        if not (stored and stored["checkpoint"]) or self.is_averaged:
+            return None
+        return Result(**stored) if Checkpoint(Path(stored["checkpoint"])).step == self.step else None
+
     def shown(self, path: Path) -> str:
         """A path of this run as the user would write it."""
         if not is_remote(self.source):
@@ -95,6 +105,11 @@ class StoredModel:
         """Where the run's options say that its data is."""
         places = [place for key in ("data.path", "data.train", "data.dev") if (place := self.options.get(key))]
         return places + [part for place in places if "," in place for part in place.split(",") if Path(part).exists()]
+
+    def probes(self) -> dict[str, Any] | None:
+        if self._checkpoint:
+            return self._checkpoint.probes()
+        return read_json(file) if (file := self.run.path / PROBES).exists() else None
 
     def tensors(self) -> Mapping[str, np.ndarray]:
         return self.read()[0]

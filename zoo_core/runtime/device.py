@@ -54,7 +54,7 @@ def _remedy(kind: str, refusal: str) -> str:
 
 @cache
 def _keep_to_quota() -> None:
-    """More threads than a container's limit allows would spend it on spinning."""
+    """Keeps to --threads, and to a container's limit, which more threads would spend on spinning."""
     if machine.core_quota() < machine.cores():
         with suppress(RuntimeError):  # the program has chosen a number, or used MindSpore, already
             mindspore.device_context.cpu.op_tuning.threads_num(machine.core_quota())

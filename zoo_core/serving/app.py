@@ -18,6 +18,7 @@ from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from zoo_core.inference.wanted import Wanted
 from zoo_core.serving import completions, embeddings, inference_protocol, model_list, reranking
 from zoo_core.serving.access import Access, needs_key
 from zoo_core.serving.limits import Refusal, stopped
@@ -60,8 +61,12 @@ def new_app(service: Service, access: Access) -> FastAPI:
         return response
 
     @app.post("/predict", **documented(PredictionRequest, "image/*", "multipart/form-data"))
-    async def predict(request: Request, model: str | None = None) -> Response:
-        """Answers with the array that `zoo predict --json` prints. The body may also be an image, or a form of them."""
+    async def predict(request: Request, model: str | None = None, top_k: str = "", explain: str = "") -> Response:
+        """Answers with the array that `zoo predict --json` prints. The body may also be an image, or a form of them.
+
+        `top_k=K` and `explain=true` are that command's flags.
+        """
+        wanted = _wanted(top_k, explain)
         content, content_type = body_of(request), request.headers.get("content-type", "")
         if content_type.lower().startswith(_FILE_TYPES):
             inputs: list[Any] = [content]
@@ -72,7 +77,7 @@ def new_app(service: Service, access: Access) -> FastAPI:
             if model and body.model not in (None, model):
                 raise Refusal(422, "The address and the body name different models. Name one.")
             inputs, model = body.inputs, body.model or model
-        answered = await service.answer(request, service.model(model), inputs)
+        answered = await service.answer(request, service.model(model), inputs, wanted=wanted)
         answers = answered.answers
         response = await offloaded(response_size(len(answers)), lambda: json_response(json_list(answers)))
         return with_notices(response, answered.notices)
@@ -102,6 +107,12 @@ def new_app(service: Service, access: Access) -> FastAPI:
     if access.key:
         _document_the_key(app.openapi())
     return app
+
+
+def _wanted(top_k: str, explain: str) -> Wanted:
+    if not re.fullmatch(r"|[1-9][0-9]{0,8}", top_k) or explain not in ("", "true", "false"):
+        raise Refusal(422, "top_k must be a whole number above 0, and explain must be true or false.")
+    return Wanted(top_k=int(top_k) if top_k else None, explain=explain == "true")
 
 
 def _page() -> tuple[str, str]:

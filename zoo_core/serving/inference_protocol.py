@@ -185,6 +185,8 @@ def _outputs(answers: Sequence[Answer]) -> dict[str, np.ndarray]:
         names = answers[0]["probabilities"].keys()
         if all(answer["probabilities"].keys() == names for answer in answers):
             outputs["probabilities"] = _matrix([answer["probabilities"][name] for name in names] for answer in answers)
+    if answers and all(isinstance(answer.get("sure"), bool) for answer in answers):
+        outputs["sure"] = np.array([answer["sure"] for answer in answers])
     return outputs | {"answer": _as_json(answers)}
 
 

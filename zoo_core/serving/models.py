@@ -10,6 +10,7 @@ from itertools import accumulate, chain, count, pairwise
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from PIL import Image
 
 from zoo_core.api.config import Config
@@ -21,6 +22,7 @@ from zoo_core.data.dataset import Dataset
 from zoo_core.data.labels import Labels
 from zoo_core.data.rows import Columns, Rows
 from zoo_core.inference.remarks import count_of_unknown
+from zoo_core.inference.wanted import Wanted
 from zoo_core.runtime.lock import engine_lock
 from zoo_core.serving.confinement import confine
 
@@ -60,7 +62,7 @@ class ServedModel:
         if self.guarded:
             readable = [uploads, run.stored.assets, *_code_folders(self._dataset, self._task)]
             confine(self._dataset, ("parse_inputs", "in_chunks"), readable)
-            confine(self._task, ("encode", "collate", "predict"), readable)
+            confine(self._task, ("encode", "collate", "predict", "without_parts"), readable)
             if self.writer:
                 confine(self.writer.generator, ("begin",), readable)
         hooks = ("describe", "remarks", "check_inputs")
@@ -78,13 +80,17 @@ class ServedModel:
             "columns": list(self._dataset.input_columns),
             "fields": [_described(field) for field in self._task.input_fields()],
             "labels": labels.values if labels else None,
+            "sure": run.sure,
             "generates": self.writer and _token_limits(self.writer.generator),
         }
 
     @property
     def description(self) -> dict[str, Any]:
         """What `/models` says of it."""
-        return self._about | {"embeds": bool(self.dimensions), "reranks": self.scores_pairs}
+        from zoo_core.inference.explanations import can_explain
+
+        explains = self.sample is not None and can_explain(self._task, self.sample)
+        return self._about | {"embeds": bool(self.dimensions), "reranks": self.scores_pairs, "explains": explains}
 
     @property
     def dimensions(self) -> int:
@@ -121,10 +127,12 @@ class ServedModel:
 
     def predict(self, requests: Sequence[Sequence[Any]]) -> list[list[Answer]]:
         """Answers the inputs of several requests together."""
-        return [answers for answers, _ in self.answers_and_rows(requests, [0] * len(requests))]
+        return [
+            answers for answers, _ in self.answers_and_rows(requests, [0] * len(requests), [Wanted()] * len(requests))
+        ]
 
     def answers_and_rows(
-        self, requests: Sequence[Sequence[Any]], earlier: Sequence[int]
+        self, requests: Sequence[Sequence[Any]], earlier: Sequence[int], wanted: Sequence[Wanted]
     ) -> list[tuple[list[Answer], list[Columns]]]:
         """Also gives each request's rows, as chunks for `notices`. `earlier` counts the answers that each has had."""
         from zoo_core.inference.model import unchecked_answers
@@ -133,7 +141,8 @@ class ServedModel:
             try:
                 # A plugin may make several examples of one input, or none.
                 counts = [len(inputs) if self.kind else sum(map(len, self._chunks(inputs))) for inputs in given]
-                answers, rows = unchecked_answers(self._model, list(chain.from_iterable(given)))
+                of_each = [wish for wish, times in zip(wanted, counts, strict=True) for _ in range(times)]
+                answers, rows = unchecked_answers(self._model, list(chain.from_iterable(given)), of_each)
             finally:
                 forget_what_was_said()  # or notices about users' rows would pile up
         if len(answers) != sum(counts):
@@ -141,7 +150,7 @@ class ServedModel:
         found = []
         for (start, stop), before in zip(pairwise([0, *accumulate(counts)]), earlier, strict=True):
             own = [self._renumbered(n + 1, answers[n], before + n - start + 1) for n in range(start, stop)]
-            found.append((own, [rows.between(start, stop)] if own and self._heeds_rows else []))
+            found.append((own, [rows.at(np.arange(start, stop))] if own and self._heeds_rows else []))
         return found
 
     def notices(self, chunks: Sequence[Columns]) -> list[str]:

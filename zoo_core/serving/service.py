@@ -8,6 +8,7 @@ from typing import Any
 from fastapi import Request
 
 from zoo_core.api.generation import GenerationSettings
+from zoo_core.inference.wanted import Wanted
 from zoo_core.serving.batching import Batcher
 from zoo_core.serving.generating import Choice, TextQueue, TextRequest
 from zoo_core.serving.inputs import checked
@@ -16,6 +17,8 @@ from zoo_core.serving.messages import body_of, offloaded
 from zoo_core.serving.metrics import Metrics
 from zoo_core.serving.models import ServedModel
 from zoo_core.serving.slices import Answered, QueuedRequest
+
+_COST_OF_EXPLAINING = 64  # in predictions, for a usual input
 
 
 class Service:
@@ -50,12 +53,25 @@ class Service:
         raise Refusal(404, message, param="model", code="model_not_found")
 
     async def answer(
-        self, request: Request, model: ServedModel, inputs: list[Any], *, tokens: bool = False
+        self,
+        request: Request,
+        model: ServedModel,
+        inputs: list[Any],
+        *,
+        tokens: bool = False,
+        wanted: Wanted | None = None,
     ) -> Answered:
         """Checks the inputs, queues them and waits for their answers."""
+        wanted = wanted or Wanted()
+        cost = _COST_OF_EXPLAINING if wanted.explain else 1
+        if len(inputs) > (most := max(self.limits.rows // cost, 1)) and wanted.explain:
+            raise Refusal(
+                413, f"A request may have {most:,} inputs explained, and this has {len(inputs):,}. Send fewer."
+            )
         inputs, sizes = await self._checked(request, model, inputs, len(inputs))
+        sizes = [size * cost for size in sizes]
         return await self.batcher.answer(
-            QueuedRequest(model, inputs, sizes, request.is_disconnected, counts_tokens=tokens)
+            QueuedRequest(model, inputs, sizes, request.is_disconnected, counts_tokens=tokens, wanted=wanted)
         )
 
     async def write(

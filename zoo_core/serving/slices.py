@@ -16,6 +16,7 @@ from greenlet import greenlet
 from zoo_core.base.console import say
 from zoo_core.base.errors import UserError
 from zoo_core.data.rows import Columns
+from zoo_core.inference.wanted import Wanted
 from zoo_core.runtime.turns import taking_turns
 from zoo_core.serving.inputs import LARGE_INPUT
 from zoo_core.serving.limits import Refusal
@@ -42,6 +43,7 @@ class QueuedRequest:
     sizes: Sequence[int]
     has_left: Callable[[], Awaitable[bool]]
     counts_tokens: bool = False
+    wanted: Wanted = field(default_factory=Wanted)
     since: float = field(default_factory=time.monotonic)
     result: asyncio.Future[Answered] = field(default_factory=asyncio.Future)
     taken: int = 0
@@ -133,7 +135,8 @@ def _compute(parts: Sequence[Part]) -> list[Answered | Refusal]:
     """A slice that fails is halved until the request at fault stands alone, so its error is about its rows."""
     model = parts[0].job.model
     try:
-        found = model.answers_and_rows([part.inputs for part in parts], [len(part.job.answers) for part in parts])
+        earlier, wanted = [len(part.job.answers) for part in parts], [part.job.wanted for part in parts]
+        found = model.answers_and_rows([part.inputs for part in parts], earlier, wanted)
         return [_answered(part, *own) for part, own in zip(parts, found, strict=True)]
     except (Exception, SystemExit) as error:
         if len(parts) == 1:

@@ -65,7 +65,7 @@ def announce(job: Job) -> None:
         best = "highest" if job.greater_is_better else "lowest"
         say(f"The best checkpoint is the one with the {best} {job.best_by}.")
     elif job.splits.scored:
-        say("The test split is scored, but does not pick the best checkpoint.")
+        say(f"The {'fold' if config.train.fold else 'test split'} is scored, but does not pick the best checkpoint.")
 
 
 def print_origins(config: Config, origins: Mapping[str, str]) -> None:

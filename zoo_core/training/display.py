@@ -3,8 +3,9 @@
 import math
 import time
 from collections.abc import Mapping
+from contextvars import copy_context
 
-from rich.progress import TextColumn
+from rich.progress import TextColumn, TimeRemainingColumn
 
 from zoo_core.api.callback import Callback, TrainState
 from zoo_core.api.config import Config
@@ -70,3 +71,25 @@ class Display(Callback):
         say(f"At this speed, training takes about {duration(left)} more, besides evaluation.")
         if left > _TOO_LONG and self._config.preset != "cpu" and "cpu" in self._config.recipe.presets:
             say("--preset cpu is the best that two cores do within about an hour.", style="yellow")
+
+
+class Inset(Callback):
+    """The only progress that shows of a training that is one step of a longer command. Make it before muting that."""
+
+    def __init__(self, title: str) -> None:
+        self._title, self._bar, self._outside = title, new_bar(TimeRemainingColumn()), copy_context()
+        self._last_line = time.monotonic()
+
+    def on_start(self, state: TrainState) -> None:
+        self._task = self._bar.add_task(self._title, total=state.total_steps, completed=state.step)
+        self._bar.start()
+
+    def on_step(self, state: TrainState) -> None:
+        self._bar.update(self._task, completed=state.step)
+        if self._bar.disable and time.monotonic() - self._last_line > SECONDS_BETWEEN_LINES:
+            self._outside.run(say, f"{self._title}: step {state.step}/{state.total_steps}")
+            self._last_line = time.monotonic()
+
+    def on_end(self, state: TrainState) -> None:
+        if not self._bar.disable:
+            self._bar.stop()

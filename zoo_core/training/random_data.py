@@ -46,7 +46,7 @@ class RandomData:
         return rows
 
     def sample(self, epoch: int, scratch: Path, *, whole: bool = False) -> Rows:
-        split = replace(self.split, part="all")
+        split = self.split.whole
         with self.seeded(epoch), muted():
             chunks = split.chunks() if whole else [first_examples(split, _COMPARED)]
             return encode(self.task, chunks, scratch, labels=True)

@@ -7,6 +7,7 @@ from zoo_core.base.console import say
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.config import registry
 from zoo_core.config.layers import Layer, merged
+from zoo_core.data.splits import Splits
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.resolve import resolve_stored
 from zoo_core.training.job import Job, plan
@@ -17,8 +18,9 @@ _FREE = {
     "train.eval_every", "train.eval_batch_size", "train.save_every", "train.keep", "train.log_every",
     "train.device", "train.mode", "train.fusion", "train.sink", "train.reduce", "train.upload_patience",
     "data.path", "data.train", "data.dev", "export.format", "export.batch_size", "export.length", "export.precision",
-    "train.tensorboard", "train.metrics", "train.convert", "train.check_code",
+    "train.tensorboard", "train.metrics", "train.convert", "train.check_code", "train.target_accuracy",
 }  # fmt: skip
+_OF_THE_FOLDS = {"train.epochs", "train.steps", "train.budget", "train.patience", "train.metrics"}
 _SPLIT_OF_THE_BATCH = {"train.batch_size", "train.accumulate", "train.workers"}
 _REMEDY = "Resume it as it was, or start a new run with another --out (--init-from takes this one's weights)."
 
@@ -45,6 +47,8 @@ def resumed_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> tuple[
     free = _FREE | _SPLIT_OF_THE_BATCH | (set() if config.train.batch_tokens else {"train.batch_tokens"})
     if config.train.global_batch != stored.train.global_batch:
         free -= _SPLIT_OF_THE_BATCH
+    if stored.train.is_cross_validated:  # its scores would be those of another model
+        free -= _OF_THE_FOLDS
     watching = (
         "callbacks.",
         *(f"metrics.{name}." for name in {*stored.metrics, *config.metrics} - {config.train.best_by}),
@@ -57,6 +61,15 @@ def resumed_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> tuple[
         hint = batch if _SPLIT_OF_THE_BATCH & set(changed) else ""
         raise UserError(f"Cannot resume {run.name} with other options: {differences}.{hint} {_REMEDY}")
     return stored, config
+
+
+def check_hold_out(run: RunFolder, splits: Splits) -> None:
+    trained_on = run.record["data"].get("train")
+    if splits.spare and trained_on == splits.whole_train.fingerprint:
+        raise UserError(
+            f"{run.name} was trained on all its rows, so none are left to fit a threshold on. Start a new run with "
+            "train.target_accuracy, or name rows for it with --set data.dev=FILE."
+        )
 
 
 def check_same_inputs(run: RunFolder, fingerprints: Mapping[str, str]) -> None:

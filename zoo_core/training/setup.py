@@ -3,12 +3,13 @@
 import tomllib
 from collections.abc import Sequence
 from contextlib import nullcontext
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import mindspore
+import numpy as np
 
 from zoo_core.api.config import Config
 from zoo_core.api.proposals import Proposal, decide
@@ -21,13 +22,16 @@ from zoo_core.base.files import sha256
 from zoo_core.config import registry
 from zoo_core.config.fields import values_of
 from zoo_core.config.layers import Layer, flatten
-from zoo_core.data.audit import audit, show_examples
 from zoo_core.data.caching import code_stamp
-from zoo_core.data.rows import Rows, checksum
-from zoo_core.data.splits import Files, Split, Splits, thinned, training_files, training_splits, usual_split
+from zoo_core.data.dataset import Dataset
+from zoo_core.data.inspection import check_classes, show_examples
+from zoo_core.data.rows import Rows, checksum, write_rows
+from zoo_core.data.splits import Files, Split, Splits, run_splits, thinned, training_files, training_splits, usual_split
 from zoo_core.data.spooling import parsing_once
 from zoo_core.data.unread import refuse_unread_files
 from zoo_core.export.formats import check_format, check_run
+from zoo_core.inference import certainty
+from zoo_core.inference.cases import reviewer
 from zoo_core.inference.encoding import announced, encode, first_examples, write_split
 from zoo_core.inference.overlap import overlaps_with
 from zoo_core.inference.probes import Recorder, check_probes
@@ -53,7 +57,7 @@ from zoo_core.training.lora import Lora, propose_lora
 from zoo_core.training.random_data import RandomData, detect_randomness
 from zoo_core.training.state import load_network
 
-_PROBED_EXAMPLES = 200
+_PROBED_EXAMPLES, _ROWS_AT_ONCE = 200, 256
 
 
 def new_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> Config:
@@ -69,19 +73,23 @@ def new_config(run: RunFolder, recipe: str, user: Sequence[Layer]) -> Config:
 
 
 @parsing_once()
-def new_job(config: Config, scratch: Path) -> Job:
-    """Sets up a new run. Its assets are in `scratch` until the run is written."""
+def new_job(config: Config, scratch: Path, *, nested: bool = False) -> Job:
+    """Sets up a new run. Its assets are in `scratch` until the run is written. `nested` is as in `run_splits`."""
     files = own_files(config, scratch)
     setup = new_setup(config, scratch, training_files(files))
     refuse_unread_files(setup.config.data, files)
-    asked = any(map(setup.given, ("train.evaluate", "data.split")))
+    asked = any(map(setup.given, ("train.evaluate", "data.split", "train.folds", "train.target_accuracy")))
     if config.train.evaluate and len(files) == 1 and not (config.recipe.holds_out_rows or asked):
         say("There is no dev split, so every row is trained on and none is scored. `zoo eval --data` scores the run.")
         setup.prefer({"train.evaluate": False}, "the lack of a dev split")
     with offering_options_of(setup.config.data):
-        usual = usual_split(setup.config.data, files, evaluate=setup.config.train.evaluate)
+        if nested:  # what the last run would refuse after the search
+            training_splits(setup.config.data, files, evaluate=True)
+        usual = usual_split(
+            setup.config.data, files, evaluate=setup.config.train.evaluate, folds=config.train.folds > 0
+        )
     setup.prefer({f"data.{name}": value for name, value in usual.items()}, "the training data")
-    splits = _splits_of(setup.config, files)
+    splits = run_splits(setup.config.data, files, setup.config.train, nested=nested)
     if not config.demo:
         show_examples(splits.whole_train)
     with offering_options_of(setup.config.data):
@@ -101,6 +109,7 @@ def resumed_job(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Pat
     _check_before_work(config)
     setup = Setup(config, run.options_and_assets()[1], open_weights)
     splits = _splits_of(config, own_files(config, scratch))
+    resuming.check_hold_out(run, splits)
     resuming.check_same_inputs(run, _fingerprints(setup, splits))
     checkpoint = run.checkpoints.last_whole()
     if checkpoint:
@@ -153,7 +162,7 @@ def shared_job(group: Workers, scratch: Path, local_data: Layer) -> Job:
 
 
 def _splits_of(config: Config, files: Files) -> Splits:
-    return training_splits(config.data, files, evaluate=config.train.evaluate, seed=config.train.seed)
+    return run_splits(config.data, files, config.train)
 
 
 def new_setup(config: Config, scratch: Path, files: Sequence[Path], *, importing: bool = False) -> Setup:
@@ -205,7 +214,7 @@ def _build_job(
     """With LoRA, `adapted_as` is the base of a run that has begun, or on a further worker the plan of rank 0."""
     if setup.config.train.patience and not splits.may_choose:
         raise UserError("train.patience needs a dev split to watch. Give one, or add --set train.patience=0.")
-    splits = Splits(splits.train, [thinned(split, setup.config.train.eval_rows) for split in splits.scored])
+    splits = replace(splits, scored=[thinned(split, setup.config.train.eval_rows) for split in splits.scored])
     with explaining_lack_of_memory(setup.config), naming_cells():
         task = build_task(setup)
         best_by = _best_by(setup.config, task)
@@ -228,9 +237,9 @@ def _build_job(
 
         overlaps = {} if config.demo or rank else overlaps_with(train, splits.scored, scored)
         if from_start and not config.demo:
-            audit(train, scored, setup.assets)
-        if config.metrics and scored:
-            _try_metrics(config, task, splits.scored[0])
+            check_classes(train, scored, setup.assets)
+        if (config.metrics and scored) or config.train.target_accuracy:
+            _try_scoring(config, task, (*splits.scored, splits.train)[0])
         loader = Loader(task, train, config.train, rank, random_data)
         repeatable = not random_data or random_data.repeatable
         unknown = [split for split in (splits.train, *splits.scored) if repeatable and not split.has_fingerprint]
@@ -291,14 +300,30 @@ def _direction(best_by: str, config: Config, task: Task, *, must_be_known: bool)
 
 
 def _encoded(task: Task, split: Split, setup: Setup, random_data: RandomData | None) -> Rows:
+    """Folds share one encoding of all the rows, as long as their recipe has learned the same assets from them."""
+    if split.fold and not random_data and type(split.dataset).for_scoring is Dataset.for_scoring:
+        every = _cached_rows(task, split.whole, setup, None)
+        if len(every) == split.whole_count:  # a row for each example
+            return announced(task, split, _some_of(every, split.places))
+    return announced(task, split, _cached_rows(task, split, setup, random_data))
+
+
+def _cached_rows(task: Task, split: Split, setup: Setup, random_data: RandomData | None) -> Rows:
     """Encodes a split through the cache, since its rows come again with each resume and each further run."""
     fill = partial(write_split, task, split)
     assets = {name: sha256(file) for name, file in asset_files(setup.assets).items()}
     model = setup.config.model
+    sizes = {name: value for name, value in values_of(model).items() if "dropout" not in name}
     seed = setup.config.train.seed if random_data else None
     with random_data.seeded(0) if random_data else nullcontext():
-        folder = setup.cached(split, fill, "rows", assets, values_of(model), code_stamp(task, model), seed)
-    return announced(task, split, Rows(folder))
+        return Rows(setup.cached(split, fill, "rows", assets, sizes, code_stamp(task, model), seed))
+
+
+def _some_of(rows: Rows, chosen: np.ndarray) -> Rows:
+    """The rows are mapped into memory, so they outlive their files."""
+    with scratch_folder() as scratch:
+        write_rows(scratch, map(rows.at, np.split(chosen, range(_ROWS_AT_ONCE, len(chosen), _ROWS_AT_ONCE))))
+        return Rows(scratch)
 
 
 def _with_batch_size(config: Config, task: Task, train: Rows) -> Config:
@@ -312,11 +337,15 @@ def _with_batch_size(config: Config, task: Task, train: Rows) -> Config:
     return decide(config, [Proposal({"train.batch_size": size}, "train.batch_tokens", "requirement")])
 
 
-def _try_metrics(config: Config, task: Task, split: Split) -> None:
-    """Scores a few rows, so that a metric that does not suit the task is refused now, and not after an epoch."""
+def _try_scoring(config: Config, task: Task, split: Split) -> None:
+    """Scores a few rows, so that what does not suit the task is refused now, and not after an epoch."""
     with scratch_folder() as scratch, muted():
-        rows = encode(task, [first_examples(split, 32)], scratch, labels=True)
-        Scorer(task, {split.name: rows}, config.train.eval_batch_size, config.metrics)()
+        examples, tally = first_examples(split, 32), certainty.Tally()
+        rows = encode(task, [examples], scratch, labels=True)
+        watch = reviewer(task, examples, rows, tally.add) if config.train.target_accuracy else None
+        Scorer(task, {split.name: rows}, config.train.eval_batch_size, config.metrics)(watch=watch)
+    if config.train.target_accuracy and not tally:
+        raise certainty.unsuited()
 
 
 def _fingerprints(setup: Setup, splits: Splits) -> dict[str, str]:

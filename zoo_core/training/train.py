@@ -6,6 +6,7 @@ import time
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, nullcontext
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,17 +16,20 @@ from zoo_core.api.setup import OWN_TEACHER
 from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import forget_what_was_said, muted, recorded_warnings, say, warn, warnings_so_far
 from zoo_core.base.errors import Interrupted, UserError
-from zoo_core.base.files import PathLike
+from zoo_core.base.files import PathLike, digest
+from zoo_core.base.text_files import read_json
 from zoo_core.config.layers import Layer, merged, user_layers
 from zoo_core.config.registry import bare
 from zoo_core.data import memory
+from zoo_core.data.holding_out import goes_by_time
 from zoo_core.inference.model import load
 from zoo_core.runs import given_data
 from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.layout import ASSETS, EXPORT
+from zoo_core.runs.layout import ASSETS, EXPORT, FOLDS
 from zoo_core.runs.mirror import Upload, mirrored_run
 from zoo_core.runs.resolve import resolve
 from zoo_core.runs.result import Result
+from zoo_core.runs.workspace import Workspace
 from zoo_core.runtime.collectives import ALONE, Workers, is_launched, join
 from zoo_core.runtime.device import use_device
 from zoo_core.runtime.lock import engine_lock, engine_unlocked
@@ -33,6 +37,7 @@ from zoo_core.storage.buckets import is_remote
 from zoo_core.training import resuming, setup
 from zoo_core.training.announcing import print_origins, say_if_demo
 from zoo_core.training.display import Display
+from zoo_core.training.folds import cross_validate
 from zoo_core.training.job import Job
 from zoo_core.training.launch import launch
 from zoo_core.training.result import final_result, result_of
@@ -40,14 +45,14 @@ from zoo_core.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
-class _Request:
+class Request:
     recipe: str
     user: Sequence[Layer]
     out: str
-    stop_after: int | None
-    resume: bool
-    dry_run: bool
-    callbacks: Sequence[Callback]
+    stop_after: int | None = None
+    resume: bool = False
+    dry_run: bool = False
+    callbacks: Sequence[Callback] = ()
 
 
 @engine_lock()
@@ -70,6 +75,7 @@ def train(
     eval_every: int | None = None,
     save_every: int | None = None,
     evaluate: bool | None = None,
+    folds: int | None = None,
     device: str | None = None,
     workers: int | None = None,
     stop_after: int | None = None,
@@ -97,6 +103,7 @@ def train(
         "train.eval_every": eval_every,
         "train.save_every": save_every,
         "train.evaluate": evaluate,
+        "train.folds": folds,
         "train.device": device,
         "train.workers": workers,
     }
@@ -105,17 +112,53 @@ def train(
         raise UserError("--resume continues the run in --out. Name that folder with --out RUN.")
     if stop_after is not None and stop_after < 1:
         raise UserError(f"--stop-after must be at least 1, not {stop_after}.")
-    out = os.fspath(out) if out else _new_folder(recipe)
+    out = os.fspath(out) if out else new_folder(recipe)
     with scratch_folder() as scratch, recorded_warnings():
-        in_memory = not (data is None or memory.is_path(data))
-        place = {"data.path": str(given_data.staged(data, scratch)) if in_memory else data}
-        request = _Request(
-            recipe, user_layers(config, flags | place, options), out, stop_after, resume, dry_run, callbacks
-        )
-        return _start(request, place if in_memory else {})
+        place = {"data.path": given_data.as_path(data, scratch)}
+        user = user_layers(config, flags | place, options)
+        request = Request(recipe, user, out, stop_after, resume, dry_run, callbacks)
+        if is_launched() or dry_run:
+            return start(request, {} if data is None or memory.is_path(data) else place)
+        workspace, given = Workspace(out), merged(user)
+        asks_for_folds = str(given.get("train.folds", 0)) != "0" and str(given.get("train.fold", 0)) == "0"
+        if (asks_for_folds or workspace.exists()) and not has_begun(out, resume=resume):
+            with workspace.opened("train", recipe, user, resume=resume) as kept:
+                _cross_validate(request := replace(request, user=[kept]), workspace)
+                result = start(request)
+        else:
+            result = start(request)
+        workspace.remove()
+        return result
 
 
-def _start(request: _Request, local_data: Layer) -> Result:
+def has_begun(out: str, *, resume: bool) -> bool:
+    """Whether there is a run to resume. If there is none, the place must be free."""
+    with open_run(out, resume=resume, only_options=True) as (run, _):
+        if not (resume and run.exists()):
+            run.check_free()
+        return run.exists()
+
+
+def _cross_validate(request: Request, workspace: Workspace) -> None:
+    with scratch_folder() as scratch:  # so that what the last run would say or refuse comes before the long work
+        job = set_up_new(RunFolder(scratch / "run"), request.recipe, request.user, scratch)
+        count, by_time = job.config.train.folds, goes_by_time(job.config.data)
+    del job
+    order = " Each is scored after training on the rows before it, so the earliest rows are in none." if by_time else ""
+    say(f"First come {count} folds, and then the run on all the rows.{order}")
+    try:
+        cross_validate(merged(request.user), count, workspace.path, partial(train_fold, request.recipe))
+    except KeyboardInterrupt:
+        say(f"Interrupted. Continue with: zoo train {request.recipe} --out {shlex.quote(request.out)} --resume")
+        raise
+
+
+def train_fold(recipe: str, options: Layer, folder: Path, progress: Callback) -> Result:
+    is_alone = str(options.get("train.workers", os.environ.get("DEVICE_NUM") or 1)) == "1"
+    return start(Request(recipe, [options], str(folder), resume=True, callbacks=[progress] if is_alone else []))
+
+
+def start(request: Request, local_data: Layer | None = None) -> Result:
     """Trains here or in workers. `local_data` names this process's copy of data that was given in memory."""
     user, group = request.user, ALONE
     if is_launched():
@@ -139,13 +182,13 @@ def _start(request: _Request, local_data: Layer) -> Result:
         if group.rank == 0:
             return group.from_first(_lead(replace(request, user=user), group, scratch))
         with muted():
-            job = setup.shared_job(group, scratch, local_data)
+            job = setup.shared_job(group, scratch, local_data or {})
             if not request.dry_run:
                 Trainer(job, group, stop_after=request.stop_after).train()
         return group.from_first()
 
 
-def _lead(request: _Request, group: Workers, scratch: Path) -> Result:
+def _lead(request: Request, group: Workers, scratch: Path) -> Result:
     """What rank 0 does, or a process alone: set up, write the run, train, report."""
     with open_run(request.out, resume=request.resume, dry_run=request.dry_run) as (run, upload), ExitStack() as held:
         resumes = request.resume and run.exists()
@@ -163,11 +206,13 @@ def _lead(request: _Request, group: Workers, scratch: Path) -> Result:
             say_if_demo(job.config)
             return result_of(job, run, checkpoint.step if checkpoint else 0, None, None)
 
+        workspace = Workspace(request.out)
         if resumes:
             run.write_config(job.config)
             packages = run.record["packages"] | job.config.packages  # a callback or a metric may be new
             run.update(status="training", packages=packages, data=run.record["data"] | job.fingerprints)
         else:
+            _check_folds(job, workspace)
             held.enter_context(run.locked())
             given = resuming.refinable(request.user)
             run.create(
@@ -178,7 +223,10 @@ def _lead(request: _Request, group: Workers, scratch: Path) -> Result:
                 revisions=job.revisions,
                 given=given,
                 warnings=job.warnings,
+                findings=workspace.findings(),
             )
+        workspace.hand_findings_to(run)
+        run.update(total_steps=job.total_steps, **_about_data(job))
         setup.share_job(job, group)
 
         with upload(job.config.train.upload_patience) as uploader:
@@ -192,11 +240,33 @@ def _lead(request: _Request, group: Workers, scratch: Path) -> Result:
     return replace(result, warnings=warnings_so_far())  # an export or an upload may have added some
 
 
-def set_up_new(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path) -> Job:
+def _check_folds(job: Job, workspace: Workspace) -> None:
+    if not job.config.train.is_cross_validated:
+        return
+    if FOLDS not in workspace.findings():
+        raise UserError(
+            "Folds are trained only where --folds is given to a command that msrun did not start. Use --workers, or "
+            "train each fold as a run of its own with --set train.fold=NUMBER."
+        )
+    if read_json(workspace.path / FOLDS)["data"] != job.splits.train.fingerprint:
+        raise UserError("The data has changed since the folds were trained. Start again with another --out.")
+
+
+def _about_data(job: Job) -> dict[str, Any]:
+    """What the record says of the rows, for those who compare runs or get this one without its data."""
+    train, scored, folds = job.splits.train, job.splits.scored, job.config.train.folds
+    scored_on = {"origin": scored[0].origin, "rows": scored[0].identity} if scored else None
+    if job.config.train.is_cross_validated:
+        rows = digest(train.identity, "folds", folds if goes_by_time(train.dataset) else 0)
+        scored_on = {"origin": f"{train.origin}, out of fold", "rows": rows}
+    return {"trained_on": {"origin": train.origin, "n": len(job.rows)}, "scored_on": scored_on}
+
+
+def set_up_new(run: RunFolder, recipe: str, user: Sequence[Layer], scratch: Path, *, nested: bool = False) -> Job:
     config = setup.new_config(run, recipe, user)
     if not config.train.teacher and config.preset in config.recipe.sample_teachers:
         _train_demo_teacher(config, RunFolder(scratch / ASSETS / OWN_TEACHER))
-    return setup.new_job(config, scratch)
+    return setup.new_job(config, scratch, nested=nested)
 
 
 def _train_demo_teacher(student: Config, run: RunFolder) -> None:
@@ -270,7 +340,7 @@ def _workers_to_launch(recipe: str, user: Sequence[Layer], out: str, resume: boo
     return config.train.workers
 
 
-def _new_folder(recipe: str) -> str:
+def new_folder(recipe: str) -> str:
     name = f"{bare(recipe)}-{time.strftime('%Y%m%d-%H%M%S')}"
     folder = Path("runs", name)
     return f"{folder}-{os.getpid()}" if folder.exists() else str(folder)

@@ -66,6 +66,7 @@ class Trainer:
                     self._train_phase(planned, resumed=self._resumed and number == 0)
                     if self._should_stop():
                         break
+                self.state.finished = self.finished
             finally:
                 self._notify("on_end")
 
@@ -197,8 +198,8 @@ class Trainer:
         self._log({"step": self.state.step, "split": job.splits.scored[0].name, "metrics": scores.metrics})
         competes = self._planned is job.plan[-1] and job.splits.may_choose
         best = competes and progress.compete(scores.metrics[job.best_by], greater_is_better=job.greater_is_better)
-        if self._run and (best or not competes):
-            earlier = self._run.checkpoints.best() if competes else None  # it may win a tie
+        if best or not competes:
+            earlier = self._run.checkpoints.best() if self._run and competes else None  # it may win a tie
             self.scores = {step: each for step, each in self.scores.items() if earlier and step == earlier.step}
             self.scores[self.state.step] = scores
         self._notify("on_evaluation", scores.metrics)

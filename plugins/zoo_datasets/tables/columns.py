@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 import numpy as np
 
-from zoo_core import Labels, MissingLabels, UserError, column_name, dates, generator
+from zoo_core import Labels, MissingLabels, UserError, column_name, dates, generator, suggest
 from zoo_datasets.tables.cells import Cells, rows_in
 from zoo_datasets.tables.joined import separator_of
 from zoo_datasets.tables.numerals import MISSING, Notation, amount_in, holds_no_amount, is_number
@@ -259,7 +259,8 @@ class Columns:
             return wanted
         if wanted.isascii() and wanted.isdigit() and 1 <= int(wanted) <= len(self._columns):
             return self.names[int(wanted) - 1]
-        raise UserError(f"{self.file} has no column '{name}' (data.{option}). It has {self._listed}.")
+        near = suggest(wanted, self.names)
+        raise UserError(f"{self.file} has no column '{name}' (data.{option}).{near} It has {self._listed}.")
 
     def ask(self, option: str, cause: str) -> UserError:
         """The error that leaves a choice to the user."""

@@ -1,8 +1,8 @@
 """Many rows at once, as arrays, since an object for each of 45 million rows would be too slow."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,19 @@ class Block:
         texts = None if self.texts is None else self.texts[mask]
         numbers, categories = self.numbers[mask], self.categories[mask]
         return replace(self, numbers=numbers, categories=categories, labels=labels, source=source, texts=texts)
+
+    def varied(self, row: int, columns: Sequence[str], changes: Sequence[tuple[str, Any]]) -> "Block":
+        """A copy of one row for each change, which gives a column another value. `columns` names them in order."""
+        one, count = self[np.arange(len(self)) == row], len(changes)
+        assert one.source is not None
+        arrays = {name: getattr(one, name) for name in ("numbers", "categories", "texts")}
+        arrays = {name: np.repeat(array, count, axis=0) for name, array in arrays.items() if array is not None}
+        views = dict(zip(columns, (column for array in arrays.values() for column in array.T), strict=True))
+        cells = {name: one.source.values(name) * count for name in columns}
+        for place, (name, value) in enumerate(changes):
+            views[name][place] = cells[name][place] = value
+        source = replace(one.source, columns=cells, places=np.repeat(one.source.places, count), chosen=None)
+        return replace(one, labels=None, source=source, **arrays)
 
     @property
     def is_encoded(self) -> bool:

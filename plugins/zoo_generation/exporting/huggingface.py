@@ -21,6 +21,8 @@ _TOKEN_IDS = ("bos_token_id", "eos_token_id", "pad_token_id")
 class HuggingFaceFolder(WeightFormat):
     """The whole model, with any adapter merged into it, for any architecture that has a `GenerativeAdapter`."""
 
+    has_card = True
+
     def check(self, setup: Setup) -> None:
         adapter_for(setup.config.model)
 

@@ -22,6 +22,8 @@ _ROUNDING = 1e-5  # of a tensor's largest value
 class PeftAdapter(WeightFormat):
     """The adapter with the tokenizer. If transformers cannot load the base from its source, that is in `base`."""
 
+    has_card = True
+
     def check(self, setup: Setup) -> None:
         if not setup.config.train.lora:
             raise UserError(

@@ -2,19 +2,22 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
+import regex
 from mindspore import Tensor, nn
 
 from zoo_core import Batch, Compiled, Labels, Packer, Rows, Setup, Splits, UserError, give_way, say
-from zoo_datasets import LabelledText
+from zoo_datasets import LabelledText, TextExample
 from zoo_models import Criterion, OneNumber, Readout, TextClassifier, TextEncoder
 from zoo_text.batches import Packed, fit_packer, needs, pack
 from zoo_text.pretrained import Pretrained, Scale, plain_weights
 from zoo_text.task import Joined, TextTask, sequence_columns
 
-_AT_ONCE = 32
+_AT_ONCE, _MOST_WORDS = 32, 512
+_WORD = regex.compile(r"\p{Han}|(?:(?!\p{Han})\w|(?<=\w)['’](?=\w))+|\p{Extended_Pictographic}")
 
 
 class Output(NamedTuple):
@@ -27,6 +30,16 @@ class Output(NamedTuple):
 def data_of(setup: Setup) -> LabelledText:
     assert isinstance(setup.config.data, LabelledText)
     return setup.config.data
+
+
+def _without(word: str, text: str) -> str:
+    """A space before the word goes with it, since some tokenizers make a token of a second one."""
+    pieces, done = [], 0
+    for found in _WORD.finditer(text):
+        if found[0].casefold() == word:
+            pieces.append(text[done : found.start()].removesuffix(" "))
+            done = found.end()
+    return "".join([*pieces, text[done:]]).strip(" ")
 
 
 class Head(TextTask):
@@ -277,6 +290,22 @@ class Head(TextTask):
 
     def predict(self, example: Any, output: Output) -> dict[str, Any]:
         return self.answer(example, output.value) | ({"truncated": True} if output.cut else {})
+
+    def without_parts(self, example: Any) -> tuple[list[dict[str, str]], Mapping[str, Any]]:
+        """A part is a word, wherever it stands and in whichever case. In Chinese it is a character."""
+        if not isinstance(example, TextExample) or example.tokens is not None:
+            raise UserError("These rows hold no texts, so they have no words to weigh. Leave --explain out.")
+        words: dict[str, str] = {}
+        for word in _WORD.findall("\n".join(example.texts)):
+            words.setdefault(word.casefold(), word)
+        chosen = list(words)[: min(self.max_length * self.windows or _MOST_WORDS, _MOST_WORDS)]
+        others = [
+            replace(
+                example, text=_without(word, example.text), second=example.second and _without(word, example.second)
+            )
+            for word in chosen
+        ]
+        return [{"part": words[word]} for word in chosen], self.encode(others, labels=False) if others else {}
 
     def exported_weights(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return plain_weights(super().exported_weights(weights), self.scale)

@@ -90,6 +90,9 @@ class FewShot(SentenceRecipe, FineTuning):
         self.lengthen_for_few_rows(setup, data, updates=40)
         self.lengthen_for_long_texts(setup, data)
 
+    def search_space(self, defaults: Mapping[str, Any]) -> dict[str, str | Sequence[Any]]:
+        return super().search_space(defaults) | {"recipe.inverse_penalty": "3:300"}
+
     def phases(self, setup: Setup, task: Head) -> Sequence[Phase]:
         assert isinstance(task, OnVectors)
         return [Phase(LabelLoss(task.network, task.criterion()), initialize=task.fit_classifier)]

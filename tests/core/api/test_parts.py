@@ -115,7 +115,7 @@ def test_a_run_whose_plugin_is_gone_names_the_package(toy, zoo):
     zoo_core.train("toy", out="run", steps=1, evaluate=False)
     record = Path("run/run.json")
     record.write_text(record.read_text().replace("zoo-toy", "zoo-gone"))
-    assert zoo("eval", "run").refused("pip install zoo-gone")
+    assert zoo("eval", "run").refused("zoo-gone", "from its authors")
 
 
 @pytest.mark.end_to_end

@@ -105,7 +105,7 @@ def test_a_stored_run_keeps_its_parts_when_a_rival_is_installed(toy, install):
 def test_a_run_whose_plugin_is_gone_names_the_package(zoo, toy, monkeypatch):
     run = zoo_core.train("toy", steps=2).run
     monkeypatch.setattr(sys, "path", sys.path[1:])
-    assert zoo("eval", run).refused("pip install zoo-toy")
+    assert zoo("eval", run).refused("zoo-toy", "whoever gave you the run")
 
 
 def test_every_public_name_resolves():

@@ -17,7 +17,7 @@ import zoo_core
 from reading import examples_in, splits_of
 from zoo_core import Dataset, UserError
 from zoo_core.data import holding_out
-from zoo_core.data.audit import audit
+from zoo_core.data.inspection import check_classes
 from zoo_core.data.rows import Rows
 from zoo_core.data.splits import training_splits
 from zoo_datasets import LabelledText, Table
@@ -276,10 +276,10 @@ def test_one_label_in_all_training_rows_or_in_a_whole_test_file_is_refused(tmp_p
         Rows.of([{"x": np.arange(30) + start, "target": np.arange(30) % n}]) for start, n in ((0, 2), (50, 1))
     )
     with pytest.raises(UserError, match="nothing to learn"):
-        audit(same, {}, tmp_path)
+        check_classes(same, {}, tmp_path)
     with pytest.raises(UserError, match=r"data\.dev=FILE"):
-        audit(mixed, {"test": same}, tmp_path)
-    audit(mixed, {"dev": same}, tmp_path)
+        check_classes(mixed, {"test": same}, tmp_path)
+    check_classes(mixed, {"dev": same}, tmp_path)
 
 
 @pytest.mark.end_to_end

@@ -31,15 +31,15 @@ def show_examples(split: Split) -> None:
             warn(doubt)
 
 
-def audit(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
+def check_classes(train: Rows, scored: Mapping[str, Rows], assets: Path) -> None:
     labels = Labels.find(assets)
     for name, rows in {"train": train, **scored}.items():
         for column in (rows[target] for target in TARGETS if target in rows):
             if isinstance(column, np.ndarray) and column.ndim == 1 and column.dtype.kind == "i":
-                _check_classes(name, column, labels)
+                _check_targets(name, column, labels)
 
 
-def _check_classes(split: str, targets: np.ndarray, labels: Labels | None) -> None:
+def _check_targets(split: str, targets: np.ndarray, labels: Labels | None) -> None:
     """A split may lack a class by chance. But nothing is learned from one label, and test files have placeholders."""
     if targets.min() == targets.max():
         cause = f"Every {split} row has the label {labels.names[targets[0]] if labels else targets[0]}"

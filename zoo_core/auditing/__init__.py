@@ -1,0 +1,1 @@
+"""`zoo audit`: the training rows whose labels are most likely wrong."""

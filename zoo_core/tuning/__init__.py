@@ -1,0 +1,1 @@
+"""`zoo tune`: a search for better options, within a time."""
