@@ -48,7 +48,7 @@ def write_csv(path, header, rows):
 
 
 def write_points(path="points.csv", count=200, *, seed=0, noise=0.3, flipped=()):
-    """`Signal` decides, `Hint` helps a little, and `Noise` is noise. The rows `flipped`, from 1, get the other label."""
+    """`Signal` decides, `Hint` helps a little, and `Noise` is noise. The rows `flipped`, from 1, get a wrong label."""
     signal, hint, other, blur = np.random.default_rng(seed).normal(size=(4, count))
     is_high = (signal + 0.4 * hint + noise * blur > 0) ^ np.isin(np.arange(1, count + 1), flipped)
     rows = zip(other.round(4), signal.round(4), hint.round(4), np.where(is_high, "high", "low"), strict=True)

@@ -23,6 +23,7 @@ QUICKLY = ["--preset", "tiny", "--steps", "2", "--set", "train.mode=pynative"]
     [
         ("README.md", ["predictions.csv", "report.html", "reviews-model/model.safetensors"]),
         ("docs/training.md", ["reviews.html", "reviews/tensorboard"]),
+        ("docs/choosing.md", ["doubts.xlsx", "reviews/out-of-fold.jsonl"]),
         ("docs/predicting.md", ["predictions.xlsx"]),
         ("docs/export.md", ["reviews/export/model.ckpt", "model.onnx"]),
     ],

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from zoo_core import InputField, Outcomes, Rows, Task, UserError
+from zoo_core import InputField, Outcomes, Rows, Task
 from zoo_datasets import BlockRow, Clicks, Features, Table, TableFields
 from zoo_tables.targets import Target
 from zoo_tables.unknown import UnknownValues
@@ -53,11 +53,11 @@ class TableTask(Task):
         edges = (self._fields.edges or [()] * (column + 1))[column]
         return edges if len(edges) > 1 and isinstance(self._fields, TableFields) else [np.nan]
 
-    def without_parts(self, example: BlockRow) -> tuple[list[dict[str, str]], Mapping[str, Any]]:
+    def without_parts(self, example: BlockRow) -> tuple[Sequence[Mapping[str, Any]], Mapping[str, Any]]:
         """A column takes some of the values that training has seen. A date or a text is left blank."""
         block, row = example
         if block.source is None:
-            raise UserError("These rows came encoded, so they have no columns to weigh. Leave --explain out.")
+            return super().without_parts(example)  # which refuses rows that came encoded
         usual = [*map(self.usual_numbers, range(block.numbers.shape[1])), *self._fields.categories]
         columns = zip_longest(self._data.input_columns, usual, fillvalue=())
         changes = [(str(name), value) for name, values in columns for value in _some_of(values) or [""]]

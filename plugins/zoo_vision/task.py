@@ -131,7 +131,8 @@ class ImageTask(Task):
 
     def without_parts(self, example: ImageExample) -> tuple[list[dict[str, Any]], dict[str, Any]]:
         """A part is a tile of the central square, which gets the mean colour. Its `box` is in shares of the picture."""
-        picture = self.data.to_store(example)
+        rows = Rows.of([self.encode([example], labels=False)])
+        picture = _picture(rows, 0)
         height, width, _ = picture.shape
         side = min(height, width)
         tops, lefts = (np.linspace(size - side, size + side, _TILES + 1).astype(int) // 2 for size in (height, width))
@@ -144,7 +145,7 @@ class ImageTask(Task):
             box = [round(share, 4) for share in (left / width, top / height, right / width, bottom / height)]
             parts.append({"part": f"row {row}, column {column}", "box": box})
             pixels.append(covered.ravel())
-        return parts, {"pixels": pixels, "height": np.full(len(parts), height)}
+        return parts, {**rows.at(np.zeros(len(parts), np.int64)), "pixels": pixels}
 
     def review(self, rows: Rows, row: int, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
         shown = {"input": PurePath(example.where).name, "picture": _picture(rows, row)}

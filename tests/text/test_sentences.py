@@ -34,7 +34,7 @@ def test_an_import_and_its_export_give_the_vectors_of_sentence_transformers(name
     zoo_core.load(run).export("huggingface", "exported")
     setup, _ = opened(run)
     written = [file.relative_to("exported").as_posix() for file in Path("exported").rglob("*") if file.is_file()]
-    assert sorted(written) == sorted(setup.config.recipe.weight_formats["huggingface"].files(setup))
+    assert sorted(written) == sorted(["README.md", *setup.config.recipe.weight_formats["huggingface"].files(setup)])
     Path("a.txt").write_text("".join(f"{text}\n" for text in TEXTS), encoding="utf-8")
     for model in (run, zoo_core.import_model("sentence-embedding", "exported", out="again").run):
         assert zoo("predict", model, "--data", "a.txt", "--out", "a.npy").status == 0

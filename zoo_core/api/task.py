@@ -328,7 +328,7 @@ class Task:
         column may be replaced by several values.
         """
         raise Unsuited(
-            "This model cannot say which parts its inputs have. Leave --explain out. "
+            "This model cannot take these inputs apart. Leave --explain out. "
             "A plugin can give its task a `without_parts`."
         )
 

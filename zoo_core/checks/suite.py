@@ -37,6 +37,8 @@ CHECKS: Mapping[str, Callable[[Subject], None]] = {
 
 _IN_THE_OTHER_MODE = ("gradients", "overfit")  # so that both modes are tried
 _NEED_A_GRAPH = ("compiled", "export")
+_REST_ON = {"reload": ("one-file", "explain", "folds"), "batch-size": ("one-file", "explain", "folds")}
+"""A check that does not suit a recipe takes these with it."""
 
 
 @dataclass(frozen=True)
@@ -91,6 +93,9 @@ def check(
         resolve(recipe, [{"preset": "tiny"}, dict(options)])  # a wrong option is then refused once, and fails no check
         if options.get("train.mode") == "pynative":
             unsuited = dict.fromkeys(_NEED_A_GRAPH, "It needs a graph, and train.mode is pynative.") | dict(unsuited)
+    unsuited = {
+        name: unsuited[first] for first, names in _REST_ON.items() if first in unsuited for name in names
+    } | dict(unsuited)
     skipped = {} if only else dict(unsuited)
     names, failures = [name for name in known if name in (only or known) and name not in skipped], {}
     with scratch_folder() as scratch:

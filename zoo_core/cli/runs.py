@@ -102,7 +102,7 @@ def show_run(source: str, stdout: TextIO, *, as_json: bool) -> None:
     def origin(key: str) -> str:
         if key in run.record["origins"]:
             return run.record["origins"][key]
-        if result and result.tuning and key in result.tuning["options"]:
+        if result and result.tuning and key in (*result.tuning["options"], "train.evaluate", "train.eval_every"):
             return "zoo tune"
         return "you or the default" if chosen is None else "you" if key in chosen else "the default"
 

@@ -1,5 +1,6 @@
 """Decides which examples are trained on, scored on, or predicted for."""
 
+import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
@@ -187,7 +188,8 @@ class Split:
     @property
     def identity(self) -> str:
         """The same for two splits that have the same rows, whichever rule or reader chose them."""
-        chosen = self.places.tolist() if self.part != "all" and not goes_by_places(self.dataset) else self.only
+        is_decided = self.part != "all" and not goes_by_places(self.dataset)
+        chosen = hashlib.sha256(self.places.astype("<i8").data).hexdigest() if is_decided else self.only
         return digest(self.fingerprint, chosen) if self.has_fingerprint else digest(type(self.dataset), chosen)
 
     @cached_property

@@ -159,11 +159,11 @@ class Scorer:
         )
 
 
-def pooled(parts: Sequence[ScoredSplit]) -> tuple[dict[str, float], ScoredSplit]:
-    """Scores the rows of several splits as one, in their order. Each must have `metrics`."""
+def pooled(parts: Sequence[ScoredSplit], places: np.ndarray) -> tuple[dict[str, float], ScoredSplit]:
+    """Scores the rows of several splits as one, in the order of their `places`. Each must have `metrics`."""
     count, metrics = sum(part.n for part in parts), parts[0].metrics
     assert metrics is not None
-    outcomes = joined([part.outcomes for part in parts if part.outcomes], np.arange(count))
+    outcomes = joined([part.outcomes for part in parts if part.outcomes], places)
     whole = replace(parts[0], n=count, outcomes=outcomes, statistics=partial(_statistics_of, metrics, outcomes))
     return {name: float(value) for name, value in _all_computed(metrics, outcomes).items()}, whole
 

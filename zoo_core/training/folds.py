@@ -48,6 +48,7 @@ class _Scored:
     split: ScoredSplit | None
     """If its rows can be scored together with those of other folds."""
     resampled: Mapping[str, Resampled]
+    places: np.ndarray
     groups: np.ndarray
     labels: Sequence[str]
     fingerprint: str
@@ -112,6 +113,7 @@ def _score(run: LoadedRun, predictions: TextIO) -> _Scored:
             metrics=scores.metrics,
             split=scored if scored.metrics else None,
             resampled=resampled(scored, scores.metrics, groups),
+            places=places,
             groups=groups,
             labels=labels.names,
             fingerprint=split.whole.fingerprint,
@@ -138,7 +140,14 @@ def _findings(folds: Sequence[_Scored], results: Sequence[Mapping[str, Any]]) ->
         raise UserError("The data has changed between the folds. Start again with another --out.")
     counts, splits = [fold.n for fold in folds], [fold.split for fold in folds if fold.split]
     if len(splits) == len(folds) and all(fold.labels == folds[0].labels for fold in folds):
-        (metrics, whole), groups = pooled(splits), np.concatenate([fold.groups for fold in folds])
+        # In the order of the file, so that runs with other numbers of folds can be paired with this one.
+        places, groups = (
+            np.concatenate(each) for each in zip(*((fold.places, fold.groups) for fold in folds), strict=True)
+        )
+        (metrics, whole), groups = (
+            pooled(splits, places),
+            groups[np.argsort(places)] if len(groups) == len(places) else groups,
+        )
         intervals, paired = intervals_of(whole, metrics, np.arange(whole.n), groups), resampled(whole, metrics, groups)
     else:  # one model's outputs, such as its vectors, cannot be scored against another's
         paired = {name: Resampled.mean([fold.resampled[name] for fold in folds], counts) for name in folds[0].metrics}

@@ -65,8 +65,9 @@ def final_result(job: Job, run: RunFolder, trainer: Trainer) -> Result:
                 result = replace(result, comparison=compare(job, job.task.teacher, job.scorer))
     if job.config.train.is_cross_validated and finished:
         result = _with_folds(result, job, run)
-    if trials := run.finding(TUNING):
-        result = replace(result, trials=trials["trials"], tuning=trials["verdict"])
+    if search := run.finding(TUNING):
+        trials = [{key: each[key] for key in ("options", "status", "score", "seconds")} for each in search["trials"]]
+        result = replace(result, trials=trials, tuning=search["verdict"])
     print_summary(run, result, best.step)
     if finished and scores and scores.one_answer:
         warn(

@@ -1,7 +1,7 @@
 """What is searched: for each option, some values or a range."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
 from math import prod
@@ -110,8 +110,12 @@ def defaults_of(job: Job) -> dict[str, Any]:
     return options | {"train.lr": last.lr, "train.epochs": epochs}
 
 
+def with_both_lengths(keys: Collection[str]) -> set[str]:
+    """Epochs and steps replace each other."""
+    return {*keys, *(_LENGTHS if _LENGTHS.intersection(keys) else ())}
+
+
 def declared(config: Config, defaults: Mapping[str, Any], given: Layer) -> dict[str, Values]:
     """The recipe's own space, less what the user has decided."""
-    decided = given.keys() | (_LENGTHS if _LENGTHS & given.keys() else set())
-    space = config.recipe.search_space(defaults)
+    space, decided = config.recipe.search_space(defaults), with_both_lengths(given)
     return {key: values for key, values in space.items() if key not in decided and key in defaults}

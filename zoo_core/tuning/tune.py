@@ -21,6 +21,7 @@ from zoo_core.runtime.collectives import is_launched
 from zoo_core.runtime.lock import engine_lock
 from zoo_core.training.train import Request, has_begun, new_folder, open_run, start
 from zoo_core.tuning.search import Search
+from zoo_core.tuning.space import with_both_lengths
 
 # Trials are scored at their last step, so the run is too, and its scored rows choose nothing.
 _OF_THE_RUN = {"train.evaluate": True, "train.eval_every": 0}
@@ -79,7 +80,9 @@ def tune(
         user = user_layers(config, flags | {"data.path": given_data.as_path(data, scratch)}, options)
         if has_begun(out, resume=resume):
             _refuse_untuned(out)
-            result = start(Request(recipe, [], out, resume=True))
+            searched = with_both_lengths(search or ())
+            kept = [{key: value for key, value in layer.items() if key not in searched} for layer in user]
+            result = start(Request(recipe, kept, out, resume=True))
         else:
             with workspace.opened("tune", recipe, user, resume=resume) as given:
                 _refuse_unsuited(recipe, given)

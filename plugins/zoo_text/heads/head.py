@@ -1,8 +1,10 @@
 """What every head shares: sequences of tokens, packed batches, inference, and a temperature."""
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -32,14 +34,20 @@ def data_of(setup: Setup) -> LabelledText:
     return setup.config.data
 
 
-def _without(word: str, text: str) -> str:
-    """A space before the word goes with it, since some tokenizers make a token of a second one."""
-    pieces, done = [], 0
+def _words_of(text: str) -> dict[str, list[tuple[int, int]]]:
+    """Where each word stands, by its case-folded form."""
+    spans = defaultdict(list)
     for found in _WORD.finditer(text):
-        if found[0].casefold() == word:
-            pieces.append(text[done : found.start()].removesuffix(" "))
-            done = found.end()
-    return "".join([*pieces, text[done:]]).strip(" ")
+        spans[found[0].casefold()].append(found.span())
+    return spans
+
+
+def _without(spans: Sequence[tuple[int, int]], text: str) -> str:
+    """A space before a word goes with it, since some tokenizers make a token of a second one."""
+    ends = [0, *chain.from_iterable(spans), len(text)]
+    return "".join(text[start:end].removesuffix(" ") for start, end in zip(ends[::2], ends[1::2], strict=True)).lstrip(
+        " "
+    )
 
 
 class Head(TextTask):
@@ -291,21 +299,21 @@ class Head(TextTask):
     def predict(self, example: Any, output: Output) -> dict[str, Any]:
         return self.answer(example, output.value) | ({"truncated": True} if output.cut else {})
 
-    def without_parts(self, example: Any) -> tuple[list[dict[str, str]], Mapping[str, Any]]:
+    def without_parts(self, example: Any) -> tuple[Sequence[Mapping[str, Any]], Mapping[str, Any]]:
         """A part is a word, wherever it stands and in whichever case. In Chinese it is a character."""
         if not isinstance(example, TextExample) or example.tokens is not None:
-            raise UserError("These rows hold no texts, so they have no words to weigh. Leave --explain out.")
-        words: dict[str, str] = {}
-        for word in _WORD.findall("\n".join(example.texts)):
-            words.setdefault(word.casefold(), word)
-        chosen = list(words)[: min(self.max_length * self.windows or _MOST_WORDS, _MOST_WORDS)]
-        others = [
-            replace(
-                example, text=_without(word, example.text), second=example.second and _without(word, example.second)
+            return super().without_parts(example)  # which refuses
+        found, names = list(map(_words_of, example.texts)), dict[str, str]()
+        for text, words in zip(example.texts, found, strict=True):
+            for word, spans in words.items():
+                names.setdefault(word, text[slice(*spans[0])])
+        chosen, others = list(names)[: min(self.max_length * self.windows or _MOST_WORDS, _MOST_WORDS)], []
+        for word in chosen:
+            text, *second = (
+                _without(words.get(word, ()), each) for each, words in zip(example.texts, found, strict=True)
             )
-            for word in chosen
-        ]
-        return [{"part": words[word]} for word in chosen], self.encode(others, labels=False) if others else {}
+            others.append(replace(example, text=text, second=second[0] if second else None))
+        return [{"part": names[word]} for word in chosen], self.encode(others, labels=False) if others else {}
 
     def exported_weights(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return plain_weights(super().exported_weights(weights), self.scale)

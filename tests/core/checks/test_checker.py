@@ -123,6 +123,31 @@ class Uncompiled(Sound):
         task = ToyTask(Layer(nn.Identity()))
         task.forward = lambda x: task.network(Tensor(x)).asnumpy()
         return task
+
+class Forgetful(Sound):
+    tasks = itertools.count()
+    def task(self, setup):
+        task, shift = super().task(setup), next(self.tasks)
+        task.predict = lambda example, output: {"prediction": float(output) + shift}
+        return task
+
+class Unchanging(Sound):
+    def task(self, setup):
+        task = super().task(setup)
+        task.without_parts = lambda example: ([{"part": "x"}], task.encode([example], labels=False))
+        return task
+
+class Lost(Sound):
+    def search_space(self, defaults):
+        return {"model.droput": "0:0.5"}
+
+class Numbered(ToyTask):
+    def review(self, rows, row, example, output):
+        return {"prediction": "up", "probabilities": {"up": 0.6, "down": 0.4}, "input": "", "truth": 0}
+
+class Nameless(Sound):
+    def task(self, setup):
+        return Numbered(setup.config.model.build())
 """
 FAULTS = [
     ("Undocumented", "documented", "recipe.knob"),
@@ -139,6 +164,10 @@ FAULTS = [
     ("Neighbourly", "batch-size", "statistics of the batch"),
     ("TwoFaced", "compiled", "As a graph"),
     ("Uncompiled", "export", "graphs"),
+    ("Forgetful", "one-file", "--format zoo"),
+    ("Unchanging", "explain", "without_parts"),
+    ("Lost", "search", "model.droput"),
+    ("Nameless", "folds", "label's name"),
 ]
 
 
@@ -152,6 +181,14 @@ def faulty(toy, install):
 def test_a_sound_plugin_passes(zoo):
     assert zoo("check", "Sound", "--json").json["failures"] == {}
     assert zoo("check", "absent").refused("absent")
+
+
+@pytest.mark.end_to_end
+@pytest.mark.parametrize("recipe", ["line", "bag"])
+def test_a_plugin_of_a_few_lines_gets_all_that_follows_a_run(recipe, planted):
+    names = ["one-file", "explain", "search", "folds"]
+    report = zoo_core.check(recipe, only=names, compiled=False)
+    assert (report.checks, report.failures) == (names, {})
 
 
 @pytest.mark.end_to_end

@@ -37,11 +37,15 @@ def test_the_cache_is_cleared_of_what_zoo_makes_again_and_never_under_another_co
     assert (private_cache / "kernels").exists()
 
 
-@pytest.mark.parametrize(("words", "expected"), [("tu", "tune"), ("train bert-g", "bert-glue"), ("predict --ex", "--explain"), ("eval my-", "my-run")])  # fmt: skip
+@pytest.mark.parametrize(
+    ("words", "expected"),
+    [("tu", "tune"), ("train bert-g", "bert-glue"), ("predict --ex", "--explain"), ("eval my-", "my-run")],
+)
 def test_bash_completes_commands_recipes_flags_and_paths(words, expected, zoo):
     Path("my-run").mkdir()
     Path("zoo.bash").write_text(zoo("completion", "bash").out)
-    ask = f"source zoo.bash; COMP_WORDS=(zoo {words}); COMP_CWORD={len(words.split())}; _shtab_zoo; echo ${{COMPREPLY[*]}}"
+    typed = f"COMP_WORDS=(zoo {words}); COMP_CWORD={len(words.split())}"
+    ask = f"source zoo.bash; {typed}; _shtab_zoo; echo ${{COMPREPLY[*]}}"
     assert subprocess.run(["bash", "-c", ask], capture_output=True, text=True, check=True).stdout.split() == [expected]
 
 

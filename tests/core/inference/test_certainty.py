@@ -9,6 +9,7 @@ import pytest
 from scipy.stats import binomtest
 
 import zoo_core
+from helpers import ROOT
 from planted import QUICK, flags, write_points
 from predict_from_export import Export
 from zoo_core.inference.certainty import Tally, confidence
@@ -101,3 +102,14 @@ def test_it_is_refused_before_training_where_answers_have_no_probability_or_no_r
     assert zoo("train", "line", "--out", "run", "--resume", "--set", "train.target_accuracy=0.9").refused(
         "all its rows"
     )
+
+
+@pytest.mark.real_data
+@pytest.mark.pretrained
+def test_the_sure_answers_on_the_test_rows_of_banking77_reach_the_target(data, monkeypatch):
+    monkeypatch.syspath_prepend(ROOT / "benchmarks")
+    from auditing import train_to_be_sure
+
+    result = train_to_be_sure(data, Path("run"))
+    assert result.n == 3080 and result.metrics["accuracy"] < 0.9
+    assert result.sure["accuracy"] >= 0.94 and result.sure["share"] > 0.5

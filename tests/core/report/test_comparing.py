@@ -47,7 +47,12 @@ def test_copies_of_a_row_are_no_further_evidence():
 def runs():
     Path("data").mkdir()
     write_points("data/train.csv"), write_points("data/dev.csv", 400, seed=1), write_points("other.csv", seed=2)
-    for name, data, more in [("good", "data", {}), ("twin", "data", {"train.seed": 1}), ("poor", "data", {"train.lr": 1e-6}), ("apart", "other.csv", {})]:  # fmt: skip
+    for name, data, more in [
+        ("good", "data", {}),
+        ("twin", "data", {"train.seed": 1}),
+        ("poor", "data", {"train.lr": 1e-6}),
+        ("apart", "other.csv", {}),
+    ]:
         zoo_core.train("line", data=data, options=QUICK | more, out=f"runs/{name}")
 
 
@@ -63,7 +68,11 @@ def test_runs_are_listed_by_their_rows_and_described_and_only_those_on_the_same_
 
     about = zoo("show", "runs/twin", "--json").json
     assert about["metrics"] == listed["twin"]["metrics"] and about["packages"]["zoo-planted"] == "1.0"
-    assert [about["options"][key]["from"] for key in ("train.seed", "schedule.name", "train.keep")] == ["you", "the recipe", "the default"]  # fmt: skip
+    assert [about["options"][key]["from"] for key in ("train.seed", "schedule.name", "train.keep")] == [
+        "you",
+        "the recipe",
+        "the default",
+    ]
     assert "200 rows of train.csv" in zoo("show", "runs/twin").out
 
     done = zoo("report", *(f"runs/{name}" for name in ("good", "twin", "poor", "apart")), "--json")

@@ -50,8 +50,11 @@ def test_a_second_export_keeps_what_the_user_added_and_changed(run, zoo):
     Path("new/model/.git").mkdir()
     for name in ("new/model/.git/HEAD", "new/model/README.md", "new/model.assets/notes.txt"):
         Path(name).write_text("mine")
+    first, done = snapshot(), zoo(*command)
     before = snapshot()
-    assert zoo(*command).status == 0 and snapshot() == before
+    assert done.status == 0 and before.keys() == first.keys()
+    # The description no longer lists the model card, which is now the user's.
+    assert [file.name for file in before if before[file] != first[file]] == ["model.json"]
     Path("new/model/config.json").write_text("{}")
     assert zoo(*command).refused("config.json", "changed") and Path("new/model/config.json").read_text() == "{}"
     assert zoo(*command, "--force").status == 0 and snapshot() == before

@@ -174,3 +174,23 @@ def test_a_file_that_cannot_be_read_is_explained_for_a_person(page):
     upload(page, "whole.heic", heic.getvalue())
     expect(page.locator(".prediction")).to_be_visible()
     expect(page.locator("#photo")).to_be_hidden()  # Chromium cannot show it
+
+
+def test_it_explains_words_and_the_regions_of_a_photo(page, server, runs, photo):
+    import zoo_core
+
+    (expected,) = zoo_core.load(runs["text"]).predict(["A fine <b> film."], explain=True)
+    page.get_by_label("Explain the answer").check()
+    ask(page, "A fine <b> film.")
+    expect(page.locator(".parts > span:nth-child(3n + 1)")).to_have_text(
+        [each["part"] for each in expected["explanation"]]
+    )
+    choose(page, "photos")
+    upload(page, "photo.jpg", photo)
+    expect(page.locator(".regions div")).to_have_count(16)
+    whole, tile = (page.locator(name).first.bounding_box() for name in (".regions img", ".regions div"))
+    assert whole["height"] > whole["width"] and [tile["width"], tile["height"]] == pytest.approx(
+        [whole["width"] / 4] * 2, abs=1
+    )
+    choose(page, "entities")
+    expect(page.get_by_label("Explain the answer")).to_be_hidden()

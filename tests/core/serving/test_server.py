@@ -270,3 +270,15 @@ def test_a_form_is_held_to_the_limit_on_inputs(server):
     replies = [server.call("/predict?model=text", n * part + b"--cut--\r\n", {"Content-Type": form}) for n in (1, 99)]
     assert replies[0].json == server.predict("text", "fine").json and replies[1].refused(413, "40 parts")
     assert server.call("/predict?model=text", b"no form", {"Content-Type": form}).refused(400, "form")
+
+
+@pytest.mark.end_to_end
+def test_a_request_may_ask_for_an_explanation_and_the_likeliest_labels(server, expected):
+    def ask(model, query, *inputs):
+        return server.call(f"/predict?model={model}&{query}", json.dumps({"inputs": inputs}).encode())
+
+    (answer,) = expected("text", TEXTS[0], "--explain", "--top-k", 1)
+    assert_close(ask("text", "explain=true&top_k=1", TEXTS[0]).json, [answer], 1e-4)
+    assert len(answer["probabilities"]) == 1 and answer["explanation"]
+    assert ask("text", "explain=true", *TEXTS).status == 413
+    assert ask("text", "top_k=0", "x").status == ask("entities", "explain=true", "x").status == 422

@@ -17,9 +17,10 @@ from PIL import Image
 
 import zoo_core
 from helpers import ZOO, assert_same_run, steps_saved
+from planted import QUICK, write_points
 from serving_helpers import served
 from zoo_core.base.cache import cache_folder
-from zoo_core.storage.buckets import client_settings
+from zoo_core.storage.buckets import Place, client_settings
 from zoo_text import samples
 
 pytestmark = pytest.mark.end_to_end
@@ -274,3 +275,11 @@ def test_obs_is_addressed_by_host_and_gets_no_checksums_unasked():
     assert settings["request_checksum_calculation"] == settings["response_checksum_validation"] == "when_required"
     with pytest.raises(zoo_core.UserError, match="AWS_ENDPOINT_URL"):
         client_settings("obs", None)
+
+
+def test_the_findings_of_folds_go_into_the_bucket_with_their_run(files, place, planted, zoo):
+    result = zoo_core.train("line", data=write_points(), folds=2, options=QUICK, out=f"{place}/run")
+    assert not files.exists(f"{place}/run/zoo-workspace") and not list(cache_folder("runs").glob("*/zoo-workspace"))
+    shutil.rmtree(cache_folder("runs") / Place(f"{place}/run").id)
+    assert zoo("train", "line", "--out", f"{place}/run", "--resume", "--json").json["metrics"] == result.metrics
+    assert "the run's own folds" in zoo("audit", f"{place}/run").err

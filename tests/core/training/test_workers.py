@@ -152,3 +152,10 @@ class Sore(toy_plugin.Toy):
     install("zoo-sore", {"recipes": {"sore": "sore:Sore"}}, {"sore.py": source})
     outcome = zoo_process("train", "sore", env=os.environ | {"DEVICE_NUM": "2"})
     assert outcome.status == 1 and "Worker 1: AssertionError: this one hurts" in outcome.err
+
+
+@pytest.mark.slow
+def test_folds_are_trained_by_the_workers_too(toy):
+    alone = zoo_core.train("toy", folds=2, batch_size=8, options=EXACT, out="alone")
+    shared = zoo_core.train("toy", folds=2, batch_size=4, workers=2, options=EXACT, out="shared")
+    assert shared.n == alone.n == 50 and shared.metrics == pytest.approx(alone.metrics, 1e-4)
