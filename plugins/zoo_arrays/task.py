@@ -84,7 +84,7 @@ class ArrayTask(Task):
             return self._labels.answer(np.exp(metrics.log_softmax(output)).tolist())
         return {"prediction": output.item()}
 
-    def without_parts(self, example: Point) -> tuple[list[dict[str, str]], dict[str, np.ndarray]]:
+    def without_parts(self, example: Point) -> tuple[list[dict[str, str]], np.ndarray, dict[str, np.ndarray]]:
         """A column takes values from all over its usual range. A stretch of a larger array takes the mean, or 0."""
         inputs = self.encode([example], labels=False)["inputs"][0]
         has_columns = inputs.ndim == 1 and len(inputs) <= _MOST_COLUMNS
@@ -92,14 +92,14 @@ class ArrayTask(Task):
         names = [spellings.get(name, name) for name in self._columns] if len(self._columns) == inputs.size else []
         axis, parts, rows = int(np.argmax(inputs.shape)), [], []
         count = len(inputs) if has_columns else min(inputs.shape[axis], _STRETCHES)
+        values = _USUAL_VALUES if has_columns and self._mean.ndim else (0,)
         for places in np.array_split(np.arange(inputs.shape[axis]), count):
             span = f"{places[0]}:{places[-1] + 1}" if len(places) > 1 else places[0]
-            name = names[places[0]] if names and has_columns else f"x[{':, ' * axis}{span}]"
-            for value in _USUAL_VALUES if has_columns and self._mean.ndim else (0,):
+            parts.append({"part": names[places[0]] if names and has_columns else f"x[{':, ' * axis}{span}]"})
+            for value in values:
                 rows.append(changed := inputs.copy())
                 np.moveaxis(changed, axis, 0)[places] = value
-                parts.append({"part": name})
-        return parts, {"inputs": np.stack(rows)}
+        return parts, np.eye(count, dtype=bool).repeat(len(values), 0), {"inputs": np.stack(rows)}
 
     def review(self, rows: Rows, row: int, example: Point, output: np.ndarray) -> dict[str, Any]:
         target = rows["targets"][row].item()

@@ -53,16 +53,19 @@ class TableTask(Task):
         edges = (self._fields.edges or [()] * (column + 1))[column]
         return edges if len(edges) > 1 and isinstance(self._fields, TableFields) else [np.nan]
 
-    def without_parts(self, example: BlockRow) -> tuple[Sequence[Mapping[str, Any]], Mapping[str, Any]]:
+    def without_parts(self, example: BlockRow) -> tuple[Sequence[Mapping[str, Any]], np.ndarray, Mapping[str, Any]]:
         """A column takes some of the values that training has seen. A date or a text is left blank."""
         block, row = example
         if block.source is None:
             return super().without_parts(example)  # which refuses rows that came encoded
         usual = [*map(self.usual_numbers, range(block.numbers.shape[1])), *self._fields.categories]
-        columns = zip_longest(self._data.input_columns, usual, fillvalue=())
-        changes = [(str(name), value) for name, values in columns for value in _some_of(values) or [""]]
-        parts = [{"part": block.source.spellings.get(name, name)} for name, _ in changes]
-        return parts, self.encode(block.varied(row, self._data.input_columns, changes), labels=False)
+        names = self._data.input_columns
+        changes = [
+            (str(name), value) for name, values in zip_longest(names, usual) for value in _some_of(values or [""])
+        ]
+        lacking = np.array([name for name, _ in changes])[:, None] == np.array(names)
+        parts = [{"part": block.source.spellings.get(name, name)} for name in names]
+        return parts, lacking, self.encode(block.varied(row, names, changes), labels=False)
 
     def review(self, rows: Rows, row: int, example: BlockRow, output: Any) -> dict[str, Any]:
         truth, labels = rows["target"][row].item(), self.target.labels

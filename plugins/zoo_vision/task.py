@@ -129,7 +129,7 @@ class ImageTask(Task):
         answer = self.readout.answer(self.readout.decode(output)) if self.readout else {"prediction": output.tolist()}
         return {"input": example.where} | answer
 
-    def without_parts(self, example: ImageExample) -> tuple[list[dict[str, Any]], dict[str, Any]]:
+    def without_parts(self, example: ImageExample) -> tuple[list[dict[str, Any]], np.ndarray, dict[str, Any]]:
         """A part is a tile of the central square, which gets the mean colour. Its `box` is in shares of the picture."""
         rows = Rows.of([self.encode([example], labels=False)])
         picture = _picture(rows, 0)
@@ -145,7 +145,7 @@ class ImageTask(Task):
             box = [round(share, 4) for share in (left / width, top / height, right / width, bottom / height)]
             parts.append({"part": f"row {row}, column {column}", "box": box})
             pixels.append(covered.ravel())
-        return parts, {**rows.at(np.zeros(len(parts), np.int64)), "pixels": pixels}
+        return parts, np.eye(len(parts), dtype=bool), {**rows.at(np.zeros(len(parts), np.int64)), "pixels": pixels}
 
     def review(self, rows: Rows, row: int, example: ImageExample, output: np.ndarray) -> dict[str, Any]:
         shown = {"input": PurePath(example.where).name, "picture": _picture(rows, row)}

@@ -60,7 +60,7 @@ def test_it_answers_as_transformers_does_and_exports_what_it_imported(models, en
 
     zoo_core.load(run).export("huggingface", "exported")
     setup, _ = opened(run)
-    assert sorted(setup.config.recipe.weight_formats["huggingface"].files(setup)) == sorted(
+    assert sorted(["README.md", *setup.config.recipe.weight_formats["huggingface"].files(setup)]) == sorted(
         file.name for file in Path("exported").iterdir()
     )
     ours, theirs = (load_file(folder / "model.safetensors") for folder in (Path("exported"), source))
@@ -94,7 +94,7 @@ def test_it_pretrains_and_teaches(models, encoder, capsys):
         assert json.loads(Path(f"{recipe}-folder/config.json").read_text())["model_type"] == encoder
     setup, _ = opened(student.run)
     listed = setup.config.recipe.weight_formats["huggingface"].files(setup)
-    assert sorted(listed) == sorted(file.name for file in Path("ternarybert-folder").iterdir())
+    assert sorted(["README.md", *listed]) == sorted(file.name for file in Path("ternarybert-folder").iterdir())
 
 
 @pytest.mark.end_to_end

@@ -321,11 +321,11 @@ class Task:
         """
         return {}
 
-    def without_parts(self, example: Any) -> tuple[Sequence[Mapping[str, Any]], Columns]:
-        """For `--explain`: encoded rows of an example that each lack one part, such as a word, and which that is.
+    def without_parts(self, example: Any) -> tuple[Sequence[Mapping[str, Any]], np.ndarray, Columns]:
+        """For `--explain`: an example's parts, a mask (rows, parts) of those that each row lacks, and the encoded rows.
 
-        A part is `{"part": NAME}`, and a region of a picture also has a `box`. The rows of one name are averaged, so a
-        column may be replaced by several values.
+        A part is `{"part": NAME}`, and a region of a picture also has a `box`. One row without each part is enough.
+        Rows that lack the same parts are averaged, so a column may be replaced by several values.
         """
         raise Unsuited(
             "This model cannot take these inputs apart. Leave --explain out. "

@@ -16,7 +16,7 @@ from zoo_core.inference.predictor import answers
 from zoo_core.training.folds import out_of_fold
 from zoo_core.tuning.space import Space, defaults_of
 
-_EXAMPLES, _BATCH = 2, 32
+_EXAMPLES, _BATCH, _ROUNDING = 2, 32, 1e-9
 
 
 def one_file(subject: Subject) -> None:
@@ -33,7 +33,7 @@ def explain(subject: Subject) -> None:
     answered = zip(subject.examples, answers(subject.task, [subject.examples], _BATCH), strict=True)
     for example, answer in islice(answered, _EXAMPLES):
         weights = [part["weight"] for part in explanation(subject.task, example, answer, _BATCH)]
-        if not (all(map(math.isfinite, weights)) and any(weights)):
+        if not (all(map(math.isfinite, weights)) and any(abs(weight) > _ROUNDING for weight in weights)):
             raise Broken(
                 f"The parts of an input get the weights {a_few(weights) or 'none'}. Make `without_parts` give rows "
                 "that differ from the example's own."

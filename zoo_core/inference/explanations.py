@@ -1,4 +1,4 @@
-"""`--explain`, by occlusion: a part's weight is how much the answer changes without it. And `--top-k`."""
+"""`--explain`, by a linear fit to the answers for an input that lacks some of its parts. And `--top-k`."""
 
 import heapq
 from collections import defaultdict
@@ -25,16 +25,20 @@ def explanation(task: Task, example: Any, answer: Answer, batch_size: int) -> li
     """A weight is in the log-odds of the likeliest label, or in the units of a predicted number."""
     if not _is_weighable(answer):
         raise Unsuited("--explain is for a model that predicts a class, labels or a number. Leave it out.")
-    parts, columns = task.without_parts(example)
+    parts, lacking, columns = task.without_parts(example)
     if not parts:
         return []
     outputs = Inference(task, Rows.of([columns]), batch_size, once=True).outputs(lambda rows: give_way())
-    without = defaultdict(list)
-    for part, output in zip(parts, outputs, strict=True):
-        without[part["part"]].append(task.predict(example, output))
-    whole, about = _support([answer], answer), {part["part"]: part for part in parts}
+    by_mask = defaultdict(list, {(False,) * len(parts): [answer]})
+    for mask, output in zip(lacking.tolist(), outputs, strict=True):
+        by_mask[tuple(mask)].append(task.predict(example, output))
+    # With one row without each part, the fit is exact, and a weight is just the difference that its part makes.
+    present, support = ~np.array(list(by_mask), bool), [_support(answers, answer) for answers in by_mask.values()]
+    weights = np.linalg.lstsq(np.c_[np.ones(len(present)), present], np.subtract(support, support[0]), rcond=None)[0][
+        1:
+    ]
     weighed = [
-        {"part": name, "weight": whole - _support(found, answer)} | dict(about[name]) for name, found in without.items()
+        {"part": part["part"], "weight": weight, **part} for part, weight in zip(parts, weights.tolist(), strict=True)
     ]
     return sorted(weighed, key=lambda part: -abs(part["weight"]))
 

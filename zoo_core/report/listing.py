@@ -14,7 +14,7 @@ from zoo_core.report.markup import Html, joined, table, tag
 Case = Mapping[str, Any]
 Lookup = Callable[[Collection[int]], Mapping[int, Source]]
 SHOWN, MOST_LISTED = 12, 100
-_PICTURE, _EXPLAINED_PICTURE = 96, 160
+_PICTURE = 96
 _FOR, _AGAINST, _MOST_OPAQUE = (0, 114, 178), (213, 94, 0), 170
 _LEGEND = "In the second picture, blue regions speak for the prediction, and orange ones against it."
 
@@ -60,8 +60,7 @@ def _spelled(cell: Any) -> str:
 def _picture(case: Case) -> Html:
     if "picture" not in case:
         return Html()
-    side = _EXPLAINED_PICTURE if case.get("regions") else _PICTURE
-    picture = ImageOps.contain(Image.fromarray(case["picture"]), (side, side))
+    picture = ImageOps.contain(Image.fromarray(case["picture"]), (_PICTURE, _PICTURE))
     if not case.get("regions"):
         return _image(picture)
     tinted = picture.convert("RGB")

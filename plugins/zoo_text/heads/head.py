@@ -1,25 +1,21 @@
 """What every head shares: sequences of tokens, packed batches, inference, and a temperature."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
-from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-import regex
 from mindspore import Tensor, nn
 
 from zoo_core import Batch, Compiled, Labels, Packer, Rows, Setup, Splits, UserError, give_way, say
 from zoo_datasets import LabelledText, TextExample
 from zoo_models import Criterion, OneNumber, Readout, TextClassifier, TextEncoder
 from zoo_text.batches import Packed, fit_packer, needs, pack
+from zoo_text.heads.occlusion import without_words
 from zoo_text.pretrained import Pretrained, Scale, plain_weights
 from zoo_text.task import Joined, TextTask, sequence_columns
 
-_AT_ONCE, _MOST_WORDS = 32, 512
-_WORD = regex.compile(r"\p{Han}|(?:(?!\p{Han})\w|(?<=\w)['’](?=\w))+|\p{Extended_Pictographic}")
+_AT_ONCE = 32
 
 
 class Output(NamedTuple):
@@ -32,22 +28,6 @@ class Output(NamedTuple):
 def data_of(setup: Setup) -> LabelledText:
     assert isinstance(setup.config.data, LabelledText)
     return setup.config.data
-
-
-def _words_of(text: str) -> dict[str, list[tuple[int, int]]]:
-    """Where each word stands, by its case-folded form."""
-    spans = defaultdict(list)
-    for found in _WORD.finditer(text):
-        spans[found[0].casefold()].append(found.span())
-    return spans
-
-
-def _without(spans: Sequence[tuple[int, int]], text: str) -> str:
-    """A space before a word goes with it, since some tokenizers make a token of a second one."""
-    ends = [0, *chain.from_iterable(spans), len(text)]
-    return "".join(text[start:end].removesuffix(" ") for start, end in zip(ends[::2], ends[1::2], strict=True)).lstrip(
-        " "
-    )
 
 
 class Head(TextTask):
@@ -299,21 +279,11 @@ class Head(TextTask):
     def predict(self, example: Any, output: Output) -> dict[str, Any]:
         return self.answer(example, output.value) | ({"truncated": True} if output.cut else {})
 
-    def without_parts(self, example: Any) -> tuple[Sequence[Mapping[str, Any]], Mapping[str, Any]]:
-        """A part is a word, wherever it stands and in whichever case. In Chinese it is a character."""
+    def without_parts(self, example: Any) -> tuple[Sequence[Mapping[str, Any]], np.ndarray, Mapping[str, Any]]:
         if not isinstance(example, TextExample) or example.tokens is not None:
             return super().without_parts(example)  # which refuses
-        found, names = list(map(_words_of, example.texts)), dict[str, str]()
-        for text, words in zip(example.texts, found, strict=True):
-            for word, spans in words.items():
-                names.setdefault(word, text[slice(*spans[0])])
-        chosen, others = list(names)[: min(self.max_length * self.windows or _MOST_WORDS, _MOST_WORDS)], []
-        for word in chosen:
-            text, *second = (
-                _without(words.get(word, ()), each) for each, words in zip(example.texts, found, strict=True)
-            )
-            others.append(replace(example, text=text, second=second[0] if second else None))
-        return [{"part": names[word]} for word in chosen], self.encode(others, labels=False) if others else {}
+        words, lacking, others = without_words(example, self.max_length * self.windows)
+        return [{"part": word} for word in words], lacking, self.encode(others, labels=False) if words else {}
 
     def exported_weights(self, weights: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         return plain_weights(super().exported_weights(weights), self.scale)

@@ -125,16 +125,18 @@ class Uncompiled(Sound):
         return task
 
 class Forgetful(Sound):
-    tasks = itertools.count()
+    def prepare(self, setup, data):
+        (setup.assets / "an empty folder").mkdir()
     def task(self, setup):
-        task, shift = super().task(setup), next(self.tasks)
+        task, shift = super().task(setup), (setup.assets / "an empty folder").is_dir()
         task.predict = lambda example, output: {"prediction": float(output) + shift}
         return task
 
 class Unchanging(Sound):
     def task(self, setup):
         task = super().task(setup)
-        task.without_parts = lambda example: ([{"part": "x"}], task.encode([example], labels=False))
+        lacking = np.ones((1, 1), bool)
+        task.without_parts = lambda example: ([{"part": "x"}], lacking, task.encode([example], labels=False))
         return task
 
 class Lost(Sound):

@@ -1,6 +1,7 @@
 """`--explain`, `--top-k`, and how a terminal shows them."""
 
 import csv
+from itertools import compress, product
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 from scipy.special import logit
 
 import zoo_core
-from planted import QUICK, write_csv, write_points, write_sentences
+from planted import FILLERS, QUICK, write_csv, write_points, write_sentences
 
 pytestmark = pytest.mark.usefixtures("planted")
 EAGER = {"train.mode": "pynative"}
@@ -52,11 +53,11 @@ def test_a_planted_category_moves_a_number_by_its_own_units():
 @pytest.mark.parametrize(
     ("recipe", "options"),
     [
-        ("bag", QUICK | {"train.lr": 0.01}),
+        ("bag", QUICK | {"train.lr": 0.05}),
         pytest.param("bert-glue", EAGER | {"preset": "tiny"}, marks=pytest.mark.end_to_end),
     ],
 )
-def test_the_planted_word_comes_first_and_a_weight_is_the_loss_in_log_odds_without_it(recipe, options):
+def test_the_planted_word_comes_first_and_a_weight_is_the_mean_gain_in_log_odds_over_all_subsets(recipe, options):
     zoo_core.train(recipe, data=write_sentences(), options=options, out="run")
     model = zoo_core.load("run")
     # A model may know only one of the two words, and give the other label to any text without it.
@@ -67,8 +68,15 @@ def test_the_planted_word_comes_first_and_a_weight_is_the_loss_in_log_odds_witho
     )
     assert parts(answer)[0] == word and sorted(parts(answer)[1:]) == ["The", "film", "plot", "was"]
     assert parts(empty) == [] and sorted(parts(chinese)) == ["film", "好", "看"]
-    expected = logit(answer["probabilities"][label]) - logit(without["probabilities"][label])
-    assert answer["explanation"][0]["weight"] == pytest.approx(expected, 1e-3)
+    subsets = [" ".join(compress(["the", "film", "plot"], mask)) for mask in product((0, 1), repeat=3)]
+    (short,) = model.predict([f"the film plot {word}"], explain=True)
+    with_it, lacking = (
+        np.mean([logit(each["probabilities"][label]) for each in model.predict([text + end for text in subsets])])
+        for end in (f" {word}", "")
+    )
+    assert short["explanation"][0] == {"part": word, "weight": pytest.approx(with_it - lacking, 1e-3)}
+    (long,) = model.predict([" ".join([*FILLERS[:6], word, *FILLERS[6:]])], explain=True)
+    assert parts(long)[0] == word and abs(long["explanation"][1]["weight"]) < long["explanation"][0]["weight"] / 3
 
 
 @pytest.mark.end_to_end

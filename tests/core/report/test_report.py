@@ -113,7 +113,7 @@ def test_mistaken_pictures_are_in_the_page(zoo):
     zoo_core.train("vgg16-cifar10", preset="tiny", out="run", steps=1, options={"train.mode": "pynative"})
     assert zoo("report", "run").status == 0
     mistakes = int(re.search(r"(\d+) mistakes in", Path("report.html").read_text("utf-8"))[1])
-    assert [link[:15] for link in Page().links] == ["data:image/png;"] * mistakes
+    assert [link[:15] for link in Page().links] == ["data:image/png;"] * (mistakes + 12)  # 12 again, with regions
 
 
 def test_examples_that_do_not_say_where_they_are_get_their_row_in_the_file(toy, zoo, monkeypatch):
