@@ -108,7 +108,9 @@ def _periods(moments: np.ndarray, *, count: int, origin: str) -> np.ndarray:
     """One more period than there are folds, of about equal rows. Rows of one moment stay together."""
     distinct, counts = np.unique(moments, return_counts=True)
     if len(distinct) <= count:
-        raise Unsuited(f"{origin} has {len(distinct)} different times, too few for {count} folds. Give fewer --folds.")
+        raise Unsuited(
+            f"{origin} has {len(distinct)} different times, too few for {count} folds. Give more, or fewer --folds."
+        )
     before, steps = np.cumsum(counts)[:-1], np.arange(count)
     starts = np.array([1 + np.abs(before - len(moments) * (step + 1) / (count + 1)).argmin() for step in steps])
     starts = np.minimum(np.maximum.accumulate(starts - steps), len(distinct) - count) + steps  # so that none is empty

@@ -327,7 +327,9 @@ def run_splits(dataset: Dataset, files: Files, options: TrainOptions, *, nested:
         return Splits(train)
     if options.fold:
         holds_tenth = nested and bool(getattr(dataset, "split_by", "") or not splits_beside_train(dataset, files))
-        train = replace(train, part="kept", fold=Fold(options.fold, options.folds, holds_tenth))
+        # Options that suit the first few rows in time say little about all, so those folds all lie in the later half.
+        earlier = options.folds - 1 if nested and goes_by_time(dataset) else 0
+        train = replace(train, part="kept", fold=Fold(earlier + options.fold, earlier + options.folds, holds_tenth))
         return Splits(train, [replace(train, name="dev", part="held out")])
     splits = training_splits(dataset, files, evaluate=options.evaluate, seed=options.seed)
     if options.target_accuracy and not splits.may_choose:

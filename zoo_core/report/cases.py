@@ -77,8 +77,9 @@ def _of_folds(run: LoadedRun, scratch: Path) -> Review:
     if split.fingerprint != found["data"]:
         raise UserError("Its data has changed since its folds were trained.")
     review = Review(split, paired=(about["key"], {name: Resampled(*each) for name, each in found["resampled"].items()}))
-    for case in out_of_fold(stored.run.path) if reviews(run.task) else ():
-        review.add(case | {"input": f"row {case['row']}"})
+    for case in out_of_fold(stored.run.path):
+        if "truth" in case:
+            review.add(case | {"input": f"row {case['row']}"})
     return review
 
 

@@ -23,7 +23,7 @@ from zoo_core.data.labels import Labels
 from zoo_core.data.seeding import seeded_reading
 from zoo_core.data.splits import Split, row_numbers
 from zoo_core.inference.assessment import Resampled, intervals_of, resampled
-from zoo_core.inference.cases import Case, reviewer, reviews
+from zoo_core.inference.cases import Case, reviewer
 from zoo_core.inference.encoding import encode
 from zoo_core.inference.model import LoadedRun, load_run
 from zoo_core.inference.predictor import answers_for
@@ -104,7 +104,7 @@ def _score(run: LoadedRun, predictions: TextIO) -> _Scored:
         with seeded_reading(options.seed):
             scorer = Scorer(task, {split.name: rows}, options.eval_batch_size, run.config.metrics)
             scores = scorer(watch=reviewer(task, split, rows, keep))
-        if not reviews(task):
+        if not predictions.tell():
             for position, answer in enumerate(_answers(run, split, scratch)):
                 keep(answer | {"position": position})
         scored, labels = scores.splits[split.name], Labels.find(run.stored.assets) or Labels([])

@@ -4,7 +4,7 @@ import re
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from itertools import product
-from math import prod
+from math import inf, prod
 from typing import Any
 
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
@@ -30,7 +30,6 @@ _WIDE = 4  # a range whose end is so many times its start is searched by its log
 class Space:
     def __init__(self, values: Mapping[str, Values], recipe: str, options: Layer) -> None:
         """Refuses values that the run with these `options` could not take."""
-        self.values = dict(values)
         self.distributions: dict[str, BaseDistribution] = {}
         self._choices: dict[str, Sequence[Any]] = {}
         for key, given in values.items():
@@ -56,14 +55,7 @@ class Space:
     @property
     def size(self) -> float:
         """How many different trials there are."""
-        return prod(
-            len(each.choices)
-            if isinstance(each, CategoricalDistribution)
-            else each.high - each.low + 1
-            if isinstance(each, IntDistribution)
-            else float("inf")
-            for each in self.distributions.values()
-        )
+        return prod(map(_count_of, self.distributions.values()))
 
     def every(self) -> list[Layer]:
         """All the trials of a space that has only lists of values. Of any other, none."""
@@ -92,6 +84,12 @@ class Space:
             elif isinstance(each, IntDistribution | FloatDistribution) and value is not None:
                 found |= {key: value} if each.low <= value <= each.high else {}
         return found
+
+
+def _count_of(values: BaseDistribution) -> float:
+    if isinstance(values, CategoricalDistribution):
+        return len(values.choices)
+    return values.high - values.low + 1 if isinstance(values, IntDistribution) else inf
 
 
 def _ends(key: str, values: Values) -> list[str]:

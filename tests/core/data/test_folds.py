@@ -8,7 +8,8 @@ import pytest
 from planted import write_csv
 from reading import splits_of
 from zoo_core import UserError
-from zoo_core.data.splits import Fold, row_numbers
+from zoo_core.config.settings import TrainOptions
+from zoo_core.data.splits import Fold, row_numbers, run_splits
 from zoo_datasets import LabelledText, Table
 
 ROWS = [
@@ -77,3 +78,12 @@ def test_a_rows_number_counts_the_rows_without_a_label(kind):
     assert [rows[number - 1][:3] for number in row_numbers(held)] == list(
         zip(*(cells(held, name) for name in ("text", "when", "user")), strict=True)
     )
+
+
+def test_nested_folds_by_time_each_train_on_at_least_half_of_the_rows():
+    data = folds_of(Table, split="time", split_by="when")[0][0]
+    options = (TrainOptions(folds=5, fold=number) for number in range(1, 6))
+    nested = [run_splits(data.dataset, {"train": data.files}, each, nested=True) for each in options]
+    assert [(len(each.train.places), len(each.scored[0].places)) for each in nested] == [
+        (27 * n, 27) for n in range(5, 10)
+    ]

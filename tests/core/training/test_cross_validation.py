@@ -15,6 +15,7 @@ from toy_plugin import ToyTask, write_numbers
 from zoo_core.training import folds
 
 pytestmark = pytest.mark.usefixtures("planted")
+EAGER = {"train.mode": "pynative"}
 
 
 def predictions(run):
@@ -109,3 +110,11 @@ def test_what_cannot_be_is_refused_and_leaves_nothing(zoo):
     Path("run").mkdir()
     Path("run/folds.json").write_text("mine")
     assert zoo(*start, "--folds", 3).refused("would replace run/folds.json")
+
+
+@pytest.mark.end_to_end
+@pytest.mark.parametrize("recipe", ["sentence-embedding", "reranker"])
+def test_rows_without_a_truth_of_their_own_keep_their_answers_and_have_a_report(recipe, zoo):
+    result = zoo_core.train(recipe, preset="tiny", steps=1, folds=2, options=EAGER | {"train.eval_rows": 20}, out="run")
+    assert [set(each) >= {"row", "fold", "prediction"} for each in predictions("run")] == [True] * result.n
+    assert zoo("report", "run", "--json").json["results"][0]["metrics"] == result.metrics
