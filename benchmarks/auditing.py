@@ -1,6 +1,6 @@
 """Prints the figures of `zoo audit` and `train.target_accuracy` in docs/results.md, on Banking77.
 
-python benchmarks/auditing.py DATA WORK [--recipe few-shot] [--first 0] [--sure [--seed 0]]
+python benchmarks/auditing.py DATA WORK [--recipe few-shot] [--init-from W] [--first 0] [--sure [--seed 0]]
 
 It flips a tenth of the labels in 25 rows of each class, from the row `--first` on. It needs cleanlab.
 """
@@ -66,6 +66,7 @@ def main() -> None:
     parser.add_argument("data", type=Path, help="the folder of public data sets")
     parser.add_argument("work", type=Path, help="a folder to make for the data and the run")
     parser.add_argument("--recipe", default="few-shot")
+    parser.add_argument("--init-from", default=MINILM)
     parser.add_argument("--first", type=int, default=0, help="25 takes rows that the published figures do not")
     parser.add_argument("--sure", action="store_true", help="train BERT-tiny for a target accuracy of 0.95 instead")
     parser.add_argument("--seed", type=int, default=0, help="of that training")
@@ -77,7 +78,7 @@ def main() -> None:
         print(result.metrics, result.sure)
         return
     flipped = write_flipped(args.data / "banking77" / "train.csv", data := args.work / "flipped.csv", args.first)
-    zoo_core.train(args.recipe, data=data, init_from=MINILM, out=run, stop_after=5)  # its weights play no part
+    zoo_core.train(args.recipe, data=data, init_from=args.init_from, out=run, stop_after=5)  # its weights play no part
     ours = len(flipped & {row["row"] for row in zoo_core.audit(run)[: len(flipped)]})
     print(f"Flipped rows among {len(flipped)} suspects: zoo {ours}, cleanlab {found_by_cleanlab(run, data, flipped)}")
 

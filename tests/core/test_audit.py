@@ -12,8 +12,13 @@ import pytest
 
 import zoo_core
 from helpers import ROOT
-from planted import QUICK, write_csv, write_points
+from planted import QUICK, write_csv, write_points, write_sentences
+from zoo_core import Rows
 from zoo_core.auditing import audit
+from zoo_core.auditing.start_features import _features
+from zoo_core.data.splits import Split
+from zoo_core.inference.model import load_run
+from zoo_datasets import TextExample
 
 pytestmark = pytest.mark.usefixtures("planted")
 
@@ -97,3 +102,17 @@ def test_it_finds_the_flipped_labels_of_banking77_as_well_as_cleanlab(data, monk
     auditing.main()
     suspects, ours, theirs = map(int, re.findall(r"\d+", capsys.readouterr().out))
     assert suspects == 192 and ours >= max(0.85 * suspects, theirs)
+
+
+@pytest.mark.end_to_end
+def test_the_start_features_of_a_text_are_the_mean_of_its_tokens(tiny_run):
+    data, start = write_sentences(count=20), tiny_run("bert-glue").run
+    options = {"train.mode": "pynative", "recipe.max_unknown": 1}
+    zoo_core.train("bert-glue", data=data, init_from=start, steps=1, options=options, out="run")
+    run = load_run("run")
+    features = _features(run, Split("train", run.config.data, [Path(data)]))[0]
+    task = load_run(start).task
+    rows, first = Rows.of([task.encode([TextExample("", pd.read_csv(data).text[3])], labels=False)]), np.arange(1)
+    tokens = task.batcher(rows, [first], training=False)(first, 0)[0].arrays
+    hidden = zoo_core.Compiled(task.network.encoder.set_train(False), as_graph=False)(tokens)
+    np.testing.assert_allclose(features[3], hidden[: rows["length"][0]].mean(0), atol=1e-4)

@@ -268,6 +268,12 @@ class Task:
             "use a run of sentence-embedding. A plugin can give its task an `embed`."
         )
 
+    def use_untrained_features(self) -> None:
+        """Make `embed` give the vectors that say most before any training, if those are not the ones that the head reads.
+
+        `zoo audit` calls it on a task that has the start weights, and is used for nothing else.
+        """
+
     def infer_with_head_inputs(self, rows: Rows, batch: Batch) -> tuple[Sequence[Any], list[np.ndarray | None]]:
         """Returns what `infer` does, and the input of the last dense layer of each `Compiled` that it calls."""
         from zoo_core.ops.head_inputs import HeadInputs

@@ -51,6 +51,7 @@ def _features(run: LoadedRun, split: Split) -> tuple[np.ndarray, list[Any], list
     setup = Setup(run.config, run.stored.assets, open_weights)
     task, vectors, truths = build_task(setup), [], []
     run.config.recipe.start(setup, task)
+    task.use_untrained_features()
     with scratch_folder() as scratch, run.computing(), seeded_reading(split.seed):
         rows = encode_split(task, split, scratch)
         with Engine(task.network, "float32", {}).active():

@@ -8,7 +8,7 @@ from mindspore import nn
 
 from zoo_core import Labels, Outcomes, Rows, Setup, Splits, export_steps
 from zoo_datasets import TextExample
-from zoo_models import Criterion, OneClass, Readout, TextEncoder
+from zoo_models import Criterion, OneClass, Readout, TextClassifier, TextEncoder
 from zoo_text import steps
 from zoo_text.batches import Packed, windows
 from zoo_text.heads.head import Head, Output, data_of
@@ -78,6 +78,11 @@ class WholeText(Head):
 
     def exported_config(self) -> dict[str, Any]:
         return super().exported_config() | activation_config("Identity")
+
+    def use_untrained_features(self) -> None:
+        """Until it is fine-tuned, an encoder's first token and its pooler say far less than the mean of its tokens."""
+        if isinstance(self.network, TextClassifier):
+            self.network.by_mean, self.network.pooler = True, None
 
     def targets_by_slot(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         """Give the target of each slot of a packed batch."""
