@@ -269,7 +269,7 @@ class Task:
         )
 
     def use_untrained_features(self) -> None:
-        """Make `embed` give the vectors that say most before any training, if those are not the ones that the head reads.
+        """Make `embed` give the vectors that say most before any training, if the head reads other ones.
 
         `zoo audit` calls it on a task that has the start weights, and is used for nothing else.
         """

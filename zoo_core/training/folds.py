@@ -141,13 +141,11 @@ def _findings(folds: Sequence[_Scored], results: Sequence[Mapping[str, Any]]) ->
     counts, splits = [fold.n for fold in folds], [fold.split for fold in folds if fold.split]
     if len(splits) == len(folds) and all(fold.labels == folds[0].labels for fold in folds):
         # In the order of the file, so that runs with other numbers of folds can be paired with this one.
-        places, groups = (
-            np.concatenate(each) for each in zip(*((fold.places, fold.groups) for fold in folds), strict=True)
-        )
-        (metrics, whole), groups = (
-            pooled(splits, places),
-            groups[np.argsort(places)] if len(groups) == len(places) else groups,
-        )
+        places = np.concatenate([fold.places for fold in folds])
+        groups = np.concatenate([fold.groups for fold in folds])
+        if len(groups) == len(places):
+            groups = groups[np.argsort(places)]
+        metrics, whole = pooled(splits, places)
         intervals, paired = intervals_of(whole, metrics, np.arange(whole.n), groups), resampled(whole, metrics, groups)
     else:  # one model's outputs, such as its vectors, cannot be scored against another's
         paired = {name: Resampled.mean([fold.resampled[name] for fold in folds], counts) for name in folds[0].metrics}
