@@ -45,6 +45,7 @@ class _Scored:
 
     n: int
     metrics: Mapping[str, float]
+    one_answer: bool
     split: ScoredSplit | None
     """If its rows can be scored together with those of other folds."""
     resampled: Mapping[str, Resampled]
@@ -111,6 +112,7 @@ def _score(run: LoadedRun, predictions: TextIO) -> _Scored:
         return _Scored(
             n=scored.n,
             metrics=scores.metrics,
+            one_answer=scores.one_answer,
             split=scored if scored.metrics else None,
             resampled=resampled(scored, scores.metrics, groups),
             places=places,
@@ -161,7 +163,8 @@ def _findings(folds: Sequence[_Scored], results: Sequence[Mapping[str, Any]]) ->
         "signatures": results[0]["signatures"],
         "folds": [{"n": fold.n, "metrics": fold.metrics} for fold in folds],
     }
-    return {"data": folds[0].fingerprint, "result": result, "resampled": paired}
+    one_answer = all(fold.one_answer for fold in folds)
+    return {"data": folds[0].fingerprint, "result": result, "resampled": paired, "one_answer": one_answer}
 
 
 def out_of_fold(folder: Path) -> Iterator[Case]:

@@ -63,13 +63,14 @@ def final_result(job: Job, run: RunFolder, trainer: Trainer) -> Result:
                 result = replace(result, sure=_sure(job, job.scorer, target))
             if finished and job.task.teacher:
                 result = replace(result, comparison=compare(job, job.task.teacher, job.scorer))
+    one_answer = bool(scores and scores.one_answer)
     if job.config.train.is_cross_validated and finished:
-        result = _with_folds(result, job, run)
+        result, one_answer = _with_folds(result, job, run), run.finding(FOLDS)["one_answer"]
     if search := run.finding(TUNING):
         trials = [{key: each[key] for key in ("options", "status", "score", "seconds")} for each in search["trials"]]
         result = replace(result, trials=trials, tuning=search["verdict"])
     print_summary(run, result, best.step)
-    if finished and scores and scores.one_answer:
+    if finished and one_answer:
         warn(
             f"The model gives all {result.n:,} scored rows the same answer, so it has learned nothing from their "
             "inputs. Train for more --steps, try a tenth or ten times the --lr, and check which columns are read."

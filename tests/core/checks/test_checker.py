@@ -139,6 +139,10 @@ class Unchanging(Sound):
         task.without_parts = lambda example: ([{"part": "x"}], lacking, task.encode([example], labels=False))
         return task
 
+class Excused(Sound):
+    "Says that a check does not suit it."
+    unsuited_checks = {"batch-size": "Its rows see each other."}
+
 class Lost(Sound):
     def search_space(self, defaults):
         return {"model.droput": "0:0.5"}
@@ -175,7 +179,7 @@ FAULTS = [
 
 @pytest.fixture(autouse=True)
 def faulty(toy, install):
-    names = ["Sound", "StockDropout", "Eager", *(name for name, _, _ in FAULTS)]
+    names = ["Sound", "StockDropout", "Eager", "Excused", *(name for name, _, _ in FAULTS)]
     install("zoo-faulty", {"recipes": {name: f"faulty:{name}" for name in names}}, {"faulty.py": FAULTY})
 
 
@@ -183,6 +187,13 @@ def faulty(toy, install):
 def test_a_sound_plugin_passes(zoo):
     assert zoo("check", "Sound", "--json").json["failures"] == {}
     assert zoo("check", "absent").refused("absent")
+
+
+@pytest.mark.end_to_end
+def test_a_check_that_does_not_suit_takes_those_that_rest_on_it():
+    report = zoo_core.check("Excused", compiled=False)
+    assert report.passed
+    assert report.skipped == dict.fromkeys(("batch-size", "one-file", "explain", "folds"), "Its rows see each other.")
 
 
 @pytest.mark.end_to_end

@@ -81,6 +81,7 @@ def test_one_answer_for_every_row_is_warned_of(zoo, monkeypatch):
     assert "same answer" not in zoo("train", "toy", "--out", "sound", *EAGER).err
     monkeypatch.setattr(toy_plugin.ToyTask, "infer", lambda self, rows, batch: [0.5] * len(batch.rows))
     assert "gives all 20 scored rows the same answer" in zoo("train", "toy", "--out", "flat", *EAGER).err
+    assert "scored rows the same answer" in zoo("train", "toy", "--folds", "2", "--out", "folds", *EAGER).err
 
 
 def test_one_answer_is_right_where_the_truth_is_one_too():
