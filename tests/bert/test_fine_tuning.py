@@ -216,7 +216,7 @@ def test_tagging_learns_and_answers_with_character_offsets():
         },
         {"prediction": []},
     ]
-    cases, _ = reviewed(load_run(trained.run), Path())
+    cases = reviewed(load_run(trained.run), Path(), paired=False).cases
     assert all(case["truth"] == [without_score(entity) for entity in case["prediction"]] for case in cases) and cases
 
     _, task = opened(trained.run)

@@ -115,7 +115,7 @@ def test_a_packed_file_stands_alone_and_answers_as_its_run(tiny_run, zoo):
     raw = bytearray(Path("model").read_bytes())
     raw[-1500] ^= 1
     Path("model").write_bytes(raw)
-    assert zoo("eval", "model").refused("model", "Get it again")
+    assert zoo("eval", "model").refused("model is damaged", "export it again")
 
 
 @pytest.mark.end_to_end

@@ -2,6 +2,7 @@
 
 import math
 import tempfile
+import uuid
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
@@ -14,6 +15,7 @@ from zoo_core.api.callback import TrainState, options_of
 from zoo_core.api.outcomes import Outcomes
 from zoo_core.api.parts import Adapter, Metric, Model, Schedule
 from zoo_core.base.errors import MissingLabels, a_few
+from zoo_core.base.files import write_json, write_text
 from zoo_core.base.rng import generator
 from zoo_core.checks.contract import differing
 from zoo_core.checks.subject import Broken
@@ -22,6 +24,8 @@ from zoo_core.config.fields import check, field_docs, fields_of
 from zoo_core.config.registry import Entry
 from zoo_core.data.formats import DataFile, FileDataset, Format
 from zoo_core.ops.library import fault_of
+from zoo_core.runs.layout import CONFIG, RECORD
+from zoo_core.runs.migration import FORMAT
 from zoo_core.runs.stored import open_weights
 from zoo_core.runtime.parameters import arrays_of, parameters_of
 
@@ -58,6 +62,10 @@ def events(entry: Entry, scratch: Path) -> None:
     callback, network = _with_defaults(entry).build(), nn.Dense(2, 2)
     before = {path: values.copy() for path, values in arrays_of(parameters_of(network)).items()}
     (folder := scratch / "checkpoints" / "step-3").mkdir(parents=True)
+    # A callback may read the run's own files.
+    record = {"recipe": "check", "packages": {}, "demo": True, "status": "training", "data": {}, "result": None}
+    write_json(scratch / RECORD, {"format": FORMAT, "id": uuid.uuid4().hex} | record)
+    write_text(scratch / CONFIG, "[train]\nsteps = 3\n")
     state = TrainState(run=scratch, network=network, step=0, total_steps=3)
     callback.on_start(state)
     for step in (1, 2, 3):

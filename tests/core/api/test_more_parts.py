@@ -117,7 +117,8 @@ def test_they_are_listed_and_checked(zoo):
 
 
 @pytest.mark.end_to_end
-def test_the_built_in_ones_pass_their_checks():
+def test_the_built_in_ones_pass_their_checks(monkeypatch):
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", f"sqlite:///{Path('store.db').resolve()}")
     kinds = ("schedule", "callback", "metric", "adapter")
     ours = [entry for kind in kinds for entry in registry.entries(kind) if entry.package == registry.OUR_PACKAGE]
     assert {
