@@ -47,7 +47,7 @@ class _WithoutRanges(WeightFormat):
     """One of the encoders' formats, none of which holds the ranges of activations."""
 
     def __init__(self, plain: WeightFormat) -> None:
-        self._plain = plain
+        self._plain, self.has_card = plain, plain.has_card
 
     def write(self, setup: Setup, task: Any, weights: Mapping[str, np.ndarray], out: Path) -> Collection[str]:
         if setup.config.value("recipe.round_in_evaluation"):

@@ -112,4 +112,5 @@ def test_the_gan_of_the_manual_learns_resumes_exactly_and_says_what_it_skips(ins
     means = {name for name in last_tensors("whole") if "optimizer/mean/" in name}
     assert len(means) == 8 and all(name.split("/")[0] == name.split("/")[-1].split(".")[0] for name in means)
     report = zoo("check", "gan", "--json").json
-    assert report["passed"] and set(report["skipped"]) == {"overfit", "learns"} and "resume" in report["checks"]
+    assert report["passed"] and "resume" in report["checks"]
+    assert set(report["skipped"]) == {"overfit", "learns", "explain"}  # noise has no parts to explain
