@@ -234,7 +234,7 @@ def hub(monkeypatch):
                 return Path("model", name)
             return None
 
-    monkeypatch.setattr("zoo_core.weights.sources.HubModel", Hub)
+    monkeypatch.setattr("zoo_core.weights.sources.HuggingFaceModel", Hub)
     return fetched
 
 

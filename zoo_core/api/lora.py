@@ -28,4 +28,4 @@ class LoraWeights:
     base: str
     """What `--init-from` named: a model on the hub, the path of a folder, a file or a run, or `scratch`."""
     revision: str | None
-    """For a base from the hub, its commit."""
+    """For a base from the Hugging Face hub, its commit."""

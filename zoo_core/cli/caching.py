@@ -21,7 +21,8 @@ _MADE_AGAIN = {
     "scratch": "What killed commands have left",
 }
 _KEPT = {
-    "huggingface": "Downloaded models, which only a network brings back",
+    "huggingface": "Models from Hugging Face, which only a network brings back",
+    "modelscope": "Models from ModelScope, which only a network brings back",
     "hub-listings": "Which files those models have",
     "downloads": "Downloaded data, which only a network brings back",
     "runs": "Runs for a bucket, which may not all be uploaded",

@@ -121,7 +121,7 @@ def _add_training(parser: argparse.ArgumentParser) -> None:
     add("--preset", metavar="P", help="demo, tiny, cpu, or another that `zoo show RECIPE` lists")
     add("--config", metavar="F", help="a TOML file of options, such as a run's config.toml")
     _add_set(parser)
-    add("--init-from", metavar="W", help="a run, a Hugging Face name or folder, a weights file, or `scratch`")
+    add("--init-from", metavar="W", help="a run, a Hugging Face name, modelscope:NAME, a folder, a file, or `scratch`")
     add("--teacher", metavar="RUN", help="the model to distil from")
     add("--out", metavar="RUN", help="the run's folder (default: a new one under runs/)")
     length = parser.add_mutually_exclusive_group()
@@ -212,7 +212,7 @@ def _predict(parser: argparse.ArgumentParser) -> None:
 
 def _import(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("recipe", metavar="RECIPE", help="one of `zoo list recipes`")
-    parser.add_argument("weights", metavar="WEIGHTS", help="a Hugging Face name or folder, or a weights file")
+    parser.add_argument("weights", metavar="WEIGHTS", help="a Hugging Face name, modelscope:NAME, a folder or a file")
     parser.add_argument("--out", metavar="RUN", required=True, help="the new run's folder")
     parser.add_argument("--data", metavar="D", help="data that tells the task and the labels, and is scored by default")
     _add_set(parser)

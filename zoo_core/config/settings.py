@@ -24,7 +24,7 @@ class TrainOptions(Options):
     """How long to train, on what, and what to keep."""
 
     init_from: str = SCRATCH
-    """Start weights: a run, a Hugging Face name or folder, a weights file, or `scratch`."""
+    """Start weights: a run, a Hugging Face name, `modelscope:NAME`, a folder, a weights file, or `scratch`."""
     teacher: str = ""
     """The model that a distillation recipe learns from."""
     epochs: Count | None = None

@@ -1,4 +1,4 @@
-"""What `--init-from` and `--teacher` name: a run, a Hugging Face name or folder, or a weights file."""
+"""What `--init-from` and `--teacher` name: a run, a model on a hub, a folder, or a weights file."""
 
 from collections.abc import Mapping
 from functools import cached_property, partial
@@ -11,8 +11,9 @@ from zoo_core.base.errors import UserError, a_few
 from zoo_core.base.files import digest, sha256
 from zoo_core.base.text_files import read_json
 from zoo_core.weights.formats import READERS, read_lazily, read_weights
-from zoo_core.weights.hub import HUB_NAME, HubModel
+from zoo_core.weights.huggingface import HUGGING_FACE_NAME, HuggingFaceModel
 from zoo_core.weights.lazy import LazyTensors
+from zoo_core.weights.modelscope import MODELSCOPE, ModelScopeModel
 
 _USUAL_FILES = (
     "model.safetensors",
@@ -44,8 +45,8 @@ class Weights:
         self.options: Mapping[str, Any] | None = None
         """If zoo made these weights, the options of their run by dotted key."""
         self.revision: str | None = None
-        """For a model on the hub, the commit that its files are from."""
-        self._hub: HubModel | None = None
+        """For a model on the Hugging Face hub, the commit that its files are from."""
+        self._hub: HuggingFaceModel | ModelScopeModel | None = None
         if run is not None:
             self.options, self._folder, self.files = run.options, run.assets, [run.file]
         elif path.is_file():
@@ -53,8 +54,10 @@ class Weights:
         elif path.is_dir():
             self._folder = path
             self.files = self._usual_files() or _only_weights_file(path)
-        elif HUB_NAME.fullmatch(source) and not _meant_as_path(Path(source.partition("@")[0])):
-            self._hub = HubModel(source)
+        elif source.startswith(MODELSCOPE):
+            self._hub = ModelScopeModel(source)
+        elif HUGGING_FACE_NAME.fullmatch(source) and not _meant_as_path(Path(source.partition("@")[0])):
+            self._hub = HuggingFaceModel(source)
             self.revision = self._hub.revision
         else:
             raise UserError(f"There is no run, folder or weights file {source}. Check the path.")

@@ -1,28 +1,25 @@
 """Files of a model on the Hugging Face hub."""
 
 import errno
-import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 from urllib.parse import quote
 
-from zoo_core.base.cache import cache_folder, scratch_folder
+from zoo_core.base.cache import cache_folder
 from zoo_core.base.console import say, stderr
 from zoo_core.base.errors import UserError
-from zoo_core.base.files import digest, write_json
 from zoo_core.weights.formats import READERS
+from zoo_core.weights.listings import Listing, remember, remembered
+from zoo_core.weights.modelscope import MODELSCOPE
 
-HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?")
+HUGGING_FACE_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*(@\w[\w./-]*)?")
 _RETRIES, _RETRIES_WITH_A_COPY = 5, 2
 _PASSING_FAULTS = (408, 500, 502, 503, 504)
 
-Listing = dict[str, Any]
-"""A commit as `revision`, and the names of its `files`: None if the hub never told us."""
 
-
-class HubModel:
+class HuggingFaceModel:
     """One commit of `NAME` or `NAME@REVISION`: the one that the hub gives now, or without it the one last used."""
 
     def __init__(self, source: str) -> None:
@@ -54,13 +51,14 @@ class HubModel:
             path = self._download(name)
         if path and files is not None and path.suffix in READERS:  # till now, an earlier commit is of more use offline
             for source in (self._source, f"{self._name}@{self.revision}"):
-                _remember(source, self._listing)
+                remember(source, self._listing)
         return path
 
     def _find(self) -> Listing:
+        """Returns a commit as `revision`, and the names of its `files`: None if the hub never told us."""
         from huggingface_hub import constants
 
-        known = _remembered(self._source)
+        known = remembered(self._source)
         if known and known["revision"] == self._asked:  # a commit never changes
             return known
         if not known and (config := self._cached("config.json", self._asked or None)):
@@ -145,7 +143,10 @@ class HubModel:
         elif constants.HF_HUB_OFFLINE:
             remedy = "Unset HF_HUB_OFFLINE."
         else:
-            remedy = "Check the name and the network (HF_ENDPOINT names a mirror)."
+            remedy = (
+                "Check the name and the network (HF_ENDPOINT names a mirror). If ModelScope is in reach, find the "
+                f"model there, and name it as in --init-from {MODELSCOPE}OWNER/NAME."
+            )
         return UserError(
             f"'{self._source}' is no file or folder here, and the Hugging Face hub did not supply it "
             f"({_cause(error)}). {remedy} Or get the model's folder another way and give its path."
@@ -160,25 +161,6 @@ def _response(error: BaseException) -> Any:
 def _cause(error: Exception) -> str:
     response = _response(error)
     return type(error.__cause__ or error).__name__ if response is None else f"HTTP {response.status_code}"
-
-
-def _listing_file(source: str) -> Path:
-    return cache_folder("hub-listings") / digest(source) / "listing.json"
-
-
-def _remembered(source: str) -> Listing | None:
-    try:
-        return json.loads(_listing_file(source).read_text(encoding="utf-8"))
-    except (FileNotFoundError, ValueError):  # a damaged one is written again
-        return None
-
-
-def _remember(source: str, listing: Listing) -> None:
-    if _remembered(source) != listing:
-        _listing_file(source).parent.mkdir(exist_ok=True)
-        with scratch_folder() as scratch:  # several workers may write it at once
-            write_json(scratch / "listing.json", listing)
-            (scratch / "listing.json").replace(_listing_file(source))
 
 
 def _download_folder() -> Path | None:

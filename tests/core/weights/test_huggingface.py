@@ -17,7 +17,7 @@ from huggingface_hub.errors import EntryNotFoundError
 from foreign_models import MEAN, write_model
 from zoo_core import UserError
 from zoo_core.runs.stored import open_weights
-from zoo_core.weights.hub import HubModel
+from zoo_core.weights.huggingface import HuggingFaceModel
 from zoo_vision import TimmAdapter
 
 NAME, OLD, NEW = "someone/model", "a" * 40, "b" * 40
@@ -93,13 +93,13 @@ def hub(tmp_path, monkeypatch):
 
 
 def weight(source=NAME):
-    return safetensors.numpy.load_file(HubModel(source).file("model.safetensors"))["w"].item()
+    return safetensors.numpy.load_file(HuggingFaceModel(source).file("model.safetensors"))["w"].item()
 
 
 def test_a_name_follows_the_main_branch(hub):
-    assert open_weights(NAME).tensors["w"] == 1 and HubModel(NAME).revision == OLD
+    assert open_weights(NAME).tensors["w"] == 1 and HuggingFaceModel(NAME).revision == OLD
     hub.refs["main"] = NEW
-    assert open_weights(NAME).tensors["w"] == 2 and HubModel(NAME).revision == NEW
+    assert open_weights(NAME).tensors["w"] == 2 and HuggingFaceModel(NAME).revision == NEW
 
 
 def test_a_revision_can_be_named(hub):
@@ -107,25 +107,25 @@ def test_a_revision_can_be_named(hub):
     hub.asked.clear()
     assert weight(f"{NAME}@{OLD}") == 1 and hub.asked == []
     with pytest.raises(UserError, match="no revision 'v9'"):
-        HubModel(f"{NAME}@v9")
+        HuggingFaceModel(f"{NAME}@v9")
 
 
 def test_without_the_hub_the_last_commit_that_has_its_weights_is_used(hub, capsys, monkeypatch):
     weight()
     hub.refs["main"] = NEW
-    assert HubModel(NAME).file("config.json")
+    assert HuggingFaceModel(NAME).file("config.json")
     hub.failures["listing"] += [(503, {})] * 3
     assert weight() == 1 and "(HTTP 503). Using its downloaded commit aaaaaaa" in capsys.readouterr().err
 
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
     hub.asked.clear()
-    assert weight() == 1 and HubModel(NAME).file("merges.txt") is None and hub.asked == []
+    assert weight() == 1 and HuggingFaceModel(NAME).file("merges.txt") is None and hub.asked == []
     with pytest.raises(UserError, match="HF_HUB_OFFLINE"):  # the model has one, so it must not pass for absent
-        HubModel(NAME).file("vocab.txt")
+        HuggingFaceModel(NAME).file("vocab.txt")
 
 
 def test_a_file_that_is_refused_is_asked_for_once(hub, capsys):
-    hub.token, model = "the-token", HubModel(NAME)
+    hub.token, model = "the-token", HuggingFaceModel(NAME)
     for _ in range(2):
         hub.asked.clear()
         with pytest.raises(UserError, match="gated"):
@@ -137,14 +137,14 @@ def test_the_users_own_cache_serves_offline(hub, monkeypatch):
     for file in COMMITS[OLD]:
         hf_hub_download(NAME, file)
     monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
-    assert weight() == 1 and HubModel(NAME).revision == OLD
+    assert weight() == 1 and HuggingFaceModel(NAME).revision == OLD
 
 
 @pytest.mark.parametrize("kind", ["listing", "file"])
 def test_a_passing_fault_of_the_hub_is_tried_again(hub, kind):
     hf_hub_download(NAME, "config.json")
     hub.failures[kind].append((503, {}))
-    assert HubModel(NAME).file("vocab.txt").read_text() == "a\n" and not hub.failures[kind]
+    assert HuggingFaceModel(NAME).file("vocab.txt").read_text() == "a\n" and not hub.failures[kind]
 
 
 @pytest.mark.parametrize("offline", [False, True])
@@ -204,4 +204,10 @@ def test_a_rate_limit_is_waited_for(hub):
 def test_a_rate_limit_that_lasts_is_named(hub, kind):
     hub.failures[kind] += [(429, {})] * 30
     with pytest.raises(UserError, match=r"HTTP 429.*try again later.*HF_TOKEN"):
+        weight()
+
+
+def test_a_hub_out_of_reach_names_a_mirror_and_the_other_hub(hub):
+    hub.failures["listing"] += [(503, {})] * 30
+    with pytest.raises(UserError, match=r"HF_ENDPOINT.*modelscope:OWNER/NAME"):
         weight()
