@@ -102,7 +102,7 @@ class ModelScopeModel:
         else:
             remedy = (
                 "Check the network (MODELSCOPE_ENDPOINT names another site of ModelScope). If Hugging Face is in "
-                f"reach, or a mirror of it that HF_ENDPOINT names, give the model's name there, without {MODELSCOPE}."
+                "reach, or a mirror of it that HF_ENDPOINT names, give the name that the model has there."
             )
         return UserError(
             f"ModelScope did not supply {self._source.removeprefix(MODELSCOPE)} ({_cause(error)}). {remedy} "
@@ -112,10 +112,10 @@ class ModelScopeModel:
 
 def _client() -> "HubApi":
     try:
-        from modelscope_hub import HubApi
+        from modelscope_hub import HubApi, HubConfig
     except ImportError:
         raise missing_extra("A model from ModelScope", "modelscope", "modelscope-hub") from None
-    return HubApi()
+    return HubApi(HubConfig())  # its default one reads the variables only once
 
 
 def _cause(error: Exception) -> str:

@@ -12,7 +12,6 @@ from urllib.parse import parse_qsl, urlsplit
 import numpy as np
 import pytest
 import safetensors.numpy
-from modelscope_hub import HubConfig
 
 from foreign_models import MEAN, write_model
 from zoo_core import UserError
@@ -70,9 +69,7 @@ def hub(tmp_path, monkeypatch):
         monkeypatch.delenv("MODELSCOPE_API_TOKEN", raising=False)
         monkeypatch.setenv("no_proxy", "127.0.0.1")
         monkeypatch.setenv("ZOO_CACHE", str(tmp_path / "cache"))
-        # The client would read its variables only once, and wait between its attempts.
-        monkeypatch.setattr("modelscope_hub.api.get_default_config", HubConfig)
-        monkeypatch.setattr("modelscope_hub._download_control._DownloadControl.sleep", lambda *_: None)
+        monkeypatch.setenv("MODELSCOPE_DOWNLOAD_RETRY_MAX_DELAY_SECONDS", "1")
         monkeypatch.setattr("time.sleep", lambda _: None)
         threading.Thread(target=hub.serve_forever, args=(0.01,), daemon=True).start()
         yield hub
