@@ -313,7 +313,8 @@ def _cached_rows(task: Task, split: Split, setup: Setup, random_data: RandomData
     fill = partial(write_split, task, split)
     assets = {name: sha256(file) for name, file in asset_files(setup.assets).items()}
     model = setup.config.model
-    sizes = {name: value for name, value in values_of(model).items() if "dropout" not in name}
+    dropouts = [name for name in model.training_options if "dropout" in name]  # so that trials share their rows
+    sizes = {name: value for name, value in values_of(model).items() if name not in dropouts}
     seed = setup.config.train.seed if random_data else None
     with random_data.seeded(0) if random_data else nullcontext():
         return Rows(setup.cached(split, fill, "rows", assets, sizes, code_stamp(task, model), seed))
