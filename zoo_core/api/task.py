@@ -339,11 +339,12 @@ class Task:
         )
 
     def review(self, rows: Rows, row: int, example: Any, output: Any) -> dict[str, Any] | None:
-        """A scored row for `zoo report`, `zoo audit` and `train.target_accuracy`:
-        what `predict` gives, with `input` as a text, the `truth`, and perhaps a
-        `picture`, (height, width, 3). With probabilities, the truth is one of their keys, or a list of them. For
-        entities it is a list like the prediction, and for a generated text its reference or a list of them. Any other
-        answer with a `score` may say whether it is `right`.
+        """A scored row for `zoo report`, `zoo audit` and `train.target_accuracy`.
+
+        It is what `predict` gives, with `input` as a text, the `truth`, and perhaps a `picture`, (height, width, 3).
+        With probabilities, the truth is one of their keys, or a list of them. For entities it is a list like the
+        prediction, and for a generated text its reference or a list of them. Any other answer with a `score` may say
+        whether it is `right`.
         """
         return None
 

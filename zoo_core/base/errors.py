@@ -1,6 +1,7 @@
 """The errors that zoo reports without a traceback."""
 
 import difflib
+import errno
 import json
 import re
 import shlex
@@ -55,6 +56,10 @@ class Interrupted(KeyboardInterrupt):
     def __init__(self, signal_number: int) -> None:
         super().__init__()
         self.signal_number = signal_number
+
+
+def is_disk_full(error: BaseException) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT)
 
 
 def missing_extra(purpose: str, extra: str, packages: str) -> UserError:

@@ -42,15 +42,15 @@ def show_cache(stdout: TextIO, *, clear: bool, as_json: bool) -> None:
         }
         for path in folders
     ]
-    clearable = [root / part["name"] for part in parts if part["clearable"]]
-    size = sum(map(_size, clearable))
+    clearable = [part for part in parts if part["clearable"]]
+    size = sum(part["bytes"] for part in clearable)
     if clear:
         if is_used_by_others():
             raise UserError(
                 f"Another zoo command is using {root}, so nothing was cleared. Try again once it has ended."
             )
-        for folder in clearable:
-            shutil.rmtree(folder)
+        for part in clearable:
+            shutil.rmtree(root / part["name"])
         parts = [part for part in parts if not part["clearable"]]
     if as_json:
         print_json({"folder": str(root), "parts": parts, "cleared": size if clear else 0}, stdout)

@@ -7,7 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, TextIO
 
-from zoo_core.base.console import format_metrics, format_score, say
+from zoo_core.base.console import WARNING, format_metrics, format_score, say
 from zoo_core.base.errors import UserError, a_few
 from zoo_core.base.files import visible
 from zoo_core.cli.output import print_json, print_lines, print_table
@@ -121,7 +121,7 @@ def show_run(source: str, stdout: TextIO, *, as_json: bool) -> None:
         ]
         print_table("Trials, scored on the folds that chose among them", ("", "", ""), trials, stdout)
     if warnings := result.warnings if result else run.record.get("warnings"):
-        print_lines([*(f"Warning: {warning}" for warning in warnings), ""], stdout, "yellow")
+        print_lines([*(WARNING + warning for warning in warnings), ""], stdout, "yellow")
     rows = [
         (key, spelled(each["value"]), each["from"]) for key, each in options.items() if each["from"] != "the default"
     ]

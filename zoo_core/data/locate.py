@@ -1,6 +1,5 @@
 """Turns a path, an archive or a URL into a file or a folder on this machine."""
 
-import errno
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,7 +8,7 @@ from urllib.parse import unquote, urlsplit
 from zoo_core.base.archives import unpack
 from zoo_core.base.cache import cached_folder
 from zoo_core.base.console import say, stderr
-from zoo_core.base.errors import UserError, suggest
+from zoo_core.base.errors import UserError, is_disk_full, suggest
 from zoo_core.base.files import digest, sha256, visible
 from zoo_core.storage.fetching import local_data
 
@@ -54,7 +53,7 @@ def _failure_to_fetch(url: str, checksum: str, file: Path) -> str | None:
     try:
         pooch.retrieve(url, checksum or None, file.name, file.parent, progressbar=stderr().is_terminal)
     except OSError as error:
-        if error.errno in (errno.ENOSPC, errno.EDQUOT):  # no fault of the network
+        if is_disk_full(error):  # no fault of the network
             raise
         status = getattr(getattr(error, "response", None), "status_code", None)
         return f"HTTP {status}" if status else type(error).__name__

@@ -34,9 +34,8 @@ def explanation(task: Task, example: Any, answer: Answer, batch_size: int) -> li
         by_mask[tuple(mask)].append(task.predict(example, output))
     # With one row without each part, the fit is exact, and a weight is just the difference that its part makes.
     present, support = ~np.array(list(by_mask), bool), [_support(answers, answer) for answers in by_mask.values()]
-    weights = np.linalg.lstsq(np.c_[np.ones(len(present)), present], np.subtract(support, support[0]), rcond=None)[0][
-        1:
-    ]
+    with_intercept = np.c_[np.ones(len(present)), present]
+    weights = np.linalg.lstsq(with_intercept, np.subtract(support, support[0]), rcond=None)[0][1:]
     weighed = [
         {"part": part["part"], "weight": weight, **part} for part, weight in zip(parts, weights.tolist(), strict=True)
     ]

@@ -5,6 +5,7 @@ from pathlib import PurePath
 from typing import Any
 
 from zoo_core.base.files import digest
+from zoo_core.config.settings import SCRATCH
 from zoo_core.data.dataset import column_name
 from zoo_core.runs import given_data
 from zoo_core.runs.stored import StoredModel
@@ -18,7 +19,7 @@ def scored_on(run: StoredModel) -> dict[str, str] | None:
     record, options = run.record, run.options
     if not (result := record["result"]) or not result["metrics"]:
         return None
-    if not (about := record.get("scored_on")):  # a release before this one has stored only the files' fingerprints
+    if not (about := record.get("scored_on")):  # some stored runs have only the files' fingerprints
         files = [fingerprint for name, fingerprint in record["data"].items() if name.startswith(("dev", "test"))]
         about = {"origin": _name_of_data(options), "rows": [files[:1], *map(options.get, _OF_HOLD_OUT)]}
     labels = labels_of(run)
@@ -35,7 +36,7 @@ def labels_of(run: StoredModel) -> list[str]:
 def described(run: StoredModel) -> dict[str, Any]:
     record, options, result = run.record, run.options, run.result
     used = {package for part, package in record["packages"].items() if not part.startswith(("callbacks.", "adapter"))}
-    versions, start = record.get("versions", {}), options.get("train.init_from", "scratch")
+    versions, start = record.get("versions", {}), options.get("train.init_from", SCRATCH)
     is_imported = record["status"] == "imported"
     return {
         "run": run.source,
@@ -55,21 +56,16 @@ def described(run: StoredModel) -> dict[str, Any]:
 
 def facts(about: Mapping[str, Any]) -> list[tuple[str, str]]:
     """The rows of a table, from what `described` gives."""
-    trained, data = (
-        about["trained_on"],
-        "a generated sample, so its scores mean nothing" if about["demo"] else about["data"],
-    )
+    trained = about["trained_on"]
+    data = "a generated sample, so its scores mean nothing" if about["demo"] else about["data"]
     if trained and not about["demo"]:
         data = f"{trained['n']:,} rows of {trained['origin']}" + (f", in {data}" if data != trained["origin"] else "")
-    start = "random weights" if about["start"] == "scratch" else about["start"]
-    rows = [
+    start = "random weights" if about["start"] == SCRATCH else about["start"]
+    return [
         ("Recipe", f"{about['recipe']}, with the model {about['model']}"),
         ("Started from", start + (f" at {about['revision']}" if about["revision"] else "")),
         ("Trained on", f"{data}, for {about['step']:,} steps" if data else "nothing further: it was imported"),
         ("Scored on", about["scored_on"] or "no rows, with these weights"),
-    ]
-    return [
-        *rows,
         ("Needs", ", ".join(f"{name} {version or ''}".strip() for name, version in about["packages"].items())),
     ]
 

@@ -15,7 +15,7 @@ from zoo_core.config.layers import Layer, merged
 from zoo_core.config.registry import bare
 from zoo_core.runs import given_data
 from zoo_core.runs.folder import RunFolder
-from zoo_core.runs.layout import FINDINGS, WORKSPACE
+from zoo_core.runs.layout import FINDINGS, RECORD, WORKSPACE
 from zoo_core.runs.resolve import located
 from zoo_core.storage.buckets import Place, is_remote
 
@@ -49,7 +49,7 @@ class Workspace:
             try:
                 yield self._options(command, recipe, given)
             except UserError:
-                if not (self.findings() or any(self.path.glob("*/run.json"))):  # the mended command must start afresh
+                if not (self.findings() or any(self.path.glob(f"*/{RECORD}"))):  # the mended command starts afresh
                     self.remove()
                 raise
 

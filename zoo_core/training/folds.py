@@ -49,6 +49,7 @@ class _Scored:
     split: ScoredSplit | None
     """If its rows can be scored together with those of other folds."""
     resampled: Mapping[str, Resampled]
+    """If they cannot, since resampling them then needs the network's task."""
     places: np.ndarray
     groups: np.ndarray
     labels: Sequence[str]
@@ -114,7 +115,7 @@ def _score(run: LoadedRun, predictions: TextIO) -> _Scored:
             metrics=scores.metrics,
             one_answer=scores.one_answer,
             split=scored if scored.metrics else None,
-            resampled=resampled(scored, scores.metrics, groups),
+            resampled={} if scored.metrics else resampled(scored, scores.metrics, groups),
             places=places,
             groups=groups,
             labels=labels.names,
@@ -150,7 +151,8 @@ def _findings(folds: Sequence[_Scored], results: Sequence[Mapping[str, Any]]) ->
         metrics, whole = pooled(splits, places)
         intervals, paired = intervals_of(whole, metrics, np.arange(whole.n), groups), resampled(whole, metrics, groups)
     else:  # one model's outputs, such as its vectors, cannot be scored against another's
-        paired = {name: Resampled.mean([fold.resampled[name] for fold in folds], counts) for name in folds[0].metrics}
+        apart = [resampled(fold.split, fold.metrics, fold.groups) if fold.split else fold.resampled for fold in folds]
+        paired = {name: Resampled.mean([scores[name] for scores in apart], counts) for name in folds[0].metrics}
         metrics = {name: each.value for name, each in paired.items()}
         intervals = {name: each.interval for name, each in paired.items()}
     columns = dict.fromkeys(name for result in results for name in result["importance"])

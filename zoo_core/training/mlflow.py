@@ -34,9 +34,7 @@ class MlFlow(Callback):
 
     def on_start(self, state: TrainState) -> None:
         os.environ.setdefault("MLFLOW_DISABLE_TELEMETRY", "true")
-        os.environ.setdefault(
-            "MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1"
-        )  # by default it would hold training up for minutes
+        os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")  # or it would hold training up for minutes
         import mlflow
 
         try:

@@ -65,7 +65,8 @@ def final_result(job: Job, run: RunFolder, trainer: Trainer) -> Result:
                 result = replace(result, comparison=compare(job, job.task.teacher, job.scorer))
     one_answer = bool(scores and scores.one_answer)
     if job.config.train.is_cross_validated and finished:
-        result, one_answer = _with_folds(result, job, run), run.finding(FOLDS)["one_answer"]
+        folds = run.finding(FOLDS)
+        result, one_answer = _with_folds(result, folds["result"], job, run), folds["one_answer"]
     if search := run.finding(TUNING):
         trials = [{key: each[key] for key in ("options", "status", "score", "seconds")} for each in search["trials"]]
         result = replace(result, trials=trials, tuning=search["verdict"])
@@ -95,10 +96,9 @@ def _sure(job: Job, scorer: Scorer, target: float) -> dict[str, Any]:
     return scored.measured(target, fitted.threshold(target))
 
 
-def _with_folds(result: Result, job: Job, run: RunFolder) -> Result:
-    found = run.finding(FOLDS)["result"]
+def _with_folds(result: Result, found: dict[str, Any], job: Job, run: RunFolder) -> Result:
     metrics = {name: math.nan if value is None else value for name, value in found["metrics"].items()}
-    result = replace(result, **found | {"metrics": metrics})
+    result = replace(replace(result, **found), metrics=metrics)
     if target := job.config.train.target_accuracy:
         tally = Tally(out_of_fold(run.path))
         result = replace(result, sure=tally.measured(target, tally.threshold(target)))

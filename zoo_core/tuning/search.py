@@ -98,6 +98,9 @@ class Search:
 
     # Time.
 
+    def _time_left(self) -> str:
+        return duration(max(self.deadline - time.monotonic(), 0))
+
     def _has_time(self, seconds: float) -> bool:
         return time.monotonic() + seconds <= self.deadline
 
@@ -116,9 +119,8 @@ class Search:
     def _fit(self, options: Layer, fold: int, title: str, *tests: Any, speaks: bool = False) -> Fit:
         seed = (self._seed + fold - 1) % 2**31 if self._seeds_vary else self._seed
         of_fold = {"train.folds": FOLDS, "train.fold": fold, "train.seed": seed}
-        left = duration(max(self.deadline - time.monotonic(), 0))
         layers = [for_a_fold(self._options), options, of_fold]
-        return fit(self._recipe, layers, f"{title}, fold {fold} ({left} left)", *tests, speaks=speaks)
+        return fit(self._recipe, layers, f"{title}, fold {fold} ({self._time_left()} left)", *tests, speaks=speaks)
 
     def _checked(self, done: Fit, fold: int) -> Fit:
         if self._state.rows.setdefault(str(fold), done.rows) != done.rows:
@@ -245,8 +247,7 @@ class Search:
         self._save()
         outcome = f"{state.metric} {format_score(trial.score)}" if trial.status == "complete" else trial.status
         mark = ", the best so far" if trial.options and trial is self._best() else ""
-        left = duration(max(self.deadline - time.monotonic(), 0))
-        say(f"Trial {len(state.trials)}, {self._named(trial)}: {outcome}{mark}. {left} left.")
+        say(f"Trial {len(state.trials)}, {self._named(trial)}: {outcome}{mark}. {self._time_left()} left.")
 
     def _named(self, trial: Trial) -> str:
         changed = {key: value for key, value in trial.options.items() if value != self._state.defaults.get(key)}

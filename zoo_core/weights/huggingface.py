@@ -1,6 +1,5 @@
 """Files of a model on the Hugging Face hub."""
 
-import errno
 import os
 import re
 from pathlib import Path
@@ -9,7 +8,7 @@ from urllib.parse import quote
 
 from zoo_core.base.cache import cache_folder
 from zoo_core.base.console import say, stderr
-from zoo_core.base.errors import UserError
+from zoo_core.base.errors import UserError, is_disk_full
 from zoo_core.weights.formats import READERS
 from zoo_core.weights.listings import Listing, remember, remembered
 from zoo_core.weights.modelscope import MODELSCOPE
@@ -104,7 +103,7 @@ class HuggingFaceModel:
         try:
             return Path(hf_hub_download(self._name, name, revision=self.revision, cache_dir=_download_folder()))
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):  # no fault of the hub
+            if is_disk_full(error):  # no fault of the hub
                 raise
             self._refused[name] = self._refusal(error)
             raise self._refused[name] from error

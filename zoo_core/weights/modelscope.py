@@ -1,6 +1,5 @@
 """Files of a model on ModelScope."""
 
-import errno
 import io
 import re
 import sys
@@ -10,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from zoo_core.base.cache import cache_folder
 from zoo_core.base.console import say, stderr
-from zoo_core.base.errors import UserError, missing_extra
+from zoo_core.base.errors import UserError, is_disk_full, missing_extra
 from zoo_core.base.files import digest
 from zoo_core.weights.formats import READERS
 from zoo_core.weights.listings import Listing, remember, remembered
@@ -83,7 +82,7 @@ class ModelScopeModel:
                     file_size=self._files[name]["size"],
                 )
         except Exception as error:
-            if isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT):  # no fault of the hub
+            if is_disk_full(error):  # no fault of the hub
                 raise
             self._refused[name] = self._refusal(error)
             raise self._refused[name] from error
