@@ -65,7 +65,9 @@ class Bench:
 
     def limits(self) -> dict[str, float]:
         sources = map(str, [HERE / "limits.c", building._HEADERS / "threads.c"])
-        program = self.made("limits", "cc", *building._FLAGS, f"-I{building._HEADERS}", *sources, "-lm", "-o")
+        program = self.made(
+            "limits", "cc", building._NATIVE, *building._FLAGS, f"-I{building._HEADERS}", *sources, "-lm", "-o"
+        )
         return json.loads(run_measured([program, str(core_quota())]).stdout)
 
     def prompts(self, run: str, count: int, tokens: int, first: int = 0) -> list[str]:

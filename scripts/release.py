@@ -103,11 +103,11 @@ def try_case(target: Sequence[str], python: str, folder: Path, *, all_demos: boo
     bare = {name: value for name, value in usual.items() if name not in ("CC", "CXX")}
     bare["PATH"] = f"{folder / 'env/bin'}{os.pathsep}{programs_but_compilers(folder / 'programs')}"
     run(["pip", "install", *target], folder, bare)
-    for name, environment, kernels in (("without", bare, "stock"), ("with", usual, "fused")):
+    for name, environment in (("without", bare), ("with", usual)):
         print(f"  {name} a C compiler", flush=True)
         (work := folder / name).mkdir()
         offline = {"ZOO_CACHE": str(work / "cache"), "HF_HUB_OFFLINE": "1"}
-        use(work, environment | offline, kernels, all_demos=all_demos)
+        use(work, environment | offline, all_demos=all_demos)
     return usual
 
 
@@ -119,7 +119,7 @@ def run_tests(clone: Path, environment: Environment) -> None:
     print(f"    {report.splitlines()[-1]}", flush=True)
 
 
-def use(work: Path, environment: Environment, kernels: str, *, all_demos: bool) -> None:
+def use(work: Path, environment: Environment, *, all_demos: bool) -> None:
     def zoo(*arguments: str) -> str:
         return run(["zoo", *arguments], work, environment)
 
@@ -139,7 +139,7 @@ def use(work: Path, environment: Environment, kernels: str, *, all_demos: bool) 
     zoo("new", "my-net")
     doctor = json.loads(zoo("doctor", "--json"))
     expect(not doctor["broken"], f"These entries are broken: {doctor['broken']}")
-    expect(doctor["kernels"].startswith(kernels), f"The kernels should be {kernels}, but are: {doctor['kernels']}")
+    expect(doctor["kernels"].startswith("fused"), f"The kernels should be fused, but are: {doctor['kernels']}")
 
 
 def programs_but_compilers(folder: Path) -> Path:

@@ -98,12 +98,13 @@ def cached_folder(kind: str, key: str, fill: Callable[[Path], object]) -> Path:
 def _seal(folder: Path) -> None:
     """Records what a folder of the cache holds."""
     files = sorted(filter(Path.is_file, folder.rglob("*")))
-    (folder / _CHECKSUMS).write_text(json.dumps({str(file.relative_to(folder)): _crc(file) for file in files}))
+    checksums = {str(file.relative_to(folder)): _crc(file) for file in files}
+    (folder / _CHECKSUMS).write_text(json.dumps(checksums), encoding="utf-8")
 
 
 def _is_intact(folder: Path) -> bool:
     try:
-        checksums = json.loads((folder / _CHECKSUMS).read_text())
+        checksums = json.loads((folder / _CHECKSUMS).read_bytes())
         return all(_crc(folder / name) == checksum for name, checksum in checksums.items())
     except (OSError, ValueError, AttributeError):
         return False

@@ -1,6 +1,7 @@
 """Settings that MindSpore and other libraries read from the environment when they are imported."""
 
 import os
+import warnings
 
 from zoo_core.base.cache import cache_root
 from zoo_core.base.machine import THREADS
@@ -12,6 +13,8 @@ def quiet_engine() -> None:
     """Keeps MindSpore's logs off the terminal and its dumps in the cache. It yields to the user's own settings."""
     os.environ.setdefault("GLOG_v", "4")
     os.environ.setdefault("MS_OM_PATH", str(cache_root() / "engine"))
+    # Importing its Arm wheel turns subnormal floats off, which numpy then reports.
+    warnings.filterwarnings("ignore", "The value of the smallest subnormal", UserWarning)
 
 
 def limit_threads(count: int) -> None:

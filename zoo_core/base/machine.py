@@ -40,7 +40,7 @@ def return_free_memory() -> None:
 def _numbers(name: str) -> list[int]:
     """Returns the numbers in a file of the process's cgroup, or none if it sets no limit."""
     try:
-        words = (CGROUP / name).read_text().split()
+        words = (CGROUP / name).read_text(encoding="ascii").split()
     except OSError:
         return []
     return list(map(int, words)) if all(map(str.isdigit, words)) else []

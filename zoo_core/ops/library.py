@@ -176,7 +176,7 @@ def _library(sources: Sources) -> ctypes.CDLL | str:
         file = built_library(sources, Path(core._name) if core else None)
         library = ctypes.CDLL(str(file))
     except CannotBuild as error:
-        return str(error) if core else f"{error}; install gcc or clang, or name one in CC"
+        return f"{error}; unset CC, and zoo finds a compiler" if os.environ.get("CC") and not core else str(error)
     except OSError as error:  # such as a cache on a disk that may not hold programs
         return str(error) if core else f"{error}; set ZOO_CACHE to another folder"
     if ":" in str(file):

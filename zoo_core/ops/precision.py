@@ -49,7 +49,8 @@ def usable(precision: str) -> str:
         return precision
     lack = "it needs zoo's kernels (see `zoo doctor`)"
     if fused("dense"):
-        lack = f"this CPU or its compiler lacks {'AVX2' if precision == 'int8' else 'AVX512_BF16'}"
+        needs = "AVX2, or Arm's dot product" if precision == "int8" else "AVX512_BF16"
+        lack = f"this CPU or its compiler lacks {needs}"
     say(f"Computing in float32, not {precision}: {lack}.", once=True)
     return "float32"
 

@@ -6,6 +6,7 @@ slower. Limited to AVX2 it picks a matrix product. MindSpore's own matrix produc
 
 import ctypes
 import os
+import platform
 from functools import cache
 from pathlib import Path
 
@@ -22,7 +23,7 @@ def avoid_reference_convolutions() -> bool:
     It calls MindSpore's copy of the library. The environment variable would also limit PyTorch and child processes.
     """
     file = next(Path(mindspore.__file__).parent.glob("lib/libdnnl.so*"), None)
-    if file is None:
+    if file is None or platform.machine() != "x86_64":
         return True
     library = ctypes.CDLL(str(file))
     if not any(map(os.environ.get, _SETTINGS)):

@@ -8,8 +8,9 @@ import platform
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-_MXCSR, _FLUSH = 7, 0x8040  # its place in the C library's fenv_t, and its two bits
-_MATH = ctypes.CDLL("libm.so.6") if (platform.machine(), platform.libc_ver()[0]) == ("x86_64", "glibc") else None
+# The place of the control register in the C library's fenv_t, and its bits.
+_CONTROL, _FLUSH = (7, 0x8040) if platform.machine() == "x86_64" else (0, 1 << 24)
+_MATH = ctypes.CDLL("libm.so.6") if platform.libc_ver()[0] == "glibc" else None
 
 
 @contextmanager
@@ -20,7 +21,7 @@ def flushing_subnormals() -> Iterator[None]:
     before = (ctypes.c_uint32 * 8)()
     _MATH.fegetenv(before)
     flushing = (ctypes.c_uint32 * 8)(*before)
-    flushing[_MXCSR] |= _FLUSH
+    flushing[_CONTROL] |= _FLUSH
     _MATH.fesetenv(flushing)
     try:
         yield

@@ -37,7 +37,7 @@ sizes, small, shares = st.integers(1, 70), st.integers(1, 5), st.sampled_from([0
 
 @pytest.fixture(autouse=True, scope="module")
 def kernels_are_there():
-    assert fused("dense"), "these tests need a C compiler"
+    assert fused("dense")
 
 
 def normal(*shape):

@@ -30,7 +30,7 @@ def check(function, *inputs):
         (_, output), gradients = mindspore.value_and_grad(objective, tuple(range(len(inputs))), has_aux=True)(*inputs)
         return output, *(gradients if isinstance(gradients, tuple) else [gradients])
 
-    assert kernels.fused("activation"), "these tests need a C compiler"
+    assert kernels.fused("activation")
     found = outcome()
     with stock_operators():
         for ours, stock in zip(found, outcome(), strict=True):

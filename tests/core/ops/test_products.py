@@ -42,12 +42,17 @@ def build(request, tmp_path_factory):
             sources += [c for c in library.GROUPS["rounding"] if c.name == "product.c"]
             file = tmp_path_factory.mktemp("build") / "products.so"
             shared = ["-O1", "-fno-strict-aliasing", "-shared", "-fPIC", "-pthread", "-Wl,-Bsymbolic"]
-            subprocess.run(["cc", *shared, *flags.split(), *sources, "-lm", "-o", file], check=True)
+            subprocess.run([*building._compiler(), *shared, *flags.split(), *sources, "-lm", "-o", file], check=True)
             built = ctypes.CDLL(str(file))
             patch.setattr(library, "_loaded", lambda group: built)
         precision.products.cache_clear()
         yield
     precision.products.cache_clear()
+
+
+def test_int8_uses_the_instructions_that_the_cpu_has(request):
+    has_them = bool(re.search(r"\b(avx2|asimddp)\b", Path("/proc/cpuinfo").read_text()))
+    assert precision.products().int8 == (has_them and request.node.callspec.id != "portable")
 
 
 def normal(*shape):

@@ -104,7 +104,7 @@ def test_a_network_that_has_been_compiled_with_kernels_exports_without_them(tiny
 
 
 @pytest.mark.end_to_end
-def test_without_a_compiler_a_run_goes_on_from_its_checkpoint_with_one_notice(zoo, tmp_path):
+def test_with_a_wrong_compiler_a_run_goes_on_from_its_checkpoint_with_one_notice(zoo, tmp_path):
     command = ["train", "deepfm-criteo", "--preset", "tiny", "--steps", 6, "--set", "train.mode=pynative", "--resume"]
     zoo(*command, "--out", "fused")
     zoo(*command, "--out", "mixed", "--stop-after", 3)
@@ -114,6 +114,25 @@ def test_without_a_compiler_a_run_goes_on_from_its_checkpoint_with_one_notice(zo
     assert {k: v.shape for k, v in last_tensors("mixed").items()} == {
         k: v.shape for k, v in last_tensors("fused").items()
     }
+
+
+@pytest.mark.end_to_end
+@pytest.mark.parametrize("cc", [None, pytest.param("exit 1", marks=pytest.mark.slow)], ids=["absent", "broken"])
+def test_without_a_compiler_on_the_system_the_kernels_run_and_those_of_a_package_too(cc, zoo, tmp_path):
+    (programs := tmp_path / "bin").mkdir()
+    if cc:
+        (programs / "cc").write_text(f"#!/bin/sh\n{cc}")
+        (programs / "cc").chmod(0o755)
+    bare = {name: value for name, value in os.environ.items() if name != "CC"}
+    bare |= {"PATH": str(programs), "ZOO_CACHE": str(tmp_path / "cache"), "HOME": str(tmp_path / "no home")}
+    command = ["train", "deepfm-criteo", "--preset", "tiny", "--steps", 6, "--set", "train.mode=pynative"]
+    command += ["--set", "optimizer.name=lion"]
+    done = zoo_process(*command, "--out", "bare", env=bare)
+    assert done.status == 0 and "missing" not in done.err, done.err
+    libraries = [file.read_bytes() for file in tmp_path.glob("cache/kernels/*/libzoo.so")]
+    assert all(any(name in library for library in libraries) for name in (b"prepacked_dense", b"lion"))
+    zoo(*command, "--out", "usual")
+    np.testing.assert_allclose(losses("bare"), losses("usual"), 1e-4)
 
 
 def test_zoo_stock_turns_groups_off(zoo, monkeypatch):

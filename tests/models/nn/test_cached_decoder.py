@@ -17,7 +17,7 @@ sizes = st.integers(1, 40)
 
 @pytest.fixture(autouse=True, scope="module")
 def kernels_are_there():
-    assert kernels.fused("decoding"), "these tests need a C compiler"
+    assert kernels.fused("decoding")
 
 
 @few

@@ -65,6 +65,7 @@ INLINE Range row_to_codes(const float *row, long size, int highest, int8_t *code
     }
     float least = -largest_of(-low), step = MAX((largest_of(high) - least) / highest, 1e-30f), inverse = 1 / step;
     float zero = ROUNDER - (least * inverse + ROUNDER), lowest = ROUNDER - zero;
+    zero += LOWEST_CODE;
     EACH_VECTOR(at, n, size) {
         Vec rounded = clamp(load(row + at, n) * inverse + ROUNDER, lowest, lowest + highest);
         store_lowest_bytes(codes + at, (Bits)(rounded + zero));

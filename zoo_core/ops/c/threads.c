@@ -29,16 +29,22 @@ static struct {
     atomic_int *failure;
 } job;
 
-// MindSpore's threads flush subnormal floats to zero, and all threads must round alike. Returns the mode before.
-static unsigned flush_subnormals(void) {
-#ifdef __x86_64__
-    unsigned before = _mm_getcsr();
-    _mm_setcsr(before | 0x8040);
-    return before;
+// MindSpore's threads flush subnormal floats to zero, and all threads must round alike.
+#if defined(__x86_64__)
+#define FLUSH_SUBNORMALS 0x8040
+static uint64_t float_mode(void) { return _mm_getcsr(); }
+static void set_float_mode(uint64_t mode) { _mm_setcsr(mode); }
+static void pause_briefly(void) { _mm_pause(); }
 #else
-    return 0;
-#endif
+#define FLUSH_SUBNORMALS (1 << 24)
+static uint64_t float_mode(void) {
+    uint64_t mode;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(mode));
+    return mode;
 }
+static void set_float_mode(uint64_t mode) { __asm__ volatile("msr fpcr, %0" : : "r"(mode) : "memory"); }
+static void pause_briefly(void) { __asm__ volatile("isb"); }  // most cores do not wait on `yield`
+#endif
 
 static double now(void) {
     struct timespec time;
@@ -53,9 +59,7 @@ static bool is_done(void) { return !unfinished; }
 static bool comes_soon(bool (*condition)(void)) {
     for (int tries = 0; !condition(); tries++) {
         if (tries == SPINS) return false;
-#ifdef __x86_64__
-        _mm_pause();
-#endif
+        pause_briefly();
     }
     return true;
 }
@@ -80,7 +84,7 @@ static void leave_callers_core(void) {
 
 static void *work(void *unused) {
     pthread_setname_np(pthread_self(), "zoo-kernels");
-    flush_subnormals();
+    set_float_mode(float_mode() | FLUSH_SUBNORMALS);
     for (;;) {
         for (double began = now(); !comes_soon(has_work) && now() - began < PATIENCE_SECONDS;) sched_yield();
         if (!has_work()) {
@@ -139,13 +143,12 @@ int run_kernel(void (*body)(void **), int wanted, int count, void **values, int 
         tensors[at] = (typeof(*tensors)){values[at], shapes[at], rows * width, rows, width};
         arguments[at] = tensors + at;
     }
-    unsigned before = flush_subnormals();
+    uint64_t before = float_mode();
+    set_float_mode(before | FLUSH_SUBNORMALS);
     atomic_int first_failure = 0;
     failure = &first_failure;
     body(arguments);
-#ifdef __x86_64__
-    _mm_setcsr(before);
-#endif
+    set_float_mode(before);
     return first_failure;
 }
 

@@ -18,6 +18,13 @@
 #include <immintrin.h>
 #elif LANES == 8 && defined(__AVX__) && !defined(SANITIZED)
 #define MASKS_8
+#elif LANES == 4 && defined(__aarch64__)
+#define NEON
+#include <arm_neon.h>
+#endif
+
+#ifndef __has_builtin  // before gcc 10
+#define __has_builtin(name) 0
 #endif
 
 #define INLINE static inline __attribute__((always_inline))
@@ -71,6 +78,10 @@ INLINE void store(float *to, long n, Vec values) {
 INLINE Vec multiply_add(Vec sums, Vec a, Vec b) {
 #if defined(MASKS_16)
     return _mm512_fmadd_ps(a, b, sums);
+#elif defined(NEON)
+    return (Vec)vfmaq_f32((float32x4_t)sums, (float32x4_t)a, (float32x4_t)b);
+#elif defined(__FMA__) && __has_builtin(__builtin_elementwise_fma)
+    return __builtin_elementwise_fma(a, b, sums);
 #elif defined(MASKS_8) && defined(__FMA__)
     return __builtin_ia32_vfmaddps256(a, b, sums);
 #elif defined(__FMA__) || defined(__ARM_FEATURE_FMA)
@@ -90,6 +101,9 @@ INLINE Vec at_most(Vec values, Vec high) { return _mm512_min_ps(high, values); }
 #elif defined(MASKS_8)
 INLINE Vec at_least(Vec values, Vec low) { return __builtin_ia32_maxps256(low, values); }
 INLINE Vec at_most(Vec values, Vec high) { return __builtin_ia32_minps256(high, values); }
+#elif defined(NEON)
+INLINE Vec at_least(Vec values, Vec low) { return (Vec)vmaxq_f32((float32x4_t)values, (float32x4_t)low); }
+INLINE Vec at_most(Vec values, Vec high) { return (Vec)vminq_f32((float32x4_t)values, (float32x4_t)high); }
 #else
 INLINE Vec at_least(Vec values, Vec low) { return pick(values < low, low, values); }
 INLINE Vec at_most(Vec values, Vec high) { return pick(values > high, high, values); }
@@ -112,6 +126,10 @@ INLINE float largest_of(Vec values) {
 INLINE Vec root(Vec values) {
 #if defined(MASKS_16)
     return _mm512_sqrt_ps(values);
+#elif defined(NEON)
+    return (Vec)vsqrtq_f32((float32x4_t)values);
+#elif __has_builtin(__builtin_elementwise_sqrt)
+    return __builtin_elementwise_sqrt(values);
 #elif defined(MASKS_8)
     return __builtin_ia32_sqrtps256(values);
 #else

@@ -72,7 +72,7 @@ INLINE void row_to_bfloat16(const float *from, long size, float *to) {
     }
 }
 
-// Activations are codes of up to 255, and weights run from -127 to 127. Without VNNI, their products are first summed
+// Activations have 256 codes, and weights run from -127 to 127. On x86 without VNNI, their products are first summed
 // in 16 bits, over NARROW_WORDS words. int8_weights.c scales the weights so that such a sum cannot overflow.
 #if LANES == 16 && defined(__AVX512VNNI__)
 INLINE Vec add_int8_products(Vec sums, Vec codes, Vec weights) {
@@ -82,6 +82,11 @@ INLINE Vec add_int8_products(Vec sums, Vec codes, Vec weights) {
 #elif LANES == 8 && defined(__AVXVNNI__)
 INLINE Vec add_int8_products(Vec sums, Vec codes, Vec weights) {
     return (Vec)_mm256_dpbusd_avx_epi32((__m256i)sums, (__m256i)codes, (__m256i)weights);
+}
+#elif defined(NEON) && defined(__ARM_FEATURE_DOTPROD)
+#define LOWEST_CODE -128  // this instruction takes both sides as signed
+INLINE Vec add_int8_products(Vec sums, Vec codes, Vec weights) {
+    return (Vec)vdotq_s32((int32x4_t)sums, (int8x16_t)weights, (int8x16_t)codes);
 }
 #elif LANES == 16 && defined(__AVX512BW__)
 #define INTRINSIC(name, a, b) (Vec) _mm512_##name((__m512i)(a), (__m512i)(b))
@@ -98,6 +103,9 @@ INLINE Vec add_int8_products(Vec sums, Vec codes, Vec weights) {
 #endif
 #ifndef NATIVE_INT8
 #define NATIVE_INT8 1
+#endif
+#ifndef LOWEST_CODE
+#define LOWEST_CODE 0
 #endif
 
 #ifdef INTRINSIC
@@ -124,6 +132,9 @@ INLINE void store_lowest_bytes(int8_t *to, Bits values) {
 #elif LANES == 8 && defined(__AVX2__)
     Bits gathered = (Bits)_mm256_shuffle_epi8((__m256i)values, _mm256_set1_epi32(0x0c080400));
     memcpy(to, (int32_t[]){gathered[0], gathered[4]}, LANES);
+#elif defined(NEON)
+    int8x16_t gathered = vqtbl1q_s8((int8x16_t)values, (uint8x16_t)vdupq_n_u32(0x0c080400));
+    memcpy(to, &gathered, LANES);
 #else
     for (int lane = 0; lane < LANES; lane++) to[lane] = values[lane];
 #endif
