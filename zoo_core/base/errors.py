@@ -47,7 +47,7 @@ def offering_options_of(dataset: object) -> Iterator[None]:
 
 
 class WorkerError(RuntimeError):
-    """A worker of `--workers` failed. The message is its own."""
+    """A worker failed or was lost. The message says all that is known."""
 
 
 class Interrupted(KeyboardInterrupt):

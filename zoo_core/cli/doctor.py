@@ -14,7 +14,16 @@ from zoo_core.base.errors import UserError, counted
 from zoo_core.cli.output import print_json, print_table
 from zoo_core.config import registry
 
-_EXTRAS = {"mlflow": "mlflow", "s3": "s3fs", "onnx": "onnxruntime", "serve": "fastapi", "tensorboard": "tensorboardX"}
+_EXTRAS = {
+    "gguf": "gguf",
+    "mlflow": "mlflow",
+    "modelscope": "modelscope_hub",
+    "mpi": "mpi4py",
+    "s3": "s3fs",
+    "onnx": "onnxruntime",
+    "serve": "fastapi",
+    "tensorboard": "tensorboardX",
+}
 
 
 def examine(stdout: TextIO, *, as_json: bool) -> None:

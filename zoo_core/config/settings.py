@@ -99,6 +99,9 @@ class TrainOptions(Options):
     """Processes that share each update. Under msrun, its number of workers."""
     reduce: Literal["update", "micro-batch"] = "update"
     """Whether workers add their gradients up once for each update, or after each micro-batch."""
+    sync_batch_norm: bool | None = None
+    """Whether batch norm measures the examples of all workers together. By default it does where that costs next to
+    nothing: on a CPU with the extra `mpi`."""
     mode: Literal["graph", "pynative"] = "graph"
     """Compile the step, or run it operator by operator: slower, but it can be debugged."""
     precision: Literal["float32", "bfloat16", "float16"] = "float32"

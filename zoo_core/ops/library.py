@@ -37,6 +37,7 @@ _FAILURES = {
     1: (MemoryError, "has no room for its scratch"),
     2: (IndexError, "got an id that lies outside its table"),
     3: (TypeError, "got another number of tensors or slots than its C function takes"),
+    4: (RuntimeError, "cannot reach the other workers"),
 }
 
 

@@ -7,6 +7,7 @@ from mindspore import Parameter, Tensor, int32, nn, ops
 
 from zoo_core.ops.library import fused
 from zoo_core.ops.operators import Gradients, define, operator
+from zoo_core.runtime.collectives import Workers
 from zoo_core.runtime.parameters import Unsaved
 
 _gather, _reshape = ops.Gather(), ops.Reshape()
@@ -50,6 +51,13 @@ class Collector(Unsaved):
 
     def clear(self) -> None:
         self.touched.asnumpy()[:] = 0
+
+    def add_up(self, group: Workers) -> None:
+        """Sums over the workers the rows that any of them read."""
+        sums, touched = self.sums.asnumpy(), self.touched.asnumpy()
+        read = np.unique(np.concatenate(group.gather(np.flatnonzero(touched).astype(np.int32))))
+        sums[read[touched[read] == 0]] = 0
+        sums[read], touched[read] = group.total_of_array(sums[read]), 1
 
     def dense(self, weight: Parameter, multiple: Tensor) -> Tensor:
         rows = np.where(self.touched.asnumpy()[:, None], self.sums.asnumpy(), np.float32(0))

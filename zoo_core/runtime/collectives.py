@@ -1,18 +1,23 @@
 """The workers of a run, and what they do together. Every worker must make the same calls in the same order."""
 
 import os
-import pickle
 import signal
 import socket
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 from mindspore import Parameter, Tensor, communication, float32, nn, ops
 
+from zoo_core.base.console import say
+from zoo_core.base.errors import WorkerError
 from zoo_core.runtime.compiled import Compiled
-from zoo_core.runtime.device import use_device
+from zoo_core.runtime.device import on_cpu, use_device
+from zoo_core.runtime.lifelines import Lifelines
+from zoo_core.runtime.messages import packed, unpacked
+from zoo_core.runtime.mpi import Mpi, installed_library, start_mpi
 from zoo_core.runtime.parameters import assign
 
 T = TypeVar("T")
@@ -26,9 +31,16 @@ class Workers:
     """One process alone. With it, code that is written for many workers serves one."""
 
     rank, size = 0, 1
+    mpi: Mpi | None = None
+    """Unlike MindSpore's collectives, it can be called while a graph runs."""
+    background: Mpi | None = None
+    """A second channel, for another thread."""
 
     def total(self, values: Sequence[float] | np.ndarray) -> list[float]:
         return list(values)
+
+    def total_of_array(self, values: np.ndarray) -> np.ndarray:
+        return values
 
     def total_of_tensors(self, tensors: Tensors) -> Tensors:
         return tensors
@@ -44,51 +56,85 @@ class Workers:
     def broadcast(self, parameters: Iterable[Parameter]) -> None:
         """Give the parameters the values that they have on rank 0."""
 
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        """Inside, whatever fails because another worker is lost says so."""
+        yield
+
 
 ALONE = Workers()
 
 
 class _Cluster(Workers):
-    """On a CPU the collectives can only add float32 values, so everything here is such a sum."""
+    """On a CPU MindSpore's collectives can only add float32 values, so without MPI everything here is such a sum."""
 
     def __init__(self) -> None:
         self.rank, self.size = communication.get_rank(), communication.get_group_size()
         self._add_up = ops.AllReduce()
         self._buffers: dict[tuple[Any, ...], Compiled] = {}
+        self._lifelines = Lifelines(self.rank, self.gather) if "MS_SCHED_HOST" in os.environ else None
+        if on_cpu():
+            library = installed_library()
+            if all(self.gather(library is not None)) and library:
+                mpi = start_mpi(library, self.rank, self.size, self.gather, self._check)
+                self.mpi, self.background = mpi, mpi.another()
+            elif self.rank == 0:
+                say("Workers on a CPU add their gradients up much faster if every machine has zoo's extra `mpi`.")
 
     def total(self, values: Sequence[float] | np.ndarray) -> list[float]:
-        return self._sum(np.array(values, np.float32)).tolist()
+        return self.total_of_array(np.array(values)).tolist()
+
+    def total_of_array(self, values: np.ndarray) -> np.ndarray:
+        if self.mpi:
+            self.mpi.add_up(summed := np.array(values, np.float32, order="C"))
+            return summed
+        # MCCL splits a buffer among the workers, and each must get a part.
+        flat = np.pad(values.ravel().astype(np.float32), (0, self.size))
+        return self._add_up(Tensor(flat)).asnumpy()[: values.size].reshape(values.shape).copy()
 
     def total_of_tensors(self, tensors: Tensors) -> Tensors:
+        if self.mpi:
+            return tuple(Tensor(self.total_of_array(tensor.asnumpy()), tensor.dtype) for tensor in tensors)
         shapes = tuple(tensor.shape for tensor in tensors)
         if shapes not in self._buffers:
             self._buffers[shapes] = Compiled(_InBuffers(shapes))
         return self._buffers[shapes].tensors(tensors)
 
     def gather(self, value: T) -> list[T]:
-        pickled, is_this_rank = np.frombuffer(pickle.dumps(value), np.uint8), np.arange(self.size) == self.rank
-        high, low = self._sum(np.outer(divmod(len(pickled), 2**16), is_this_rank)).astype(np.int64)
-        ends = np.cumsum(high * 2**16 + low)
-        everything = np.zeros(ends[-1], np.uint8)
-        everything[ends[self.rank] - len(pickled) : ends[self.rank]] = pickled
-        parts = [self._sum(everything[at : at + _BUFFER]).astype(np.uint8) for at in range(0, ends[-1], _BUFFER)]
-        return [pickle.loads(part.tobytes()) for part in np.split(np.concatenate(parts), ends[:-1])]
+        return list(map(unpacked, (self.mpi.gather if self.mpi else self._gather_by_sums)(packed(value))))
 
     def broadcast(self, parameters: Iterable[Parameter]) -> None:
         small = []
         for parameter in parameters:
             if parameter.dtype == float32 and parameter.size > 2**16:
                 values = parameter.asnumpy()  # adding -0.0 changes no bit of any value
-                assign(parameter, self._sum(values if self.rank == 0 else np.full_like(values, -0.0)))
+                assign(parameter, self.total_of_array(values if self.rank == 0 else np.full_like(values, -0.0)))
             else:
                 small.append(parameter)
         for parameter, values in zip(small, self.from_first([each.asnumpy() for each in small]), strict=True):
             assign(parameter, values)
 
-    def _sum(self, values: np.ndarray) -> np.ndarray:
-        # MCCL splits a buffer among the workers, and each must get a part.
-        flat = np.pad(values.ravel().astype(np.float32), (0, self.size))
-        return self._add_up(Tensor(flat)).asnumpy()[: values.size].reshape(values.shape).copy()
+    @contextmanager
+    def watched(self) -> Iterator[None]:
+        try:
+            yield
+        except RuntimeError:
+            self._check()
+            raise
+
+    def _check(self) -> None:
+        if self._lifelines and self._lifelines.loss:
+            raise WorkerError(f"{self._lifelines.loss} --resume goes on from the last checkpoint.")
+
+    def _gather_by_sums(self, message: bytes) -> list[bytes]:
+        is_this_rank = np.arange(self.size) == self.rank
+        high, low = self.total_of_array(np.outer(divmod(len(message), 2**16), is_this_rank)).astype(np.int64)
+        ends = np.cumsum(high * 2**16 + low)
+        everything = np.zeros(ends[-1], np.uint8)
+        everything[ends[self.rank] - len(message) : ends[self.rank]] = np.frombuffer(message, np.uint8)
+        for at in range(0, ends[-1], _BUFFER):
+            everything[at : at + _BUFFER] = self.total_of_array(everything[at : at + _BUFFER])
+        return [part.tobytes() for part in np.split(everything, ends[:-1])]
 
 
 class _InBuffers(nn.Cell):

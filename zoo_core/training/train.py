@@ -178,7 +178,7 @@ def start(request: Request, local_data: Layer | None = None) -> Result:
             with engine_unlocked():
                 return launch(count, call | {"options": merged(user)})
 
-    with scratch_folder() as scratch:
+    with scratch_folder() as scratch, group.watched():
         if group.rank == 0:
             return group.from_first(_lead(replace(request, user=user), group, scratch))
         with muted():

@@ -10,7 +10,7 @@
 #include "vector.h"
 
 // threads.c
-enum { NO_MEMORY = 1, BAD_ID, WRONG_COUNT };
+enum { NO_MEMORY = 1, BAD_ID, WRONG_COUNT, LOST_WORKER };
 void fail(int why);
 bool are_below(const int32_t *ids, long count, long limit);  // if not, the kernel fails
 void run_tasks(long count, void (*task)(const void *, long), const void *context);
@@ -27,6 +27,11 @@ INLINE long spans(long rows, long width) { return MIN(MIN(CEIL_DIV(rows * width,
 #define EACH_ROW(row, span, rows, width)                                                                     \
     for (long row = (rows) * (span) / spans(rows, width), end_ = (rows) * ((span) + 1) / spans(rows, width); \
          row < end_; row++)
+
+// workers.c
+bool shares_statistics(void);
+// If it does, sums over this worker's `rows` become their share of the sums over all rows. Returns how many those are.
+long share_sums(double *sums, long count, long rows);
 
 // product.c
 typedef struct {

@@ -75,12 +75,19 @@ KERNEL(batch_norm, Floats x, Floats scale, Floats shift, Floats settings, Floats
     long rows = x->rows, width = x->width;
     float *means = moving_mean->values, *variances = moving_variance->values, *saved = statistics->values;
     double *totals = job.settings.measures ? measured(&job, measure_span) : NULL;
+    bool shares = totals && shares_statistics();
+    for (long c = 0; shares && c < width; c++) {  // each worker has another first row, so these are about 0
+        double about = x->values[c];
+        totals[width + c] += about * (2 * totals[c] + rows * about), totals[c] += rows * about;
+    }
+    long all_rows = shares ? share_sums(totals, 2 * width, rows) : rows;
     for (long c = 0; c < width; c++) {
         double mean = means[c], variance = variances[c];
         if (totals) {
-            mean = totals[c] / rows, variance = MAX(0, totals[width + c] / rows - mean * mean), mean += x->values[c];
+            mean = totals[c] / rows, variance = MAX(0, totals[width + c] / rows - mean * mean);
+            if (!shares) mean += x->values[c];
             means[c] += job.settings.momentum * (mean - means[c]);
-            variances[c] += job.settings.momentum * (variance * rows / MAX(rows - 1, 1) - variances[c]);
+            variances[c] += job.settings.momentum * (variance * all_rows / MAX(all_rows - 1, 1) - variances[c]);
         }
         saved[c] = mean, saved[width + c] = 1 / sqrt(variance + job.settings.eps);
         saved[2 * width + c] = saved[width + c] * scale->values[c];
@@ -113,6 +120,7 @@ KERNEL(batch_norm_back, Floats x, Floats scale, Floats shift, Floats settings, F
     long width = x->width;
     double *totals = measured(&job, measure_back_span);
     if (!totals) return;
+    if (job.settings.measures) share_sums(totals, 2 * width, x->rows);
     for (long c = 0; c < width; c++)
         dscale->values[c] = totals[width + c] * statistics->values[width + c], dshift->values[c] = totals[c];
     parallel(spans(x->rows, width), apply_back_span, &job);

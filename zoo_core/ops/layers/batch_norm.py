@@ -2,10 +2,12 @@
 
 import math
 from functools import cache
+from typing import Any
 
 from mindspore import Tensor, ops
 
-from zoo_core.ops.layers.convolution import always
+from zoo_core.ops.layers.sync_batch_norm import synced, workers_on_stock
+from zoo_core.ops.library import fused
 from zoo_core.ops.operation import operation
 from zoo_core.ops.operators import Gradient, Gradients, Tensors, constant, define
 
@@ -48,7 +50,10 @@ def _fallback(
     features: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor, settings: tuple[float, ...]
 ) -> Tensor:
     eps, moves_by, low, high, measures = settings
-    features = stock_batch_norm(eps, moves_by, measures)(features, scale, shift, mean, variance)[0]
+    if workers_on_stock(measures):
+        features = synced(features, scale, shift, mean, variance, eps, moves_by, 3 if fused("convolution") else 1)
+    else:
+        features = stock_batch_norm(eps, moves_by, measures)(features, scale, shift, mean, variance)[0]
     clamp = _name_of_clamp(low, high)
     if clamp == "relu":
         return ops.relu(features)
@@ -57,7 +62,11 @@ def _fallback(
     return features if clamp == "none" else ops.clamp(features, low, high)
 
 
-@operation("convolution", fallback=_fallback, suits=always)
+def _suits(*arguments: Any) -> bool:
+    return not workers_on_stock(arguments[-1][-1])
+
+
+@operation("convolution", fallback=_fallback, suits=_suits)
 def batch_norm(
     features: Tensor, scale: Tensor, shift: Tensor, mean: Tensor, variance: Tensor, settings: tuple[float, ...]
 ) -> Tensor:

@@ -11,6 +11,8 @@ typedef struct {
     Settings settings;
     Floats statistics;  // (2, C): the mean, and 1 over the deviation
     Floats moving_mean, moving_variance, out, dy, dscale, dshift;
+    double *shared;  // two sums for each channel, if the workers have measured together
+    long all_count;
 } Job;
 
 // Steps `first` through the places at which the channel's planes start.
@@ -31,20 +33,50 @@ INLINE void measure(Floats x, long channel, long area, float about, const float 
     }
 }
 
+// The second pass is about the mean, so that a large one costs no digits.
+INLINE void moments(Floats x, long channel, long area, double *mean, double *variance) {
+    double sums[2], count = x->shape[0] * area;
+    measure(x, channel, area, 0, NULL, sums);
+    float about = sums[0] / count;
+    measure(x, channel, area, about, NULL, sums);
+    double rest = sums[0] / count;
+    *variance = MAX(0, sums[1] / count - rest * rest), *mean = rest + about;
+}
+
+static void measure_span(const Job *job, long span) {
+    long channels = job->scale->size, count = job->x->size / channels, area = count / job->x->shape[0];
+    EACH_ROW(c, span, channels, count) {
+        double mean, variance, *sums = job->shared + 2 * c;
+        if (job->dy) measure(job->x, c, area, job->statistics->values[c], job->dy->values, sums);
+        else
+            moments(job->x, c, area, &mean, &variance), sums[0] = count * mean,
+                                                        sums[1] = count * (variance + mean * mean);
+    }
+}
+
+static void run(Job *job, void (*task)(const Job *, long)) {
+    long channels = job->scale->size, count = job->all_count = job->x->size / channels;
+    if (job->settings.measures && shares_statistics()) {
+        if (!(job->shared = (double *)shared_scratch(4 * channels))) return;
+        parallel(spans(channels, count), measure_span, job);
+        job->all_count = share_sums(job->shared, 2 * channels, count);
+    }
+    parallel(spans(channels, count), task, job);
+}
+
 static void normalise_span(const Job *job, long span) {
     long channels = job->scale->size, count = job->x->size / channels, area = count / job->x->shape[0];
     const float *x = job->x->values;
     float *y = job->out->values;
     EACH_ROW(c, span, channels, count) {
         float *moving_mean = job->moving_mean->values + c, *moving_variance = job->moving_variance->values + c;
-        double mean = *moving_mean, variance = *moving_variance, sums[2];
-        if (job->settings.measures) {  // the second pass is about the mean, so that a large one costs no digits
-            measure(job->x, c, area, 0, NULL, sums);
-            float about = sums[0] / count;
-            measure(job->x, c, area, about, NULL, sums);
-            mean = sums[0] / count, variance = MAX(0, sums[1] / count - mean * mean), mean += about;
+        double mean = *moving_mean, variance = *moving_variance, all = job->all_count;
+        if (job->settings.measures) {
+            const double *sums = job->shared;
+            if (sums) mean = sums[2 * c] / count, variance = MAX(0, sums[2 * c + 1] / count - mean * mean);
+            else moments(job->x, c, area, &mean, &variance);
             *moving_mean += job->settings.momentum * (mean - *moving_mean);
-            *moving_variance += job->settings.momentum * (variance * count / MAX(count - 1, 1) - *moving_variance);
+            *moving_variance += job->settings.momentum * (variance * all / MAX(all - 1, 1) - *moving_variance);
         }
         float centre = job->statistics->values[c] = mean;
         float inverse = job->statistics->values[channels + c] = 1 / sqrt(variance + job->settings.eps);
@@ -61,7 +93,8 @@ static void normalise_back_span(const Job *job, long span) {
     EACH_ROW(c, span, channels, count) {
         float mean = job->statistics->values[c], inverse = job->statistics->values[channels + c];
         double sums[2], share = job->settings.measures ? 1. / count : 0;
-        measure(job->x, c, area, mean, dy, sums);
+        if (job->shared) memcpy(sums, job->shared + 2 * c, sizeof sums);
+        else measure(job->x, c, area, mean, dy, sums);
         job->dshift->values[c] = sums[0], job->dscale->values[c] = sums[1] * inverse;
         float gain = inverse * job->scale->values[c], level = sums[0] * share;
         float slope = sums[1] * inverse * inverse * share;
@@ -77,11 +110,11 @@ static void normalise_back_span(const Job *job, long span) {
 KERNEL(nchw_norm, Floats x, Floats scale, Floats shift, Floats settings, Floats moving_mean, Floats moving_variance,
        Floats y, Floats statistics) {
     Job job = {x, scale, shift, *(Settings *)settings->values, statistics, moving_mean, moving_variance, y};
-    parallel(spans(scale->size, x->size / scale->size), normalise_span, &job);
+    run(&job, normalise_span);
 }
 
 KERNEL(nchw_norm_back, Floats x, Floats scale, Floats shift, Floats settings, Floats statistics, Floats dy, Floats dx,
        Floats dscale, Floats dshift) {
     Job job = {x, scale, shift, *(Settings *)settings->values, statistics, NULL, NULL, dx, dy, dscale, dshift};
-    parallel(spans(scale->size, x->size / scale->size), normalise_back_span, &job);
+    run(&job, normalise_back_span);
 }

@@ -4,9 +4,11 @@ from typing import Any, ClassVar
 
 from mindspore import Tensor, nn, ops
 
+from zoo_core.ops.converted import Converted
 from zoo_core.ops.layers.batch_norm import batch_norm_gradient, stock_batch_norm
-from zoo_core.ops.layers.windows import OnFeatureMaps
-from zoo_core.ops.operation import operation
+from zoo_core.ops.layers.sync_batch_norm import synced, workers_on_stock
+from zoo_core.ops.library import fused
+from zoo_core.ops.operation import is_float32, operation
 from zoo_core.ops.operators import Shape, constant, define
 
 
@@ -26,7 +28,7 @@ def _fallback(
     return stock_batch_norm(*settings)(images, scale, shift, mean, variance)[0].reshape(features.shape)
 
 
-class _BatchNorm(OnFeatureMaps):
+class _BatchNorm(Converted):
     stands_in_for: ClassVar = {"bn_train": ("BatchNorm",), "bn_infer": ("BatchNorm",)}
 
     @staticmethod
@@ -42,9 +44,17 @@ class _BatchNorm(OnFeatureMaps):
         cell.bn_train = ops.BatchNorm(True, cell.eps, cell.momentum)
         cell.bn_infer = ops.BatchNorm(False, cell.eps)
 
+    def kernel_takes(self, x: Tensor) -> bool:
+        runs = workers_on_stock(self.measures()) > 0 or (fused("convolution") and is_float32(x))
+        return runs and x.ndim in self.kernel_ranks
+
+    def measures(self) -> bool:
+        return self.training if self.use_batch_statistics is None else self.use_batch_statistics
+
     def with_kernel(self, x: Tensor) -> Tensor:
-        measures = self.training if self.use_batch_statistics is None else self.use_batch_statistics
-        settings = self.train_settings if measures else self.infer_settings
+        settings = self.train_settings if self.measures() else self.infer_settings
+        if workers_on_stock(settings[2]):
+            return synced(x, self.gamma, self.beta, self.moving_mean, self.moving_variance, settings[0], settings[1], 1)
         return batch_norm(x, self.gamma, self.beta, self.moving_mean, self.moving_variance, settings)
 
 

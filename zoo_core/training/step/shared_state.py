@@ -1,11 +1,14 @@
 """Keeps what workers change besides the weights the same on all of them, so that rank 0's checkpoint is everyone's."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 
 import numpy as np
-from mindspore import Parameter, float32
+from mindspore import Parameter, float32, nn
 
+from zoo_core.base.console import say
+from zoo_core.base.errors import UserError
+from zoo_core.ops.layers.sync_batch_norm import synced_batch_norm, syncs_in_kernels
 from zoo_core.runtime.collectives import Workers
 from zoo_core.runtime.parameters import assign
 
@@ -31,6 +34,24 @@ class Statistics:
 
     def _values(self) -> np.ndarray:
         return np.concatenate([parameter.asnumpy().ravel() for parameter in self._parameters])
+
+
+class BatchNormSync:
+    """Follows `train.sync_batch_norm`."""
+
+    def __init__(self, loss: nn.Cell, asked: bool | None, group: Workers, *, half: bool) -> None:
+        self._group, self._in_kernels = group, syncs_in_kernels(group) and not half
+        has_any = any(isinstance(cell, nn.BatchNorm1d | nn.BatchNorm2d) for _, cell in loss.cells_and_names())
+        self._syncs = has_any and group.size > 1 and (self._in_kernels if asked is None else asked)
+        if has_any and group.size > 1 and asked is None and not self._syncs:
+            say("Batch norm measures each worker's examples alone. train.sync_batch_norm=true joins them.", once=True)
+
+    def for_update(self, micro_batches: int) -> Callable[[int], AbstractContextManager[object]]:
+        """Returns the context for a micro-batch, by its number. Those that some worker lacks are measured alone."""
+        counts = self._group.gather(micro_batches) if self._syncs else [0]
+        if min(counts) < max(counts) and not self._in_kernels:
+            raise UserError("The workers got different numbers of batches. Add --set train.sync_batch_norm=false.")
+        return lambda number: synced_batch_norm(self._group) if number < min(counts) else nullcontext()
 
 
 def merge_carried(carried: Iterable[Parameter], batch_size: int, group: Workers) -> None:

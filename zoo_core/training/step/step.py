@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
-from mindspore import Parameter, Tensor, int64, nn
+from mindspore import Parameter, Tensor, float32, int64, nn
 
 from zoo_core.api.hooks import Tensors, overrides
 from zoo_core.api.parts import Optimizer, WrapCell
@@ -21,7 +21,7 @@ from zoo_core.base.rng import key_of
 from zoo_core.config.registry import bare
 from zoo_core.config.settings import TrainOptions
 from zoo_core.ops.layers.dropout import DropoutKey
-from zoo_core.ops.library import stock_operators
+from zoo_core.ops.library import fused, stock_operators
 from zoo_core.ops.precision import products_in, usable
 from zoo_core.ops.table import collect_tables
 from zoo_core.optim.loss_scale import DynamicScale
@@ -31,8 +31,9 @@ from zoo_core.runtime.compiled import Compiled, is_eager
 from zoo_core.runtime.device import on_ascend, on_cpu, take_overflow_flag
 from zoo_core.runtime.parameters import assign, parameters_of, set_training
 from zoo_core.runtime.subnormals import flushing_subnormals
+from zoo_core.training.step.buckets import Buckets, Delivering
 from zoo_core.training.step.gradients import Gradients, observed_by
-from zoo_core.training.step.shared_state import Statistics
+from zoo_core.training.step.shared_state import BatchNormSync, Statistics
 from zoo_core.training.step.swap import WeightSwap
 from zoo_core.training.step.updating import GraphUpdater, Groups, KernelUpdater, fits_kernel
 
@@ -84,15 +85,22 @@ class TrainStep:
         self._half = self._precision == "float16" or (self._precision == "bfloat16" and not on_cpu())
         parts = self.weights, optimizer, self._hooks
         in_kernel = fits_kernel(*parts)
-        # Other workers, float16 and swapped weights need a table's dense gradient.
-        dense = group.size > 1 or self._half or any(overrides(hooks, "forward_weights") for hooks in self._hooks)
+        # float16 and swapped weights need a table's dense gradient.
+        dense = self._half or any(overrides(hooks, "forward_weights") for hooks in self._hooks)
         self._collectors = collect_tables(loss, self.weights.values(), allowed=in_kernel and not (dense or others))
         self._updater = (
             KernelUpdater(*parts, groups or {}, self._collectors) if in_kernel else GraphUpdater(*parts, groups or {})
         )
         pairs = zip(self.weights.items(), self._collectors, strict=True)
         targets = {path: weight if table is None else table.anchor for (path, weight), table in pairs}
-        self._gradients = Compiled(Gradients(loss, targets, self._hooks, half=self._precision if self._half else None))
+        graph = Gradients(loss, targets, self._hooks, half=self._precision if self._half else None)
+        self._buckets: Buckets | None = None
+        plain = all(weight.dtype == float32 and weight.size for weight in targets.values())
+        if group.background and plain and fused("update") and not (self._half or self._early_rounds):
+            self._buckets = Buckets([weight.shape for weight in targets.values()], group.background)
+            graph = Delivering(graph, self._buckets.places)
+        self._gradients = Compiled(graph)
+        self._batch_norm = BatchNormSync(loss, options.sync_batch_norm, group, half=self._half)
         self._add = Compiled(_Add())
         self._applied = Parameter(Tensor(0, int64), name="updates", requires_grad=False)
         self._swapped = WeightSwap(self.weights, self._hooks)
@@ -179,11 +187,16 @@ class TrainStep:
         results: list[Tensors] = []
         summed: Tensors = ()
         reduced: Tensors = ()
+        syncing = self._batch_norm.for_update(len(batches))
         with self._swapped(evaluation=False), self._statistics.averaged():
             for number, batch in enumerate(batches):
                 arrays = {**batch.arrays, **self._loss.complete(batch)} if self._completes else batch.arrays
                 self._dropout.set(key_of(key, number + self._group.rank * 2**20))
-                with stock_operators() if self._half else products_in(self._precision):
+                with stock_operators() if self._half else products_in(self._precision), syncing(number):
+                    if self._buckets:
+                        with self._buckets.filling(first=number == 0, last=number + 1 == len(batches)) as delivery:
+                            results.append(self._gradients.tensors(arrays, shares, delivery)[0])
+                        continue
                     values, gradients = self._gradients.tensors(arrays, shares)
                 results.append(values)
                 if number < self._early_rounds:  # workers differ in how many more they have, so those wait
@@ -191,7 +204,11 @@ class TrainStep:
                 else:
                     summed = self._accumulate(summed, gradients)
                 del gradients  # or they would stay in memory through the next micro-batch
-        reduced = self._accumulate(reduced, self._group.total_of_tensors(summed))
+        summed = self._buckets.gradients() if self._buckets else self._group.total_of_tensors(summed)
+        reduced = self._accumulate(reduced, summed)
+        for table in self._collectors:
+            if table is not None and self._group.size > 1:
+                table.add_up(self._group)
         return partial(self._read, list(shares), results), reduced
 
     def _read(self, names: Sequence[str], results: Sequence[Tensors]) -> Readings:

@@ -1,0 +1,114 @@
+"""Collectives on a CPU through MPICH, which are ten times as fast as MindSpore's, in processes that msrun started."""
+
+import ctypes
+import os
+import socket
+import threading
+import time
+from collections.abc import Callable
+from importlib.metadata import PackageNotFoundError, files
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import psutil
+
+from zoo_core.runtime.lifelines import Gather, own_address
+
+_SPIN_SECONDS = 0.1
+_THREAD_MULTIPLE = 3
+
+
+def installed_library() -> Path | None:
+    """Returns the library of the extra `mpi`. Another MPI would not start without its own launcher."""
+    try:
+        found = [Path(str(file.locate())) for file in files("mpich") or () if file.name == "libmpi.so.12"]
+    except PackageNotFoundError:
+        return None
+    return found[0] if found and find_spec("mpi4py") else None
+
+
+class Mpi:
+    """One channel among all workers. Two threads need one each. `check` raises if there is no use in waiting on."""
+
+    def __init__(self, communicator: Any, check: Callable[[], None]) -> None:
+        self._communicator, self._check = communicator, check
+
+    def another(self) -> "Mpi":
+        return Mpi(self._communicator.Dup(), self._check)
+
+    def add_up(self, values: np.ndarray) -> None:
+        from mpi4py.MPI import IN_PLACE
+
+        self._wait(self._communicator.Iallreduce(IN_PLACE, values))
+
+    def gather(self, message: bytes) -> list[bytes]:
+        sizes = np.empty(self._communicator.size, np.int64)
+        self._wait(self._communicator.Iallgather(np.array([len(message)], np.int64), sizes))
+        everything = np.empty(sizes.sum(), np.uint8)
+        self._wait(self._communicator.Iallgatherv(message, (everything, sizes.tolist())))
+        return [part.tobytes() for part in np.split(everything, np.cumsum(sizes)[:-1])]
+
+    def _wait(self, request: Any) -> None:
+        began = time.monotonic()
+        while not request.Test():
+            self._check()
+            if time.monotonic() - began < _SPIN_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(0.001)
+
+
+def start_mpi(library: Path, rank: int, size: int, gather: Gather, check: Callable[[], None]) -> Mpi:
+    """MPICH learns of the other workers from its launcher. A thread plays that part, and exchanges by `gather`."""
+    ours, theirs = socket.socketpair()
+    launched = {"PMI_FD": str(theirs.detach()), "PMI_RANK": str(rank), "PMI_SIZE": str(size)}
+    addresses = {each.address: name for name, its in psutil.net_if_addrs().items() for each in its}
+    for name, value in {
+        "UCX_NET_DEVICES": addresses.get(own_address(), "lo"),  # by default it listens on every network
+        "UCX_ERROR_SIGNALS": "",  # it would take over signals, and malloc
+        "UCX_DEBUG_SIGNO": "0",
+        "UCX_MEM_EVENTS": "no",
+        "MPIR_CVAR_NOLOCAL": "1",  # UCX finds out by itself which workers can share memory
+    }.items():
+        os.environ.setdefault(name, value)
+    os.environ.update(launched, MPI4PY_LIBMPI=str(library))
+    threading.Thread(target=_serve_pmi, args=(ours, size, gather), name="zoo-pmi", daemon=True).start()
+    # Not through mpi4py, which would keep that thread from running, and wait for the other workers at exit.
+    ctypes.CDLL(str(library)).MPI_Init_thread(None, None, _THREAD_MULTIPLE, ctypes.byref(ctypes.c_int()))
+    for name in launched:
+        del os.environ[name]
+    from mpi4py.MPI import COMM_WORLD
+
+    return Mpi(COMM_WORLD, check)
+
+
+def _serve_pmi(link: socket.socket, size: int, gather: Gather) -> None:
+    """Speaks version 1 of the process management interface: a store of texts, which a barrier shares."""
+    own: dict[str, str] = {}
+    shared = {"PMI_process_mapping": f"(vector,(0,{size},1))"}
+    fixed = {
+        "init": "response_to_init pmi_version=1 pmi_subversion=1",
+        "get_maxes": "maxes kvsname_max=256 keylen_max=64 vallen_max=1024",
+        "get_appnum": "appnum appnum=0",
+        "get_my_kvsname": "my_kvsname kvsname=zoo",
+        "finalize": "finalize_ack",
+    }
+    with link, link.makefile(encoding="ascii") as lines:
+        for line in lines:
+            fields = dict(word.partition("=")[::2] for word in line.split())
+            if (command := fields["cmd"]) == "put":
+                own[fields["key"]], answer = fields["value"], "put_result rc=0"
+            elif command == "get":
+                value = shared.get(fields["key"])
+                answer = f"get_result rc=0 value={value}" if value else "get_result rc=1 msg=unknown"
+            elif command == "barrier_in":
+                for entries in gather(own):
+                    shared |= entries
+                answer = "barrier_out rc=0"
+            elif command in fixed:
+                answer = f"{fixed[command]} rc=0"
+            else:
+                return
+            link.sendall(f"cmd={answer}\n".encode())
