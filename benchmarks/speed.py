@@ -73,9 +73,9 @@ WORKS |= {
 
 
 class Contest:
-    def __init__(self, name: str, data: Path, folder: Path, torch_python: str) -> None:
-        self.work, self.folder, self.torch_python = WORKS[name], folder, torch_python
-        self.scores = name == "bert-eval"
+    def __init__(self, work: Work, data: Path, folder: Path, torch_python: str) -> None:
+        self.work, self.folder, self.torch_python = work, folder, torch_python
+        self.scores = work is WORKS["bert-eval"]
         self.options = {"data.path": str(next(data.glob(self.work.data))), "train.evaluate": False}
         if self.work.trained_first:
             run_measured(self._train(self.work.trained_first, self.options | {"train.steps": 1}, "first"))
@@ -144,7 +144,7 @@ def main() -> None:
             print(f"| {name} | not measured: this CPU lacks bfloat16 |")
             continue
         with tempfile.TemporaryDirectory() as folder:
-            contest = Contest(name, args.data, Path(folder), args.torch_python)
+            contest = Contest(WORKS[name], args.data, Path(folder), args.torch_python)
             ways = dict.fromkeys(args.without, "") if args.without else WORKS[name].against
             other = contest.ours if args.without else contest.theirs
             ours, *theirs = zip(*([contest.ours(), *map(other, ways)] for _ in range(args.rounds)), strict=True)

@@ -1,7 +1,7 @@
 """Runs commands of zoo as if on Windows or macOS: python other_system.py SYSTEM COMMANDS_AS_JSON.
 
-Libraries that choose their code by the system are imported first, so only zoo is fooled. It prints each command's status,
-and what would have gone wrong on the real system.
+Libraries that choose their code by the system are imported first, so only zoo is fooled. outcome.json gets each command's
+status, and what would have gone wrong on the real system.
 """
 
 import json
@@ -45,8 +45,8 @@ def called_by_zoo():
 def held_open(path):
     """Windows can neither move nor remove a file that is open or mapped, nor move the folder that holds one."""
     links = [link for folder in ("fd", "map_files") for link in os.scandir(f"/proc/self/{folder}")]
-    held = [Path(os.path.realpath(link)) for link in links if os.path.isfile(link)]
-    return [file for file in held if file.is_relative_to(os.path.realpath(path))]
+    held = [Path(os.path.realpath(link)) for link in links]
+    return [file for file in held if file.is_relative_to(os.path.realpath(path)) and file.is_file()]
 
 
 def audit(event, arguments):

@@ -2,10 +2,11 @@
 
 It has zoo's network, batch size, loss, clipping and threads, in float32, with a fused optimizer. Its batches are ready
 before the clock starts, whereas zoo's speed includes making them. The first step of each phase is left out, as in zoo.
-The way `autocast` is `grouped` with PyTorch's bfloat16.
+The way `autocast` is `grouped` with PyTorch's bfloat16. With DDP_STORE and RANK, this is one of two workers.
 """
 
 import json
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -95,6 +96,15 @@ def optimizer_for(network: nn.Module, recipe: str, options: dict[str, Any]) -> t
     return torch.optim.AdamW(groups, 2e-5, fused=True)
 
 
+class OfLoss(nn.Module):
+    def __init__(self, network: nn.Module, loss: Loss) -> None:
+        super().__init__()
+        self.network, self.loss = network, loss
+
+    def forward(self, batch: Batch) -> torch.Tensor:
+        return self.loss(batch)
+
+
 def main() -> None:
     folder, way, mark = Path(sys.argv[1]), sys.argv[2], Path(sys.argv[3])
     about = json.loads((folder / "about.json").read_text())
@@ -103,6 +113,12 @@ def main() -> None:
     torch.manual_seed(0)
     torch.set_flush_denormal(True)
     network, phases = phases_of(recipe, options, about["shapes"])
+    if store := os.environ.get("DDP_STORE"):
+        rank = int(os.environ["RANK"])
+        torch.set_num_threads(1)
+        torch.distributed.init_process_group("gloo", f"file://{store}", rank=rank, world_size=2)
+        phases = [nn.parallel.DistributedDataParallel(OfLoss(network, loss)) for loss in phases]
+        about["rows"] = about["rows"][::-1] if rank else about["rows"]
     batches = list(text_batches(about["rows"], size, steps, way) if "rows" in about else stored_batches(folder, steps))
     clips = not recipe.endswith(("cifar10", "criteo", "image-classifier"))
     network.train(way != "sorted")

@@ -1,8 +1,10 @@
 """The workers of a run, and what they do together. Every worker must make the same calls in the same order."""
 
+import atexit
 import os
 import signal
 import socket
+import sys
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cache
@@ -12,7 +14,6 @@ import numpy as np
 from mindspore import Parameter, Tensor, communication, float32, nn, ops
 
 from zoo_core.base.console import say
-from zoo_core.base.errors import WorkerError
 from zoo_core.runtime.compiled import Compiled
 from zoo_core.runtime.device import on_cpu, use_device
 from zoo_core.runtime.lifelines import Lifelines
@@ -73,10 +74,10 @@ class _Cluster(Workers):
         self._add_up = ops.AllReduce()
         self._buffers: dict[tuple[Any, ...], Compiled] = {}
         self._lifelines = Lifelines(self.rank, self.gather) if "MS_SCHED_HOST" in os.environ else None
-        if on_cpu():
+        if self._lifelines and on_cpu():
             library = installed_library()
             if all(self.gather(library is not None)) and library:
-                mpi = start_mpi(library, self.rank, self.size, self.gather, self._check)
+                mpi = start_mpi(library, self.rank, self.size, self.gather, self._lifelines)
                 self.mpi, self.background = mpi, mpi.another()
             elif self.rank == 0:
                 say("Workers on a CPU add their gradients up much faster if every machine has zoo's extra `mpi`.")
@@ -118,13 +119,11 @@ class _Cluster(Workers):
     def watched(self) -> Iterator[None]:
         try:
             yield
-        except RuntimeError:
-            self._check()
+        except RuntimeError as error:
+            if self._lifelines and self._lifelines.lost.wait(1):  # a collective may have noticed first
+                atexit.register(_leave_at_once)
+                raise self._lifelines.error() from error
             raise
-
-    def _check(self) -> None:
-        if self._lifelines and self._lifelines.loss:
-            raise WorkerError(f"{self._lifelines.loss} --resume goes on from the last checkpoint.")
 
     def _gather_by_sums(self, message: bytes) -> list[bytes]:
         is_this_rank = np.arange(self.size) == self.rank
@@ -135,6 +134,13 @@ class _Cluster(Workers):
         for at in range(0, ends[-1], _BUFFER):
             everything[at : at + _BUFFER] = self.total_of_array(everything[at : at + _BUFFER])
         return [part.tobytes() for part in np.split(everything, ends[:-1])]
+
+
+def _leave_at_once() -> None:
+    """At exit, MindSpore would go on for minutes trying to reach a scheduler that is lost."""
+    sys.stdout.flush()
+    sys.stderr.flush()
+    os._exit(1)
 
 
 class _InBuffers(nn.Cell):

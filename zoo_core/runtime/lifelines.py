@@ -4,6 +4,7 @@ Each worker keeps an idle connection to rank 0. The system closes it when a proc
 silent, so a worker that is merely busy never counts as lost.
 """
 
+import math
 import os
 import selectors
 import socket
@@ -13,9 +14,10 @@ from collections.abc import Callable, Sequence
 from contextlib import suppress
 from typing import Any
 
+from zoo_core.base.errors import WorkerError
+
 Gather = Callable[[Any], Sequence[Any]]
 SILENT_SECONDS = 20
-_GRACE_SECONDS = 1.0  # a worker that has finished may leave while the others still read its last message
 
 
 def own_address() -> str:
@@ -30,8 +32,7 @@ def own_address() -> str:
 
 class Lifelines:
     def __init__(self, rank: int, gather: Gather) -> None:
-        self.loss: str | None = None
-        """What has happened to another worker, if anything has."""
+        self.lost, self._cause, self._lost_at = threading.Event(), "", math.inf
         self._selector, address = selectors.DefaultSelector(), own_address()
         names = gather(f"Worker {rank} on {socket.gethostname()} ({address})")
         if rank:
@@ -45,6 +46,14 @@ class Lifelines:
                     self._watch(line, names[int.from_bytes(line.recv(4, socket.MSG_WAITALL))])
         threading.Thread(target=self._await_loss, name="zoo-lifelines", daemon=True).start()
 
+    def check(self, after: float = 0) -> None:
+        """Raises if a worker was lost at least so many seconds ago."""
+        if time.monotonic() >= self._lost_at + after:
+            raise self.error()
+
+    def error(self) -> WorkerError:
+        return WorkerError(f"{self._cause} --resume goes on from the last checkpoint.")
+
     def _watch(self, line: socket.socket, worker: str) -> socket.socket:
         line.setsockopt(socket.SOL_SOCKET, socket.SO_KEEPALIVE, 1)
         line.setsockopt(socket.IPPROTO_TCP, socket.TCP_KEEPIDLE, 1)
@@ -56,14 +65,14 @@ class Lifelines:
     def _await_loss(self) -> None:
         key = self._selector.select()[0][0]
         line: Any = key.fileobj
+        cause = f"{key.data} has ended. Its log may say why."
         try:
-            loss = line.recv(1024).decode(errors="replace") or f"{key.data} has ended. Its log may say why."
-        except ConnectionResetError:
-            loss = f"{key.data} has ended. Its log may say why."
+            with suppress(ConnectionResetError):
+                cause = line.recv(1024).decode(errors="replace") or cause
         except OSError:
-            loss = f"{key.data} has not answered for {SILENT_SECONDS} seconds. Check that host and the network."
+            cause = f"{key.data} has not answered for {SILENT_SECONDS} seconds. Check that host and the network."
+        self._cause, self._lost_at = cause, time.monotonic()
         for other in self._selector.get_map().values():  # rank 0 tells the rest
             with suppress(OSError):
-                os.write(other.fd, loss.encode())
-        time.sleep(_GRACE_SECONDS)
-        self.loss = loss
+                os.write(other.fd, cause.encode())
+        self.lost.set()

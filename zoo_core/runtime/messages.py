@@ -56,8 +56,10 @@ def _restored(code: int, content: bytes) -> Any:
     if code == _RECORD:
         return _record(*parts)
     shape, dtype, values = parts
-    array = np.frombuffer(values, np.lib.format.descr_to_dtype(dtype)) if values else np.zeros(shape, dtype)
-    return array.reshape(shape).copy() if code == _ARRAY else array.reshape(shape)[()]
+    if (dtype := np.lib.format.descr_to_dtype(dtype)).hasobject:  # its bytes would be taken for addresses
+        raise UserError("Workers cannot send each other an array of records that hold objects. Use a dict of arrays.")
+    array: np.ndarray = np.ndarray(shape, dtype, values)
+    return array.copy() if code == _ARRAY else array[()]
 
 
 def _record(module: str, name: str, values: list[Any]) -> Any:

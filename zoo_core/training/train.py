@@ -41,7 +41,7 @@ from zoo_core.training.folds import cross_validate
 from zoo_core.training.job import Job
 from zoo_core.training.launch import launch
 from zoo_core.training.result import final_result, result_of
-from zoo_core.training.trainer import Trainer
+from zoo_core.training.trainer import AllInterrupted, Trainer
 
 
 @dataclass(frozen=True)
@@ -179,13 +179,17 @@ def start(request: Request, local_data: Layer | None = None) -> Result:
                 return launch(count, call | {"options": merged(user)})
 
     with scratch_folder() as scratch, group.watched():
-        if group.rank == 0:
-            return group.from_first(_lead(replace(request, user=user), group, scratch))
-        with muted():
-            job = setup.shared_job(group, scratch, local_data or {})
-            if not request.dry_run:
-                Trainer(job, group, stop_after=request.stop_after).train()
-        return group.from_first()
+        try:
+            if group.rank == 0:
+                return group.from_first(_lead(replace(request, user=user), group, scratch))
+            with muted():
+                job = setup.shared_job(group, scratch, local_data or {})
+                if not request.dry_run:
+                    Trainer(job, group, stop_after=request.stop_after).train()
+            return group.from_first()
+        except AllInterrupted:
+            group.gather(None)  # msrun kills the rest when one leaves, and rank 0 may still be saving
+            raise
 
 
 def _lead(request: Request, group: Workers, scratch: Path) -> Result:

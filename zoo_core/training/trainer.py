@@ -28,6 +28,10 @@ from zoo_core.training.step.shared_state import merge_carried
 from zoo_core.training.step.step import StepResult
 
 
+class AllInterrupted(Interrupted):
+    """Every worker raises it, at the same step."""
+
+
 class Trainer:
     """Trains a job. Only rank 0 has a run, a checkpoint to resume from, and callbacks."""
 
@@ -263,7 +267,7 @@ class Trainer:
         stopping, signalled, signals = self._group.total([self.state.stopping, bool(received), received])
         self._asked_to_stop = bool(stopping)
         if signalled:
-            raise Interrupted(received or round(signals / signalled))
+            raise AllInterrupted(received or round(signals / signalled))
 
     def _log(self, line: Mapping[str, object]) -> None:
         if self._run:

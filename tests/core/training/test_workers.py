@@ -1,5 +1,6 @@
 """Real workers on loopback."""
 
+import copy
 import json
 import os
 import signal
@@ -25,7 +26,7 @@ EXACT = {"model.dropout": 0}
 EVERY_STEP = EXACT | {"train.save_every": 1, "train.keep": 9}
 
 
-def on_two_nodes(cases):
+def on_two_nodes(cases, *more):
     """Two msrun commands of one worker each, as on two machines."""
     Path("cases.json").write_text(json.dumps(cases))
     with socket.socket() as probe:
@@ -34,7 +35,7 @@ def on_two_nodes(cases):
     programs = Path(sys.executable).parent
     environment = os.environ | {"MS_WORKER_IP": "127.0.0.1", "PATH": f"{programs}{os.pathsep}{os.environ['PATH']}"}
     flags = ["--worker_num=2", "--local_worker_num=1", f"--master_port={port}", "--join=True", "--tail_worker_log=9"]
-    program = ["--log_dir=logs", Path(__file__).with_name("compare.py"), "cases.json"]
+    program = ["--log_dir=logs", Path(__file__).with_name("compare.py"), "cases.json", *more]
     nodes = [
         subprocess.Popen([programs / "msrun", *flags, f"--node_rank={n}", *program], env=environment) for n in (0, 1)
     ]
@@ -49,38 +50,73 @@ def on_two_nodes(cases):
 
 
 def first_gradients(run):
-    """After one update, Adam's running mean is a tenth of the gradient."""
+    """After one update, the optimizer's running mean is a multiple of the gradient."""
     state = load_file(f"{run}/checkpoints/step-1/state.safetensors")
-    return {name: 10 * values for name, values in state.items() if name.startswith("optimizer/mean/")}
+    scales = {"mean": 10, "velocity": 1}
+    return {name: scale * state[name] for name in state for slot, scale in scales.items() if f"/{slot}/" in name}
 
 
+def case_of(recipe, options=(), **more):
+    options = EVERY_STEP | {"train.mode": "pynative"} | dict(options)  # that mode starts sooner
+    return {"recipe": recipe, "preset": "tiny", "steps": 8, "options": options, "batch_size": 8} | more
+
+
+GRAPH, SYNC = {"train.mode": "graph"}, {"train.sync_batch_norm": True}
 BY_MICRO_BATCH = {"train.reduce": "micro-batch", "train.accumulate": 2}
-SOME_RECIPES = {"bert-glue": {}, "deepfm-criteo": BY_MICRO_BATCH, "elmo-lm": {}, "chat": {"train.lora": 4}}
-FURTHER_RECIPES = {"transformer-nmt": {}, "text-to-text": {}, "tabular": {"model.noise": 0}}
+CASES = {
+    "with MPI": [
+        case_of("bert-glue", GRAPH | {"train.accumulate": 2}),
+        case_of("deepfm-criteo", BY_MICRO_BATCH),
+        case_of("elmo-lm"),
+        case_of("chat", {"train.lora": 4}),
+        case_of("normed", GRAPH),
+    ],
+    "without MPI": [case_of("deepfm-criteo"), case_of("normed", SYNC | GRAPH)],
+    "further, with MPI": [
+        case_of("transformer-nmt"),
+        case_of("text-to-text"),
+        case_of("tabular", {"model.noise": 0}),
+        case_of("mobilenetv2-cifar10", steps=1),
+        case_of("normed", SYNC, stock="all"),
+    ],
+    "further, without MPI": [case_of("bert-glue"), case_of("elmo-lm")],
+}
+# It is small, since in a large network some ReLU is so near to 0 that rounding decides its gradient.
+NORMED = """
+from mindspore import Tensor, nn
+from zoo_arrays import ArrayRecipe
+from zoo_models.nn.vision import Backbone, ConvUnit
+
+class Normed(ArrayRecipe):
+    "Batch norm in zoo's own layer, and in plain MindSpore on maps and on vectors."
+
+    def network(self, shape, outputs):
+        own = Backbone([ConvUnit(Tensor(nn.Conv2d(shape[0], 3, 3).weight.asnumpy()), activation="relu")])
+        maps = [nn.Conv2d(3, 5, 3), nn.BatchNorm2d(5), nn.Tanh(), nn.Flatten()]
+        vectors = [nn.Dense(5 * shape[1] * shape[2], 7, has_bias=False), nn.BatchNorm1d(7), nn.Dense(7, outputs)]
+        return nn.SequentialCell([own, *maps, *vectors])
+"""
 
 
-@pytest.mark.parametrize("recipes", [SOME_RECIPES, pytest.param(FURTHER_RECIPES, marks=pytest.mark.slow)], ids=",".join)
-def test_two_nodes_with_half_the_batch_match_one_worker(recipes):
-    recipes = {recipe: options | {"train.mode": "pynative"} for recipe, options in recipes.items()}  # it starts sooner
-    cases = [
-        {
-            "recipe": recipe,
-            "preset": "tiny",
-            "steps": 8,
-            "options": EVERY_STEP | options,
-            "batch_size": 8,
-            "out": recipe,
-        }
-        for recipe, options in recipes.items()
-    ]
-    on_two_nodes(cases)
+@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("further" in name)) for name in CASES])
+def test_two_nodes_with_half_the_batch_match_one_worker(name, install, monkeypatch):
+    install("zoo-normed", {"recipes": {"normed": "normed:Normed"}}, {"normed.py": NORMED})
+    x = np.random.default_rng(0).normal(3, size=(64, 2, 6, 6)).astype(np.float32)
+    np.savez("train.npz", x=x, y=x[:, 0, 0, 0] > 3)
+    cases = [copy.deepcopy(case) | {"out": case["recipe"]} for case in CASES[name]]
     for case in cases:
+        if case["recipe"] == "normed":
+            del case["preset"], case["options"]["model.dropout"]
+            case["data"] = "train.npz"
+    on_two_nodes(cases, *["--without-mpi"] * ("without" in name))
+    for case in cases:
+        monkeypatch.setenv("ZOO_STOCK", case.pop("stock", ""))
         alone, shared = zoo_core.train(**case | {"batch_size": 16, "out": f"alone-{case['out']}"}), case["out"]
         for tensors_of, tolerance in ((first_gradients, 1e-5), (last_tensors, 1e-4)):
             ours, theirs = tensors_of(shared), tensors_of(alone.run)
             assert ours and ours.keys() == theirs.keys()
-            for name in ours:
-                np.testing.assert_allclose(ours[name], theirs[name], atol=tolerance, rtol=1e-5, err_msg=name)
+            for path in ours:
+                np.testing.assert_allclose(ours[path], theirs[path], 1e-5, tolerance, err_msg=f"{shared}: {path}")
         result = json.loads(Path(shared, "run.json").read_text())["result"]
         assert result["n"] == alone.n and result["metrics"] == pytest.approx(alone.metrics, rel=1e-3)
 
