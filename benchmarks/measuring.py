@@ -4,6 +4,7 @@ import os
 import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
 from collections.abc import Sequence
@@ -52,6 +53,11 @@ def run_measured(command: Sequence[str], mark: Path | None = None) -> Measured:
         if process.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{stderr.read()}")
         return Measured(stdout.read(), seconds, usage.ru_maxrss * 1024 / 1e9, own_kb * 1024 / 1e9, marked)
+
+
+def without(group: str) -> str:
+    """Returns the variable that takes a group of kernels away, or the system's `compiler`."""
+    return f"PATH={Path(sys.executable).parent}" if group == "compiler" else f"ZOO_STOCK={group}"
 
 
 def spread(ratios: Sequence[float]) -> str:

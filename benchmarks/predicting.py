@@ -4,6 +4,7 @@ python benchmarks/predicting.py ../shared/data --torch-python PYTHON_WITH_TORCH_
 
 --keep FOLDER keeps the models there for the next time, since exporting them takes longer than timing them.
 The precision `ternary` times a packed file against zoo's own float32.
+--without-compiler times zoo against itself on a system that has no C compiler.
 """
 
 import argparse
@@ -14,7 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measuring import cpu_model, run_measured, spread
+from measuring import cpu_model, run_measured, spread, without
 
 HERE = Path(__file__).parent
 ZOO = [sys.executable, "-m", "zoo_core"]
@@ -37,7 +38,7 @@ def inputs_of(folder: Path) -> list[str]:
         return [line.split("\t")[0] for line in lines][1 : ROWS + 1]
 
 
-def prepare(name: str, data: Path, folder: Path, torch_python: str) -> None:
+def prepare(name: str, data: Path, folder: Path, torch_python: str | None) -> None:
     """One step of training is enough to measure speed."""
     recipe, rows, weights = WORKS[name]
     folder.mkdir(parents=True, exist_ok=True)
@@ -46,7 +47,7 @@ def prepare(name: str, data: Path, folder: Path, torch_python: str) -> None:
         options = ["--data", str(data / rows), "--init-from", weights, "--steps", "1", "--no-eval"]
         run_measured([*ZOO, "train", recipe, *options, "--out", str(folder / "run")])
         run_measured([*ZOO, "export", str(folder / "run"), "--format", "huggingface", "--out", str(folder / "hf")])
-    if not (folder / "int8.onnx").exists():
+    if torch_python and not (folder / "int8.onnx").exists():
         run_measured([torch_python, str(HERE / "twins/to_onnx.py"), str(folder)])
 
 
@@ -59,16 +60,18 @@ def prepare_ternary(name: str, data: Path, folder: Path) -> None:
         )
 
 
-def one_round(folder: Path, precision: str, torch_python: str) -> tuple[dict[str, float], dict[str, float]]:
+def one_round(folder: Path, precision: str, args: argparse.Namespace) -> tuple[dict[str, float], dict[str, float]]:
     if precision == "ternary":
         packed = timed(sys.executable, "zoo", folder / "model.ternary", "default")
         return packed, timed(sys.executable, "zoo", folder / "run", "float32")
     ours = timed(sys.executable, "zoo", folder / "run", precision)
-    return ours, timed(torch_python, "onnxruntime", folder / f"{precision}.onnx", precision)
+    if args.without_compiler:
+        return ours, timed(sys.executable, "zoo", folder / "run", precision, "compiler")
+    return ours, timed(args.torch_python, "onnxruntime", folder / f"{precision}.onnx", precision)
 
 
-def timed(python: str, engine: str, model: Path, precision: str) -> dict[str, float]:
-    command = [python, str(HERE / "twins/time_predictions.py"), engine, str(model), precision]
+def timed(python: str, engine: str, model: Path, precision: str, lacking: str = "") -> dict[str, float]:
+    command = ["env", without(lacking), python, str(HERE / "twins/time_predictions.py"), engine, str(model), precision]
     return json.loads(run_measured([*command, str(model.parent / "inputs.json")]).stdout)
 
 
@@ -85,6 +88,7 @@ def main() -> None:
     parser.add_argument("--torch-python", default=sys.executable)
     parser.add_argument("--precision", nargs="+", default=PRECISIONS, choices=PRECISIONS)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--without-compiler", action="store_true")
     parser.add_argument("--keep", type=Path)
     args = parser.parse_intermixed_args()
 
@@ -95,12 +99,12 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as temporary:
         for name in args.works or WORKS:
             folder = (args.keep or Path(temporary)) / name
-            prepare(name, args.data, folder, args.torch_python)
+            prepare(name, args.data, folder, None if args.without_compiler else args.torch_python)
             precisions = [each for each in args.precision if each != "ternary" or name != "dinov2"]
             if "ternary" in precisions:
                 prepare_ternary(name, args.data, folder)
             for precision in precisions if args.rounds else ():
-                rounds = [one_round(folder, precision, args.torch_python) for _ in range(args.rounds)]
+                rounds = [one_round(folder, precision, args) for _ in range(args.rounds)]
                 ours, theirs = map(list, zip(*rounds, strict=True))
                 row = [name, precision, *cells(ours, theirs, "new_ms", -1), *cells(ours, theirs, "one_ms", -1)]
                 row += cells(ours, theirs, "rows_per_second", 1)

@@ -2,8 +2,8 @@
 
 python benchmarks/speed.py ../shared/data --torch-python PYTHON_WITH_TORCH_AND_TRANSFORMERS [WORK...]
 
---without GROUP... compares zoo with itself on stock operators for each of those groups of kernels instead. The works in
-bfloat16 are left out on a CPU that lacks it.
+--without GROUP... compares zoo with itself on stock operators for each of those groups of kernels instead. The group
+`compiler` stands for the system's C compiler. The works in bfloat16 are left out on a CPU that lacks it.
 """
 
 import argparse
@@ -18,7 +18,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from measuring import Measured, cpu_model, run_measured, spread
+from measuring import Measured, cpu_model, run_measured, spread, without
 
 HERE = Path(__file__).parent
 ZOO = [sys.executable, "-m", "zoo_core"]
@@ -91,7 +91,7 @@ class Contest:
         command = self._train(self.work.recipe, {**self.options, **(changed or {})}, "run")
         if self.scores:
             command = [*ZOO, "eval", str(self.folder / "first"), "--data", self.options["data.path"], "--json"]
-        return run_measured(["env", f"ZOO_STOCK={stock}", *command], self.folder / "run/metrics.jsonl")
+        return run_measured(["env", without(stock), *command], self.folder / "run/metrics.jsonl")
 
     def theirs(self, way: str) -> Measured:
         inputs, mark = str(self.folder / "inputs"), self.folder / "mark"
