@@ -2,8 +2,8 @@
 
 python benchmarks/workers.py ../shared/data --torch-python PYTHON_WITH_TORCH_AND_TRANSFORMERS [WORK...]
 
---also times the workers with one thing taken away. To time a network between them, run this in a network namespace
-whose loopback has a limit, with UCX_TLS=tcp. `sum` times a bare sum.
+--also times the workers with one thing taken away. To time a network between them, run `minilm` in a network namespace
+whose loopback `tc` limits. `sum` times a bare sum.
 """
 
 import argparse
@@ -20,10 +20,11 @@ from pathlib import Path
 import speed
 from measuring import cpu_model, spread
 
+MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 WORKS = {
     "bert-tiny": speed.WORKS["bert-tiny"],
     "bert-base": replace(speed.WORKS["bert-base"], steps=4, options=speed.BATCH | {"train.accumulate": 4}),
-    "bert-base-once": replace(speed.WORKS["bert-base"], steps=5),
+    "minilm": replace(speed.WORKS["bert-tiny"], steps=21, options=speed.BATCH | {"train.init_from": MINILM}),
     "mobilenetv2": replace(speed.WORKS["mobilenetv2"], options=speed.CPU | speed.BATCH),
 }
 WITHOUT = ("mpi", "overlap", "sync-batch-norm")
