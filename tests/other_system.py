@@ -1,7 +1,7 @@
 """Runs commands of zoo as if on Windows or macOS: python other_system.py SYSTEM COMMANDS_AS_JSON.
 
-Libraries that choose their code by the system are imported first, so only zoo is fooled. outcome.json gets each command's
-status, and what would have gone wrong on the real system.
+Libraries that choose their code by the system are imported first, so only zoo is fooled. outcome.json gets each
+command's status, and what would have gone wrong on the real system.
 """
 
 import json
