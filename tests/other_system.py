@@ -19,6 +19,7 @@ import filelock  # noqa: F401
 import h5py  # noqa: F401
 import huggingface_hub.utils  # noqa: F401
 import mindspore  # noqa: F401
+import platformdirs  # noqa: F401
 import polars  # noqa: F401
 import psutil
 import sacrebleu  # noqa: F401
@@ -55,6 +56,8 @@ def audit(event, arguments):
     if event in ("ctypes.dlopen", "subprocess.Popen") and called_by_zoo():
         faults.append(f"{event}: {arguments[0]}")
     if SYSTEM == "Windows" and event in ("os.rename", "os.remove", "shutil.rmtree") and called_by_zoo():
+        if sys._getframe(1).f_locals.get("ignore_errors") or sys._getframe(2).f_locals.get("ignore_errors"):
+            return  # the files stay, and nothing fails
         paths = arguments[: 1 + (event == "os.rename")]
         faults.extend(f"{event} of {file}, which is open" for path in paths for file in held_open(path))
 

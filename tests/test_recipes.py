@@ -11,6 +11,8 @@ from mindspore import Tensor
 import zoo_core
 from helpers import FIXTURES, assert_close, logged
 from zoo_core.config import registry
+from zoo_core.runtime.collectives import Workers
+from zoo_core.runtime.messages import packed, unpacked
 from zoo_core.serving.models import ServedModel
 
 RECIPES = [entry.name for entry in registry.entries("recipe")]
@@ -104,6 +106,19 @@ def test_the_server_can_warm_it_up_and_needs_no_guards(recipe, tiny_run):
     assert recipe == "tcn-binary" or "prediction" in served.sample  # the server cannot make up an entity's rows
     if recipe in ("sentence-embedding", "few-shot", "tabular", "deepfm-criteo") and model._engine.executor:
         assert model._engine.executor.obstacles == []
+
+
+@pytest.mark.parametrize("recipe", cases("bert-glue", "deepfm-criteo"))
+def test_workers_can_send_each_other_what_it_infers(recipe, tiny_run, monkeypatch):
+    model, sent = zoo_core.load(tiny_run(recipe).run), []
+
+    def gather(self, value):
+        sent.append(packed(value))
+        return [unpacked(sent[-1])]
+
+    monkeypatch.setattr(Workers, "gather", gather)
+    assert_close(dict(model.evaluate().metrics), dict(tiny_run(recipe).metrics), 1e-3)
+    assert len(sent) > 1
 
 
 @pytest.mark.parametrize("recipe", cases("bert-glue", "deepfm-criteo"))
