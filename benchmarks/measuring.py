@@ -1,5 +1,6 @@
 """What the benchmarks share. It needs Linux."""
 
+import argparse
 import os
 import re
 import statistics
@@ -7,7 +8,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -53,6 +54,16 @@ def run_measured(command: Sequence[str], mark: Path | None = None) -> Measured:
         if process.returncode:
             raise SystemExit(f"{' '.join(command)} failed:\n{stderr.read()}")
         return Measured(stdout.read(), seconds, usage.ru_maxrss * 1024 / 1e9, own_kb * 1024 / 1e9, marked)
+
+
+def parser_for(description: str | None, works: Iterable[str]) -> argparse.ArgumentParser:
+    """Has the arguments of a benchmark against PyTorch."""
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("data", type=Path, help="the folder of public data sets")
+    parser.add_argument("works", nargs="*", metavar="WORK", help=f"some of {', '.join(works)}; all by default")
+    parser.add_argument("--torch-python", default=sys.executable)
+    parser.add_argument("--rounds", type=int, default=3)
+    return parser
 
 
 def without(group: str) -> str:

@@ -15,7 +15,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from measuring import cpu_model, run_measured, spread, without
+from measuring import cpu_model, parser_for, run_measured, spread, without
 
 HERE = Path(__file__).parent
 ZOO = [sys.executable, "-m", "zoo_core"]
@@ -82,12 +82,8 @@ def cells(ours: list[dict[str, float]], theirs: list[dict[str, float]], figure: 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder of public data sets")
-    parser.add_argument("works", nargs="*", metavar="WORK", help=f"some of {', '.join(WORKS)}; all by default")
-    parser.add_argument("--torch-python", default=sys.executable)
+    parser = parser_for(__doc__, WORKS)
     parser.add_argument("--precision", nargs="+", default=PRECISIONS, choices=PRECISIONS)
-    parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--without-compiler", action="store_true")
     parser.add_argument("--keep", type=Path)
     args = parser.parse_intermixed_args()

@@ -6,7 +6,6 @@ python benchmarks/speed.py ../shared/data --torch-python PYTHON_WITH_TORCH_AND_T
 `compiler` stands for the system's C compiler. The works in bfloat16 are left out on a CPU that lacks it.
 """
 
-import argparse
 import gzip
 import json
 import shutil
@@ -18,7 +17,7 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
-from measuring import Measured, cpu_model, run_measured, spread, without
+from measuring import Measured, cpu_model, parser_for, run_measured, spread, without
 
 HERE = Path(__file__).parent
 ZOO = [sys.executable, "-m", "zoo_core"]
@@ -128,11 +127,7 @@ def row(name: str, way: str, target: object, ours: Sequence[Measured], theirs: S
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder of public data sets")
-    parser.add_argument("works", nargs="*", metavar="WORK", help=f"some of {', '.join(WORKS)}; all by default")
-    parser.add_argument("--torch-python", default=sys.executable)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser = parser_for(__doc__, WORKS)
     parser.add_argument("--without", nargs="+", metavar="GROUP")
     args = parser.parse_intermixed_args()
 

@@ -6,7 +6,6 @@ python benchmarks/workers.py ../shared/data --torch-python PYTHON_WITH_TORCH_AND
 whose loopback `tc` limits. `sum` times a bare sum.
 """
 
-import argparse
 import json
 import os
 import statistics
@@ -18,7 +17,7 @@ from dataclasses import replace
 from pathlib import Path
 
 import speed
-from measuring import cpu_model, spread
+from measuring import cpu_model, parser_for, spread
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"
 WORKS = {
@@ -97,11 +96,7 @@ def one_round(name: str, contest: speed.Contest, also: list[str]) -> dict[str, f
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("data", type=Path, help="the folder of public data sets")
-    parser.add_argument("works", nargs="*", metavar="WORK", help=f"some of sum, {', '.join(WORKS)}; all by default")
-    parser.add_argument("--torch-python", default=sys.executable)
-    parser.add_argument("--rounds", type=int, default=3)
+    parser = parser_for(__doc__, ["sum", *WORKS])
     parser.add_argument("--also", nargs="+", default=[], choices=WITHOUT)
     args = parser.parse_intermixed_args()
 

@@ -11,7 +11,7 @@ import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from functools import partial
+from functools import cache, partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -38,9 +38,12 @@ def built_library(sources: Sequence[Path] = (), core: Path | None = None) -> Pat
 
 
 def _compiler() -> list[str]:
-    """Returns the one in CC, or the system's, or the clang in the package ziglang, which needs nothing else."""
-    if named := os.environ.get("CC"):
-        return shlex.split(named)
+    return shlex.split(os.environ.get("CC", "")) or _default_compiler()
+
+
+@cache
+def _default_compiler() -> list[str]:
+    """Returns the system's if it builds the core, or else the clang in the package ziglang."""
     if shutil.which("cc"):
         with suppress(CannotBuild):  # slim images often have gcc without the C library's headers
             _built_by(["cc"], (), None)

@@ -1,4 +1,4 @@
-"""Collectives on a CPU through MPICH, which are ten times as fast as MindSpore's, in processes that msrun started."""
+"""Collectives on a CPU through MPICH, which are much faster than MindSpore's, in processes that msrun started."""
 
 import ctypes
 import os
@@ -67,7 +67,7 @@ class Mpi:
                     time.sleep(0.001)
 
     def _leave_if_stuck(self) -> None:
-        """A call that meets a broken connection may try to mend it for ever."""
+        """A call that meets a broken connection may try to reconnect without end."""
         self._lifelines.lost.wait()
         if not self._calling.acquire(timeout=10 * _GRACE_SECONDS):
             say(f"Error: {self._lifelines.error()}")

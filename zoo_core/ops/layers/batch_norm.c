@@ -76,7 +76,7 @@ KERNEL(batch_norm, Floats x, Floats scale, Floats shift, Floats settings, Floats
     float *means = moving_mean->values, *variances = moving_variance->values, *saved = statistics->values;
     double *totals = job.settings.measures ? measured(&job, measure_span) : NULL;
     bool shares = totals && shares_statistics();
-    for (long c = 0; shares && c < width; c++) {  // each worker has another first row, so these are about 0
+    for (long c = 0; shares && c < width; c++) {  // each worker has its own first row, so measure from zero
         double about = x->values[c];
         totals[width + c] += about * (2 * totals[c] + rows * about), totals[c] += rows * about;
     }

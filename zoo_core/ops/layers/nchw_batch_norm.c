@@ -48,9 +48,10 @@ static void measure_span(const Job *job, long span) {
     EACH_ROW(c, span, channels, count) {
         double mean, variance, *sums = job->shared + 2 * c;
         if (job->dy) measure(job->x, c, area, job->statistics->values[c], job->dy->values, sums);
-        else
-            moments(job->x, c, area, &mean, &variance), sums[0] = count * mean,
-                                                        sums[1] = count * (variance + mean * mean);
+        else {
+            moments(job->x, c, area, &mean, &variance);
+            sums[0] = count * mean, sums[1] = count * (variance + mean * mean);
+        }
     }
 }
 

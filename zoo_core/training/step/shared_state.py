@@ -44,7 +44,7 @@ class BatchNormSync:
         has_any = any(isinstance(cell, nn.BatchNorm1d | nn.BatchNorm2d) for _, cell in loss.cells_and_names())
         self._syncs = has_any and group.size > 1 and (self._in_kernels if asked is None else asked)
         if has_any and group.size > 1 and asked is None and not self._syncs:
-            say("Batch norm measures each worker's examples alone. train.sync_batch_norm=true joins them.", once=True)
+            say("Each worker uses its own batch statistics. To share them, set train.sync_batch_norm=true.", once=True)
 
     def for_update(self, micro_batches: int) -> Callable[[int], AbstractContextManager[object]]:
         """Returns the context for a micro-batch, by its number. Those that some worker lacks are measured alone."""

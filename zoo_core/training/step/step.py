@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from functools import cache, partial
 
 import numpy as np
-from mindspore import Parameter, Tensor, float32, int64, nn
+from mindspore import Parameter, Tensor, int64, nn
 
 from zoo_core.api.hooks import Tensors, overrides
 from zoo_core.api.parts import Optimizer, WrapCell
@@ -35,7 +35,7 @@ from zoo_core.training.step.buckets import Buckets, Delivering
 from zoo_core.training.step.gradients import Gradients, observed_by
 from zoo_core.training.step.shared_state import BatchNormSync, Statistics
 from zoo_core.training.step.swap import WeightSwap
-from zoo_core.training.step.updating import GraphUpdater, Groups, KernelUpdater, fits_kernel
+from zoo_core.training.step.updating import GraphUpdater, Groups, KernelUpdater, are_float32, fits_kernel
 
 Readings = tuple[dict[str, float], list[dict[str, np.ndarray]]]
 """The terms of the loss, and each micro-batch's further outputs."""
@@ -95,8 +95,7 @@ class TrainStep:
         targets = {path: weight if table is None else table.anchor for (path, weight), table in pairs}
         graph = Gradients(loss, targets, self._hooks, half=self._precision if self._half else None)
         self._buckets: Buckets | None = None
-        plain = all(weight.dtype == float32 and weight.size for weight in targets.values())
-        if group.background and plain and fused("update") and not (self._half or self._early_rounds):
+        if group.background and are_float32(targets) and fused("update") and not (self._half or self._early_rounds):
             self._buckets = Buckets([weight.shape for weight in targets.values()], group.background)
             graph = Delivering(graph, self._buckets.places)
         self._gradients = Compiled(graph)

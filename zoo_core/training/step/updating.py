@@ -30,10 +30,14 @@ Groups = Mapping[str, tuple[float, float | None]]
 """By path, a weight's multiple of the rate, and its weight decay if that is not the optimizer's."""
 
 
+def are_float32(weights: Mapping[str, Parameter]) -> bool:
+    """Kernels take no other type, and no empty tensor."""
+    return all(weight.dtype == float32 and weight.size for weight in weights.values())
+
+
 def fits_kernel(weights: Mapping[str, Parameter], optimizer: Optimizer, hooks: Sequence[StepHooks]) -> bool:
     known = all(isinstance(hook, Rescaling) or not overrides(hook, "accepts", "transform") for hook in hooks)
-    plain = all(weight.dtype == float32 and weight.size for weight in weights.values())
-    if not (known and plain and hasattr(rule := optimizer.build(), "fused_update")):
+    if not (known and are_float32(weights) and hasattr(rule := optimizer.build(), "fused_update")):
         return False
     update = rule.fused_update(optimizer.scalars(1.0, 1))
     if len(optimizer.slots()) > _MOST_SLOTS or len(update.scalars) > _MOST_SCALARS:
