@@ -17,7 +17,7 @@ from cleanlab.rank import get_label_quality_scores
 import zoo_core
 from zoo_core.auditing.start_features import predict_from_start_features
 from zoo_core.data.splits import Split
-from zoo_core.inference.model import load_run
+from zoo_core.inference.loaded_run import load_run
 from zoo_core.training.folds import out_of_fold
 
 MINILM = "sentence-transformers/all-MiniLM-L6-v2"

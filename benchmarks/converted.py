@@ -13,9 +13,17 @@ from measuring import cpu_model
 import zoo_core
 
 ARCHITECTURES = (
-    "resnet18", "densenet121", "googlenet", "seresnet18", "shufflenet_v2_x0_5", "mobilenet_v3_small_100",
-    "efficientnet_b0", "squeezenet1_1", "convnext_tiny", "vit_b_32_224",
-)  # fmt: skip
+    "resnet18",
+    "densenet121",
+    "googlenet",
+    "seresnet18",
+    "shufflenet_v2_x0_5",
+    "mobilenet_v3_small_100",
+    "efficientnet_b0",
+    "squeezenet1_1",
+    "convnext_tiny",
+    "vit_b_32_224",
+)
 
 
 def speed(arch: str, convert: bool, batch_size: int, steps: int) -> float | None:

@@ -106,7 +106,7 @@ FORMATS: dict[str, tuple[type[FileDataset], int, Writer]] = {
     "libffm": (TABLE, 40_000, text("a.txt", lambda n: f"{n % 2} 0:{n % 997}:1 1:1000:{n % 89 / 4}")),
     "image-names": (IMAGES, 2000, files(lambda n: f"{('cat', 'dog')[n % 2]}.{n}.jpg")),
     "image-table": (IMAGES, 2000, files(lambda n: f"images/{n}.jpg", LISTED)),
-}  # fmt: skip
+}
 
 
 def write(name: str, folder: Path, rows: int) -> Path:

@@ -51,19 +51,28 @@ WORKS = {
     "vgg16": Work("vgg16-cifar10", CIFAR, 13, {"channels-last": 1.05}, CPU),
     "mobilenetv2": Work("mobilenetv2-cifar10", CIFAR, 16, {"channels-last": 1.05}, CPU),
     "resnet18": Work(
-        "image-classifier", "flowers-750/*.tar.gz", 7, {"channels-last": 1.1},
+        "image-classifier",
+        "flowers-750/*.tar.gz",
+        7,
+        {"channels-last": 1.1},
         BATCH | {"model.name": "mindcv", "model.arch": "resnet18", "train.init_from": "scratch"},
     ),
     "dinov2": Work(
-        "image-classifier", "flowers-750/*.tar.gz", 9, {"transformers": 1.1},
+        "image-classifier",
+        "flowers-750/*.tar.gz",
+        9,
+        {"transformers": 1.1},
         {"train.batch_size": 8, "data.flip": True, "recipe.fit_head": False},
     ),
     "deepfm": Work(
-        "deepfm-criteo", "criteo/train.txt*", 31, {"dense": 2},
+        "deepfm-criteo",
+        "criteo/train.txt*",
+        31,
+        {"dense": 2},
         {"train.batch_size": 1000, "model.vocab_size": 184_965, "recipe.min_count": 1},
     ),
     "elmo": Work("elmo-lm", "ptb/ptb.valid.txt*", 61, {"same-cell": 1.2}, CPU),
-}  # fmt: skip
+}
 IN_BFLOAT16 = {"bert-base": {"autocast": 1.6}, "transformer": {"float32": 1.3}, "vgg16": {"float32": 1.3}}
 WORKS |= {
     f"{name}-bfloat16": replace(WORKS[name], against=ways, options={**WORKS[name].options, PRECISION: "bfloat16"})

@@ -29,6 +29,36 @@ MADE_BY_ZOO = (
     "TrainedModel",
     "Weights",
 )
+# Other modules of the class's own package use these members, so they have no underscore. They are not for plugins.
+INTERNAL = {
+    "ClassData": {"positive_last", "task_names"},
+    "Columns": {
+        "flag_columns",
+        "label_among_features",
+        "label_beside_texts",
+        "of_table",
+        "text_candidates",
+        "usual_texts",
+    },
+    "Clicks": {"target_options"},
+    "Dataset": {"may_vary"},
+    "GenerativeAdapter": {"is_transposed", "their_name"},
+    "Images": {"enlarges_first", "flag_names", "recognise_labels", "target_in", "white_for"},
+    "LabelledData": {"amount_in"},
+    "LabelledText": {"flag_names", "recognise_labels", "target_in"},
+    "LongTexts": {"first_window"},
+    "Outcomes": {"mean_loss"},
+    "ParallelText": {"directed"},
+    "Pretrained": {"has_sigmoid"},
+    "RelativeBias": {"looking_back"},
+    "Row": {"notation"},
+    "Table": {"has_several_values", "separator_of", "target_options"},
+    "TableData": {"notation"},
+    "TextTask": {"remedy_for_unknown", "token_ids"},
+    "TokenIds": {"of_record"},
+    "Tokenizer": {"has_berts_words", "has_capitals", "with_case", "words_in"},
+    "TwoClasses": {"as_columns", "for_training"},
+}
 # These types have no public name, but a plugin gets them from zoo and may use these members.
 HANDED = {
     "Setup.config": (Config, {"name", "preset", "value", "recipe", "train", "data", "model", "optimizer", "schedule"}),
@@ -136,6 +166,8 @@ def _class_section(cls: type, public_ids: set[int]) -> list[str]:
     _, node = _parse(cls)
     blocks = [ast.get_docstring(node) or ""]
     members = _members(cls, public_ids)
+    for name in INTERNAL.get(cls.__name__, ()):
+        del members[name]
     if cls.__name__ in MADE_BY_ZOO:
         members.pop("__init__", None)
         blocks.append("zoo makes these for you, so the constructor is private.")

@@ -19,7 +19,7 @@ from seeded import seeded_weights
 from zoo_core.config.fields import check
 from zoo_core.inference.model import internals_of
 from zoo_datasets import Conversation, Turn
-from zoo_generation import adapter_for
+from zoo_generation.adapters.base import adapter_for
 
 FACTS = FIXTURES / "generative_exports.json"
 TEXT = "Café: isn't 12345 \t odd?\n\n很好 🙂"

@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from zoo_core.base import binary_tables, text_files
     from zoo_core.base.console import muted, say, warn
     from zoo_core.base.errors import MissingLabels, UserError, a_few, shell_option, suggest
-    from zoo_core.base.machine import memory
+    from zoo_core.base.machine import memory_limit
     from zoo_core.base.rng import generator
     from zoo_core.checks.suite import CheckReport, check
     from zoo_core.data import dates
@@ -114,7 +114,7 @@ __all__ = [
     "kernels",
     "load",
     "load_weights",
-    "memory",
+    "memory_limit",
     "metrics",
     "muted",
     "replaying",

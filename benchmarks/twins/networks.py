@@ -33,10 +33,14 @@ class Vgg16(nn.Module):
             inputs = outputs
         self.features = nn.Sequential(*layers)
         self.classifier = nn.Sequential(
-            nn.Linear(inputs * (size // 32) ** 2, hidden), nn.ReLU(True), nn.Dropout(0.5),
-            nn.Linear(hidden, hidden), nn.ReLU(True), nn.Dropout(0.5),
+            nn.Linear(inputs * (size // 32) ** 2, hidden),
+            nn.ReLU(True),
+            nn.Dropout(0.5),
+            nn.Linear(hidden, hidden),
+            nn.ReLU(True),
+            nn.Dropout(0.5),
             nn.Linear(hidden, classes),
-        )  # fmt: skip
+        )
 
     def forward(self, images: torch.Tensor) -> torch.Tensor:
         return self.classifier(self.features(images).flatten(1))

@@ -59,10 +59,16 @@ def cmrc2018(folder: Path, tokenizer: Any, config: transformers.BertConfig) -> d
     def windows(rows: Sequence[Row]) -> tuple[Any, list[int], torch.Tensor]:
         """With each one's row, and its tokens' characters, which are (0, 0) outside the context."""
         inputs = tokenizer(
-            [row["question"] for row in rows], [row["context"] for row in rows], max_length=256, stride=78,
-            truncation="only_second", return_overflowing_tokens=True, return_offsets_mapping=True, padding=True,
+            [row["question"] for row in rows],
+            [row["context"] for row in rows],
+            max_length=256,
+            stride=78,
+            truncation="only_second",
+            return_overflowing_tokens=True,
+            return_offsets_mapping=True,
+            padding=True,
             return_tensors="pt",
-        )  # fmt: skip
+        )
         offsets = inputs.pop("offset_mapping") * inputs["token_type_ids"][..., None]
         return inputs, inputs.pop("overflow_to_sample_mapping").tolist(), offsets
 

@@ -132,8 +132,10 @@ class Attention(nn.Module):
         parts = self.query(normed), *self.key_value(normed if memory is None else memory).chunk(2, -1)
         mixed = functional.scaled_dot_product_attention(
             *(part.unflatten(2, (self.heads, -1)).transpose(1, 2) for part in parts),
-            attn_mask=None if real is None else real[:, None, None], dropout_p=self.p, is_causal=real is None,
-        )  # fmt: skip
+            attn_mask=None if real is None else real[:, None, None],
+            dropout_p=self.p,
+            is_causal=real is None,
+        )
         return hidden + functional.dropout(self.output(mixed.transpose(1, 2).flatten(2)), self.p)
 
 

@@ -65,7 +65,7 @@ class ArrayPipeline(Pipeline, Arrays):
     def recognise(self, files: Sequence[Path]) -> Mapping[str, Any]:
         if files:
             return super().recognise(files)
-        return self.recognise_points(self.read_split("train", files, labels=True), type(self).__name__)
+        return self._recognise_points(self.read_split("train", files, labels=True), type(self).__name__)
 
 
 class ImagePipeline(Pipeline, Images):

@@ -13,9 +13,15 @@ from zoo_models import DeepFm
 from zoo_tables import DeepFmTask, PenalisedLoss, TwoClasses
 
 _SMALL = {
-    "recipe.buckets": 12, "recipe.min_count": 2, "model.embedding": 8, "model.tower": (32, 16),
-    "schedule.name": "polynomial", "train.batch_size": 128, "train.lr": 0.01, "train.eval_batch_size": 1024,
-}  # fmt: skip
+    "recipe.buckets": 12,
+    "recipe.min_count": 2,
+    "model.embedding": 8,
+    "model.tower": (32, 16),
+    "schedule.name": "polynomial",
+    "train.batch_size": 128,
+    "train.lr": 0.01,
+    "train.eval_batch_size": 1024,
+}
 
 
 class DeepFmStep(WrapCell):

@@ -12,18 +12,29 @@ from zoo_core import Adapter, Model, UserError, Weights, text_files
 from zoo_models import Elmo
 
 _SIZES = {
-    "embedding": "char_cnn.embedding.dim", "filters": "char_cnn.filters", "activation": "char_cnn.activation",
-    "highways": "char_cnn.n_highway", "max_characters": "char_cnn.max_characters_per_token", "layers": "lstm.n_layers",
-    "cell": "lstm.dim", "projection": "lstm.projection_dim", "cell_clip": "lstm.cell_clip",
-    "projection_clip": "lstm.proj_clip", "residual": "lstm.use_skip_connections",
-}  # fmt: skip
+    "embedding": "char_cnn.embedding.dim",
+    "filters": "char_cnn.filters",
+    "activation": "char_cnn.activation",
+    "highways": "char_cnn.n_highway",
+    "max_characters": "char_cnn.max_characters_per_token",
+    "layers": "lstm.n_layers",
+    "cell": "lstm.dim",
+    "projection": "lstm.projection_dim",
+    "cell_clip": "lstm.cell_clip",
+    "projection_clip": "lstm.proj_clip",
+    "residual": "lstm.use_skip_connections",
+}
 # What bilm-tf assumes where the file is silent.
 _ABSENT = {"highways": 0, "layers": 1, "cell_clip": 0, "projection_clip": 0, "residual": False}
 _LSTM = "RNN_{direction}/RNN/MultiRNNCell/Cell{layer}/LSTMCell/{tensor}"
 _TRAINING_KEYS = {
-    "batch_size": "train.batch_size", "n_epochs": "train.epochs", "unroll_steps": "recipe.unroll",
-    "n_negative_samples_batch": "recipe.negatives", "n_tokens_vocab": "model.vocab_size", "dropout": "model.dropout",
-}  # fmt: skip
+    "batch_size": "train.batch_size",
+    "n_epochs": "train.epochs",
+    "unroll_steps": "recipe.unroll",
+    "n_negative_samples_batch": "recipe.negatives",
+    "n_tokens_vocab": "model.vocab_size",
+    "dropout": "model.dropout",
+}
 
 
 class BilmTf(Adapter):

@@ -2,7 +2,7 @@
 
 import math
 
-from zoo_core import Setup, UserError, memory
+from zoo_core import Setup, UserError, memory_limit
 from zoo_models import GenerativeModel
 
 _GB = 2**30
@@ -13,7 +13,7 @@ def refuse_if_too_large(setup: Setup) -> None:
     """Raises UserError if the least that the run needs is more than the memory. Batches need more than that."""
     model, train = setup.config.model, setup.config.train
     assert isinstance(model, GenerativeModel)
-    name, available = "The model" if setup.start is None else setup.start.name, memory()
+    name, available = "The model" if setup.start is None else setup.start.name, memory_limit()
     try:
         weights = sum(map(math.prod, model.shapes().values()))
     except MemoryError as error:

@@ -11,9 +11,12 @@ from zoo_vision import TimmAdapter, TorchvisionAdapter
 
 _BLOCKS_IN_STAGES = (1, 2, 3, 4, 3, 3, 1)
 _ENDS = {
-    "conv_stem": "features.0.0", "bn1": "features.0.1", "conv_head": "features.18.0", "bn2": "features.18.1",
+    "conv_stem": "features.0.0",
+    "bn1": "features.0.1",
+    "conv_head": "features.18.0",
+    "bn2": "features.18.1",
     "classifier": "classifier.1",
-}  # fmt: skip
+}
 _FIRST_BLOCK = {"conv_dw": "0.0", "bn1": "0.1", "conv_pw": "1", "bn2": "2"}
 _LATER_BLOCK = {"conv_pw": "0.0", "bn1": "0.1", "conv_dw": "1.0", "bn2": "1.1", "conv_pwl": "2", "bn3": "3"}
 

@@ -45,8 +45,13 @@ class MobileNetV2Cifar10(ImageRecipe):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": _SMALL | {"model.max_blocks": 7, "train.epochs": 10},
         "tiny": _SMALL | {"model.max_blocks": 3, "train.batch_size": 16, "train.steps": 60, "train.eval_every": 0},
-        "cpu": _SHORT | {
-            "data.size": 96, "optimizer.weight_decay": 5e-4,
-            "train.batch_size": 64, "train.epochs": 30, "train.budget": 120_000, "train.eval_every": 0,
+        "cpu": _SHORT
+        | {
+            "data.size": 96,
+            "optimizer.weight_decay": 5e-4,
+            "train.batch_size": 64,
+            "train.epochs": 30,
+            "train.budget": 120_000,
+            "train.eval_every": 0,
         },
-    }  # fmt: skip
+    }

@@ -147,7 +147,7 @@ class EnsembleTask(TableTask):
         further = [InputField(name, "date") for name in table.dates] + [InputField(name, "text") for name in table.text]
         return [*super().input_fields(), *further]
 
-    def usual_numbers(self, column: int) -> Sequence[float]:
+    def _usual_numbers(self, column: int) -> Sequence[float]:
         source = "amount", (self._data.numeric[column],)
         return next((number.knots for number in self._features.numbers if number.source == source), [np.nan])
 

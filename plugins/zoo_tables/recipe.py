@@ -22,9 +22,13 @@ _ROLE_KEYS = tuple(f"data.{role}" for role in _ROLES)
 _SIZES = ("vocab_size", "embedding", "tower", "designs", "members", "width")
 _SAMPLE_PRESETS = ("demo", "tiny")
 _DEEPFM = {
-    "model.embedding": 8, "model.tower": (64, 32), "model.half_tower": False,
-    "optimizer.beta2": 0.999, "optimizer.weight_decay": 0.01, "schedule.warmup": 0.0,
-}  # fmt: skip
+    "model.embedding": 8,
+    "model.tower": (64, 32),
+    "model.half_tower": False,
+    "optimizer.beta2": 0.999,
+    "optimizer.weight_decay": 0.01,
+    "schedule.warmup": 0.0,
+}
 _TINY_DEEPFM = {"model.tower": (16,), "model.dropout": 0.1}
 
 

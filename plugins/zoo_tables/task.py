@@ -48,9 +48,9 @@ class TableTask(Task):
         columns = zip(self._data.categorical, self._fields.categories, self._fields.separators, strict=False)
         return numbers + [InputField(name, "category", categories, joint) for name, categories, joint in columns]
 
-    def usual_numbers(self, column: int) -> Sequence[float]:
+    def _usual_numbers(self, column: int) -> Sequence[float]:
         """Values from all over the range that a numeric column had in training."""
-        edges = (self._fields.edges or [()] * (column + 1))[column]
+        edges = self._fields.edges[column] if self._fields.edges else ()
         return edges if len(edges) > 1 and isinstance(self._fields, TableFields) else [np.nan]
 
     def without_parts(self, example: BlockRow) -> tuple[Sequence[Mapping[str, Any]], np.ndarray, Mapping[str, Any]]:
@@ -58,7 +58,7 @@ class TableTask(Task):
         block, row = example
         if block.source is None:
             return super().without_parts(example)  # which refuses rows that came encoded
-        usual = [*map(self.usual_numbers, range(block.numbers.shape[1])), *self._fields.categories]
+        usual = [*map(self._usual_numbers, range(block.numbers.shape[1])), *self._fields.categories]
         names = self._data.input_columns
         changes = [
             (str(name), value) for name, values in zip_longest(names, usual) for value in _some_of(values or [""])

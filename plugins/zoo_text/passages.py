@@ -35,7 +35,7 @@ class PassageTask(TextTask):
         for example, texts in zip(examples, split, strict=True):
             before = len(sequences)
             if example.tokens is not None:
-                sequences.append(self.checked_record(example.tokens, example.where))
+                sequences.append(self._checked_record(example.tokens, example.where))
                 cut.append(len(example.tokens.ids) > self.max_length)
             elif not labels:
                 sequences.append(self.tokenizer.join(texts[0], texts[1] if texts[1:] else None, self.max_length))
@@ -49,7 +49,7 @@ class PassageTask(TextTask):
                     sequences.append(self.tokenizer.join(one, other, self.max_length))
                     cut.append(False)
                     passages.append(name)
-            self.check_positions(sequences[before:], example.where)
+            self._check_positions(sequences[before:], example.where)
         if passages and len(passages) != len(sequences):
             raise UserError("The data mixes text and records. Give one or the other.")
         return sequence_columns(sequences, cut) | ({"passage": np.array(passages)} if passages else {})

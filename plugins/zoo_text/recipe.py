@@ -27,13 +27,24 @@ _ROWS_FOR_UNKNOWN, _TOKENS_FOR_UNKNOWN = 500, 128
 _FOLLOWED = ("data.text", "data.second", "data.label", "data.max_length")
 _SMALL = {"train.init_from": "scratch", "model.vocab_size": 8000, "model.max_positions": 128}
 _TINY = _SMALL | {
-    "model.layers": 1, "model.hidden": 32, "model.heads": 2, "model.ffn": 64,
-    "train.steps": 40, "train.batch_size": 16, "train.lr": 5e-3, "train.eval_every": 0,
-}  # fmt: skip
+    "model.layers": 1,
+    "model.hidden": 32,
+    "model.heads": 2,
+    "model.ffn": 64,
+    "train.steps": 40,
+    "train.batch_size": 16,
+    "train.lr": 5e-3,
+    "train.eval_every": 0,
+}
 _DEMO = _SMALL | {
-    "model.layers": 2, "model.hidden": 64, "model.heads": 2, "model.ffn": 256,
-    "train.epochs": 4, "train.batch_size": 32, "train.lr": 2e-3,
-}  # fmt: skip
+    "model.layers": 2,
+    "model.hidden": 64,
+    "model.heads": 2,
+    "model.ffn": 256,
+    "train.epochs": 4,
+    "train.batch_size": 32,
+    "train.lr": 2e-3,
+}
 
 
 def may_be_run(source: str) -> bool:

@@ -16,9 +16,18 @@ _ROLES = ("query",), ("document", "passage", "corpus")
 _E5 = re.compile(r"(^|/)(multilingual-)?e5-(small|base|large)(-v2|-unsupervised)?(@[^/]*)?/?$")
 # Each of these hands further arguments to transformers, or replaces a part.
 _OVERRIDES = (
-    "model_args", "tokenizer_args", "config_args", "model_kwargs", "processor_kwargs", "config_kwargs",
-    "processing_kwargs", "tokenizer_name_or_path", "query_length", "document_length", "query_expansion",
-)  # fmt: skip
+    "model_args",
+    "tokenizer_args",
+    "config_args",
+    "model_kwargs",
+    "processor_kwargs",
+    "config_kwargs",
+    "processing_kwargs",
+    "tokenizer_name_or_path",
+    "query_length",
+    "document_length",
+    "query_expansion",
+)
 
 
 class SentenceModel:

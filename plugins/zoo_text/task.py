@@ -63,7 +63,7 @@ class TextTask(Task):
         split = self.tokenizer.split([text for group in texts for text in group], limit, places)
         return ([next(split).ids for _ in group] for group in texts)
 
-    def checked_record(self, tokens: TokenIds, where: str) -> Joined:
+    def _checked_record(self, tokens: TokenIds, where: str) -> Joined:
         """Check a record's ids, and cut them to `max_length`. The engine would crash on a bad id, or wrap it around."""
         ids, segments = tokens
         self.tokenizer.check_ids(ids, where)
@@ -78,7 +78,7 @@ class TextTask(Task):
         second = ids[second_start:-1].tolist() if second_start < len(ids) else None
         return self.tokenizer.join(ids[1 : second_start - 1].tolist(), second, self.max_length)
 
-    def check_positions(self, sequences: Sequence[Joined], where: str) -> None:
+    def _check_positions(self, sequences: Sequence[Joined], where: str) -> None:
         """Refuse a sequence that the model cannot read. A new run's length fits, but `predict` may be given another."""
         longest = self.model.longest
         if longest and any(len(ids) > longest for ids, _ in sequences):
@@ -87,13 +87,13 @@ class TextTask(Task):
                 f"Set data.max_length to at most {longest}, so that it is cut."
             )
 
-    def describe_limit(self) -> str:
+    def _describe_limit(self) -> str:
         """Say what a long text is cut to."""
         return f"{self.max_length} tokens (data.max_length)"
 
     def describe(self, rows: Rows) -> Sequence[str]:
         cut, tokenizer = int(rows["cut"].sum()), self.tokenizer
-        notes = [f"{cut:,} of {len(rows):,} rows were cut to {self.describe_limit()}."] if cut else []
+        notes = [f"{cut:,} of {len(rows):,} rows were cut to {self._describe_limit()}."] if cut else []
         share = unknown_share(rows["ids"].values, tokenizer.unknown, (tokenizer.cls, tokenizer.sep))
         return notes + describe_unknown(share, "[UNK]", self.remedy_for_unknown())
 

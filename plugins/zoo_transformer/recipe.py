@@ -29,9 +29,14 @@ def _sized(layers: int, hidden: int, heads: int, ffn: int) -> dict[str, Any]:
 
 
 _SHORT = {
-    "model.dropout": 0.1, "optimizer.beta2": 0.98, "schedule.decay_start": 0, "train.eval_every": 0,
-    "wrap_cells.clip-per-tensor": False, "wrap_cells.dynamic-loss-scale": False, "wrap_cells.clip-global-norm": True,
-}  # fmt: skip
+    "model.dropout": 0.1,
+    "optimizer.beta2": 0.98,
+    "schedule.decay_start": 0,
+    "train.eval_every": 0,
+    "wrap_cells.clip-per-tensor": False,
+    "wrap_cells.dynamic-loss-scale": False,
+    "wrap_cells.clip-global-norm": True,
+}
 _SAMPLE = _SHORT | {"model.vocab_size": 200, "schedule.warmup": 0.1, "train.lr": 0.01, "train.batch_size": 32}
 
 
@@ -69,13 +74,19 @@ class TransformerNmt(Recipe, Decoding):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": _sized(2, 64, 2, 128) | _SAMPLE | {"train.steps": 300},
         "tiny": _sized(1, 16, 2, 32) | _SAMPLE | {"train.steps": 40, "recipe.max_tokens": 12},
-        "cpu": _sized(3, 256, 4, 1024) | _SHORT | {
-            "model.vocab_size": 8000, "schedule.warmup_steps": 200,
-            "train.batch_size": 128, "train.lr": 2e-3, "train.budget": 4_500_000, "train.save_every": 100,
+        "cpu": _sized(3, 256, 4, 1024)
+        | _SHORT
+        | {
+            "model.vocab_size": 8000,
+            "schedule.warmup_steps": 200,
+            "train.batch_size": 128,
+            "train.lr": 2e-3,
+            "train.budget": 4_500_000,
+            "train.save_every": 100,
         },
         "base": _sized(6, 512, 8, 2048),
         "large": _sized(6, 1024, 16, 4096),
-    }  # fmt: skip
+    }
 
     label_smoothing: Annotated[float, Ge(0), Lt(1)] = 0.1
     """Share of each target that is spread over the other tokens, in training."""

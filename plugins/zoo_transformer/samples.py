@@ -6,14 +6,24 @@ from pathlib import Path
 from zoo_core import generator
 
 _WHO = {
-    "A dog": "Ein Hund", "A cat": "Eine Katze", "A child": "Ein Kind", "A woman": "Eine Frau", "A man": "Ein Mann",
-    "The horse": "Das Pferd", "The teacher": "Die Lehrerin", "My brother": "Mein Bruder",
-}  # fmt: skip
+    "A dog": "Ein Hund",
+    "A cat": "Eine Katze",
+    "A child": "Ein Kind",
+    "A woman": "Eine Frau",
+    "A man": "Ein Mann",
+    "The horse": "Das Pferd",
+    "The teacher": "Die Lehrerin",
+    "My brother": "Mein Bruder",
+}
 _DOES = {"runs": "rennt", "sleeps": "schläft", "waits": "wartet", "plays": "spielt", "sits": "sitzt", "eats": "isst"}
 _WHERE = {
-    "": "", "in the park": "im Park", "on the beach": "am Strand", "behind the house": "hinter dem Haus",
-    "under a tree": "unter einem Baum", "in the snow": "im Schnee",
-}  # fmt: skip
+    "": "",
+    "in the park": "im Park",
+    "on the beach": "am Strand",
+    "behind the house": "hinter dem Haus",
+    "under a tree": "unter einem Baum",
+    "in the snow": "im Schnee",
+}
 _WHEN = {"": "", "today": "heute", "every morning": "jeden Morgen", "at night": "nachts"}
 _DEV_ROWS = 40
 

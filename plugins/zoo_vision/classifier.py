@@ -38,13 +38,25 @@ _HEAD_ALONE = {"recipe.freeze_backbone": True, "train.epochs": None, "train.step
 _CHOICES = ("train.epochs", "train.steps", "train.lr", "train.lora", "train.freeze", "recipe.freeze_backbone")
 _CHOICES_OF_RATES = ("train.groups", "train.layer_decay")
 _SHAPE_FEATURES = (
-    "data.size", "data.crop", "data.interpolation", "data.resizing", "data.mean", "data.std",
-    "train.convert", "train.precision", "train.device",
-)  # fmt: skip
+    "data.size",
+    "data.crop",
+    "data.interpolation",
+    "data.resizing",
+    "data.mean",
+    "data.std",
+    "train.convert",
+    "train.precision",
+    "train.device",
+)
 _SMALL = {
-    "train.init_from": "scratch", "data.size": 32, "data.min_area": 0.6,
-    "model.name": "mobilenetv2", "model.width": 0.25, "recipe.label_smoothing": 0.0, "train.lr": 5e-3,
-}  # fmt: skip
+    "train.init_from": "scratch",
+    "data.size": 32,
+    "data.min_area": 0.6,
+    "model.name": "mobilenetv2",
+    "model.width": 0.25,
+    "recipe.label_smoothing": 0.0,
+    "train.lr": 5e-3,
+}
 
 
 class ImageClassifierRecipe(ImageRecipe):
@@ -102,7 +114,7 @@ class ImageClassifierRecipe(ImageRecipe):
         if survey and is_open and survey.has_all_rows and isinstance(survey.task.readout, OneClass):
             accuracy = survey.accuracy()
             say(f"A head on these features gets {accuracy:.0%} of held-out training images right.")
-            if accuracy >= _effort(setup).good_enough and self.fit_head and self.new_head(setup, survey.task):
+            if accuracy >= _effort(setup).good_enough and self.fit_head and self._new_head(setup, survey.task):
                 say("That leaves little to gain, so only the head is trained. --epochs N fine-tunes all the network.")
                 setup.prefer(_HEAD_ALONE, "the held-out accuracy of the head")
                 return
@@ -124,9 +136,9 @@ class ImageClassifierRecipe(ImageRecipe):
         task = self.task(setup)
         if setup.config.train.convert:
             kernels.convert(task.network)
-        head = self.head_of(setup, task)
+        head = self._head_of(setup, task)
         own = {path: weight.asnumpy() for path, weight in task.network.parameters_and_names() if path in head}
-        load_weights(task.network, {**self.start_tensors(setup, task), **own}, setup.start.name)
+        load_weights(task.network, {**self._start_tensors(setup, task), **own}, setup.start.name)
         task.network.set_train(False)
         return Survey.of(task, _last_layer(task, head), _features(setup), data) if head else None
 
@@ -144,7 +156,7 @@ class ImageClassifierRecipe(ImageRecipe):
 
     def phases(self, setup: Setup, task: ImageTask) -> Sequence[Phase]:
         def initialize(rows: Rows) -> None:
-            if self.fit_head and (head := self.new_head(setup, task)):
+            if self.fit_head and (head := self._new_head(setup, task)):
                 _features(setup).fit_head(task, _last_layer(task, head), rows)
 
         return [replace(phase, initialize=initialize) for phase in super().phases(setup, task)]

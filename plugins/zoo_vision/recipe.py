@@ -142,15 +142,15 @@ class ImageRecipe(Recipe):
     def phases(self, setup: Setup, task: ImageTask) -> Sequence[Phase]:
         assert task.readout is not None
         if self.freeze_backbone:
-            _freeze_backbone(task.network, self.head_of(setup, task))
+            _freeze_backbone(task.network, self._head_of(setup, task))
         return [Phase(ImageLoss(task.network, task.readout.criterion()))]
 
     def start(self, setup: Setup, task: ImageTask) -> None:
         if setup.start is not None:
-            tensors = self.start_tensors(setup, task)
-            load_weights(task.network, tensors, setup.start.name, new=self.new_head(setup, task))
+            tensors = self._start_tensors(setup, task)
+            load_weights(task.network, tensors, setup.start.name, new=self._new_head(setup, task))
 
-    def start_tensors(self, setup: Setup, task: ImageTask) -> Mapping[str, np.ndarray]:
+    def _start_tensors(self, setup: Setup, task: ImageTask) -> Mapping[str, np.ndarray]:
         """The start weights by their paths in the network. A run that trains fits thresholds of its own."""
         assert setup.start is not None
         tensors = dict(pretrained.tensors_of(setup, setup.start))
@@ -161,15 +161,15 @@ class ImageRecipe(Recipe):
             )
         return tensors
 
-    def head_of(self, setup: Setup, task: ImageTask) -> list[str]:
+    def _head_of(self, setup: Setup, task: ImageTask) -> list[str]:
         """List the weights of the head."""
         return _head(setup, task.network, task.outputs)
 
-    def new_head(self, setup: Setup, task: ImageTask) -> list[str]:
+    def _new_head(self, setup: Setup, task: ImageTask) -> list[str]:
         """List the weights that stay random, because the head of the start weights is for other labels."""
         if setup.start is None or setup.importing:
             return []
-        head, kind = self.head_of(setup, task), pretrained.task_of(setup, setup.start) or OneClass.kind
+        head, kind = self._head_of(setup, task), pretrained.task_of(setup, setup.start) or OneClass.kind
         if not task.labels or kind != task.data.target_kind:  # numbers have another scale in each run
             return head
         tensors, known = pretrained.tensors_of(setup, setup.start), self._labels_of(setup, setup.start)

@@ -14,7 +14,7 @@ from bert_helpers import CLASSIFIER, PRETRAINER, encoded, opened, to_our_names, 
 from helpers import ZOO, assert_close, last_tensors, logged, write_json_lines, write_tfrecord
 from zoo_core.data.splits import Split
 from zoo_core.inference.encoding import encode_split
-from zoo_core.inference.model import load_run
+from zoo_core.inference.loaded_run import load_run
 from zoo_core.report.cases import reviewed
 from zoo_core.training.loader import Loader
 from zoo_datasets.text import Span, TextExample

@@ -17,7 +17,7 @@ from zoo_core import Rows
 from zoo_core.auditing import audit
 from zoo_core.auditing.start_features import _features
 from zoo_core.data.splits import Split
-from zoo_core.inference.model import load_run
+from zoo_core.inference.loaded_run import load_run
 from zoo_datasets import TextExample
 
 pytestmark = pytest.mark.usefixtures("planted")

@@ -13,7 +13,8 @@ import zoo_core
 from generator_networks import REFERENCES, assert_logits, cases, imported, logits_of, options_of, saved
 from zoo_core import Dropout, UserError, load_weights
 from zoo_core.runs.stored import open_weights
-from zoo_generation import GenerativeAdapter, adapter_for
+from zoo_generation import GenerativeAdapter
+from zoo_generation.adapters.base import adapter_for
 from zoo_models import Llama
 
 

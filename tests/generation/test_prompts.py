@@ -62,7 +62,7 @@ def test_special_tokens_stay_text_in_every_role(name):
         example = chat(name, 2000, prefix=text).example(talk(text, text, text, text, system=text))
         assert tokenizer.decode(example.tokens[len(example.prompt.ids) :]).strip() == text
         assert example.learned[example.tokens == tokenizer.end].sum() == 2
-        return [token for token in example.tokens if token in tokenizer.special_ids]
+        return [token for token in example.tokens if token in tokenizer.vocabulary.special.values()]
 
     assert markers(text) == markers("plain")
 

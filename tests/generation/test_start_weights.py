@@ -66,7 +66,7 @@ def test_the_right_recipe_is_named(zoo, hub, recipe, name, changed, cause):
     ],
 )
 def test_a_model_that_cannot_fit_is_refused(zoo, hub, monkeypatch, gigabytes, command, options, causes):
-    monkeypatch.setattr("zoo_generation.memory.memory", lambda: gigabytes * 2**30)
+    monkeypatch.setattr("zoo_generation.memory.memory_limit", lambda: gigabytes * 2**30)
     serve("llama", **LLAMA_1B)
     assert zoo(*command, "some/model", *options, "--out", "run").refused(*causes)
     assert "config.json" in hub and "model.safetensors" not in hub

@@ -23,7 +23,7 @@ from zoo_core.data.splits import Split, training_files
 from zoo_core.data.spooling import parsing_once
 from zoo_core.inference.cases import Case, Source, reviewer, sources
 from zoo_core.inference.encoding import encode, first_examples
-from zoo_core.inference.model import LoadedRun, load_run
+from zoo_core.inference.loaded_run import LoadedRun, load_run
 from zoo_core.inference.predictor import Inference
 from zoo_core.runs.layout import FOLDS
 from zoo_core.runs.resolve import own_files

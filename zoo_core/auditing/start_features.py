@@ -17,7 +17,7 @@ from zoo_core.data.seeding import seeded_reading
 from zoo_core.data.splits import Fold, Split, row_numbers
 from zoo_core.inference.encoding import encode_split
 from zoo_core.inference.engine import Engine
-from zoo_core.inference.model import LoadedRun
+from zoo_core.inference.loaded_run import LoadedRun
 from zoo_core.inference.predictor import outputs_for
 from zoo_core.runs.layout import OUT_OF_FOLD
 from zoo_core.runs.stored import open_weights

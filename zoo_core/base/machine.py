@@ -25,7 +25,7 @@ def core_quota() -> int:
     return min(int(asked or allowed), allowed)
 
 
-def memory() -> int:
+def memory_limit() -> int:
     """Returns the bytes of memory that this process may use, which in a container are fewer than the machine has."""
     import psutil
 

@@ -54,7 +54,8 @@ def fitted(rows: Sequence[Sequence[str]], width: int) -> list[list[str]]:
         cells = ((place, cell) for row in rows for place, cell in enumerate(row) if cell)
         return [["  ", line] if place else [line] for place, cell in cells for line in wrapped(cell, width - 5)]
     while sum(widths) > room:
-        widths[max(range(len(widths)), key=lambda n: widths[n] * (widths[n] > least[n]))] -= 1
+        may_shrink = [place for place in range(len(widths)) if widths[place] > least[place]]
+        widths[max(may_shrink, key=lambda place: widths[place])] -= 1
     lines = []
     for row in rows:
         parts = [wrapped(cell, most) for cell, most in zip(row, widths, strict=True)]

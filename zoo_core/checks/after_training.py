@@ -11,7 +11,8 @@ from zoo_core.checks.contract import are_close
 from zoo_core.checks.subject import Broken, Subject
 from zoo_core.inference.certainty import Tally
 from zoo_core.inference.explanations import explanation
-from zoo_core.inference.model import load, load_run
+from zoo_core.inference.loaded_run import load_run
+from zoo_core.inference.model import load
 from zoo_core.inference.predictor import answers
 from zoo_core.training.folds import out_of_fold
 from zoo_core.tuning.space import Space, defaults_of

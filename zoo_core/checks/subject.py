@@ -13,7 +13,7 @@ from zoo_core.api.callback import Callback, TrainState
 from zoo_core.api.setup import OWN_TEACHER
 from zoo_core.api.task import Task
 from zoo_core.inference.encoding import first_examples
-from zoo_core.inference.model import load_run
+from zoo_core.inference.loaded_run import load_run
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.result import Result
 from zoo_core.runtime.parameters import parameters_of

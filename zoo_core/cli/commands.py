@@ -66,7 +66,7 @@ def _audit(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.auditing.audit import audited
     from zoo_core.cli.answers import holds_answers, print_answers, save_doubts
     from zoo_core.cli.readable import print_doubts
-    from zoo_core.inference.model import load_run
+    from zoo_core.inference.loaded_run import load_run
     from zoo_core.runs.destination import Destination
 
     if args.out:
@@ -128,7 +128,8 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
     from zoo_core.cli.readable import print_as_written, print_readably
     from zoo_core.cli.tables import TABLES
     from zoo_core.data.splits import prediction_split
-    from zoo_core.inference.model import load_run, writer_of
+    from zoo_core.inference.loaded_run import load_run
+    from zoo_core.inference.model import writer_of
     from zoo_core.runs.destination import Destination
 
     if args.out:

@@ -37,7 +37,7 @@ def examine(stdout: TextIO, *, as_json: bool) -> None:
         | {"python": platform.python_version()},
         "devices": _devices(),
         "cores": machine.core_quota(),
-        "memory": machine.memory(),
+        "memory": machine.memory_limit(),
         "kernels": _kernels(),
         "stock_convolution": _stock_convolution(),
         "cache": _cache(),

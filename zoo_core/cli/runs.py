@@ -56,7 +56,10 @@ def _found(folder: Path, depth: int) -> Iterator[Path]:
     elif depth:
         with suppress(UserError):  # a folder that may not be read
             for path in visible(folder):
-                yield from _found(path, depth - 1) if path.is_dir() else [path] * (path.suffix == ".zoo")
+                if path.is_dir():
+                    yield from _found(path, depth - 1)
+                elif path.suffix == ".zoo":
+                    yield path
 
 
 def _row(run: StoredModel) -> dict[str, Any]:

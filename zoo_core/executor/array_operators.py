@@ -162,22 +162,49 @@ RESHAPES: dict[str, Callable[..., Any]] = {
 """These leave every value where it is, so between kernels they cost nothing."""
 
 _FLOAT_FUNCTIONS: dict[str, Callable[..., Any]] = {
-    "Div": np.divide, "Divs": np.divide, "RealDiv": np.divide, "Pow": np.power, "PowTensorScalar": np.power,
-    "Exp": np.exp, "Log": np.log, "Log1p": np.log1p, "Sqrt": np.sqrt, "Sin": np.sin, "Cos": np.cos, "Floor": np.floor,
-    "Ceil": np.ceil, "Reciprocal": np.reciprocal, "Rsqrt": lambda values: np.reciprocal(np.sqrt(values)),
-}  # fmt: skip
+    "Div": np.divide,
+    "Divs": np.divide,
+    "RealDiv": np.divide,
+    "Pow": np.power,
+    "PowTensorScalar": np.power,
+    "Exp": np.exp,
+    "Log": np.log,
+    "Log1p": np.log1p,
+    "Sqrt": np.sqrt,
+    "Sin": np.sin,
+    "Cos": np.cos,
+    "Floor": np.floor,
+    "Ceil": np.ceil,
+    "Reciprocal": np.reciprocal,
+    "Rsqrt": lambda values: np.reciprocal(np.sqrt(values)),
+}
 _ARITHMETIC: dict[str, Callable[..., Any]] = {
-    "Add": np.add, "Sub": np.subtract, "Mul": np.multiply, "Muls": np.multiply, "Neg": np.negative, "Abs": np.abs,
-    "Square": np.square, "Maximum": np.maximum, "Minimum": np.minimum,
-}  # fmt: skip
+    "Add": np.add,
+    "Sub": np.subtract,
+    "Mul": np.multiply,
+    "Muls": np.multiply,
+    "Neg": np.negative,
+    "Abs": np.abs,
+    "Square": np.square,
+    "Maximum": np.maximum,
+    "Minimum": np.minimum,
+}
 _COMPARISONS: dict[str, Callable[..., Any]] = {
-    "Equal": np.equal, "EqScalar": np.equal, "NotEqual": np.not_equal, "Less": np.less, "LessEqual": np.less_equal,
-    "Greater": np.greater, "GreaterEqual": np.greater_equal,
-}  # fmt: skip
+    "Equal": np.equal,
+    "EqScalar": np.equal,
+    "NotEqual": np.not_equal,
+    "Less": np.less,
+    "LessEqual": np.less_equal,
+    "Greater": np.greater,
+    "GreaterEqual": np.greater_equal,
+}
 _LOGIC: dict[str, Callable[..., Any]] = {
-    "LogicalAnd": np.logical_and, "LogicalOr": np.logical_or, "LogicalNot": np.logical_not,
-    "BitwiseAnd": np.logical_and, "BitwiseOr": np.logical_or,
-}  # fmt: skip
+    "LogicalAnd": np.logical_and,
+    "LogicalOr": np.logical_or,
+    "LogicalNot": np.logical_not,
+    "BitwiseAnd": np.logical_and,
+    "BitwiseOr": np.logical_or,
+}
 
 FUNCTIONS: dict[str, Callable[..., Any]] = {
     **RESHAPES,

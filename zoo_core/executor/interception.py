@@ -18,11 +18,31 @@ from mindspore.ops.primitive import _run_op
 from zoo_core.base.context import setting
 from zoo_core.executor.array_operators import DTYPES
 
-VIEWS = frozenset({
-    "Reshape", "View", "ExpandDims", "ExpandDimsView", "Squeeze", "Transpose", "TransposeView", "TransposeExtView",
-    "Split", "SplitTensorView", "SplitWithSizeView", "ChunkView", "Slice", "SliceExtView", "SelectExtView",
-    "NarrowView", "BroadcastTo", "BroadcastToView", "Contiguous", "StridedSlice", "Flatten",
-})  # fmt: skip
+VIEWS = frozenset(
+    {
+        "Reshape",
+        "View",
+        "ExpandDims",
+        "ExpandDimsView",
+        "Squeeze",
+        "Transpose",
+        "TransposeView",
+        "TransposeExtView",
+        "Split",
+        "SplitTensorView",
+        "SplitWithSizeView",
+        "ChunkView",
+        "Slice",
+        "SliceExtView",
+        "SelectExtView",
+        "NarrowView",
+        "BroadcastTo",
+        "BroadcastToView",
+        "Contiguous",
+        "StridedSlice",
+        "Flatten",
+    }
+)
 """Their results may share memory with their inputs, which a later write in place relies on."""
 _HAVE_NO_KERNEL = frozenset({"ProdExt", "LayerNormExt", "Empty", "EmptyLike"})  # they exist only on the usual path
 _WRITES = ("side_effect_mem", "side_effect_io")

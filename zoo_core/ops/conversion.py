@@ -29,14 +29,36 @@ _STOCK_CELLS = tuple(
 )
 # These only hold or rearrange, or are a loss, so there is nothing to say about them.
 _PLAIN = (
-    nn.SequentialCell, nn.CellList, nn.CellDict, nn.Identity, nn.Flatten, nn.Unflatten, nn.LossBase,
-    nn.Transformer, nn.TransformerEncoder, nn.TransformerDecoder,
-)  # fmt: skip
+    nn.SequentialCell,
+    nn.CellList,
+    nn.CellDict,
+    nn.Identity,
+    nn.Flatten,
+    nn.Unflatten,
+    nn.LossBase,
+    nn.Transformer,
+    nn.TransformerEncoder,
+    nn.TransformerDecoder,
+)
 _RANDOM_OPERATORS = ("Dropout", "Uniform", "StandardNormal", "Bernoulli", "Random", "Multinomial", "Randperm")
 _RANDOM_FUNCTIONS = {
-    "dropout", "dropout1d", "dropout2d", "dropout3d", "rand", "rand_like", "randn", "randn_like", "randint", "randperm",
-    "normal", "standard_normal", "uniform", "bernoulli", "multinomial", "gumbel_softmax",
-}  # fmt: skip
+    "dropout",
+    "dropout1d",
+    "dropout2d",
+    "dropout3d",
+    "rand",
+    "rand_like",
+    "randn",
+    "randn_like",
+    "randint",
+    "randperm",
+    "normal",
+    "standard_normal",
+    "uniform",
+    "bernoulli",
+    "multinomial",
+    "gumbel_softmax",
+}
 
 
 def adapt(network: nn.Cell, options: TrainOptions) -> None:

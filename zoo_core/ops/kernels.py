@@ -20,7 +20,7 @@ from zoo_core.ops.layers.max_pool import max_pool
 from zoo_core.ops.layers.residual import add_dropped, add_scaled, apply_gates
 from zoo_core.ops.layers.rms_norm import rms_norm
 from zoo_core.ops.layers.rotary import rotate
-from zoo_core.ops.library import fused, writing_onnx
+from zoo_core.ops.library import fused
 from zoo_core.ops.operation import is_float32, operation
 from zoo_core.ops.operators import Group, constant
 from zoo_core.ops.precision import has_precision
@@ -67,5 +67,4 @@ __all__ = [
     "rms_norm",
     "rotate",
     "weights_are_blank",
-    "writing_onnx",
 ]

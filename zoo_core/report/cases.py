@@ -13,7 +13,7 @@ from zoo_core.data.splits import Split, training_files
 from zoo_core.inference.assessment import Resampled, resampled
 from zoo_core.inference.cases import Case, reviewer, reviews
 from zoo_core.inference.explanations import can_explain, explanation
-from zoo_core.inference.model import LoadedRun
+from zoo_core.inference.loaded_run import LoadedRun
 from zoo_core.inference.scoring import Scorer
 from zoo_core.runs.describing import labels_of, scored_on
 from zoo_core.runs.layout import FOLDS

@@ -12,7 +12,7 @@ from zoo_core.base.cache import scratch_folder
 from zoo_core.base.console import warn
 from zoo_core.base.errors import UserError
 from zoo_core.inference.cases import sources
-from zoo_core.inference.model import load_run
+from zoo_core.inference.loaded_run import load_run
 from zoo_core.report.cases import Paired, reviewed
 from zoo_core.report.charts import COLOURS, bars, chart
 from zoo_core.report.comparison import comparison_table, comparisons

@@ -16,10 +16,23 @@ from zoo_core.runtime.graph_cache import caching_graphs
 
 # The runner keeps these out of every graph.
 _OUTSIDE_GRAPHS = (
-    "train.steps", "train.epochs", "train.budget", "train.lr", "train.evaluate", "train.eval_every", "train.save_every",
-    "train.log_every", "train.keep", "train.patience", "train.tensorboard", "train.metrics", "schedule.",
-    "export.", "callbacks.", "metrics.",
-)  # fmt: skip
+    "train.steps",
+    "train.epochs",
+    "train.budget",
+    "train.lr",
+    "train.evaluate",
+    "train.eval_every",
+    "train.save_every",
+    "train.log_every",
+    "train.keep",
+    "train.patience",
+    "train.tensorboard",
+    "train.metrics",
+    "schedule.",
+    "export.",
+    "callbacks.",
+    "metrics.",
+)
 _NO_MEMORY = re.compile(
     r"bad_alloc|out of memory|memory (is not|isn't|not) enough|alloc\w* (\w+ )*failed", re.IGNORECASE
 )

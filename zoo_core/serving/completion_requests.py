@@ -12,10 +12,18 @@ from zoo_core.serving.messages import to_json
 
 _MOST_STOPS, _LONGEST_STOP = 16, 1000
 _NAME_A_USER = ("prompt_cache_key", "safety_identifier", "user")
-_NO_EFFECT = frozenset({
-    "metadata", "parallel_tool_calls", "prediction", "prompt_cache_options", "prompt_cache_retention", "service_tier",
-    "store", *_NAME_A_USER,
-})  # fmt: skip
+_NO_EFFECT = frozenset(
+    {
+        "metadata",
+        "parallel_tool_calls",
+        "prediction",
+        "prompt_cache_options",
+        "prompt_cache_retention",
+        "service_tier",
+        "store",
+        *_NAME_A_USER,
+    }
+)
 """The parameters that say nothing about the answer."""
 _NEUTRAL: Mapping[str, tuple[Any, ...]] = {
     "audio": (),

@@ -27,10 +27,19 @@ _PLACE = re.compile(
     re.IGNORECASE | re.MULTILINE,
 )
 _FILE_EVENTS = frozenset({"open", "os.listdir", "os.scandir", "sqlite3.connect"})
-_OTHER_EVENTS = frozenset({
-    "socket.connect", "socket.sendto", "socket.getaddrinfo", "socket.gethostbyname", "urllib.Request",
-    "subprocess.Popen", "os.system", "os.exec", "os.posix_spawn",
-})  # fmt: skip
+_OTHER_EVENTS = frozenset(
+    {
+        "socket.connect",
+        "socket.sendto",
+        "socket.getaddrinfo",
+        "socket.gethostbyname",
+        "urllib.Request",
+        "subprocess.Popen",
+        "os.system",
+        "os.exec",
+        "os.posix_spawn",
+    }
+)
 _readable: ContextVar[Sequence[Path] | None] = ContextVar("readable", default=None)
 
 ADVICE = "Send the content itself. If this model never reads what an input names, its data set can set `input_kind`."

@@ -52,10 +52,10 @@ def announce(job: Job) -> None:
     if parameters >= _LARGE and "train.precision" not in config.given and fused("dense") and products().bfloat16:
         say("This CPU has bfloat16. With --set train.precision=bfloat16, matrix products run up to twice as fast.")
     needed = 4 * (held + trained * (1 + len(config.optimizer.slots())))
-    if config.train.device == "cpu" and needed > machine.memory():
+    if config.train.device == "cpu" and needed > machine.memory_limit():
         warn(
             f"The weights, their gradients and the optimizer alone take {needed / 1e9:.1f} GB, and this machine gives "
-            f"{machine.memory() / 1e9:.1f} GB. Take a smaller model, such as that of --preset cpu."
+            f"{machine.memory_limit() / 1e9:.1f} GB. Take a smaller model, such as that of --preset cpu."
         )
     if config.schedule.warmup_steps > total:
         warn(

@@ -25,7 +25,7 @@ from zoo_core.data.splits import Split, row_numbers
 from zoo_core.inference.assessment import Resampled, intervals_of, resampled
 from zoo_core.inference.cases import Case, reviewer
 from zoo_core.inference.encoding import encode
-from zoo_core.inference.model import LoadedRun, load_run
+from zoo_core.inference.loaded_run import LoadedRun, load_run
 from zoo_core.inference.predictor import answers_for
 from zoo_core.inference.scoring import ScoredSplit, Scorer, pooled
 from zoo_core.runs.checkpoints import STATE

@@ -13,13 +13,13 @@ from zoo_core.data.splits import Split, Splits, find_files
 from zoo_core.runs.checkpoints import WEIGHTS
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.layout import CHECKPOINTS
+from zoo_core.runs.opening import open_run
 from zoo_core.runs.resolve import resolve
 from zoo_core.runs.result import Result
 from zoo_core.runtime.device import use_device
 from zoo_core.runtime.lock import engine_lock
 from zoo_core.runtime.parameters import arrays_of, parameters_of
 from zoo_core.training.setup import build_task, new_setup, recorder_for
-from zoo_core.training.train import open_run
 
 
 @engine_lock()

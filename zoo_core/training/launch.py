@@ -49,11 +49,23 @@ def _start_msrun(workers: int, folder: Path) -> subprocess.Popen[bytes]:
     programs = Path(sys.executable).parent  # msrun takes the interpreter only by one of these names, from the PATH
     python = "python3" if (programs / "python3").exists() else "python"
     command = [
-        sys.executable, "-P", "-c", "from mindspore.parallel.cluster.run import main; main()",
-        f"--worker_num={workers}", f"--local_worker_num={workers}", "--master_addr=127.0.0.1", f"--master_port={port}",
-        f"--log_dir={folder}", "--join=True", f"--tail_worker_log={workers}",
-        python, "-P", "-m", "zoo_core.cli.worker", str(folder),
-    ]  # fmt: skip
+        sys.executable,
+        "-P",
+        "-c",
+        "from mindspore.parallel.cluster.run import main; main()",
+        f"--worker_num={workers}",
+        f"--local_worker_num={workers}",
+        "--master_addr=127.0.0.1",
+        f"--master_port={port}",
+        f"--log_dir={folder}",
+        "--join=True",
+        f"--tail_worker_log={workers}",
+        python,
+        "-P",
+        "-m",
+        "zoo_core.cli.worker",
+        str(folder),
+    ]
     environment = os.environ | {"MS_WORKER_IP": "127.0.0.1", "DEVICE_NUM": str(workers)}
     environment["PATH"] = f"{programs}{os.pathsep}{os.environ.get('PATH', '')}"
     with (folder / "msrun.log").open("wb") as log:

@@ -14,12 +14,36 @@ from zoo_core.training.job import Job, plan
 
 # None of these changes an update. The data and the teacher may move, and are compared by their content.
 _FREE = {
-    "train.epochs", "train.steps", "train.budget", "train.patience", "train.teacher", "train.evaluate",
-    "train.eval_every", "train.eval_batch_size", "train.save_every", "train.keep", "train.log_every",
-    "train.device", "train.mode", "train.fusion", "train.sink", "train.reduce", "train.upload_patience",
-    "data.path", "data.train", "data.dev", "export.format", "export.batch_size", "export.length", "export.precision",
-    "train.tensorboard", "train.metrics", "train.convert", "train.check_code", "train.target_accuracy",
-}  # fmt: skip
+    "train.epochs",
+    "train.steps",
+    "train.budget",
+    "train.patience",
+    "train.teacher",
+    "train.evaluate",
+    "train.eval_every",
+    "train.eval_batch_size",
+    "train.save_every",
+    "train.keep",
+    "train.log_every",
+    "train.device",
+    "train.mode",
+    "train.fusion",
+    "train.sink",
+    "train.reduce",
+    "train.upload_patience",
+    "data.path",
+    "data.train",
+    "data.dev",
+    "export.format",
+    "export.batch_size",
+    "export.length",
+    "export.precision",
+    "train.tensorboard",
+    "train.metrics",
+    "train.convert",
+    "train.check_code",
+    "train.target_accuracy",
+}
 _OF_THE_FOLDS = {"train.epochs", "train.steps", "train.budget", "train.patience", "train.metrics"}
 _SPLIT_OF_THE_BATCH = {"train.batch_size", "train.accumulate", "train.workers"}
 _REMEDY = "Resume it as it was, or start a new run with another --out (--init-from takes this one's weights)."

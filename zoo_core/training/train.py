@@ -2,9 +2,8 @@
 
 import os
 import shlex
-import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from dataclasses import asdict, dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -19,21 +18,19 @@ from zoo_core.base.errors import Interrupted, UserError
 from zoo_core.base.files import PathLike, digest
 from zoo_core.base.text_files import read_json
 from zoo_core.config.layers import Layer, merged, user_layers
-from zoo_core.config.registry import bare
 from zoo_core.data import memory
 from zoo_core.data.holding_out import goes_by_time
 from zoo_core.inference.model import load
 from zoo_core.runs import given_data
 from zoo_core.runs.folder import RunFolder
 from zoo_core.runs.layout import ASSETS, EXPORT, FOLDS
-from zoo_core.runs.mirror import Upload, mirrored_run
+from zoo_core.runs.opening import has_begun, new_folder, open_run
 from zoo_core.runs.resolve import resolve
 from zoo_core.runs.result import Result
 from zoo_core.runs.workspace import Workspace
 from zoo_core.runtime.collectives import ALONE, Workers, is_launched, join
 from zoo_core.runtime.device import use_device
 from zoo_core.runtime.lock import engine_lock, engine_unlocked
-from zoo_core.storage.buckets import is_remote
 from zoo_core.training import resuming, setup
 from zoo_core.training.announcing import print_origins, say_if_demo
 from zoo_core.training.display import Display
@@ -129,14 +126,6 @@ def train(
             result = start(request)
         workspace.remove()
         return result
-
-
-def has_begun(out: str, *, resume: bool) -> bool:
-    """Whether there is a run to resume. If there is none, the place must be free."""
-    with open_run(out, resume=resume, only_options=True) as (run, _):
-        if not (resume and run.exists()):
-            run.check_free()
-        return run.exists()
 
 
 def _cross_validate(request: Request, workspace: Workspace) -> None:
@@ -312,18 +301,6 @@ def _train_to_result(trainer: Trainer, job: Job, run: RunFolder) -> Result:
     return result
 
 
-@contextmanager
-def open_run(
-    out: str, *, resume: bool, dry_run: bool = False, only_options: bool = False
-) -> Iterator[tuple[RunFolder, Upload]]:
-    """The folder to work in, and what keeps a bucket up with it."""
-    if is_remote(out):
-        with mirrored_run(out, resume=resume, dry_run=dry_run, only_options=only_options) as opened:
-            yield opened
-    else:
-        yield RunFolder(Path(out).expanduser()), lambda patience: nullcontext(())
-
-
 def _number_of_workers(user: Sequence[Layer], started: int) -> int:
     if str(asked := merged(user).get("train.workers", started)) != str(started):
         raise UserError(f"msrun started {started} workers, but --workers is {asked}. Leave --workers out.")
@@ -342,9 +319,3 @@ def _workers_to_launch(recipe: str, user: Sequence[Layer], out: str, resume: boo
             config = resolve(recipe, user)
     use_device(config.train.device.partition(":")[0])
     return config.train.workers
-
-
-def new_folder(recipe: str) -> str:
-    name = f"{bare(recipe)}-{time.strftime('%Y%m%d-%H%M%S')}"
-    folder = Path("runs", name)
-    return f"{folder}-{os.getpid()}" if folder.exists() else str(folder)

@@ -14,12 +14,13 @@ from zoo_core.base.files import PathLike, json_safe
 from zoo_core.config.layers import user_layers
 from zoo_core.runs import given_data
 from zoo_core.runs.layout import TUNING
+from zoo_core.runs.opening import has_begun, new_folder, open_run
 from zoo_core.runs.resolve import resolve
 from zoo_core.runs.result import Result
 from zoo_core.runs.workspace import Workspace
 from zoo_core.runtime.collectives import is_launched
 from zoo_core.runtime.lock import engine_lock
-from zoo_core.training.train import Request, has_begun, new_folder, open_run, start
+from zoo_core.training.train import Request, start
 from zoo_core.tuning.search import Search
 from zoo_core.tuning.space import with_both_lengths
 

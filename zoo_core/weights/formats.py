@@ -21,9 +21,17 @@ from zoo_core.weights.lazy import LazyTensors
 from zoo_core.weights.torch_file import read_torch_file
 
 _CKPT_TYPES = {
-    "Float64": "F64", "Float32": "F32", "Float16": "F16", "BFloat16": "BF16",
-    "Int64": "I64", "Int32": "I32", "Int16": "I16", "Int8": "I8", "UInt8": "U8", "Bool": "BOOL",
-}  # fmt: skip
+    "Float64": "F64",
+    "Float32": "F32",
+    "Float16": "F16",
+    "BFloat16": "BF16",
+    "Int64": "I64",
+    "Int32": "I32",
+    "Int16": "I16",
+    "Int8": "I8",
+    "UInt8": "U8",
+    "Bool": "BOOL",
+}
 _STARTS = {
     rb".{4}\0{4}\{": ".safetensors",  # the length of a JSON header
     rb"PK\x03\x04|\x80[\x02-\x05]": ".pt",  # a zip file or a pickle

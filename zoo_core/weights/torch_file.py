@@ -15,10 +15,17 @@ from zoo_core.base.errors import UserError, a_few
 from zoo_core.weights.dtypes import from_bytes, item_size
 
 _STORAGES = {
-    "FloatStorage": "F32", "DoubleStorage": "F64", "HalfStorage": "F16", "BFloat16Storage": "BF16",
-    "LongStorage": "I64", "IntStorage": "I32", "ShortStorage": "I16", "CharStorage": "I8",
-    "ByteStorage": "U8", "BoolStorage": "BOOL",
-}  # fmt: skip
+    "FloatStorage": "F32",
+    "DoubleStorage": "F64",
+    "HalfStorage": "F16",
+    "BFloat16Storage": "BF16",
+    "LongStorage": "I64",
+    "IntStorage": "I32",
+    "ShortStorage": "I16",
+    "CharStorage": "I8",
+    "ByteStorage": "U8",
+    "BoolStorage": "BOOL",
+}
 _USUAL_KEYS = ("state_dict", "model", "model_state_dict", "model_state")
 _LEGACY_MAGIC = 0x1950A86A20F9469CFC6C
 

@@ -37,8 +37,8 @@ class Bart(EncoderDecoderModel):
     """Rate of dropout inside the feed-forward layer, if it is not `dropout`."""
 
     def __post_init__(self) -> None:
-        self.check_heads(self.heads)
-        self.check_heads(self.encoder_heads or self.heads)
+        self._check_heads(self.heads)
+        self._check_heads(self.encoder_heads or self.heads)
 
     def build(self, **shapes: Any) -> EncoderDecoderNetwork:
         return BartNetwork(self)

@@ -44,7 +44,7 @@ class GenerativeModel(Model):
     attention_dropout: Rate | None = None
     """Rate of dropout on the attention weights, if it is not `dropout`."""
 
-    def check_heads(self, heads: int) -> None:
+    def _check_heads(self, heads: int) -> None:
         """For `__post_init__`: raises ValueError unless so many heads can share `hidden` evenly."""
         if self.hidden % heads:
             raise ValueError(f"hidden ({self.hidden}) must be a multiple of the number of heads ({heads}).")

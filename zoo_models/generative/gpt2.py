@@ -26,7 +26,7 @@ class Gpt2(DecoderModel):
     """Rate of dropout on the embeddings, if it is not `dropout`."""
 
     def __post_init__(self) -> None:
-        self.check_heads(self.heads)
+        self._check_heads(self.heads)
 
     def build(self, **shapes: Any) -> DecoderNetwork:
         return Gpt2Network(self)

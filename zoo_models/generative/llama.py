@@ -39,7 +39,7 @@ class Llama(DecoderModel):
 
     def __post_init__(self) -> None:
         if not self.head_width:
-            self.check_heads(self.heads)
+            self._check_heads(self.heads)
         if self.heads % (self.key_heads or self.heads):
             raise ValueError(f"heads ({self.heads}) must be a multiple of key_heads ({self.key_heads}).")
         if (width := self.head_width or self.hidden // self.heads) % 2:

@@ -38,7 +38,7 @@ class T5(EncoderDecoderModel):
 
     def __post_init__(self) -> None:
         if not self.head_width:
-            self.check_heads(self.heads)
+            self._check_heads(self.heads)
         if self.buckets // 2 >= self.reach:
             raise ValueError(f"reach ({self.reach}) must be more than half of buckets ({self.buckets}).")
 

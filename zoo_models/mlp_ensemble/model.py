@@ -42,18 +42,38 @@ class _Design:
 _DESIGNS = {
     "deep": _Design(layers=3, activation=ELU, rate=16, scale_rate=48, embedding_rate=1.6, embedding_start=0),
     "wide": _Design(
-        layers=2, activation=SILU, width=2, dropout=0, noise=0,
-        rate=8, scale_rate=48, embedding_rate=8, embedding_start=0.3, prefers_logarithm=True,
+        layers=2,
+        activation=SILU,
+        width=2,
+        dropout=0,
+        noise=0,
+        rate=8,
+        scale_rate=48,
+        embedding_rate=8,
+        embedding_start=0.3,
+        prefers_logarithm=True,
     ),
     "shallow": _Design(
-        layers=1, activation=ELU,
-        rate=16, scale_rate=240, embedding_rate=1.6, embedding_start=0.1, prefers_logarithm=True,
+        layers=1,
+        activation=ELU,
+        rate=16,
+        scale_rate=240,
+        embedding_rate=1.6,
+        embedding_start=0.1,
+        prefers_logarithm=True,
     ),
     "noisy": _Design(
-        layers=3, activation=SILU, embedding=2, dropout=2, noise=3,
-        rate=8, scale_rate=48, embedding_rate=2.4, embedding_start=0.1,
+        layers=3,
+        activation=SILU,
+        embedding=2,
+        dropout=2,
+        noise=3,
+        rate=8,
+        scale_rate=48,
+        embedding_rate=2.4,
+        embedding_start=0.1,
     ),
-}  # fmt: skip
+}
 
 
 class MlpEnsemble(Model):

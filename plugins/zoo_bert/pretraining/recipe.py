@@ -14,20 +14,33 @@ from zoo_text import TextRecipe, Tokenizer
 _DEFAULTS = with_bert_step(TextRecipe.defaults)
 _DEMO, _TINY = {**TextRecipe.presets["demo"]}, {**TextRecipe.presets["tiny"]}
 _LAMB = modelzoo_step(2.0**16) | {
-    "optimizer.name": "lamb", "optimizer.weight_decay": 0.01, "optimizer.eps": 1e-8,
-    "schedule.power": 2.0, "schedule.warmup_steps": 10_000,
-}  # fmt: skip
+    "optimizer.name": "lamb",
+    "optimizer.weight_decay": 0.01,
+    "optimizer.eps": 1e-8,
+    "schedule.power": 2.0,
+    "schedule.warmup_steps": 10_000,
+}
 # A short run needs the plain step of fine-tuning, not ten thousand updates of warm-up.
 _SHORT = _DEFAULTS | {
-    "schedule.power": 1.0, "schedule.decay_from_zero": False,
-    "wrap_cells.clip-global-norm": True, "wrap_cells.clip-per-tensor": False, "wrap_cells.dynamic-loss-scale": False,
-}  # fmt: skip
+    "schedule.power": 1.0,
+    "schedule.decay_from_zero": False,
+    "wrap_cells.clip-global-norm": True,
+    "wrap_cells.clip-per-tensor": False,
+    "wrap_cells.dynamic-loss-scale": False,
+}
 _LARGE = {"model.layers": 24, "model.hidden": 1024, "model.heads": 16, "model.ffn": 4096}
 _CPU = {
-    "model.layers": 4, "model.hidden": 256, "model.heads": 4, "model.ffn": 1024, "model.vocab_size": 8000,
-    "train.batch_size": 32, "train.lr": 7e-4, "train.epochs": 40, "train.budget": 8_000_000,
+    "model.layers": 4,
+    "model.hidden": 256,
+    "model.heads": 4,
+    "model.ffn": 1024,
+    "model.vocab_size": 8000,
+    "train.batch_size": 32,
+    "train.lr": 7e-4,
+    "train.epochs": 40,
+    "train.budget": 8_000_000,
     "train.eval_every": 500,
-}  # fmt: skip
+}
 
 
 class BertPretrain(TextRecipe):

@@ -223,10 +223,10 @@ class Images(TargetData):
                 found = ((example.where, self.label_in(example.label), example) for example in examples)
                 examples = (replace(each, label=label) for label, each in self.labelled(found, path, classes=False))
             if labels and self.target_kind != CLASSES and not isinstance(format, ImageTable):
-                examples = (replace(example, label=self.target_named(example)) for example in examples)
+                examples = (replace(example, label=self._target_named(example)) for example in examples)
             yield from examples
 
-    def target_named(self, example: ImageExample) -> Any:
+    def _target_named(self, example: ImageExample) -> Any:
         """The number or the labels that the name of a folder or a file stands for, or a value beside an array."""
         row = Row.of(example.where, {"label": example.label})
         if self.target_kind == SEVERAL:

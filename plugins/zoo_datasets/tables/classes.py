@@ -37,7 +37,7 @@ class ClassData(LabelledData):
             raise ValueError("data.classes names two different labels, as in No,Yes.")
         super().__post_init__()
 
-    def recognise_target(
+    def _recognise_target(
         self, columns: Columns, label: str, task: str = "", *, has_names: bool = False
     ) -> tuple[Target, dict[str, Any]]:
         """What the column `label` means, and the options that it settles, for `recognise` within `profile`.
@@ -77,7 +77,7 @@ class ClassData(LabelledData):
         others = set(counts) - {"-1"}
         is_beside_classes = 2 <= len(others) < len(counts) and others == set(map(str, range(len(others))))
         could_be_scale = len(others) == 2 and len(labels.values) < len(labels.cells)  # the blank rows are to be skipped
-        is_kept = self.odd_labels == "keep" or "-1" in self.new_label_names or could_be_scale
+        is_kept = self.odd_labels == "keep" or "-1" in self._new_label_names or could_be_scale
         if self.unlabelled == "skip" and is_beside_classes and not is_kept:
             say("The label -1 is read as no label. --set data.odd_labels=keep keeps it as a class.")
             options["rename_labels"] = (*self.rename_labels, "-1->")

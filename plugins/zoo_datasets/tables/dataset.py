@@ -91,11 +91,11 @@ class TableData(FileDataset):
                 parse, options = partial(format.table, file, dialect), replace(dialect, names=tuple(names or ()))
                 parsed = file.parsed_once(parse, (type(format), options))
             else:
-                parsed = file.parsed_once(partial(_table_of, format, file), self.parse_key(format))
+                parsed = file.parsed_once(partial(_table_of, format, file), self._parse_key(format))
             for cells in parsed:
                 yield replace(cells, notation=replace(self.notation, marks=cells.notation.marks))
 
-    def parse_key(self, format: Format) -> object:
+    def _parse_key(self, format: Format) -> object:
         """The `key` for `DataFile.parsed_once`. It covers every option but those that are settled after the columns."""
         later = ("split", "split_by", "classes", "max_length")
         return type(format), [getattr(self, option.name) for option in fields(self) if option.name not in later]
@@ -143,7 +143,7 @@ class TableData(FileDataset):
         ids = [name for name in names if is_id_name(name)]
         return super().id_column(names) or (ids[0] if len(ids) == 1 else None)
 
-    def not_given(self, found: Mapping[str, Any]) -> dict[str, Any]:
+    def _not_given(self, found: Mapping[str, Any]) -> dict[str, Any]:
         """What `recognise` has found, less what the user has given, which stays as it was spelled."""
         extended = ("units", "missing", "rename_labels")  # what is found for these includes what was given
         return {option: value for option, value in found.items() if option in extended or not getattr(self, option)}
@@ -173,7 +173,7 @@ class LabelledData(TableData):
         return {*LABEL_NAMES, *named_columns(self.label, self.split_by)}
 
     @cached_property
-    def new_label_names(self) -> dict[str, str]:
+    def _new_label_names(self) -> dict[str, str]:
         """What `rename_labels` makes of each label, by its `Labels.key`. An empty name stands for no label."""
         pairs = (rule.partition(_ARROW)[::2] for rule in self.rename_labels)
         return {Labels.key(old): new.strip() for old, new in pairs}
@@ -181,8 +181,8 @@ class LabelledData(TableData):
     def label_in(self, cell: Any) -> Any:
         """The label that a cell holds, under its new name if it has one. None if it holds none."""
         value = scalar(cell)
-        if self.new_label_names and isinstance(value, str | int | float):
-            value = self.new_label_names.get(Labels.key(value), value)
+        if self._new_label_names and isinstance(value, str | int | float):
+            value = self._new_label_names.get(Labels.key(value), value)
         return None if is_blank(value) or (isinstance(value, float) and math.isnan(value)) else value
 
     def amount_in(self, row: Row, column: str) -> float | None:
@@ -220,7 +220,7 @@ class LabelledData(TableData):
         if skipped:
             say(f"{path and path.name}: left out {skipped:,} rows that have no label.", once=True)
 
-    def labelled_cells(
+    def _labelled_cells(
         self, table: Iterable[Cells], column: str, path: Path | None, *, classes: bool
     ) -> Iterator[tuple[np.ndarray, Cells]]:
         """As `labelled`, for batches of rows. It gives their labels in an array: as they are spelled, or as amounts."""

@@ -40,13 +40,13 @@ class TargetData(ClassData):
         """The kind of the task, such as `classification`, `regression` or `multi-label`."""
         return self.task or CLASSES
 
-    def all_labels(self) -> tuple[str, ...]:
+    def _all_labels(self) -> tuple[str, ...]:
         """The labels in the order of their list or their columns, once they are recognised. Empty if it has neither."""
         return tuple(dict.fromkeys(filter(None, map(self.label_in, self.label_names or self.label_columns))))
 
     def learn_labels(self, seen: Iterable[Iterable[Any]], origin: str) -> Labels:
         """The labels of multi-label data, from those of each training row."""
-        if listed := self.all_labels():
+        if listed := self._all_labels():
             say(f"{len(listed)} labels: {Labels(listed)}.")
             return Labels(listed)
         return self.learn_classes((label for labels in seen for label in labels), origin)
@@ -62,7 +62,7 @@ class TargetData(ClassData):
         numbers = (str(item).strip().isdigit() for value in labels.values for item in split_cell(value, ","))
         could_be_joined = all(numbers) and any("," in text for text in labels.texts)
         has_names = bool(self.label_names) or (could_be_joined and bool(listed_labels(path, self.encoding)))
-        target, found = self.recognise_target(columns, label, kind, has_names=has_names)
+        target, found = self._recognise_target(columns, label, kind, has_names=has_names)
         found["task"] = target.task
         if target.flags:
             numbered = tuple(map(str, range(target.flags)))

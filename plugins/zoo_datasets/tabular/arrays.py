@@ -57,7 +57,7 @@ class Arrays(ClassData):
                 raise UserError(
                     f"{files[0]} holds the arrays x and y, not columns. Leave data.label and data.columns out."
                 )
-            return self.recognise_points(self.read(files, labels=True), files[0])
+            return self._recognise_points(self.read(files, labels=True), files[0])
         with self.profile(files) as columns:
             inputs = [columns.named("columns", name) for name in self.columns]
             label = columns.named("label", self.label)
@@ -73,7 +73,7 @@ class Arrays(ClassData):
             spelled = self.label if column_name(self.label) == label else label
             return options | {"label": spelled, "columns": tuple(inputs)}
 
-    def recognise_points(self, points: Iterable[Point], origin: object) -> dict[str, Any]:
+    def _recognise_points(self, points: Iterable[Point], origin: object) -> dict[str, Any]:
         """The options that the targets of the first points settle."""
         columns = Columns((Row(point.where, {"y": point.target}) for point in islice(points, SAMPLE)), origin)
         found = self._task_options(columns, "y")
@@ -82,7 +82,7 @@ class Arrays(ClassData):
 
     def _task_options(self, columns: Columns, label: str) -> dict[str, Any]:
         given = next((task for task, name in self.task_names.items() if name == self.task), "")
-        target, options = self.recognise_target(columns, label, given)
+        target, options = self._recognise_target(columns, label, given)
         return options | {"task": self.task_names.get(target.task)}
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Point]:
@@ -137,7 +137,7 @@ class Arrays(ClassData):
             return
         first, has_classes = list(islice(table, 1)), self.task != "regress"
         label = label or next((name for cells in first for name in LABEL_NAMES if name in cells.columns), "")
-        for targets, cells in self.labelled_cells(chain(first, table), label, path, classes=has_classes):
+        for targets, cells in self._labelled_cells(chain(first, table), label, path, classes=has_classes):
             yield from self._points(cells, (str(each).strip() for each in targets) if has_classes else targets.tolist())
 
     def _points(self, cells: Cells, targets: Iterable[Any]) -> Iterator[Point]:

@@ -48,13 +48,13 @@ class Clicks(FeatureRows):
             return (_encoded_block(features, where, labels) for where, features in records.read_records(files))
         return super().read(files, labels=labels)
 
-    def find_label(self, columns: Columns, taken: Collection[str]) -> str:
+    def _find_label(self, columns: Columns, taken: Collection[str]) -> str:
         return columns.label_among_features({*taken, *CRITEO}, takes="two")
 
-    def column_role(self, columns: Columns, name: str) -> str:
+    def _column_role(self, columns: Columns, name: str) -> str:
         if name in CRITEO and all(other in columns for other in CRITEO):
             return "numeric" if name.startswith("i") else "categorical"
-        return super().column_role(columns, name)
+        return super()._column_role(columns, name)
 
     def target_options(self, columns: Columns, labels: Column) -> dict[str, Any]:
         if self.classes or len(set(map(Labels.loose_key, labels.texts))) != 2 or labels.keys <= _BITS:
@@ -62,7 +62,7 @@ class Clicks(FeatureRows):
             return {}
         return {"classes": self.positive_last(self.learn_classes(labels.texts, str(columns.file)))}
 
-    def parse_labels(self, labels: np.ndarray, source: Cells) -> np.ndarray:
+    def _parse_labels(self, labels: np.ndarray, source: Cells) -> np.ndarray:
         named = Labels(self.classes or "01")
         known = {cell: -1 if (bit := named.lookup(cell)) is None else bit for cell in set(labels)}
         bits = np.fromiter(map(known.__getitem__, labels), np.int8, len(labels))

@@ -77,16 +77,16 @@ class FeatureRows(ClassData):
         refuse_overlap({"label": [label], **given})
         roles = {name: role for role in self._roles for name in dictated.get(role, ())}
         roles |= {name: role for role, names in given.items() for name in names}
-        label = label or columns.usual_label(roles, _LABEL_NAMES) or self.find_label(columns, roles)
+        label = label or columns.usual_label(roles, _LABEL_NAMES) or self._find_label(columns, roles)
         labels = columns[label].with_cells(map(self.label_in, columns[label].cells))
         if not labels.values and self.unlabelled != "skip":
             raise columns.no_label()
-        chosen = {name: self.column_role(columns, name) for name in columns.names if name not in (*roles, label)}
+        chosen = {name: self._column_role(columns, name) for name in columns.names if name not in (*roles, label)}
         options = self.target_options(columns, labels)
         has_classes = replace(self, **options).has_classes
         inputs = [name for name, role in (roles | chosen).items() if role in self.input_roles]
         chosen |= leaks(columns, labels, [name for name in inputs if name in chosen], inputs, classes=has_classes)
-        chosen |= {} if has_classes else self.leaks_of_amounts(columns, labels, chosen)
+        chosen |= {} if has_classes else self._leaks_of_amounts(columns, labels, chosen)
         roles |= {name: role if role in self.input_roles else "ignore" for name, role in chosen.items()}
         found: dict[str, Any] = {role: tuple(n for n in columns.names if roles.get(n) == role) for role in self._roles}
         used = {role: found[role] for role in self.input_roles if found[role]}
@@ -100,13 +100,13 @@ class FeatureRows(ClassData):
             )
         options |= amount_options(columns, found["numeric"], AS_CATEGORIES)
         found |= {"label": self.label if column_name(self.label) == label else label, "order": tuple(columns.names)}
-        return found | options | self.further_options(columns, found, dictated)
+        return found | options | self._further_options(columns, found, dictated)
 
-    def find_label(self, columns: Columns, taken: Collection[str]) -> str:
+    def _find_label(self, columns: Columns, taken: Collection[str]) -> str:
         """The column of the label, where no option and no usual name tells it. None of those `taken` is it."""
         return columns.label_among_features(taken, takes="any")
 
-    def column_role(self, columns: Columns, name: str) -> str:
+    def _column_role(self, columns: Columns, name: str) -> str:
         """Whether a column that no option names is `numeric` or `categorical`, or else why it is left out."""
         return role_of(columns, name)
 
@@ -114,11 +114,11 @@ class FeatureRows(ClassData):
         """The options that the labels settle."""
         raise NotImplementedError
 
-    def leaks_of_amounts(self, columns: Columns, labels: Column, roles: Mapping[str, str]) -> dict[str, str]:
+    def _leaks_of_amounts(self, columns: Columns, labels: Column, roles: Mapping[str, str]) -> dict[str, str]:
         """The columns that give an amount away together with another one, each with why it is left out."""
         return {}
 
-    def further_options(
+    def _further_options(
         self, columns: Columns, roles: Mapping[str, Any], dictated: Mapping[str, Any]
     ) -> dict[str, Any]:
         """The options that follow from the columns of each role."""
@@ -222,8 +222,8 @@ class FeatureRows(ClassData):
             return
         if not (label := self._label_among(first.columns)):
             raise MissingLabels(path)
-        for targets, cells in self.labelled_cells(chain([first], table), label[0], path, classes=self.has_classes):
-            yield self._block(cells, self.parse_labels(targets, cells) if self.has_classes else targets)
+        for targets, cells in self._labelled_cells(chain([first], table), label[0], path, classes=self.has_classes):
+            yield self._block(cells, self._parse_labels(targets, cells) if self.has_classes else targets)
 
     def _block(self, source: Cells, labels: np.ndarray | None) -> Block:
         spelled = self.input_columns[len(self.numeric) :]
@@ -239,7 +239,7 @@ class FeatureRows(ClassData):
         """Whether the labels are classes, rather than amounts."""
         return True
 
-    def parse_labels(self, labels: np.ndarray, source: Cells) -> np.ndarray:
+    def _parse_labels(self, labels: np.ndarray, source: Cells) -> np.ndarray:
         """The classes of a block, from the cells that hold them."""
         raise NotImplementedError
 

@@ -92,7 +92,7 @@ class Table(FeatureRows):
             return None
         return self.separator or dict(zip(self.multi_valued, self.separators, strict=False)).get(name, "|")
 
-    def column_role(self, columns: Columns, name: str) -> str:
+    def _column_role(self, columns: Columns, name: str) -> str:
         if name in (columns.named("multi_valued", given) for given in self.multi_valued):
             return "categorical"
         column = columns[name]
@@ -117,7 +117,7 @@ class Table(FeatureRows):
         words = sum(len(text.split()) for text in column.distinct)
         return len(column.distinct) > max(len(column.values) / 10, 20) and words > _SENTENCE * len(column.distinct)
 
-    def leaks_of_amounts(self, columns: Columns, labels: Column, roles: Mapping[str, str]) -> dict[str, str]:
+    def _leaks_of_amounts(self, columns: Columns, labels: Column, roles: Mapping[str, str]) -> dict[str, str]:
         """The end of a trip is its duration, given its start."""
         moments = {}
         for name in (name for name, role in roles.items() if role == _DATES):
@@ -136,7 +136,7 @@ class Table(FeatureRows):
             )
         return any(self.separator in text for text in column.texts) if self.separator else bool(column.separator)
 
-    def further_options(
+    def _further_options(
         self, columns: Columns, roles: Mapping[str, Any], dictated: Mapping[str, Any]
     ) -> dict[str, Any]:
         if (self.dates or self.text) and not self.dates_and_text:
@@ -166,7 +166,7 @@ class Table(FeatureRows):
         return {"multi_valued": tuple(several), "separators": tuple(separators)}
 
     def target_options(self, columns: Columns, labels: Column) -> dict[str, Any]:
-        target, options = self.recognise_target(columns, labels.name, self.task)
+        target, options = self._recognise_target(columns, labels.name, self.task)
         say(f"Task: {target.task}.")
         return options | {"task": target.task if target.task in self.task_names else ""}
 
@@ -174,7 +174,7 @@ class Table(FeatureRows):
     def has_classes(self) -> bool:
         return self.task != "regression"
 
-    def parse_labels(self, labels: np.ndarray, source: Cells) -> np.ndarray:
+    def _parse_labels(self, labels: np.ndarray, source: Cells) -> np.ndarray:
         known = {cell: as_json(cell) for cell in set(labels)}
         for row in (row for row, cell in enumerate(labels) if isinstance(known[cell], list | dict)):
             raise UserError(f"{source.where(row)}: the label {labels[row]} is not one class. Give each row one label.")

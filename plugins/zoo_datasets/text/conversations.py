@@ -52,10 +52,10 @@ class Conversations(PairTables):
     def header_names(self) -> Collection[str]:
         return {*KNOWN_NAMES, *named_columns(self.source, *self.source.split(","), self.target, self.text)}
 
-    def names_of_header(self, top: CellRows, path: Path) -> set[str]:
+    def _names_of_header(self, top: CellRows, path: Path) -> set[str]:
         """A row of single words, such as `mr,ref`, is the header too, if the rows below it are not like that."""
         rows = [cells for cells in top if len(cells) > 1]
-        if (known := super().names_of_header(top, path)) or self.header is not None or not rows:
+        if (known := super()._names_of_header(top, path)) or self.header is not None or not rows:
             return known
         first, *below = (all(map(_IDENTIFIER.fullmatch, cells)) for cells in rows)
         is_tsv = ".csv" not in path.name.lower() and path.suffix.lower() != ".xlsx"  # those rarely have a header
@@ -117,7 +117,7 @@ class Conversations(PairTables):
             return self._parallel([]).recognise(files)
         format, _ = self.name_format(files[0])
         if format.gives == "rows":
-            columns = Columns(self.text_rows(files[0]), files[0], aside=[self.split_by]).need_rows()
+            columns = Columns(self._text_rows(files[0]), files[0], aside=[self.split_by]).need_rows()
             layout = training_layout(columns, self.source, self.target, self.text)
             return {option: name for option, name in layout.options().items() if name != getattr(self, option)}
         if self.source or self.target:
@@ -184,7 +184,7 @@ class Conversations(PairTables):
         return [["\0".join(texts[:count]) or answer or "" for texts, answer in spoken] for count in (1, 3)]
 
     def _read_table(self, path: Path, labels: bool) -> Iterator[Conversation]:
-        columns, rows = with_columns(self.text_rows(path, labels), path, aside=[self.split_by])
+        columns, rows = with_columns(self._text_rows(path, labels), path, aside=[self.split_by])
         if not columns.count:
             return
         layout = layout_of(columns, self.source, self.target, self.text, labels=labels)

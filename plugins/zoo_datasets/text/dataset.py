@@ -61,7 +61,7 @@ class LabelledText(TextOptions):
             if format.gives == "examples":
                 self._refuse_other_questions(format, path)
                 parse = partial(_examples_in_batches, format, file)
-                found = chain.from_iterable(file.parsed_once(parse, self.parse_key(format)))
+                found = chain.from_iterable(file.parsed_once(parse, self._parse_key(format)))
                 yield from map(self._with_new_names, found) if self.rename_labels else found
             elif format.gives != "lines":
                 examples = self._read_table([path], labels)
@@ -76,12 +76,12 @@ class LabelledText(TextOptions):
 
     def _refuse_other_questions(self, format: Format, path: Path) -> None:
         held = format.task if isinstance(format, QuestionFormat) else None
-        if self.task and held != (self.known.kind if self.has_questions else None):
+        if self.task and held != (self.known.kind if self._has_questions else None):
             raise UserError(f"{path} is data for {held or 'another task'}. Give data for {self.known.kind}.")
 
     @property
     def input_kind(self) -> Literal["text", "pair", "choices"]:
-        if self.has_questions:
+        if self._has_questions:
             return "pair" if self.known.kind == tasks.QUESTIONS else "choices"
         return "pair" if self.second and self.known.kind != tasks.TAGGING else "text"
 
@@ -89,7 +89,7 @@ class LabelledText(TextOptions):
     def input_columns(self) -> Sequence[str]:
         if self.input_kind != "pair":
             return ()
-        return ("question", "context") if self.has_questions else (self.text, self.second)
+        return ("question", "context") if self._has_questions else (self.text, self.second)
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[TextExample]:
         """Each is a text, a pair of texts, a dict by column, or for a tagger a list of words."""
@@ -99,7 +99,7 @@ class LabelledText(TextOptions):
             row = Row.of(where, given) if isinstance(given, Mapping) else None
             if row and is_tagger and "tokens" in row.cells and column_name(self.text) not in row.cells:
                 given, row = row.cells["tokens"], None
-            if row and self.has_questions:
+            if row and self._has_questions:
                 yield from self._questions(Columns([row], where), labels=False).examples([row], labels=False)
             elif row:
                 names = self._texts
@@ -109,7 +109,7 @@ class LabelledText(TextOptions):
                 yield self._example(row, names, None, labels=False)
             elif given is None or isinstance(given, str):
                 yield self._typed(given or "", where)
-            elif self.has_questions:
+            elif self._has_questions:
                 yield questions.typed(given, self.known.kind, where)
             elif is_tagger:
                 yield spans.sentence_of(where, given_texts(given, where, None), None)
@@ -138,7 +138,7 @@ class LabelledText(TextOptions):
         return ["\0".join((*example.texts, *example.choices)) for example in examples]
 
     def groups_of(self, examples: Sequence[TextExample]) -> Sequence[Iterable[str]]:
-        if self.has_questions:
+        if self._has_questions:
             return [[example.second or "\0".join((example.text, *example.choices)) for example in examples]]
         return shared_texts(examples) if examples[0].second is not None else ()
 
@@ -159,7 +159,7 @@ class LabelledText(TextOptions):
         return self._texts in ((), (ENCODED,))
 
     def _typed(self, line: str, where: str) -> TextExample:
-        if self.has_questions:
+        if self._has_questions:
             return questions.typed(line, self.known.kind, where)
         if self.known.kind == tasks.TAGGING or not (self.second or self._takes_any_texts):
             return TextExample(where, checked_text(line, where))
@@ -174,7 +174,7 @@ class LabelledText(TextOptions):
         columns, every = with_columns(rows, files[0], aside=[self.split_by])
         if not columns.count:
             return
-        if self.has_questions:
+        if self._has_questions:
             table = self._questions(columns, labels=labels)
             if labels and table.task == tasks.CHOICES:
                 cells = ((row.where, self.label_in(row.cells.get(table.label)), row) for row in every)

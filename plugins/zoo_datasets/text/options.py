@@ -87,10 +87,10 @@ class TextOptions(TargetData):
     @property
     def header_names(self) -> Collection[str]:
         named = named_columns(self.text, self.second, self.label, self.split_by, *self.label_columns, *self.choices)
-        return _KNOWN_NAMES | named | (questions.KNOWN_NAMES if self.has_questions else set())
+        return _KNOWN_NAMES | named | (questions.KNOWN_NAMES if self._has_questions else set())
 
     @property
-    def has_questions(self) -> bool:
+    def _has_questions(self) -> bool:
         """Whether the task is one of questions, with answers or with choices."""
         return self.known.kind in (tasks.QUESTIONS, tasks.CHOICES)
 
@@ -122,7 +122,7 @@ class TextOptions(TargetData):
             Columns(islice(format.read(file), 1), files[0]).need_rows()
             raise no_columns(files[0])
         dictated = format.options(file)
-        found = self.not_given(dictated)
+        found = self._not_given(dictated)
         if format.gives == "examples":
             self._refuse_other_task(dictated.get("task", self.task), files[0])
             say(f"Task: {found.get('task', self.task)}.")
@@ -148,12 +148,12 @@ class TextOptions(TargetData):
             raise UserError(f"{path} holds examples for {task}, which have no use for data.{unused[0]}. Leave it out.")
 
     def _recognise_table(self, columns: Columns, files: Sequence[Path]) -> dict[str, Any]:
-        may_ask = self.has_questions or not (self.task or self.label_columns or self.label_separator)
+        may_ask = self._has_questions or not (self.task or self.label_columns or self.label_separator)
         if may_ask and (
             table := questions.QuestionTable.find(self, columns, labels=True, strict=True, recognising=True)
         ):
             say(table.description)
-            return self.not_given(asdict(table))
+            return self._not_given(asdict(table))
         text, second = columns.named("text", self.text), columns.named("second", self.second)
         flags = tuple(columns.named("label_columns", name) for name in self.flag_names(columns))
         label = "" if flags else columns.named("label", self.label)
@@ -185,7 +185,7 @@ class TextOptions(TargetData):
         # From here on a column goes by its name, not its number, since other files may have another order.
         renamed = {name: found[name] for name in ("text", "second", "label") if getattr(self, name).isdigit()}
         renamed |= {name: found[name] for name in ("rename_labels", "odd_labels") if name in found}
-        return self.not_given(found) | renamed
+        return self._not_given(found) | renamed
 
     def _task_of(self, columns: Columns, label: str, named: str | None, path: Path) -> dict[str, Any]:
         named = named or (tasks.MULTI_LABEL if self.label_separator else None)

@@ -25,7 +25,7 @@ class PairTables(TableData):
     def dialect(self, names: Collection[str]) -> Dialect:
         return replace(super().dialect(names), holds_sentences=True)
 
-    def text_rows(self, path: Path, labels: bool = True) -> Iterator[Row]:
+    def _text_rows(self, path: Path, labels: bool = True) -> Iterator[Row]:
         """The rows of a table, with a column for each language where Hugging Face nests them in one cell."""
         format, _ = self.format_of(path, labels=labels)
         top: list[list[str]] = []
@@ -36,9 +36,9 @@ class PairTables(TableData):
             separator = re.escape(self.dialect(()).delimiter) or "[\t,;|]"
             top = [re.split(separator, line) for line in text_files.first_lines(path, TOP, self.encoding)]
         cells = [[cell.strip('" ') for cell in row if cell.strip('" ')] for row in top]
-        return map(unnested, self.rows_of([path], self.names_of_header(cells, path), labels=labels))
+        return map(unnested, self.rows_of([path], self._names_of_header(cells, path), labels=labels))
 
-    def names_of_header(self, top: CellRows, path: Path) -> set[str]:
+    def _names_of_header(self, top: CellRows, path: Path) -> set[str]:
         """The cells of each of the first rows that has a known name among short ones, or only language codes."""
         found, known = set[str](), set(self.header_names)
         for cells in top:

@@ -93,7 +93,7 @@ class ParallelText(PairTables):
         elif format.gives == "lines":
             raise _untranslated(files[0])
         else:
-            columns = Columns(self.text_rows(files[0]), files[0], aside=[self.split_by]).need_rows()
+            columns = Columns(self._text_rows(files[0]), files[0], aside=[self.split_by]).need_rows()
             source, target = columns.named("source", source), columns.named("target", target)
             candidates = {*sentence_columns(columns), source, target}
             if len(candidates - {""}) == 1:
@@ -216,7 +216,7 @@ class ParallelText(PairTables):
             empty.clear()
 
     def _read_table(self, path: Path, labels: bool) -> Iterator[Pair]:
-        columns, rows = with_columns(self.text_rows(path, labels), path, aside=[self.split_by])
+        columns, rows = with_columns(self._text_rows(path, labels), path, aside=[self.split_by])
         if not columns.count:
             return
         source, target = self._columns(columns, labels=labels)

@@ -108,7 +108,7 @@ class UnlabelledText(TableData):
         say(f"Text: '{text}'.")
         return {} if column_name(self.text) == text else {"text": text}
 
-    def are_records(self, files: Sequence[Path]) -> bool:
+    def _are_records(self, files: Sequence[Path]) -> bool:
         """Whether the files hold examples that are encoded already."""
         return isinstance(self.format_of(files[0])[0], Records)
 
@@ -128,7 +128,7 @@ class UnlabelledText(TableData):
             for text, row in cells
         )
 
-    def input_texts(self, inputs: Sequence[Any]) -> Iterator[tuple[str, str]]:
+    def _input_texts(self, inputs: Sequence[Any]) -> Iterator[tuple[str, str]]:
         """Where each input stands, and its text. An input is a text, or a dict by column."""
         for number, given in enumerate(inputs, 1):
             where = f"input {number}"
@@ -152,7 +152,7 @@ class PlainText(UnlabelledText):
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Passage]:
         """To train or score on, a passage is up to 32 lines of a document. To predict on, it is one line."""
-        if self.are_records(files):
+        if self._are_records(files):
             yield from (_passage_of(features, where) for where, features in records.read_records(files, self.schema))
             return
         for document in (document for path in files for document in self.documents(path, labels=labels)):
@@ -166,7 +166,7 @@ class PlainText(UnlabelledText):
         return "text"
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Passage]:
-        return (Passage(where, (text,)) for where, text in self.input_texts(inputs))
+        return (Passage(where, (text,)) for where, text in self._input_texts(inputs))
 
     def show(self, example: Passage) -> str:
         return f'"{shortened(" ".join(example.texts), 160)}"' if example.texts else ""

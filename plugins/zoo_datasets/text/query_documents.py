@@ -26,7 +26,7 @@ class QueryDocuments(SentencePairs):
     def input_roles(self) -> Sequence[str]:
         return ()
 
-    def unlabelled_examples(self, columns: Columns, rows: Iterable[Row]) -> Iterator[TextExample]:
+    def _unlabelled_examples(self, columns: Columns, rows: Iterable[Row]) -> Iterator[TextExample]:
         usual = next((pair for pair in USUAL_PAIRS if all(name in columns for name in pair)), self.input_columns)
         own = self.input_columns if self.text else usual
         names = input_columns(columns, dict(zip(("text", "second"), own, strict=True)), (), USUAL_PAIRS)
@@ -40,7 +40,7 @@ class QueryDocuments(SentencePairs):
             where = f"input {number}"
             if isinstance(given, Mapping):
                 row = Row.of(where, given)
-                yield from self.unlabelled_examples(Columns([row], where), [row])
+                yield from self._unlabelled_examples(Columns([row], where), [row])
             elif given is None or isinstance(given, str):
                 query, separator, document = checked_text(given or "", where).partition(PAIR_SEPARATOR)
                 if query.strip() and not separator:

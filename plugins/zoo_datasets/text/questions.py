@@ -256,7 +256,7 @@ def _marks_of_no_answer(columns: Columns, label: str, context: str) -> list[str]
     marks = [answer for answer, count in lacking.items() if count >= least and count > found[answer]]
     others = sum(lacking[answer] for answer in lacking if answer not in marks)
     is_all = context in _CONTEXTS and label in _ANSWERS and len(columns.content()) == 3
-    are_spans = found.total() > max(min(others, least) if is_all else others, least * bool(marks))
+    are_spans = found.total() > max(min(others, least) if is_all else others, least if marks else 0)
     are_classes = len(marks) > len(found) or columns[label].keys <= {"yes", "no", "true", "false", "maybe", "0", "1"}
     return marks if are_spans and not are_classes else None
 

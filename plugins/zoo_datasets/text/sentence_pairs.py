@@ -165,7 +165,7 @@ class SentencePairs(LabelledData):
             if not columns.count:
                 continue
             if not labels:
-                yield from self.unlabelled_examples(columns, rows)
+                yield from self._unlabelled_examples(columns, rows)
                 continue
             roles = self._roles(columns, self._given_roles(columns))
             if self.label and not roles.label:
@@ -195,7 +195,7 @@ class SentencePairs(LabelledData):
             text, second = input_columns(columns, {"text": text, "second": second}, scores, USUAL_PAIRS)
         return _Roles(text, second, negatives, label if label in columns else "")
 
-    def unlabelled_examples(self, columns: Columns, rows: Iterable[Row]) -> Iterator[TextExample]:
+    def _unlabelled_examples(self, columns: Columns, rows: Iterable[Row]) -> Iterator[TextExample]:
         """An embedder reads any texts, so one of the run's two columns will do, and so will those of a new model."""
         names = tuple(name for name in dict.fromkeys(map(column_name, (self.text, self.second))) if name in columns)
         if self.text and not self.second:
@@ -236,7 +236,7 @@ class SentencePairs(LabelledData):
                 yield TextExample(where, text, is_document=role == "document")
             elif isinstance(given, Mapping):
                 row = Row.of(where, given)
-                yield from self.unlabelled_examples(Columns([row], where), [row])
+                yield from self._unlabelled_examples(Columns([row], where), [row])
             elif given is None or isinstance(given, str):
                 yield TextExample(where, checked_text(given or "", where), is_document=self._is_document())
             else:

@@ -45,7 +45,7 @@ class Sentences(UnlabelledText):
 
     def read(self, files: Sequence[Path], *, labels: bool) -> Iterator[Sentence]:
         """An empty line is no sentence to train or score on, but it keeps its place among predictions."""
-        if self.are_records(files):
+        if self._are_records(files):
             if not labels:
                 raise UserError(
                     f"{files[0]} holds running text cut to one length, not sentences. Predict on a text file."
@@ -60,7 +60,7 @@ class Sentences(UnlabelledText):
         return "text"
 
     def parse_inputs(self, inputs: Sequence[Any]) -> Iterator[Sentence]:
-        return (Sentence(where, text.split()) for where, text in self.input_texts(inputs))
+        return (Sentence(where, text.split()) for where, text in self._input_texts(inputs))
 
     def show(self, example: Sentence) -> str:
         return shortened(" | ".join(example.words[:60]), 160)

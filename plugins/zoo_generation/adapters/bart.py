@@ -35,29 +35,61 @@ class BartAdapter(GenerativeAdapter):
     model_type: ClassVar[str] = "bart"
     architectures: ClassVar[tuple[str, ...]] = ("BartForConditionalGeneration", "BartModel")
     fields: ClassVar[Mapping[str, str]] = {
-        "vocab_size": "vocab_size", "hidden": "d_model", "positions": "max_position_embeddings",
-        "layers": "decoder_layers", "heads": "decoder_attention_heads", "ffn": "decoder_ffn_dim",
-        "encoder_layers": "encoder_layers", "encoder_heads": "encoder_attention_heads",
-        "encoder_ffn": "encoder_ffn_dim", "activation": "activation_function", "scale_words": "scale_embedding",
-        "tied_head": "tie_word_embeddings", "dropout": "dropout", "attention_dropout": "attention_dropout",
+        "vocab_size": "vocab_size",
+        "hidden": "d_model",
+        "positions": "max_position_embeddings",
+        "layers": "decoder_layers",
+        "heads": "decoder_attention_heads",
+        "ffn": "decoder_ffn_dim",
+        "encoder_layers": "encoder_layers",
+        "encoder_heads": "encoder_attention_heads",
+        "encoder_ffn": "encoder_ffn_dim",
+        "activation": "activation_function",
+        "scale_words": "scale_embedding",
+        "tied_head": "tie_word_embeddings",
+        "dropout": "dropout",
+        "attention_dropout": "attention_dropout",
         "ffn_dropout": "activation_dropout",
-    }  # fmt: skip
+    }
     fixed: ClassVar[Fields] = {"sinusoids": False}
     usual: ClassVar[Fields] = {
-        "vocab_size": 50_265, "d_model": 1024, "max_position_embeddings": 1024, "decoder_layers": 12,
-        "decoder_attention_heads": 16, "decoder_ffn_dim": 4096, "encoder_layers": 12, "encoder_attention_heads": 16,
-        "encoder_ffn_dim": 4096, "activation_function": "gelu", "scale_embedding": False, "tie_word_embeddings": True,
-        "dropout": 0.1, "attention_dropout": 0.0, "activation_dropout": 0.0,
-    }  # fmt: skip
+        "vocab_size": 50_265,
+        "d_model": 1024,
+        "max_position_embeddings": 1024,
+        "decoder_layers": 12,
+        "decoder_attention_heads": 16,
+        "decoder_ffn_dim": 4096,
+        "encoder_layers": 12,
+        "encoder_attention_heads": 16,
+        "encoder_ffn_dim": 4096,
+        "activation_function": "gelu",
+        "scale_embedding": False,
+        "tie_word_embeddings": True,
+        "dropout": 0.1,
+        "attention_dropout": 0.0,
+        "activation_dropout": 0.0,
+    }
     required: ClassVar[Fields] = {
-        **GenerativeAdapter.required, **_FORMER_FIELDS, "is_encoder_decoder": True, "is_decoder": False,
-        "normalize_embedding": True, "static_position_embeddings": False,
-    }  # fmt: skip
+        **GenerativeAdapter.required,
+        **_FORMER_FIELDS,
+        "is_encoder_decoder": True,
+        "is_decoder": False,
+        "normalize_embedding": True,
+        "static_position_embeddings": False,
+    }
     # Dropping whole layers is a way to train, which zoo does not have.
     harmless: ClassVar[tuple[str, ...]] = (
-        "classif_dropout", "classifier_dropout", "num_hidden_layers", "encoder_layerdrop", "decoder_layerdrop",
-        "extra_pos_embeddings", "replacing_rate", "student_decoder_layers", "student_encoder_layers", "save_step",
-    )  # fmt: skip
+        "classif_dropout",
+        "classifier_dropout",
+        "num_hidden_layers",
+        "encoder_layerdrop",
+        "decoder_layerdrop",
+        "extra_pos_embeddings",
+        "replacing_rate",
+        "student_decoder_layers",
+        "student_encoder_layers",
+        "save_step",
+    )
     prefix: ClassVar[str] = "model."
     names: ClassVar[Mapping[str, str]] = {
         "words": "model.shared",

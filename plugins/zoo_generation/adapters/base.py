@@ -36,8 +36,11 @@ class GenerativeAdapter(TransformersAdapter):
     architectures: ClassVar[tuple[str, ...]]
     """The classes of transformers whose weights it reads. An export names the first."""
     required: ClassVar[Fields] = {
-        "is_encoder_decoder": False, "add_cross_attention": False, "tie_encoder_decoder": False, "pruned_heads": {},
-    }  # fmt: skip
+        "is_encoder_decoder": False,
+        "add_cross_attention": False,
+        "tie_encoder_decoder": False,
+        "pruned_heads": {},
+    }
     fixed: ClassVar[Fields] = {}
     """Options that config.json has no field for, with the value that they have in this `model_type`."""
     usual: ClassVar[Fields] = {}
@@ -97,13 +100,13 @@ class GenerativeAdapter(TransformersAdapter):
         """Tell whether this `model_type` can express the model's options."""
         return all(getattr(model, name) == value for name, value in self.fixed.items())
 
-    def names_for(self, model: Any) -> Mapping[str, str]:
+    def _names_for(self, model: Any) -> Mapping[str, str]:
         """Return `names`. Override this where they depend on the options."""
         return self.names
 
     def their_name(self, path: str, model: Model) -> str:
         """Return transformers' name of one of the network's layers or tensors, such as `decoder.layers.0.expand`."""
-        names, general = self.names_for(model), _LAYER_NUMBER.sub("N", path)
+        names, general = self._names_for(model), _LAYER_NUMBER.sub("N", path)
         layer, _, tensor = general.rpartition(".")
         if general not in names and layer not in names:
             raise UserError(f"The {self.model_type} of transformers has no place for the tensor {path}.")

@@ -15,16 +15,32 @@ class Gpt2Adapter(GenerativeAdapter):
     model_type: ClassVar[str] = "gpt2"
     architectures: ClassVar[tuple[str, ...]] = ("GPT2LMHeadModel", "GPT2Model")
     fields: ClassVar[Mapping[str, str]] = {
-        "vocab_size": "vocab_size", "hidden": "n_embd", "ffn": "n_inner", "layers": "n_layer", "heads": "n_head",
-        "positions": "n_positions", "activation": "activation_function", "norm_eps": "layer_norm_epsilon",
-        "tied_head": "tie_word_embeddings", "dropout": "resid_pdrop", "attention_dropout": "attn_pdrop",
+        "vocab_size": "vocab_size",
+        "hidden": "n_embd",
+        "ffn": "n_inner",
+        "layers": "n_layer",
+        "heads": "n_head",
+        "positions": "n_positions",
+        "activation": "activation_function",
+        "norm_eps": "layer_norm_epsilon",
+        "tied_head": "tie_word_embeddings",
+        "dropout": "resid_pdrop",
+        "attention_dropout": "attn_pdrop",
         "embedding_dropout": "embd_pdrop",
-    }  # fmt: skip
+    }
     usual: ClassVar[Fields] = {
-        "vocab_size": 50_257, "n_embd": 768, "n_layer": 12, "n_head": 12, "n_positions": 1024,
-        "activation_function": "gelu_new", "layer_norm_epsilon": 1e-5, "tie_word_embeddings": True,
-        "resid_pdrop": 0.1, "attn_pdrop": 0.1, "embd_pdrop": 0.1,
-    }  # fmt: skip
+        "vocab_size": 50_257,
+        "n_embd": 768,
+        "n_layer": 12,
+        "n_head": 12,
+        "n_positions": 1024,
+        "activation_function": "gelu_new",
+        "layer_norm_epsilon": 1e-5,
+        "tie_word_embeddings": True,
+        "resid_pdrop": 0.1,
+        "attn_pdrop": 0.1,
+        "embd_pdrop": 0.1,
+    }
     required: ClassVar[Fields] = {
         **GenerativeAdapter.required,
         "scale_attn_weights": True,
@@ -32,9 +48,16 @@ class Gpt2Adapter(GenerativeAdapter):
         "n_special": 0,
     }
     harmless: ClassVar[tuple[str, ...]] = (
-        "n_ctx", "reorder_and_upcast_attn", "predict_special_tokens", "is_decoder", "summary_type", "summary_use_proj",
-        "summary_activation", "summary_proj_to_labels", "summary_first_dropout",
-    )  # fmt: skip
+        "n_ctx",
+        "reorder_and_upcast_attn",
+        "predict_special_tokens",
+        "is_decoder",
+        "summary_type",
+        "summary_use_proj",
+        "summary_activation",
+        "summary_proj_to_labels",
+        "summary_first_dropout",
+    )
     prefix: ClassVar[str] = "transformer."
     names: ClassVar[Mapping[str, str]] = {
         "words": "transformer.wte",

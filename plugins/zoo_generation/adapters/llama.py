@@ -21,18 +21,38 @@ class LlamaAdapter(GenerativeAdapter):
     model_type: ClassVar[str] = "llama"
     architectures: ClassVar[tuple[str, ...]] = ("LlamaForCausalLM", "LLaMAForCausalLM", "LlamaModel")
     fields: ClassVar[Mapping[str, str]] = {
-        "vocab_size": "vocab_size", "hidden": "hidden_size", "ffn": "intermediate_size", "layers": "num_hidden_layers",
-        "heads": "num_attention_heads", "key_heads": "num_key_value_heads", "head_width": "head_dim",
-        "positions": "max_position_embeddings", "activation": "hidden_act", "norm_eps": "rms_norm_eps",
-        "tied_head": "tie_word_embeddings", "attention_dropout": "attention_dropout", "ffn_bias": "mlp_bias",
-    }  # fmt: skip
+        "vocab_size": "vocab_size",
+        "hidden": "hidden_size",
+        "ffn": "intermediate_size",
+        "layers": "num_hidden_layers",
+        "heads": "num_attention_heads",
+        "key_heads": "num_key_value_heads",
+        "head_width": "head_dim",
+        "positions": "max_position_embeddings",
+        "activation": "hidden_act",
+        "norm_eps": "rms_norm_eps",
+        "tied_head": "tie_word_embeddings",
+        "attention_dropout": "attention_dropout",
+        "ffn_bias": "mlp_bias",
+    }
     fixed: ClassVar[Fields] = {"head_norm": False}
     usual: ClassVar[Fields] = {
-        "vocab_size": 32_000, "hidden_size": 4096, "intermediate_size": 11_008, "num_hidden_layers": 32,
-        "num_attention_heads": 32, "max_position_embeddings": 2048, "hidden_act": "silu", "rms_norm_eps": 1e-6,
-        "tie_word_embeddings": False, "attention_dropout": 0.0, "mlp_bias": False, "attention_bias": False,
-        "rope_theta": 10_000.0, "rope_scaling": None, "rope_parameters": None,
-    }  # fmt: skip
+        "vocab_size": 32_000,
+        "hidden_size": 4096,
+        "intermediate_size": 11_008,
+        "num_hidden_layers": 32,
+        "num_attention_heads": 32,
+        "max_position_embeddings": 2048,
+        "hidden_act": "silu",
+        "rms_norm_eps": 1e-6,
+        "tie_word_embeddings": False,
+        "attention_dropout": 0.0,
+        "mlp_bias": False,
+        "attention_bias": False,
+        "rope_theta": 10_000.0,
+        "rope_scaling": None,
+        "rope_parameters": None,
+    }
     required: ClassVar[Fields] = {
         **GenerativeAdapter.required,
         "rope_interleaved": False,
@@ -80,9 +100,13 @@ class _Qwen(LlamaAdapter):
         name: field for name, field in LlamaAdapter.fields.items() if name != "ffn_bias"
     }
     usual: ClassVar[Fields] = {
-        **LlamaAdapter.usual, "vocab_size": 151_936, "intermediate_size": 22_016, "num_key_value_heads": 32,
-        "max_position_embeddings": 32_768, "layer_types": None,
-    }  # fmt: skip
+        **LlamaAdapter.usual,
+        "vocab_size": 151_936,
+        "intermediate_size": 22_016,
+        "num_key_value_heads": 32,
+        "max_position_embeddings": 32_768,
+        "layer_types": None,
+    }
     required: ClassVar[Fields] = {
         **LlamaAdapter.required,
         "use_sliding_window": False,

@@ -45,18 +45,38 @@ class T5Adapter(GenerativeAdapter):
     model_type: ClassVar[str] = "t5"
     architectures: ClassVar[tuple[str, ...]] = ("T5ForConditionalGeneration", "T5WithLMHeadModel", "T5Model")
     fields: ClassVar[Mapping[str, str]] = {
-        "vocab_size": "vocab_size", "hidden": "d_model", "ffn": "d_ff", "layers": "num_decoder_layers",
-        "encoder_layers": "num_layers", "heads": "num_heads", "head_width": "d_kv", "positions": "n_positions",
-        "activation": "dense_act_fn", "gated": "is_gated_act", "norm_eps": "layer_norm_epsilon",
-        "buckets": "relative_attention_num_buckets", "reach": "relative_attention_max_distance",
-        "tied_head": "tie_word_embeddings", "dropout": "dropout_rate",
-    }  # fmt: skip
+        "vocab_size": "vocab_size",
+        "hidden": "d_model",
+        "ffn": "d_ff",
+        "layers": "num_decoder_layers",
+        "encoder_layers": "num_layers",
+        "heads": "num_heads",
+        "head_width": "d_kv",
+        "positions": "n_positions",
+        "activation": "dense_act_fn",
+        "gated": "is_gated_act",
+        "norm_eps": "layer_norm_epsilon",
+        "buckets": "relative_attention_num_buckets",
+        "reach": "relative_attention_max_distance",
+        "tied_head": "tie_word_embeddings",
+        "dropout": "dropout_rate",
+    }
     usual: ClassVar[Fields] = {
-        "vocab_size": 32_128, "d_model": 512, "d_ff": 2048, "num_layers": 6, "num_heads": 8, "d_kv": 64,
-        "n_positions": 512, "feed_forward_proj": "relu", "layer_norm_epsilon": 1e-6, "dropout_rate": 0.1,
-        "relative_attention_num_buckets": 32, "relative_attention_max_distance": 128, "tie_word_embeddings": True,
+        "vocab_size": 32_128,
+        "d_model": 512,
+        "d_ff": 2048,
+        "num_layers": 6,
+        "num_heads": 8,
+        "d_kv": 64,
+        "n_positions": 512,
+        "feed_forward_proj": "relu",
+        "layer_norm_epsilon": 1e-6,
+        "dropout_rate": 0.1,
+        "relative_attention_num_buckets": 32,
+        "relative_attention_max_distance": 128,
+        "tie_word_embeddings": True,
         "scale_decoder_outputs": None,
-    }  # fmt: skip
+    }
     required: ClassVar[Fields] = {**GenerativeAdapter.required, "is_encoder_decoder": True, "is_decoder": False}
     harmless: ClassVar[tuple[str, ...]] = ("classifier_dropout",)
     names: ClassVar[Mapping[str, str]] = _names(gated=False)
@@ -88,7 +108,7 @@ class T5Adapter(GenerativeAdapter):
             "is_encoder_decoder": True,
         }
 
-    def names_for(self, model: Any) -> Mapping[str, str]:
+    def _names_for(self, model: Any) -> Mapping[str, str]:
         return _GATED_NAMES if model.gated else self.names
 
     def to_ours(self, weights: Weights, model: Any) -> Tensors:

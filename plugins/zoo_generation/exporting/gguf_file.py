@@ -30,9 +30,15 @@ _LEAST_SCALE = 2**-7  # below this, float16 has a fixed step
 _ALWAYS_FLOAT32 = ("position_embd.weight", "attn_rel_b.weight")
 # The fields of generation_config.json that a GGUF file has no key for.
 _LOST = (
-    "num_beams", "no_repeat_ngram_size", "min_new_tokens", "stop_strings", "bad_words_ids", "suppress_tokens",
-    "begin_suppress_tokens", "forced_bos_token_id",
-)  # fmt: skip
+    "num_beams",
+    "no_repeat_ngram_size",
+    "min_new_tokens",
+    "stop_strings",
+    "bad_words_ids",
+    "suppress_tokens",
+    "begin_suppress_tokens",
+    "forced_bos_token_id",
+)
 _USUAL_TOP_K = 50  # in transformers
 _LEADING_SPACE = "{%- if true %}{{ ' ' }}{% endif %}\n"
 

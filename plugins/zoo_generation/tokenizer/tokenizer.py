@@ -39,7 +39,6 @@ class GenerativeTokenizer:
         self.vocabulary: Vocabulary = MarianPieces(folder, names) if is_marian else Pipeline(folder)
         special = self.vocabulary.special
         self.size: int = self.vocabulary.size
-        self.special_ids: tuple[int, ...] = tuple(sorted(special.values()))
         self.bos, self.eos, self.pad = (special.get(names.get(f"{role}_token", "")) for role in ("bos", "eos", "pad"))
 
         self.template: ChatTemplate | None = None

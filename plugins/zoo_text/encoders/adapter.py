@@ -19,9 +19,13 @@ Fields = Mapping[str, Any]
 WORD_TABLE = "encoder.embeddings.words.weight"
 _LAYER_NUMBER = re.compile(r"(?<=\.)\d+(?=\.|$)")
 _TENSORS = {
-    "weight": "weight", "gamma": "weight", "embedding_table": "weight",
-    "bias": "bias", "beta": "bias", "output_bias": "bias",
-}  # fmt: skip
+    "weight": "weight",
+    "gamma": "weight",
+    "embedding_table": "weight",
+    "bias": "bias",
+    "beta": "bias",
+    "output_bias": "bias",
+}
 # What a field asks for when it is set.
 _REFUSED = {
     "is_decoder": "attention to earlier tokens only",

@@ -34,10 +34,16 @@ class BertLike(EncoderAdapter):
 
     tokenizer_class: ClassVar[str] = "BertTokenizer"
     fields: ClassVar[Mapping[str, str]] = {
-        "vocab_size": "vocab_size", "hidden": "hidden_size", "layers": "num_hidden_layers",
-        "heads": "num_attention_heads", "ffn": "intermediate_size", "max_positions": "max_position_embeddings",
-        "segments": "type_vocab_size", "activation": "hidden_act", "norm_eps": "layer_norm_eps",
-    }  # fmt: skip
+        "vocab_size": "vocab_size",
+        "hidden": "hidden_size",
+        "layers": "num_hidden_layers",
+        "heads": "num_attention_heads",
+        "ffn": "intermediate_size",
+        "max_positions": "max_position_embeddings",
+        "segments": "type_vocab_size",
+        "activation": "hidden_act",
+        "norm_eps": "layer_norm_eps",
+    }
     dropout_fields: ClassVar[tuple[str, ...]] = ("hidden_dropout_prob", "attention_probs_dropout_prob")
     required: ClassVar[Fields] = {"position_embedding_type": "absolute"}
     fixed: ClassVar[Fields] = {"relative_reach": 0, "pooled_relu": False}

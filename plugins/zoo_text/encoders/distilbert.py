@@ -34,9 +34,14 @@ class DistilBertAdapter(BertLike):
     prefix: ClassVar[str] = "distilbert."
     tokenizer_class: ClassVar[str] = "DistilBertTokenizer"
     fields: ClassVar[Mapping[str, str]] = {
-        "vocab_size": "vocab_size", "hidden": "dim", "layers": "n_layers", "heads": "n_heads", "ffn": "hidden_dim",
-        "max_positions": "max_position_embeddings", "activation": "activation",
-    }  # fmt: skip
+        "vocab_size": "vocab_size",
+        "hidden": "dim",
+        "layers": "n_layers",
+        "heads": "n_heads",
+        "ffn": "hidden_dim",
+        "max_positions": "max_position_embeddings",
+        "activation": "activation",
+    }
     dropout_fields: ClassVar[tuple[str, ...]] = ("dropout", "attention_dropout")
     required: ClassVar[Fields] = {}
     fixed: ClassVar[Fields] = {**BertLike.fixed, "segments": 0, "norm_eps": 1e-12}

@@ -50,7 +50,7 @@ class WholeText(Head):
         """Lay out an example, and tell whether it was cut. Of a pair, the window slides over the longer text."""
         join, length = self.tokenizer.join, self.max_length
         if example.tokens is not None:
-            return [self.checked_record(example.tokens, example.where)], len(example.tokens.ids) > length
+            return [self._checked_record(example.tokens, example.where)], len(example.tokens.ids) > length
         room = length - self.tokenizer.markers(pair=second is not None)
         if (too_long := len(first) + len(second or ()) > room) and self.several:
             short, long = sorted([first, second or []], key=len)
@@ -67,7 +67,7 @@ class WholeText(Head):
     def targets(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> dict[str, np.ndarray]:
         """A text's target stands in the slot of its first window."""
         arrays = {
-            "targets": self.targets_by_slot(packed, rows, chosen),
+            "targets": self._targets_by_slot(packed, rows, chosen),
             "counted": packed.by_slot((packed.parts == 0).astype(np.float32)),
         }
         if self.several:
@@ -84,17 +84,17 @@ class WholeText(Head):
         if isinstance(self.network, TextClassifier):
             self.network.by_mean, self.network.pooler = True, None
 
-    def targets_by_slot(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
+    def _targets_by_slot(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         """Give the target of each slot of a packed batch."""
         return packed.by_slot(rows["target"][chosen])
 
-    def shown_target(self, target: np.ndarray) -> Any:
+    def _shown_target(self, target: np.ndarray) -> Any:
         """Give a target as the report shows it."""
         return target.item()
 
     def review(self, rows: Rows, row: int, example: TextExample, output: Output) -> dict[str, Any]:
         texts = " [SEP] ".join(filter(None, example.texts)) or example.where
-        return self.answer(example, output.value) | {"input": texts, "truth": self.shown_target(rows["target"][row])}
+        return self.answer(example, output.value) | {"input": texts, "truth": self._shown_target(rows["target"][row])}
 
 
 class WithReadout(WholeText):
@@ -102,17 +102,17 @@ class WithReadout(WholeText):
 
     def __init__(self, setup: Setup, model: TextEncoder | None = None) -> None:
         super().__init__(setup, model)
-        self.readout = self.build_readout(setup)
+        self.readout = self._build_readout(setup)
         self.about_outputs = self.about_outputs or self.readout.about
 
-    def build_readout(self, setup: Setup) -> Readout:
+    def _build_readout(self, setup: Setup) -> Readout:
         """Make the readout, once the network is built."""
         raise NotImplementedError
 
     def targets_of(self, examples: Sequence[TextExample]) -> Any:
         return self.readout.encode(examples)
 
-    def targets_by_slot(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
+    def _targets_by_slot(self, packed: Packed, rows: Rows, chosen: np.ndarray) -> np.ndarray:
         return packed.by_slot(self.readout.wanted(rows, chosen))
 
     def criterion(self) -> Criterion:
@@ -130,7 +130,7 @@ class WithReadout(WholeText):
     def answer_steps(self) -> list[steps.Step]:
         return [export_steps.mean_of_rows(), *self.readout.steps()]
 
-    def shown_target(self, target: np.ndarray) -> Any:
+    def _shown_target(self, target: np.ndarray) -> Any:
         return self.readout.shown(target)
 
     def exported_config(self) -> dict[str, Any]:
@@ -148,7 +148,7 @@ class Classification(WithReadout):
     def learn_labels(cls, setup: Setup, data: Splits) -> Labels:
         return data_of(setup).learn_classes((example.label for example in data.whole_train), data.whole_train.origin)
 
-    def build_readout(self, setup: Setup) -> Readout:
+    def _build_readout(self, setup: Setup) -> Readout:
         return OneClass(self.labels, data_of(setup).positive_in(self.labels))
 
     def class_counts(self, rows: Rows) -> Mapping[str, float]:

@@ -100,7 +100,7 @@ class TextVectors(SearchHead):
             return super().part(rows, column, row, part)
         return rows.texts[row][part] if column == "ids" else np.zeros(len(rows.texts[row][part]), np.int8)
 
-    def tokens_at_once(self, examples: int) -> int:
+    def _tokens_at_once(self, examples: int) -> int:
         """A batch is never split, since a micro-batch's texts are each other's negatives."""
         return 2**62
 

@@ -118,7 +118,7 @@ class Head(TextTask):
     def columns(self, examples: Sequence[Any], sequences: Sequence[Sequence[Joined]], cut: Any) -> dict[str, Any]:
         """The columns that every head needs, from each example's sequences and whether its text was cut."""
         for example, group in zip(examples, sequences, strict=True):
-            self.check_positions(group, example.where)
+            self._check_positions(group, example.where)
         joined = [
             group[0] if len(group) == 1 else [*map(np.concatenate, zip(*group, strict=True))] for group in sequences
         ]
@@ -131,9 +131,9 @@ class Head(TextTask):
         """From a column with a value for each token, take the values of one of a row's sequences."""
         return rows[column][row][slice(*rows["ends"][row][part : part + 2])] if self.several else rows[column][row]
 
-    def describe_limit(self) -> str:
+    def _describe_limit(self) -> str:
         windowed = "what their windows hold (data.max_length, recipe.windows)"
-        return super().describe_limit() if self.windows == 1 else windowed
+        return super()._describe_limit() if self.windows == 1 else windowed
 
     def describe(self, rows: Rows) -> Sequence[str]:
         notes = list(super().describe(rows))
@@ -166,7 +166,7 @@ class Head(TextTask):
             arrays["counted"] = arrays["counted"] * self.class_weights[arrays["targets"]]
         return Batch(packed.arrays | arrays, chosen, packed)
 
-    def tokens_at_once(self, examples: int) -> int:
+    def _tokens_at_once(self, examples: int) -> int:
         """The most tokens in a micro-batch of so many examples. A larger one is split, which bounds the memory."""
         return examples * self.max_length
 
@@ -179,7 +179,7 @@ class Head(TextTask):
                 size = np.stack([rows["length"][group], [len(ends[row]) - 1 for row in group]], axis=1)
             else:
                 size = needs(np.concatenate([np.diff(ends[row]) for row in group]))
-            sizes.append(size[:: math.ceil(size[:, 0].sum() / self.tokens_at_once(len(group)))])
+            sizes.append(size[:: math.ceil(size[:, 0].sum() / self._tokens_at_once(len(group)))])
         if together:
             most = np.diff(np.flatnonzero(ends.values == 0), append=len(ends.values)).max() - 1
             return Packer.fit(sizes, (int(rows["length"].max()), int(most)), cost)

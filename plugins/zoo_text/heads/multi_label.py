@@ -28,7 +28,7 @@ class MultiLabel(WithReadout):
         super().__init__(setup, model)
         self.start_at(self.network, self.readout.start_logit)
 
-    def build_readout(self, setup: Setup) -> SeveralLabels:
+    def _build_readout(self, setup: Setup) -> SeveralLabels:
         return SeveralLabels(self.labels, self.network)
 
     def start_at(self, network: nn.Cell, logit: float) -> None:

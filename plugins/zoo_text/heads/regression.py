@@ -39,7 +39,7 @@ class Regression(WithReadout):
         self.metric_names = list(dict.fromkeys([*self.metric_names, "mae", "rmse"]))
         return network
 
-    def build_readout(self, setup: Setup) -> OneNumber:
+    def _build_readout(self, setup: Setup) -> OneNumber:
         return OneNumber(self.scale, in_units=True, sigmoid=self.options.get("recipe.sigmoid", False))
 
     def exported_config(self) -> dict[str, Any]:

@@ -49,7 +49,7 @@ class OnPaddedRows(WholeText):
         self.outputs = outputs
         return TokenClassifier(self._build(self.tokenizer.size, outputs), self.scale, calibrated=self.calibrated)
 
-    def check_positions(self, sequences: Sequence[Joined], where: str) -> None:
+    def _check_positions(self, sequences: Sequence[Joined], where: str) -> None:
         """The network has been tried at every padded length."""
 
     def remedy_for_unknown(self) -> str:

@@ -11,9 +11,13 @@ PROCESSOR = "preprocessor_config.json"
 _FILTERS = {2: "bilinear", 3: "bicubic"}  # by Pillow's numbers
 _HALVES = {"image_mean": 0.5, "image_std": 0.5}
 _CLIP = {
-    "size": 224, "resample": 3, "do_center_crop": True, "crop_size": 224,
-    "image_mean": (0.48145466, 0.4578275, 0.40821073), "image_std": (0.26862954, 0.26130258, 0.27577711),
-}  # fmt: skip
+    "size": 224,
+    "resample": 3,
+    "do_center_crop": True,
+    "crop_size": 224,
+    "image_mean": (0.48145466, 0.4578275, 0.40821073),
+    "image_std": (0.26862954, 0.26130258, 0.27577711),
+}
 # What each kind of processor takes for a field that the file lacks.
 _KINDS: Mapping[str, Mapping[str, Any]] = {
     "ViT": _HALVES | {"size": 224, "resample": 2},

@@ -36,9 +36,12 @@ class ResNetAdapter(TransformersImageAdapter):
     required: ClassVar[Fields] = {"num_channels": 3, "hidden_act": "relu"}
     sample_sizes: ClassVar[Fields] = {"depths": (1, 1), "widths": (4, 8), "stem": 4}
     fields: ClassVar[Mapping[str, str]] = {
-        "depths": "depths", "widths": "hidden_sizes", "stem": "embedding_size",
-        "early_stride": "downsample_in_bottleneck", "first_stage_stride": "downsample_in_first_stage",
-    }  # fmt: skip
+        "depths": "depths",
+        "widths": "hidden_sizes",
+        "stem": "embedding_size",
+        "early_stride": "downsample_in_bottleneck",
+        "first_stage_stride": "downsample_in_first_stage",
+    }
 
     def layers(self, model: ResNet) -> Mapping[str, str]:
         def unit(stage: int, place: int, number: int | None) -> Unit:

@@ -11,9 +11,11 @@ from zoo_vision.adapters.transformers import Fields, Tensors, TransformersImageA
 
 _PATCHES, _CLASS_TOKEN, _POSITIONS = "embeddings.patches.weight", "embeddings.class_token", "embeddings.positions"
 _ATTENTION = {
-    "attention.attention.query": "attention.query", "attention.attention.key": "attention.key",
-    "attention.attention.value": "attention.value", "attention.output.dense": "attention.output",
-}  # fmt: skip
+    "attention.attention.query": "attention.query",
+    "attention.attention.key": "attention.key",
+    "attention.attention.value": "attention.value",
+    "attention.output.dense": "attention.output",
+}
 _JOINED = "expand_and_gate"  # SwiGLU's first two layers are one in the files
 
 
@@ -28,16 +30,23 @@ class VitAdapter(TransformersImageAdapter):
     sample_sizes: ClassVar[Fields] = {"layers": 1, "hidden": 8, "heads": 2, "ffn": 16, "patch": 8, "grid": 4}
     activations: ClassVar[Mapping[str, str]] = {**TransformersImageAdapter.activations, "silu": "silu"}
     fields: ClassVar[Mapping[str, str]] = {
-        "layers": "num_hidden_layers", "hidden": "hidden_size", "heads": "num_attention_heads",
-        "ffn": "intermediate_size", "patch": "patch_size", "activation": "hidden_act", "norm_eps": "layer_norm_eps",
+        "layers": "num_hidden_layers",
+        "hidden": "hidden_size",
+        "heads": "num_attention_heads",
+        "ffn": "intermediate_size",
+        "patch": "patch_size",
+        "activation": "hidden_act",
+        "norm_eps": "layer_norm_eps",
         "attention_bias": "qkv_bias",
-    }  # fmt: skip
+    }
 
     def block(self, model: Vit) -> Mapping[str, str]:
         return {
-            "layernorm_before": "attention_norm", "layernorm_after": "ffn_norm",
-            "intermediate.dense": "expand", "output.dense": "contract",
-        }  # fmt: skip
+            "layernorm_before": "attention_norm",
+            "layernorm_after": "ffn_norm",
+            "intermediate.dense": "expand",
+            "output.dense": "contract",
+        }
 
     def layers(self, model: Vit) -> Mapping[str, str]:
         return {
@@ -96,9 +105,13 @@ class Dinov2Adapter(VitAdapter):
     def block(self, model: Vit) -> Mapping[str, str]:
         first, last = ("mlp.weights_in", "mlp.weights_out") if model.gated else ("mlp.fc1", "mlp.fc2")
         return {
-            "norm1": "attention_norm", "norm2": "ffn_norm", first: _JOINED if model.gated else "expand",
-            last: "contract", "layer_scale1.lambda1": "attention_gain", "layer_scale2.lambda1": "ffn_gain",
-        }  # fmt: skip
+            "norm1": "attention_norm",
+            "norm2": "ffn_norm",
+            first: _JOINED if model.gated else "expand",
+            last: "contract",
+            "layer_scale1.lambda1": "attention_gain",
+            "layer_scale2.lambda1": "ffn_gain",
+        }
 
     def read_options(self, config: Fields) -> dict[str, Any]:
         """Without a head, the user may choose the pooling."""

@@ -67,7 +67,7 @@ def test_a_run_is_scored_while_it_trains_and_removes_checkpoints(toy, monkeypatc
 
 
 def test_too_little_memory_names_what_to_lower(toy, zoo, monkeypatch):
-    monkeypatch.setattr(machine, "memory", lambda: 100)
+    monkeypatch.setattr(machine, "memory_limit", lambda: 100)
     monkeypatch.setattr(ToyTask, "collate", lambda *_: {"x": np.empty(2**60, np.uint8)})
     outcome = zoo("train", "toy")
     assert outcome.refused("not enough memory", "--batch-size (8)", "--accumulate") and "alone take" in outcome.err

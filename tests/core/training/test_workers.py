@@ -98,7 +98,9 @@ class Normed(ArrayRecipe):
 """
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=[pytest.mark.slow] * ("further" in name)) for name in CASES])
+@pytest.mark.parametrize(
+    "name", [pytest.param(name, marks=pytest.mark.slow if "further" in name else ()) for name in CASES]
+)
 def test_two_nodes_with_half_the_batch_match_one_worker(name, install, monkeypatch):
     install("zoo-normed", {"recipes": {"normed": "normed:Normed"}}, {"normed.py": NORMED})
     x = np.random.default_rng(0).normal(3, size=(64, 2, 6, 6)).astype(np.float32)
@@ -108,7 +110,7 @@ def test_two_nodes_with_half_the_batch_match_one_worker(name, install, monkeypat
         if case["recipe"] == "normed":
             del case["preset"], case["options"]["model.dropout"]
             case["data"] = "train.npz"
-    on_two_nodes(cases, *["--without-mpi"] * ("without" in name))
+    on_two_nodes(cases, *(["--without-mpi"] if "without" in name else []))
     for case in cases:
         monkeypatch.setenv("ZOO_STOCK", case.pop("stock", ""))
         alone, shared = zoo_core.train(**case | {"batch_size": 16, "out": f"alone-{case['out']}"}), case["out"]

@@ -22,8 +22,12 @@ from zoo_core.ops.onnx import Untranslatable, Value
 
 _LARGEST_FILE = 2**31 - 2**26  # protobuf holds 2 GB, so the weights of a larger model go into FILE.data
 _REFUSALS = (
-    statuses.Fail, statuses.InvalidArgument, statuses.InvalidGraph, statuses.NotImplemented, statuses.RuntimeException
-)  # fmt: skip
+    statuses.Fail,
+    statuses.InvalidArgument,
+    statuses.InvalidGraph,
+    statuses.NotImplemented,
+    statuses.RuntimeException,
+)
 
 
 def write(samples: Samples, file: Path, *, by_row: bool = False, precision: str = "float32") -> Run:

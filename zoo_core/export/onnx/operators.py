@@ -73,9 +73,29 @@ def compare(kind: str, first: Operand, second: Operand) -> Value:
 
 
 for _kind in (
-    "Abs", "Acos", "Acosh", "Asin", "Asinh", "Atan", "Atanh", "Ceil", "Cos", "Cosh", "Erf", "Exp", "Floor", "Log",
-    "Neg", "Reciprocal", "Sign", "Sin", "Sinh", "Sqrt", "Tan", "Tanh",
-):  # fmt: skip
+    "Abs",
+    "Acos",
+    "Acosh",
+    "Asin",
+    "Asinh",
+    "Atan",
+    "Atanh",
+    "Ceil",
+    "Cos",
+    "Cosh",
+    "Erf",
+    "Exp",
+    "Floor",
+    "Log",
+    "Neg",
+    "Reciprocal",
+    "Sign",
+    "Sin",
+    "Sinh",
+    "Sqrt",
+    "Tan",
+    "Tanh",
+):
     translates(f"{_kind} {_kind}Ext")(partial(_unary, _kind))
 translates("ACos")(partial(_unary, "Acos"))
 translates("Inv")(partial(_unary, "Reciprocal"))

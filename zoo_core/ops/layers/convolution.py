@@ -44,7 +44,7 @@ _GRADIENTS = convolution_gradients("convolution", define("convolution_to_bias", 
 @ops.constexpr
 @cache
 def _channels_last_kernel(stride: int, has_bias: bool) -> Callable[..., Any]:
-    name = f"convolution{'_with_bias' * has_bias}/{stride}"
+    name = f"convolution{'_with_bias' if has_bias else ''}/{stride}"
     define(name, partial(_convolved, stride), _GRADIENTS[has_bias], "NHWC OIKK #1 O")
     return operator(name)
 

@@ -36,7 +36,7 @@ def _convolution_kernel(geometry: Geometry, groups: int, has_bias: bool) -> Call
             raise ValueError(f"A convolution of {geometry[0]} in {groups} groups cannot take a weight of {weight}.")
         return slid(x, weight[0], geometry)
 
-    name = f"nchw_convolution{'_with_bias' * has_bias}/{geometry}x{groups}"
+    name = f"nchw_convolution{'_with_bias' if has_bias else ''}/{geometry}x{groups}"
     define(name, shapes, _GRADIENTS[has_bias], "* OIKL #S O")
     return operator(name)
 

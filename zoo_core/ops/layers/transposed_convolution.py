@@ -51,7 +51,7 @@ def _transposed_kernel(geometry: Geometry, groups: int, has_bias: bool) -> Calla
         along = zip(sides_of(x), geometry[1], _beyond_strides(geometry), strict=True)
         return with_sides(x, outputs, geometry, [size * stride + more for size, stride, more in along])
 
-    name = f"transposed_convolution{'_with_bias' * has_bias}/{geometry}x{groups}"
+    name = f"transposed_convolution{'_with_bias' if has_bias else ''}/{geometry}x{groups}"
     define(name, shapes, _GRADIENTS[has_bias], "* IOKL #S B")
     return operator(name)
 

@@ -28,17 +28,30 @@ class ModernBertAdapter(EncoderAdapter):
     class_name: ClassVar[str] = "ModernBert"
     prefix: ClassVar[str] = "model."
     fields: ClassVar[Mapping[str, str]] = {
-        "vocab_size": "vocab_size", "hidden": "hidden_size", "layers": "num_hidden_layers",
-        "heads": "num_attention_heads", "ffn": "intermediate_size", "max_positions": "max_position_embeddings",
-        "window": "local_attention", "global_every": "global_attn_every_n_layers", "global_base": "global_rope_theta",
-        "local_base": "local_rope_theta", "activation": "hidden_activation", "norm_eps": "norm_eps",
+        "vocab_size": "vocab_size",
+        "hidden": "hidden_size",
+        "layers": "num_hidden_layers",
+        "heads": "num_attention_heads",
+        "ffn": "intermediate_size",
+        "max_positions": "max_position_embeddings",
+        "window": "local_attention",
+        "global_every": "global_attn_every_n_layers",
+        "global_base": "global_rope_theta",
+        "local_base": "local_rope_theta",
+        "activation": "hidden_activation",
+        "norm_eps": "norm_eps",
         "pooling": "classifier_pooling",
-    }  # fmt: skip
+    }
     dropout_fields: ClassVar[tuple[str, ...]] = ("embedding_dropout", "attention_dropout", "mlp_dropout")
     required: ClassVar[Fields] = {
-        "norm_bias": False, "attention_bias": False, "mlp_bias": False, "classifier_bias": False, "decoder_bias": True,
-        "classifier_activation": "gelu", "rope_scaling": None,
-    }  # fmt: skip
+        "norm_bias": False,
+        "attention_bias": False,
+        "mlp_bias": False,
+        "classifier_bias": False,
+        "decoder_bias": True,
+        "classifier_activation": "gelu",
+        "rope_scaling": None,
+    }
     body: ClassVar[Mapping[str, str]] = {
         "encoder.embeddings.words": "embeddings.tok_embeddings",
         "encoder.embeddings.norm": "embeddings.norm",

@@ -20,21 +20,35 @@ _SIZES = ("model.layers", "model.hidden", "model.heads", "model.max_positions", 
 _HEADS = ("pooler.", "latent.", "bag.", "classifier.")
 # These are Knover's.
 _PUBLISHED = {
-    "model.name": "plato", "data.name": "dialogues", "optimizer.name": "adamw", "schedule.name": "inverse-sqrt",
-    "schedule.warmup_steps": 4000, "wrap_cells.plato-step": True,
-    "train.epochs": 20, "train.eval_every": 1000, "train.save_every": 10_000,
-}  # fmt: skip
+    "model.name": "plato",
+    "data.name": "dialogues",
+    "optimizer.name": "adamw",
+    "schedule.name": "inverse-sqrt",
+    "schedule.warmup_steps": 4000,
+    "wrap_cells.plato-step": True,
+    "train.epochs": 20,
+    "train.eval_every": 1000,
+    "train.save_every": 10_000,
+}
 _FINE_TUNE = {"train.lr": 1e-5, "schedule.warmup_steps": 500, "train.batch_tokens": 4096}
 _LARGE = {"model.layers": 32, "model.hidden": 2048, "model.heads": 32}
 
 
 def _small(layers: int, hidden: int, heads: int, vocabulary: int, context: int, response: int) -> dict[str, Any]:
     return {
-        "model.layers": layers, "model.hidden": hidden, "model.heads": heads, "model.vocab_size": vocabulary,
-        "data.max_context": context, "data.max_response": response, "schedule.name": "polynomial",
-        "schedule.warmup": 0.05, "wrap_cells.clip-global-norm.limit": 1.0,
-        "train.batch_size": 32, "train.eval_every": 0, "train.save_every": 500,
-    }  # fmt: skip
+        "model.layers": layers,
+        "model.hidden": hidden,
+        "model.heads": heads,
+        "model.vocab_size": vocabulary,
+        "data.max_context": context,
+        "data.max_response": response,
+        "schedule.name": "polynomial",
+        "schedule.warmup": 0.05,
+        "wrap_cells.clip-global-norm.limit": 1.0,
+        "train.batch_size": 32,
+        "train.eval_every": 0,
+        "train.save_every": 500,
+    }
 
 
 class PlatoStep(WrapCell):
@@ -140,13 +154,18 @@ class PlatoNsp(_DialogueRecipe):
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {
         "demo": _small(2, 48, 2, 200, 32, 16) | {"model.similarity": True, "train.lr": 5e-3, "train.steps": 500},
         "tiny": _small(1, 16, 2, 100, 24, 12) | {"model.similarity": True, "train.lr": 0.02, "train.steps": 40},
-        "cpu": _small(2, 96, 3, 4001, 40, 24) | {
-            "model.similarity": True, "model.dropout": 0.0, "recipe.masked": 0.05,
-            "train.lr": 2e-3, "train.epochs": 2, "train.budget": 20_000_000,
+        "cpu": _small(2, 96, 3, 4001, 40, 24)
+        | {
+            "model.similarity": True,
+            "model.dropout": 0.0,
+            "recipe.masked": 0.05,
+            "train.lr": 2e-3,
+            "train.epochs": 2,
+            "train.budget": 20_000_000,
         },
         "fine-tune": _FINE_TUNE | {"train.batch_tokens": 2048},
         "large": _LARGE,
-    }  # fmt: skip
+    }
 
     masked: Annotated[float, Gt(0), Lt(1)] = 0.15
     """Share of the words that are masked and predicted in training."""
