@@ -12,12 +12,13 @@ from zoo_core.data.dataset import Dataset, spread
 
 _STAMP = re.compile(r"1\d{9}(\d{3})?|(19|20)\d\d[01]\d[0-3]\d")  # Unix time, or 20241231
 _NUMBER = re.compile(r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d\d?)?")
+_ZERO_DATE = re.compile(r"0+[-/.]0+[-/.]0+(?!\d)")
 _FEWEST_MOMENTS, _ENOUGH, _LOOKED_AT, _MOST_ROWS = 5, 50, 5000, 200_000
 
 
 def is_dated(text: str) -> bool:
-    """An empty cell or a mark for a missing value has no digit."""
-    return any(map(str.isdigit, text))
+    """An empty cell or a mark for a missing value has no digit, apart from the 0000-00-00 of databases."""
+    return any(map(str.isdigit, text)) and not _ZERO_DATE.match(text)
 
 
 def readings(texts: Sequence[str], order: dates.Order | None = None) -> dict[str, np.ndarray]:

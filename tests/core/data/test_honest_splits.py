@@ -177,6 +177,13 @@ def test_rows_that_run_through_time_are_held_out_by_it(spelling, capsys):
     assert held_rows(text="text", label="label") == list(range(20))
 
 
+@pytest.mark.parametrize("missing", ["", "n/a", "0000-00-00", "0000-00-00 00:00:00"])
+def test_a_missing_date_does_not_hide_that_the_rows_run_through_time(missing):
+    write_days(DAYS)
+    Path("data.csv").write_text(Path("data.csv").read_text().replace(str(DAYS[190]), missing))
+    assert held_rows(text="text", label="label") == [n for n in range(179, 200) if n != 190]
+
+
 def test_a_table_whose_inputs_recur_by_chance_is_held_out_by_time_alone():
     rng = random.Random(0)
     write(
