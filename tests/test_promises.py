@@ -50,6 +50,23 @@ def test_so_does_a_run_whose_converted_cells_obeyed_changed_attributes_and_its_e
     assert zoo_core.load("run").export("mindir", "model.mindir", batch_size=3)["largest_difference"] < 1e-4
 
 
+@pytest.mark.end_to_end
+def test_stored_folds_trials_and_a_single_file_serve_as_they_did(install, zoo):
+    with zipfile.ZipFile(FIXTURES / "finished_runs_of_format_2.zip") as stored:
+        stored.extractall()
+    source = {"zoo_stored.py": Path("zoo_stored.py").read_text()}
+    install("zoo-stored", {"recipes": {"stored": "zoo_stored:Stored"}}, source)
+    expected = json.loads(Path("expected.json").read_text())
+    for run, answers in expected["answers"].items():
+        for found, answer in zip(zoo_core.load(run).predict(expected["texts"]), answers, strict=True):
+            assert (found["prediction"], found.get("sure")) == (answer["prediction"], answer.get("sure"))
+            assert_close(found["probabilities"], answer["probabilities"], 1e-4)
+    assert zoo_core.audit("folds")[0]["row"] == expected["doubtful_row"]
+    assert "train.lr" in zoo("show", "tuned").out
+    assert len(zoo("runs", "--json").json) == 3
+    assert zoo("report", "folds", "tuned", "--out", "report.html").status == 0
+
+
 def assert_scores_and_trains_on(recipe, steps):
     expected = json.loads(Path("expected.json").read_text())
     metrics = zoo_core.load("run").evaluate().metrics  # a recipe may have gained some since
