@@ -26,7 +26,7 @@ ROOT = Path(__file__).resolve().parents[1]
 PROJECT = tomllib.loads((ROOT / "pyproject.toml").read_text(encoding="utf-8"))["project"]
 SOURCES = ("wheel", "sdist", "git", "lowest")
 EXTRAS = [name for name in PROJECT["optional-dependencies"] if name not in ("test", "lint", "docs")]
-DEMO_SECONDS = 60
+DEMO, DEMO_SECONDS = "bert-glue", 60
 COMPILER = re.compile(r"(.*-)?(cc|c\+\+|c89|c99|gcc|g\+\+|clang|clang\+\+|tcc)(-[\d.]+)?")
 
 Environment = Mapping[str, str]
@@ -40,7 +40,7 @@ def main() -> int:
     oldest, *later = claimed_pythons()
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("cases", nargs="*", metavar="CASE", default=[*SOURCES, *(f"wheel@{each}" for each in later)])
-    parser.add_argument("--all-demos", action="store_true", help="run every recipe's demo, not only bert-clue's")
+    parser.add_argument("--all-demos", action="store_true", help="run every recipe's demo, not only the README's")
     args = parser.parse_args()
     cases = [(source, python or oldest) for source, _, python in (case.partition("@") for case in args.cases)]
     if unknown := [source for source, _ in cases if source not in SOURCES]:
@@ -103,6 +103,8 @@ def try_case(target: Sequence[str], python: str, folder: Path, *, all_demos: boo
     bare = {name: value for name, value in usual.items() if name not in ("CC", "CXX")}
     bare["PATH"] = f"{folder / 'env/bin'}{os.pathsep}{programs_but_compilers(folder / 'programs')}"
     run(["pip", "install", *target], folder, bare)
+    size = sum(file.lstat().st_size for file in (folder / "env").rglob("*"))
+    print(f"  the environment takes {size / 1e9:.1f} GB", flush=True)
     for name, environment in (("without", bare), ("with", usual)):
         print(f"  {name} a C compiler", flush=True)
         (work := folder / name).mkdir()
@@ -127,15 +129,16 @@ def use(work: Path, environment: Environment, *, all_demos: bool) -> None:
     expect(version.startswith(f"zoo {PROJECT['version']}, MindSpore 2."), f"`zoo --version` says: {version}")
     recipes = [each["name"] for each in json.loads(zoo("list", "recipes", "--json"))]
     expect(sorted(recipes) == sorted(PROJECT["entry-points"]["zoo_core.v1.recipes"]), f"The recipes are {recipes}.")
-    for recipe in recipes if all_demos else ["bert-clue"]:  # first, so that its time includes compiling the kernels
+    for recipe in recipes if all_demos else [DEMO]:  # first, so that its time includes compiling the kernels
         began = time.monotonic()
         result = json.loads(zoo("train", recipe, "--out", recipe, "--json"))
         seconds = time.monotonic() - began
         print(f"    {recipe}: {seconds:.0f} s, {result['metrics']}", flush=True)
         expect(seconds < DEMO_SECONDS, f"The demo of {recipe} may take {DEMO_SECONDS} s.")
-        expect(recipe != "bert-clue" or result["metrics"]["accuracy"] > 0.9, "The demo did not learn.")
-    expect("prediction" in json.loads(zoo("predict", "bert-clue", "比赛")), "There is no prediction.")
-    zoo("report", "bert-clue")  # this and the next read files that are package data
+        expect(recipe != DEMO or result["metrics"]["accuracy"] > 0.9, "The demo did not learn.")
+    answer = json.loads(zoo("predict", DEMO, "The acting was dreadful."))
+    expect(answer["prediction"] == "negative", f"The README's review gets {answer}.")
+    zoo("report", DEMO)  # this and the next read files that are package data
     zoo("new", "my-net")
     doctor = json.loads(zoo("doctor", "--json"))
     expect(not doctor["broken"], f"These entries are broken: {doctor['broken']}")

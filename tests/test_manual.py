@@ -36,6 +36,10 @@ def test_the_commands_on_a_spreadsheet_run(page, written, zoo):
     assert [name for name in written if not Path(name).exists()] == []
 
 
+def test_the_predictions_of_a_demo_say_that_it_is_one(zoo, tiny_run):
+    assert "This run is a demo" in zoo("predict", tiny_run("bert-glue").run, "The plot was dull.").err
+
+
 def test_predictions_are_not_written_under_the_name_of_another_format(zoo, tiny_run):
     assert zoo("predict", tiny_run("bert-glue").run, "x", "--out", "answers.ods").refused(".ods", ".csv")
 

@@ -3,7 +3,9 @@
 A tutorial that has changed since the last release is also followed as it stood then.
 """
 
+import contextlib
 import csv
+import io
 import json
 import re
 import runpy
@@ -16,11 +18,13 @@ from pathlib import Path
 import openpyxl
 import pytest
 
+import zoo_core
 from helpers import ROOT, ZOO
 from zoo_text import samples
 
 EXTRAS = tomllib.loads((ROOT / "pyproject.toml").read_text("utf-8"))["project"]["optional-dependencies"]
 BLOCK = re.compile(r"(?:^`([^`\n]+)`:\n\n)?^```(\w+)\n(.*?)^```", re.DOTALL | re.MULTILINE)
+SHOWN_ADDRESS = "http://127.0.0.1:8000"
 pytestmark = pytest.mark.end_to_end
 
 
@@ -38,6 +42,8 @@ class Reader:
         self.outcomes = {}
 
     def follow(self, page, shorten=lambda words: words):
+        if not (self.root / "docs/tutorials" / page).exists():
+            pytest.skip("the release did not have this tutorial")
         if self.root != ROOT and blocks_of(self.root, page) == blocks_of(ROOT, page):
             pytest.skip("the tutorial has the same files and commands as it had in the release")
         for name, language, code in blocks_of(self.root, page):
@@ -62,12 +68,12 @@ class Reader:
         return done.out + done.err
 
     def curl(self, *words):
-        words = [word.replace("http://127.0.0.1:8000", self._address) for word in words]
+        words = [word.replace(SHOWN_ADDRESS, self._address) for word in words]
         return json.loads(subprocess.check_output(["curl", "--noproxy", "*", *words]))
 
     def pip(self, *words):
-        if extra := re.fullmatch(r"\.\[(\w+)\]", words[-1]):
-            assert extra[1] in EXTRAS
+        if extras := re.fullmatch(r"\.\[([\w,]+)\]", words[1]):
+            assert set(extras[1].split(",")) <= EXTRAS.keys()
             return
         folder = Path(words[-1])
         project = tomllib.loads((folder / "pyproject.toml").read_text("utf-8"))
@@ -76,7 +82,11 @@ class Reader:
         self._install(folder.name, points, {name: (folder / name).read_text("utf-8") for name in files})
 
     def python(self, script):
-        runpy.run_path(script)
+        if self._server:
+            Path(script).write_text(Path(script).read_text("utf-8").replace(SHOWN_ADDRESS, self._address), "utf-8")
+        with contextlib.redirect_stdout(io.StringIO()) as printed:
+            runpy.run_path(script)
+        return printed.getvalue()
 
     def close(self):
         if self._server:
@@ -120,6 +130,42 @@ def test_your_own_photos(reader, data):
     with Path("labels.csv").open(encoding="utf-8-sig") as file:
         assert [row["prediction"] for row in csv.DictReader(file)] == ["daisy", "roses", "sunflowers"]
     assert json.loads(Path("classifier.onnx.json").read_text())["labels"] == ["daisy", "roses", "sunflowers"]
+
+
+def test_a_chat_model_behind_openais_client(reader, tiny_run, monkeypatch):
+    """A tiny model stands in for SmolLM2, so its answers are compared with its own and not with the page's."""
+
+    def shorten(words):
+        if words[0] == "import":
+            return [*words[:2], tiny_run("chat").run, *words[3:]]
+        briefly = ["--preset", "tiny", "--steps", "4", "--set", "train.mode=pynative", "--set", "recipe.max_tokens=8"]
+        return words + briefly if words[0] == "train" else words
+
+    monkeypatch.setenv("NO_PROXY", "127.0.0.1")
+    shutil.copytree(reader.root / "examples", "examples")
+    reader.follow("chat.md", shorten)
+    orders = ["3 little mochas, and we'll drink them here", "A large chai to go."]
+    answers = [answer["prediction"] for answer in zoo_core.load("cafe", precision="int8").predict(orders)]
+    assert all(answers) and reader.said("python order.py") == "".join(f"{answer}\n" for answer in answers)
+    assert Path("cafe.gguf").is_file()
+
+
+def test_choose_and_check_a_model(reader):
+    def shorten(words):
+        words = ["2" if word == "5" else word for word in words]  # the folds
+        briefly = ["--steps", "30", "--set", "train.mode=pynative"]
+        if "model.name=deepfm" not in words:
+            briefly += ["--preset", "tiny"]
+        return words + {"train": briefly, "tune": [*briefly, "--trials", "2"]}.get(words[0], [])
+
+    reader.follow("choose-and-check.md", shorten)
+    with Path("doubts.csv").open(encoding="utf-8-sig") as file:
+        doubted = [int(row["row"]) for row in csv.DictReader(file)]
+    assert sum(row % 50 == 0 for row in doubted[:20]) >= 8
+    assert "The gain of ensemble over deepfm is" in reader.said("zoo report")
+    assert "out of fold" in reader.said("zoo show")
+    with Path("answers.csv").open(encoding="utf-8-sig") as file:
+        assert {row["sure"] for row in csv.DictReader(file)} == {"true", "false"}
 
 
 def test_make_a_model_small_and_fast(reader):

@@ -150,6 +150,8 @@ def _predict(args: Namespace, stdout: TextIO) -> None:
         destination = Destination(args.out, inputs, force=args.force)
         destination.is_ours = destination.by_content(holds_answers)
         destination.check([destination.name])
+    if run.stored.record["demo"]:
+        say("This run is a demo, so it knows only inputs like those of its generated sample.")
     model = zoo_core.TrainedModel(run)
     is_for_a_person = stdout.isatty() and not (args.json or args.out or args.keep or args.embed) and args.data is None
     if is_for_a_person and args.inputs and not (args.top_k or args.explain) and (writer := writer_of(model)):
@@ -236,7 +238,7 @@ def _report(args: Namespace, stdout: TextIO) -> None:
         if compared["metric"]:
             first, second = compared["runs"]
             gain = f"{format_score(compared['gain'])} in {compared['metric']} ({format_score(*compared['interval'])})"
-            say(f"{first} gains {gain} over {second}. {compared['verdict']}")
+            say(f"The gain of {first} over {second} is {gain}. {compared['verdict']}")
     say(f"The report is {args.out}.")
     if args.json:
         print_json({"runs": args.runs, "out": args.out, **found}, stdout)

@@ -55,7 +55,7 @@ def new_parser() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.Argumen
     """The main parser, and that of each command."""
     style: dict[str, Any] = {"allow_abbrev": False, "formatter_class": _Formatter}
     parser = _Parser(prog="zoo", description="Train, evaluate and use models on MindSpore.", **style)
-    parser.epilog = "Start with: zoo train bert-clue"
+    parser.epilog = "Start with: zoo train bert-glue"
     parser.add_argument(
         "--version", action=_Version, nargs=0, default=argparse.SUPPRESS, help="show the versions of zoo and MindSpore"
     )

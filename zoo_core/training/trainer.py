@@ -160,7 +160,8 @@ class Trainer:
             self._group.broadcast(list(self._step.network.values()))
             if self.progress.converged:
                 say(f"Stopping early, at step {step:,}: the loss on held-out training rows no longer falls.")
-            say(f"The weights are those of step {' and '.join(map(str, sorted({*self._best.steps.values()})))}.")
+            steps = sorted(set(self._best.steps.values()))
+            say(f"The weights are those of step{'s' if len(steps) > 1 else ''} {', '.join(map(str, steps))}.")
 
     def _evaluate_and_save(self) -> None:
         self._heed_requests()

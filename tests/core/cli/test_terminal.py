@@ -35,7 +35,7 @@ def test_the_demo_learns_offline_without_noise_and_writes_only_its_run_and_cache
     }
     done = zoo_process(
         "train",
-        "bert-clue",
+        "bert-glue",
         "--out",
         "demo",
         "--json",
@@ -44,14 +44,14 @@ def test_the_demo_learns_offline_without_noise_and_writes_only_its_run_and_cache
     )
     assert done.json["demo"] and done.json["metrics"]["accuracy"] > 0.9
     lines = done.err.splitlines()
-    assert "zoo train bert-clue --data tnews" in lines[0] and lines[-1] == lines[0]
-    ours = r"This is a demo|Format of|Task:|Starting|5 labels|train:|dev:|Training|step \d|At this speed|Result"
+    assert "zoo train bert-glue --data sst-2" in lines[0] and lines[-1] == lines[0]
+    ours = r"This is a demo|Format of|Task:|Starting|2 labels|The positive label|train:|dev:|Training|step \d|At this speed|Result"
     ours += r"|The run is|Loss over|[ \d.e-]{10} \||Trained to|The best checkpoint|95% intervals"
     assert [line for line in lines if not re.match(ours, line)] == []
     command, *shown = next(iter(code_blocks("README.md", "console").values())).splitlines()
     command = command.replace("pip install . && ", "")
     printed = iter(map(without_figures, lines))
-    assert command == "$ zoo train bert-clue --out demo"
+    assert command == "$ zoo train bert-glue --out demo"
     assert [line for line in shown if line != "..." and without_figures(line) not in printed] == []
     assert [path.name for path in Path("work").iterdir()] == ["demo"]
     assert [*Path("home").iterdir(), *Path("temp").iterdir()] == []
