@@ -55,8 +55,8 @@ class Layout:
             return self
         shared, least = tokens[0], _LEAST_SHARED * lengths.mean()
         for row in range(len(rows)):
-            own = tokens[row][: _needed(rows["learned"][row]) - 2]  # each row keeps an input of its own
-            if len(shared := shared[: shared_length(shared, own)]) < least:
+            sharable = tokens[row][: _needed(rows["learned"][row]) - 2]  # each row keeps an input of its own
+            if len(shared := shared[: shared_length(shared, sharable)]) < least:
                 return self
         return replace(self, shared=np.array(shared))
 

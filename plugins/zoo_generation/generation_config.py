@@ -150,8 +150,8 @@ def follow(setup: Setup) -> None:
 def _fields_of(weights: Weights) -> tuple[str, dict[str, Any]]:
     """Returns where the fields stand, and those that are set. Older models have them in config.json."""
     config = _read(weights.file("config.json"))
-    if own := weights.file(FILE):
-        return f"the {FILE} of {weights.name}", {name: config[name] for name in _ALWAYS if name in config} | _read(own)
+    if file := weights.file(FILE):
+        return f"the {FILE} of {weights.name}", {name: config[name] for name in _ALWAYS if name in config} | _read(file)
     known = {*_Tokens.model_fields, *_Choices.model_fields, *_OFF}
     fields = {name: value for name, value in config.items() if name in known}
     if config.get("force_bos_token_to_be_generated") and "bos_token_id" in config:

@@ -141,16 +141,16 @@ class Scheduler:
         known = max(min(job.past.shape[1], len(tokens)), len(job.prompt) - 1)
         while (end := (len(job.blocks) + 1) * BLOCK) <= known:
             key, oldest_first = self._prefixes.key_after(job.blocks, tokens, job.scope), job.past[:, ::-1]
-            own = oldest_first[0, end - BLOCK : end].copy()
-            if not (block := self._prefixes.use(key)) and len(own) < BLOCK:
+            in_block = oldest_first[0, end - BLOCK : end].copy()
+            if not (block := self._prefixes.use(key)) and len(in_block) < BLOCK:
                 return
-            given_up = job.slots.intersection(own.tolist())
+            given_up = job.slots.intersection(in_block.tolist())
             job.slots -= given_up  # first, so that no interrupt can lead to their being released twice
             if block:
                 slots = np.broadcast_to(block.slots, (len(job.past), BLOCK))
                 job.past = np.hstack([oldest_first[:, : end - BLOCK], slots, oldest_first[:, end:]])[:, ::-1]
                 self._decoder.release(sorted(given_up))
-            job.blocks.append(block or self._prefixes.add(key, own))
+            job.blocks.append(block or self._prefixes.add(key, in_block))
 
     def _admit(self, most_tokens: int) -> None:
         """Starts waiting jobs for as long as this step has tokens to spare. A long prompt leaves some for others."""

@@ -86,5 +86,5 @@ def _tokens(example: Any, tokenizer: Tokenizer, limit: int, joined: bool) -> int
     counts = [len(found.ids) for found in tokenizer.split(texts, limit, [example.where] * len(texts))]
     if not joined:
         return max(counts) + tokenizer.markers(pair=False)
-    own, choices = counts[: len(example.texts)], counts[len(example.texts) :]
-    return sum(own) + max(choices, default=0) + tokenizer.markers(pair=len(counts) > 1)
+    of_texts, choices = counts[: len(example.texts)], counts[len(example.texts) :]
+    return sum(of_texts) + max(choices, default=0) + tokenizer.markers(pair=len(counts) > 1)

@@ -47,6 +47,18 @@ class TransformersAdapter(Adapter):
         if (activation := config.get(self.fields.get("activation", ""), "gelu")) not in list(self.activations):
             raise UserError(f"{source} uses the activation '{activation}'. zoo has {', '.join(self.activations)}.")
 
+    def read_options(self, config: Fields) -> dict[str, Any]:
+        """The model's options, by their plain names, from config.json."""
+        usual = self.model_kind()
+        found = {name: config.get(field, getattr(usual, name)) for name, field in self.fields.items()}
+        return found | ({"activation": self.activations[found["activation"]]} if "activation" in found else {})
+
+    def _fields_of(self, model: Any) -> dict[str, Any]:
+        fields = {field: getattr(model, name) for name, field in self.fields.items()}
+        if "activation" in self.fields:
+            fields[self.fields["activation"]] = model.activation.replace("gelu-tanh", "gelu_pytorch_tanh")
+        return fields
+
     @staticmethod
     def plain_config(weights: Weights, kind: str, refused: Mapping[str, str] | None = None) -> dict[str, Any]:
         """Read config.json, and refuse what none of zoo's models can follow. Without the file there are no fields.

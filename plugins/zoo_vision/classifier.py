@@ -137,8 +137,8 @@ class ImageClassifierRecipe(ImageRecipe):
         if setup.config.train.convert:
             kernels.convert(task.network)
         head = self._head_of(setup, task)
-        own = {path: weight.asnumpy() for path, weight in task.network.parameters_and_names() if path in head}
-        load_weights(task.network, {**self._start_tensors(setup, task), **own}, setup.start.name)
+        fitted = {path: weight.asnumpy() for path, weight in task.network.parameters_and_names() if path in head}
+        load_weights(task.network, {**self._start_tensors(setup, task), **fitted}, setup.start.name)
         task.network.set_train(False)
         return Survey.of(task, _last_layer(task, head), _features(setup), data) if head else None
 

@@ -141,8 +141,10 @@ class Setup:
                 if adapter.last_resort == last_resort and adapter.recognises(weights)
             ]
             if len({suited[entry].model_kind for entry in found}) > 1:  # several models can take these weights
-                own = [entry for entry in found if isinstance(model, suited[entry].model_kind)]
-                found = own or [entry for entry in found if entry.package == self.config.packages["recipe"]] or found
+                for_model = [entry for entry in found if isinstance(model, suited[entry].model_kind)]
+                found = (
+                    for_model or [entry for entry in found if entry.package == self.config.packages["recipe"]] or found
+                )
             if len(found) == 1:
                 return suited[found[0]]
             if found:

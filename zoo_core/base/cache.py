@@ -64,8 +64,8 @@ def _mark_as_used(root: Path) -> "BaseFileLock":
 def is_used_by_others() -> bool:
     from filelock import FileLock, Timeout
 
-    own = Path(_mark_as_used(cache_root()).lock_file)
-    for file in set(own.parent.glob("*")) - {own}:
+    our_lock = Path(_mark_as_used(cache_root()).lock_file)
+    for file in set(our_lock.parent.glob("*")) - {our_lock}:
         try:
             with FileLock(file, blocking=False):
                 file.unlink(missing_ok=True)  # its process was killed

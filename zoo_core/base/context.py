@@ -20,8 +20,8 @@ def setting(variable: ContextVar[Any], value: T) -> Iterator[T]:
 @contextmanager
 def replaced(owner: object, name: str, value: object) -> Iterator[None]:
     """Gives an attribute of a module, a class or an object another value inside, for every thread."""
-    own = vars(owner)
-    had, before = name in own, own.get(name)
+    attributes = vars(owner)
+    had, before = name in attributes, attributes.get(name)
     setattr(owner, name, value)
     try:
         yield

@@ -34,12 +34,12 @@ Cells = Callable[[], Iterator[Sequence[Any]]]
 def write_table(rows: Iterable[Sequence[Mapping[str, Any]]], out: Path, source: Split | None = None) -> None:
     """Each row comes as the model's cells and the cells that it repeats of `source`, which stand after them."""
     # The header must cover keys that only some rows have, so the rows wait in a file until all are seen.
-    own: dict[str, Any] = {}
+    answered: dict[str, Any] = {}
     kept: dict[str, Any] = {}
     count, suffix = 0, out.suffix.lower()
     with tempfile.TemporaryFile(dir=cache_folder("scratch")) as waiting:
         for answer, cells in rows:
-            own.update(answer)
+            answered.update(answer)
             kept.update(cells)
             count += 1
             pickle.dump((answer, cells), waiting)
@@ -48,7 +48,7 @@ def write_table(rows: Iterable[Sequence[Mapping[str, Any]]], out: Path, source: 
             waiting.seek(0)
             return (pickle.load(waiting) for _ in range(count))
 
-        names, readers = list(own | kept), {}
+        names, readers = list(answered | kept), {}
         if suffix in _WITH_TYPES and source and not any(file.suffix.lower() in _WITH_TYPES for file in source.files):
             readers = readers_of(lambda: (cells | {"id": None} for _, cells in again()), source.dataset)
 

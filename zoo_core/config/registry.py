@@ -163,9 +163,9 @@ def find(kind: str, name: str, prefer: Sequence[str] = ()) -> Entry:
         choices = " or ".join(f"{entry.package}:{bare_name}" for entry in matches)
         raise UserError(f"More than one package registers the {kind} '{bare_name}'. Choose one by writing {choices}.")
     names = sorted({entry.name for entry in installed})
-    if own := [entry.name for entry in installed if entry.package == _canonical(package)]:
+    if of_package := [entry.name for entry in installed if entry.package == _canonical(package)]:
         raise UserError(
-            f"The installed package {package} has no {kind} '{bare_name}'.{suggest(bare_name, own)} "
+            f"The installed package {package} has no {kind} '{bare_name}'.{suggest(bare_name, of_package)} "
             "If a run needs it, install the version that the run was trained with, which `zoo show RUN` names."
         )
     if package:

@@ -31,10 +31,10 @@ def refuse_unread_files(dataset: Dataset, files: Files) -> None:
             further = [file for file in others if _adds_rows(dataset, file, known, in_doubt=file in alike)]
             further += _unnamed(root, dataset, files, known) if role == "train" else []
         if further:
-            own, names = ([relpath(file, root) for file in group] for group in (files[role], further))
-            every, fewer = (shell_option(f"data.{role}", ",".join(group)) for group in (own + names, own))
+            chosen, names = ([relpath(file, root) for file in group] for group in (files[role], further))
+            every, fewer = (shell_option(f"data.{role}", ",".join(group)) for group in (chosen + names, chosen))
             raise UserError(
-                f"{root} has more that looks like {role} data than {a_few(own)}: {a_few(names)}. Name the files to "
+                f"{root} has more that looks like {role} data than {a_few(chosen)}: {a_few(names)}. Name the files to "
                 f"read, as in {every} or {fewer}."
             )
         if others:

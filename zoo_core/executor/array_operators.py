@@ -121,8 +121,8 @@ def _pieces(values: Array, size: int, axis: int) -> tuple[Array, ...]:
 
 
 def _broadcast(values: Array, shape: Sequence[int]) -> Array:
-    own = (1,) * (len(shape) - values.ndim) + values.shape
-    return np.broadcast_to(values, [old if new == -1 else new for new, old in zip(shape, own, strict=True)])
+    padded = (1,) * (len(shape) - values.ndim) + values.shape
+    return np.broadcast_to(values, [old if new == -1 else new for new, old in zip(shape, padded, strict=True)])
 
 
 def _joined(join: Callable[..., Array], parts: Sequence[Array], axis: int) -> Any:

@@ -20,7 +20,7 @@ class Attributes:
         self._held = [
             (type(cell).__name__, vars(cell), cell._params, _names(vars(cell), cell._params)) for cell in cells
         ]
-        self._owners = [own for _, own, _, names in self._held for _ in names]
+        self._owners = [attributes for _, attributes, _, names in self._held for _ in names]
         self._names = [name for *_, names in self._held for name in names]
         self._values = self._now()
         self._contents = {at: value.copy() for at, value in enumerate(self._values) if type(value) in (list, dict, set)}
@@ -35,22 +35,24 @@ class Attributes:
         if not all(map(operator.is_, now, self._values)):
             changed = chain(changed, (at for at, value in enumerate(now) if not _are_same(self._values[at], value)))
         for at in changed:
-            return next(f"{kind}.{self._names[at]}" for kind, own, *_ in self._held if own is self._owners[at])
+            return next(
+                f"{kind}.{self._names[at]}" for kind, attributes, *_ in self._held if attributes is self._owners[at]
+            )
         return None
 
     def restore(self) -> None:
-        for _, own, parameters, names in self._held:
-            for name in _names(own, parameters) - names:
-                del own[name]
-        for at, (own, name, value) in enumerate(zip(self._owners, self._names, self._values, strict=True)):
-            own[name] = value
+        for _, attributes, parameters, names in self._held:
+            for name in _names(attributes, parameters) - names:
+                del attributes[name]
+        for at, (attributes, name, value) in enumerate(zip(self._owners, self._names, self._values, strict=True)):
+            attributes[name] = value
             if at in self._contents:
                 value.clear()
                 (value.extend if isinstance(value, list) else value.update)(self._contents[at])
 
 
-def _names(own: dict[str, Any], parameters: dict[str, Any]) -> set[str]:
-    return own.keys() - _OF_EVERY_CELL - parameters.keys()
+def _names(attributes: dict[str, Any], parameters: dict[str, Any]) -> set[str]:
+    return attributes.keys() - _OF_EVERY_CELL - parameters.keys()
 
 
 def _are_same(old: Any, new: Any) -> bool:

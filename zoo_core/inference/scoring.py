@@ -151,11 +151,11 @@ class Scorer:
             return dict(scores) | _all_computed(within, first), first
 
         scores, recorded = score(every)
-        own = Statistic(list(scores), lambda draw: score(draw.rows)[0], 1 if quick else _COST_OF_SCORE)
+        of_task = Statistic(list(scores), lambda draw: score(draw.rows)[0], 1 if quick else _COST_OF_SCORE)
         return (
             scores | _all_computed(apart, outcomes),
             outcomes or recorded,
-            lambda: [own, *_statistics_of(apart, outcomes)],
+            lambda: [of_task, *_statistics_of(apart, outcomes)],
         )
 
 

@@ -151,12 +151,12 @@ def _class_for(kind: Any, matrices: tuple[str, ...], methods: tuple[tuple[str, C
     """In a graph, `super()` starts from the cell's own class, so in a subclass of `kind` it would find the method that
     called it, without end. So the subclass repeats the methods of `kind`, over a class with those that they override.
     """
-    own = {name: value for name, value in vars(kind).items() if isfunction(value) and not name.startswith("__")}
-    overridden = {name: found for name in own if isfunction(found := getattr(super(kind, kind), name, None))}
+    declared = {name: value for name, value in vars(kind).items() if isfunction(value) and not name.startswith("__")}
+    overridden = {name: found for name in declared if isfunction(found := getattr(super(kind, kind), name, None))}
     between = type(f"_Below{kind.__name__}", (kind,), overridden | {"__module__": __name__})
     # The compiler looks for a property in the cell's own class alone.
     properties = {name: value for name, value in vars(kind).items() if isinstance(value, property)}
-    members = own | properties | dict(methods) | {name: _AdaptedMatrix(name) for name in matrices}
+    members = declared | properties | dict(methods) | {name: _AdaptedMatrix(name) for name in matrices}
     return type(kind.__name__, (between,), members | {"__module__": kind.__module__})
 
 

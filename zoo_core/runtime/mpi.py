@@ -101,7 +101,7 @@ def start_mpi(library: Path, rank: int, size: int, gather: Gather, lifelines: Li
 
 def _serve_pmi(link: socket.socket, job: str, size: int, gather: Gather) -> None:
     """Speaks version 1 of the process management interface: a store of texts, which a barrier shares."""
-    own: dict[str, str] = {}
+    put_here: dict[str, str] = {}
     shared = {"PMI_process_mapping": f"(vector,(0,{size},1))"}
     fixed = {
         "init": "response_to_init pmi_version=1 pmi_subversion=1",
@@ -114,12 +114,12 @@ def _serve_pmi(link: socket.socket, job: str, size: int, gather: Gather) -> None
         for line in lines:
             fields = dict(word.partition("=")[::2] for word in line.split())
             if (command := fields["cmd"]) == "put":
-                own[fields["key"]], answer = fields["value"], "put_result rc=0"
+                put_here[fields["key"]], answer = fields["value"], "put_result rc=0"
             elif command == "get":
                 value = shared.get(fields["key"])
                 answer = f"get_result rc=0 value={value}" if value else "get_result rc=1 msg=unknown"
             elif command == "barrier_in":
-                for entries in gather(own):
+                for entries in gather(put_here):
                     shared |= entries
                 answer = "barrier_out rc=0"
             elif command in fixed:

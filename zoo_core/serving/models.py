@@ -149,8 +149,8 @@ class ServedModel:
             raise RuntimeError(f"the model gave {len(answers)} answers for {sum(counts)} inputs")
         found = []
         for (start, stop), before in zip(pairwise([0, *accumulate(counts)]), earlier, strict=True):
-            own = [self._renumbered(n + 1, answers[n], before + n - start + 1) for n in range(start, stop)]
-            found.append((own, [rows.at(np.arange(start, stop))] if own and self._heeds_rows else []))
+            renumbered = [self._renumbered(n + 1, answers[n], before + n - start + 1) for n in range(start, stop)]
+            found.append((renumbered, [rows.at(np.arange(start, stop))] if renumbered and self._heeds_rows else []))
         return found
 
     def notices(self, chunks: Sequence[Columns]) -> list[str]:

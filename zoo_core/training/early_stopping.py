@@ -53,12 +53,14 @@ class BestWeights:
 
     def tensors(self) -> dict[str, np.ndarray]:
         """Returns what a checkpoint must hold."""
-        own = {f"kept/{path}": values for path, values in self._kept.items()}
-        own.update(lowest=self._lowest, steps=self._steps)
-        return {_PREFIX + name: values for name, values in own.items()}
+        tensors = {f"kept/{path}": values for path, values in self._kept.items()}
+        tensors.update(lowest=self._lowest, steps=self._steps)
+        return {_PREFIX + name: values for name, values in tensors.items()}
 
     def restore(self, state: dict[str, np.ndarray]) -> None:
         """Takes its own tensors out of `state`."""
-        own = {name.removeprefix(_PREFIX): state.pop(name).copy() for name in list(state) if name.startswith(_PREFIX)}
-        self._lowest, self._steps = own.pop("lowest"), own.pop("steps")
-        self._kept = {name.removeprefix("kept/"): values for name, values in own.items()}
+        tensors = {
+            name.removeprefix(_PREFIX): state.pop(name).copy() for name in list(state) if name.startswith(_PREFIX)
+        }
+        self._lowest, self._steps = tensors.pop("lowest"), tensors.pop("steps")
+        self._kept = {name.removeprefix("kept/"): values for name, values in tensors.items()}

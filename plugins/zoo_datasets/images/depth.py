@@ -39,27 +39,27 @@ def white_of(source: Any) -> int:
     return next((white for white in _WHITES if peak <= white + 0.5), 65535)
 
 
-def settled(own: int, count: int, trained: Sequence[int], where: object) -> int:
-    """The white of `count` images that fit into `own`, for a run whose images fitted into those of `trained`.
+def settled(fitting: int, count: int, trained: Sequence[int], where: object) -> int:
+    """The white of `count` images that fit into `fitting`, for a run whose images fitted into those of `trained`.
 
     A few images may just be dark, so they say less about their camera than many do.
     """
     if trained and trained != EACH_ITS_OWN:
         white = max(trained)
-        if min(trained) <= own <= white or (count < _ENOUGH and own < white < 16 * own):
+        if min(trained) <= fitting <= white or (count < _ENOUGH and fitting < white < 16 * fitting):
             return white
-        if max(own, white) > 255:
+        if max(fitting, white) > 255:
             raise UserError(
-                f"{where}: the pixels fit the range up to {own}, and the run was trained on one up to {white}. Say "
-                f"which value is white here, with --set data.white={own} or --set data.white={white}."
+                f"{where}: the pixels fit the range up to {fitting}, and the run was trained on one up to {white}. Say "
+                f"which value is white here, with --set data.white={fitting} or --set data.white={white}."
             )
     elif trained:
-        own = own if own <= 255 else 65535
-    elif own in _WHITES[1:] and count < _ENOUGH:
+        fitting = fitting if fitting <= 255 else 65535
+    elif fitting in _WHITES[1:] and count < _ENOUGH:
         raise UserError(
-            f"{where} has no value above {own}, so it is dark or has {own.bit_length()} bits. "
-            f"Say which value is white, with --set data.white={own} or --set data.white=65535."
+            f"{where} has no value above {fitting}, so it is dark or has {fitting.bit_length()} bits. "
+            f"Say which value is white, with --set data.white={fitting} or --set data.white=65535."
         )
-    if own != 65535:
-        say(f"Some images have floats or 16 bits, and {own} is read as white. data.white names another.", once=True)
-    return own
+    if fitting != 65535:
+        say(f"Some images have floats or 16 bits, and {fitting} is read as white. data.white names another.", once=True)
+    return fitting

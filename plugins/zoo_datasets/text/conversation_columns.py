@@ -66,23 +66,25 @@ def training_layout(columns: Columns, source: str, target: str, text: str) -> La
 
 def layout_of(columns: Columns, source: str, target: str, text: str, *, labels: bool) -> Layout:
     """The run's columns if this table has them, and otherwise those that evidently stand for them."""
-    own = Layout(_names_in(source, columns), column_name(target), column_name(text))
-    if own.sources:
-        own = own._replace(text="")
-    elif own.text and not labels:
-        own = Layout((own.text,))
-    if len(columns.names) == 2 and {*own.sources, own.target} == {"1", "2"}:
-        own = Layout((columns.named("source", source),), columns.named("target", target))
-    has_sources = bool(own.sources) and own.sources[0] in columns
-    if has_sources and (absent := [name for name in own.sources if name not in columns and name != _OPTIONAL]):
-        raise columns.ask("source", f"this model reads {' and '.join(own.sources)}, and '{absent[0]}' is absent")
-    has_target = own.target in columns and columns.names != ["1"]
-    text = own.text if own.text in columns else ""
-    given = Layout(own.sources if has_sources else (), own.target if has_target else "", text)
+    stored = Layout(_names_in(source, columns), column_name(target), column_name(text))
+    if stored.sources:
+        stored = stored._replace(text="")
+    elif stored.text and not labels:
+        stored = Layout((stored.text,))
+    if len(columns.names) == 2 and {*stored.sources, stored.target} == {"1", "2"}:
+        stored = Layout((columns.named("source", source),), columns.named("target", target))
+    has_sources = bool(stored.sources) and stored.sources[0] in columns
+    if has_sources and (absent := [name for name in stored.sources if name not in columns and name != _OPTIONAL]):
+        raise columns.ask("source", f"this model reads {' and '.join(stored.sources)}, and '{absent[0]}' is absent")
+    has_target = stored.target in columns and columns.names != ["1"]
+    text = stored.text if stored.text in columns else ""
+    given = Layout(stored.sources if has_sources else (), stored.target if has_target else "", text)
     found, is_guess = _completed(columns, given, labels=labels)
-    if is_guess and own.target:
-        raise columns.ask("source", f"this model reads {own}, and no name here tells which is which")
-    is_as_named = found.sources == own.sources and found.text == own.text and (found.target == own.target or not labels)
+    if is_guess and stored.target:
+        raise columns.ask("source", f"this model reads {stored}, and no name here tells which is which")
+    is_as_named = (
+        found.sources == stored.sources and found.text == stored.text and (found.target == stored.target or not labels)
+    )
     if not is_as_named and isinstance(columns.file, Path):
         note = _reversal(found) if is_guess else ""
         say(f"{columns.file.name}: reading {_described(columns, found)}.{note}", once=True)

@@ -37,11 +37,11 @@ def input_columns(
     stand in only where nothing else could be meant: those with `usual` names, the only one of a file, sentences
     beside nothing but ids and dates, or those of a file with no header.
     """
-    own = tuple(column_name(name) for name in options.values() if name)
-    if own and all(name in columns for name in own):
-        return own
-    has_names = bool(own) and not own[0].isdigit()
-    counts = [len(own)] if own else range(1, len(options) + 1)
+    stored = tuple(column_name(name) for name in options.values() if name)
+    if stored and all(name in columns for name in stored):
+        return stored
+    has_names = bool(stored) and not stored[0].isdigit()
+    counts = [len(stored)] if stored else range(1, len(options) + 1)
     content, is_file = columns.content(taken), isinstance(columns.file, Path)
     prose = [column.name for column in content if column.kind == "prose"]
     found = next((names for names in present(usual, columns, taken) if len(names) in counts), ())
@@ -53,18 +53,20 @@ def input_columns(
         found = (content[0].name,)
     elif not has_names:
         found = found or tuple(prose if len(prose) == 1 and (is_file or prose[0] in _ANY_TEXT) else ())
-    elif set(prose) - set(found) or any(name in columns and name not in taken for name in own):
+    elif set(prose) - set(found) or any(name in columns and name not in taken for name in stored):
         found = ()
     if len(found) not in counts:
-        needed = list(options)[: len(own) or max(len(prose), 1)]
-        reads = f"this model reads {' and '.join(map(repr, own))}" if has_names else "no name tells what to read"
+        needed = list(options)[: len(stored) or max(len(prose), 1)]
+        reads = f"this model reads {' and '.join(map(repr, stored))}" if has_names else "no name tells what to read"
         raise UserError(
             f"{columns.file} has the columns {', '.join(columns.names)}, but {reads}. Rename them to "
-            f"{' and '.join(own if has_names else next(names for names in usual if len(names) == len(needed)))}, "
+            f"{' and '.join(stored if has_names else next(names for names in usual if len(names) == len(needed)))}, "
             f"or say which with {' '.join(f'--set data.{option}=NAME' for option in needed)}."
         )
-    if own and is_file:
-        say(f"{columns.file}: reading {' and '.join(map(repr, found))} as {' and '.join(map(repr, own))}.", once=True)
+    if stored and is_file:
+        say(
+            f"{columns.file}: reading {' and '.join(map(repr, found))} as {' and '.join(map(repr, stored))}.", once=True
+        )
     return found
 
 

@@ -28,8 +28,8 @@ class QueryDocuments(SentencePairs):
 
     def _unlabelled_examples(self, columns: Columns, rows: Iterable[Row]) -> Iterator[TextExample]:
         usual = next((pair for pair in USUAL_PAIRS if all(name in columns for name in pair)), self.input_columns)
-        own = self.input_columns if self.text else usual
-        names = input_columns(columns, dict(zip(("text", "second"), own, strict=True)), (), USUAL_PAIRS)
+        wanted = self.input_columns if self.text else usual
+        names = input_columns(columns, dict(zip(("text", "second"), wanted, strict=True)), (), USUAL_PAIRS)
         for row in rows:
             query, document = (text_in(row, name, needed=False) for name in names)
             yield TextExample(row.where, query, document, row=row)

@@ -37,9 +37,9 @@ def with_pooled_references(
     for example in chain.from_iterable(chunks()):
         given, answer = sides(example)
         if answer is not None:
-            own = dict.fromkeys(example.references or (answer,))
-            answers.setdefault(hash(given), {}).update(own)
-            counts.append((hash(given), len(own)))
+            distinct = dict.fromkeys(example.references or (answer,))
+            answers.setdefault(hash(given), {}).update(distinct)
+            counts.append((hash(given), len(distinct)))
     gaining = sum(len(answers[key]) > count for key, count in counts)
     if gaining <= least * len(counts):
         yield from chunks()

@@ -63,19 +63,10 @@ class EncoderAdapter(TransformersAdapter):
     ignored: ClassVar[str] = ""
     """A pattern for their tensors that zoo has no use for."""
 
-    def read_options(self, config: Fields) -> dict[str, Any]:
-        """The model's options, by their plain names, from config.json."""
-        usual = self.model_kind()
-        found = {name: config.get(field, getattr(usual, name)) for name, field in self.fields.items()}
-        return found | ({"activation": self.activations[found["activation"]]} if "activation" in found else {})
-
     def write_config(self, model: Any, architecture: str, pad: int) -> dict[str, Any]:
         """The reverse of `read_options`. `architecture` is a key of `heads`, or `Model`; `pad` is the padding's id."""
         config = {"architectures": [self.class_name + architecture], "model_type": self.model_type, "pad_token_id": pad}
-        fields = {field: getattr(model, name) for name, field in self.fields.items()}
-        if "activation" in self.fields:
-            fields[self.fields["activation"]] = model.activation.replace("gelu-tanh", "gelu_pytorch_tanh")
-        return config | fields | dict.fromkeys(self.dropout_fields, model.dropout) | dict(self.required)
+        return config | self._fields_of(model) | dict.fromkeys(self.dropout_fields, model.dropout) | dict(self.required)
 
     def ours(self, tensors: Tensors, config: Fields) -> dict[str, np.ndarray]:
         """Rename transformers' tensors to zoo's paths. An unknown name stays, so that the loader can report it."""

@@ -55,17 +55,17 @@ def mine_negatives(setup: Setup, data: Splits, source: str, count: int, options:
         of_rows.append((queries.setdefault(example.text, len(queries)), [places[text] for text in later]))
     first_places = np.array(list(places.values()))
     matches: list[set[int]] = [set() for _ in queries]
-    for query, own in of_rows:
-        matches[query].add(int(np.searchsorted(first_places, own[0])))
+    for query, listed in of_rows:
+        matches[query].add(int(np.searchsorted(first_places, listed[0])))
     retriever = Retriever(source, list(queries), list(places), options)
-    most = count + _SPARE + max(map(len, matches)) + max(len(own) for _, own in of_rows)
+    most = count + _SPARE + max(map(len, matches)) + max(len(listed) for _, listed in of_rows)
     words, hard = _weighted_words([""], list(places))[1], []
     for near, known in zip(retriever.nearest(most), map(sorted, matches), strict=True):
         is_copy = _dense(words[near] @ words[known].T).max(axis=1) >= _COPY
         hard.append(first_places[near[~is_copy & ~np.isin(near, known)]].tolist())
     mined = np.full((len(of_rows), count), -1, np.int64)
-    for row, (query, own) in enumerate(of_rows):
-        found = [place for place in hard[query] if place not in own][:count]
+    for row, (query, listed) in enumerate(of_rows):
+        found = [place for place in hard[query] if place not in listed][:count]
         mined[row, : len(found)] = found
     np.save(setup.assets / NEGATIVES, mined)
 

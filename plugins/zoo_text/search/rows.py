@@ -91,5 +91,8 @@ def with_negatives(rows: Rows, mined: np.ndarray | None) -> list[list[np.ndarray
     texts = [texts_in(rows, row) for row in range(len(rows))]
     if mined is None:
         return texts
-    later = [ids for own in texts for ids in own[1:]]
-    return [[*own, *(later[place] for place in places if place >= 0)] for own, places in zip(texts, mined, strict=True)]
+    later = [ids for of_row in texts for ids in of_row[1:]]
+    return [
+        [*of_row, *(later[place] for place in places if place >= 0)]
+        for of_row, places in zip(texts, mined, strict=True)
+    ]

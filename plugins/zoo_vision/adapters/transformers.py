@@ -50,19 +50,14 @@ class TransformersImageAdapter(TransformersAdapter):
         """Map their path of each layer of the backbone to the network's. The path of a batch norm ends in `.norm`."""
         raise NotImplementedError
 
-    def read_options(self, config: Fields) -> dict[str, Any]:
-        """The model's options, by their plain names, from config.json."""
-        usual = self.model_kind()
-        found = {name: config.get(field, getattr(usual, name)) for name, field in self.fields.items()}
-        return found | ({"activation": self.activations[found["activation"]]} if "activation" in found else {})
-
     def write_config(self, model: Any, size: int, *, has_head: bool) -> dict[str, Any]:
         """The reverse of `read_options`, for images of this size."""
-        fields = {field: getattr(model, name) for name, field in self.fields.items()}
-        if "activation" in self.fields:
-            fields[self.fields["activation"]] = model.activation.replace("gelu-tanh", "gelu_pytorch_tanh")
         architecture = self.class_name + (_WITH_HEAD if has_head else "Model")
-        return {"architectures": [architecture], "model_type": self.model_type} | fields | dict(self.required)
+        return (
+            {"architectures": [architecture], "model_type": self.model_type}
+            | self._fields_of(model)
+            | dict(self.required)
+        )
 
     def ours(self, tensors: Tensors, model: Any) -> dict[str, np.ndarray]:
         """Rename their tensors to zoo's paths. An unknown name stays, so that the loader can report it."""

@@ -45,7 +45,8 @@ def test_the_demo_learns_offline_without_noise_and_writes_only_its_run_and_cache
     assert done.json["demo"] and done.json["metrics"]["accuracy"] > 0.9
     lines = done.err.splitlines()
     assert "zoo train bert-glue --data sst-2" in lines[0] and lines[-1] == lines[0]
-    ours = r"This is a demo|Format of|Task:|Starting|2 labels|The positive label|train:|dev:|Training|step \d|At this speed|Result"
+    ours = r"This is a demo|Format of|Task:|Starting|2 labels|The positive label|train:|dev:|Training|step \d"
+    ours += r"|At this speed|Result"
     ours += r"|The run is|Loss over|[ \d.e-]{10} \||Trained to|The best checkpoint|95% intervals"
     assert [line for line in lines if not re.match(ours, line)] == []
     command, *shown = next(iter(code_blocks("README.md", "console").values())).splitlines()
