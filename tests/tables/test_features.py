@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 import polars
 import pytest
-from scipy.sparse import random_array
+from scipy import sparse
 from sklearn.linear_model import Ridge
 
 from reading import recognised, splits_of
@@ -121,7 +121,7 @@ def test_words_are_those_of_any_script_and_are_not_stored():
 
 def test_the_regressions_are_scikit_learns_on_the_other_folds():
     rng = np.random.default_rng(0)
-    matrix = random_array((400, 12), density=0.3, format="csr", dtype=np.float32, random_state=0)
+    matrix = sparse.csr_array(sparse.random(400, 12, density=0.3, format="csr", dtype=np.float32, random_state=0))
     targets = (matrix @ rng.normal(size=(12, 2)) + 3).astype(np.float32)  # no noise, so the lowest penalty wins
     folds = np.arange(400) % FOLDS
     weights = bags.regressions(matrix, targets, folds)

@@ -40,13 +40,13 @@ class TargetData(ClassData):
         """The kind of the task, such as `classification`, `regression` or `multi-label`."""
         return self.task or CLASSES
 
-    def _all_labels(self) -> tuple[str, ...]:
+    def all_labels(self) -> tuple[str, ...]:
         """The labels in the order of their list or their columns, once they are recognised. Empty if it has neither."""
         return tuple(dict.fromkeys(filter(None, map(self.label_in, self.label_names or self.label_columns))))
 
     def learn_labels(self, seen: Iterable[Iterable[Any]], origin: str) -> Labels:
         """The labels of multi-label data, from those of each training row."""
-        if listed := self._all_labels():
+        if listed := self.all_labels():
             say(f"{len(listed)} labels: {Labels(listed)}.")
             return Labels(listed)
         return self.learn_classes((label for labels in seen for label in labels), origin)
