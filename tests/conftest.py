@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 from backports import tarfile  # before Python 3.11.4, the standard one has no `filter`
 from filelock import FileLock
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
 from helpers import EXTERNAL, FIXTURES, ROOT, Outcome, code_blocks, write_distribution, write_project
@@ -27,7 +27,14 @@ if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
     cores, number = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER"][2:])
     os.sched_setaffinity(0, cores[number % len(cores) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])])
 quiet_engine()  # before a test module imports MindSpore
-settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    max_examples=60,
+    database=None,
+    suppress_health_check=[HealthCheck.too_slow],
+)
 settings.load_profile("seeded")
 # Hypothesis also draws constants from whichever of our modules have been imported, which depends on the order of tests.
 providers._get_local_constants = lambda: providers._local_constants
