@@ -3,6 +3,7 @@ import io
 import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
 import tempfile
@@ -26,6 +27,8 @@ from zoo_core.ops.building import built_library
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
     cores, number = sorted(os.sched_getaffinity(0)), int(os.environ["PYTEST_XDIST_WORKER"][2:])
     os.sched_setaffinity(0, cores[number % len(cores) :: int(os.environ["PYTEST_XDIST_WORKER_COUNT"])])
+# A shell's background job ignores SIGINT, and so would the processes that tests stop with it.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 quiet_engine()  # before a test module imports MindSpore
 settings.register_profile(
     "seeded",

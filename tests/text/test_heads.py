@@ -266,7 +266,7 @@ def tasks(install):
 
 
 @pytest.mark.end_to_end
-@pytest.mark.parametrize("name", slow_but_for(text_samples.TASKS, "Questions", "Choices", "MultiLabel", "LongTagging"))
+@pytest.mark.parametrize("name", slow_but_for(text_samples.TASKS, "Questions", "LongTagging"))
 def test_each_task_keeps_the_contract(tasks, name):
     assert zoo_core.check(name, compiled=True).failures == {}
 

@@ -76,7 +76,9 @@ def test_the_prompts_reach_training_the_server_and_both_exports(prompted):
 
 
 @pytest.mark.pretrained
-@pytest.mark.parametrize("name", ["intfloat/e5-small-v2", "sentence-transformers/all-mpnet-base-v2"])
+@pytest.mark.parametrize(
+    "name", ["intfloat/e5-small-v2", pytest.param("sentence-transformers/all-mpnet-base-v2", marks=pytest.mark.slow)]
+)
 def test_a_published_embedder_gives_the_vectors_of_sentence_transformers(name):
     zoo_core.load(run := imported(name)).export("huggingface", "exported")
     inputs = [*REAL["queries"], *({"document": text} for text in REAL["documents"])]
