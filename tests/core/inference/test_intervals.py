@@ -77,7 +77,12 @@ def test_other_metrics_have_the_intervals_of_scipys_bootstrap():
     }
     for name, formula in formulas.items():
         expected = stats.bootstrap(
-            (data["target"], data["output"]), formula, paired=True, n_resamples=1500, method="percentile", rng=0
+            (data["target"], data["output"]),
+            formula,
+            paired=True,
+            n_resamples=1500,
+            method="percentile",
+            random_state=np.random.default_rng(0),
         )
         assert_near(found[name], expected.confidence_interval, 0.25)
 
@@ -172,7 +177,13 @@ def test_a_tasks_own_score_needs_no_code_for_its_intervals_even_with_ragged_colu
         return {"loss": outputs.sum() / len(rows["words"].values)}
 
     found = assessed(own_score(score, "loss"), words=words, output=sums)["intervals"]["loss"]
-    ratio = stats.bootstrap((sums, sizes), lambda a, b: a.sum() / b.sum(), paired=True, n_resamples=2000, rng=0)
+    ratio = stats.bootstrap(
+        (sums, sizes),
+        lambda a, b: a.sum() / b.sum(),
+        paired=True,
+        n_resamples=2000,
+        random_state=np.random.default_rng(0),
+    )
     assert_near(found, ratio.confidence_interval)
 
 
