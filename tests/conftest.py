@@ -1,4 +1,3 @@
-import ctypes
 import gc
 import io
 import json
@@ -23,7 +22,7 @@ from zoo_core.base.cache import cache_folder
 from zoo_core.base.console import forget_what_was_said, stderr
 from zoo_core.base.environment import quiet_engine
 from zoo_core.ops.building import built_library
-from zoo_core.runtime.subnormals import _MATH
+from zoo_core.runtime.subnormals import restoring_float_mode
 
 # MindSpore's threads wait by spinning, so test processes that shared cores would slow each other badly.
 if "PYTEST_XDIST_WORKER" in os.environ and hasattr(os, "sched_setaffinity"):
@@ -149,12 +148,8 @@ def in_empty_folder(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def float_mode_restored():
     """MindSpore's LpNorm can leave the calling thread flushing subnormal floats, which Hypothesis then refuses."""
-    if _MATH is None:
+    with restoring_float_mode():
         yield
-        return
-    _MATH.fegetenv(before := (ctypes.c_uint32 * 8)())
-    yield
-    _MATH.fesetenv(before)
 
 
 @pytest.fixture

@@ -14,16 +14,24 @@ _MATH = ctypes.CDLL("libm.so.6") if platform.libc_ver()[0] == "glibc" else None
 
 
 @contextmanager
-def flushing_subnormals() -> Iterator[None]:
+def restoring_float_mode() -> Iterator[None]:
     if _MATH is None:
         yield
         return
     before = (ctypes.c_uint32 * 8)()
     _MATH.fegetenv(before)
-    flushing = (ctypes.c_uint32 * 8)(*before)
-    flushing[_CONTROL] |= _FLUSH
-    _MATH.fesetenv(flushing)
     try:
         yield
     finally:
         _MATH.fesetenv(before)
+
+
+@contextmanager
+def flushing_subnormals() -> Iterator[None]:
+    with restoring_float_mode():
+        if _MATH is not None:
+            mode = (ctypes.c_uint32 * 8)()
+            _MATH.fegetenv(mode)
+            mode[_CONTROL] |= _FLUSH
+            _MATH.fesetenv(mode)
+        yield
