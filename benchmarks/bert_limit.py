@@ -31,7 +31,9 @@ class Products(nn.Cell):
             layer.weight.set_data(layer.weight * (56 / layer.weight.shape[1] ** 0.5))
 
     def construct(self, batch: dict[str, Tensor]) -> dict[str, Tensor]:
-        return {"sum": self.on_firsts(self.on_tokens(batch["tokens"])[: self.examples]).sum()}
+        tokens = self.on_tokens(batch["tokens"])
+        # Each token needs a gradient of its own: the product takes equal rows for padding, and computes only one.
+        return {"sum": self.on_firsts(tokens[: self.examples]).sum() + (tokens * batch["tokens"]).sum()}
 
     def term_weights(self, batch: dict[str, np.ndarray]) -> dict[str, float]:
         return {"sum": self.examples}
