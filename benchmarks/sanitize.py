@@ -14,7 +14,8 @@ CHOSEN = (
     "against_fallbacks or conversion or sparse_table or this_machine or cached_decoder or executor "
     "or token_layers or image_layers or recurrent or test_attention or block_kernels or lora_layers"
 )
-TESTS = ["tests/core/ops", "tests/models/nn", "-k", CHOSEN, "-q", "-n0", "--capture=sys"]
+NATIVE_ONLY = "uses_the_instructions"  # a width that is not the CPU's own takes portable code
+TESTS = ["tests/core/ops", "tests/models/nn", "-k", f"({CHOSEN}) and not {NATIVE_ONLY}", "-q", "-n0", "--capture=sys"]
 
 
 def runtime(name: str) -> str:
